@@ -1,0 +1,1 @@
+"""Estimators: arrays of coins and outcomes in, nats out."""

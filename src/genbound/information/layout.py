@@ -1,0 +1,32 @@
+"""The shapes that the estimators share, and the chunks that bound their memory."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+from numpy.typing import NDArray
+
+from genbound.errors import GenboundError
+
+
+def check_pairs(coins: NDArray[Any], values: NDArray[Any]) -> None:
+    if coins.ndim != 2 or len(coins) == 0 or values.shape != (*coins.shape, 2):
+        raise GenboundError(
+            f"Coins of shape {coins.shape} do not fit values of shape {values.shape}. "
+            "Pass (splits, pairs) and (splits, pairs, 2), with at least one split."
+        )
+
+
+def chunks(count: int, cells_each: int, cells: int = 2**16) -> Iterator[slice]:
+    """Slices that cover range(count), each of about `cells` array cells."""
+    step = max(1, cells // max(1, cells_each))
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def block_slices(blocks: Sequence[int], splits: int) -> list[slice]:
+    sizes = [int(size) for size in blocks]
+    if sum(sizes) != splits or any(size < 0 for size in sizes):
+        raise GenboundError(
+            f"Blocks of sizes {sizes} do not cover {splits} splits. Pass sizes with that sum."
+        )
+    return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
