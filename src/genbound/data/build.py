@@ -1,0 +1,141 @@
+"""Whatever a user passes as X, y and groups, as one checked Dataset."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from genbound.data.dataset import Dataset, Features, TaskKind
+from genbound.data.labels import read_labels
+from genbound.data.wording import counted, listing
+from genbound.errors import GenboundError
+
+MIN_ROWS = 4
+
+
+def make_dataset(
+    X: Any, y: Any, *, task: TaskKind | None = None, groups: Any = None, name: str = ""
+) -> Dataset:
+    """Check the rows and labels, and choose the task if none is given. X is not copied."""
+    X = _from_other_library(X)
+    index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+    features = _features(X)
+    rows = features.shape[0]
+    label_column = _one_column(y, "y", rows, index)
+    if rows < MIN_ROWS:
+        raise GenboundError(
+            f"The data has {counted(rows, 'row')}, and at least {MIN_ROWS} are needed to make "
+            "pairs of training and held-out rows. Add rows."
+        )
+    if 0 in features.shape[1:]:
+        raise GenboundError(
+            "X has no columns, so there is nothing to learn from. Give at least one feature "
+            "besides the target, the groups and the ID."
+        )
+    labels = read_labels(label_column, task)
+    return Dataset(
+        X=features,
+        y=labels.y,
+        targets=labels.targets,
+        classes=labels.classes,
+        index=pd.RangeIndex(rows) if index is None else index,
+        groups=None if groups is None else _group_codes(_one_column(groups, "groups", rows, index)),
+        name=name,
+        cautions=labels.cautions,
+    )
+
+
+def _from_other_library(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame | pd.Series) or not hasattr(value, "to_pandas"):
+        return value
+    return value.to_pandas()
+
+
+def _features(X: Any) -> Features:
+    if isinstance(X, pd.DataFrame):
+        return X
+    if sparse.issparse(X):
+        return (X if X.ndim == 2 else X.reshape((-1, 1))).tocsr()
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        return np.where(np.ma.getmaskarray(X), np.nan, X.data)
+    array = _list_as_array(X) if isinstance(X, list | tuple) else np.asarray(X)
+    if array.ndim == 0:
+        raise GenboundError(
+            f"X is a {type(X).__name__}, which has no rows. Pass an array, a list, a DataFrame "
+            "or a sparse matrix."
+        )
+    return pd.DataFrame(array) if array.dtype.names else array
+
+
+def _list_as_array(rows: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
+    if rows and isinstance(rows[0], str):  # fixed-width text would pad all to the longest
+        return np.array(rows, dtype=object)
+    try:
+        array = np.asarray(rows)
+    except ValueError as error:
+        raise GenboundError(
+            "The rows of X differ in length. Pad them, or pass a one-dimensional array of "
+            "objects if the learner takes such rows."
+        ) from error
+    # NumPy would turn the numbers of [[1.5, "a"]] into text.
+    return np.array(rows, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _one_column(values: Any, argument: str, rows: int, index: pd.Index | None) -> pd.Series:
+    values = _from_other_library(values)
+    if isinstance(values, list | tuple):
+        values = np.array(values, dtype=object)
+    elif isinstance(values, np.ma.MaskedArray):
+        values = np.array(values.tolist(), dtype=object)
+    elif not sparse.issparse(values) and not hasattr(values, "isna"):
+        values = np.asarray(values)
+    shape = values.shape
+    if not shape:
+        raise GenboundError(
+            f"{argument} must have one value for each row, but it is {values.item()!r:.60}. "
+            f"Pass the column itself, as in {argument}=table['name']."
+        )
+    if any(size != 1 for size in shape[1:]):
+        raise GenboundError(
+            f"{argument} has the shape {shape}, but must be a single column. Choose one, or "
+            "turn one-hot columns into one with argmax(axis=1)."
+        )
+    if shape[0] != rows:
+        raise GenboundError(
+            f"X has {counted(rows, 'row')} but {argument} has {shape[0]:,}. "
+            f"Give {argument} one value for each row of X."
+        )
+    if isinstance(values, pd.DataFrame):
+        values = values.iloc[:, 0]
+    if isinstance(values, pd.Series):
+        if index is not None and _is_reordered(values.index, index):
+            raise GenboundError(
+                f"{argument} has the index of X in another order, and rows are matched by "
+                f"position. Pass {argument}.loc[X.index] to match them by index, or "
+                f"{argument}.to_numpy() if the positions are right."
+            )
+        return values
+    if sparse.issparse(values):
+        values = values.toarray()
+    return pd.Series(values.reshape(-1) if isinstance(values, np.ndarray) else values)
+
+
+def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
+    if index.nlevels != other.nlevels or index.equals(other):
+        return False
+    same_values = index.isin(other).all() and other.isin(index).all()
+    # equals() can also be false for the same values in another dtype.
+    return bool(same_values) and index.tolist() != other.tolist()
+
+
+def _group_codes(groups: pd.Series) -> NDArray[np.int64]:
+    codes = np.asarray(pd.factorize(groups)[0], dtype=np.int64)
+    missing = np.flatnonzero(codes < 0)
+    if len(missing):
+        raise GenboundError(
+            f"The group is missing in {counted(len(missing), 'row')}: {listing(missing)} (counted "
+            "from 0). Fill in groups= (--groups) there; a row may be a group of its own."
+        )
+    return codes

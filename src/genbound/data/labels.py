@@ -1,0 +1,152 @@
+"""Check the labels, choose the task, and number the classes."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from genbound.data.dataset import TaskKind
+from genbound.data.wording import counted, folded, listing
+from genbound.errors import Caution, GenboundError
+
+FEW_VALUES = 20
+ROWS_PER_CLASS = 5
+
+
+@dataclass(frozen=True)
+class Labels:
+    y: NDArray[Any]
+    targets: NDArray[Any]
+    classes: tuple[Any, ...] | None
+    cautions: tuple[Caution, ...]
+
+
+def read_labels(column: pd.Series, task: TaskKind | None) -> Labels:
+    if task not in (None, "classification", "regression"):
+        raise GenboundError(
+            f"There is no task {task!r}. Set task= (--task) to classification or regression."
+        )
+    y = _plain_values(column)
+    codes, values = pd.factorize(y, sort=True)
+    counts = np.bincount(codes)
+    cautions: list[Caution] = []
+    if task is None:
+        if y.dtype.kind in "Ob" or isinstance(column.dtype, pd.CategoricalDtype):
+            task = "classification"
+        else:
+            task, sure = _guess_task(values, counts)
+            cautions += [] if sure else [_guessed(task, values)]
+    if len(values) == 1:
+        cause = "There is only one class" if task == "classification" else "The target is constant"
+        raise GenboundError(
+            f"{cause}: every label is {listing(values)}, so there is nothing to learn. "
+            "Check y (--target), or add rows with other labels."
+        )
+    if task == "regression":
+        if y.dtype.kind == "O":
+            raise GenboundError(
+                f"Regression needs numbers, but the labels are text: {listing(values)}. "
+                "Convert them, or set task='classification' (--task classification)."
+            )
+        return Labels(y, y.astype(np.float64), None, tuple(cautions))
+    cautions += _check_classes(values, len(y))
+    return Labels(y, codes.astype(np.int64), tuple(values.tolist()), tuple(cautions))
+
+
+def _plain_values(column: pd.Series) -> NDArray[Any]:
+    """Finite numbers, booleans, or an object array of str."""
+    _refuse_rows(column.isna().to_numpy(), "missing")
+    y = np.array(column.to_numpy())
+    if y.dtype.kind in "OS":
+        y = y.astype(object)
+        kind = pd.api.types.infer_dtype(y)
+        if kind == "string":
+            return np.array([str(label) for label in y], dtype=object)
+        if kind == "bytes":
+            return np.array([label.decode(errors="backslashreplace") for label in y], dtype=object)
+        if kind in ("integer", "floating", "mixed-integer-float", "boolean", "decimal"):
+            y = y.astype(np.float64) if kind == "decimal" else np.array(y.tolist())
+    if y.dtype.kind not in "biuf":
+        types = sorted({type(label).__name__ for label in y})
+        raise GenboundError(
+            f"Labels must be all text, all real numbers or all booleans, but these are of type "
+            f"{' and '.join(types)}. Convert y (--target) to one of those."
+        )
+    _refuse_rows(np.isinf(y), "infinite")
+    return y
+
+
+def _refuse_rows(bad: NDArray[np.bool_], fault: str) -> None:
+    if bad.any():
+        raise GenboundError(
+            f"The label is {fault} in {counted(int(bad.sum()), 'row')}: "
+            f"{listing(np.flatnonzero(bad))} (counted from 0). "
+            "Correct y (--target) there, or remove those rows."
+        )
+
+
+def _are_whole(values: NDArray[Any]) -> bool:
+    return values.dtype.kind != "f" or bool((values == np.round(values)).all())
+
+
+def _guess_task(values: NDArray[Any], counts: NDArray[Any]) -> tuple[TaskKind, bool]:
+    """The task of these distinct, sorted numbers, and whether that is beyond fair doubt."""
+    distinct, rows = len(values), counts.sum()
+    repeated = bool(rows >= ROWS_PER_CLASS * distinct)
+    if not _are_whole(values):
+        return "regression", distinct > FEW_VALUES or not repeated
+    if distinct <= 2:
+        return "classification", True
+    consecutive = values[0] in (0, 1) and values[-1] - values[0] == distinct - 1
+    if distinct <= FEW_VALUES:
+        # Counts thin out towards their largest value, and ratings start at 1.
+        even = 3 * counts.min() >= counts.max()
+        return "classification", bool(consecutive and values[0] == 0 and even and repeated)
+    if consecutive and repeated and 3 * np.median(counts) >= counts.max():
+        return "classification", False
+    return "regression", not repeated
+
+
+def _guessed(task: TaskKind, values: NDArray[Any]) -> Caution:
+    other = "regression" if task == "classification" else "classification"
+    return Caution(
+        "task_guessed",
+        f"The labels are {len(values):,} distinct numbers from {values[0]:g} to {values[-1]:g}, "
+        f"so the task was guessed to be {task}. If that is wrong, set task='{other}' "
+        f"(--task {other}).",
+    )
+
+
+def _check_classes(values: NDArray[Any], rows: int) -> list[Caution]:
+    cautions = []
+    if 2 * len(values) > rows and not _are_whole(values):
+        raise GenboundError(
+            f"The labels are {len(values):,} distinct real numbers in {rows:,} rows, which "
+            "cannot be classes. Set task='regression' (--task regression)."
+        )
+    if 2 * len(values) > rows and len(values) > FEW_VALUES:
+        cautions.append(
+            Caution(
+                "many_classes",
+                f"There are {len(values):,} classes in {rows:,} rows, so most held-out rows have "
+                "a class that the learner never saw. Check y (--target) and task= (--task).",
+            )
+        )
+    if values.dtype.kind == "O":
+        spellings = defaultdict(list)
+        for label in values:
+            spellings[folded(label)].append(label)
+        alike = [labels for labels in spellings.values() if len(labels) > 1]
+        if alike:
+            cautions.append(
+                Caution(
+                    "similar_labels",
+                    "Some labels differ only by case or spaces, and count as separate classes: "
+                    f"{'; '.join(listing(labels) for labels in alike[:3])}. "
+                    "If they mean the same, spell them alike.",
+                )
+            )
+    return cautions

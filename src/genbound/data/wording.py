@@ -1,0 +1,33 @@
+"""Short lists and suggestions for messages about a user's data."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items, and how many more there are. Text is quoted and escaped."""
+    items = list(items)
+    shown = ", ".join(quoted(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def quoted(item: object) -> str:
+    if not isinstance(item, str):
+        return str(item)
+    return repr(str(item) if len(item) <= 60 else item[:57] + "...")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def folded(text: str) -> str:
+    """The text without its differences of case and spacing."""
+    return " ".join(text.split()).casefold()
+
+
+def suggestion(wanted: str, known: Iterable[str]) -> str:
+    """A question that offers the nearest known name, or nothing if none is near."""
+    spellings = {folded(name): name for name in known}
+    near = difflib.get_close_matches(folded(wanted), spellings, n=1)
+    return f" Did you mean {quoted(spellings[near[0]])}?" if near else ""
