@@ -1,5 +1,6 @@
 """What the rest of genbound asks of a learner."""
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from numpy.typing import ArrayLike, NDArray
@@ -24,3 +25,22 @@ class Learner(Protocol):
         ...
 
     def fit(self, X: Any, y: NDArray[Any], *, seed: int) -> Model: ...
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """What a learner's optional `fit_many(trainings)` is given for each training.
+
+    `fit_many` yields (index in `trainings`, checkpoint, Model). Such a learner may have
+    `checkpoints`, the epochs at which it yields, and `at_once`, how many trainings it takes.
+    """
+
+    X: Any
+    y: NDArray[Any]
+    seed: int
+
+
+def checkpoints_of(learner: Learner) -> tuple[int | None, ...]:
+    """The epochs whose predictions are stored, or (None,) if there is only the final model."""
+    listed = getattr(learner, "checkpoints", None) if hasattr(learner, "fit_many") else None
+    return tuple(int(epoch) for epoch in listed) if listed else (None,)

@@ -1,0 +1,227 @@
+"""Describe a learner as JSON, so that a stored run is resumed only by the same learner."""
+
+import enum
+import functools
+import hashlib
+import json
+import logging
+import math
+import random
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from genbound.errors import GenboundError
+from genbound.learners.digests import hypothesis_digest
+from genbound.learners.inspection import (
+    class_members,
+    function_parts,
+    instructions,
+    is_estimator,
+    is_users,
+)
+from genbound.learners.pretrained import is_fitted, learned_state
+
+__all__ = ["THREAD_PARAMETERS", "describe", "hypothesis_digest"]
+
+THREAD_PARAMETERS = ("n_jobs", "nthread", "nthreads", "num_thread", "num_threads", "thread_count")
+_WITHOUT_EFFECT = {*THREAD_PARAMETERS, "pre_dispatch", "verbose", "verbosity", "verbose_interval"}
+_LONGEST_SPELLED_OUT = 100
+# These are seeded anew for each training, so their present state says nothing.
+_GLOBAL_GENERATORS = (vars(random)["_inst"], vars(np.random.mtrand)["_rand"])
+
+
+def describe(value: object) -> Any:
+    """JSON that is the same in any process, and changes when what `value` does is changed."""
+    try:
+        return _Describer().describe(value)
+    except Exception as error:
+        raise GenboundError(
+            f"Cannot make a fingerprint, which tells one run from another ({error}). Name the "
+            "learner yourself with learner_id= / --learner-id, and change the name whenever "
+            "you change the learner."
+        ) from error
+
+
+def _text(description: Any) -> str:
+    return json.dumps(description, sort_keys=True)
+
+
+def _hash(description: Any) -> str:
+    return hashlib.sha256(_text(description).encode()).hexdigest()
+
+
+def _library_name(code: Any) -> str:
+    # Private modules move between a library's releases.
+    public = [part for part in str(code.__module__).split(".") if not part.startswith("_")]
+    return ".".join([*public, code.__qualname__])
+
+
+class _Describer:
+    def __init__(self) -> None:
+        self._open: list[int] = []
+        self._code_seen: list[Any] = []
+
+    def describe(self, value: Any) -> Any:
+        if isinstance(value, enum.Enum):
+            return {
+                "enum": f"{type(value).__name__}.{value.name}",
+                "is": self.describe(value.value),
+            }
+        if isinstance(value, np.bool_ | np.str_) or (
+            isinstance(value, np.number) and value.dtype.kind != "m" and value.itemsize <= 8
+        ):
+            value = value.item()
+        if isinstance(value, float):
+            return value if math.isfinite(value) else {"float": repr(value)}
+        if value is None or isinstance(value, int | str):
+            return value
+        if id(value) in self._open:
+            return {"cycle": len(self._open) - self._open.index(id(value))}
+        self._open.append(id(value))
+        try:
+            return self._compound(value)
+        finally:
+            self._open.pop()
+
+    def _compound(self, value: Any) -> Any:
+        if isinstance(value, dict | MappingProxyType):
+            if not all(isinstance(key, str) for key in value):
+                return {"items": self.describe(list(value.items()))}
+            return _shortened({key: self.describe(value[key]) for key in sorted(value)})
+        if isinstance(value, list | tuple):
+            return _shortened([self.describe(item) for item in value])
+        if isinstance(value, set | frozenset):
+            return {"set": _shortened(sorted(map(self._apart, value), key=_text))}
+        if isinstance(value, bytes | bytearray):
+            return {"bytes": hashlib.sha256(value).hexdigest()}
+        if isinstance(value, np.ndarray):
+            return self._array(value)
+        if sparse.issparse(value):
+            return {"sparse": list(value.shape), "sha256": hypothesis_digest(value).hex()}
+        if isinstance(value, pd.DataFrame):
+            columns = [self.describe(column) for _, column in value.items()]
+            return {"frame": list(value.shape), "sha256": _hash(columns)}
+        if isinstance(value, pd.Series | pd.Index):
+            index = value.index if isinstance(value, pd.Series) else None
+            parts = [value.name, index, value.to_numpy()]
+            return {"column": str(value.dtype), "sha256": _hash(self.describe(parts))}
+        if isinstance(value, FunctionType | type):
+            return self._code(value)
+        if isinstance(value, CodeType):
+            shape = [value.co_argcount, value.co_kwonlyargcount, value.co_varnames, value.co_names]
+            body = [value.co_code, value.co_exceptiontable, value.co_consts, value.co_freevars]
+            return _hash(self.describe([shape, body]))
+        if isinstance(value, MethodType):
+            return {"method": self.describe(value.__func__), "of": self.describe(value.__self__)}
+        if isinstance(value, functools.partial):
+            parts_of = {"partial": value.func, "arguments": value.args, "keywords": value.keywords}
+            return self.describe(parts_of)
+        if isinstance(value, ModuleType):
+            return {"module": value.__name__}
+        if is_estimator(value):
+            return self._estimator(value)
+        return self._instance(value)
+
+    def _apart(self, value: Any) -> Any:
+        """Describe a set's member so that it does not matter which came before."""
+        seen = list(self._code_seen)
+        description = self.describe(value)
+        self._code_seen = seen
+        return description
+
+    def _array(self, array: Any) -> Any:
+        if array.dtype.names:  # field by field, since the padding between fields is arbitrary
+            return self.describe({name: array[name] for name in array.dtype.names})
+        if array.dtype.hasobject:
+            digest = _hash(self.describe(array.tolist()))
+        else:
+            digest = hashlib.sha256(array.tobytes()).hexdigest()
+        return {"array": list(array.shape), "dtype": str(array.dtype), "sha256": digest}
+
+    def _code(self, code: FunctionType | type) -> Any:
+        users = is_users(code)
+        parts = function_parts(code) if isinstance(code, FunctionType) else {}
+        if not users and not parts:
+            return _library_name(code)
+        if code in self._code_seen:
+            return {"name": code.__name__, "same_as": self._code_seen.index(code)}
+        self._code_seen.append(code)
+        found: dict[str, Any] = {"name": code.__name__ if users else _library_name(code)}
+        if isinstance(code, enum.EnumType):
+            found["members"] = list(code.__members__.values())
+        elif isinstance(code, type):
+            found |= {"bases": code.__bases__, "members": class_members(code)}
+        elif users:
+            found |= {"code": code.__code__, "imports": _imported_neighbours(code)}
+        return self.describe({kind: part for kind, part in (found | parts).items() if part})
+
+    def _estimator(self, estimator: Any) -> Any:
+        parameters = estimator.get_params(deep=False)
+        found = {
+            "class": self.describe(type(estimator)),
+            "parameters": {
+                name: self.describe(parameters[name])
+                for name in sorted(parameters.keys() - _WITHOUT_EFFECT)
+            },
+        }
+        if output := getattr(estimator, "__dict__", {}).get("_sklearn_output_config"):
+            found["output"] = self.describe(output)
+        if is_fitted(estimator):
+            found["fitted"] = _hash(self.describe(learned_state(estimator)))
+        return found
+
+    def _instance(self, value: Any) -> Any:
+        cls = type(value)
+        if any(value is generator for generator in _GLOBAL_GENERATORS):
+            return "the global generator"
+        if isinstance(value, logging.Logger):
+            return "a logger"
+        if isinstance(value, PurePath | np.dtype | range | slice | complex):
+            return {cls.__name__: str(value)}
+        if cls.__module__.startswith("scipy.stats") and hasattr(value, "dist"):
+            law = {"distribution": value.dist.name, "arguments": value.args, "keywords": value.kwds}
+            return self.describe(law)
+        if cls.__module__.startswith("torch") and hasattr(value, "detach"):
+            return self.describe(value.detach().cpu().numpy())
+        if isinstance(
+            wrapped := getattr(value, "__wrapped__", None), FunctionType
+        ) and not is_users(cls):
+            return self.describe(wrapped)
+        # The copy protocol lists an object's state, also where that is kept outside __dict__.
+        recipe = value.__reduce_ex__(4)
+        if isinstance(recipe, str):
+            return f"{getattr(value, '__module__', None) or cls.__module__}.{recipe}"
+        build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+        found = {
+            "class": cls,
+            "arguments": [argument for argument in arguments if argument is not cls],
+            "state": state,
+            "items": [*(items or ()), *(pairs or ())],
+        }
+        if is_users(cls) and isinstance(build, FunctionType) and is_users(build):
+            found["built_by"] = build
+        described = {kind: self.describe(part) for kind, part in found.items()}
+        return {kind: part for kind, part in described.items() if part not in (None, [])}
+
+
+def _shortened(items: list[Any] | dict[str, Any]) -> Any:
+    if len(items) <= _LONGEST_SPELLED_OUT:
+        return items
+    return {"length": len(items), "sha256": _hash(items)}
+
+
+def _imported_neighbours(function: FunctionType) -> dict[str, bytes]:
+    """The files from its own folder that a function imports only when it runs."""
+    if not (file := function.__globals__.get("__file__")):
+        return {}
+    paths = {
+        step.argval: Path(file).parent / f"{step.argval.replace('.', '/')}.py"
+        for step in instructions(function.__code__)
+        if step.opname == "IMPORT_NAME"
+    }
+    return {name: path.read_bytes() for name, path in paths.items() if path.is_file()}

@@ -1,0 +1,154 @@
+"""Look inside a learner: which code is the user's, and which objects it holds."""
+
+import dis
+import functools
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_LIBRARY_FOLDERS = (
+    Path(sysconfig.get_path("stdlib")).resolve(),
+    Path(__file__).resolve().parents[1],
+)
+_ATOMS = (str, bytes, int, float, complex, type(None), np.generic)
+
+
+@functools.cache
+def _is_library_file(file: str) -> bool:
+    path = Path(file).resolve()
+    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(
+        path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS
+    )
+
+
+def is_users(code: FunctionType | type | ModuleType) -> bool:
+    """Whether this is the user's own code, which may be edited, and not an installed library."""
+    if isinstance(code, FunctionType):
+        file = code.__globals__.get("__file__")
+        return not (file and _is_library_file(file))
+    if isinstance(code, type):
+        module = sys.modules.get(code.__module__)
+        return (module is not None and is_users(module)) or any(
+            isinstance(member, FunctionType) and is_users(member) for member in vars(code).values()
+        )
+    package = sys.modules.get(code.__name__.partition(".")[0], code)
+    for module in (code, package):
+        if file := vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), ""):
+            return not _is_library_file(file)
+    return package.__name__ not in sys.stdlib_module_names
+
+
+def is_estimator(value: Any) -> bool:
+    return not isinstance(value, type) and callable(getattr(type(value), "get_params", None))
+
+
+def instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Those of this code, and of the functions and classes defined inside it."""
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from instructions(constant)
+
+
+def function_parts(function: FunctionType) -> dict[str, dict[str, Any]]:
+    """The values on which a function depends besides its arguments, by kind and name."""
+    code = function.__code__
+    closure = {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # a cell that has not been assigned yet
+            closure[name] = cell.cell_contents
+    if not is_users(function):
+        wrapped = getattr(function, "__wrapped__", None)
+        if isinstance(wrapped, FunctionType) and is_users(wrapped):
+            return {"closure": {"wrapped": wrapped}}
+        return {"closure": closure} if "<locals>" in function.__qualname__ else {}
+
+    positional = code.co_varnames[: code.co_argcount]
+    defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
+    steps = list(instructions(code))
+    read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    used = {
+        name: function.__globals__[name]
+        for name in sorted(read)
+        if name in function.__globals__ and not name.startswith("__")
+    }
+    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    pending, opened = [*used.items(), *closure.items()], set()
+    while pending:  # follow `helpers.scale` into the user's module `helpers`
+        prefix, module = pending.pop()
+        if isinstance(module, ModuleType) and module not in opened and is_users(module):
+            opened.add(module)
+            for name in sorted(attributes & vars(module).keys()):
+                used[f"{prefix}.{name}"] = vars(module)[name]
+                pending.append((f"{prefix}.{name}", vars(module)[name]))
+    return {
+        "defaults": defaults | (function.__kwdefaults__ or {}),
+        "closure": closure,
+        "globals": used,
+        "attributes": {k: v for k, v in vars(function).items() if not k.startswith("__")},
+    }
+
+
+def class_members(cls: type) -> dict[str, Any]:
+    """The methods and constants that a class defines, without Python's own bookkeeping."""
+    members = {}
+    for name, member in vars(cls).items():
+        if isinstance(member, staticmethod | classmethod):
+            members[name] = member.__func__
+        elif isinstance(member, property):
+            members[name] = [member.fget, member.fset]
+        elif isinstance(member, functools.cached_property):
+            members[name] = member.func
+        elif isinstance(member, FunctionType) or not (
+            name.startswith(("__", "_abc_")) or hasattr(type(member), "__set__")
+        ):
+            members[name] = member
+    return members
+
+
+def reachable(value: Any) -> Iterator[tuple[str, Any]]:
+    """Every object that `value` holds, however deeply, once each and with a path to it."""
+    pending, seen = [("", value)], {}
+    while pending:
+        path, item = pending.pop()
+        if isinstance(item, _ATOMS) or id(item) in seen:
+            continue
+        seen[id(item)] = item  # kept alive, so that its id is not used again
+        yield path, item
+        children = [(f"{path}.{name}".strip("."), child) for name, child in _children(item)]
+        pending.extend(reversed(children))
+
+
+def _children(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, FunctionType):
+        return [item for part in function_parts(value).values() for item in part.items()]
+    if isinstance(value, MethodType):
+        return [("", value.__self__), ("", value.__func__)]
+    if isinstance(value, functools.partial):
+        return [("", value.func), *enumerate(value.args), *value.keywords.items()]
+    if isinstance(value, type):
+        bases = [("", base) for base in value.__bases__]
+        return [*class_members(value).items(), *bases] if is_users(value) else []
+    if isinstance(value, dict):
+        return list(value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(enumerate(value))
+    if isinstance(value, np.ndarray):
+        return list(enumerate(value.flat)) if value.dtype == object else []
+    # A logger leads to every other logger in the process, and a frame holds only data.
+    package = str(type(value).__module__).partition(".")[0]
+    if isinstance(value, ModuleType) or package in ("logging", "pandas"):
+        return []
+    slots = [
+        (name, getattr(value, name, None))
+        for cls in type(value).__mro__
+        if is_users(cls)
+        for name in vars(cls).get("__slots__", ())
+    ]
+    return [*getattr(value, "__dict__", {}).items(), *slots, ("", type(value))]

@@ -1,0 +1,61 @@
+"""What to tell a user whose learner raised."""
+
+import re
+
+# The first pattern that matches wins, so the specific ones come first.
+_REMEDIES = (
+    (
+        r"unknown categor",
+        "A held-out row has a category that the training rows lack: give OneHotEncoder "
+        "handle_unknown='ignore', or OrdinalEncoder handle_unknown='use_encoded_value' and "
+        "unknown_value=-1.",
+    ),
+    (
+        r"input (x )?contains (nan|infinity)|does not accept missing values|natype",
+        "X has missing or infinite values: put a SimpleImputer in a Pipeline before the model "
+        "(with infinities replaced by NaN), or use a preset such as 'forest'.",
+    ),
+    (
+        r"could not convert string|dtypes must be int, float|bytes/strings|non-numeric data",
+        "X has text: put an encoder such as OneHotEncoder(handle_unknown='ignore') in a Pipeline "
+        "before the model, or use a preset such as 'forest'.",
+    ),
+    (
+        r"cannot center sparse",
+        "A sparse matrix cannot be centred: give the scaler with_mean=False.",
+    ),
+    (
+        r"dense data is required|sparse (data|matri|input|array).*not (supported|accepted)"
+        r"|not (support|accept).*sparse",
+        "The learner refuses sparse matrices: pass X.toarray(), or use a preset such as 'linear'.",
+    ),
+    (
+        r"n_neighbors *(<=|<|=).*n_samples|n_samples.*n_neighbors",
+        "Each training has at most half the rows: lower n_neighbors, or raise n= / --n.",
+    ),
+    (
+        r"n_splits=\d+.*greater than|least populated class|-fold cross-validation but",
+        "Each training has at most half the rows, too few for the learner's own folds or "
+        "validation split: use fewer folds (cv), turn off early stopping, or raise n= / --n.",
+    ),
+    (
+        r"invalid classes inferred|label must be in|target \d+ is out of bounds|contiguous label",
+        "The learner needs labels 0, 1, 2, ... and a training may lack a class: wrap it in a "
+        "function fit(X, y, seed) that encodes y with a LabelEncoder and decodes its predictions.",
+    ),
+)
+_GENERAL = (
+    "Check that the learner can fit half of these rows and predict the other half, or try a "
+    "preset such as learner='forest' / --learner forest."
+)
+
+
+def remedy_for(error: BaseException) -> str:
+    """One sentence of advice for an exception that a learner raised, or for what caused it."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__
+    text = "\n".join(map(str, chain)).lower()
+    return next((remedy for pattern, remedy in _REMEDIES if re.search(pattern, text)), _GENERAL)
