@@ -70,7 +70,7 @@ def _dates(column: pd.Series) -> NDArray[np.float64]:
     days = (times.dt.tz_localize(None).to_numpy("M8[s]") - np.datetime64(0, "s")) / np.timedelta64(
         1, "D"
     )
-    cycles = [times.dt.month, times.dt.dayofweek, times.dt.hour]
+    cycles = [times.dt.month, times.dt.day_of_week, times.dt.hour]
     return np.column_stack([days, *(part.to_numpy(float, na_value=np.nan) for part in cycles)])
 
 

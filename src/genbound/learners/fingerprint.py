@@ -1,5 +1,6 @@
 """Describe a learner as JSON, so that a stored run is resumed only by the same learner."""
 
+import copyreg
 import enum
 import functools
 import hashlib
@@ -93,6 +94,8 @@ class _Describer:
             if not all(isinstance(key, str) for key in value):
                 return {"items": self.describe(list(value.items()))}
             return _shortened({key: self.describe(value[key]) for key in sorted(value)})
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            return self.describe(value._asdict())
         if isinstance(value, list | tuple):
             return _shortened([self.describe(item) for item in value])
         if isinstance(value, set | frozenset):
@@ -193,10 +196,12 @@ class _Describer:
         ) and not is_users(cls):
             return self.describe(wrapped)
         # The copy protocol lists an object's state, also where that is kept outside __dict__.
-        recipe = value.__reduce_ex__(4)
+        reducer = copyreg.dispatch_table.get(cls)
+        recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
         if isinstance(recipe, str):
             return f"{getattr(value, '__module__', None) or cls.__module__}.{recipe}"
-        build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+        build, arguments = recipe[:2]
+        state, items, pairs = (*recipe[2:], None, None, None)[:3]
         found = {
             "class": cls,
             "arguments": [argument for argument in arguments if argument is not cls],

@@ -16,6 +16,7 @@ _LIBRARY_FOLDERS = (
     Path(sysconfig.get_path("stdlib")).resolve(),
     Path(__file__).resolve().parents[1],
 )
+_HEAP_TYPE = 1 << 9  # the flag of a class that is not built into the interpreter
 _ATOMS = (str, bytes, int, float, complex, type(None), np.generic)
 
 
@@ -33,10 +34,11 @@ def is_users(code: FunctionType | type | ModuleType) -> bool:
         file = code.__globals__.get("__file__")
         return not (file and _is_library_file(file))
     if isinstance(code, type):
-        module = sys.modules.get(code.__module__)
-        return (module is not None and is_users(module)) or any(
-            isinstance(member, FunctionType) and is_users(member) for member in vars(code).values()
-        )
+        name = str(code.__module__)
+        module = sys.modules.get(name) or sys.modules.get(name.partition(".")[0])
+        if module is None or name == "builtins":  # made by exec, or its module was unloaded
+            return bool(code.__flags__ & _HEAP_TYPE) and "pybind11" not in name
+        return is_users(module)
     package = sys.modules.get(code.__name__.partition(".")[0], code)
     for module in (code, package):
         if file := vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), ""):
@@ -97,7 +99,7 @@ def function_parts(function: FunctionType) -> dict[str, dict[str, Any]]:
 
 def class_members(cls: type) -> dict[str, Any]:
     """The methods and constants that a class defines, without Python's own bookkeeping."""
-    members = {}
+    members: dict[str, Any] = {}
     for name, member in vars(cls).items():
         if isinstance(member, staticmethod | classmethod):
             members[name] = member.__func__

@@ -73,7 +73,9 @@ class Preset:
             return kind(min(5, rows))
         kind = neural_network.MLPClassifier if classify else neural_network.MLPRegressor
         epochs = min(200, max(20, 400_000 // rows))
-        return kind((64,), learning_rate_init=0.003, max_iter=epochs, random_state=seed)
+        return kind(
+            hidden_layer_sizes=(64,), learning_rate_init=0.003, max_iter=epochs, random_state=seed
+        )
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ def is_fitted(value: Any) -> bool:
     """Whether this object itself, leaving aside its parameters, has learned from some rows."""
     if isinstance(value, type | ModuleType | FunctionType):
         return False
+    if isinstance(value, FrozenEstimator):
+        return True
     cls = type(value)
     if not is_estimator(value):  # a library's bare model, such as a LightGBM Booster
         return hasattr(cls, "predict") and not hasattr(cls, "fit") and not is_users(cls)
@@ -38,7 +40,7 @@ def is_fitted(value: Any) -> bool:
     cloning = getattr(cls, "__sklearn_clone__", BaseEstimator.__sklearn_clone__)
     if cloning is not BaseEstimator.__sklearn_clone__:
         return bool(state)
-    return bool(state) and is_users(cls) and getattr(value, "__sklearn_is_fitted__", bool)()
+    return bool(state) and getattr(value, "__sklearn_is_fitted__", bool)()
 
 
 def fitted_parts(value: Any) -> list[str]:
