@@ -3,9 +3,20 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from genbound.bounds._numbers import Result, nonnegative, result, together, whole
+from genbound.bounds._numbers import (
+    Floats,
+    Result,
+    may_overflow,
+    nonnegative,
+    positive,
+    result,
+    together,
+    whole,
+)
+from genbound.errors import GenboundError
 
 
+@may_overflow
 def sqrt_gap_bound(information: ArrayLike, *, m: ArrayLike = 1) -> Result:
     """The CMI and f-CMI bound, for one subset of m pairs at one supersample.
 
@@ -22,3 +33,151 @@ def sqrt_gap_bound(information: ArrayLike, *, m: ArrayLike = 1) -> Result:
     """
     information, m = together(nonnegative("information", information), whole("m", m))
     return result(np.sqrt(2 * information / m))
+
+
+@may_overflow
+def squared_gap_bound(information: ArrayLike, *, n: ArrayLike) -> Result:
+    """A bound on the mean square of the risk minus the training loss.
+
+        E (risk − p)² ≤ 8(I + 2)/n
+
+    Assumes a loss in [0, 1]. I is the information, in nats, between all n coins and the
+    hypothesis or all the predictions, averaged over supersamples.
+
+    >>> squared_gap_bound(3, n=1000)
+    0.04
+
+    Reference: Harutyunyan et al. (2021), Theorems 2.6 and 3.1.
+    """
+    information, n = together(nonnegative("information", information), whole("n", n))
+    return result(8 * (information + 2) / n)
+
+
+@may_overflow
+def heldout_squared_gap_bound(information: ArrayLike, *, n: ArrayLike) -> Result:
+    """A bound on the mean square of the held-out loss minus the training loss.
+
+        E (q − p)² ≤ 4(I + log 3)/n
+
+    Assumes a loss in [0, 1]. I is the information, in nats, between all n coins and the
+    hypothesis or all the predictions. It holds at each supersample.
+
+    >>> round(heldout_squared_gap_bound(3, n=1000), 4)
+    0.0164
+
+    Reference: Harutyunyan et al. (2021), equations (90) and (114).
+    """
+    return subgaussian_squared_gap_bound(information, sigma=1, n=n)
+
+
+@may_overflow
+def subgaussian_gap_bound(information: ArrayLike, *, sigma: ArrayLike, m: ArrayLike = 1) -> Result:
+    """The bound from the information that a hypothesis holds about m of its training rows.
+
+        |E gap| ≤ the mean, over subsets of m rows, of √(2σ²I/m)
+
+    Assumes that the loss of every hypothesis on a fresh row is σ-subgaussian. A loss in [0, 1]
+    has σ = 1/2; the squared loss on Gaussian rows has no σ. I is unconditional, in nats.
+
+    >>> subgaussian_gap_bound(0.02, sigma=0.5)
+    0.1
+
+    Reference: Harutyunyan et al. (2021), Theorem 2.2.
+    """
+    information, sigma, m = together(
+        nonnegative("information", information), positive("sigma", sigma), whole("m", m)
+    )
+    return result(sigma * np.sqrt(2 * information / m))
+
+
+@may_overflow
+def subgaussian_squared_gap_bound(
+    information: ArrayLike, *, sigma: ArrayLike, n: ArrayLike
+) -> Result:
+    """A bound on the mean squared gap, from the information about all n training rows.
+
+        E (risk − p)² ≤ 4σ²(I + log 3)/n
+
+    Assumes that the loss of every hypothesis on a fresh row is σ-subgaussian. I is the
+    information, in nats, between the hypothesis and the training rows.
+
+    >>> round(subgaussian_squared_gap_bound(3, sigma=0.5, n=100), 4)
+    0.041
+
+    Reference: Harutyunyan et al. (2021), Theorem 2.2.
+    """
+    information, sigma, n = together(
+        nonnegative("information", information), positive("sigma", sigma), whole("n", n)
+    )
+    return result(4 * (information + np.log(3)) / n * sigma * sigma)
+
+
+@may_overflow
+def tail_bound(squared_gap: ArrayLike, *, epsilon: ArrayLike) -> Result:
+    """Markov's bound on the chance of a large gap.
+
+        P(|gap| ≥ ε) ≤ E gap² / ε²
+
+    Assumes that `squared_gap` is E gap² or a bound on it. A value of 1 or more is vacuous.
+
+    >>> tail_bound(0.04, epsilon=0.5)
+    0.16
+
+    Reference: Harutyunyan et al. (2021), Lemma 1, equation (55).
+    """
+    squared_gap, epsilon = together(
+        nonnegative("squared_gap", squared_gap), positive("epsilon", epsilon)
+    )
+    return result(squared_gap / epsilon / epsilon)
+
+
+def _for_each_pair(information: ArrayLike) -> Floats:
+    values = nonnegative("information", information)
+    if values.ndim == 0 or values.shape[-1] == 0:
+        raise GenboundError(
+            f"information has shape {values.shape}. Pass one value for each pair, on the last axis."
+        )
+    return values
+
+
+@may_overflow
+def erasure_gap_bound(information: ArrayLike, *, sigma: ArrayLike | None = None) -> Result:
+    """The bound from each pair's erasure information Iᵢ, given on the last axis.
+
+        |E gap| ≤ (1/n) Σ √(2Iᵢ),  or with sigma, (1/n) Σ √(2σ²Iᵢ)
+
+    Without sigma, assumes a loss in [0, 1], and Iᵢ = I(hypothesis or pair i's predictions;
+    coin i | the other coins); average the results over supersamples. With sigma, assumes a
+    σ-subgaussian loss, and Iᵢ = I(hypothesis; training row i | the other training rows).
+
+    >>> round(erasure_gap_bound([0.02, 0.08]), 4)
+    0.3
+
+    Reference: Harutyunyan et al. (2021), Theorems A.1 and 3.2; with sigma, Theorem 2.3.
+    """
+    mean_root, scale = together(
+        np.sqrt(2 * _for_each_pair(information)).mean(axis=-1),
+        positive("sigma", 1 if sigma is None else sigma),
+    )
+    return result(scale * mean_root)
+
+
+@may_overflow
+def erasure_squared_gap_bound(information: ArrayLike, *, sigma: ArrayLike | None = None) -> Result:
+    """A bound on the mean squared gap from all n erasure informations, given on the last axis.
+
+        E (risk − p)² ≤ 8(Σ Iᵢ + 2)/n,  or with sigma, 4σ²(Σ Iᵢ + log 3)/n
+
+    Assumes what `erasure_gap_bound` does, except that without sigma Iᵢ is about the hypothesis
+    or the predictions on *all* pairs. Pair i's own predictions are not enough.
+
+    >>> round(erasure_squared_gap_bound([0.01] * 100), 4)
+    0.24
+
+    Reference: Harutyunyan et al. (2021), Theorems A.1 and 3.2; with sigma, Theorem 2.3.
+    """
+    values = _for_each_pair(information)
+    total, n = values.sum(axis=-1), values.shape[-1]
+    if sigma is None:
+        return squared_gap_bound(total, n=n)
+    return subgaussian_squared_gap_bound(total, sigma=sigma, n=n)

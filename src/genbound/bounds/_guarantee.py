@@ -13,7 +13,8 @@ _ROUND_UP = 1 + 1e-12  # more than the error of SciPy's beta quantile
 
 def maurer_term(n: Floats, delta: Floats) -> Floats:
     """log(2√n/δ), without overflow at a tiny δ."""
-    return np.log(2 * np.sqrt(n)) - np.log(delta)
+    term: Floats = np.log(2 * np.sqrt(n)) - np.log(delta)
+    return term
 
 
 def heldout_guarantee(heldout_loss: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -> Result:

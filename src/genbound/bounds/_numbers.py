@@ -1,7 +1,8 @@
 """Checks on the numbers that go into a bound, and the form of those that come out."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import wraps
+from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +12,18 @@ from genbound.errors import GenboundError
 Floats: TypeAlias = NDArray[np.float64]
 # A float for scalar input, else an array. Any spares typed callers a narrowing at each call.
 Result: TypeAlias = Any
+Arguments = ParamSpec("Arguments")
+
+
+def may_overflow(bound: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Let a bound overflow in silence: infinity is a true upper bound."""
+
+    @wraps(bound)
+    def quiet(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with np.errstate(over="ignore"):
+            return bound(*args, **kwargs)
+
+    return quiet
 
 
 def checked(name: str, value: ArrayLike, wanted: str, valid: Callable[[Floats], Any]) -> Floats:

@@ -1,12 +1,15 @@
-"""The shapes that the estimators share, and the chunks that bound their memory."""
+"""What the estimators share: shapes, blocks, codes, and the chunks that bound their memory."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from genbound.errors import GenboundError
+
+Integers = NDArray[np.int64]
 
 
 def check_pairs(coins: NDArray[Any], values: NDArray[Any]) -> None:
@@ -30,3 +33,12 @@ def block_slices(blocks: Sequence[int], splits: int) -> list[slice]:
             f"Blocks of sizes {sizes} do not cover {splits} splits. Pass sizes with that sum."
         )
     return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+def number_keys(keys: Integers) -> tuple[Integers, Integers]:
+    """The distinct keys (none negative) in order, and each key's place among them."""
+    if keys.max() > 8 * keys.size:
+        distinct, place = np.unique(keys, return_inverse=True)
+        return distinct, place.reshape(keys.shape)
+    present = np.bincount(keys.ravel()) > 0
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]

@@ -9,9 +9,7 @@ from scipy.special import gammaln
 
 from genbound.bounds._numbers import Floats
 from genbound.errors import GenboundError
-from genbound.information.layout import block_slices, chunks
-
-Integers = NDArray[np.int64]
+from genbound.information.layout import Integers, block_slices, chunks, number_keys
 
 
 def block_counts(
@@ -78,11 +76,11 @@ def _upper_tails(margins: Integers, excess: Integers) -> Floats:
     keys = np.zeros((rows, max(2, 1 << (blocks - 1).bit_length())), dtype=np.int64)
     keys[:, :blocks] = np.ravel_multi_index(tuple(margins), shape)
     keys.sort(axis=1)
-    distinct, which = _distinct(keys)
+    distinct, which = number_keys(keys)
     laws = _hypergeometric(*np.unravel_index(distinct, shape))
     while which.shape[1] > 2:
         known = laws.shape[1]
-        distinct, which = _distinct(which[:, 0::2] * known + which[:, 1::2])
+        distinct, which = number_keys(which[:, 0::2] * known + which[:, 1::2])
         laws = _convolve(laws.take(distinct // known, axis=1), laws.take(distinct % known, axis=1))
     at_least = np.zeros((len(laws) + 1, laws.shape[1]))
     at_least[:-1] = np.cumsum(laws[::-1], axis=0)[::-1]
@@ -91,15 +89,6 @@ def _upper_tails(margins: Integers, excess: Integers) -> Floats:
     for count, chance in enumerate(laws):
         tails += chance[first] * at_least[np.clip(excess - count, 0, len(laws)), second]
     return tails
-
-
-def _distinct(keys: Integers) -> tuple[Integers, Integers]:
-    """The distinct keys in order, and each key's place among them."""
-    if keys.max() > 8 * keys.size:
-        distinct, place = np.unique(keys, return_inverse=True)
-        return distinct, place.reshape(keys.shape)
-    present = np.bincount(keys.ravel()) > 0
-    return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
 
 
 def _hypergeometric(size: Integers, out: Integers, errors: Integers) -> Floats:
