@@ -29,7 +29,7 @@ def heldout_guarantee(heldout_loss: ArrayLike, *, n: ArrayLike, delta: ArrayLike
     >>> round(heldout_guarantee(0.05, n=1000, delta=0.05), 4)
     0.0804
 
-    Reference: Maurer (2004), Theorem 1, with the convexity of kl; see docs/theory.md.
+    Reference: Maurer (2004), with the convexity of kl; see docs/theory.md.
     """
     q, n, delta = together(unit("heldout_loss", heldout_loss), whole("n", n), failure_chance(delta))
     return kl_inverse(q, maurer_term(n, delta) / n)
