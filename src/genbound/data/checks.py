@@ -109,7 +109,7 @@ def _columns(dataset: Dataset) -> Iterator[tuple[Any, pd.Series]]:
             yield name, column.astype(object).infer_objects() if categorical else column
     elif sparse.issparse(X):
         filled = np.bincount(X.indices[X.data != 0], minlength=X.shape[1])
-        sizes = [len(dataset), len(dataset) - 1, np.count_nonzero(dataset.targets)]
+        sizes = [len(dataset), len(dataset) - 1, int(np.count_nonzero(dataset.targets))]
         places = np.flatnonzero(np.isin(filled, sizes))
         for place in places[_give_cause(X[:HEAD][:, places].toarray(), dataset)]:
             yield int(place), pd.Series(X[:, [place]].toarray().ravel())

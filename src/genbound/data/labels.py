@@ -138,14 +138,14 @@ def _check_classes(values: NDArray[Any], rows: int) -> list[Caution]:
     if values.dtype.kind == "O":
         spellings = defaultdict(list)
         for label in values:
-            spellings[folded(label)].append(label)
+            spellings[folded(label).rstrip(".")].append(label)
         alike = [labels for labels in spellings.values() if len(labels) > 1]
         if alike:
             cautions.append(
                 Caution(
                     "similar_labels",
-                    "Some labels differ only by case or spaces, and count as separate classes: "
-                    f"{'; '.join(listing(labels) for labels in alike[:3])}. "
+                    "Some labels differ only by case, spaces or a final point, and count as "
+                    f"separate classes: {'; '.join(listing(labels) for labels in alike[:3])}. "
                     "If they mean the same, spell them alike.",
                 )
             )

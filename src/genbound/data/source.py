@@ -6,7 +6,7 @@ from genbound.data.arrays import read_npz
 from genbound.data.builtin import BUILT_IN, read_built_in
 from genbound.data.dataset import Dataset
 from genbound.data.options import ReadOptions
-from genbound.data.tables import read_table
+from genbound.data.tables.reader import read_table
 from genbound.data.wording import quoted, suggestion
 from genbound.errors import GenboundError
 

@@ -1,6 +1,7 @@
 """Short lists and suggestions for messages about a user's data."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 
 
@@ -23,7 +24,7 @@ def counted(number: int, noun: str) -> str:
 
 def folded(text: str) -> str:
     """The text without its differences of case and spacing."""
-    return " ".join(text.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:
