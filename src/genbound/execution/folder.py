@@ -1,0 +1,152 @@
+"""An output folder: its manifest, its lock, and the check that it holds the same work."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from genbound.errors import GenboundError
+from genbound.execution.files import PARTIAL_SUFFIX, DamagedFileError, read_file, write_json
+
+_LOCK = ".lock"
+_LIBRARIES = ("genbound", "numpy", "scipy", "pandas", "scikit-learn", "lightgbm", "torch")
+_SHOWN_DIFFERENCES = 5
+
+
+class FolderBusyError(GenboundError):
+    """Another process is writing the folder."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of folder. `first_files` are written before the manifest, so may outlive a crash."""
+
+    kind: str
+    version: int
+    first_files: tuple[str, ...] = ()
+
+    def manifest_path(self, folder: Path) -> Path:
+        return folder / f"{self.kind}.json"
+
+    def holds(self, folder: Path) -> bool:
+        return self.manifest_path(folder).exists()
+
+    def write(self, folder: Path, manifest: dict[str, Any]) -> None:
+        content = {"format": f"genbound-{self.kind}", "format_version": self.version} | manifest
+        write_json(self.manifest_path(folder), content)
+
+    def read(self, folder: Path) -> dict[str, Any]:
+        path = self.manifest_path(folder)
+        if not path.exists():
+            raise GenboundError(
+                f"{folder} is not a {self.kind} folder: it has no {path.name}. "
+                "Give the folder that was named with --out or out=."
+            )
+        try:
+            manifest: dict[str, Any] = json.loads(read_file(path))
+            name, version = manifest.pop("format"), int(manifest.pop("format_version"))
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise DamagedFileError(
+                f"{path} is damaged, or was not written by genbound. Restore it from a copy."
+            ) from error
+        if name != f"genbound-{self.kind}":
+            raise GenboundError(f"{path} was not written by genbound. Choose another folder.")
+        if version > self.version:
+            raise GenboundError(
+                f"{folder} has {self.kind} format version {version}, and this genbound reads "
+                f"up to version {self.version}. Upgrade genbound."
+            )
+        return manifest
+
+    def require_unused(self, folder: Path) -> None:
+        """Refuse to start in a folder that holds someone's other files."""
+        if folder.exists() and not folder.is_dir():
+            raise GenboundError(f"{folder} is a file. Name a folder with --out or out=.")
+        ours = (_LOCK, ".DS_Store", *self.first_files)
+        others = sorted(
+            path.name
+            for path in (folder.iterdir() if folder.exists() else ())
+            if path.name not in ours and path.suffix != PARTIAL_SUFFIX
+        )
+        if others:
+            raise GenboundError(
+                f"{folder} is not a {self.kind} folder, and holds other files ({others[0]!r}). "
+                "Name a new or empty folder with --out or out=."
+            )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The lock ends with the process, however that ends."""
+    lock = FileLock(folder / _LOCK, timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise FolderBusyError(
+            f"Another command is using {folder}. Wait for it to end, or name another folder."
+        ) from None
+    except OSError as error:
+        raise GenboundError(
+            f"Cannot write to {folder}: {error.strerror}. Name another folder with --out or out=."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def remove_partial_files(*folders: Path) -> None:
+    """Drop what a killed writer left half written. Only the lock's holder may call this."""
+    for folder in folders:
+        if not folder.is_symlink():
+            for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                path.unlink()
+
+
+def identity_hash(identity: Any) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+
+def require_same(folder: Path, stored: dict[str, Any], asked: dict[str, Any]) -> None:
+    found = list(_differences(stored, json.loads(json.dumps(asked)), ""))
+    if found:
+        more = len(found) - _SHOWN_DIFFERENCES
+        listed = "; ".join(found[:_SHOWN_DIFFERENCES]) + (f"; and {more} more" if more > 0 else "")
+        raise GenboundError(
+            f"{folder} holds other work, and was left untouched. What differs: {listed}. "
+            "Name a new folder with --out or out=, or repeat the earlier command exactly."
+        )
+
+
+def _differences(stored: Any, asked: Any, where: str) -> Iterator[str]:
+    # As text, since 1 == 1.0 in Python, but max_features=1 and 1.0 are different forests.
+    if identity_hash(stored) == identity_hash(asked):
+        return
+    if isinstance(stored, list) and isinstance(asked, list) and len(stored) == len(asked):
+        stored, asked = dict(enumerate(stored)), dict(enumerate(asked))
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        for key in stored | asked:
+            yield from _differences(stored.get(key), asked.get(key), f"{where}.{key}")
+    else:
+        yield f"{where.lstrip('.')} was {_brief(stored)}, is now {_brief(asked)}"
+
+
+def _brief(value: Any, width: int = 64) -> str:
+    text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
