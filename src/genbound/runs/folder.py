@@ -1,0 +1,143 @@
+"""The run folder. docs/run-folder.md describes its format."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from genbound.data.dataset import Dataset
+from genbound.errors import Caution, GenboundError
+from genbound.execution.files import Arrays, DamagedFileError, read_arrays, write_arrays
+from genbound.execution.folder import (
+    Format,
+    identity_hash,
+    library_versions,
+    locked,
+    remove_partial_files,
+    require_same,
+)
+from genbound.execution.store import Store
+from genbound.runs.losses import Loss
+from genbound.runs.plan import Plan, make_plan
+from genbound.runs.settings import Settings, Size
+
+RUN_FORMAT = Format("run", 1, first_files=("plan.npz", "data.npz"))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """run.json. Only `identity` must match for a run to be resumed."""
+
+    identity: dict[str, Any]  # settings, loss, outputs, classes, checkpoints, data, learner
+    learner_name: str
+    data_name: str
+    notes: list[str]
+    cautions: list[dict[str, Any]]
+    analysis: dict[str, Any]  # the options that `report` starts from
+    command: str | None = None
+    training_path: dict[str, Any] | None = None
+    versions: list[dict[str, str]] = field(default_factory=list)  # each set that has trained
+
+
+class RunFolder:
+    """A stored run. Reading it runs no code from it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        stored = RUN_FORMAT.read(path)
+        try:
+            self.manifest = Manifest(**stored)
+            identity = self.manifest.identity
+            self.settings = Settings(**identity["settings"])
+            self.loss = Loss(**identity["loss"])
+            self.classes: list[Any] | None = identity["classes"]
+            self.checkpoints: list[int | None] = identity["checkpoints"]
+            self.draw_labels: bool = identity["draw_labels"]
+            self.cautions = [Caution(**caution) for caution in self.manifest.cautions]
+        except (TypeError, KeyError) as error:
+            raise DamagedFileError(
+                f"{RUN_FORMAT.manifest_path(path)} is damaged ({error}). Restore it from a copy."
+            ) from error
+        self.id = identity_hash(identity)
+        self.store = Store(path / "trainings", self.id)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.from_arrays(self._read("plan"))
+
+    @cached_property
+    def data(self) -> Arrays:
+        """For each row: targets, ids, baseline_losses, and groups if there are any."""
+        return self._read("data")
+
+    def _read(self, name: str) -> Arrays:
+        try:
+            return read_arrays(self.path / f"{name}.npz", label=f"{self.id}/{name}")
+        except DamagedFileError as error:
+            raise DamagedFileError(
+                f"{error} Either it or run.json has changed since the run began. "
+                "Restore them from a copy, or measure again in a new folder."
+            ) from error
+
+
+@contextmanager
+def writing_run(path: Path, asked: Manifest, size: Size, data: Arrays) -> Iterator[RunFolder]:
+    """Start, resume or extend the run in `path`, as its only writer."""
+    settings = Settings(**asked.identity["settings"])
+    units = int(data["groups"].max()) + 1 if "groups" in data else len(data["targets"])
+    _earlier_run(path, asked)  # first, so that a refusal does not even touch the lock
+    with locked(path):
+        earlier = _earlier_run(path, asked)
+        plan = make_plan(settings, size, units=units, earlier=earlier.plan if earlier else None)
+        versions = [library_versions()]
+        if earlier:
+            before = earlier.manifest.versions
+            trains = any(key not in earlier.store for key in plan.by_key)
+            versions = before + versions if trains and versions[0] not in before else before
+            asked = replace(asked, training_path=earlier.manifest.training_path)
+        remove_partial_files(path, path / "trainings")
+        run_id = identity_hash(json.loads(json.dumps(asked.identity)))
+        write_arrays(path / "data.npz", data, label=f"{run_id}/data")
+        write_arrays(path / "plan.npz", plan.to_arrays(), label=f"{run_id}/plan")
+        RUN_FORMAT.write(path, asdict(replace(asked, versions=versions)))
+        try:
+            (path / "trainings").mkdir(exist_ok=True)
+        except OSError as error:
+            raise GenboundError(
+                f"Cannot write to {path}: {error.strerror}. Free some space, and try again."
+            ) from error
+        yield RunFolder(path)
+
+
+def _earlier_run(path: Path, asked: Manifest) -> RunFolder | None:
+    if not RUN_FORMAT.holds(path):
+        RUN_FORMAT.require_unused(path)
+        return None
+    earlier = RunFolder(path)
+    # With nothing trained there is nothing to lose, so a mended learner may start again.
+    # An exported plan is another matter: it may be training elsewhere.
+    if earlier.store.is_empty() and earlier.manifest.identity["learner"] is not None:
+        return None
+    require_same(path, earlier.manifest.identity, asked.identity)
+    return earlier
+
+
+def data_arrays(dataset: Dataset, baseline_losses: Any) -> Arrays:
+    ids = dataset.index
+    plain = isinstance(ids.dtype, np.dtype) and ids.dtype.kind in "biufM"
+    arrays: Arrays = {
+        "targets": dataset.targets,
+        "ids": ids.to_numpy() if plain else np.array([str(each) for each in ids], dtype=str),
+        "baseline_losses": baseline_losses,
+    }
+    return arrays if dataset.groups is None else arrays | {"groups": dataset.groups}
+
+
+def stored_index(run: RunFolder) -> pd.Index:
+    return pd.Index(run.data["ids"])
