@@ -1,0 +1,144 @@
+"""Every bound that a run reports: its name, its input, what it bounds and when it applies.
+
+The analysis, the reports and the docs all draw on this table.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from genbound import bounds
+
+Values = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a formula needs beside its term."""
+
+    train_loss: Values  # of each pair
+    lipschitz: float | None = None
+
+    @property
+    def n(self) -> int:
+        return len(self.train_loss)
+
+    @property
+    def p(self) -> float:
+        return float(self.train_loss.mean())
+
+
+@dataclass(frozen=True)
+class Form:
+    title: str
+    formula: Callable[[Values, Context], Any]
+    bounds: Literal["gap", "squared_gap"] = "gap"
+    needs_zero_train_loss: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    term: str
+    form: Form
+    source: str
+
+
+Needs = Literal["splits", "flips", "exact", "vc_dimension", "closed_form"]
+# Each term, the information in it, and the least that a run must have to yield it.
+TERMS: dict[str, tuple[str, Needs]] = {
+    "predictions": ("a pair's predictions", "splits"),
+    "losses": ("a pair's losses", "splits"),
+    "difference": ("a pair's loss difference", "splits"),
+    "predictions_erasure": ("a pair's predictions, given the other coins", "flips"),
+    "predictions_erasure_sum": ("all predictions, given the other coins", "flips"),
+    "weights_erasure": ("the hypothesis, given the other coins", "flips"),
+    "law_erasure": ("the law of a pair's predictions, given the other coins", "flips"),
+    "law_erasure_sum": ("the law of all predictions, given the other coins", "flips"),
+    "stability": ("none: the stability of the predictions", "flips"),
+    "weights": ("the hypothesis", "exact"),
+    "predictions_joint": ("all predictions, about all coins", "exact"),
+    "weights_joint": ("the hypothesis, about all coins", "exact"),
+    "vc": ("all predictions, at most what the VC dimension allows", "vc_dimension"),
+    "rows": ("the hypothesis, about the training rows", "closed_form"),
+}
+
+
+def _stability_gap(squares: Values, context: Context) -> Any:
+    assert context.lipschitz is not None
+    return bounds.stability_gap_bound(np.sqrt(squares[0]), lipschitz=context.lipschitz)
+
+
+def _stability_squared_gap(squares: Values, context: Context) -> Any:
+    assert context.lipschitz is not None
+    beta, beta_test, beta_train = np.sqrt(squares)
+    return bounds.stability_squared_gap_bound(
+        beta, beta_test, beta_train, lipschitz=context.lipschitz, n=context.n
+    )
+
+
+# These take the information of each pair.
+_ROOT = Form("square root", lambda i, c: np.mean(bounds.sqrt_gap_bound(i)))
+_PSI = Form("Ψ", lambda i, c: np.mean(bounds.psi_bound(c.train_loss, i) - c.train_loss))
+_FAST = Form("fast rate", lambda i, c: bounds.fast_rate_bound(c.p, i.mean()) - c.p)
+_ZERO = Form("interpolating", lambda i, c: bounds.interpolating_bound(i.mean()), "gap", True)
+_SQUARED_MEAN = Form(
+    "squared gap", lambda i, c: bounds.squared_gap_bound(i.mean() * c.n, n=c.n), "squared_gap"
+)
+# These take one number for all n coins.
+_JOINT_ROOT = Form("square root, m = n", lambda i, c: bounds.sqrt_gap_bound(i[0], m=c.n))
+_JOINT_FAST = Form("fast rate, m = n", lambda i, c: bounds.fast_rate_bound(c.p, i[0], n=c.n) - c.p)
+_JOINT_DOUBLE = Form(
+    "2p + 3I/n", lambda i, c: bounds.fast_rate_bound(c.p, i[0], n=c.n, lam=1 / 3, gamma=2) - c.p
+)
+_JOINT_ZERO = Form(
+    "interpolating, m = n", lambda i, c: bounds.interpolating_bound(i[0], n=c.n), "gap", True
+)
+_SQUARED = Form("squared gap", lambda i, c: bounds.squared_gap_bound(i[0], n=c.n), "squared_gap")
+_STABLE = Form("stability", _stability_gap)
+_STABLE_SQUARED = Form("squared gap", _stability_squared_gap, "squared_gap")
+
+_H = "Harutyunyan et al. (2021), "
+_HD = "Hellström and Durisi (2021), "
+_FROM_PSI = "the Ψ bound"
+
+CATALOGUE = (
+    Entry("fcmi", "predictions", _ROOT, _H + "Theorem 3.1"),
+    Entry("fcmi_fast", "predictions", _FAST, _FROM_PSI),
+    Entry("fcmi_interpolating", "predictions", _ZERO, _FROM_PSI),
+    Entry("fcmi_psi", "predictions", _PSI, _FROM_PSI),
+    Entry("losses", "losses", _ROOT, "Hellström and Durisi (2022)"),
+    Entry("losses_fast", "losses", _FAST, _FROM_PSI),
+    Entry("losses_interpolating", "losses", _ZERO, _FROM_PSI),
+    Entry("losses_psi", "losses", _PSI, _FROM_PSI),
+    Entry("difference", "difference", _ROOT, "Wang and Mao (2023)"),
+    Entry("difference_fast", "difference", _FAST, _FROM_PSI),
+    Entry("difference_interpolating", "difference", _ZERO, _FROM_PSI),
+    Entry("difference_psi", "difference", _PSI, _FROM_PSI),
+    Entry("fcmi_erasure", "predictions_erasure", _ROOT, _H + "Theorem 3.2"),
+    Entry("fcmi_erasure_squared", "predictions_erasure_sum", _SQUARED, _H + "Theorem 3.2"),
+    Entry("cmi_erasure", "weights_erasure", _ROOT, _H + "Theorem A.1"),
+    Entry("cmi_erasure_squared", "weights_erasure", _SQUARED_MEAN, _H + "Theorem A.1"),
+    Entry("law_erasure", "law_erasure", _ROOT, _H + "Proposition 4"),
+    Entry("law_erasure_squared", "law_erasure_sum", _SQUARED, _H + "Proposition 4"),
+    Entry("stability", "stability", _STABLE, _H + "Theorem 4.2"),
+    Entry("stability_squared", "stability", _STABLE_SQUARED, _H + "Theorem 4.2"),
+    Entry("fcmi_joint", "predictions_joint", _JOINT_ROOT, _H + "Theorem 3.1"),
+    Entry("fcmi_squared", "predictions_joint", _SQUARED, _H + "Theorem 3.1"),
+    Entry("cmi", "weights", _ROOT, _H + "Theorem 2.6"),
+    Entry("cmi_fast", "weights", _FAST, _HD + "Corollary 4"),
+    Entry("cmi_interpolating", "weights", _ZERO, _HD + "Corollary 7"),
+    Entry("cmi_psi", "weights", _PSI, _FROM_PSI),
+    Entry("cmi_joint", "weights_joint", _JOINT_ROOT, _HD + "equation 1"),
+    Entry("cmi_joint_2p", "weights_joint", _JOINT_DOUBLE, _HD + "equation 2"),
+    Entry("cmi_joint_fast", "weights_joint", _JOINT_FAST, _HD + "Corollary 3"),
+    Entry("cmi_joint_interpolating", "weights_joint", _JOINT_ZERO, _HD + "Corollary 6"),
+    Entry("cmi_squared", "weights_joint", _SQUARED, _H + "Theorem 2.6"),
+    Entry("vc", "vc", _JOINT_ROOT, _H + "Theorem 4.1"),
+    Entry("vc_squared", "vc", _SQUARED, _H + "Theorem 4.1"),
+    Entry("subgaussian", "rows", _ROOT, _H + "Theorems 2.2 and 2.3"),
+)
+HEADLINE = ("fcmi", "difference_psi")  # the paper's bound, and the tightest
