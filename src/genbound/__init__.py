@@ -1,0 +1,48 @@
+"""How well does a learning algorithm generalize? Start with `measure`."""
+
+from importlib import import_module, metadata
+from typing import TYPE_CHECKING, Any
+
+from genbound.errors import GenboundError
+
+if TYPE_CHECKING:
+    from genbound import bounds
+    from genbound.api.exchange import export_plan, import_predictions
+    from genbound.api.loading import load
+    from genbound.api.measuring import measure
+    from genbound.api.run import Run
+    from genbound.api.summary import Summary
+
+__version__ = metadata.version("genbound")
+__all__ = [
+    "GenboundError",
+    "Run",
+    "Summary",
+    "bounds",
+    "export_plan",
+    "import_predictions",
+    "load",
+    "measure",
+]
+
+# Imported on first use, so that a worker loads only what it needs.
+_HOMES = {
+    "Run": "run",
+    "Summary": "summary",
+    "export_plan": "exchange",
+    "import_predictions": "exchange",
+    "load": "loading",
+    "measure": "measuring",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"genbound.api.{_HOMES[name]}"), name)
+    if name in ("bounds", "learners"):
+        return import_module(f"genbound.{name}")
+    raise AttributeError(f"module 'genbound' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

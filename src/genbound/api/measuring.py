@@ -1,0 +1,127 @@
+"""measure: retrain a learner on random halves of the data."""
+
+from typing import Any, Literal
+
+from genbound.analysis.options import AnalysisOptions
+from genbound.api.inputs import as_dataset, as_loss
+from genbound.api.request import Request
+from genbound.api.run import Destination, PathLike, Run
+from genbound.data.dataset import TaskKind
+from genbound.execution.local import LocalExecutor
+from genbound.execution.tasks import complete
+from genbound.learners.resolve import load_learner, resolve_learner, task_of
+from genbound.report.progress import ProgressReport
+from genbound.runs.losses import LossFunction
+from genbound.runs.settings import DEFAULT_SUPERSAMPLES
+from genbound.runs.trainings import TrainingJob
+
+
+def measure(
+    learner: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    n: int | None = None,
+    supersamples: int = DEFAULT_SUPERSAMPLES,
+    splits: int | None = None,
+    seed: int = 0,
+    task: TaskKind | None = None,
+    loss: str | LossFunction | None = None,
+    loss_scale: float | None = None,
+    groups: Any = None,
+    coins: Literal["balanced", "independent"] = "balanced",
+    fixed_seed: bool = False,
+    flips: int = 0,
+    exact: bool = False,
+    draw_labels: bool = False,
+    keep_scores: bool = False,
+    delta: float = 0.05,
+    threshold: float | None = None,
+    vc_dimension: int | None = None,
+    lipschitz: float | None = None,
+    learner_id: str | None = None,
+    pretrained_elsewhere: bool = False,
+    out: PathLike | None = None,
+    jobs: int | None = None,
+    progress: bool = True,
+) -> Run:
+    """Retrain `learner` on random halves of (X, y), and return the run.
+
+    Args:
+        learner: a scikit-learn estimator, a function fit(X, y, seed) -> predict, a Learner, a
+            preset's name, or "file.py:object".
+        X: an array, a DataFrame, a sparse matrix, a file, or the name of a built-in set.
+        y: the labels, or the name of their column.
+        n: rows (or groups) in each training. Half of them by default.
+        supersamples: how many times 2n rows are drawn and put into pairs.
+        splits: trainings on each supersample. Even, and 30 by default.
+        seed: fixes the pairs, the coins and each training's seed.
+        task: by default, as the learner, the loss or the labels imply.
+        loss: "zero_one", "absolute", "squared", or loss(labels, predictions) for each row.
+        loss_scale: c in min(loss / c, 1).
+        groups: each row's group, or the name of their column. Whole groups are paired.
+        coins: "independent" gives the published estimator.
+        fixed_seed: give all trainings one seed, not one each.
+        flips: further trainings for each supersample, each with one coin flipped.
+        exact: train on all 2^n splits, for n up to 12.
+        draw_labels: score labels drawn from the class probabilities.
+        keep_scores: store the class probabilities too.
+        delta: the chance that the guarantee fails.
+        threshold: the least memorization that is flagged: 0.5, or 0.25 for regression.
+        vc_dimension: of the class from which a binary learner picks.
+        lipschitz: the Lipschitz constant of your own loss, after clipping.
+        learner_id: names a learner that has no fingerprint.
+        pretrained_elsewhere: states that the learner's fitted parts never saw these rows.
+        out: the run folder. The same call resumes it. Temporary by default.
+        jobs: worker processes. One for each core by default.
+        progress: show progress on standard error.
+
+    Raises:
+        GenboundError: with the cause and the remedy. Finished trainings stay in `out`.
+    """
+    analysis = AnalysisOptions(delta, threshold, vc_dimension, lipschitz)
+    executor = LocalExecutor(jobs)
+    loaded, given_loss = load_learner(learner), as_loss(loss)
+    dataset = as_dataset(X, y, task=task or task_of(loaded) or given_loss.task, groups=groups)
+    resolved = resolve_learner(
+        loaded,
+        dataset,
+        learner_id=learner_id,
+        pretrained_elsewhere=pretrained_elsewhere,
+        need_fingerprint=out is not None,
+    )
+    request = Request(
+        dataset=dataset,
+        learner=resolved,
+        loss=given_loss,
+        loss_fingerprint=given_loss.fingerprint(learner_id, needed=out is not None),
+        loss_scale=loss_scale,
+        n=n,
+        supersamples=supersamples,
+        splits=splits,
+        flips=flips,
+        exact=exact,
+        seed=seed,
+        coins=coins,
+        fixed_seed=fixed_seed,
+        analysis=analysis,
+        draw_labels=draw_labels,
+        keep_scores=keep_scores,
+    )
+    destination = Destination(out)
+    with request.writing(destination.path) as folder:
+        job = TrainingJob(
+            resolved.learner,
+            dataset,
+            folder.plan,
+            folder.loss,
+            given_loss.function,
+            keep_scores=keep_scores,
+            draw_labels=draw_labels,
+        )
+        with ProgressReport(shown=progress) as observer:
+            complete(job, job.tasks(), folder.store, executor, observer)
+        run = Run(destination, dataset.index)
+        if not destination.temporary:
+            run._write_reports()
+    return run

@@ -1,0 +1,92 @@
+"""What every command shares: errors, Ctrl-C, and a standard output that holds only the result."""
+
+import ctypes
+import functools
+import hashlib
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ParamSpec
+
+import typer
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from genbound.api.request import COMMAND
+from genbound.errors import Caution, GenboundError
+from genbound.report.terminal import warning_lines
+from genbound.report.text import printable
+
+Parameters = ParamSpec("Parameters")
+_RESUME = "Finished trainings are kept: repeat the command to resume."
+
+
+@dataclass(frozen=True)
+class Output:
+    """A command's result, in both forms."""
+
+    shown: list[RenderableType]
+    record: dict[str, Any]
+    as_json: bool
+    cautions: Iterable[Caution] = field(default_factory=list)
+
+
+def guarded(command: Callable[Parameters, Output]) -> Callable[Parameters, None]:
+    @functools.wraps(command)
+    def run(*arguments: Parameters.args, **options: Parameters.kwargs) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            if hasattr(stream, "reconfigure"):
+                stream.reconfigure(errors="backslashreplace")  # for terminals without Unicode
+        errors = Console(stderr=True, soft_wrap=True)
+        token = COMMAND.set(shlex.join(["genbound", *sys.argv[1:]]))
+        try:
+            with _prints_to_stderr():
+                output = command(*arguments, **options)
+        except GenboundError as error:
+            errors.print(Text("Error: ", "bold red") + printable(error, keep_lines=True))
+            raise typer.Exit(2) from None
+        except KeyboardInterrupt:
+            errors.print(f"Stopped. {_RESUME}")
+            raise typer.Exit(130) from None
+        finally:
+            COMMAND.reset(token)
+        if output.as_json:
+            print(json.dumps(output.record, indent=2, allow_nan=False))
+        else:
+            console = Console(highlight=False)
+            console.width = min(console.width, 100)
+            console.print(*output.shown, sep="\n")
+        for line in warning_lines(output.cautions):
+            errors.print(line)
+
+    return run
+
+
+@contextmanager
+def _prints_to_stderr() -> Iterator[None]:
+    """Learners print, from Python and from C."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)  # C's own buffer would be emptied at exit
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def default_folder(*names: str, options: object) -> Path:
+    """The same command gets the same folder, and so resumes."""
+    words = (re.sub(r"\W+", "-", Path(name).name).strip("-")[:40] for name in names)
+    digest = hashlib.sha256(repr((names, options)).encode(errors="replace")).hexdigest()[:6]
+    return Path("genbound-runs") / "-".join([*filter(None, words), digest])

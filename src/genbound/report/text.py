@@ -1,0 +1,53 @@
+"""Users' text and our numbers, made safe and short to show."""
+
+import io
+import unicodedata
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from genbound.analysis.records import Spread
+
+_DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(value: object, *, keep_lines: bool = False) -> str:
+    """Spell out the characters that a terminal would obey rather than show."""
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if (unicodedata.category(character) in ("Cc", "Cs") or character in _DIRECTION_MARKS)
+        and not (keep_lines and character == "\n")
+        else character
+        for character in str(value)
+    )
+
+
+def plain(value: object, style: str = "") -> Text:
+    """Text in which Rich looks for no markup."""
+    return Text(printable(value), style=style)
+
+
+def number(value: float | None) -> str:
+    if value is None or value != value:
+        return "–"
+    if abs(value) >= 1e5:
+        return f"{value:.2g}"
+    # A small figure must not read as exactly 0.
+    return "<0.001" if 1e-12 < value < 5e-4 else f"{value:z.3f}"
+
+
+def spread(value: Spread | None, supersamples: int) -> str:
+    if value is None:
+        return "–"
+    return number(value.mean) + (f" ± {value.std:.3f}" if supersamples > 1 else "")
+
+
+def cell(value: object) -> str:
+    """A label, an ID or a prediction."""
+    return f"{value:.6g}" if isinstance(value, float) and not value.is_integer() else str(value)
+
+
+def as_text(renderable: RenderableType, width: int = 88) -> str:
+    buffer = io.StringIO()
+    Console(file=buffer, width=width, color_system=None, force_jupyter=False).print(renderable)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
