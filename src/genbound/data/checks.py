@@ -150,8 +150,8 @@ def _is_number(column: pd.Series) -> bool:
 def _is_whole(column: pd.Series) -> bool:
     if not _is_number(column):
         return False
-    values = column.dropna().to_numpy(dtype=np.float64)
-    return bool(np.isfinite(values).all() and (values == np.round(values)).all())
+    values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    return bool(((values == np.round(values)) | np.isnan(values)).all())
 
 
 def _head_text(column: pd.Series) -> pd.Series | None:
@@ -168,14 +168,11 @@ def _is_sorted(column: pd.Series) -> bool:
 
 
 def _equals_label(column: pd.Series, dataset: Dataset) -> bool:
-    def equal(rows: slice, labels: Any) -> bool:
-        part = column.iloc[rows]
-        return not part.hasnans and bool((part.to_numpy(dtype=object) == labels[rows]).all())
-
-    if column.dtype.kind not in "biuf" and not np.isscalar(column.iloc[0]):
+    first = column.iloc[0]
+    if not np.isscalar(first) or column.hasnans:
         return False
     return any(
-        equal(slice(HEAD), labels) and equal(slice(None), labels)
+        first == labels[0] and (column.to_numpy(dtype=object) == labels).all()
         for labels in (dataset.y, dataset.targets)
     )
 

@@ -15,6 +15,7 @@ from genbound.data.tables.grid import Column, Mask, Remarks, flags, is_blank, ma
 from genbound.data.tables.numbers import (
     ANY_NUMBER,
     OTHER_MARK,
+    PLAIN_NUMBER,
     Numbers,
     is_missing_mark,
     readings,
@@ -116,7 +117,7 @@ class ColumnReader:
     def _numbers(self, column: Column, missing: Mask, remedy: str | None) -> Any:
         cells = column.cells
         some = sample(cells.filter(~missing) if missing.any() else cells)
-        if not len(some) or matches(some, ANY_NUMBER).mean() < 0.3:
+        if not len(some) or _share_of_numbers(some) < 0.3:
             return None
         if _are_codes(cells, missing):
             self.remarks.spelling("digits with leading zeros as text", column.name)
@@ -206,6 +207,11 @@ class ColumnReader:
                 )
                 self.remarks.cautions.append(Caution("similar_labels", message))
                 return
+
+
+def _share_of_numbers(cells: Any) -> float:
+    # The full pattern takes a millisecond to compile, which tells over thousands of columns.
+    return 1.0 if matches(cells, PLAIN_NUMBER).all() else float(matches(cells, ANY_NUMBER).mean())
 
 
 def _are_codes(cells: Any, missing: Mask) -> bool:

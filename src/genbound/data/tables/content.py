@@ -120,6 +120,9 @@ def _guess_encoding(data: bytes, wide: bool) -> str:
         words = (found[0] for found in re.finditer(rb"[A-Za-z\x80-\xff][@-\xff ]*", data))
         telling = itertools.islice((word for word in words if not word.isascii()), 2000)
         candidates, evidence = LEGACY_ENCODINGS, b" ".join(telling)
+        # A stray é or £ is too little to detect; other scripts fill whole words with such bytes.
+        if not re.search(rb"[\x80-\xff]{3}|[\0\x81\x8d\x8f\x90\x9d]", evidence):
+            return candidates[0]
     guesses = charset_normalizer.from_bytes(evidence, cp_isolation=candidates)
     best = guesses.best()
     if best is None:

@@ -111,7 +111,7 @@ def _as_text(value: object) -> str:
         return repr(value).removesuffix(".0")
     if isinstance(value, datetime.timedelta):
         return f"{value.total_seconds()!r}e0"  # the exponent rules out a thousands point
-    return str(value)
+    return str(value).encode(errors="backslashreplace").decode()  # JSON allows half an emoji
 
 
 def flags(array: Any) -> Mask:

@@ -20,6 +20,7 @@ MISSING_MARKS = (
 LONGEST_MARK = max(map(len, MISSING_MARKS))
 OTHER_MARK = {".": ",", ",": "."}
 CURRENCY = "[$€£¥₹]"
+PLAIN_NUMBER = r"[-+]?[\d.,]+(?:e[-+]?\d+)?"
 ANY_NUMBER = (
     r"[-+−(]?\s?[$€£¥₹]?\s?[-−]?[.,]?\p{Nd}[\p{Nd}.,'’\p{Zs}]*(e[-+−]?\d+)?\s?[$€£¥₹%]?[-)]?"
 )
@@ -83,7 +84,7 @@ def _read(cells: Text, mark: str) -> Numbers:
 
 def _undecorated(cells: Text) -> tuple[Text, Numbers | float]:
     """The cells with a plain minus in front and no spaces or units, and 100 for percentages."""
-    if (matches(cells, r"[-+]?[\d.,]*(?:e[-+]?\d+)?") | is_missing_mark(cells)).all():
+    if (matches(cells, PLAIN_NUMBER) | is_missing_mark(cells)).all():
         return cells, 1.0
     cells = normalized(cells, "NFKC")
     symbols = [sign for sign in CURRENCY[1:-1] if pc.any(pc.match_substring(cells, sign)).as_py()]

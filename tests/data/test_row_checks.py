@@ -1,0 +1,109 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from genbound.data.build import make_dataset
+from genbound.data.checks import check_rows
+from genbound.data.duplicates import repeated_rows
+from genbound.data.source import ReadOptions, read_dataset
+
+ROWS = 300
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(ROWS, 3))
+Y = RNG.integers(2, size=ROWS)
+DAYS = pd.date_range("2024-01-01", periods=ROWS)
+FORMS = {
+    "array": np.asarray,
+    "fortran": np.asfortranarray,
+    "float32": lambda X: X.astype(np.float32),
+    "objects": lambda X: X.astype(object),
+    "frame": pd.DataFrame,
+    "sparse": sparse.csr_array,
+}
+
+
+def found(X, y=Y, **options):
+    return {c.name: c.doubts_guarantee for c in check_rows(make_dataset(X, y, **options))}
+
+
+@pytest.mark.parametrize("name", ["breast-cancer", "wine", "digits", "diabetes"])
+def test_no_false_alarm_on_built_in_sets(name):
+    dataset = read_dataset(name, ReadOptions())
+    assert check_rows(dataset) == []
+    assert found(dataset.X.to_numpy(), dataset.y) == {}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_each_form_of_matrix(form):
+    assert found(form(X)) == {}
+    assert found(form(np.c_[X, np.arange(ROWS)])) == {"id_column": False}
+    assert found(form(np.c_[X, Y])) == {"target_in_features": False}
+    assert found(form(np.r_[X, X]), np.r_[Y, Y]) == {"duplicate_rows": True}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *FORMS.values(),
+        lambda X: X.astype(np.uint8).reshape(-1, 2, 2, 1),
+        lambda X: pd.DataFrame(X).astype({0: str, 1: "category", 2: "Int64"}),
+        lambda X: [str(row) for row in X],
+        lambda X: [dict(enumerate(row)) for row in X],
+    ],
+)
+def test_repeats_agree_with_brute_force(form):
+    table = np.random.default_rng(1).integers(3, size=(ROWS, 4)).astype(float)
+    keys = [(*row, label) for row, label in zip(table, Y, strict=True)]
+    expected = [row for row, key in enumerate(keys) if key in keys[:row]]
+    assert repeated_rows(make_dataset(form(table), Y)).tolist() == expected
+
+
+def test_copies_within_a_group_do_not_count():
+    twice, labels = np.r_[X, X], np.r_[Y, Y]
+    assert found(twice, labels, groups=np.arange(2 * ROWS) % ROWS) == {}
+    assert found(twice, labels, groups=np.arange(2 * ROWS) // 2) == {"duplicate_rows": True}
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "expected"),
+    [
+        ("n", RNG.permutation(ROWS), "id_column"),
+        ("orderId", RNG.choice(10**9, ROWS, replace=False), "id_column"),
+        ("key", [f"a{row:x}" for row in range(ROWS)], "id_column"),
+        ("when", DAYS, "time_order"),
+        ("when", DAYS.date, "time_order"),
+        ("when", DAYS.to_period(), "time_order"),
+        ("when", DAYS.strftime("%d/%m/%Y"), "time_order"),
+        ("t", 1.7e9 + 60.5 * np.arange(ROWS), "time_order"),
+        ("year", 2000 + np.arange(ROWS) // 30, "time_order"),
+        ("patient_id", np.arange(ROWS) // 3, "possible_groups"),
+        ("Subject", pd.Categorical(np.arange(ROWS) // 3), "possible_groups"),
+        ("who", [f"P{row // 3:03}" for row in range(ROWS)], "possible_groups"),
+        ("price", RNG.choice(10**7, ROWS, replace=False), None),
+        ("reaction_time", RNG.exponential(size=ROWS), None),
+        ("acid", RNG.integers(30, size=ROWS), None),
+        ("review", [f"sentence number {row}" for row in range(ROWS)], None),
+        ("gaps", pd.array([None, 1, 2] * (ROWS // 3)), None),
+        ("nothing", [None] * ROWS, None),
+        ("vectors", list(X), None),
+    ],
+)
+def test_columns_of_a_frame(name, values, expected):
+    frame = pd.DataFrame(X).assign(**{name: values})
+    doubts = expected in ("time_order", "possible_groups")
+    assert found(frame) == ({expected: doubts} if expected else {})
+
+
+def test_given_groups_settle_a_repeating_id():
+    patients = np.arange(ROWS) // 3
+    assert found(pd.DataFrame(X).assign(patient_id=patients), groups=patients) == {}
+
+
+def test_the_index_is_checked_too():
+    assert found(pd.DataFrame(X, index=DAYS)) == {"time_order": True}
+    patients = pd.Index(np.arange(ROWS) // 3, name="patient")
+    assert found(pd.DataFrame(X, index=patients)) == {"possible_groups": True}
+    assert found(pd.DataFrame(X, index=patients.rename(None))) == {}
+    panel = pd.MultiIndex.from_arrays([patients, np.arange(ROWS) % 3], names=["patient", None])
+    assert found(pd.DataFrame(X, index=panel)) == {"possible_groups": True}
