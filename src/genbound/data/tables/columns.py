@@ -116,7 +116,7 @@ class ColumnReader:
 
     def _numbers(self, column: Column, missing: Mask, remedy: str | None) -> Any:
         cells = column.cells
-        some = sample(cells.filter(~missing) if missing.any() else cells)
+        some = sample(cells.filter(pa.array(~missing)) if missing.any() else cells)
         if not len(some) or _share_of_numbers(some) < 0.3:
             return None
         if _are_codes(cells, missing):
@@ -181,7 +181,7 @@ class ColumnReader:
         words, present = int(never.sum()), int((~missing).sum())
         if 2 * words > present:
             return
-        counts = pc.value_counts(column.cells.filter(never)).field("counts").to_numpy()
+        counts = pc.value_counts(column.cells.filter(pa.array(never))).field("counts").to_numpy()
         are_levels = counts.min() > 1 and len(np.unique(numbers)) <= FEW_VALUES  # 0, 1, 2, 3+
         if remedy and words <= max(1, TYPO_SHARE * present) and not are_levels:
             raise GenboundError(

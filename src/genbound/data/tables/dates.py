@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -30,7 +31,7 @@ Times = NDArray[np.datetime64]
 
 def read_dates(column: Column, missing: Mask, remarks: Remarks) -> Times | None:
     """The column's dates, in UTC if they have a zone, or None if it is not a column of dates."""
-    present = column.cells.filter(~missing)
+    present = column.cells.filter(pa.array(~missing))
     if not len(present) or matches(sample(present), DATE).mean() < MOSTLY / 2:
         return None
     distinct = pc.unique(column.cells)
