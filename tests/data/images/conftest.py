@@ -1,0 +1,35 @@
+import struct
+from dataclasses import make_dataclass, replace
+
+import numpy as np
+import pytest
+
+from genbound.data.images import NAMED_SETS
+from genbound.data.options import ReadOptions
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """No test can reach a set's real home or the user's own cache."""
+    for name, published in NAMED_SETS.items():
+        monkeypatch.setitem(NAMED_SETS, name, replace(published, homes=()))
+    folder = tmp_path / "cache"
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def idx_bytes():
+    def encode(array):
+        sizes = struct.pack(f">{array.ndim}I", *array.shape)
+        return bytes([0, 0, 8, array.ndim]) + sizes + array.astype(np.uint8).tobytes()
+
+    return encode
+
+
+@pytest.fixture(scope="session")
+def sized():
+    options = make_dataclass(
+        "Sized", [("image_size", int, None)], bases=(ReadOptions,), frozen=True
+    )
+    return lambda side: options(image_size=side)
