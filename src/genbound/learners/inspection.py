@@ -50,6 +50,11 @@ def is_estimator(value: Any) -> bool:
     return not isinstance(value, type) and callable(getattr(type(value), "get_params", None))
 
 
+def is_module(value: Any) -> bool:
+    """Whether this is a PyTorch network."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:
     """Those of this code, and of the functions and classes defined inside it."""
     yield from dis.get_instructions(code)

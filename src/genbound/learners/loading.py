@@ -15,6 +15,7 @@ import cloudpickle
 
 from genbound.errors import GenboundError
 from genbound.learners.inspection import is_users, reachable
+from genbound.learners.remedies import remedy_for_import
 
 # Modules that the last loaded file imported from its folder. The next file may have others
 # of the same names.
@@ -97,9 +98,12 @@ def _run(path: Path, source: bytes) -> ModuleType:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         where = f" at line {lines[-1]}" if lines else ""
+        remedy = remedy_for_import(error) or (
+            "Mend the file, and put what should run only in a script under "
+            "`if __name__ == '__main__'`."
+        )
         raise GenboundError(
-            f"Loading {path.name} raised {type(error).__name__}{where}: {error}. Mend the file, "
-            "and put what should run only in a script under `if __name__ == '__main__'`."
+            f"Loading {path.name} raised {type(error).__name__}{where}: {error}. {remedy}"
         ) from error
     finally:
         sys.dont_write_bytecode = bytecode_setting

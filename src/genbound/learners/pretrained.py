@@ -8,7 +8,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import FunctionTransformer
 
 from genbound.errors import Caution
-from genbound.learners.inspection import is_estimator, is_users, reachable
+from genbound.learners.inspection import is_estimator, is_module, is_users, reachable
 
 STATEMENT = "pretrained_elsewhere=True / --pretrained-elsewhere"
 _SETTINGS = ("_sklearn_", "_skl_", "_metadata_request")
@@ -30,6 +30,8 @@ def is_fitted(value: Any) -> bool:
         return False
     if isinstance(value, FrozenEstimator):
         return True
+    if is_module(value):  # nothing tells trained weights from new ones
+        return next(value.parameters(), None) is not None
     cls = type(value)
     if not is_estimator(value):  # a library's bare model, such as a LightGBM Booster
         return hasattr(cls, "predict") and not hasattr(cls, "fit") and not is_users(cls)
@@ -93,9 +95,10 @@ def held_cautions(code: Any, *, pretrained_elsewhere: bool) -> tuple[Caution, ..
         cautions.append(stated_caution(parts))
     elif parts:
         message = (
-            f"The learner holds an estimator that is already fitted ({', '.join(parts)}). If it "
-            "saw these rows and is used as it is, held-out rows leak and no guarantee holds. "
-            f"Build it inside fit, or state that it never saw them with {STATEMENT}."
+            f"The learner holds a fitted estimator or a network's weights ({', '.join(parts)}). "
+            "If that part saw these rows and is used as it is, held-out rows leak and no guarantee "
+            "holds. Build it inside fit or build, or state that it never saw them with "
+            f"{STATEMENT}."
         )
         cautions.append(Caution("fitted_part", message, doubts_guarantee=True))
     for path, part in reachable(code):

@@ -39,6 +39,11 @@ _REMEDIES = (
         "validation split: use fewer folds (cv), turn off early stopping, or raise n= / --n.",
     ),
     (
+        r"shapes cannot be multiplied|expected input.* to have \d+ channels|is invalid for input",
+        "The network's layers do not fit these rows. It gets images as (rows, channels, height, "
+        "width), and a table as (rows, features).",
+    ),
+    (
         r"invalid classes inferred|label must be in|target \d+ is out of bounds|contiguous label",
         "The learner needs labels 0, 1, 2, ... and a training may lack a class: wrap it in a "
         "function fit(X, y, seed) that encodes y with a LabelEncoder and decodes its predictions.",
@@ -48,6 +53,13 @@ _GENERAL = (
     "Check that the learner can fit half of these rows and predict the other half, or try a "
     "preset such as learner='forest' / --learner forest."
 )
+
+
+def remedy_for_import(error: BaseException) -> str | None:
+    """What to install, if the error is about a library that one of the extras brings."""
+    missing = error.name if isinstance(error, ModuleNotFoundError) else None
+    extra = {"torch": "torch", "transformers": "resnet"}.get(missing or "")
+    return f'Install it with: pip install ".[{extra}]"' if extra else None
 
 
 def remedy_for(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +18,12 @@ from genbound.learners.inspection import is_estimator
 from genbound.learners.loading import LoadedObject, load_object, send_by_value
 from genbound.learners.presets import PRESETS, Preset
 from genbound.learners.pretrained import STATEMENT, fitted_parts, held_cautions, stated_caution
-from genbound.learners.protocol import Learner
+from genbound.learners.protocol import Learner, checkpoints_of
+from genbound.learners.recognition import NETWORK_PRESETS, is_network, preset_name
 
 _CHOICES = (
-    f"For learner= / --learner give a preset ({', '.join(PRESETS)}), a scikit-learn estimator, "
-    "a function fit(X, y, seed), or file.py:object."
+    f"For learner= / --learner give a preset ({', '.join(PRESETS + NETWORK_PRESETS)}), a "
+    "scikit-learn estimator, a TorchLearner, a function fit(X, y, seed), or file.py:object."
 )
 
 
@@ -37,7 +39,7 @@ def load_learner(learner: object) -> object:
     """Load "file.py:object". A preset's name, and anything but text, is returned as it is."""
     if isinstance(learner, os.PathLike):
         learner = os.fspath(learner)
-    if not isinstance(learner, str) or learner in PRESETS:
+    if not isinstance(learner, str) or learner in PRESETS + NETWORK_PRESETS:
         return learner
     if ":" in learner or learner.endswith(".py"):
         return load_object(learner)
@@ -64,18 +66,37 @@ def resolve_learner(
     learner_id: str | None = None,
     pretrained_elsewhere: bool = False,
     need_fingerprint: bool = True,
+    epochs: int | None = None,
+    checkpoints: Sequence[int] | None = None,
+    device: str = "auto",
 ) -> Resolved:
     if learner_id is not None and not (isinstance(learner_id, str) and learner_id.strip()):
         raise GenboundError(f"learner_id= / --learner-id is {learner_id!r}. Give it a name.")
     loaded = load_learner(loaded)
     value = loaded.value if isinstance(loaded, LoadedObject) else loaded
     name = loaded.name if isinstance(loaded, LoadedObject) else _name_of(value)
-    learner, cautions = _adapt(value, name, dataset.task, pretrained_elsewhere)
+    learner: Learner
+    if network := is_network(value, name):
+        from genbound.learners.torch.resolved import bind
+
+        learner, cautions = bind(
+            value,
+            dataset,
+            epochs=epochs,
+            checkpoints=checkpoints,
+            device=device,
+            pretrained_elsewhere=pretrained_elsewhere,
+        )
+    else:
+        learner, cautions = _adapt(value, name, dataset.task, pretrained_elsewhere)
+        _refuse_network_options(name, epochs, checkpoints, device)
     send_by_value(learner)
     if learner_id is not None:
-        return Resolved(learner, name, {"learner_id": learner_id}, cautions)
+        # The name stands for the user's code, which --epochs and --checkpoints are no part of.
+        stored = {"checkpoints": list(checkpoints_of(learner))} if network else {}
+        return Resolved(learner, name, {"learner_id": learner_id, **stored}, cautions)
     try:
-        fingerprint = _fingerprint(learner)
+        fingerprint = learner.describe() if network else _fingerprint(learner)
     except GenboundError:
         if need_fingerprint:
             raise
@@ -83,6 +104,21 @@ def resolve_learner(
     if isinstance(loaded, LoadedObject):
         fingerprint["file_hash"] = loaded.file_hash
     return Resolved(learner, name, fingerprint, cautions)
+
+
+def _refuse_network_options(
+    name: str, epochs: int | None, checkpoints: Sequence[int] | None, device: str
+) -> None:
+    for option, given in (
+        ("epochs", epochs is not None),
+        ("checkpoints", checkpoints is not None),
+        ("device", device not in ("auto", "cpu")),
+    ):
+        if given:
+            raise GenboundError(
+                f"{option}= / --{option} is for networks that genbound trains, and {name} is not "
+                "one. Leave it out, or use a TorchLearner or a preset such as tabular-net."
+            )
 
 
 def _adapt(
@@ -157,6 +193,8 @@ def _fingerprint(learner: Learner) -> dict[str, Any]:
 def _name_of(value: Any) -> str:
     if isinstance(value, str):
         return value
+    if preset := preset_name(value):
+        return preset
     if isinstance(value, Pipeline) and value.steps:
         return f"Pipeline({_name_of(value.steps[-1][1])})"
     if not is_estimator(value):

@@ -1,0 +1,133 @@
+"""The pretrained ResNet-50: fine-tuned, or frozen with its features computed once."""
+
+import copy
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from genbound.data.layout import as_images
+from genbound.errors import GenboundError
+from genbound.learners.torch.inputs import resident
+from genbound.learners.torch.model import Feed, evaluate
+from genbound.learners.torch.tuning import keep_freed_memory
+
+MODEL = "microsoft/resnet-50"
+_SIDES = (64, 224)  # the frozen network sees squares of the images' longer side, within these
+_FEATURES_VERSION = 1  # raise this when the features change, so that cached ones are not used
+_ROWS_IN_A_FILE = 1024
+
+
+class _Pooled(nn.Module):
+    """Images of one, three or four channels in, the last stage's mean out."""
+
+    def __init__(self, body: nn.Module, side: int | None = None) -> None:
+        super().__init__()
+        self.body, self.side = body, side
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = images.expand(-1, 3, -1, -1) if images.shape[1] == 1 else images[:, :3]
+        if self.side:
+            size = (self.side, self.side)
+            images = functional.interpolate(images, size, mode="bilinear", antialias=True)
+        images = images.contiguous(memory_format=torch.channels_last)
+        pooled: Tensor = self.body(images).pooler_output
+        return pooled.flatten(1)
+
+
+def require(name: str, X: Any) -> None:
+    if find_spec("transformers") is None:
+        raise GenboundError(f'{name} needs transformers. Install it with: pip install ".[resnet]"')
+    if as_images(X) is None:
+        raise GenboundError(
+            f"{name} needs images, but a row has the shape {tuple(X.shape[1:])}. Give it an "
+            "image folder or an array of images, or choose tabular-net."
+        )
+
+
+@cache
+def pretrained() -> Any:
+    transformers = import_module("transformers")
+    logs = transformers.utils.logging
+    verbosity, had_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()  # it would report that the ImageNet head goes unused
+    logs.disable_progress_bar()
+    try:
+        with torch.random.fork_rng(devices=[]):  # only a process's first training loads it
+            with suppress(OSError):
+                return transformers.ResNetModel.from_pretrained(MODEL, local_files_only=True)
+            return transformers.ResNetModel.from_pretrained(MODEL)
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise GenboundError(
+            f"Cannot load {MODEL} ({reason}). Connect to the Hugging Face Hub once, or point "
+            "HF_HOME at a cache that has the model."
+        ) from error
+    finally:
+        logs.set_verbosity(verbosity)
+        if had_bars:
+            logs.enable_progress_bar()
+
+
+def classifier(outputs: int) -> nn.Module:
+    body = copy.deepcopy(pretrained())
+    return nn.Sequential(_Pooled(body), nn.Linear(body.config.hidden_sizes[-1], outputs))
+
+
+def features(X: Any, device: torch.device) -> NDArray[np.float32]:
+    """Each row's features depend on that row alone, so all may be computed before the split."""
+    images = as_images(X)
+    assert images is not None
+    side = int(np.clip(max(images.shape[1:3]), *_SIDES))
+    parts = []
+    for start in range(0, len(images), _ROWS_IN_A_FILE):
+        chunk = np.ascontiguousarray(images[start : start + _ROWS_IN_A_FILE])
+        key = hashlib.sha256(f"{MODEL} {_FEATURES_VERSION} {chunk.shape} {chunk.dtype}".encode())
+        key.update(chunk.data)
+        path = _cache_folder() / f"{key.hexdigest()}.npz"
+        if (part := _read(path)) is None:
+            part = _compute(chunk, side, device)
+            _write(path, part)
+        parts.append(part)
+    return np.concatenate(parts)
+
+
+def _compute(images: NDArray[Any], side: int, device: torch.device) -> NDArray[np.float32]:
+    keep_freed_memory()
+    network: Any = _Pooled(copy.deepcopy(pretrained()), side)
+    network.to(device, memory_format=torch.channels_last)
+    feed = Feed(device, torch.float32, False, True, None)
+    return evaluate(network, feed, resident(images, "cpu")).cpu().numpy()
+
+
+def _cache_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(base) / "genbound" / "features"
+
+
+def _read(path: Path) -> NDArray[np.float32] | None:
+    try:
+        with path.open("rb") as file:
+            return np.asarray(np.load(file)["features"])  # the archive checks its CRC
+    except (OSError, ValueError, EOFError, LookupError, RuntimeError, BadZipFile):
+        return None
+
+
+def _write(path: Path, values: NDArray[np.float32]) -> None:
+    with suppress(OSError):  # without a cache, a later run only takes longer
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            np.savez(Path(scratch) / path.name, features=values)
+            (Path(scratch) / path.name).replace(path)

@@ -1,0 +1,65 @@
+"""Stochastic gradient Langevin dynamics."""
+
+import math
+from collections.abc import Callable, Iterable
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genbound.errors import GenboundError
+
+
+class SGLD(torch.optim.Optimizer):
+    """The update w ← w − η∇ + √(2η/β)·ξ, with ξ standard normal.
+
+    Args:
+        params: the parameters, or groups of them.
+        lr: η. A TorchLearner's `schedule` scales it at each step.
+        inverse_temperature: β, or a function that gives it for a step, counted from 0.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float,
+        inverse_temperature: float | Callable[[int], float],
+    ) -> None:
+        if not 0 < lr < math.inf:
+            raise GenboundError(f"SGLD's lr is {lr!r}. Give a positive number.")
+        _beta(inverse_temperature, 0)
+        super().__init__(params, {"lr": lr, "inverse_temperature": inverse_temperature})
+        # Where the noise comes from: one generator for each model in the parameters.
+        self._generators: list[torch.Generator | None] = [None]
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group in self.param_groups:
+            step = group.get("step", 0)
+            group["step"] = step + 1
+            spread = math.sqrt(2 * group["lr"] / _beta(group["inverse_temperature"], step))
+            if moving := [weight for weight in group["params"] if weight.grad is not None]:
+                for weight, noise in zip(moving, self._noise(moving), strict=True):
+                    weight.add_(weight.grad, alpha=-group["lr"]).add_(noise, alpha=spread)
+        return loss
+
+    def _noise(self, weights: list[Tensor]) -> list[Tensor]:
+        models = len(self._generators)
+        sizes = [weight.numel() // models for weight in weights]
+        noise = weights[0].new_empty(models, sum(sizes))
+        for row, generator in zip(noise, self._generators, strict=True):
+            row.normal_(generator=generator)
+        parts = noise.split_with_sizes(sizes, dim=1)
+        return [part.reshape(weight.shape) for part, weight in zip(parts, weights, strict=True)]
+
+
+def _beta(inverse_temperature: float | Callable[[int], float], step: int) -> float:
+    beta = inverse_temperature(step) if callable(inverse_temperature) else inverse_temperature
+    if not (isinstance(beta, Real) and beta > 0):
+        raise GenboundError(
+            f"SGLD's inverse_temperature is {beta!r} at step {step}. Give a positive number."
+        )
+    return float(beta)
