@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from genbound.api.measuring import measure
     from genbound.api.run import Run
     from genbound.api.summary import Summary
+    from genbound.api.sweeping import sweep
 
 __version__ = metadata.version("genbound")
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "import_predictions",
     "load",
     "measure",
+    "sweep",
 ]
 
 # Imported on first use, so that a worker loads only what it needs.
@@ -33,6 +35,7 @@ _HOMES = {
     "import_predictions": "exchange",
     "load": "loading",
     "measure": "measuring",
+    "sweep": "sweeping",
 }
 
 

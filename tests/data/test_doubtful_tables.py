@@ -166,3 +166,13 @@ def test_a_typo_far_down_a_long_irregular_file(read):
     text = "Title\n" + column("1.5 " * 30_000 + "1.5x")
     with pytest.raises(GenboundError, match=r"'1\.5x' in line 30003"):
         read(text)
+
+
+@pytest.mark.parametrize(("order", "month"), [("day", 2), ("month", 1)])
+def test_the_date_order_settles_ambiguous_dates(tmp_path, order, month):
+    path = tmp_path / "dates.csv"
+    path.write_text("seen,label\n" + "01/02/2024,a\n03/04/2024,b\n" * 3)
+    with pytest.raises(GenboundError, match="--date-order"):
+        read_dataset(path, ReadOptions(target="label"))
+    dataset = read_dataset(path, ReadOptions(target="label", date_order=order))
+    assert dataset.X["seen"].iloc[0].month == month

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from genbound.execution.files import Arrays, DamagedFileError
@@ -33,6 +34,12 @@ class Outcomes:
     def has_label_pairs(self) -> bool:
         """Whether a pair's predictions are two labels. Real numbers and groups never repeat."""
         return self.predictions.dtype.kind != "f" and not self.grouped
+
+    @cached_property
+    def label_pairs(self) -> NDArray[Any]:
+        """(trainings, n, 2), numbered as they appear, so that names cannot move even a last bit."""
+        codes = pd.factorize(self.predictions.ravel())[0].astype(self.predictions.dtype)
+        return np.reshape(codes, (len(self.predictions), -1, 2))
 
     @cached_property
     def trained(self) -> NDArray[np.bool_]:

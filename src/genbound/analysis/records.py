@@ -125,6 +125,7 @@ class Findings:
     exact: dict[str, Any] | None
     classes: list[ClassFigures]
     memorization: RowFigures
+    by_supersample: list[dict[str, float]]
     by_epoch: list[EpochFigures]
     notes: list[str]
     warnings: list[Caution]

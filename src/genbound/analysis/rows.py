@@ -90,7 +90,7 @@ class RowTally:
         order = np.lexsort((-votes.col, votes.data))
         usual = np.full(len(self._targets), -1)
         usual[votes.row[order]] = votes.col[order]  # the last to be written has the most votes
-        nullable = classes.convert_dtypes(convert_string=False).array
+        nullable = pd.array(self._run.classes)
         return classes.array.take(self._targets), nullable.take(usual, allow_fill=True)
 
     def classes(self, table: pd.DataFrame) -> list[ClassFigures]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from genbound.analysis.evidence import Outcomes
+from genbound.analysis.flips import joined
 from genbound.bounds.catalogue import Values
 from genbound.information.plugin import outcome_information
 from genbound.information.rounding import loss_information
@@ -28,16 +29,18 @@ def estimate(outcomes: Outcomes, coins: NDArray[np.bool_]) -> Estimate:
     losses, difference = loss_information(coins, outcomes.pair_losses)
     predictions = losses
     if outcomes.has_label_pairs:
-        predictions = outcome_information(coins, outcomes.predictions.reshape(len(coins), -1, 2))
+        predictions = outcome_information(coins, outcomes.label_pairs)
     terms = {"predictions": predictions, "losses": losses, "difference": difference}
     return Estimate(terms, outcomes.train_losses(coins).mean(axis=0))
 
 
-def floors(outcomes: Outcomes, blocks: Sequence[int], seed: Sequence[int]) -> list[Estimate]:
+def floor(outcomes: Outcomes, blocks: Sequence[int], seed: Sequence[int]) -> Estimate:
     """The same estimate with shuffled coins, where the true information is 0."""
     generator = np.random.default_rng(seed)
-    shuffles = min(_MOST_SHUFFLES, -(-_PAIRS_FOR_FLOOR // outcomes.coins.shape[1]))
-    return [
+    count = min(_MOST_SHUFFLES, -(-_PAIRS_FOR_FLOOR // outcomes.coins.shape[1]))
+    shuffles = [
         estimate(outcomes, shuffle_in_blocks(outcomes.coins, blocks, generator))
-        for _ in range(shuffles)
+        for _ in range(count)
     ]
+    terms = joined([each.terms for each in shuffles])
+    return Estimate(terms, np.concatenate([each.train_loss for each in shuffles]))

@@ -35,8 +35,8 @@ class _Checkpoint:
         estimate = samplewise.estimate(outcomes, outcomes.coins)
         settings = evidence.run.settings
         seed = (settings.seed, next(iter(evidence.splits)).supersample)
-        floors = [] if settings.exact else samplewise.floors(outcomes, evidence.blocks, seed)
-        self.bounds.add(replace(estimate, terms=estimate.terms | more_terms), floors)
+        floor = None if settings.exact else samplewise.floor(outcomes, evidence.blocks, seed)
+        self.bounds.add(replace(estimate, terms=estimate.terms | more_terms), floor)
         self.train_losses.append(float(estimate.train_loss.mean()))
         self.heldout_losses.append(float(outcomes.train_losses(~outcomes.coins).mean(0).mean()))
 
@@ -123,6 +123,10 @@ class _Analysis:
             exact=exact_figures(self.enumerations) if self.enumerations else None,
             classes=self.rows.classes(rows),
             memorization=_row_figures(rows, threshold),
+            by_supersample=[
+                {"train_loss": p, "heldout_loss": q, "gap": q - p}
+                for p, q in zip(self.final.train_losses, self.final.heldout_losses, strict=True)
+            ],
             by_epoch=[
                 EpochFigures(epoch, *each.spreads(), {key: table.bounds[key] for key in HEADLINE})
                 for epoch, each, table in zip(

@@ -41,7 +41,7 @@ class BoundTally:
         self._interpolates = True
         self._n = 0
 
-    def add(self, estimate: Estimate, floors: Sequence[Estimate] = ()) -> None:
+    def add(self, estimate: Estimate, floor: Estimate | None) -> None:
         self._supersamples += 1
         self._interpolates &= not estimate.train_loss.any()
         self._n = len(estimate.train_loss)
@@ -49,11 +49,8 @@ class BoundTally:
             tally = self._tallies[entry.name]
             tally.values.append(self._value(entry, estimate.terms, estimate.train_loss))
             tally.nats.append(float(estimate.terms[entry.term].mean()))
-            tally.floors += [
-                self._value(entry, floor.terms, floor.train_loss)
-                for floor in floors
-                if entry.term in floor.terms
-            ]
+            if floor and entry.term in floor.terms:
+                tally.floors.append(self._value(entry, floor.terms, floor.train_loss))
 
     def add_flips(
         self, mean: dict[str, Values], by_supersample: list[dict[str, Values]],

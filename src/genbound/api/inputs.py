@@ -8,6 +8,7 @@ import pandas as pd
 
 from genbound.data.build import make_dataset
 from genbound.data.dataset import Dataset, TaskKind
+from genbound.data.images import from_torch_dataset, is_torch_dataset
 from genbound.data.source import ReadOptions, read_dataset
 from genbound.data.wording import suggestion
 from genbound.errors import GenboundError
@@ -35,6 +36,10 @@ def as_dataset(X: Any, y: Any, *, task: TaskKind | None, groups: Any = None) -> 
         X = Source(os.fspath(X), ReadOptions(target=y, groups=groups))
     if isinstance(X, Source):
         return read_dataset(X.location, replace(X.options, task=task))
+    if is_torch_dataset(X):
+        if y is not None or groups is not None:
+            raise GenboundError("A PyTorch data set brings its own labels. Leave out y and groups.")
+        return from_torch_dataset(X, task=task)
     if y is None:
         raise GenboundError("The labels are missing. Pass them as y, after X.")
     X, y = _split_off(X, y, "y")

@@ -1,5 +1,7 @@
 """measure: retrain a learner on random halves of the data."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from genbound.analysis.options import AnalysisOptions
@@ -25,6 +27,9 @@ def measure(
     supersamples: int = DEFAULT_SUPERSAMPLES,
     splits: int | None = None,
     seed: int = 0,
+    epochs: int | None = None,
+    checkpoints: Sequence[int] | None = None,
+    device: str = "auto",
     task: TaskKind | None = None,
     loss: str | LossFunction | None = None,
     loss_scale: float | None = None,
@@ -56,6 +61,9 @@ def measure(
         supersamples: how many times 2n rows are drawn and put into pairs.
         splits: trainings on each supersample. Even, and 30 by default.
         seed: fixes the pairs, the coins and each training's seed.
+        epochs: for a network, in place of its recipe's.
+        checkpoints: for a network, further epochs at which predictions are stored.
+        device: for a network: "auto", "cpu" or "cuda".
         task: by default, as the learner, the loss or the labels imply.
         loss: "zero_one", "absolute", "squared", or loss(labels, predictions) for each row.
         loss_scale: c in min(loss / c, 1).
@@ -80,7 +88,6 @@ def measure(
         GenboundError: with the cause and the remedy. Finished trainings stay in `out`.
     """
     analysis = AnalysisOptions(delta, threshold, vc_dimension, lipschitz)
-    executor = LocalExecutor(jobs)
     loaded, given_loss = load_learner(learner), as_loss(loss)
     dataset = as_dataset(X, y, task=task or task_of(loaded) or given_loss.task, groups=groups)
     resolved = resolve_learner(
@@ -89,7 +96,15 @@ def measure(
         learner_id=learner_id,
         pretrained_elsewhere=pretrained_elsewhere,
         need_fingerprint=out is not None,
+        epochs=epochs,
+        checkpoints=checkpoints,
+        device=device,
     )
+    trainer: Any = resolved.learner
+    features = (
+        trainer.fixed_features(dataset.X) if hasattr(trainer, "fixed_features") else dataset.X
+    )
+    executor = LocalExecutor(jobs, most=getattr(trainer, "max_workers", None))
     request = Request(
         dataset=dataset,
         learner=resolved,
@@ -107,12 +122,15 @@ def measure(
         analysis=analysis,
         draw_labels=draw_labels,
         keep_scores=keep_scores,
+        features=features,
     )
     destination = Destination(out)
     with request.writing(destination.path) as folder:
+        if folder.manifest.training_path:  # the stored one, so that a resumed run repeats
+            trainer = trainer.on_path(folder.manifest.training_path)
         job = TrainingJob(
-            resolved.learner,
-            dataset,
+            trainer,
+            replace(dataset, X=features),
             folder.plan,
             folder.loss,
             given_loss.function,

@@ -10,14 +10,14 @@ from typing import Any
 from genbound.analysis.options import AnalysisOptions
 from genbound.api.inputs import GivenLoss
 from genbound.data.checks import check_rows
-from genbound.data.dataset import Dataset
+from genbound.data.dataset import Dataset, Features
 from genbound.data.fingerprint import data_fingerprint
 from genbound.errors import GenboundError
 from genbound.learners.protocol import checkpoints_of
 from genbound.learners.resolve import Resolved
 from genbound.runs.folder import Manifest, RunFolder, data_arrays, writing_run
 from genbound.runs.losses import baseline_losses, choose_loss
-from genbound.runs.settings import choose_settings, choose_size
+from genbound.runs.settings import choose_settings, choose_size, count_units
 
 # The command line sets this, so that a report can show the command that repeats it.
 COMMAND: ContextVar[str | None] = ContextVar("command", default=None)
@@ -41,12 +41,13 @@ class Request:
     analysis: AnalysisOptions
     draw_labels: bool = False
     keep_scores: bool = False
+    features: Features = None  # what the learner is given, if not the data's own rows
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[RunFolder]:
         dataset, learner, groups = self.dataset, self.learner, self.dataset.groups
         settings = choose_settings(
-            units=len(dataset) if groups is None else int(groups.max()) + 1,
+            units=count_units(len(dataset), groups),
             grouped=groups is not None,
             n=self.n,
             seed=self.seed,
@@ -80,7 +81,12 @@ class Request:
             cautions=[asdict(caution) for caution in cautions],
             analysis=asdict(self.analysis),
             command=COMMAND.get(),
+            training_path=self._training_path(settings.n),
         )
         data = data_arrays(dataset, baseline_losses(dataset, loss, self.loss.function))
         with writing_run(path, manifest, size, data) as folder:
             yield folder
+
+    def _training_path(self, n: int) -> dict[str, Any] | None:
+        choose = getattr(self.learner.learner, "choose_path", None) if self.learner else None
+        return choose(self.features, n) if choose else None

@@ -1,5 +1,7 @@
 """Each flag, defined once for all the commands that take it."""
 
+import re
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -7,6 +9,7 @@ import typer
 
 from genbound.api.inputs import Source
 from genbound.data.source import ReadOptions
+from genbound.errors import GenboundError
 
 
 def _flag(name: str, metavar: str | None, text: str) -> Any:
@@ -15,7 +18,7 @@ def _flag(name: str, metavar: str | None, text: str) -> Any:
 
 Data = Annotated[
     str,
-    typer.Argument(metavar="DATA", help="A table, an NPZ file with X and y, or a built-in set."),
+    typer.Argument(metavar="DATA", help="A table, an image folder, an NPZ file or a built-in set."),
 ]
 Target = Annotated[str | None, _flag("--target", "COLUMN", "The column of labels.")]
 Groups = Annotated[str | None, _flag("--groups", "COLUMN", "Pair whole groups, such as patients.")]
@@ -27,11 +30,23 @@ IdColumn = Annotated[str | None, _flag("--id-column", "COLUMN", "Names the rows;
 Ignore = Annotated[list[str] | None, _flag("--ignore", "COLUMN", "Leave it out. May be repeated.")]
 Separator = Annotated[str | None, _flag("--separator", "CHAR", "Between a text file's fields.")]
 Decimal = Annotated[str | None, _flag("--decimal", "CHAR", "The decimal mark: . or ,")]
+DateOrder = Annotated[
+    Literal["day", "month"] | None, _flag("--date-order", None, "What comes first in 01/02/2024.")
+]
+ImageSize = Annotated[int | None, _flag("--image-size", "PIXELS", "Resize images to this square.")]
 Encoding = Annotated[str | None, _flag("--encoding", "NAME", "Of a text file, such as cp1252.")]
 Sheet = Annotated[str | None, _flag("--sheet", "NAME", "Of an Excel workbook.")]
 HeaderRow = Annotated[int | None, _flag("--header-row", "LINE", "From 1; 0 if there is none.")]
 
 N = Annotated[int | None, _flag("--n", "N", "Rows in each training. [default: half]")]
+Sizes = Annotated[
+    str | None, _flag("--n", "N", "Rows in each training; 75,250 is a sweep. [default: half]")
+]
+Epochs = Annotated[int | None, _flag("--epochs", "E", "For a network, in place of its recipe's.")]
+Checkpoints = Annotated[
+    str | None, _flag("--checkpoints", "E,E", "Further epochs at which a network is measured.")
+]
+Device = Annotated[Literal["auto", "cpu", "cuda"], _flag("--device", None, "For a network.")]
 Supersamples = Annotated[int, _flag("--supersamples", "K1", "Draws of 2n rows.")]
 Splits = Annotated[
     int | None, _flag("--splits", "K2", "Trainings on each supersample; even. [default: 30]")
@@ -76,13 +91,23 @@ Out = Annotated[
 ]
 Json = Annotated[bool, _flag("--json", None, "Print one JSON object and nothing else.")]
 
-_READING = (
-    "target", "groups", "id_column", "separator", "decimal", "encoding", "sheet", "header_row",
-)  # fmt: skip
-
 
 def take_source(flags: dict[str, Any]) -> Source:
     """Remove DATA and the flags that say how to read it from a command's arguments."""
-    reading = {name: flags.pop(name) for name in _READING if name in flags}
-    ignore = tuple(flags.pop("ignore") or ())
-    return Source(flags.pop("data"), ReadOptions(ignore=ignore, **reading))
+    flags["ignore"] = tuple(flags["ignore"] or ())
+    # The task stays: the learner or the loss may imply it.
+    names = [field.name for field in fields(ReadOptions) if field.name != "task"]
+    reading = {name: flags.pop(name) for name in names if name in flags}
+    return Source(flags.pop("data"), ReadOptions(**reading))
+
+
+def whole_numbers(flag: str, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    # 1,000 would otherwise be read as 1 and 0.
+    if not re.fullmatch(r"\s*[1-9]\d*(\s*,\s*[1-9]\d*)*\s*", text):
+        raise GenboundError(
+            f"{flag} is {text!r}. Give whole numbers above 0 with commas between them, such as "
+            "75,250,1000, and no thousands separators."
+        )
+    return [int(part) for part in text.split(",")]

@@ -1,19 +1,21 @@
 """genbound report"""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import RenderableType
 
+from genbound.analysis.comparison import Comparison
 from genbound.api.loading import load
 from genbound.api.run import Run
 from genbound.cli import options as o
 from genbound.cli.session import Output
 from genbound.errors import GenboundError
 from genbound.execution.folder import locked
-from genbound.report import terminal
+from genbound.report import terminal, terminal_comparison
 from genbound.report.text import plain, printable
 
 
@@ -53,6 +55,18 @@ def run_output(
     if written:
         shown += ["", saved_in(run.path, "summary.json and rows.csv")]
     return Output(shown, findings.to_dict(), as_json, findings.warnings)
+
+
+def comparison_output(
+    comparison: Comparison, *, as_json: bool, saved: RenderableType | None = None
+) -> Output:
+    cautions = [
+        replace(caution, message=f"{run.name}: {caution.message}")
+        for run in comparison.runs
+        for caution in run.findings.warnings
+    ]
+    shown = [terminal_comparison.render(comparison), *(("", saved) if saved else ())]
+    return Output([*shown], comparison.to_dict(), as_json, cautions)
 
 
 def saved_in(folder: Path, what: str) -> RenderableType:

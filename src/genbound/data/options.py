@@ -16,6 +16,8 @@ class ReadOptions:
     ignore: tuple[str, ...] = ()
     separator: str | None = None
     decimal: str | None = None
+    date_order: str | None = None  # "day" or "month", whichever comes first
     encoding: str | None = None
     sheet: str | None = None
     header_row: int | None = None  # counted from 1, as editors and spreadsheets do; 0 for none
+    image_size: int | None = None

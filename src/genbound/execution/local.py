@@ -25,12 +25,13 @@ _ATTEMPTS = 4  # of a task that was under way each time a worker died
 
 
 class LocalExecutor:
-    def __init__(self, jobs: int | None = None) -> None:
+    def __init__(self, jobs: int | None = None, *, most: int | None = None) -> None:
         if jobs is not None and (not isinstance(jobs, int) or jobs == 0 or jobs < -1):
             raise GenboundError(
                 f"jobs is {jobs!r}. Give a number of workers, or leave it out to use all cores."
             )
-        self.workers: int = loky.cpu_count() if jobs is None or jobs == -1 else jobs
+        asked: int = loky.cpu_count() if jobs is None or jobs == -1 else jobs
+        self.workers = min(asked, most or asked)
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
         workers = min(self.workers, len(tasks))

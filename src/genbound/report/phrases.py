@@ -10,6 +10,9 @@ EXACT = (
     "These bound the gap averaged over all splits, and are exact for these supersamples and "
     "seeds. They have no confidence level: they are not guarantees."
 )
+ONE_AT_A_TIME = (
+    "Each guarantee holds on its own. To pick the best of k runs, divide delta by k (--delta)."
+)
 
 
 def title(findings: Findings) -> str:

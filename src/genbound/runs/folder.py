@@ -25,7 +25,7 @@ from genbound.execution.folder import (
 from genbound.execution.store import Store
 from genbound.runs.losses import Loss
 from genbound.runs.plan import Plan, make_plan
-from genbound.runs.settings import Settings, Size
+from genbound.runs.settings import Settings, Size, count_units
 
 RUN_FORMAT = Format("run", 1, first_files=("plan.npz", "data.npz"))
 
@@ -90,7 +90,7 @@ class RunFolder:
 def writing_run(path: Path, asked: Manifest, size: Size, data: Arrays) -> Iterator[RunFolder]:
     """Start, resume or extend the run in `path`, as its only writer."""
     settings = Settings(**asked.identity["settings"])
-    units = int(data["groups"].max()) + 1 if "groups" in data else len(data["targets"])
+    units = count_units(len(data["targets"]), data.get("groups"))
     _earlier_run(path, asked)  # first, so that a refusal does not even touch the lock
     with locked(path):
         earlier = _earlier_run(path, asked)
@@ -126,6 +126,14 @@ def _earlier_run(path: Path, asked: Manifest) -> RunFolder | None:
         return None
     require_same(path, earlier.manifest.identity, asked.identity)
     return earlier
+
+
+def run_folders_in(sweep: Path) -> list[Path]:
+    """The runs of a sweep, by rising n."""
+    found = [
+        path for path in sweep.glob("n*") if path.name[1:].isdecimal() and not path.is_symlink()
+    ]
+    return sorted(filter(RUN_FORMAT.holds, found), key=lambda path: int(path.name[1:]))
 
 
 def data_arrays(dataset: Dataset, baseline_losses: Any) -> Arrays:

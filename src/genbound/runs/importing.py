@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from genbound.data.wording import listing
+from genbound.data.options import ReadOptions
+from genbound.data.tables.reader import read_cells
+from genbound.data.wording import folded, listing
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays
 from genbound.runs.folder import RunFolder
@@ -106,8 +108,13 @@ def _from_csv(run: RunFolder, path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
 
 
 def _read_csv(path: Path) -> pd.DataFrame:
-    table = read_text_cells(path)
-    table.columns = [str(name).strip().lower() for name in table.columns]
+    try:
+        table = read_cells(path, ReadOptions(target="prediction"))
+    except (GenboundError, OSError) as error:
+        raise GenboundError(f"Cannot read the predictions in {path}. {error}") from error
+    table.columns = [folded(name) for name in table.columns]
+    if twice := [name for name in _COLUMNS if list(table).count(name) > 1]:
+        raise GenboundError(f"{path} has the column {twice[0]!r} twice. Keep one.")
     if "training" not in table:
         table["training"] = path.name.split(".")[0]
     if absent := [name for name in _COLUMNS if name not in table]:
@@ -116,15 +123,6 @@ def _read_csv(path: Path) -> pd.DataFrame:
             "the first may be left out of a file that is named after its training."
         )
     return table.assign(training=table["training"].str.strip())
-
-
-def read_text_cells(path: Path) -> pd.DataFrame:
-    try:
-        return pd.read_csv(path, dtype=str, na_filter=False, index_col=False, encoding="utf-8-sig")
-    except (ValueError, OSError, EOFError, zlib.error) as error:
-        raise GenboundError(
-            f"Cannot read {path} as CSV ({error}). Save it as UTF-8, with commas between fields."
-        ) from None
 
 
 def _parsed(cells: pd.Series, classes: list[Any] | None) -> NDArray[Any]:
@@ -141,7 +139,7 @@ def _parsed(cells: pd.Series, classes: list[Any] | None) -> NDArray[Any]:
         if word in ("true", "false"):
             return word == "true"
         try:
-            return float(word)
+            return float(word.replace(",", "."))  # programs write no thousands separators
         except ValueError:
             return text
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from genbound.errors import GenboundError
 from genbound.information.exact import MOST_PAIRS
 
@@ -38,10 +41,21 @@ def whole_number(name: str, value: Any, *, least: int) -> int:
     return int(value)
 
 
+def count_units(rows: int, groups: NDArray[np.int64] | None) -> int:
+    """How many things there are to pair: groups if there are any, else rows."""
+    return rows if groups is None else int(groups.max()) + 1
+
+
 def choose_settings(
-    *, units: int, grouped: bool, n: int | None, seed: int, coins: str, fixed_seed: bool,
-    exact: bool,
-) -> Settings:  # fmt: skip
+    *,
+    units: int,
+    grouped: bool,
+    n: int | None,
+    seed: int = 0,
+    coins: str = "balanced",
+    fixed_seed: bool = False,
+    exact: bool = False,
+) -> Settings:
     unit = "groups" if grouped else "rows"
     if units < (4 if exact else _MIN_UNITS):
         raise GenboundError(

@@ -1,5 +1,5 @@
 import struct
-from dataclasses import make_dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -29,7 +29,4 @@ def idx_bytes():
 
 @pytest.fixture(scope="session")
 def sized():
-    options = make_dataclass(
-        "Sized", [("image_size", int, None)], bases=(ReadOptions,), frozen=True
-    )
-    return lambda side: options(image_size=side)
+    return lambda side: ReadOptions(image_size=side)

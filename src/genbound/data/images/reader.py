@@ -51,7 +51,7 @@ def _image_size(options: ReadOptions) -> int | None:
             f"Images have no columns and bring their own labels. Leave out {', '.join(unsuitable)}."
             + (" To group images, use an NPZ file with X, y and groups." if options.groups else "")
         )
-    side: int | None = getattr(options, "image_size", None)
+    side = options.image_size
     if side is not None and side < 1:
         raise GenboundError(
             f"image_size= (--image-size) is {side}. Give a side of 1 pixel or more, such as 32."

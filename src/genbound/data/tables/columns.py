@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from genbound.data.canonical import EXACT_INTEGERS
 from genbound.data.labels import FEW_VALUES
+from genbound.data.options import ReadOptions
 from genbound.data.tables.dates import are_day_counts, from_day_counts, read_dates
 from genbound.data.tables.grid import Column, Mask, Remarks, flags, is_blank, matches, sample, tidy
 from genbound.data.tables.numbers import (
@@ -37,7 +38,8 @@ class Undecided:
 class ColumnReader:
     """Reads the columns of one file, which share a decimal mark."""
 
-    def __init__(self, decimal: str | None, point_is_usual: bool, remarks: Remarks) -> None:
+    def __init__(self, options: ReadOptions, point_is_usual: bool, remarks: Remarks) -> None:
+        decimal, self.date_order = options.decimal, options.date_order
         self.decimal = {"point": ".", "comma": ","}.get(decimal or "", decimal)
         if self.decimal not in (None, *OTHER_MARK):
             raise GenboundError(f"--decimal is {decimal!r}. Set it to point or comma.")
@@ -95,7 +97,7 @@ class ColumnReader:
         if values is None:
             values = self._numbers(column, missing, remedy)
         if values is None and not is_label:
-            values = read_dates(column, missing, self.remarks)
+            values = read_dates(column, missing, self.date_order, self.remarks)
         elif not is_label and isinstance(values, np.ndarray) and are_day_counts(column, values):
             self.remarks.spelling("numbers as a spreadsheet's dates", column.name)
             values = from_day_counts(values)

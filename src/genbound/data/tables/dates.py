@@ -29,7 +29,7 @@ MOSTLY = 0.9
 Times = NDArray[np.datetime64]
 
 
-def read_dates(column: Column, missing: Mask, remarks: Remarks) -> Times | None:
+def read_dates(column: Column, missing: Mask, order: str | None, remarks: Remarks) -> Times | None:
     """The column's dates, in UTC if they have a zone, or None if it is not a column of dates."""
     present = column.cells.filter(pa.array(~missing))
     if not len(present) or matches(sample(present), DATE).mean() < MOSTLY / 2:
@@ -38,22 +38,23 @@ def read_dates(column: Column, missing: Mask, remarks: Remarks) -> Times | None:
     codes = pc.index_in(column.cells, distinct).to_numpy(zero_copy_only=False)
     day_first, month_first = (times[codes] for times in _both_orders(distinct))
     failed_day, failed_month = np.isnat(day_first) & ~missing, np.isnat(month_first) & ~missing
-    by_day = failed_day.sum() <= failed_month.sum()
+    by_day = order == "day" if order else failed_day.sum() <= failed_month.sum()
     times, failed = (day_first, failed_day) if by_day else (month_first, failed_month)
     if (failed_day & failed_month).sum() > max(1, (1 - MOSTLY) * len(present)):
         return None
     remedy = "or leave the column out with --ignore."
     if failed.any():
+        unlike = f"with the {order} first (--date-order)" if order else "like the others"
         raise GenboundError(
-            f"{column.example(failed)}, which is not a date like the others. Correct it, {remedy}"
+            f"{column.example(failed)}, which is not a date {unlike}. Correct it, {remedy}"
         )
     differ = (day_first != month_first) & ~missing
-    if differ.any() and not (failed_day | failed_month).any():
+    if differ.any() and not order and not (failed_day | failed_month).any():
         first = np.argmax(differ)
         raise GenboundError(
             f"{column.example(differ)}, which may be {day_first[first].astype('M8[D]')} or "
             f"{month_first[first].astype('M8[D]')}, and no other date there settles it. "
-            f"Write the dates with the year first, {remedy}"
+            f"Say which comes first with --date-order day or --date-order month, {remedy}"
         )
     if differ.any():
         remarks.spelling(f"the {'day' if by_day else 'month'} to come first", column.name)

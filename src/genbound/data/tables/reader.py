@@ -38,6 +38,17 @@ def read_table(path: Path, options: ReadOptions) -> Dataset:
     return replace(dataset, cautions=(*remarks.cautions, *dataset.cautions))
 
 
+def read_cells(path: Path, options: ReadOptions) -> pd.DataFrame:
+    """A text table's cells, untyped, under the header that names `options.target`."""
+    remarks = Remarks()
+    grid = _read_content(path, options, remarks)
+    if not isinstance(grid, Grid):
+        return grid.astype(str)
+    header = separate_header(grid, options, remarks)
+    columns = [cells.to_pandas() for cells in grid.columns]
+    return pd.concat(columns, axis=1, keys=header)
+
+
 def _read_content(path: Path, options: ReadOptions, remarks: Remarks) -> Grid | pd.DataFrame:
     data = unpacked(path)
     if data.startswith(b"PAR1") and b"\0" in data[:4096]:
@@ -72,7 +83,7 @@ def _typed_frame(grid: Grid, options: ReadOptions, remarks: Remarks) -> tuple[pd
     names = [header[place] or f"column_{place + 1}" for place in places]
     empty = {name for name, place in zip(names, places, strict=True) if blank[place]}
     roles = _roles(names, empty, options, remarks)
-    reader = ColumnReader(options.decimal, grid.point_is_usual, remarks)
+    reader = ColumnReader(options, grid.point_is_usual, remarks)
 
     first = names[0]
     may_be_index = header[places[0]] in ROW_NUMBER_NAMES and first in roles.features

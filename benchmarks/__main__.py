@@ -1,0 +1,22 @@
+"""Run the benchmarks that are named, or all of them. Leave the machine otherwise idle."""
+
+import importlib
+import os
+import platform
+import sys
+
+NAMES = ("forest", "estimator", "networks")
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(NAMES):
+        sys.exit(f"No benchmark {unknown.pop()!r}. Choose from {', '.join(NAMES)}.")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    for name in names or NAMES:
+        for ratio in importlib.import_module(f"benchmarks.{name}").run():
+            print(f"{ratio.name}: {ratio.value:.2f} (target: {ratio.target})", flush=True)
+            print(f"    {ratio.detail}", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,185 @@
+"""A run's figures, against plain loops over its stored predictions."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import optimize, special, stats
+from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import mutual_info_score
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from support import blobs, line, nearest, run, summary, warned
+
+from genbound import GenboundError
+
+
+def stored(finished, supersample):
+    """Pairs, coins (splits, n) and predictions (splits, rows)."""
+    plan, store = finished._folder.plan, finished._folder.store
+    splits = plan.splits(supersample)
+    predictions = [store.read(split.key)["predictions"][-1] for split in splits]
+    return plan.pairs[supersample], np.array([plan.coins(s) for s in splits]), np.array(predictions)
+
+
+def kl_inverse(p, c):
+    def excess(q):
+        return special.rel_entr(p, q) + special.rel_entr(1 - p, 1 - q) - c
+
+    return optimize.brentq(excess, p, 1 - 1e-15)
+
+
+@pytest.mark.parametrize("coins", ["balanced", "independent"])
+def test_the_published_estimate(coins):
+    X, y = blobs(60, shift=0.7)
+    finished = run(DecisionTreeClassifier(max_depth=3), X, y, coins=coins, supersamples=3)
+    bounds, gaps, ones = [], [], []
+    for k in range(3):
+        pairs, coin, predictions = stored(finished, k)
+        predictions = predictions.reshape(10, 30, 2)
+        codes = 2 * predictions[..., 0] + predictions[..., 1]
+        nats = [mutual_info_score(coin[:, i], codes[:, i]) for i in range(30)]
+        bounds.append(np.mean(np.sqrt(2 * np.array(nats))))
+        wrong, trained = predictions != y[pairs], np.stack([~coin, coin], axis=2)
+        gaps.append(wrong[~trained].mean() - wrong[trained].mean())
+        ones.append(wrong[~trained & (y[pairs] == 1)].mean())
+    result = finished.summary()
+    assert result.bounds["fcmi"].gap == pytest.approx(np.mean(bounds), abs=1e-7)
+    assert result.bounds["fcmi"].std == pytest.approx(np.std(bounds), abs=1e-7)
+    assert (result.gap.mean, result.gap.std) == pytest.approx((np.mean(gaps), np.std(gaps)))
+    assert result.classes[1].heldout_loss.mean == pytest.approx(np.mean(ones))
+    assert (coin.sum(axis=0) == 5).all() == (coins == "balanced")
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    seed=st.integers(0, 10**6),
+    rows=st.integers(10, 40),
+    splits=st.sampled_from([2, 4, 10, 14]),
+    depth=st.sampled_from([1, 2, None]),
+    kind=st.sampled_from(["labels", "regression", "groups", "own loss"]),
+)
+def test_every_samplewise_bound_is_at_least_the_gap(seed, rows, splits, depth, kind):
+    X, y = blobs(2 * rows, seed=seed, shift=0.5)
+    y[:2] = 0, 1
+    learner, options = DecisionTreeClassifier(max_depth=depth), {}
+    if kind == "regression":
+        learner, y = DecisionTreeRegressor(max_depth=depth), X[:, 0] ** 2
+    elif kind == "groups":
+        options["groups"] = np.minimum(np.arange(2 * rows) * 2 // 3, rows)
+    elif kind == "own loss":
+        options["loss"] = lambda labels, said: (labels != said) * np.where(labels, 0.9, 0.2)
+    result = summary(learner, X, y, seed=seed, splits=splits, **options)
+    assert len(result.bounds) >= 9
+    for name, bound in result.bounds.items():
+        assert bound.gap >= result.gap.mean - 1e-15, name
+        assert result.bounds["difference_psi"].gap <= bound.gap + 1e-9, name
+
+
+def test_the_guarantee_counts_pairs_not_trainings():
+    result = run(nearest, *blobs(200), delta=0.1).summary()
+    expected = kl_inverse(result.heldout_loss.mean, math.log(2 * math.sqrt(100) / 0.1) / 100)
+    assert result.heldout_guarantee.risk == pytest.approx(expected)
+    shown = float(result.heldout_guarantee.statement.rsplit(" ", 1)[1].rstrip("."))
+    assert expected <= shown < expected + 0.001
+
+
+def test_a_scale_chosen_from_the_labels_is_paid_for():
+    X, y = line(400)
+    chosen = summary(LinearRegression(), X, y)
+    scale = chosen.to_dict()["loss"]["scale"]
+    assert scale / 2 < np.percentile(abs(y - np.median(y)), 95) <= scale == 8
+    own = summary(LinearRegression(), X, y, loss_scale=scale)
+    assert own.heldout_loss == chosen.heldout_loss
+    for result, delta in ((own, 0.05), (chosen, 0.05 / 2098)):
+        expected = kl_inverse(own.heldout_loss.mean, math.log(2 * math.sqrt(200) / delta) / 200)
+        assert result.heldout_guarantee.risk == pytest.approx(expected)
+    assert "rounded losses" in chosen.bounds["fcmi"].information
+
+
+@pytest.mark.parametrize(
+    ("loss", "power"), [("absolute", 1), ("squared", 2), (lambda a, b: abs(a - b), 1)]
+)
+def test_clipping_is_counted(loss, power):
+    X, y = line()
+    zero = DummyRegressor(strategy="constant", constant=0)
+    result = summary(zero, X, y, loss=loss, loss_scale=2)
+    assert result.heldout_loss.mean == pytest.approx(np.mean(np.minimum(abs(y) / 2, 1) ** power))
+    assert result.to_dict()["loss"]["clipped_share"] == pytest.approx(np.mean(abs(y) > 2))
+    assert "much_clipped" in warned(result)
+
+
+def test_groups_stay_whole_and_count_equally():
+    groups = np.repeat(np.arange(20), [1, 9] * 10)
+    y = (np.bincount(groups)[groups] == 1).astype(int)
+
+    def say_zero(X, labels, seed):
+        seen = X[:, 0].astype(int)
+        assert len(set(seen)) == 10
+        assert all((seen == group).sum() == (groups == group).sum() for group in seen)
+        return lambda rows: np.zeros(len(rows))
+
+    result = summary(say_zero, groups[:, None], y, groups=groups)
+    assert (result.n, result.heldout_loss.mean) == (10, 0.5)
+    expected = kl_inverse(0.5, math.log(2 * math.sqrt(10) / 0.05) / 10)
+    assert result.heldout_guarantee.risk == pytest.approx(expected)
+
+
+def test_the_guarantee_covers_the_true_risk():
+    def threshold(X, y, seed):
+        cut = (X[y == 0].mean() + X[y == 1].mean()) / 2
+        risks.append((stats.norm.sf(cut) + stats.norm.cdf(cut - 1.5)) / 2)
+        return lambda rows: (rows[:, 0] > cut).astype(int)
+
+    failures = 0
+    for seed in range(40):
+        risks = []
+        result = summary(threshold, *blobs(200, 1, seed), supersamples=1, splits=2, delta=0.2)
+        failures += result.heldout_guarantee.risk < np.mean(risks)
+    assert failures <= stats.binom.ppf(0.999, 40, 0.2)
+
+
+def test_a_planted_label_is_flagged_and_suspect():
+    X, y = blobs(100, shift=8)
+    y[17] ^= 1
+    rows = summary(nearest, X, y, supersamples=3).rows
+    assert rows.loc[17, "memorization"] == 1
+    assert rows.loc[17, "p_value"] == pytest.approx(math.comb(10, 5) ** -3)
+    assert rows.index[rows["flagged"]].tolist() == rows.index[rows["suspect"]].tolist() == [17]
+
+
+def test_flagging_needs_significance_too():
+    X, y = blobs(100, shift=8)
+    y[17] ^= 1
+    row = summary(nearest, X, y, supersamples=1, splits=2).rows.loc[17]
+    assert (row["memorization"], row["p_value"], row["flagged"]) == (1, 0.5, False)
+
+
+def test_a_row_never_sampled_has_no_score():
+    result = summary(nearest, *blobs(100), n=10, supersamples=1)
+    unscored = result.rows[result.rows["times_heldout"] == 0]
+    assert len(unscored) == 80
+    assert unscored[["memorization", "p_value", "usual_prediction"]].isna().all(axis=None)
+    assert not unscored[["flagged", "suspect"]].any(axis=None)
+    assert result.to_dict()["memorization"]["scored_share"] == 0.2
+    assert "small_sample" in warned(result)
+
+
+def test_predictions_that_use_other_rows_get_no_guarantee():
+    def transductive(X, y, seed):
+        return lambda rows: (rows[:, 0] > np.median(rows[:, 0])).astype(int)
+
+    result = summary(transductive, *blobs())
+    assert result.heldout_guarantee.risk is None
+    assert "predictions_not_rowwise" in warned(result)
+
+
+def test_a_loss_that_uses_other_rows_is_refused():
+    with pytest.raises(GenboundError, match="other rows"):
+        run(LinearRegression(), *line(), loss=lambda a, b: abs(a - b) / abs(a - b).max())
+
+
+def test_an_ordinary_run_has_no_warning():
+    assert summary(nearest, *blobs(200), splits=30).warnings == []
