@@ -13,8 +13,8 @@ from genbound.learners.torch.trainee import Trainee
 
 DEVICES = ("auto", "cpu", "cuda")
 # docs/networks.md has the measurements behind the two limits for a CPU.
-_MOST_CPU_PARAMETERS = 30_000
-_MOST_CPU_WORK = 4_000_000  # parameters × rows in a batch
+_MOST_CPU_PARAMETERS = 100_000
+_MOST_CPU_WORK = 10_000_000  # parameters × rows in a batch
 _CPU_STACK = 25  # 150 trainings make six tasks, for two, three or six workers
 _GPU_STACKS = ((1_000_000, 30), (5_000_000, 10))  # (most parameters, models at once)
 

@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import os
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -13,6 +12,7 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+import platformdirs
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -113,8 +113,7 @@ def _compute(images: NDArray[Any], side: int, device: torch.device) -> NDArray[n
 
 
 def _cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(base) / "genbound" / "features"
+    return platformdirs.user_cache_path("genbound", appauthor=False) / "features"
 
 
 def _read(path: Path) -> NDArray[np.float32] | None:

@@ -1,0 +1,119 @@
+"""Networks through `genbound.measure`, beside a plain PyTorch loop."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import loky
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.flop_counter import FlopCounterMode
+
+import genbound
+from benchmarks.harness import Ratio, timed
+from genbound.execution.threads import one_thread
+from genbound.learners.torch.inputs import network_input, resident, row_shape
+from genbound.learners.torch.networks import build_network
+from genbound.learners.torch.presets import RECIPES
+
+
+@dataclass(frozen=True)
+class Case:
+    preset: str
+    X: Any
+    y: Any
+
+    @property
+    def n(self) -> int:
+        return len(self.y) // 2
+
+    def network(self) -> nn.Module:
+        return build_network(self.preset, row_shape(self.X), 2)
+
+    def inputs(self) -> torch.Tensor:
+        return network_input(resident(self.X, "cpu")).clone(memory_format=torch.contiguous_format)
+
+    def measured(self, supersamples: int, splits: int, device: str) -> float:
+        """Seconds for each training, with the workers' start and the predictions included."""
+        seconds = timed(
+            lambda: genbound.measure(
+                self.preset,
+                self.X,
+                self.y,
+                supersamples=supersamples,
+                splits=splits,
+                device=device,
+                progress=False,
+            )
+        )
+        return seconds / (supersamples * splits)
+
+    def plain(self, trainings: int, device: str) -> float:
+        """Seconds for each training of a plain loop, after a warm-up."""
+        self._train_plainly(2, device)
+        epochs = RECIPES[self.preset]["epochs"]
+        seconds = timed(lambda: [self._train_plainly(epochs, device) for _ in range(trainings)])
+        return seconds / trainings
+
+    def _train_plainly(self, epochs: int, device: str) -> torch.Tensor:
+        recipe, inputs = RECIPES[self.preset], self.inputs()
+        rows = TensorDataset(inputs[: self.n], torch.tensor(self.y[: self.n]))
+        loader = DataLoader(rows, batch_size=recipe["batch_size"], shuffle=True)
+        network = self.network().to(device)
+        optimizer = recipe["optimizer"](network.parameters())
+        for _ in range(epochs):
+            for batch, labels in loader:
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(network(batch.to(device)), labels.to(device)).backward()
+                optimizer.step()
+        with torch.no_grad():
+            return network.eval()(inputs.to(device)).argmax(dim=1).cpu()
+
+    def operations(self) -> float:
+        """Floating-point operations in one training's matrix products and convolutions."""
+        network, inputs = self.network(), self.inputs()[: self.n]
+        with FlopCounterMode(display=False) as counter:
+            network(inputs).sum().backward()
+        return float(counter.get_total_flops() * RECIPES[self.preset]["epochs"])
+
+
+def matrix_multiply_limit() -> float:
+    """Operations a second: one core's best large product, times the cores."""
+    matrix = torch.randn(1024, 1024)
+    with one_thread():
+        best = min(timed(lambda: matrix @ matrix) for _ in range(20))
+    return 2 * 1024**3 / best * loky.cpu_count(only_physical_cores=True)
+
+
+def _cnn_on_cpu(cnn: Case) -> Ratio:
+    trainings = 2 * max(5, loky.cpu_count())
+    plain, ours = cnn.plain(2, "cpu"), cnn.measured(1, trainings, "cpu")
+    limit = cnn.operations() / matrix_multiply_limit()
+    detail = (
+        f"{ours:.2f} s a training (mean of {trainings}), against {plain:.2f} s (mean of 2); "
+        f"{limit / ours:.0%} of the matrix-multiply limit, which is {limit:.2f} s"
+    )
+    return Ratio(f"cnn, n = {cnn.n}", plain / ours, "≥ 1.6", detail)
+
+
+def _all_150(case: Case, device: str, timed_plainly: int) -> Ratio:
+    plain, ours = case.plain(timed_plainly, device), case.measured(5, 30, device)
+    detail = f"{150 * ours:.1f} s, against {150 * plain:.0f} s (150 × the mean of {timed_plainly})"
+    name = f"{case.preset}, 150 trainings, n = {case.n}" + (", GPU" if device == "cuda" else "")
+    return Ratio(name, plain / ours, "≥ 10", detail)
+
+
+def run() -> list[Ratio]:
+    random = np.random.default_rng(0)
+    labels = np.arange(500) % 2
+    patterns = random.integers(0, 32, (2, 28, 28, 1))
+    images = random.integers(0, 224, (500, 28, 28, 1)) + patterns[labels]
+    cnn = Case("cnn", images.astype(np.uint8), labels)
+    features = random.normal(size=(2000, 32))
+    signal = features[:, :4].sum(axis=1) + random.normal(size=2000)
+    table = Case("tabular-net", features, (signal > 0).astype(np.int64))
+    ratios = [_cnn_on_cpu(cnn), _all_150(table, "cpu", 4)]
+    if torch.cuda.is_available():
+        ratios.append(_all_150(cnn, "cuda", 4))
+    return ratios

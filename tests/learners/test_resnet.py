@@ -1,0 +1,81 @@
+"""The ResNet presets, with a small network of the same class in place of the download."""
+
+import sys
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+from genbound.api.inputs import as_dataset  # noqa: E402
+from genbound.errors import GenboundError  # noqa: E402
+from genbound.learners.resolve import resolve_learner  # noqa: E402
+from genbound.learners.torch import resnet  # noqa: E402
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), dtype=np.uint8)
+Y = np.arange(10) % 2
+
+
+def resolve(name, X=IMAGES, **options):
+    dataset = as_dataset(X, Y, task="classification", groups=None)
+    return resolve_learner(name, dataset, device="cpu", **options)
+
+
+@pytest.fixture(autouse=True)
+def body(monkeypatch, tmp_path):
+    torch.manual_seed(0)
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+    network = transformers.ResNetModel(config).eval()
+    monkeypatch.setattr(resnet, "pretrained", lambda: network)
+    monkeypatch.setattr(resnet, "_cache_folder", lambda: tmp_path / "features")
+    return network
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_a_rows_features_depend_on_that_row_alone(channels):
+    images = IMAGES[..., [0, 1, 2, 0][:channels]]
+    learner = resolve("resnet50-frozen", images, epochs=2).learner
+    features = learner.fixed_features(images)
+    np.testing.assert_allclose(learner.fixed_features(images[3:4])[0], features[3], atol=1e-5)
+    assert learner.choose_path(features, 5)["method"] == "vmap"
+    assert learner.fit(features, Y, seed=0).scores(features).shape == (10, 2)
+
+
+def test_features_are_cached_by_content_and_damage_is_mended(monkeypatch, tmp_path):
+    computed, compute = [], resnet._compute
+    monkeypatch.setattr(resnet, "_compute", lambda *given: computed.append(1) or compute(*given))
+    monkeypatch.setattr(resnet, "_ROWS_IN_A_FILE", 5)
+    features = resolve("resnet50-frozen").learner.fixed_features
+    first = features(IMAGES)
+    assert np.array_equal(features(IMAGES.copy()), first)
+    assert len(computed) == 2
+    cut, flipped = tmp_path.rglob("*.npz")
+    cut.write_bytes(cut.read_bytes()[:100])
+    content = bytearray(flipped.read_bytes())
+    content[300] ^= 1
+    flipped.write_bytes(content)
+    assert np.array_equal(features(IMAGES), first)
+    assert len(computed) == 4
+    changed = IMAGES.copy()
+    changed[9, 0, 0, 0] ^= 255
+    assert not np.array_equal(features(changed), first)
+    assert len(computed) == 5
+
+
+def test_fine_tuning_trains_a_copy_and_names_the_pretraining(body):
+    before = next(body.parameters()).clone()
+    resolved = resolve("resnet50", epochs=1)
+    model = resolved.learner.fit(IMAGES, Y, seed=0)
+    assert torch.equal(next(body.parameters()), before)
+    assert not torch.equal(next(model.network.parameters()), before)
+    assert [caution.name for caution in resolved.cautions] == ["pretrained"]
+    assert not hasattr(resolved.learner, "fixed_features")
+
+
+def test_mistakes_name_their_remedy(monkeypatch):
+    with pytest.raises(GenboundError, match="needs images"):
+        resolve("resnet50-frozen", IMAGES.reshape(10, -1))
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(GenboundError, match=r'pip install "\.\[resnet\]"'):
+        resolve("resnet50")
