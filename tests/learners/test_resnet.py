@@ -38,7 +38,7 @@ def test_a_rows_features_depend_on_that_row_alone(channels):
     learner = resolve("resnet50-frozen", images, epochs=2).learner
     features = learner.fixed_features(images)
     np.testing.assert_allclose(learner.fixed_features(images[3:4])[0], features[3], atol=1e-5)
-    assert learner.choose_path(features, 5)["method"] == "vmap"
+    assert learner.choose_path(features, 5)["device"] == "cpu"
     assert learner.fit(features, Y, seed=0).scores(features).shape == (10, 2)
 
 

@@ -97,6 +97,7 @@ STACKABLE = {
         partial(dense, partial(nn.BatchNorm1d, 8)), optimizer=partial(torch.optim.SGD, lr=0.1)
     ),
     "tied and frozen": recipe(tied),
+    "dropout and stopping": recipe(partial(dense, nn.Dropout), epochs=6, patience=1),
     "own loss": recipe(loss=nn.CrossEntropyLoss(label_smoothing=0.2)),
     "early stopping": recipe(epochs=9, patience=1, optimizer=partial(torch.optim.Adam, lr=0.1)),
     "target": recipe(epochs=9, target_loss=0.2, optimizer=partial(torch.optim.Adam, lr=0.03)),
@@ -282,6 +283,12 @@ def test_the_path_follows_the_size_and_the_device(name, rows, on_cpu, on_gpu, mo
         placed = learner.on_path(path)
         assert (placed.at_once, placed.max_workers) == (at_once, 1 if gpu else None)
         assert placed.describe() == learner.describe()
+
+
+def test_stacks_shrink_where_the_rows_are_many_or_wide():
+    learner = resolve("tabular-net", device="cpu")
+    assert [learner.choose_path(X, n)["at_once"] for n in (10**5, 5 * 10**5, 10**7)] == [25, 5, 1]
+    assert learner.choose_path(np.zeros((120, 2048)), 60)["at_once"] == 1
 
 
 def test_a_path_from_a_gpu_is_kept_on_a_machine_without_one(finished, monkeypatch):

@@ -12,11 +12,14 @@ from genbound.learners.torch.steps import Stack
 from genbound.learners.torch.trainee import Trainee
 
 DEVICES = ("auto", "cpu", "cuda")
-# docs/networks.md has the measurements behind the two limits for a CPU.
+# docs/networks.md has the measurements behind the three limits for a CPU.
 _MOST_CPU_PARAMETERS = 100_000
 _MOST_CPU_WORK = 10_000_000  # parameters × rows in a batch
+_MOST_CPU_ROW_VALUES = 1024
 _CPU_STACK = 25  # 150 trainings make six tasks, for two, three or six workers
 _GPU_STACKS = ((1_000_000, 30), (5_000_000, 10))  # (most parameters, models at once)
+# Of the training rows in one task, which are held several times over while they are prepared.
+_MOST_BYTES = {"cpu": 2**27, "cuda": 2**30}
 
 
 def require_device(device: str) -> None:
@@ -56,12 +59,17 @@ def _stack_size(problem: Problem, X: Any, n: int, device: str) -> int:
     except Exception:
         return 1  # a training will report the fault, if real rows meet it too
     size = sum(weight.numel() for weight in first.network.parameters())
+    row = first.rows[0]
     if device == "cuda":
         at_once = next((count for most, count in _GPU_STACKS if size <= most), 1)
     else:
         work = size * min(n, problem.recipe.batch_size)
         small = size <= _MOST_CPU_PARAMETERS and work <= _MOST_CPU_WORK
-        at_once = _CPU_STACK if small and not has_convolution(first.network) else 1
+        dense = row.numel() <= _MOST_CPU_ROW_VALUES and not has_convolution(first.network)
+        at_once = _CPU_STACK if small and dense else 1
+    fitting = _MOST_BYTES[device] / max(1, n * row.nbytes)
+    if at_once > fitting:
+        at_once = 5 if fitting >= 5 else 1
     if at_once > 1:
         try:
             with torch.enable_grad():
