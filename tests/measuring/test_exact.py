@@ -276,3 +276,17 @@ def test_a_vc_dimension_needs_two_classes():
     assert "vc" not in finished.summary().bounds
     three = summary(LogisticRegression(), X, np.arange(400) % 3, splits=2, vc_dimension=4)
     assert "two classes" in three.to_dict()["not_applicable"]["vc"]
+
+
+def test_a_vc_dimension_that_the_gap_contradicts_gets_a_warning():
+    assert "vc_contradicted" in warned(summary(nearest, *blobs(400, shift=0), vc_dimension=1))
+
+
+@pytest.mark.parametrize("options", [EXACT | {"n": 6, "supersamples": 3}, {"flips": 2}])
+def test_a_learner_that_ignores_its_seed_is_not_called_exact(options):
+    def unseeded(X, y, seed):
+        return nearest(X, np.random.default_rng().integers(2, size=len(y)), 0)
+
+    result = summary(unseeded, *blobs(), **options)
+    assert "not_repeatable" in warned(result)
+    assert {bound.kind for bound in result.bounds.values()} == {"estimate"}

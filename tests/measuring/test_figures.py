@@ -1,6 +1,7 @@
 """A run's figures, against plain loops over its stored predictions."""
 
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -128,16 +129,19 @@ def test_groups_stay_whole_and_count_equally():
 
 
 def test_the_guarantee_covers_the_true_risk():
+    class Seen:
+        risks = None
+
     def threshold(X, y, seed):
         cut = (X[y == 0].mean() + X[y == 1].mean()) / 2
-        risks.append((stats.norm.sf(cut) + stats.norm.cdf(cut - 1.5)) / 2)
+        Seen.risks.append((stats.norm.sf(cut) + stats.norm.cdf(cut - 1.5)) / 2)
         return lambda rows: (rows[:, 0] > cut).astype(int)
 
     failures = 0
     for seed in range(40):
-        risks = []
+        Seen.risks = []
         result = summary(threshold, *blobs(200, 1, seed), supersamples=1, splits=2, delta=0.2)
-        failures += result.heldout_guarantee.risk < np.mean(risks)
+        failures += result.heldout_guarantee.risk < np.mean(Seen.risks)
     assert failures <= stats.binom.ppf(0.999, 40, 0.2)
 
 
@@ -167,9 +171,17 @@ def test_a_row_never_sampled_has_no_score():
     assert "small_sample" in warned(result)
 
 
-def test_predictions_that_use_other_rows_get_no_guarantee():
+@pytest.mark.parametrize(
+    "reference",
+    [
+        np.median,
+        lambda column: np.roll(column, 1),
+        lambda column: np.median(column.reshape(-1, 20), axis=1).repeat(20),
+    ],
+)
+def test_predictions_that_use_other_rows_get_no_guarantee(reference):
     def transductive(X, y, seed):
-        return lambda rows: (rows[:, 0] > np.median(rows[:, 0])).astype(int)
+        return lambda rows: (rows[:, 0] > reference(rows[:, 0])).astype(int)
 
     result = summary(transductive, *blobs())
     assert result.heldout_guarantee.risk is None
@@ -183,3 +195,45 @@ def test_a_loss_that_uses_other_rows_is_refused():
 
 def test_an_ordinary_run_has_no_warning():
     assert summary(nearest, *blobs(200), splits=30).warnings == []
+
+
+MEMORY = {}
+
+
+def hoard(memory, X, y):
+    memory.update(zip(X[:, 0], y, strict=True))
+    return lambda rows: [memory.get(value, 0) for value in rows[:, 0]]
+
+
+def hoard_in_a_global(X, y, seed):
+    return hoard(MEMORY, X, y)
+
+
+class Hoarder:
+    def __init__(self):
+        self.memory = {}
+
+    def describe(self):
+        return {}
+
+    def fit(self, X, y, *, seed):
+        self.predict = hoard(self.memory, X, y)
+        return self
+
+
+def hoard_in_a_closure():
+    memory = {}
+    return lambda X, y, seed: hoard(memory, X, y)
+
+
+@pytest.mark.parametrize("learner", [hoard_in_a_global, hoard_in_a_closure(), Hoarder()])
+def test_no_state_passes_from_one_training_to_the_next(learner):
+    X, y = blobs(shift=0)
+    assert summary(learner, X, y).heldout_loss.mean == pytest.approx(y.mean())
+    assert not MEMORY
+
+
+def test_a_learner_that_cannot_be_copied_puts_the_guarantee_in_doubt():
+    lock = threading.Lock()
+    result = summary(lambda X, y, seed: lock and nearest(X, y, seed), *blobs())
+    assert result.heldout_guarantee.doubts == ["shared_learner"]

@@ -25,6 +25,8 @@ class Observations:
     trainings: int = 0
     one_class: int = 0
     rowwise: bool = True
+    isolated: bool = True
+    repeatable: bool = True
     has_hypothesis: bool = True
     said: Counter[str] = field(default_factory=Counter)
     baselines: list[float] = field(default_factory=list)
@@ -36,6 +38,8 @@ class Observations:
         for result in (*evidence.splits.values(), *evidence.flips.values()):
             self.trainings += 1
             self.rowwise &= bool(result.get("rowwise", True))
+            self.isolated &= bool(result.get("isolated", True))
+            self.repeatable &= bool(result.get("repeatable", True))
             self.said.update(np.asarray(result.get("warnings", ())).tolist())
         self.has_hypothesis &= outcomes.hypotheses is not None
         if run.classes:
@@ -71,6 +75,26 @@ def about_trainings(run: RunFolder, seen: Observations, damaged: list[str]) -> I
             "loss says nothing certain about new rows, and there is no guarantee. Fit every "
             "scaler and threshold on the training rows, not while predicting.",
             doubts_guarantee=True,
+        )
+    if not seen.isolated:
+        yield Caution(
+            "shared_learner",
+            "The learner cannot be copied, so all trainings used one object. If it keeps anything "
+            "from one fit to the next, held-out rows leak. Create locks and the like inside fit.",
+            doubts_guarantee=True,
+        )
+    if not seen.repeatable:
+        yield Caution(
+            "not_repeatable",
+            "Two trainings with the same rows and seed predict differently, so flips and exact "
+            "values count that noise as information, and are too high. Draw all of the learner's "
+            "randomness from its seed.",
+        )
+    if run.settings.exact and run.draw_labels:
+        yield Caution(
+            "drawn_labels",
+            "The gap shown is for one draw of the labels. The law_erasure bounds are on the gap "
+            "averaged over draws, and may lie below it.",
         )
     if seen.one_class:
         yield Caution(
@@ -117,4 +141,13 @@ def about_figures(
             "much_clipped",
             f"{share:.0%} of the held-out losses were clipped at 1, and no figure sees how far "
             "above it they were. Consider a larger --loss-scale or loss_scale=.",
+        )
+
+
+def about_vc_dimension(gap: float, stated: Bound | None) -> Iterator[Caution]:
+    if stated and gap > stated.gap:
+        yield Caution(
+            "vc_contradicted",
+            f"The measured gap, {gap:.3f}, is above the bound for the VC dimension that was "
+            f"stated ({stated.gap:.3f}). That dimension is almost surely too low for this learner.",
         )

@@ -31,15 +31,15 @@ def run_guarantee(
     run: RunFolder, heldout_loss: float, delta: float, cautions: list[Caution], *, rowwise: bool
 ) -> Guarantee:
     unit = "groups" if "groups" in run.data else "rows"
+    elsewhere = run.manifest.identity["learner"] is None
     assumptions = [
-        f"The {unit} are independent draws from the population on which the risk is taken.",
-        "The learner, the loss and their settings were chosen without looking at these rows.",
-        "A row's prediction does not depend on which other rows are predicted.",
+        f"the {unit} are independent draws from one population",
+        "the learner and the loss were chosen without looking at them",
+        "each training, run elsewhere, used only the rows that the plan gave it"
+        if elsewhere
+        else "each training starts afresh",
+        "each row is predicted on its own",
     ]
-    if run.manifest.identity["learner"] is None:
-        assumptions.append(
-            "Each training, run elsewhere, used only the rows that the plan gave it."
-        )
     doubts = doubt_names(cautions)
     if not rowwise:
         statement = "There is none: a row's prediction depends on the other rows predicted."

@@ -6,7 +6,12 @@ import numpy as np
 import pandas as pd
 
 from genbound.analysis import samplewise
-from genbound.analysis.cautions import Observations, about_figures, about_trainings
+from genbound.analysis.cautions import (
+    Observations,
+    about_figures,
+    about_trainings,
+    about_vc_dimension,
+)
 from genbound.analysis.evidence import Evidence, Outcomes, Reader
 from genbound.analysis.exact import Enumeration, enumerate_splits, exact_figures
 from genbound.analysis.flip_tally import FlipTally, stability_constants
@@ -79,7 +84,9 @@ class _Analysis:
         reasons = obstacles(run, has_flips=bool(self.flips), has_hypothesis=seen.has_hypothesis)
         *before, tables = (
             each.bounds.tables(
-                exact=run.settings.exact, label_pairs=self.label_pairs, reasons=reasons
+                exact=run.settings.exact and seen.repeatable,
+                label_pairs=self.label_pairs,
+                reasons=reasons,
             )
             for each in (*self.earlier, self.final)
         )
@@ -88,6 +95,7 @@ class _Analysis:
             *about_trainings(run, seen, damaged),
             *run.cautions,
             *about_figures(run, seen, heldout_loss.mean, tables.bounds[HEADLINE[-1]]),
+            *about_vc_dimension(gap.mean, tables.bounds.get("vc")),
             *self._about_flips(),
         ]
         task = "classification" if run.classes else "regression"

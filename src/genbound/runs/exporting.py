@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from genbound.execution.files import write_file
+from genbound.execution.files import make_folder, write_file
 from genbound.runs.folder import RunFolder
 
 PLAN_FOLDER = "plan"
@@ -15,7 +15,7 @@ PLAN_FOLDER = "plan"
 def write_plan_files(run: RunFolder) -> None:
     """trainings.csv lists the trainings, and each has a file of its supersample's rows."""
     plan, folder = run.plan, run.path / PLAN_FOLDER
-    folder.mkdir(exist_ok=True)
+    make_folder(folder)
     for number in range(len(plan.pairs)):
         supersample = plan.supersample(number, run.data.get("groups"))
         for training in plan.splits(number) + plan.flips(number):

@@ -12,8 +12,14 @@ import numpy as np
 import pandas as pd
 
 from genbound.data.dataset import Dataset
-from genbound.errors import Caution, GenboundError
-from genbound.execution.files import Arrays, DamagedFileError, read_arrays, write_arrays
+from genbound.errors import Caution
+from genbound.execution.files import (
+    Arrays,
+    DamagedFileError,
+    make_folder,
+    read_arrays,
+    write_arrays,
+)
 from genbound.execution.folder import (
     Format,
     identity_hash,
@@ -106,12 +112,7 @@ def writing_run(path: Path, asked: Manifest, size: Size, data: Arrays) -> Iterat
         write_arrays(path / "data.npz", data, label=f"{run_id}/data")
         write_arrays(path / "plan.npz", plan.to_arrays(), label=f"{run_id}/plan")
         RUN_FORMAT.write(path, asdict(replace(asked, versions=versions)))
-        try:
-            (path / "trainings").mkdir(exist_ok=True)
-        except OSError as error:
-            raise GenboundError(
-                f"Cannot write to {path}: {error.strerror}. Free some space, and try again."
-            ) from error
+        make_folder(path / "trainings")
         yield RunFolder(path)
 
 

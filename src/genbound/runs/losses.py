@@ -45,7 +45,7 @@ class Loss:
     @property
     def formula(self) -> str:
         if self.scale is None:
-            return self.name if self.own else "0-1 loss"
+            return f"min({self.name}, 1)" if self.own else "0-1 loss"
         term = self.name if self.own else "|error|"
         power = "²" if self.name == "squared" and not self.own else ""
         return f"min({term} / {self.scale:g}, 1){power}"
@@ -83,7 +83,7 @@ def choose_loss(name: str | None, scale: float | None, dataset: Dataset, *, own:
         return Loss(name)
     if scale is not None:
         return Loss(name, scale=scale)
-    return Loss(name, scale=_default_scale(dataset.targets), scale_from_data=True)
+    return Loss(name, scale=default_scale(dataset.targets), scale_from_data=True)
 
 
 def positive_number(name: str, value: Any) -> float:
@@ -92,10 +92,11 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def _default_scale(targets: NDArray[np.float64]) -> float:
+def default_scale(targets: NDArray[np.float64]) -> float:
     deviations = np.abs(targets - np.median(targets))
     # A target that is nearly always the same has a 95th percentile of 0.
     typical = float(np.percentile(deviations, 95)) or float(deviations.max())
+    typical = typical or 1.0
     mantissa, exponent = math.frexp(typical)
     return math.ldexp(1.0, min(exponent - (mantissa == 0.5), 1023))
 

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from genbound.data.dataset import Dataset, take_rows
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays
 from genbound.execution.tasks import Results, Task
+from genbound.learners.copying import copier
 from genbound.learners.fingerprint import hypothesis_digest
 from genbound.learners.protocol import Learner, Model, TrainingSet, checkpoints_of
 from genbound.learners.remedies import remedy_for
@@ -39,26 +40,41 @@ class TrainingJob:
     def tasks(self) -> list[Task]:
         keys = [training.key for training in self.plan.trainings]
         at_once = getattr(self.learner, "at_once", 1)
-        return [tuple(keys[start : start + at_once]) for start in range(0, len(keys), at_once)]
+        return [Task(tuple(keys[at : at + at_once])) for at in range(0, len(keys), at_once)]
 
     def __call__(self, task: Task) -> Results:
-        trainings = [self.plan.by_key[key] for key in task]
-        started = time.perf_counter()
+        trainings = [self.plan.by_key[key] for key in task.keys]
+        started = time.process_time()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             for category in (DeprecationWarning, PendingDeprecationWarning, ResourceWarning):
                 warnings.simplefilter("ignore", category)
             results = self._train(trainings)
+            for training, result in zip(trainings, results, strict=True):
+                if training.number == 0 and training.kind != "sampled":
+                    result["repeatable"] = np.array(self._repeats(trainings, results))
         said = dict.fromkeys(f"{w.category.__name__}: {w.message}"[:300] for w in caught)
         common: Arrays = {
             "warnings": np.array(list(said)[:_KEPT_WARNINGS], dtype=str),
-            "seconds": np.array((time.perf_counter() - started) / len(task)),
+            "isolated": np.array(self._copy_learner is not None),
+            "seconds": np.array((time.process_time() - started) / len(trainings)),
         }
-        return {key: result | common for key, result in zip(task, results, strict=True)}
+        return {key: result | common for key, result in zip(task.keys, results, strict=True)}
 
     @cached_property
     def _labels(self) -> NDArray[Any] | None:
         return None if self.dataset.classes is None else class_labels(self.dataset)
+
+    @cached_property
+    def _copy_learner(self) -> Callable[[], Learner] | None:
+        return copier(self.learner)
+
+    def _repeats(self, trainings: list[Training], results: list[Arrays]) -> bool:
+        """Flips and exact runs put every change down to a coin, so the seed must fix the rest."""
+        return all(
+            np.array_equal(first["predictions"], again["predictions"])
+            for first, again in zip(results, self._train(trainings), strict=True)
+        )
 
     def _train(self, trainings: list[Training]) -> list[Arrays]:
         first = trainings[0]
@@ -104,11 +120,12 @@ class TrainingJob:
             rows = self._training_rows(training)
             X, y = take_rows(self.dataset.X, rows), self.dataset.y[rows]
             sets.append(TrainingSet(X, y, training.seed))
-        if not hasattr(self.learner, "fit_many"):
-            yield 0, None, self.learner.fit(sets[0].X, sets[0].y, seed=sets[0].seed)
+        learner = self._copy_learner() if self._copy_learner else self.learner
+        if not hasattr(learner, "fit_many"):
+            yield 0, None, learner.fit(sets[0].X, sets[0].y, seed=sets[0].seed)
             return
         named = checkpoints_of(self.learner) != (None,)
-        for index, checkpoint, model in self.learner.fit_many(sets):
+        for index, checkpoint, model in learner.fit_many(sets):
             yield index, checkpoint if named else None, model
 
     def _training_rows(self, training: Training) -> NDArray[np.intp]:
@@ -157,20 +174,20 @@ class TrainingJob:
     def _predicts_rowwise(self, training: Training, model: Model) -> bool:
         """False if a row's prediction is seen to depend on which other rows are predicted."""
         rows = self._all_rows(training)[:_PROBED_ROWS]
-        half = len(rows) // 2
-        # The same length and places, so that noise drawn for each place stays as it was.
-        others = np.concatenate([rows[:half], np.full(len(rows) - half, rows[0])])
         answer = self._scores if self.draw_labels else self._predict
 
-        def first_half(asked: NDArray[np.intp]) -> NDArray[Any]:
+        def answers(asked: NDArray[np.intp]) -> NDArray[Any]:
             with seeded(training.seed):
-                return answer(model, asked)[:half].astype(np.float64)
+                return answer(model, asked).astype(np.float64)
 
-        usual = first_half(rows)
+        usual = answers(rows)
         tolerance = 1e-5 * float(np.ptp(usual)) if self._labels is None or self.draw_labels else 0
-        if not np.allclose(usual, first_half(rows), rtol=0, atol=tolerance):
+        if not np.allclose(usual, answers(rows), rtol=0, atol=tolerance):
             return True  # it predicts at random, so a change would show nothing
-        return bool(np.allclose(usual, first_half(others), rtol=0, atol=tolerance))
+        # A random half keep their places, so that noise drawn for each place stays as it was.
+        kept = np.random.default_rng(training.seed).permutation(len(rows)) % 2 == 0
+        among_others = answers(np.where(kept, rows, rows[0]))
+        return bool(np.allclose(usual[kept], among_others[kept], rtol=0, atol=tolerance))
 
 
 @dataclass(frozen=True)
