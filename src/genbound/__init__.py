@@ -7,6 +7,8 @@ from genbound.errors import GenboundError
 
 if TYPE_CHECKING:
     from genbound import bounds
+    from genbound.api.certificate import Certificate
+    from genbound.api.certifying import certify
     from genbound.api.exchange import export_plan, import_predictions
     from genbound.api.loading import load
     from genbound.api.measuring import measure
@@ -16,10 +18,12 @@ if TYPE_CHECKING:
 
 __version__ = metadata.version("genbound")
 __all__ = [
+    "Certificate",
     "GenboundError",
     "Run",
     "Summary",
     "bounds",
+    "certify",
     "export_plan",
     "import_predictions",
     "load",
@@ -29,7 +33,9 @@ __all__ = [
 
 # Imported on first use, so that a worker loads only what it needs.
 _HOMES = {
+    "Certificate": "certificate",
     "Run": "run",
+    "certify": "certifying",
     "Summary": "summary",
     "export_plan": "exchange",
     "import_predictions": "exchange",

@@ -1,8 +1,22 @@
 """load: open what was stored."""
 
+from typing import Any
+
+from genbound.api.certificate import Certificate
 from genbound.api.run import Destination, PathLike, Run
+from genbound.certificates.folder import CERTIFICATE_FORMAT
+from genbound.errors import GenboundError
+from genbound.runs.folder import run_folders_in
 
 
-def load(path: PathLike) -> Run:
-    """Open a run folder. No code from it is run."""
-    return Run(Destination(path))
+def load(path: PathLike, *, model: Any = None) -> Run | Certificate:
+    """Open a run or a certificate. No code from the folder is run.
+
+    To predict with a certificate of your own network, give `model` as it was given to `certify`.
+    """
+    destination = Destination(path)
+    if CERTIFICATE_FORMAT.holds(destination.path):
+        return Certificate(destination, model)
+    if runs := run_folders_in(destination.path):
+        raise GenboundError(f"{path} is a sweep. Load one of its runs, such as {runs[0]}.")
+    return Run(destination)

@@ -104,7 +104,6 @@ def measure(
     features = (
         trainer.fixed_features(dataset.X) if hasattr(trainer, "fixed_features") else dataset.X
     )
-    executor = LocalExecutor(jobs, most=getattr(trainer, "max_workers", None))
     request = Request(
         dataset=dataset,
         learner=resolved,
@@ -128,6 +127,7 @@ def measure(
     with request.writing(destination.path) as folder:
         if folder.manifest.training_path:  # the stored one, so that a resumed run repeats
             trainer = trainer.on_path(folder.manifest.training_path)
+        executor = LocalExecutor(jobs, most=getattr(trainer, "max_workers", None))
         job = TrainingJob(
             trainer,
             replace(dataset, X=features),

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import genbound
+from genbound.cli.certify import certify
 from genbound.cli.demo import demo
 from genbound.cli.exchange import export, import_
 from genbound.cli.measure import measure
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_COMMANDS: tuple[Callable[..., Output], ...] = (demo, measure, report, export, import_)
+_COMMANDS: tuple[Callable[..., Output], ...] = (demo, measure, certify, report, export, import_)
 for command in _COMMANDS:
     app.command(command.__name__.rstrip("_"))(guarded(command))
 

@@ -7,14 +7,14 @@ import typer
 from genbound.api import measuring
 from genbound.api.sweeping import comparison_of, sweep
 from genbound.cli import options as o
-from genbound.cli.report import comparison_output, run_output, saved_in
+from genbound.cli.outputs import comparison_output, run_output
 from genbound.cli.session import Output, default_folder
 from genbound.runs.settings import DEFAULT_SUPERSAMPLES
 
 # A run can be resumed or extended with other values of these, so they do not name its folder.
 _FREE = (
-    "supersamples", "splits", "flips", "delta", "threshold", "vc_dimension", "lipschitz", "jobs",
-    "device",
+    "supersamples", "splits", "flips", "delta", "threshold", "vc_dimension", "lipschitz",
+    *o.PLACEMENT,
 )  # fmt: skip
 _LEARNERS = (
     "linear, forest, boosting, knn, mlp; the networks cnn, cnn-wide, lenet, fcnn, tabular-net, "
@@ -78,8 +78,6 @@ def measure(
     out = out or default_folder(data, learner, options=(source.options, sizes, fixed))
     if len(sizes) > 1:
         runs = sweep(learner, source, n=sizes, out=out, **given)
-        return comparison_output(
-            comparison_of(runs), as_json=as_json, saved=saved_in(out, "a run for each n")
-        )
+        return comparison_output(comparison_of(runs), as_json=as_json, page=out / "report.html")
     run = measuring.measure(learner, source, n=sizes[0] if sizes else None, out=out, **given)
     return run_output(run, all_bounds=all_bounds, as_json=as_json)

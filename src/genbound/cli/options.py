@@ -91,6 +91,8 @@ Out = Annotated[
 ]
 Json = Annotated[bool, _flag("--json", None, "Print one JSON object and nothing else.")]
 
+PLACEMENT = ("jobs", "device")  # where work runs, which changes no result
+
 
 def take_source(flags: dict[str, Any]) -> Source:
     """Remove DATA and the flags that say how to read it from a command's arguments."""

@@ -31,13 +31,24 @@ def write_file(path: Path, content: bytes) -> None:
             file.write(content)
         partial.replace(path)
     except OSError as error:
-        raise GenboundError(
-            f"Cannot write {path}: {error.strerror}. Everything finished so far is kept. "
-            "Free some space or mend the folder's permissions, then repeat the command."
-        ) from error
+        raise _cannot_write(path, error) from error
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _cannot_write(path, error) from error
+
+
+def _cannot_write(path: Path, error: OSError) -> GenboundError:
+    return GenboundError(
+        f"Cannot write {path}: {error.strerror}. Everything finished so far is kept. "
+        "Free some space or mend the folder's permissions, then repeat the command."
+    )
 
 
 def write_json(path: Path, value: Any) -> None:

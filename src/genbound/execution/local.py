@@ -48,8 +48,8 @@ class LocalExecutor:
                 deaths.update(lost)
                 if any(deaths[task] >= _ATTEMPTS for task in lost):
                     raise GenboundError(
-                        f"A worker died {_ATTEMPTS} times at {lost[0][0]}. The usual cause is too "
-                        "little memory: use fewer workers (--jobs or jobs=). Otherwise the "
+                        f"A worker died {_ATTEMPTS} times at {lost[0].keys[0]}. The usual cause is "
+                        "too little memory: use fewer workers (--jobs or jobs=). Otherwise the "
                         "learner crashes its process. Finished trainings are kept."
                     )
                 waiting.extendleft(reversed(lost))

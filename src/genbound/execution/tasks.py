@@ -2,12 +2,19 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from genbound.execution.files import Arrays
 from genbound.execution.store import Store
 
-Task = tuple[str, ...]  # the keys whose results are computed together
+
+@dataclass(frozen=True)
+class Task:
+    keys: tuple[str, ...]  # whose results are computed together
+    inputs: Arrays = field(default_factory=dict, compare=False, repr=False)  # from earlier tasks
+
+
 Results = dict[str, Arrays]
 Job = Callable[[Task], Results]  # holds the data, and goes to each worker once
 
@@ -30,11 +37,11 @@ def complete(
     job: Job, tasks: Sequence[Task], store: Store, executor: Executor, observer: Observer
 ) -> None:
     """Fill the store. A task is redone whole, so its results never depend on an interruption."""
-    keys = [key for task in tasks for key in task]
+    keys = [key for task in tasks for key in task.keys]
     done, damaged = store.survey(keys)
     for path in damaged:
         observer.note(f"{path} is damaged, and will be trained again.")
-    pending = [task for task in tasks if not done.issuperset(task)]
+    pending = [task for task in tasks if not done.issuperset(task.keys)]
     if not pending:
         return
     observer.start(len(done), len(keys))

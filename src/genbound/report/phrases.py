@@ -46,11 +46,17 @@ def loss(findings: Findings) -> str:
             f". The scale is {origin}; {figures.clipped_share:.1%} of all losses were clipped, "
             f"and {figures.heldout_clipped_share:.1%} of the held-out ones"
         )
-    return sentence + (". Each group counts equally." if findings.groups else ".")
+    return sentence + (
+        ". Each group counts equally; within a class, each row does." if findings.groups else "."
+    )
+
+
+def assuming(assumptions: list[str]) -> str:
+    return f"It assumes that {'; '.join(assumptions)}."
 
 
 def bounds_note(findings: Findings) -> str:
-    return EXACT if findings.coins == "all" else ESTIMATE
+    return EXACT if findings.bounds["fcmi"].kind == "exact" else ESTIMATE
 
 
 def rows(findings: Findings) -> str:

@@ -56,11 +56,7 @@ def render(findings: Findings, rows: pd.DataFrame, *, all_bounds: bool = False) 
         *(_theory(findings) if theory else ()),
         *_epochs(findings),
         heading("Held-out guarantee.", findings.heldout_guarantee.statement),
-        plain(
-            f"It assumes independent {phrases.unit(findings)}, and a learner chosen without "
-            "looking at them.",
-            "dim",
-        ),
+        plain(phrases.assuming(findings.heldout_guarantee.assumptions), "dim"),
         *_rows(findings, rows),
     )
 
@@ -118,7 +114,9 @@ def _theory(findings: Findings) -> Iterator[RenderableType]:
     if findings.flips:
         yield plain("  s.e. is the standard error from sampling the flips.", "dim")
     if findings.squared_gap_bounds:
-        yield heading("Bounds on the expected squared gap,", "and Markov's tail.")
+        yield heading(
+            "Bounds on the squared gap,", "here risk minus training loss, and Markov's tail."
+        )
         yield table(
             ("", "E gap² ≤", "s.e.", "P(|gap| ≥ 0.5) ≤"),
             (
@@ -142,7 +140,7 @@ def _theory(findings: Findings) -> Iterator[RenderableType]:
             ),
         )
     if findings.exact:
-        yield heading("The square-root bound for each m.")
+        yield heading("The square-root bound for each m,", "fcmi being in the raw predictions.")
         lines = findings.exact["by_m"]
         yield table(
             list(lines[0]), ((m, *map(number, rest)) for m, *rest in map(dict.values, lines))

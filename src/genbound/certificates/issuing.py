@@ -1,0 +1,61 @@
+"""Start or resume a certificate's folder, and finish it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from genbound.certificates.folder import CERTIFICATE_FORMAT, write_certificate
+from genbound.certificates.job import CertificateJob
+from genbound.certificates.predictor import stored_network
+from genbound.certificates.procedure import carry_out, prior_keys
+from genbound.execution.files import make_folder
+from genbound.execution.folder import identity_hash, locked, remove_partial_files, require_same
+from genbound.execution.store import Store
+from genbound.execution.tasks import Executor, Observer
+
+
+@contextmanager
+def issue(
+    folder: Path,
+    manifest: dict[str, Any],
+    job: CertificateJob,
+    executor: Executor,
+    observer: Observer,
+    *,
+    prior_from: Path | None,
+) -> Iterator[None]:
+    """Write the certificate, and keep the folder locked for the block."""
+    identity = manifest["identity"]
+    _resumes(folder, identity)  # first, so that a refusal does not even touch the lock
+    with locked(folder):
+        store = _store(folder, identity)
+        remove_partial_files(folder, store.folder)
+        if not _resumes(folder, identity):
+            CERTIFICATE_FORMAT.write(folder, manifest)
+        make_folder(store.folder)
+        if prior_from is not None:
+            theirs = CERTIFICATE_FORMAT.read(prior_from).get("identity", {})
+            require_same(prior_from, theirs, identity | {"split": theirs.get("split")})
+            source = _store(prior_from, theirs)
+            for key in source.survey(prior_keys(job))[0]:
+                store.write(key, source.read(key))
+        outcome = carry_out(job, store, executor, observer)
+        network, files = stored_network(job.subject, outcome.weights)
+        write_certificate(folder, manifest | {"counts": outcome.counts, "network": network}, files)
+        yield
+
+
+def _store(folder: Path, identity: dict[str, Any]) -> Store:
+    return Store(folder / "trainings", identity_hash(identity))
+
+
+def _resumes(folder: Path, identity: dict[str, Any]) -> bool:
+    if not CERTIFICATE_FORMAT.holds(folder):
+        CERTIFICATE_FORMAT.require_unused(folder)
+        return False
+    earlier = CERTIFICATE_FORMAT.read(folder)
+    if "result" not in earlier and _store(folder, identity).is_empty():
+        return False
+    require_same(folder, earlier.get("identity", {}), identity)
+    return True

@@ -1,0 +1,70 @@
+"""The order of a certificate's work: train, choose and measure, then draw once."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from genbound.certificates import gaussians, ledger
+from genbound.certificates.gaussians import Vector
+from genbound.certificates.job import CertificateJob
+from genbound.certificates.partition import stream
+from genbound.certificates.records import Drawn, Measured
+from genbound.execution.files import Arrays
+from genbound.execution.store import Store
+from genbound.execution.tasks import Executor, Observer, Task, complete
+
+
+@dataclass(frozen=True)
+class Outcome:
+    counts: dict[str, Any]
+    weights: dict[str, Vector]  # posterior, prior and draw
+
+
+def prior_keys(job: CertificateJob) -> list[str]:
+    if job.design.method == "published":
+        return [f"window-{number}" for number in range(len(job.partition.windows()))]
+    return ["prior"]
+
+
+def carry_out(job: CertificateJob, store: Store, executor: Executor, observer: Observer) -> Outcome:
+    design, epochs = job.design, job.subject.problem.recipe.stored_epochs
+    trainings = prior_keys(job) + ["posterior"] * (design.method != "self")
+    complete(job, [Task((key,)) for key in trainings], store, executor, observer)
+    priors = sum(store.read(key)["weights"].astype(np.float64) for key in prior_keys(job))
+    first = store.read(trainings[0])["weights"]
+    priors = np.asarray(priors / len(prior_keys(job)), dtype=first.dtype)
+    means: list[Arrays] = [{"prior": prior} for prior in priors]
+    if design.method != "self":
+        for inputs, posterior in zip(means, store.read("posterior")["weights"], strict=True):
+            inputs["posterior"] = posterior
+
+    tasks = [Task((f"measure-{epoch}",), each) for epoch, each in zip(epochs, means, strict=True)]
+    complete(job, tasks, store, executor, observer)
+    results = [store.read(task.keys[0]) for task in tasks]
+    names = [field.name for field in fields(Measured)][1:]
+    measured = [
+        Measured(epoch, *(float(result[name]) for name in names))
+        for epoch, result in zip(epochs, results, strict=True)
+    ]
+
+    place = ledger.chosen_place(design, [ledger.epoch_bound(design, at) for at in measured])
+    at, chosen = measured[place], means[place] | results[place]
+    posterior, prior = chosen["posterior"], chosen["prior"]
+    noise = np.random.default_rng(stream(job.seed, "single draw")).standard_normal(len(prior))
+    # The loss is stored with the weights that it belongs to, and those are what is shipped.
+    complete(
+        job, [Task(("draw",), {"draw": posterior + at.sigma * noise})], store, executor, observer
+    )
+    result = store.read("draw")
+    drawn = Drawn(
+        gaussians.log_density_ratio(result["draw"], posterior, at.sigma, prior, at.prior_sigma),
+        float(result["train_loss"]),
+        float(result["heldout_loss"]) if "heldout_loss" in result else None,
+    )
+    counts = {
+        "design": asdict(design),
+        "checkpoints": [asdict(each) for each in measured],
+        "draw": asdict(drawn),
+    }
+    return Outcome(counts, {"posterior": posterior, "prior": prior, "draw": result["draw"]})
