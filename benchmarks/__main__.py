@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-NAMES = ("forest", "estimator", "networks")
+NAMES = ("forest", "estimator", "networks", "certificates", "scale", "cluster")
 
 
 def main(names: list[str]) -> None:

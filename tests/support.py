@@ -50,3 +50,18 @@ def snapshot(folder):
         for path in folder.rglob("*")
         if path.is_file()
     }
+
+
+def certify(model, X, y=None, **options):
+    return genbound.certify(model, X, y, **{"jobs": 1, "progress": False} | options)
+
+
+def small_network():
+    from torch import nn
+
+    return nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 2))
+
+
+def stored_weights(certificate, key):
+    with np.load(certificate.path / "trainings" / f"{key}.npz") as result:
+        return result["weights"]

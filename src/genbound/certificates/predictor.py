@@ -71,7 +71,7 @@ class Predictor:
             Preprocessing(**stored["preprocessing"]),
             tuple(stored["shape"]),
             stored["seed"],
-            he_initialized=False,
+            reinitialized=False,
             dense=tuple(stored["dense"]),
         )
         self._require_same_network(self._subject.build(stored["seed"]))

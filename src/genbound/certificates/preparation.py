@@ -64,22 +64,24 @@ def prepare(
         loss = Loss(loss.name, scale=default_scale(dataset.targets[free]))
     X = preprocessing.features(X)
 
-    own_recipe = isinstance(given, TorchLearner)
-    if not own_recipe:
-        rows = partition.prior_rows or partition.n
-        classifies = dataset.classes is not None
-        recipe = recipes.default_recipe(options.method, rows, options.epochs, classifies=classifies)
-        problem = replace(problem, recipe=recipe)
-    recipe = replace(
-        problem.recipe,
-        epochs=problem.recipe.epochs if options.epochs is None else options.epochs,
-        checkpoints=options.checkpoints or problem.recipe.checkpoints,
-    )
     subject, pretrained = _checked_subject(
-        replace(problem, recipe=recipe), preprocessing, X, partition, learner.device, options
+        problem, preprocessing, X, partition, learner.device, options
     )
+    noisy, _ = subject.start()
+    recipe = problem.recipe
+    if not isinstance(given, TorchLearner):
+        rows, classifies = partition.prior_rows or partition.n, dataset.classes is not None
+        recipe = recipes.default_recipe(
+            options.method, noisy.network, rows, options.epochs, classifies=classifies
+        )
+    recipe = replace(
+        recipe,
+        epochs=options.epochs or recipe.epochs,
+        checkpoints=options.checkpoints or recipe.checkpoints,
+    )
+    subject = replace(subject, problem=replace(problem, recipe=recipe))
 
-    weights = subject.start()[0].vector()
+    weights = noisy.vector()
     sigma = options.sigma
     if options.method == "published":
         grid = 1 if sigma else len(sigmas.three_decades(1))
@@ -136,9 +138,9 @@ def _checked_subject(
     device: str,
     options: CertifyOptions,
 ) -> tuple[Subject, bool]:
-    he = problem.preset is not None and options.method != "published"
+    reinitialized = problem.preset is not None and options.method != "published"
     seed = stream(options.seed, "initial weights")
-    subject = Subject(problem, preprocessing, row_shape(X), seed, he, device)
+    subject = Subject(problem, preprocessing, row_shape(X), seed, reinitialized, device)
     network = subject.build(seed)
     feed = feed_for(network)
     rows = np.resize(partition.everything, _PROBED_ROWS)

@@ -14,9 +14,10 @@ from genbound.learners.torch.recipe import Recipe
 
 _WARM_UP_STEPS = 20
 _FULL_SIZE = 30_000  # the n for which the steps below were tuned
-_STEPS = {"paired": 2400, "self": 2400}
-_LEARNING_RATE = {"paired": 0.02, "self": 0.02}
-_SIGMA_SHARE = 0.4  # of the root mean square of the initial weights
+_STEPS = 2400
+_RATE_TIMES_WIDTH = 16  # a step's effect on the outputs grows with the layers' width
+_MOST_RATE = {"paired": 0.1, "self": 0.05}
+_SIGMA_SHARE = 0.5  # of the root mean square of the initial weights
 
 
 @dataclass(frozen=True)
@@ -35,23 +36,27 @@ def softened_cross_entropy(outputs: Tensor, targets: Tensor, *, power: float) ->
     return -torch.expm1(-power * surprise).mean() / power
 
 
-def default_recipe(method: str, rows: int, epochs: int | None, *, classifies: bool) -> Recipe:
-    """It depends on the number of training rows, and on nothing in them."""
+def default_recipe(
+    method: str, network: nn.Module, rows: int, epochs: int | None, *, classifies: bool
+) -> Recipe:
+    """It depends on the network's shape and the number of training rows, and on nothing in them."""
     if method == "published":
         given = {} if epochs is None else {"epochs": epochs}
         return TorchLearner.preset("fcnn", **given)._recipe
     batch_size = min(256, max(16, rows // 8))
     batches = -(-rows // batch_size)
     # Fewer rows can pay for less K, so they get a shorter training.
-    steps = _STEPS[method] * math.sqrt(rows / _FULL_SIZE)
+    steps = _STEPS * math.sqrt(rows / _FULL_SIZE)
     epochs = max(1, round(steps / batches)) if epochs is None else epochs
     loss: Any = partial(softened_cross_entropy, power=0.3) if classifies else functional.huber_loss
+    width = max((w[0].numel() for w in network.parameters() if w.ndim > 1 and len(w)), default=1)
+    rate = min(_MOST_RATE[method], _RATE_TIMES_WIDTH / width)
     momentum = 0.9 if method == "self" else 0.0
     return TorchLearner(
         nn.Identity,
         epochs=epochs,
         batch_size=batch_size,
-        optimizer=partial(torch.optim.SGD, lr=_LEARNING_RATE[method], momentum=momentum),
+        optimizer=partial(torch.optim.SGD, lr=rate, momentum=momentum),
         schedule=DownToZero(epochs * batches),
         loss=loss,
     )._recipe
@@ -60,12 +65,3 @@ def default_recipe(method: str, rows: int, epochs: int | None, *, classifies: bo
 def default_sigma(weights: Any) -> float:
     typical = math.sqrt(float((weights.astype(float) ** 2).mean()))
     return float(f"{_SIGMA_SHARE * typical:.2g}") or 0.02
-
-
-def he_initialize(network: nn.Module) -> None:
-    """Large enough to pass a signal under weight noise, which the paper's 0.01 is not."""
-    for layer in network.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d):
-            nn.init.kaiming_normal_(layer.weight)
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)

@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from genbound.certificates.initial import initialize
 from genbound.certificates.noisy import NoisyNetwork
 from genbound.certificates.preprocessing import Preprocessing
-from genbound.certificates.recipes import he_initialize
 from genbound.errors import GenboundError
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import paths
@@ -25,15 +25,15 @@ class Subject:
     preprocessing: Preprocessing
     shape: tuple[int, ...]  # of one row, as the network gets it
     seed: int  # of the initial weights, which the posterior and the prior share
-    he_initialized: bool
+    reinitialized: bool
     device: str = "auto"
     dense: tuple[str, ...] = ()  # the layers whose noise can be drawn for each row
 
     def build(self, seed: int) -> nn.Module:
         with seeded(seed):
             network = self.problem.network(self.shape)
-            if self.he_initialized:
-                he_initialize(network)
+            if self.reinitialized:
+                initialize(network, self.shape)
             if any(map(nn.parameter.is_lazy, network.parameters())):
                 integers = starts_with_embedding(network)
                 blank = torch.zeros(2, *self.shape, dtype=torch.int64 if integers else None)

@@ -1,0 +1,168 @@
+"""The certificate folder: loading, checking, resuming."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from support import blobs, certify, line, small_network, snapshot, stored_weights, table
+from torch import nn
+
+import genbound
+from genbound import GenboundError
+
+DATA = blobs(400, shift=2)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return certify(small_network, *DATA, checkpoints=[2], out=tmp_path_factory.mktemp("c"))
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original.path, tmp_path / "copy")
+
+
+def test_a_loaded_certificate_predicts_with_the_risk_it_states(original):
+    loaded = genbound.load(original.path, model=small_network)
+    X, y = blobs(5000, shift=2, seed=1)
+    said = loaded.predict(X, seed=0)
+    result = loaded.to_dict()
+    assert np.mean(said != y) == pytest.approx(result["heldout_loss"], abs=0.04)
+    assert np.mean(said != y) < loaded.risk_bound < 0.45
+    assert np.array_equal(said, loaded.predict(X, seed=0))
+    assert not np.array_equal(said, loaded.predict(X, seed=1))
+    assert np.mean(loaded.predict(X, single_draw=True) != y) < result["single_draw"]["risk_bound"]
+
+
+def test_the_best_epoch_is_certified_and_paid_for(original):
+    result = original.to_dict()
+    assert result["risk_bound"] == min(at["risk_bound"] for at in result["by_epoch"])
+    assert [line["choices"] for line in result["ledger"]] == [26, 2, 26]
+
+
+def test_predicting_needs_the_certified_network(original):
+    with pytest.raises(GenboundError, match="model="):
+        genbound.load(original.path).predict(DATA[0])
+
+    def other():
+        return nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 2))
+
+    with pytest.raises(GenboundError, match="not the network that was certified"):
+        genbound.load(original.path, model=other).predict(DATA[0])
+
+
+def test_a_table_is_certified_from_the_command_line(cli):
+    frame = table(300).assign(town=["Oslo", "Pisa", None] * 100)
+    frame.loc[::9, "a"] = np.nan
+    frame.to_csv("t.csv", index=False)
+    command = "certify t.csv --target label --model tabular-net --jobs 1 --out c --json"
+    result = cli(*command.split()).json
+    assert {"risk_bound", "delta", "kl", "train_loss"} <= set(result)
+    assert (result["rows_set_aside"], result["n"]) == (20, 140)
+    assert cli("report", "c", "--json").json == result
+    text = " ".join(cli("report", "c").out.split())
+    assert result["statement"] in text
+    assert "Held-out guarantee" in text
+    fresh = table(500, seed=1).assign(town="Riga")
+    assert (
+        np.mean(genbound.load("c").predict(fresh, seed=0) != fresh["label"]) < result["risk_bound"]
+    )
+    assert cli("report", "c", "--delta", 0.5).code == 2
+
+
+def test_the_published_method_is_called_an_estimate():
+    certificate = certify(small_network, *DATA, method="published", epochs=2)
+    assert (certificate.risk_bound, certificate.to_dict()["kind"]) == (None, "estimate")
+    assert certificate.statement.startswith("An estimate, not a guarantee")
+    assert certificate.to_dict()["ledger"][0]["each"] == 0.05 / 54
+    windows = [stored_weights(certificate, f"window-{k}")[-1] for k in range(10)]
+    assert certificate._folder.vector("prior") == pytest.approx(np.mean(windows, axis=0), abs=1e-6)
+
+
+@pytest.mark.parametrize("method", ["paired", "self"])
+def test_regression(method):
+    certificate = certify("tabular-net", *line(600), method=method)
+    X, y = line(2000, seed=1)
+    scale = certificate._folder.manifest["identity"]["loss"]["scale"]
+    risk = np.minimum(abs(certificate.predict(X, seed=0) - y) / scale, 1).mean()
+    assert risk < certificate.risk_bound < 0.5
+
+
+def edit(folder, change):
+    manifest = json.loads((folder / "certificate.json").read_text())
+    change(manifest)
+    (folder / "certificate.json").write_text(json.dumps(manifest))
+
+
+def move_a_weight(folder):
+    tensors = safetensors.numpy.load_file(folder / "posterior.safetensors")
+    tensors["0.bias"][0] += 1
+    safetensors.numpy.save_file(tensors, folder / "posterior.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda f: edit(f, lambda m: m["result"].update(risk_bound=0.01)), "stated as 0.01"),
+        (lambda f: edit(f, lambda m: m["counts"]["design"].update(sigmas=1)), "disagree"),
+        (lambda f: edit(f, lambda m: m["counts"]["draw"].update(log_ratio=-9)), "disagree"),
+        (lambda f: edit(f, lambda m: m.pop("counts")), "damaged"),
+        (lambda f: edit(f, lambda m: m.pop("result")), "unfinished"),
+        (move_a_weight, "kl is stated as"),
+        (lambda f: (f / "prior.safetensors").write_bytes(b"12"), "prior.safetensors is truncated"),
+    ],
+)
+def test_report_says_if_the_figures_disagree(cli, folder, spoil, words):
+    spoil(folder)
+    outcome = cli("report", folder)
+    assert (outcome.code, outcome.out) == (2, "")
+    assert words in outcome.err
+
+
+def test_trainings_resume(original, folder):
+    for name in ("trainings/posterior.npz", "trainings/draw.npz", "draw.safetensors"):
+        (folder / name).unlink()
+    prior = snapshot(folder)[folder / "trainings" / "prior.npz"]
+    again = certify(small_network, *DATA, checkpoints=[2], out=folder)
+    assert again.to_dict() == original.to_dict()
+    assert snapshot(folder)[folder / "trainings" / "prior.npz"] == prior
+
+
+def test_another_delta_is_refused_untouched(folder):
+    before = snapshot(folder)
+    with pytest.raises(GenboundError, match=r"delta was 0\.05"):
+        certify(small_network, *DATA, checkpoints=[2], out=folder, delta=0.1)
+    assert snapshot(folder) == before
+
+
+def test_a_prior_serves_another_split(original, monkeypatch):
+    options = {"checkpoints": [2], "split": 1}
+    expected = certify(small_network, *DATA, **options).to_dict()
+    monkeypatch.setattr("genbound.certificates.job.CertificateJob._prior", None)
+    assert certify(small_network, *DATA, prior_from=original.path, **options).to_dict() == expected
+    with pytest.raises(GenboundError, match="seed was 0"):
+        certify(small_network, *DATA, prior_from=original.path, seed=1, **options)
+
+
+def test_two_workers_give_the_same_certificate(original):
+    assert certify(small_network, *DATA, checkpoints=[2], jobs=2).to_dict() == original.to_dict()
+
+
+def test_checking_needs_no_pytorch_and_certifying_says_what_to_install(original):
+    code = (
+        "import sys, importlib.util as u; find = u.find_spec\n"
+        "u.find_spec = lambda name, *a: None if name == 'torch' else find(name, *a)\n"
+        "import genbound\n"
+        "print(genbound.load(sys.argv[1]).risk_bound, 'torch' in sys.modules)\n"
+        "try: genbound.certify('fcnn', 'digits')\n"
+        "except genbound.GenboundError as error: print(error)\n"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, Path(original.path)], text=True)
+    assert printed.splitlines()[0] == f"{original.risk_bound} False"
+    assert "pip install" in printed.splitlines()[1]
