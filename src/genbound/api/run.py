@@ -15,8 +15,12 @@ from genbound.analysis.records import Findings
 from genbound.analysis.summarize import summarize
 from genbound.api.summary import Summary
 from genbound.execution.files import write_file, write_json
+from genbound.report import reproduction, selection
+from genbound.report.page import document
+from genbound.report.page_run import run_page
 from genbound.report.spreadsheet import rows_csv
 from genbound.runs.folder import RunFolder
+from genbound.runs.thumbnails import MOST_ROWS, read_thumbnails, store_thumbnails
 
 PathLike = str | os.PathLike[str]
 
@@ -56,7 +60,8 @@ class Run:
         findings, rows = self._analyse(
             delta=delta, threshold=threshold, vc_dimension=vc_dimension, lipschitz=lipschitz
         )
-        return Summary(findings, rows.copy() if self._index is None else rows.set_axis(self._index))
+        rows = rows.copy() if self._index is None else rows.set_axis(self._index)
+        return Summary(findings, rows, read_thumbnails(self._folder))
 
     def _analyse(self, **given: Any) -> tuple[Findings, pd.DataFrame]:
         stored = self._folder.manifest.analysis
@@ -67,11 +72,29 @@ class Run:
             self._analysed = {key: summarize(self._folder, options)}
         return self._analysed[key]
 
-    def _write_reports(self, **given: Any) -> None:
+    def _keep_thumbnails(self, X: Any) -> None:
+        """None, like any X that holds no images, removes them. Hold the folder's lock."""
+        store_thumbnails(self._folder, X, selection.worth_a_picture(self._analyse()[1], MOST_ROWS))
+
+    def _page(self, *, show_rows: bool = True, all_bounds: bool = False, **given: Any) -> bytes:
+        page = run_page(
+            *self._analyse(**given),
+            thumbnails=read_thumbnails(self._folder),
+            reproduction=reproduction.of_runs([self._folder], given),
+            show_rows=show_rows,
+            all_bounds=all_bounds,
+        )
+        return document(page)
+
+    def _write_reports(
+        self, *, show_rows: bool = True, all_bounds: bool = False, **given: Any
+    ) -> None:
         """Only the holder of the folder's lock may call this."""
         findings, rows = self._analyse(**given)
         write_json(self.path / "summary.json", findings.to_dict())
         write_file(self.path / "rows.csv", rows_csv(rows))
+        page = self._page(show_rows=show_rows, all_bounds=all_bounds, **given)
+        write_file(self.path / "report.html", page)
 
     def __repr__(self) -> str:
         return f"<genbound.Run in {str(self.path)!r}: call summary() for its figures>"

@@ -9,11 +9,15 @@ from genbound.api.inputs import as_dataset, as_loss
 from genbound.api.measuring import measure
 from genbound.api.run import PathLike, Run
 from genbound.errors import GenboundError
-from genbound.execution.files import write_json
+from genbound.execution.files import write_file, write_json
 from genbound.execution.folder import locked
 from genbound.learners.resolve import load_learner, task_of
+from genbound.report import reproduction
+from genbound.report.page import document
+from genbound.report.page_comparison import comparison_page
 from genbound.runs.folder import RUN_FORMAT, run_folders_in
 from genbound.runs.settings import choose_settings, count_units, whole_number
+from genbound.runs.thumbnails import read_thumbnails
 
 
 def sweep(
@@ -63,5 +67,19 @@ def comparison_of(runs: list[Run], **options: Any) -> Comparison:
     return compare([Analysed(name, run._folder, *run._analyse(**options)) for name, run in named])
 
 
-def write_comparison(folder: Path, comparison: Comparison) -> None:
+def page_of(comparison: Comparison, *, show_rows: bool = True, **options: Any) -> bytes:
+    """`options` are those that the comparison was made with."""
+    page = comparison_page(
+        comparison,
+        thumbnails={run.name: read_thumbnails(run.folder) for run in comparison.runs},
+        reproduction=reproduction.of_runs([run.folder for run in comparison.runs], options),
+        show_rows=show_rows,
+    )
+    return document(page)
+
+
+def write_comparison(
+    folder: Path, comparison: Comparison, *, show_rows: bool = True, **options: Any
+) -> None:
     write_json(folder / "summary.json", comparison.to_dict())
+    write_file(folder / "report.html", page_of(comparison, show_rows=show_rows, **options))

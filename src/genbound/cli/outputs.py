@@ -46,6 +46,12 @@ def comparison_output(comparison: Comparison, *, as_json: bool, page: Path | Non
     return Output([body, *footer], comparison.to_dict(), as_json, cautions)
 
 
+def with_page(output: Output, page: Path, *, show_rows: bool) -> Output:
+    """Say where a page went that was asked for by name, or is meant for sharing."""
+    what = page.name + ("" if show_rows else ", which shows no rows. Share that file alone.")
+    return replace(output, shown=[*output.shown, *_saved(page.absolute().parent, what)])
+
+
 def _saved(folder: Path, what: str) -> list[RenderableType]:
     here = Path.cwd()
     short = folder.relative_to(here) if folder.is_relative_to(here) else folder

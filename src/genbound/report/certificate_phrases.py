@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from genbound.analysis.guarantee import confidence, rounded_up
 from genbound.certificates.records import Certification, LedgerLine
-from genbound.report.text import number
+from genbound.report.text import bound, number
 
 EACH_ALONE = "Each statement has its own δ. To quote the least of several, divide δ among them."
 
@@ -20,7 +20,7 @@ def bounded(record: Certification) -> str:
 
 
 def at_most(value: float) -> str:
-    return f"at most {rounded_up(value)}" + (" (vacuous)" if value >= 1 else "")
+    return f"at most {bound(value)}"
 
 
 def scope(record: Certification) -> str:
@@ -35,11 +35,12 @@ def scope(record: Certification) -> str:
 
 
 def heldout(record: Certification) -> str:
-    plain, bound = record.heldout_guarantee, record.chosen.risk_bound
-    better = " That is below the certificate." if bound is not None and plain.risk < bound else ""
+    plain, certified = record.heldout_guarantee, record.chosen.risk_bound
+    below = certified is not None and plain.risk < certified
+    better = ", which is below the certificate" if below else ""
     return (
         f"On rows that it never saw, {plain.predictor} has a loss of {number(plain.loss)}, so with "
-        f"probability {confidence(plain.delta)} its risk is {at_most(plain.risk)}.{better}"
+        f"probability {confidence(plain.delta)} its risk is {at_most(plain.risk)}{better}."
     )
 
 

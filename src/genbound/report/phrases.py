@@ -1,6 +1,7 @@
 """The sentences that the terminal and the page both use."""
 
 from genbound.analysis.records import Findings
+from genbound.report.text import number
 
 ESTIMATE = (
     "These are estimates of bounds on the expected gap, with no confidence level: not guarantees. "
@@ -9,6 +10,9 @@ ESTIMATE = (
 EXACT = (
     "These bound the gap averaged over all splits, and are exact for these supersamples and "
     "seeds. They have no confidence level: they are not guarantees."
+)
+HEADLINE_NAMES = (
+    "fcmi is the bound of Harutyunyan et al. (2021), and difference_psi a tighter form of it."
 )
 ONE_AT_A_TIME = (
     "Each guarantee holds on its own. To pick the best of k runs, divide delta by k (--delta)."
@@ -57,6 +61,34 @@ def assuming(assumptions: list[str]) -> str:
 
 def bounds_note(findings: Findings) -> str:
     return EXACT if findings.bounds["fcmi"].kind == "exact" else ESTIMATE
+
+
+def bound_kind(findings: Findings) -> str:
+    what = "exact bound" if findings.bounds["fcmi"].kind == "exact" else "estimate of a bound"
+    return f"{what}, not a guarantee"
+
+
+def guarantee_mark(risk: float | None, *, doubted: bool) -> str:
+    if risk is None:
+        return "none"
+    return ", ".join(["vacuous"] * (risk >= 1) + ["in doubt"] * doubted)
+
+
+def stability(findings: Findings) -> list[tuple[str, str, str]]:
+    places = ("β, on that row", "β₁, on a fresh row", "β₂, on another training row")
+    return [
+        (place, number(each["value"]), number(each["standard_error"]))
+        for place, each in zip(places, (findings.stability or {}).values(), strict=True)
+    ]
+
+
+def not_applicable(findings: Findings) -> list[tuple[str, str]]:
+    """The names of the bounds that share a reason, and the reason."""
+    reasons = findings.not_applicable
+    return [
+        (", ".join(name for name, why in reasons.items() if why == reason), reason)
+        for reason in dict.fromkeys(reasons.values())
+    ]
 
 
 def rows(findings: Findings) -> str:

@@ -16,6 +16,12 @@ def most_suspect(rows: pd.DataFrame, count: int) -> pd.DataFrame:
     return rows[rows["suspect"]].nlargest(count, "heldout_loss")
 
 
+def worth_a_picture(rows: pd.DataFrame, count: int) -> list[int]:
+    """The rows that this report, or a later one with another threshold, is likely to show."""
+    suspect = most_suspect(rows, count // 8)["row"].tolist()
+    return list(dict.fromkeys([*suspect, *most_memorized(rows, count)["row"].tolist()]))[:count]
+
+
 def has_ids(rows: pd.DataFrame) -> bool:
     """Whether the index says more than the row number."""
     return not rows.index.equals(pd.Index(rows["row"]))

@@ -1,10 +1,13 @@
 """rows.csv, in which no user's text can become a formula."""
 
+import re
+
 import pandas as pd
 
 from genbound.report.text import printable
 
 _FORMULA_MARKS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
 def rows_csv(rows: pd.DataFrame) -> bytes:
@@ -17,7 +20,7 @@ def rows_csv(rows: pd.DataFrame) -> bytes:
 
 
 def _inert(value: object) -> object:
-    if not isinstance(value, str):
+    if not isinstance(value, str) or _NEGATIVE_NUMBER.fullmatch(value):
         return value
     text = value if value.isprintable() else printable(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_MARKS) else text

@@ -8,11 +8,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from genbound.analysis.records import Bound, ClassFigures, Findings, Spread
+from genbound.analysis.records import ClassFigures, Findings
 from genbound.bounds.catalogue import HEADLINE
 from genbound.errors import Caution
 from genbound.report import phrases, selection
-from genbound.report.text import cell, number, plain, spread
+from genbound.report.text import bound, bound_with_error, cell, number, plain, spread
 
 _CLASSES = 12
 _ROWS = 5
@@ -83,16 +83,6 @@ def _losses(findings: Findings) -> Iterator[RenderableType]:
         yield plain(f"  The worst {len(shown)} of {len(findings.classes):,} classes.", "dim")
 
 
-def bound_value(bound: Bound, supersamples: int) -> str:
-    if bound.standard_error is not None:
-        return f"{number(bound.gap)} (s.e. {number(bound.standard_error)})"
-    return spread(Spread(bound.gap, bound.std), supersamples)
-
-
-def _vacuous(value: float) -> str:
-    return " vacuous" if value >= 1 else ""
-
-
 def _bounds(findings: Findings, theory: bool) -> Iterator[RenderableType]:
     yield heading("Bounds on the gap.", phrases.bounds_note(findings))
     yield table(
@@ -100,12 +90,12 @@ def _bounds(findings: Findings, theory: bool) -> Iterator[RenderableType]:
         (
             (
                 name,
-                bound_value(bound, findings.supersamples) + _vacuous(bound.gap),
-                number(bound.noise_floor),
-                bound.information,
+                bound_with_error(each, findings.supersamples),
+                number(each.noise_floor),
+                each.information,
             )
-            for name, bound in findings.bounds.items()
-            if theory or name in HEADLINE or bound.kind == "stated"
+            for name, each in findings.bounds.items()
+            if theory or name in HEADLINE or each.kind == "stated"
         ),
     )
 
@@ -122,32 +112,24 @@ def _theory(findings: Findings) -> Iterator[RenderableType]:
             (
                 (
                     name,
-                    number(bound.squared_gap) + _vacuous(bound.squared_gap),
-                    number(bound.standard_error),
-                    number(min(1, bound.tails[-1]["probability"])),
+                    bound(each.squared_gap),
+                    number(each.standard_error),
+                    bound(min(1, each.tails[-1]["probability"])),
                 )
-                for name, bound in findings.squared_gap_bounds.items()
+                for name, each in findings.squared_gap_bounds.items()
             ),
         )
     if findings.stability:
         yield heading("Stability:", "the change of a prediction when one training row is replaced.")
-        places = ("β, on that row", "β₁, on a fresh row", "β₂, on another training row")
-        yield table(
-            ("", "value", "s.e."),
-            (
-                (place, number(each["value"]), number(each["standard_error"]))
-                for place, each in zip(places, findings.stability.values(), strict=True)
-            ),
-        )
+        yield table(("", "value", "s.e."), phrases.stability(findings))
     if findings.exact:
         yield heading("The square-root bound for each m,", "fcmi being in the raw predictions.")
         lines = findings.exact["by_m"]
         yield table(
-            list(lines[0]), ((m, *map(number, rest)) for m, *rest in map(dict.values, lines))
+            list(lines[0]), ((m, *map(bound, rest)) for m, *rest in map(dict.values, lines))
         )
     yield heading("Not applicable.")
-    for reason in dict.fromkeys(findings.not_applicable.values()):
-        names = ", ".join(name for name, why in findings.not_applicable.items() if why == reason)
+    for names, reason in phrases.not_applicable(findings):
         yield Padding(plain(f"{names}: ", "dim") + plain(reason), (0, 0, 0, 2))
 
 
@@ -160,7 +142,7 @@ def _epochs(findings: Findings) -> Iterator[RenderableType]:
                 (
                     at.epoch,
                     *(number(each.mean) for each in (at.train_loss, at.heldout_loss, at.gap)),
-                    *(number(at.bounds[name].gap) for name in HEADLINE),
+                    *(bound(at.bounds[name].gap) for name in HEADLINE),
                 )
                 for at in findings.by_epoch
             ),

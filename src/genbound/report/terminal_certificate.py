@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from genbound.analysis.guarantee import rounded_up
 from genbound.certificates.records import Certification
 from genbound.report import certificate_phrases as words
 from genbound.report import phrases
 from genbound.report.terminal import heading, table
-from genbound.report.text import number, plain
+from genbound.report.text import bound, number, plain
 
 
 def render(record: Certification) -> Group:
@@ -42,7 +41,7 @@ def _epochs(record: Certification) -> Iterator[RenderableType]:
                     f"{at.sigma:.3g}",
                     number(at.train_loss),
                     f"{at.kl:,.1f}",
-                    rounded_up(at.value),
+                    bound(at.value),
                 )
                 for at in record.by_epoch
             ),

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 
 from genbound.analysis.comparison import Comparison
-from genbound.analysis.guarantee import confidence, rounded_up
+from genbound.analysis.guarantee import confidence
 from genbound.analysis.records import Guarantee
 from genbound.bounds.catalogue import HEADLINE
 from genbound.data.wording import listing
 from genbound.report import phrases
 from genbound.report.terminal import heading, table
-from genbound.report.text import number, plain, spread
+from genbound.report.text import bound, number, plain, spread
 
 
 def guarantee_cell(guarantee: Guarantee) -> str:
     if guarantee.risk is None:
         return "none"
     doubt = ", in doubt" if guarantee.doubts else ""
-    return f"{rounded_up(guarantee.risk)} ({confidence(guarantee.delta)}{doubt})"
+    return f"{bound(guarantee.risk)} ({confidence(guarantee.delta)}{doubt})"
 
 
 def render(comparison: Comparison) -> Group:
@@ -48,9 +48,9 @@ def render(comparison: Comparison) -> Group:
                 (
                     run.name,
                     *(
-                        number(value)
-                        for bound in map(run.findings.bounds.__getitem__, HEADLINE)
-                        for value in (bound.gap, bound.noise_floor)
+                        text
+                        for each in map(run.findings.bounds.__getitem__, HEADLINE)
+                        for text in (bound(each.gap), number(each.noise_floor))
                     ),
                 )
                 for run in runs

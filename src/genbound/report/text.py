@@ -6,19 +6,22 @@ import unicodedata
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from genbound.analysis.records import Spread
+from genbound.analysis.guarantee import rounded_up
+from genbound.analysis.records import Bound, Spread
 
 _DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
 def printable(value: object, *, keep_lines: bool = False) -> str:
     """Spell out the characters that a terminal would obey rather than show."""
+    if (text := str(value)).isprintable():
+        return text
     return "".join(
         character.encode("unicode_escape").decode()
         if (unicodedata.category(character) in ("Cc", "Cs") or character in _DIRECTION_MARKS)
         and not (keep_lines and character == "\n")
         else character
-        for character in str(value)
+        for character in text
     )
 
 
@@ -40,6 +43,17 @@ def spread(value: Spread | None, supersamples: int) -> str:
     if value is None:
         return "–"
     return number(value.mean) + (f" ± {value.std:.3f}" if supersamples > 1 else "")
+
+
+def bound(value: float, error: str = "") -> str:
+    """Any upper bound on a loss, a gap or a probability: rounded up, and 1 says nothing."""
+    return rounded_up(value) + error + (" (vacuous)" if value >= 1 else "")
+
+
+def bound_with_error(each: Bound, supersamples: int) -> str:
+    if each.standard_error is not None:
+        return bound(each.gap, f" (s.e. {number(each.standard_error)})")
+    return bound(each.gap, f" ± {each.std:.3f}" if supersamples > 1 else "")
 
 
 def cell(value: object) -> str:

@@ -1,0 +1,53 @@
+"""Charts on Matplotlib axes. Import this only when asked to plot: Matplotlib is slow to load."""
+
+import textwrap
+
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from genbound.report.blocks import Bars, Curves
+from genbound.report.page import COLOURS
+from genbound.report.text import printable
+
+_LABEL_WIDTH = 28
+
+
+def draw(chart: Bars | Curves, ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=(7, 3.8), layout="constrained")
+    if isinstance(chart, Bars):
+        _bars(chart, ax)
+    else:
+        _curves(chart, ax)
+    ax.set_title(chart.title, loc="left")
+    ax.set_xlabel(chart.axis)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _bars(chart: Bars, ax: Axes) -> None:
+    bars, places = chart.bars, range(len(chart.bars))
+    ax.barh(places, [bar.value for bar in bars], 0.6, color=[COLOURS[bar.tone] for bar in bars])
+    ax.barh(places, [bar.part for bar in bars], 0.6, color=COLOURS[chart.part_tone])
+    for place, bar in enumerate(bars):
+        end = (max(0, bar.value, bar.part), place)
+        text = bar.text.replace(", ", "\n")
+        ax.annotate(text, end, (4, 0), textcoords="offset points", va="center", fontsize="small")
+    # A label such as "$5 to $10" must reach neither mathtext nor TeX.
+    labels = [textwrap.fill(printable(bar.label), _LABEL_WIDTH, max_lines=2) for bar in bars]
+    ax.set_yticks(places, labels, parse_math=False, usetex=False)
+    ax.margins(x=0.3)
+    ax.set_ylim(len(bars) - 0.5, -0.5 - 0.15 * len(bars) * bool(chart.legend))
+    if chart.legend:
+        patches = [Patch(color=COLOURS[tone], label=label) for tone, label in chart.legend]
+        ax.legend(handles=patches, loc="upper right", ncols=2, frameon=False, fontsize="small")
+
+
+def _curves(chart: Curves, ax: Axes) -> None:
+    for curve in chart.curves:
+        style = "--" if curve.dashed else "o-"
+        ax.plot(chart.x, curve.values, style, color=COLOURS[curve.tone], label=curve.label)
+    ax.locator_params(axis="x", integer=True)
+    ax.legend(frameon=False, fontsize="small")

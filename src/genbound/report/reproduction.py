@@ -1,0 +1,115 @@
+"""The command that made a run or a certificate, or else a call with the same settings."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from genbound.report.blocks import Block, Code, Note
+from genbound.runs.folder import RunFolder
+
+_FROM_PYTHON = (
+    "This was made from Python. The call is rebuilt from the stored settings: supply your own "
+    "data, and whatever else it names."
+)
+
+
+class _Name(str):
+    """A variable that the reader supplies."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def of_runs(runs: Sequence[RunFolder], options: Mapping[str, Any]) -> list[Block]:
+    """`options` are those of the analysis that replace the stored ones."""
+    given = {name: value for name, value in options.items() if value is not None}
+    commands = dict.fromkeys(filter(None, (run.manifest.command for run in runs)))
+    calls = [Code(_measure(run, given)) for run in runs if not run.manifest.command]
+    flags = [f"--{name.replace('_', '-')} {value}" for name, value in given.items()]
+    blocks: list[Block] = [Code([command]) for command in commands]
+    if commands and flags:
+        blocks.append(Code([" ".join(["genbound report DIR", *flags])]))
+    if calls:
+        blocks += [_FROM_PYTHON, *calls]
+    if any(run.manifest.identity["learner"] is None for run in runs):
+        blocks.append("The trainings ran elsewhere, and their predictions were imported.")
+    return [*blocks, *_versions([each for run in runs for each in run.manifest.versions])]
+
+
+def of_certificate(manifest: dict[str, Any]) -> list[Block]:
+    command = manifest["command"]
+    how: list[Block] = [Code([command])] if command else [_FROM_PYTHON, Code(_certify(manifest))]
+    return [*how, *_versions([manifest["versions"]])]
+
+
+def _measure(run: RunFolder, given: dict[str, Any]) -> list[str]:
+    identity, settings, size = run.manifest.identity, run.settings, run.plan.size
+    options = {
+        "n": settings.n,
+        "supersamples": size.supersamples,
+        "splits": None if settings.exact else size.splits,
+        "seed": settings.seed,
+        **_epochs([epoch for epoch in run.checkpoints if epoch is not None]),
+        **_loss(identity),
+        "groups": _Name("groups") if "groups" in run.data else None,
+        "coins": None if settings.coins == "balanced" else settings.coins,
+        "fixed_seed": settings.fixed_seed or None,
+        "flips": size.flips or None,
+        "exact": settings.exact or None,
+        "draw_labels": run.draw_labels or None,
+        "keep_scores": identity["keep_scores"] or None,
+    }
+    if identity["learner"] is None:
+        return _call("genbound.export_plan(X, y,", options | {"out": "plan"})
+    name, options = run.manifest.learner_name, options | run.manifest.analysis | given
+    return [f"# learner: {name}", *_call("genbound.measure(learner, X, y,", options)]
+
+
+def _certify(manifest: dict[str, Any]) -> list[str]:
+    identity = manifest["identity"]
+    design, method = identity["design"], identity["design"]["method"]
+    used = design["n"] + identity["prior_rows"] if method == "self" else 2 * design["n"]
+    left_over = identity["data"]["rows"] - identity["rows_set_aside"] - used
+    options = {
+        "method": method,
+        "delta": design["delta"],
+        "n": used // 2 if left_over > 1 else None,
+        "seed": identity["seed"],
+        "split": identity["split"] or None,
+        **_epochs(identity["epochs"]),
+        "sigma": identity["sigma"],
+        "sigma_threshold": identity["sigma_threshold"] if method == "published" else None,
+        "prior_share": identity["prior_rows"] / used if method == "self" else None,
+        **_loss(identity),
+        "pretrained_elsewhere": identity["pretrained"] or None,
+    }
+    return [f"# model: {manifest['model_name']}", *_call("genbound.certify(model, X, y,", options)]
+
+
+def _epochs(epochs: list[int]) -> dict[str, Any]:
+    return {"epochs": epochs[-1], "checkpoints": epochs[:-1] or None} if epochs else {}
+
+
+def _loss(identity: dict[str, Any]) -> dict[str, Any]:
+    loss = identity["loss"]
+    task = "regression" if identity["classes"] is None else "classification"
+    return {
+        "task": task if loss["own"] else None,  # a built-in loss implies it
+        "loss": _Name("loss") if loss["own"] else loss["name"],
+        "loss_scale": None if loss["scale_from_data"] else loss["scale"],
+    }
+
+
+def _call(start: str, options: dict[str, Any]) -> list[str]:
+    function, leading = start.split("(")
+    lines = [f"    {leading}"]
+    for word in (f"{name}={value!r}," for name, value in options.items() if value is not None):
+        if len(lines[-1]) + len(word) < 88:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(f"    {word}")
+    return [f"{function}(", *lines, ")"]
+
+
+def _versions(sets: list[dict[str, str]]) -> list[Block]:
+    listed = (", ".join(f"{name} {version}" for name, version in each.items()) for each in sets)
+    return [Note(f"Made with {text}.") for text in dict.fromkeys(listed)]
