@@ -10,12 +10,14 @@ from scipy import sparse, stats
 
 from genbound.analysis.evidence import Outcomes
 from genbound.analysis.records import ClassFigures, Spread
+from genbound.information.layout import chunks
 from genbound.information.memorization import block_counts, p_values
 from genbound.runs.folder import RunFolder, stored_index
 
 SUSPECT_LOSS = 0.8
 FALSE_DISCOVERY_RATE = 0.05
 DEFAULT_THRESHOLD = {"classification": 0.5, "regression": 0.25}
+_CELLS = 2**22
 _ROUNDING = 1e-12  # so that 12 errors in 15 reach 0.8, whichever way the sum was rounded
 
 
@@ -26,7 +28,7 @@ class RowTally:
         rows = len(self._targets)
         self._times = np.zeros((2, rows), dtype=np.int64)  # trained on, held out
         self._loss_sums = np.zeros((2, rows))
-        self._counts: list[NDArray[Any]] = []
+        self._counts: list[tuple[NDArray[Any], NDArray[Any]]] = []  # rising rows, their counts
         self._class_losses: list[NDArray[np.float64]] = []
         # Held-out predictions: their sum, or the votes for each class.
         self._said: Any = (
@@ -41,15 +43,16 @@ class RowTally:
         self._times[:, rows] += times
         self._loss_sums[:, rows] += sums
         if not self._run.settings.exact:
-            counts = block_counts(heldout, outcomes.losses, blocks)
-            self._counts.append(np.zeros((len(self._targets), *counts.shape[1:]), counts.dtype))
-            self._counts[-1][rows] = counts
+            counts, order = block_counts(heldout, outcomes.losses, blocks), np.argsort(rows)
+            self._counts.append((rows[order], counts[order]))
         if not self._run.classes:
             self._said[rows] += outcomes.predictions.sum(axis=0, where=heldout)
             return
-        voters = np.broadcast_to(rows.astype(np.int32), heldout.shape)[heldout]
-        votes = (np.ones(len(voters), np.float32), (voters, outcomes.predictions[heldout]))
-        self._said += sparse.csr_array(votes, shape=self._said.shape)
+        for chunk in chunks(len(heldout), len(rows), _CELLS):
+            out = heldout[chunk]
+            voters = np.broadcast_to(rows.astype(np.int32), out.shape)[out]
+            votes = (np.ones(len(voters), np.float32), (voters, outcomes.predictions[chunk][out]))
+            self._said += sparse.csr_array(votes, shape=self._said.shape)
         class_sums, class_times = (
             np.stack([np.bincount(self._targets[rows], w, len(self._run.classes)) for w in both])
             for both in (sums, times)
@@ -63,7 +66,7 @@ class RowTally:
         scored = ~np.isnan(memorization)
         p_value, significant = np.full(len(scored), np.nan), scored.copy()
         if self._counts and scored.any():  # an exact run samples nothing, so tests nothing
-            p_value[scored] = p_values(np.concatenate(self._counts, axis=1)[scored])
+            p_value[scored] = self._p_values(np.flatnonzero(scored))
             adjusted = stats.false_discovery_control(p_value[scored], method="by")
             significant[scored] = adjusted <= FALSE_DISCOVERY_RATE
         labels, usual = self._labels_and_usual_predictions()
@@ -81,6 +84,18 @@ class RowTally:
             "suspect": heldout_loss >= SUSPECT_LOSS - _ROUNDING,
         }
         return pd.DataFrame(columns).set_axis(stored_index(self._run))
+
+    def _p_values(self, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+        """A few rows at a time: a table of all rows and all blocks may be nearly all zeros."""
+        blocks = sum(counts.shape[1] for _, counts in self._counts)
+        found = []
+        for chunk in chunks(len(rows), blocks, _CELLS):
+            wanted, parts = rows[chunk], []
+            for sampled, counts in self._counts:
+                at = np.minimum(np.searchsorted(sampled, wanted), len(sampled) - 1)
+                parts.append(counts[at] * (sampled[at] == wanted)[:, None, None])
+            found.append(p_values(np.concatenate(parts, axis=1)))
+        return np.concatenate(found)
 
     def _labels_and_usual_predictions(self) -> tuple[Any, Any]:
         if not self._run.classes:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from genbound.api.certificate import Certificate
 from genbound.api.inputs import as_dataset, as_loss
+from genbound.api.placement import placed
 from genbound.api.request import COMMAND
 from genbound.api.run import Destination, PathLike
 from genbound.certificates.options import CertifyOptions
@@ -14,13 +15,14 @@ from genbound.data.dataset import TaskKind
 from genbound.data.fingerprint import data_fingerprint
 from genbound.errors import GenboundError
 from genbound.execution.folder import library_versions
-from genbound.execution.local import LocalExecutor
+from genbound.execution.store import Store
 from genbound.learners.fingerprint import describe
 from genbound.learners.loading import LoadedObject
 from genbound.learners.recognition import is_network
-from genbound.learners.resolve import load_learner, resolve_learner
+from genbound.learners.resolve import load_learner
 from genbound.report.progress import ProgressReport
 from genbound.runs.losses import LossFunction, choose_loss
+from genbound.runs.needs import certificate_needs
 
 
 def certify(
@@ -47,6 +49,7 @@ def certify(
     device: str = "auto",
     out: PathLike | None = None,
     jobs: int | None = None,
+    cluster: Any = None,
     progress: bool = True,
 ) -> Certificate:
     """Train a network on (X, y), and return a bound on its risk.
@@ -74,6 +77,7 @@ def certify(
     import genbound.learners.torch  # noqa: F401  (says what to install)
     from genbound.certificates.issuing import issue
     from genbound.certificates.preparation import MODELS, prepare
+    from genbound.certificates.procedure import prior_keys
     from genbound.learners.torch.learner import as_epochs
 
     options = CertifyOptions(
@@ -98,56 +102,68 @@ def certify(
             f"is none. For --model or model=, give {', '.join(MODELS)}, or a function without "
             "arguments that builds an nn.Module (file.py:function)."
         )
-    dataset = as_dataset(X, y, task=task or given_loss.task)
-    resolved = resolve_learner(
-        loaded,
-        dataset,
-        learner_id=learner_id,
-        pretrained_elsewhere=pretrained_elsewhere,
-        need_fingerprint=out is not None,
-        device=device,
-    )
-    learner: Any = resolved.learner
-    executor = LocalExecutor(jobs, most=learner.max_workers)
-    chosen_loss = choose_loss(given_loss.name, loss_scale, dataset, own=bool(given_loss.function))
-    prepared = prepare(value, learner, dataset, chosen_loss, given_loss.function, options)
-    job, recipe = prepared.job, prepared.job.subject.problem.recipe
-    own_recipe = hasattr(value, "_recipe")
-    manifest = {
-        "identity": {
-            "model": resolved.fingerprint,
-            # A user's recipe is in the model's fingerprint.
-            "recipe": None if own_recipe else describe(vars(recipe)),
-            "epochs": list(recipe.stored_epochs),
-            "data": data_fingerprint(dataset),
-            "classes": None if dataset.classes is None else list(dataset.classes),
-            "rows_set_aside": len(job.partition.aside),
-            "prior_rows": job.partition.prior_rows,
-            "design": asdict(job.design),
-            "loss": asdict(job.loss),
-            "loss_function": given_loss.fingerprint(learner_id, needed=out is not None),
-            "pretrained": prepared.pretrained,
-            "sigma": job.sigma,
-            "sigma_threshold": options.sigma_threshold,
-            "seed": options.seed,
-            "split": options.split,
-        },
-        "model_name": resolved.name,
-        "data_name": dataset.name,
-        "notes": list(dataset.notes),
-        "cautions": [
-            asdict(c) for c in (*resolved.cautions, *dataset.cautions, *check_rows(dataset))
-        ],
-        "command": COMMAND.get(),
-        "versions": library_versions(),
-    }
-    destination = Destination(out)
-    source = None if prior_from is None else Destination(prior_from).path
-    with (
-        ProgressReport(shown=progress, what="tasks") as observer,
-        issue(destination.path, manifest, job, executor, observer, prior_from=source),
-    ):
-        certificate = Certificate(destination, value)
-        if not destination.temporary:
-            certificate._write_reports()
+    observer = ProgressReport(shown=progress, what="tasks")
+    with placed(jobs, cluster, observer) as placement:
+        dataset = as_dataset(X, y, task=task or given_loss.task)
+        resolved = placement.resolve(
+            loaded,
+            dataset,
+            learner_id=learner_id,
+            pretrained_elsewhere=pretrained_elsewhere,
+            need_fingerprint=out is not None,
+            device=device,
+        )
+        learner: Any = resolved.learner
+        chosen_loss = choose_loss(
+            given_loss.name, loss_scale, dataset, own=bool(given_loss.function)
+        )
+        prepared = prepare(value, learner, dataset, chosen_loss, given_loss.function, options)
+        job, recipe = prepared.job, prepared.job.subject.problem.recipe
+        own_recipe = hasattr(value, "_recipe")
+        manifest = {
+            "identity": {
+                "model": resolved.fingerprint,
+                # A user's recipe is in the model's fingerprint.
+                "recipe": None if own_recipe else describe(vars(recipe)),
+                "epochs": list(recipe.stored_epochs),
+                "data": data_fingerprint(dataset),
+                "classes": None if dataset.classes is None else list(dataset.classes),
+                "rows_set_aside": len(job.partition.aside),
+                "prior_rows": job.partition.prior_rows,
+                "design": asdict(job.design),
+                "loss": asdict(job.loss),
+                "loss_function": given_loss.fingerprint(learner_id, needed=out is not None),
+                "pretrained": prepared.pretrained,
+                "sigma": job.sigma,
+                "sigma_threshold": options.sigma_threshold,
+                "seed": options.seed,
+                "split": options.split,
+            },
+            "model_name": resolved.name,
+            "data_name": dataset.name,
+            "notes": list(dataset.notes),
+            "cautions": [
+                asdict(c) for c in (*resolved.cautions, *dataset.cautions, *check_rows(dataset))
+            ],
+            "command": COMMAND.get(),
+            "versions": library_versions(),
+        }
+        destination = Destination(out)
+        source = None if prior_from is None else Destination(prior_from).path
+        needs = certificate_needs(
+            job.dataset.X,
+            parameters=job.design.parameters,
+            checkpoints=job.design.checkpoints,
+            trainings=len(prior_keys(job)) + (method != "self"),
+            finished=Store(destination.path / "trainings", owner="").count(),
+        )
+        placement.reserve(needs, destination.path, learner)
+        executor = placement.executor(learner)
+        with (
+            observer,
+            issue(destination.path, manifest, job, executor, observer, prior_from=source),
+        ):
+            certificate = Certificate(destination, value)
+            if not destination.temporary:
+                certificate._write_reports()
     return certificate

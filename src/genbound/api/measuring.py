@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from genbound.analysis.options import AnalysisOptions
 from genbound.api.inputs import as_dataset, as_loss
+from genbound.api.placement import placed
 from genbound.api.request import Request
 from genbound.api.run import Destination, PathLike, Run
 from genbound.data.dataset import TaskKind
-from genbound.execution.local import LocalExecutor
 from genbound.execution.tasks import complete
-from genbound.learners.resolve import load_learner, resolve_learner, task_of
+from genbound.learners.resolve import load_learner, task_of
 from genbound.report.progress import ProgressReport
 from genbound.runs.losses import LossFunction
 from genbound.runs.settings import DEFAULT_SUPERSAMPLES
@@ -48,6 +48,7 @@ def measure(
     pretrained_elsewhere: bool = False,
     out: PathLike | None = None,
     jobs: int | None = None,
+    cluster: Any = None,
     progress: bool = True,
 ) -> Run:
     """Retrain `learner` on random halves of (X, y), and return the run.
@@ -81,65 +82,68 @@ def measure(
         learner_id: names a learner that has no fingerprint.
         pretrained_elsewhere: states that the learner's fitted parts never saw these rows.
         out: the run folder. The same call resumes it. Temporary by default.
-        jobs: worker processes. One for each core by default.
+        jobs: worker processes. One for each core by default, as far as memory allows.
+        cluster: a Dask scheduler's address, or a distributed.Client. Its workers replace `jobs`.
         progress: show progress on standard error.
 
     Raises:
         GenboundError: with the cause and the remedy. Finished trainings stay in `out`.
     """
     analysis = AnalysisOptions(delta, threshold, vc_dimension, lipschitz)
-    loaded, given_loss = load_learner(learner), as_loss(loss)
-    dataset = as_dataset(X, y, task=task or task_of(loaded) or given_loss.task, groups=groups)
-    resolved = resolve_learner(
-        loaded,
-        dataset,
-        learner_id=learner_id,
-        pretrained_elsewhere=pretrained_elsewhere,
-        need_fingerprint=out is not None,
-        epochs=epochs,
-        checkpoints=checkpoints,
-        device=device,
-    )
-    trainer: Any = resolved.learner
-    features = (
-        trainer.fixed_features(dataset.X) if hasattr(trainer, "fixed_features") else dataset.X
-    )
-    request = Request(
-        dataset=dataset,
-        learner=resolved,
-        loss=given_loss,
-        loss_fingerprint=given_loss.fingerprint(learner_id, needed=out is not None),
-        loss_scale=loss_scale,
-        n=n,
-        supersamples=supersamples,
-        splits=splits,
-        flips=flips,
-        exact=exact,
-        seed=seed,
-        coins=coins,
-        fixed_seed=fixed_seed,
-        analysis=analysis,
-        draw_labels=draw_labels,
-        keep_scores=keep_scores,
-        features=features,
-    )
-    destination = Destination(out)
-    with request.writing(destination.path) as folder:
-        if folder.manifest.training_path:  # the stored one, so that a resumed run repeats
-            trainer = trainer.on_path(folder.manifest.training_path)
-        executor = LocalExecutor(jobs, most=getattr(trainer, "max_workers", None))
-        job = TrainingJob(
-            trainer,
-            replace(dataset, X=features),
-            folder.plan,
-            folder.loss,
-            given_loss.function,
-            keep_scores=keep_scores,
-            draw_labels=draw_labels,
+    observer = ProgressReport(shown=progress)
+    with placed(jobs, cluster, observer) as placement:
+        loaded, given_loss = load_learner(learner), as_loss(loss)
+        dataset = as_dataset(X, y, task=task or task_of(loaded) or given_loss.task, groups=groups)
+        resolved = placement.resolve(
+            loaded,
+            dataset,
+            learner_id=learner_id,
+            pretrained_elsewhere=pretrained_elsewhere,
+            need_fingerprint=out is not None,
+            epochs=epochs,
+            checkpoints=checkpoints,
+            device=device,
         )
-        with ProgressReport(shown=progress) as observer:
-            complete(job, job.tasks(), folder.store, executor, observer)
-        run = Run(destination, dataset.index)
-        if not destination.temporary:
-            run._write_reports()
+        trainer: Any = resolved.learner
+        features = (
+            trainer.fixed_features(dataset.X) if hasattr(trainer, "fixed_features") else dataset.X
+        )
+        request = Request(
+            dataset=dataset,
+            learner=resolved,
+            loss=given_loss,
+            loss_fingerprint=given_loss.fingerprint(learner_id, needed=out is not None),
+            loss_scale=loss_scale,
+            n=n,
+            supersamples=supersamples,
+            splits=splits,
+            flips=flips,
+            exact=exact,
+            seed=seed,
+            coins=coins,
+            fixed_seed=fixed_seed,
+            analysis=analysis,
+            draw_labels=draw_labels,
+            keep_scores=keep_scores,
+            features=features,
+        )
+        destination = Destination(out)
+        with request.writing(destination.path, placement) as folder:
+            # The stored path, so that a resumed run repeats.
+            if folder.manifest.training_path and hasattr(trainer, "on_path"):
+                trainer = trainer.on_path(folder.manifest.training_path)
+            job = TrainingJob(
+                trainer,
+                replace(dataset, X=features),
+                folder.plan,
+                folder.loss,
+                given_loss.function,
+                keep_scores=keep_scores,
+                draw_labels=draw_labels,
+            )
+            with observer:
+                complete(job, job.tasks(), folder.store, placement.executor(trainer), observer)
+            run = Run(destination, dataset.index)
+            if not destination.temporary:
+                run._write_reports()
     return run

@@ -9,14 +9,16 @@ from typing import Any
 
 from genbound.analysis.options import AnalysisOptions
 from genbound.api.inputs import GivenLoss
+from genbound.api.placement import Placement, require_room
 from genbound.data.checks import check_rows
 from genbound.data.dataset import Dataset, Features
 from genbound.data.fingerprint import data_fingerprint
 from genbound.errors import GenboundError
 from genbound.learners.protocol import checkpoints_of
 from genbound.learners.resolve import Resolved
-from genbound.runs.folder import Manifest, RunFolder, data_arrays, writing_run
+from genbound.runs.folder import Manifest, RunFolder, data_arrays, finished_trainings, writing_run
 from genbound.runs.losses import baseline_losses, choose_loss
+from genbound.runs.needs import Stored, run_needs
 from genbound.runs.settings import choose_settings, choose_size, count_units
 
 # The command line sets this, so that a report can show the command that repeats it.
@@ -44,7 +46,8 @@ class Request:
     features: Features = None  # what the learner is given, if not the data's own rows
 
     @contextmanager
-    def writing(self, path: Path) -> Iterator[RunFolder]:
+    def writing(self, path: Path, placement: Placement | None = None) -> Iterator[RunFolder]:
+        """Open the run folder, if the run fits. An exported plan has no placement."""
         dataset, learner, groups = self.dataset, self.learner, self.dataset.groups
         settings = choose_settings(
             units=count_units(len(dataset), groups),
@@ -83,6 +86,21 @@ class Request:
             command=COMMAND.get(),
             training_path=self._training_path(settings.n),
         )
+        checkpoints = len(manifest.identity["checkpoints"])
+        needs = run_needs(
+            dataset,
+            self.features,
+            settings,
+            size,
+            Stored(checkpoints, own, bool(self.keep_scores), bool(self.draw_labels)),
+            finished=finished_trainings(path, manifest),
+            at_once=(manifest.training_path or {}).get("at_once", 1),
+            exported=learner is None,
+        )
+        if placement and learner:
+            placement.reserve(needs, path, learner.learner)
+        else:
+            require_room(needs.memory(1), needs, path)
         data = data_arrays(dataset, baseline_losses(dataset, loss, self.loss.function))
         with writing_run(path, manifest, size, data) as folder:
             yield folder

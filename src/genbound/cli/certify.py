@@ -53,6 +53,7 @@ def certify(
     learner_id: o.LearnerId = None,
     pretrained_elsewhere: o.PretrainedElsewhere = False,
     jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
     out: o.Out = None,
     as_json: o.Json = False,
 ) -> Output:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from genbound.api import measuring
+from genbound.api.placement import reached
 from genbound.api.sweeping import comparison_of, sweep
 from genbound.cli import options as o
 from genbound.cli.outputs import comparison_output, run_output
@@ -62,6 +63,7 @@ def measure(
     learner_id: o.LearnerId = None,
     pretrained_elsewhere: o.PretrainedElsewhere = False,
     jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
     out: o.Out = None,
     all_bounds: o.AllBounds = False,
     as_json: o.Json = False,
@@ -77,7 +79,8 @@ def measure(
     fixed = {name: value for name, value in given.items() if name not in _FREE and value}
     out = out or default_folder(data, learner, options=(source.options, sizes, fixed))
     if len(sizes) > 1:
-        runs = sweep(learner, source, n=sizes, out=out, **given)
+        with reached(cluster) as client:
+            runs = sweep(learner, source, n=sizes, out=out, **given | {"cluster": client})
         return comparison_output(comparison_of(runs), as_json=as_json, page=out / "report.html")
     run = measuring.measure(learner, source, n=sizes[0] if sizes else None, out=out, **given)
     return run_output(run, all_bounds=all_bounds, as_json=as_json)

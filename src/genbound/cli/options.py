@@ -86,12 +86,15 @@ PretrainedElsewhere = Annotated[
     bool, _flag("--pretrained-elsewhere", None, "State that fitted parts never saw these rows.")
 ]
 Jobs = Annotated[int | None, _flag("--jobs", "J", "Worker processes. [default: all cores]")]
+Cluster = Annotated[
+    str | None, _flag("--cluster", "ADDRESS", "A Dask scheduler, whose workers replace --jobs.")
+]
 Out = Annotated[
     Path | None, _flag("--out", "DIR", "Repeat the command to resume. [default: in genbound-runs]")
 ]
 Json = Annotated[bool, _flag("--json", None, "Print one JSON object and nothing else.")]
 
-PLACEMENT = ("jobs", "device")  # where work runs, which changes no result
+PLACEMENT = ("jobs", "cluster", "device")  # where work runs, which changes no result
 
 
 def take_source(flags: dict[str, Any]) -> Source:

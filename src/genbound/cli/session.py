@@ -25,6 +25,7 @@ from genbound.report.text import printable
 
 Parameters = ParamSpec("Parameters")
 _RESUME = "Finished trainings are kept: repeat the command to resume."
+_NO_MEMORY = f"The memory ran out. Free some, or use a larger machine or fewer rows. {_RESUME}"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ def guarded(command: Callable[Parameters, Output]) -> Callable[Parameters, None]
                 output = command(*arguments, **options)
         except GenboundError as error:
             errors.print(Text("Error: ", "bold red") + printable(error, keep_lines=True))
+            raise typer.Exit(2) from None
+        except MemoryError:
+            errors.print(Text("Error: ", "bold red") + _NO_MEMORY)
             raise typer.Exit(2) from None
         except KeyboardInterrupt:
             errors.print(f"Stopped. {_RESUME}")

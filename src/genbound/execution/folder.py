@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from genbound.errors import GenboundError
-from genbound.execution.files import PARTIAL_SUFFIX, DamagedFileError, read_file, write_json
+from genbound.execution.files import (
+    PARTIAL_SUFFIX,
+    DamagedFileError,
+    read_file,
+    refuse_link,
+    write_json,
+)
 
 _LOCK = ".lock"
 _LIBRARIES = ("genbound", "numpy", "scipy", "pandas", "scikit-learn", "lightgbm", "torch")
@@ -36,21 +43,30 @@ class Format:
         return folder / f"{self.kind}.json"
 
     def holds(self, folder: Path) -> bool:
-        return self.manifest_path(folder).exists()
+        path = self.manifest_path(folder)
+        try:
+            return path.is_symlink() or path.exists()
+        except OSError as error:
+            raise GenboundError(
+                f"Cannot look into {folder}: {error.strerror}. Check its name and permissions."
+            ) from error
 
     def write(self, folder: Path, manifest: dict[str, Any]) -> None:
         content = {"format": f"genbound-{self.kind}", "format_version": self.version} | manifest
-        write_json(self.manifest_path(folder), content)
+        write_json(self.manifest_path(folder), content, durable=True)
 
     def read(self, folder: Path) -> dict[str, Any]:
         path = self.manifest_path(folder)
-        if not path.exists():
+        if not self.holds(folder):
             raise GenboundError(
                 f"{folder} is not a {self.kind} folder: it has no {path.name}. "
                 "Give the folder that was named with --out or out=."
             )
+        content = read_file(path)
         try:
-            manifest: dict[str, Any] = json.loads(read_file(path))
+            manifest: dict[str, Any] = json.loads(
+                content, parse_float=_finite, parse_constant=_finite
+            )
             name, version = manifest.pop("format"), int(manifest.pop("format_version"))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise DamagedFileError(
@@ -82,12 +98,22 @@ class Format:
             )
 
 
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Be the folder's only writer. The lock ends with the process, however that ends."""
-    lock = FileLock(folder / _LOCK, timeout=0)
+    path = folder / _LOCK
+    lock = FileLock(path, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        refuse_link(path)
+        if path.exists() and not path.is_file():
+            raise DamagedFileError(f"{path} is not a plain file. Remove it.")
         lock.acquire()
     except Timeout:
         raise FolderBusyError(
@@ -108,7 +134,8 @@ def remove_partial_files(*folders: Path) -> None:
     for folder in folders:
         if not folder.is_symlink():
             for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
-                path.unlink()
+                with suppress(OSError):
+                    path.unlink()
 
 
 def identity_hash(identity: Any) -> str:

@@ -4,13 +4,15 @@ import functools
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 import time
 import warnings
 from collections import Counter, deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
 from pathlib import Path
 
 import loky
@@ -73,7 +75,8 @@ def _run_pool(
             while waiting or running:
                 # Few submissions at a time, so that results cannot pile up in memory.
                 while waiting and len(running) < 2 * workers:
-                    future = pool.submit(_work, parcel, waiting[0])
+                    with _interrupts_held():
+                        future = pool.submit(_work, parcel, waiting[0])
                     running[future] = waiting.popleft()
                 finished = wait(running, return_when=FIRST_COMPLETED).done
                 for future in sorted(finished, key=lambda each: each.exception() is not None):
@@ -84,6 +87,19 @@ def _run_pool(
     finally:
         pool.shutdown(wait=True, kill_workers=True)
     return []
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A worker that starts in this block inherits it, and so is deaf to Ctrl-C while it imports."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _start_worker(parent: int, scratch: Path) -> None:

@@ -18,6 +18,7 @@ from genbound.execution.files import (
     DamagedFileError,
     make_folder,
     read_arrays,
+    refuse_link,
     write_arrays,
 )
 from genbound.execution.folder import (
@@ -32,6 +33,7 @@ from genbound.execution.store import Store
 from genbound.runs.losses import Loss
 from genbound.runs.plan import Plan, make_plan
 from genbound.runs.settings import Settings, Size, count_units
+from genbound.runs.validation import check_data, check_manifest, check_result, checked_plan
 
 RUN_FORMAT = Format("run", 1, first_files=("plan.npz", "data.npz"))
 
@@ -58,6 +60,7 @@ class RunFolder:
         self.path = path
         stored = RUN_FORMAT.read(path)
         try:
+            check_manifest(stored)
             self.manifest = Manifest(**stored)
             identity = self.manifest.identity
             self.settings = Settings(**identity["settings"])
@@ -66,25 +69,47 @@ class RunFolder:
             self.checkpoints: list[int | None] = identity["checkpoints"]
             self.draw_labels: bool = identity["draw_labels"]
             self.cautions = [Caution(**caution) for caution in self.manifest.cautions]
-        except (TypeError, KeyError) as error:
+            self.id = identity_hash(identity)
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise DamagedFileError(
                 f"{RUN_FORMAT.manifest_path(path)} is damaged ({error}). Restore it from a copy."
             ) from error
-        self.id = identity_hash(identity)
-        self.store = Store(path / "trainings", self.id)
+        self.store = Store(path / "trainings", self.id, self._check_result)
 
     @cached_property
     def plan(self) -> Plan:
-        return Plan.from_arrays(self._read("plan"))
+        units = count_units(len(self.data["targets"]), self.data.get("groups"))
+        with self._reading("plan") as arrays:
+            return checked_plan(arrays, self.settings, units)
 
     @cached_property
     def data(self) -> Arrays:
         """For each row: targets, ids, baseline_losses, and groups if there are any."""
-        return self._read("data")
+        with self._reading("data") as arrays:
+            check_data(arrays, self.classes)
+        return arrays
 
-    def _read(self, name: str) -> Arrays:
+    @cached_property
+    def _supersample_rows(self) -> list[int]:
+        if "groups" not in self.data:
+            return [2 * self.plan.n] * len(self.plan.pairs)
+        sizes = np.bincount(self.data["groups"])
+        return [int(sizes[pairs].sum()) for pairs in self.plan.pairs]
+
+    def _check_result(self, key: str, result: Arrays) -> None:
+        shape = len(self.checkpoints), self._supersample_rows[self.plan.by_key[key].supersample]
+        classes = len(self.classes or ())
+        check_result(result, shape, self.loss, classes, draw_labels=self.draw_labels)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Arrays]:
+        path = self.path / f"{name}.npz"
         try:
-            return read_arrays(self.path / f"{name}.npz", label=f"{self.id}/{name}")
+            arrays = read_arrays(path, label=f"{self.id}/{name}")
+            try:
+                yield arrays
+            except (TypeError, ValueError, NotImplementedError) as error:
+                raise DamagedFileError(f"{path} is damaged: {error}.") from error
         except DamagedFileError as error:
             raise DamagedFileError(
                 f"{error} Either it or run.json has changed since the run began. "
@@ -107,13 +132,20 @@ def writing_run(path: Path, asked: Manifest, size: Size, data: Arrays) -> Iterat
             trains = any(key not in earlier.store for key in plan.by_key)
             versions = before + versions if trains and versions[0] not in before else before
             asked = replace(asked, training_path=earlier.manifest.training_path)
+        refuse_link(path / "trainings")
         remove_partial_files(path, path / "trainings")
         run_id = identity_hash(json.loads(json.dumps(asked.identity)))
-        write_arrays(path / "data.npz", data, label=f"{run_id}/data")
-        write_arrays(path / "plan.npz", plan.to_arrays(), label=f"{run_id}/plan")
+        write_arrays(path / "data.npz", data, label=f"{run_id}/data", durable=True)
+        write_arrays(path / "plan.npz", plan.to_arrays(), label=f"{run_id}/plan", durable=True)
         RUN_FORMAT.write(path, asdict(replace(asked, versions=versions)))
         make_folder(path / "trainings")
         yield RunFolder(path)
+
+
+def finished_trainings(path: Path, asked: Manifest) -> int:
+    """How many results the folder has for this run. It refuses a folder that holds other work."""
+    earlier = _earlier_run(path, asked)
+    return earlier.store.count() if earlier else 0
 
 
 def _earlier_run(path: Path, asked: Manifest) -> RunFolder | None:
@@ -131,9 +163,9 @@ def _earlier_run(path: Path, asked: Manifest) -> RunFolder | None:
 
 def run_folders_in(sweep: Path) -> list[Path]:
     """The runs of a sweep, by rising n."""
-    found = [
-        path for path in sweep.glob("n*") if path.name[1:].isdecimal() and not path.is_symlink()
-    ]
+    found = [path for path in sweep.glob("n*") if path.name[1:].isdecimal()]
+    for path in found:
+        refuse_link(path)
     return sorted(filter(RUN_FORMAT.holds, found), key=lambda path: int(path.name[1:]))
 
 

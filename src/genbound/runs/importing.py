@@ -1,7 +1,5 @@
 """Read back the predictions of trainings that ran elsewhere."""
 
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from genbound.data.options import ReadOptions
 from genbound.data.tables.reader import read_cells
 from genbound.data.wording import folded, listing
 from genbound.errors import GenboundError
+from genbound.execution.capacity import require_memory
 from genbound.execution.files import Arrays
 from genbound.runs.folder import RunFolder
 from genbound.runs.losses import LossFunction, own_losses, require_rowwise
@@ -76,8 +75,12 @@ def _rows(run: RunFolder, path: Path, key: str) -> NDArray[np.intp]:
 def _from_npz(run: RunFolder, path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
     try:
         with np.load(path, allow_pickle=False) as archive:
+            size = sum(member.file_size for member in archive.zip.infolist())
+            require_memory(size, f"Unpacking {path}", "Save the trainings in several files.")
             arrays = [(key, archive[key]) for key in archive.files]
-    except (ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except GenboundError:
+        raise
+    except Exception as error:  # the readers of ZIP and NPY raise errors of many types
         raise GenboundError(
             f"Cannot read {path} as NPZ ({error}). Save one array of numbers or text for each "
             "training; turn object arrays into text with .astype(str)."

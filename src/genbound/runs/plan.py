@@ -67,11 +67,18 @@ class Plan:
     def by_key(self) -> dict[str, Training]:
         return {training.key: training for training in self.trainings}
 
+    @cached_property
+    def _by_supersample(self) -> list[list[Training]]:
+        grouped: list[list[Training]] = [[] for _ in self.pairs]
+        for training in self.trainings:
+            grouped[training.supersample].append(training)
+        return grouped
+
     def splits(self, supersample: int) -> list[Training]:
-        return [t for t in self.trainings if t.supersample == supersample and t.kind != "flip"]
+        return [t for t in self._by_supersample[supersample] if t.kind != "flip"]
 
     def flips(self, supersample: int) -> list[Training]:
-        return [t for t in self.trainings if t.supersample == supersample and t.kind == "flip"]
+        return [t for t in self._by_supersample[supersample] if t.kind == "flip"]
 
     def coins(self, training: Training) -> NDArray[np.bool_]:
         """True where the pair's second row trains."""

@@ -22,23 +22,27 @@ _GPU_STACKS = ((1_000_000, 30), (5_000_000, 10))  # (most parameters, models at 
 _MOST_BYTES = {"cpu": 2**27, "cuda": 2**30}
 
 
-def require_device(device: str) -> None:
+def has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
+def require_device(device: str, where: str = "here") -> None:
     if device not in DEVICES:
         raise GenboundError(f"device= / --device is {device!r}. Choose {', '.join(DEVICES)}.")
-    if device == "cuda" and not torch.cuda.is_available():
+    if device == "cuda" and not has_gpu():
         raise GenboundError(
-            "device= / --device is cuda, but PyTorch finds no GPU here. Choose auto or cpu, or "
-            "install a build of PyTorch with CUDA."
+            f"device= / --device is cuda, but PyTorch finds no GPU {where}. Choose auto or cpu, "
+            "or install a build of PyTorch with CUDA."
         )
 
 
 def present(device: str) -> torch.device:
     """The device to use in this process, which may lack the one that was chosen elsewhere."""
-    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if device != "cpu" and has_gpu() else "cpu")
 
 
-def choose(problem: Problem, X: Any, n: int, device: str) -> dict[str, Any]:
-    kind = present(device).type
+def choose(problem: Problem, X: Any, n: int, kind: str) -> dict[str, Any]:
+    """`kind` is the device that will train, which this process need not have."""
     at_once = 1 if problem.preset == "resnet50" else _stack_size(problem, X, n, kind)
     return {"method": "vmap" if at_once > 1 else "loop", "at_once": at_once, "device": kind}
 

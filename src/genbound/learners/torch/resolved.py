@@ -29,6 +29,7 @@ class NetworkLearner:
     problem: Problem
     device: str = "auto"
     at_once: int = 1
+    workers_have_gpu: bool | None = None  # on a cluster; None if this machine trains
 
     @property
     def checkpoints(self) -> tuple[int, ...]:
@@ -50,8 +51,10 @@ class NetworkLearner:
 
     def choose_path(self, X: Any, n: int) -> dict[str, Any]:
         """How to train, as JSON. Of X, only the shape and the dtype are read."""
+        gpu = paths.has_gpu() if self.workers_have_gpu is None else self.workers_have_gpu
+        kind = "cuda" if gpu and self.device != "cpu" else "cpu"
         with seeded(0):
-            return paths.choose(self.problem, X, n, self.device)
+            return paths.choose(self.problem, X, n, kind)
 
     def on_path(self, path: dict[str, Any]) -> Self:
         """This learner on a stored path. A device that the user named comes before the path's."""
