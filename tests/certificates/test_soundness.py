@@ -199,10 +199,37 @@ def loaded(*, frozen=False):
     return layer
 
 
-def with_scaler():
+def holding(values, *, in_dict=False):
     layer = nn.Linear(3, 2)
-    layer.register_buffer("mean", TRAINED[0])
+    if in_dict:
+        layer.statistics = {"mean": values}
+    else:
+        layer.register_buffer("mean", values)
     return layer
+
+
+class ReadsGlobal(nn.Linear):
+    def forward(self, x):
+        return super().forward(x - TRAINED[0])
+
+
+class AlwaysDrops(nn.Linear):
+    def forward(self, x):
+        return super().forward(nn.functional.dropout(x))
+
+
+class SetsItself(nn.Linear):
+    def forward(self, x):
+        if not hasattr(self, "ready"):
+            self.ready = True
+            self.bias.data = x.mean(dim=0)[:2]
+        return super().forward(x)
+
+
+def mixing_behind_zeros():
+    head = nn.Linear(3, 2)
+    nn.init.zeros_(head.weight)
+    return nn.Sequential(nn.BatchNorm1d(3, affine=False, track_running_stats=False), head)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +241,13 @@ def with_scaler():
         (lambda: Centred(3, 2), {}, "other rows"),
         (loaded, {}, "has seen held-out rows"),
         (partial(loaded, frozen=True), {}, "has seen held-out rows"),
-        (with_scaler, {}, "has seen held-out rows"),
+        (lambda: holding(TRAINED[0]), {}, "has seen held-out rows"),
+        (lambda: holding(torch.tensor([1.0, 0, 1])), {}, "has seen held-out rows"),
+        (lambda: holding(TRAINED[0], in_dict=True), {}, "has seen held-out rows"),
+        (lambda: ReadsGlobal(3, 2), {}, "has seen held-out rows"),
+        (mixing_behind_zeros, {}, "other rows"),
+        (lambda: AlwaysDrops(3, 2), {}, "random in eval mode"),
+        (lambda: SetsItself(3, 2), {}, "overwrites parameters"),
         (nn.Linear(3, 2), {}, "has seen held-out rows"),
         (TorchLearner(small_network, target_loss=0.1), {}, "stopping time"),
         (small_network, {"loss": lambda a, b: 2.0 * (a != b)}, r"loss in \[0, 1\]"),
@@ -249,3 +282,37 @@ def test_copied_rows_put_the_statement_in_doubt():
         "tabular-net", pd.concat([table()] * 2), "label", epochs=1, jobs=1, progress=False
     )
     assert "duplicate_rows" in certificate.statement
+
+
+def test_a_loss_that_keeps_state_carries_no_heldout_row_to_the_posterior():
+    def posterior(y):
+        counts = torch.ones(2)
+
+        def balanced(outputs, targets):
+            counts.add_(torch.bincount(targets, minlength=2))
+            return nn.functional.cross_entropy(outputs, targets, weight=1 / counts)
+
+        learner = TorchLearner(small_network, epochs=3, loss=balanced)
+        return stored_weights(certify(learner, X, y), "posterior")
+
+    X, y = blobs()
+    rows = partition.make_partition(120, n=None, seed=0, split=0, prior_share=None, learns=False)
+    assert np.array_equal(
+        posterior(y), posterior(np.where(np.isin(range(120), rows.heldout), 0, y))
+    )
+
+
+def test_a_recurrent_network_with_dropout_can_be_certified():
+    class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.memory = nn.Embedding(5, 4), nn.GRU(4, 4, batch_first=True)
+            self.head = nn.Sequential(nn.LayerNorm(4), nn.Dropout(0.1), nn.Linear(4, 2))
+
+        def forward(self, x):
+            return self.head(self.memory(self.words(x))[1][0])
+
+    X = np.random.default_rng(0).integers(5, size=(40, 6))
+    certificate = certify(Reader, X, X[:, -1] > 2, epochs=1)
+    assert certificate.to_dict()["parameters"] == sum(w.numel() for w in Reader().parameters())
+    assert certificate.predict(X).shape == (40,)

@@ -166,3 +166,20 @@ def test_checking_needs_no_pytorch_and_certifying_says_what_to_install(original)
     printed = subprocess.check_output([sys.executable, "-c", code, Path(original.path)], text=True)
     assert printed.splitlines()[0] == f"{original.risk_bound} False"
     assert "pip install" in printed.splitlines()[1]
+
+
+def test_an_edited_forward_pass_is_noticed():
+    def build(slope):
+        return nn.Sequential(nn.Linear(3, 8), nn.LeakyReLU(slope), nn.Linear(8, 2))
+
+    certificate = certify(lambda: build(0.01), *DATA, epochs=1)
+    with pytest.raises(GenboundError, match="not the network that was certified"):
+        genbound.load(certificate.path, model=lambda: build(0.5)).predict(DATA[0])
+
+
+def test_images_must_keep_their_type():
+    X = np.random.default_rng(0).integers(256, size=(40, 16, 16), dtype=np.uint8)
+    certificate = certify("fcnn", X, np.arange(40) % 2, epochs=1)
+    assert set(certificate.predict(X)) <= {0, 1}
+    with pytest.raises(GenboundError, match="uint8"):
+        certificate.predict(X / 255)

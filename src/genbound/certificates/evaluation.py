@@ -29,7 +29,7 @@ def predict(
     """Each `chunk` of rows gets its own draw of the weights that have no draw for each row."""
     noisy.network.eval()
     with torch.no_grad():
-        outputs = [noisy(feed.batch(part), sigma) for part in rows.split(chunk)]
+        outputs = [noisy(feed.batch(part), sigma) for part in torch.split(rows, chunk)]
     return subject.predictions(torch.cat(outputs))
 
 

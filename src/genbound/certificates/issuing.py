@@ -41,7 +41,7 @@ def issue(
             for key in source.survey(prior_keys(job))[0]:
                 store.write(key, source.read(key))
         outcome = carry_out(job, store, executor, observer)
-        network, files = stored_network(job.subject, outcome.weights)
+        network, files = stored_network(job.subject, job.dataset.X, outcome.weights)
         write_certificate(folder, manifest | {"counts": outcome.counts, "network": network}, files)
         yield
 

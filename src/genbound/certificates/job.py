@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ from genbound.certificates.partition import Partition, Rows, stream
 from genbound.certificates.records import Design
 from genbound.certificates.subject import Subject, tensor_rows
 from genbound.certificates.training import Side, train, train_on_bound
+from genbound.certificates.validation import prediction_faults
 from genbound.data.dataset import Dataset, take_rows
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays
 from genbound.execution.tasks import Results, Task
+from genbound.learners.copying import copier
 from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
 from genbound.runs.losses import Loss, LossFunction, own_losses, require_rowwise
@@ -40,6 +42,16 @@ class CertificateJob:
     sigma_threshold: float
 
     def __call__(self, task: Task) -> Results:
+        # A recipe's loss may keep state, which must not pass from the prior to the posterior.
+        copy = copier(self.subject)
+        if copy is None:
+            raise GenboundError(
+                "The network's function or its recipe cannot be copied, so state could pass from "
+                "one training to the next. Create locks and the like inside the function."
+            )
+        return replace(self, subject=copy())._work(task)
+
+    def _work(self, task: Task) -> Results:
         (key,), started = task.keys, time.process_time()
         kind, _, number = key.partition("-")
         work: dict[str, Any] = {
@@ -183,7 +195,10 @@ class CertificateJob:
         )
 
     def _draw(self, draw: Vector) -> dict[str, Any]:
-        result = {"draw": draw, "train_loss": self._evaluator(self.partition.training, draw).loss()}
+        drawn = self._evaluator(self.partition.training, draw)
+        if faults := prediction_faults(drawn.noisy.network, drawn.feed.batch(drawn.rows[:16])):
+            raise GenboundError(faults[0])
+        result = {"draw": draw, "train_loss": drawn.loss()}
         if self.design.method != "self":
             result["heldout_loss"] = self._evaluator(self.partition.heldout, draw).loss()
         return result

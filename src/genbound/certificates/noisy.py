@@ -55,7 +55,7 @@ class NoisyNetwork:
         return (flat if flat.dtype == torch.float64 else flat.float()).numpy()
 
     def load(self, vector: Vector) -> None:
-        parts = torch.tensor(np.asarray(vector)).split([w.numel() for w in self.weights.values()])
+        parts = torch.split(torch.tensor(vector), [w.numel() for w in self.weights.values()])
         with torch.no_grad():
             for weight, part in zip(self.weights.values(), parts, strict=True):
                 weight.copy_(part.view(weight.shape))
@@ -89,7 +89,7 @@ def dense_layers(network: nn.Module, batch: Tensor) -> tuple[str, ...]:
         ):
             seen = shapes[name] = []
             layer.register_forward_pre_hook(
-                lambda _, given, seen=seen: seen.append(tuple(given[0].shape[:-1]) if given else ())  # type: ignore[misc]
+                lambda _, given, seen=seen: seen.append(tuple(given[0].shape[:-1]) if given else ())
             )
     with torch.no_grad():
         probe(batch[:2])

@@ -1,7 +1,8 @@
 """Store a certified network's weights, and turn them back into a predictor."""
 
+import math
 import secrets
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,19 @@ from genbound.certificates.gaussians import Vector
 from genbound.certificates.preprocessing import Preprocessing
 from genbound.certificates.subject import Subject, tensor_rows
 from genbound.certificates.validation import fixed_state
+from genbound.data.layout import as_images
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import paths, resnet
 from genbound.learners.torch.inputs import row_shape
 from genbound.learners.torch.learner import TorchLearner
+from genbound.learners.torch.model import outputs_of
 from genbound.learners.torch.problem import Problem
 
 
 def stored_network(
-    subject: Subject, vectors: dict[str, Vector]
+    subject: Subject, X: Any, vectors: dict[str, Vector]
 ) -> tuple[dict[str, Any], dict[str, Arrays]]:
     """What the manifest says of the network, and the tensors of each file."""
     noisy, _ = subject.start()
@@ -43,7 +46,8 @@ def stored_network(
     description = {
         "preset": subject.problem.preset,
         "layers": repr(noisy.network),
-        "kinds": _kinds(noisy.network),
+        "outputs": _signature(subject, vectors["draw"]).tolist(),
+        "eight_bit": _is_eight_bit(X),
         "weights": list(shapes),
         "shape": subject.shape,
         "seed": subject.seed,
@@ -85,12 +89,18 @@ class Predictor:
             or list(shapes) != self._folder.manifest["network"]["weights"]
             or fixed.keys() != tensors["fixed"].keys()
             or not all(np.array_equal(fixed[name], tensors["fixed"][name]) for name in fixed)
-            or _kinds(network) != self._folder.manifest["network"]["kinds"]
+            or not self._computes_the_same()
         ):
             raise GenboundError(
                 "That is not the network that was certified: its layers, weights or fixed values "
                 f"differ. The certificate is for {self._folder.manifest['network']['layers']}"
             )
+
+    def _computes_the_same(self) -> bool:
+        stored = np.array(self._folder.manifest["network"]["outputs"])
+        found = _signature(self._subject, self._folder.vector("draw"))
+        tolerance = 1e-3 * np.abs(stored).max()  # another machine rounds differently
+        return found.shape == stored.shape and np.allclose(found, stored, rtol=0, atol=tolerance)
 
     def predict(self, X: Any, *, single_draw: bool, seed: int | None) -> NDArray[Any]:
         subject = self._subject
@@ -102,6 +112,12 @@ class Predictor:
             raise GenboundError(
                 f"A row has the shape {row_shape(X)}, and the network was certified on rows of "
                 f"shape {subject.shape}. Give it those."
+            )
+        if _is_eight_bit(X) != (eight_bit := self._folder.manifest["network"]["eight_bit"]):
+            raise GenboundError(
+                "The network was certified on "
+                + ("8-bit images. Pass a uint8 array." if eight_bit else "floats, not on uint8.")
+                + " Only 8-bit images are standardized, so the other type would be misread."
             )
         noisy, feed = subject.start()
         noisy.load(self._folder.vector("draw" if single_draw else "posterior"))
@@ -118,5 +134,16 @@ class Predictor:
         return network.eval()
 
 
-def _kinds(network: nn.Module) -> list[str]:
-    return [type(module).__name__ for module in network.modules()]
+def _signature(subject: Subject, draw: Vector) -> NDArray[np.float64]:
+    """The draw's outputs on made-up rows. An edited forward pass gives others."""
+    noisy, feed = replace(subject, device="cpu").start()
+    noisy.load(draw)
+    waves = torch.arange(4 * math.prod(subject.shape), dtype=torch.float64).sin() * 2
+    rows = waves.view(4, *subject.shape).to(feed.dtype)
+    with torch.no_grad():
+        outputs = outputs_of(noisy.network.eval()(rows.long() * 0 if feed.keep_integers else rows))
+    return outputs.flatten()[:100].double().nan_to_num().numpy()
+
+
+def _is_eight_bit(X: Any) -> bool:
+    return as_images(X) is not None and X.dtype == np.uint8

@@ -1,6 +1,7 @@
 """Refuse networks for which a certificate would be false, with every reason at once."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from genbound.data.wording import listing
 from genbound.errors import GenboundError
+from genbound.learners.inspection import reachable
 from genbound.learners.pretrained import STATEMENT
 from genbound.learners.seeding import seeded
 from genbound.learners.torch.model import outputs_of
@@ -17,6 +19,11 @@ _OUTSIDE = (
     "Training changes {names}, which is learned state outside the Gaussians. Make it an "
     "nn.Parameter, or remove it. In place of batch norm, use GroupNorm or LayerNorm."
 )
+_MODULE_FIELDS = frozenset(vars(nn.Module()))
+
+
+def _is_array(value: object) -> bool:
+    return torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
 
 
 def fixed_state(network: nn.Module) -> dict[str, Tensor]:
@@ -25,9 +32,7 @@ def fixed_state(network: nn.Module) -> dict[str, Tensor]:
     state |= {name: w for name, w in network.named_parameters() if not w.requires_grad}
     for prefix, module in network.named_modules():
         for name, value in vars(module).items():
-            if torch.is_tensor(value) or (
-                isinstance(value, np.ndarray) and value.dtype.kind in "iuf"
-            ):
+            if _is_array(value):
                 state[f"{prefix}.{name}".lstrip(".")] = value
     return {name: torch.as_tensor(value).detach().cpu().clone() for name, value in state.items()}
 
@@ -62,7 +67,7 @@ def check_network(
     reasons = []
     if not any(weight.requires_grad for weight in network.parameters()):
         reasons.append("The network has no parameter to train. Unfreeze at least one layer.")
-    given = [*held, *_same_for_any_seed(network, other)]
+    given = [*held, *_same_for_any_seed(network, other), *_arrays_in_reach(network)]
     if given and not stated:
         reasons.append(
             f"The network starts with values that its seed does not set ({listing(given)}). If "
@@ -71,40 +76,76 @@ def check_network(
             f"saw these rows with {STATEMENT}."
         )
     with torch.no_grad(), seeded(0):
-        if not _predicts_rowwise(network.eval(), batch):
-            reasons.append(
-                "In eval mode, a row's output changes with the other rows in its batch. The bound "
-                "needs each row to be predicted on its own: remove what mixes rows."
-            )
-        before = fixed_state(other)
+        before, weights = fixed_state(other), [w.clone() for w in other.parameters()]
         start_training(other)
         other(batch)
-    if changed := _changed(other, before):
-        reasons.append(_OUTSIDE.format(names=listing(changed)))
+        if not all(map(torch.equal, weights, other.parameters())):
+            reasons.append(
+                "The forward pass overwrites parameters, so the network that predicts would not "
+                "be the one that was drawn. Remove the data-dependent initialization or max_norm."
+            )
+        if changed := _changed(other, before):
+            reasons.append(_OUTSIDE.format(names=listing(changed)))
+        for weight in network.parameters():
+            if weight.requires_grad:  # a layer that starts at 0 would hide what comes before it
+                weight.add_(torch.randn_like(weight), alpha=0.05)
+    reasons += prediction_faults(network, batch)
     if reasons:
         raise GenboundError("This network cannot be certified.\n- " + "\n- ".join(reasons))
     return bool(given)
 
 
+def _varies(values: Any) -> bool:
+    flat = torch.as_tensor(values).detach().flatten()
+    return bool((flat != flat[:1]).any())
+
+
 def _same_for_any_seed(network: nn.Module, other: nn.Module) -> list[str]:
     """What was loaded or computed, rather than drawn or set to a plain constant."""
-    learned = {name: w.detach() for name, w in network.named_parameters() if w.requires_grad}
-    ours = {name: w for name, w in learned.items() if w.numel() and w.min() != w.max()}
-    ours |= {name: v for name, v in fixed_state(network).items() if ((v != 0) & (v != 1)).any()}
+    ours: dict[str, Tensor] = {
+        name: w for name, w in network.named_parameters() if w.requires_grad and _varies(w)
+    }
+    for name, values in fixed_state(network).items():
+        if _varies(values) or ((values != 0) & (values != 1)).any():
+            ours[name] = values
     theirs = dict(other.named_parameters()) | fixed_state(other)
     return [name for name, v in ours.items() if name in theirs and torch.equal(v, theirs[name])]
 
 
-def _predicts_rowwise(network: nn.Module, batch: Tensor) -> bool:
-    def outputs(rows: Tensor) -> Tensor:
-        with seeded(0):
-            return outputs_of(network(rows))
+def _arrays_in_reach(network: nn.Module) -> list[str]:
+    """Arrays that a layer keeps in a container, or that its forward pass reads from outside."""
+    found = []
+    for name, module in network.named_modules():
+        own = {key: value for key, value in vars(module).items() if key not in _MODULE_FIELDS}
+        kept = {key: value for key, value in own.items() if not _is_array(value)}
+        for path, part in reachable({"forward": type(module).forward} | kept):
+            if _is_array(part) and not isinstance(part, nn.Parameter) and _varies(part):
+                found.append(f"{name}.{path}".lstrip("."))
+    return found
+
+
+def prediction_faults(network: nn.Module, batch: Tensor) -> list[str]:
+    """Given its weights, a network must predict each row on its own, and always the same way."""
+
+    def outputs(rows: Tensor, seed: int = 0) -> Tensor:
+        with torch.no_grad(), seeded(seed):
+            return outputs_of(network.eval()(rows))
 
     usual = outputs(batch)
-    tolerance = 1e-4 * float(usual.abs().max())
+    if not usual.isfinite().all():
+        return []  # reported where the losses are taken
+    same = partial(torch.allclose, rtol=0, atol=1e-4 * float(usual.abs().max()))
+    if not same(usual, outputs(batch, seed=1)):
+        return [
+            "The network is random in eval mode, so its losses would be neither exact nor "
+            "independent. Leave the noise to genbound, and use dropout only while training."
+        ]
     for start in (0, 1):
         changed = batch[:1].expand_as(batch).clone()
         changed[start::2] = batch[start::2]
-        if not torch.allclose(usual[start::2], outputs(changed)[start::2], rtol=0, atol=tolerance):
-            return False
-    return True
+        if not same(usual[start::2], outputs(changed)[start::2]):
+            return [
+                "In eval mode, a row's output changes with the other rows in its batch. The bound "
+                "needs each row to be predicted on its own: remove what mixes rows."
+            ]
+    return []
