@@ -11,6 +11,7 @@ from genbound.cli.demo import demo
 from genbound.cli.exchange import export, import_
 from genbound.cli.measure import measure
 from genbound.cli.report import report
+from genbound.cli.reproduce import reproduce
 from genbound.cli.session import Output, guarded
 
 app = typer.Typer(
@@ -19,7 +20,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_COMMANDS: tuple[Callable[..., Output], ...] = (demo, measure, certify, report, export, import_)
+_COMMANDS: tuple[Callable[..., Output], ...] = (
+    demo,
+    measure,
+    certify,
+    report,
+    reproduce,
+    export,
+    import_,
+)
 for command in _COMMANDS:
     app.command(command.__name__.rstrip("_"))(guarded(command))
 

@@ -1,0 +1,72 @@
+"""genbound reproduce"""
+
+from typing import Annotated, Literal
+
+import typer
+from rich.console import RenderableType
+
+from genbound.cli import options as o
+from genbound.cli.session import Output
+from genbound.papers import presenting, reproducing
+from genbound.papers.experiments import EXPERIMENTS
+from genbound.report.terminal import table
+from genbound.report.text import plain
+from genbound.runs.settings import whole_number
+
+
+def reproduce(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Leave it out to list them.")
+    ] = None,
+    scale: Annotated[
+        Literal["quick", "full"], typer.Option(help="full is the paper's protocol.")
+    ] = "quick",
+    n: Annotated[str | None, typer.Option("--n", metavar="N", help="Only these sizes.")] = None,
+    cell: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this cell, such as fcnn-mnist.")
+    ] = None,
+    splits: Annotated[
+        int | None, typer.Option(metavar="K2", help="In place of the scale's number.")
+    ] = None,
+    device: o.Device = "auto",
+    jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
+    out: o.Out = None,
+    as_json: o.Json = False,
+) -> Output:
+    """Run an experiment of the two papers, with the published values beside ours."""
+    if name is None:
+        return _listing(as_json)
+    outcome, lab, stem = reproducing.reproduce(
+        name,
+        scale=scale,
+        n=o.whole_numbers("--n", n),
+        cell=cell,
+        overrides={} if splits is None else {"splits": whole_number("splits", splits, least=1)},
+        out=out,
+        device=device,
+        jobs=jobs,
+        cluster=cluster,
+    )
+    shown: list[RenderableType] = [
+        plain(f"{outcome.title}: {outcome.source}", "bold"),
+        plain(outcome.scale_note, "yellow" if outcome.reduced else ""),
+        table(*presenting.table(outcome)),
+        plain(presenting.legend(outcome), "dim"),
+        plain(f"{presenting.cost(outcome)} Saved as {stem}.md, .png and .json", "dim"),
+    ]
+    results = [result | {"reduced": outcome.reduced} for result in lab.results]
+    return Output(shown, outcome.to_dict() | {"results": results}, as_json, lab.cautions)
+
+
+def _listing(as_json: bool) -> Output:
+    listed = [
+        {"name": each.name, "title": each.title, "source": each.source, "full_cost": each.cost}
+        for each in EXPERIMENTS.values()
+    ]
+    lines = ((each["name"], each["title"], each["full_cost"]) for each in listed)
+    shown: list[RenderableType] = [
+        table(("experiment", "", "full scale"), lines, left=3),
+        plain("Costs are rough, for two cores. At --scale quick each takes a few minutes.", "dim"),
+    ]
+    return Output(shown, {"experiments": listed}, as_json)

@@ -1,0 +1,134 @@
+"""The experiments of Harutyunyan et al. (2021), appendix B."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from genbound.learners import SGLD, TorchLearner
+from genbound.papers import published
+from genbound.papers.lab import Data, Lab
+from genbound.papers.records import Point, Values
+
+_SIZES = (75, 250, 1000, 4000)
+
+
+def mnist(lab: Lab) -> Iterator[Point]:
+    data = _fours_and_nines(lab)
+    for n in lab.sizes(_SIZES, (75, 250, 1000)):
+        yield _point("cnn", n, _standard_run(lab, data, n), published.MNIST)
+
+
+def mnist_by_epoch(lab: Lab) -> Iterator[Point]:
+    data = _fours_and_nines(lab)
+    for n in lab.sizes(_SIZES, (75, 250)):
+        yield from _curve(f"n = {n}", _standard_run(lab, data, n))
+
+
+def _standard_run(lab: Lab, data: Data, n: int) -> dict[str, Any]:
+    epochs = lab.pick("epochs", 200, 30)
+    options = {"epochs": epochs, "checkpoints": _evenly(epochs, 10), "fixed_seed": True}
+    return lab.measure(f"n{n}", "cnn", data, n=n, **options, **_plan(lab, 5, 30))
+
+
+def mnist_wide(lab: Lab) -> Iterator[Point]:
+    data, options = _fours_and_nines(lab), _plan(lab, 5, 30)
+    options |= {"epochs": lab.pick("epochs", 200, 30), "fixed_seed": True}
+    for n in lab.sizes(_SIZES, (75, 250)):
+        wide = lab.measure(f"n{n}", "cnn-wide", data, n=n, **options)
+        yield _point("cnn-wide", n, wide, published.MNIST_WIDE)
+        if lab.quick:  # the published figures are no yardstick for a reduced run
+            narrow = lab.measure(f"narrow-n{n}", "cnn", data, n=n, **options)
+            yield _point("cnn", n, narrow, published.MNIST)
+
+
+def mnist_seeds(lab: Lab) -> Iterator[Point]:
+    data, epochs = _fours_and_nines(lab), lab.pick("epochs", 200, 30)
+    for n in lab.sizes(_SIZES, (75, 250)):
+        result = lab.measure(f"n{n}", "cnn", data, n=n, epochs=epochs, **_plan(lab, 5, 30))
+        yield _point("cnn", n, result, published.MNIST_SEEDS)
+
+
+def mnist_sgld(lab: Lab) -> Iterator[Point]:
+    data, epochs = _fours_and_nines(lab), lab.pick("epochs", 40, 40)
+    learner = _langevin("cnn", 0.004, _Annealing(100, 4000), epochs, 10, batch_size=100)
+    for n in lab.sizes((4000,), (500,)):
+        yield from _curve(f"n = {n}", lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 5, 30)))
+
+
+def cifar(lab: Lab) -> Iterator[Point]:
+    data, epochs = lab.data("cifar10"), lab.pick("epochs", 40, 5)
+    for n in lab.sizes((1000, 5000, 20000), (128, 384)):
+        result = lab.measure(f"n{n}", "resnet50", data, n=n, epochs=epochs, **_plan(lab, 1, 40, 4))
+        yield _point("resnet50", n, result, published.CIFAR)
+
+
+def cifar_sgld(lab: Lab) -> Iterator[Point]:
+    data, epochs = lab.data("cifar10"), lab.pick("epochs", 16, 4)
+    learner = _langevin("resnet50", 0.01, _Annealing(300, 16000), epochs, 8)
+    for n in lab.sizes((20000,), (192,)):
+        result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, 4))
+        yield from _curve(f"n = {n}", result)
+
+
+@dataclass(frozen=True)
+class _Annealing:
+    """The schedules of Tables 3 and 5."""
+
+    period: int
+    most: float
+
+    def rate(self, step: int, epoch: int) -> float:
+        return 0.9 ** (step // self.period)
+
+    def inverse_temperature(self, step: int) -> float:
+        return min(self.most, max(100, 10 * math.exp(min(step / self.period, 20))))
+
+
+def _langevin(
+    network: str, rate: float, annealing: _Annealing, epochs: int, points: int, **recipe: Any
+) -> TorchLearner:
+    optimizer = partial(SGLD, lr=rate, inverse_temperature=annealing.inverse_temperature)
+    recipe |= {"epochs": epochs, "checkpoints": _evenly(epochs, points)}
+    return TorchLearner.preset(network, optimizer=optimizer, schedule=annealing.rate, **recipe)
+
+
+def _fours_and_nines(lab: Lab) -> Data:
+    X, y = lab.data("mnist")
+    kept = np.isin(y, (4, 9))
+    return X[kept], y[kept]
+
+
+def _plan(lab: Lab, supersamples: int, splits: int, quick_splits: int = 10) -> dict[str, Any]:
+    return {
+        "supersamples": lab.pick("supersamples", supersamples, 1),
+        "splits": lab.pick("splits", splits, quick_splits),
+        "coins": "independent",
+    }
+
+
+def _evenly(epochs: int, points: int) -> list[int]:
+    step = max(1, epochs // points)
+    return list(range(step, epochs + 1, step))
+
+
+def _values(at: dict[str, Any]) -> Values:
+    fcmi, psi = at["bounds"]["fcmi"], at["bounds"]["difference_psi"]
+    return {
+        "gap": at["gap"],
+        "f-CMI bound": {"mean": fcmi["gap"], "std": fcmi["std"]},
+        "its noise floor": {"mean": fcmi["noise_floor"], "std": None},
+        "Ψ bound": {"mean": psi["gap"], "std": psi["std"]},
+    }
+
+
+def _point(series: str, n: int, result: dict[str, Any], theirs: dict[int, Values]) -> Point:
+    return Point(series, n, _values(result), result["supersamples"], theirs.get(n, {}))
+
+
+def _curve(series: str, result: dict[str, Any]) -> Iterator[Point]:
+    for at in result["by_epoch"]:
+        yield Point(series, at["epoch"], _values(at), result["supersamples"])

@@ -1,0 +1,145 @@
+"""The experiments of Hellström and Durisi (2021), section 3 and appendix B.
+
+The paper only plots its grids of n, targets and epochs, so those here are our own.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from genbound.bounds import pac_bayes_psi_bound
+from genbound.learners import TorchLearner
+from genbound.papers import published
+from genbound.papers.lab import Data, Lab
+from genbound.papers.records import Point, Values
+
+_CELLS = {
+    f"{network}-{data}": (network, data)
+    for network in ("fcnn", "lenet")
+    for data in ("mnist", "fashion-mnist")
+}
+_THRESHOLD = {"mnist": 0.05, "fashion-mnist": 0.10}
+_RATE = {"mnist": 0.001, "fashion-mnist": 0.003}
+_TARGET = {"mnist": 0.05, "fashion-mnist": 0.15}
+_SIZES = (5000, 10000, 20000, 30000)
+_FULL = (30000,)
+
+
+def table_1(lab: Lab) -> Iterator[Point]:
+    for cell in lab.cells(_CELLS):
+        network, name = _CELLS[cell]
+        data, epochs = lab.data(name), lab.pick("epochs", 100, 10)
+        optimizer = partial(torch.optim.SGD, lr=lab.pick("learning rate", 0.01, 0.1))
+        recipe = {"epochs": epochs, "batch_size": _batch(lab), "optimizer": optimizer}
+        model = TorchLearner.preset(network, **recipe)
+        for n in lab.sizes(_FULL, (600,)):
+            results = _published(lab, f"{cell}-n{n}", model, data, n, _THRESHOLD[name])
+            ours = _values(results)
+            for method in ("paired", "self"):
+                short = {"epochs": epochs} if epochs < 100 else {}
+                label = f"{cell}-n{n}-{method}"
+                (made,) = lab.certify(label, network, data, 1, method=method, n=n, **short)
+                ours[f"{method}: risk"] = {"mean": made["risk_bound"], "std": None}
+                plain = made["heldout_guarantee"]["risk"]
+                ours[f"{method}: held-out guarantee"] = {"mean": plain, "std": None}
+            yield Point(f"n = {n}", cell, ours, len(results), published.TABLE_1[cell])
+
+
+def by_n(lab: Lab) -> Iterator[Point]:
+    for cell in lab.cells(_CELLS):
+        network, name = _CELLS[cell]
+        data, model = lab.data(name), _momentum(lab, network, _RATE[name], _TARGET[name])
+        for n in lab.sizes(_SIZES, (200, 800)):
+            results = _published(lab, f"{cell}-n{n}", model, data, n, _THRESHOLD[name])
+            yield Point(cell, n, _values(results), len(results))
+
+
+def kl_by_n(lab: Lab) -> Iterator[Point]:
+    for target in lab.cells(("0.05", "0.015", "0.001")):
+        data, model = lab.data("mnist"), _momentum(lab, "lenet", 0.001, float(target))
+        for n in lab.sizes(_SIZES, (200, 600)):
+            results = _published(lab, f"target{target}-n{n}", model, data, n, sigma=0.01)
+            yield Point(f"target {target}", n, {"K": _values(results)["K"]}, len(results))
+
+
+def by_target(lab: Lab) -> Iterator[Point]:
+    targets = lab.pick("targets", (0.1, 0.05, 0.03, 0.02, 0.015, 0.01, 0.005), (0.1, 0.03, 0.005))
+    for target in lab.cells(map(str, targets)):
+        data, model = lab.data("mnist"), _momentum(lab, "lenet", 3e-4, float(target))
+        for n in lab.sizes(_FULL, (600,)):
+            results = _published(lab, f"target{target}-n{n}", model, data, n)
+            yield Point(f"n = {n}", float(target), _values(results), len(results))
+
+
+def by_epoch(lab: Lab) -> Iterator[Point]:
+    for threshold in lab.cells(("0.05", "0.15")):
+        data, epochs = lab.data("mnist"), lab.pick("epochs", 100, 12)
+        step = max(1, epochs // lab.pick("checkpoints", 10, 4))
+        model = _momentum(lab, "lenet", 0.001, None, epochs, checkpoints=range(step, epochs, step))
+        for n in lab.sizes(_FULL, (600,)):
+            results = _published(
+                lab, f"threshold{threshold}-n{n}", model, data, n, float(threshold)
+            )
+            for at in zip(*(result["by_epoch"] for result in results), strict=True):
+                values = _values([results[0] | each for each in at])
+                yield Point(f"threshold {threshold}, n = {n}", at[0]["epoch"], values, len(at))
+
+
+def random_labels(lab: Lab) -> Iterator[Point]:
+    for percent in lab.cells(lab.pick("percentages", tuple(published.TABLE_3), ("25", "100"))):
+        X, digits = lab.data("mnist")
+        generator = np.random.default_rng(0)
+        replaced = generator.random(len(X)) < int(percent) / 100
+        y = np.where(replaced, generator.integers(2, size=len(X)), digits >= 5)
+        model = _momentum(lab, "lenet", 0.001, 0.05, lab.pick("most epochs", 2000, 80))
+        for n in lab.sizes(_FULL, (300,)):
+            results = _published(lab, f"random{percent}-n{n}", model, (X, y), n)
+            theirs = published.TABLE_3[percent]
+            yield Point(f"n = {n}", int(percent), _values(results), len(results), theirs)
+
+
+def _batch(lab: Lab) -> int:
+    return lab.pick("batch size", 512, 50)
+
+
+def _momentum(
+    lab: Lab,
+    network: str,
+    rate: float,
+    target: float | None,
+    epochs: int | None = None,
+    **more: Any,
+) -> TorchLearner:
+    rate *= lab.pick("factor on the learning rate", 1, 10)
+    return TorchLearner.preset(
+        network,
+        optimizer=partial(torch.optim.SGD, lr=rate, momentum=0.9),
+        schedule=None,
+        batch_size=_batch(lab),
+        target_loss=target,
+        epochs=epochs or lab.pick("most epochs", 2000, 40),
+        **more,
+    )
+
+
+def _published(
+    lab: Lab, name: str, model: Any, data: Data, n: int, threshold: float = 0.05, **options: Any
+) -> list[dict[str, Any]]:
+    options |= {"method": "published", "n": n, "sigma_threshold": threshold}
+    return lab.certify(name, model, data, lab.pick("splits", 10, 1), **options)
+
+
+def _values(results: list[dict[str, Any]]) -> Values:
+    def psi(at: dict[str, Any]) -> Any:  # at the published δ, and an estimate like the other two
+        return pac_bayes_psi_bound(
+            at["train_loss"], at["kl"], n=at["n"], delta=at["ledger"][0]["each"]
+        )
+
+    keys = {"training loss": "train_loss", "held-out loss": "heldout_loss"}
+    keys |= {"slow bound": "slow", "fast bound": "fast"}
+    samples = {name: [result[key] for result in results] for name, key in keys.items()}
+    samples |= {"Ψ bound": [psi(result) for result in results], "K": [r["kl"] for r in results]}
+    return {k: {"mean": float(np.mean(v)), "std": float(np.std(v))} for k, v in samples.items()}

@@ -1,0 +1,100 @@
+"""What an experiment's recipe works with: its scale, its data, and the public API."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from genbound.api.certifying import certify
+from genbound.api.measuring import measure
+from genbound.data.source import ReadOptions, read_dataset
+from genbound.errors import Caution, GenboundError
+
+T = TypeVar("T")
+Data = tuple[NDArray[np.uint8], NDArray[Any]]
+
+
+@dataclass
+class Lab:
+    folder: Path
+    quick: bool
+    n: Sequence[int] | None = None
+    cell: str | None = None
+    overrides: dict[str, Any] = field(default_factory=dict)  # by the names given to `pick`
+    placement: dict[str, Any] = field(default_factory=dict)  # jobs, device, cluster, progress
+
+    reduced: dict[str, None] = field(default_factory=dict)  # an ordered set
+    results: list[dict[str, Any]] = field(default_factory=list)
+    cautions: dict[Caution, None] = field(default_factory=dict)
+    core_seconds: float = 0.0
+    _cells_offered: bool = False
+
+    def pick(self, what: str, full: T, quick: T) -> T:
+        """The value for this scale. Any departure from the protocol is put on record."""
+        value: T = self.overrides.get(what, quick if self.quick else full)
+        if value != full:
+            self.reduced[f"{what} {_spelled(value)} in place of {_spelled(full)}"] = None
+        return value
+
+    def sizes(self, full: tuple[int, ...], quick: tuple[int, ...]) -> Sequence[int]:
+        if self.n is None:
+            return self.pick("n", full, quick)
+        if not set(self.n) <= set(full):
+            self.reduced[f"n {_spelled(self.n)} in place of {_spelled(full)}"] = None
+        return self.n
+
+    def cells(self, names: Iterable[str]) -> list[str]:
+        self._cells_offered, names = True, list(names)
+        if self.cell is not None and self.cell not in names:
+            raise GenboundError(f"There is no cell {self.cell!r}. Choose {', '.join(names)}.")
+        return names if self.cell is None else [self.cell]
+
+    def data(self, name: str) -> Data:
+        if self.cell is not None and not self._cells_offered:
+            raise GenboundError("This experiment has no cells. Leave out --cell, or pick an --n.")
+        dataset = read_dataset(name, ReadOptions())
+        if any(caution.name == "not_published_set" for caution in dataset.cautions):
+            self.reduced[f"{len(dataset):,} local images in place of the published {name}"] = None
+        return dataset.X, dataset.y
+
+    def measure(self, name: str, learner: Any, data: Data, **options: Any) -> dict[str, Any]:
+        run = measure(learner, data[0], data[1], out=self._place(name), **options, **self.placement)
+        summary = run.summary()
+        return self._keep(name, summary.to_dict(), summary.warnings, run.path, "*")
+
+    def certify(
+        self, name: str, model: Any, data: Data, splits: int, **options: Any
+    ) -> list[dict[str, Any]]:
+        """A certificate for each split. The prior never sees the coins, so it trains once."""
+        first = self._place(f"{name}-split0")
+        results = []
+        for split in range(splits):
+            label = f"{name}-split{split}"
+            made = certify(
+                model, data[0], data[1], split=split, prior_from=first if split else None,
+                out=self._place(label), **options, **self.placement,
+            )  # fmt: skip
+            own = "[!w]*" if split else "*"  # the windows were copied, not trained
+            results.append(self._keep(label, made.to_dict(), made.warnings, made.path, own))
+        return results
+
+    def _place(self, name: str) -> Path:
+        return self.folder / re.sub(r"[^\w.]+", "-", name)
+
+    def _keep(
+        self, name: str, result: dict[str, Any], cautions: list[Caution], folder: Path, own: str
+    ) -> dict[str, Any]:
+        for path in folder.glob(f"trainings/{own}.npz"):
+            with np.load(path) as stored:
+                self.core_seconds += float(stored["seconds"])
+        self.cautions |= dict.fromkeys(cautions)
+        self.results.append({"name": name} | result)
+        return result
+
+
+def _spelled(value: object) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, tuple | list) else str(value)

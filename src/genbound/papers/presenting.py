@@ -1,0 +1,125 @@
+"""An experiment's outcome as a table and a figure. Each says what was reduced."""
+
+import io
+import textwrap
+from typing import TYPE_CHECKING
+
+from genbound.papers.records import Outcome, Point, Values
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_COLOURS = ("#1f5fa8", "#c2571a", "#7a7a7a", "#2e8b57", "#7b4ea3", "#a8323e", "#1a8a93")
+LEGEND = (
+    "± is one standard deviation, over supersamples or over a certificate's splits. "
+    "The bounds are estimates{but}. A bound of 1 or more is vacuous."
+)
+
+
+def legend(outcome: Outcome) -> str:
+    guarantees = any("paired: risk" in point.ours for point in outcome.points)
+    return LEGEND.format(but=", but `paired` and `self` are guarantees at δ = 0.05" * guarantees)
+
+
+def table(outcome: Outcome) -> tuple[list[str], list[list[str]]]:
+    """Headings and lines. A published figure stands under ours."""
+    names = list(dict.fromkeys(name for point in outcome.points for name in point.ours))
+    several = len({point.series for point in outcome.points}) > 1
+    lines = []
+    for point in outcome.points:
+        place = [point.series] * several + [str(point.x)]
+        lines.append([*place, "ours", *(_cell(point.ours, name, point.repeats) for name in names)])
+        if point.published:
+            theirs = (_cell(point.published, name, 2) for name in names)
+            lines.append([*[""] * len(place), "published", *theirs])
+    headings = [*[""] * several, outcome.axis, "", *names]
+    if len(names) > 6:  # too wide to read across
+        headings, *lines = map(list, zip(headings, *lines, strict=True))
+    return headings, lines
+
+
+def _cell(values: Values, name: str, repeats: int) -> str:
+    mean, std = (values.get(name, {}).get(key) for key in ("mean", "std"))
+    if mean is None:
+        return ""
+    digits = 0 if name == "K" else 3 if mean < 10 else 1
+    text = f"{mean:,.{digits}f}" + (
+        f" ± {std:,.{digits}f}" if std is not None and repeats > 1 else ""
+    )
+    return text + " (vacuous)" * (mean >= 1 and name != "K")
+
+
+def cost(outcome: Outcome) -> str:
+    return f"{outcome.core_seconds / 60:.1f} minutes of processor time on {outcome.hardware}."
+
+
+def markdown(outcome: Outcome, image: str | None) -> str:
+    headings, lines = table(outcome)
+    rows = [headings, ["---"] * len(headings), *lines]
+    parts = [
+        f"{outcome.title}: {outcome.source}. {outcome.scale_note}",
+        f"`{outcome.command}` took {cost(outcome)}",
+        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+        legend(outcome),
+        *([f"![{outcome.title}]({image})"] if image else []),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def figure_png(outcome: Outcome) -> bytes:
+    from matplotlib.figure import Figure
+
+    series = list(dict.fromkeys(point.series for point in outcome.points))
+    across = min(2, len(series))
+    down = -(-len(series) // across)
+    figure = Figure(figsize=(9, 1.4 + 3 * down), layout="constrained")
+    panels = figure.subplots(down, across, squeeze=False).ravel()
+    for axes, name in zip(panels, series, strict=False):
+        _panel(axes, [point for point in outcome.points if point.series == name], outcome.axis)
+    for axes in panels[len(series) :]:
+        axes.set_visible(False)
+    entries = {
+        k: v for axes in panels for v, k in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries, loc="outside right center", frameon=False, fontsize=9)
+    figure.suptitle(outcome.title, fontsize=12)
+    figure.supxlabel(textwrap.fill(outcome.scale_note, 125), fontsize=8)
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=90, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def _panel(axes: "Axes", points: list[Point], axis: str) -> None:
+    from matplotlib.ticker import NullLocator
+
+    names = [name for name in points[0].ours if name != "K" and "guarantee" not in name] or ["K"]
+    named = isinstance(points[0].x, str)
+    top = 0.0
+    for place, (name, colour) in enumerate(zip(names, _COLOURS, strict=False)):
+        shift = 0.09 * (place - (len(names) - 1) / 2)
+        for source, marker in (("ours", "o"), ("published", "x")):
+            known = [
+                (number + shift if named else point.x, value["mean"], value["std"] or 0)
+                for number, point in enumerate(points)
+                if (value := getattr(point, source).get(name))
+            ]
+            if known:
+                x, means, spreads = zip(*known, strict=True)
+                line = "" if named else "-" if source == "ours" else ":"
+                label = name if source == "ours" else f"{name}, published"
+                axes.errorbar(x, means, spreads, fmt=marker + line, color=colour, ms=5, label=label)
+                top = max(top, *means)
+    if named:
+        axes.set_xticks(
+            range(len(points)), [str(point.x).replace("-", "\n", 1) for point in points]
+        )
+        axes.set_xlim(-0.5, len(points) - 0.5)
+    elif axis in ("n", "target loss"):
+        axes.set_xscale("log")
+        axes.set_xticks([float(point.x) for point in points], [f"{point.x:,}" for point in points])
+        axes.xaxis.set_minor_locator(NullLocator())
+    if top > 2:
+        axes.set_yscale("log")
+    else:
+        axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
+    axes.set(xlabel="" if named else axis, title=points[0].series)
+    axes.spines[["top", "right"]].set_visible(False)

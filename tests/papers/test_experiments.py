@@ -1,0 +1,130 @@
+"""Every experiment runs, on tiny data, and says that it is not the paper's."""
+
+import json
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from torch import nn
+
+from genbound.papers.experiments import EXPERIMENTS
+from genbound.papers.lab import Lab
+from genbound.papers.reproducing import reproduce
+
+TINY = {"epochs": 2, "most epochs": 1, "supersamples": 1, "splits": 2, "batch size": 8}
+
+
+def write_idx(path, array):
+    path.write_bytes(
+        struct.pack(f">i{array.ndim}i", 0x800 + array.ndim, *array.shape) + array.tobytes()
+    )
+
+
+@pytest.fixture(scope="module")
+def tiny_sets(tmp_path_factory):
+    root, generator = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    for name in ("mnist", "fashion-mnist"):
+        (root / name).mkdir()
+        images = generator.integers(256, size=(100, 28, 28), dtype=np.uint8)
+        write_idx(root / name / "train-images-idx3-ubyte", images)
+        write_idx(root / name / "train-labels-idx1-ubyte", np.arange(100, dtype=np.uint8) % 10)
+    for number in range(20):
+        (folder := root / "cifar10" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        pixels = generator.integers(256, size=(32, 32, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    return root
+
+
+@pytest.fixture(autouse=True)
+def offline(tiny_sets, monkeypatch):
+    def stand_in(outputs):
+        return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, outputs))
+
+    monkeypatch.setenv("GENBOUND_DATA", str(tiny_sets))
+    monkeypatch.setattr("genbound.learners.torch.resnet.pretrained", lambda: None)
+    monkeypatch.setattr("genbound.learners.torch.resnet.classifier", stand_in)
+    # The search for σ has its own test, and on noise it would walk through every value.
+    monkeypatch.setattr("genbound.certificates.sigmas.largest_tolerated", lambda *_: 0.01)
+
+
+CELLS = {
+    "certificates": "lenet-fashion-mnist",
+    "certificates-by-n": "fcnn-mnist",
+    "kl-by-n": "0.015",
+    "certificates-by-target": "0.02",
+    "certificates-by-epoch": "0.15",
+    "random-labels": "50",
+}
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_each_experiment_runs(name, tmp_path):
+    overrides = TINY | ({"splits": 1} if name in CELLS else {})
+    outcome, lab, stem = reproduce(
+        name, scale="full", n=[6], cell=CELLS.get(name), overrides=overrides, out=tmp_path, jobs=1
+    )
+    assert outcome.points
+    assert all(np.isfinite(v["mean"]) for point in outcome.points for v in point.ours.values())
+    assert {result["n"] for result in lab.results} == {6}
+    assert "local images in place of the published" in outcome.scale_note
+    assert "REDUCED" in stem.with_suffix(".md").read_text()
+    assert Image.open(stem.with_suffix(".png")).width > 500
+
+
+def test_the_command_reports_its_reductions_and_resumes(cli):
+    command = ("reproduce", "mnist-4v9-seeds", "--n", 5, "--splits", 2, "--jobs", 1)
+    result = cli(*command, "--json").json
+    assert "epochs 30 in place of 200" in result["reduced"]
+    (run,) = result["results"]
+    assert (run["coins"], run["reduced"]) == ("independent", result["reduced"])
+    assert result["points"][0]["ours"]["f-CMI bound"]["mean"] == run["bounds"]["fcmi"]["gap"]
+    stored = Path("genbound-runs/mnist-4v9-seeds/quick/mnist-4v9-seeds.json")
+    assert "REDUCED" in cli(*command).out
+    assert json.loads(stored.read_text())["core_seconds"] == result["core_seconds"]
+
+
+def test_the_full_scale_is_the_papers_protocol(monkeypatch, tmp_path):
+    asked = []
+
+    def record(lab, name, learner, data, **options):
+        asked.append(options)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Lab, "measure", record)
+    with pytest.raises(KeyboardInterrupt):
+        reproduce("mnist-4v9", scale="full", out=tmp_path)
+    assert asked == [
+        {
+            "n": 75,
+            "epochs": 200,
+            "checkpoints": list(range(20, 201, 20)),
+            "fixed_seed": True,
+            "supersamples": 5,
+            "splits": 30,
+            "coins": "independent",
+        }
+    ]
+
+
+def test_with_no_name_it_lists_them(cli):
+    assert [each["name"] for each in cli("reproduce", "--json").json["experiments"]] == [
+        *EXPERIMENTS
+    ]
+    assert len(EXPERIMENTS) == 13
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("mnist-4v8", "Did you mean 'mnist-4v9'"),
+        ("certificates --cell fcnn", "Choose fcnn-mnist"),
+        ("mnist-4v9 --cell fcnn", "no cells"),
+        ("mnist-4v9 --n 1,000", "thousands"),
+    ],
+)
+def test_mistakes(cli, arguments, words):
+    outcome = cli("reproduce", *arguments.split())
+    assert outcome.code == 2
+    assert words in outcome.err
