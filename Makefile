@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.base
 	$(BIN)/genbound demo
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(VENV)/.browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -28,3 +28,9 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/.base
+
+# Tried once. Without a browser, the tests of the pages skip and say why.
+$(VENV)/.browser: | $(VENV)/.dev
+	command -v "$${CHROMIUM:-chromium}" || $(BIN)/playwright install --only-shell chromium || \
+		echo "No Chromium: install it, or name it in CHROMIUM."
+	touch $@

@@ -94,7 +94,7 @@ class Summary:
             raise GenboundError(_NO_PLOT[kind])
         from genbound.report.plots import draw
 
-        return draw(chart, ax)
+        return draw(chart, ax, finished=self._findings.finished)
 
     def _repr_html_(self) -> str:
         return fragment(run_page(self._findings, self._rows, thumbnails=self._thumbnails))

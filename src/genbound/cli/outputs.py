@@ -24,7 +24,7 @@ def run_output(
 
 
 def certificate_output(certificate: Certificate, *, as_json: bool, written: bool = True) -> Output:
-    shown = [
+    shown: list[RenderableType] = [
         terminal_certificate.render(certificate._record),
         "",
         plain("Recomputed from the stored weights and counts, which agree.", "dim"),
@@ -55,4 +55,4 @@ def with_page(output: Output, page: Path, *, show_rows: bool) -> Output:
 def _saved(folder: Path, what: str) -> list[RenderableType]:
     here = Path.cwd()
     short = folder.relative_to(here) if folder.is_relative_to(here) else folder
-    return ["", plain(f"Saved in {short}: {what}", "dim")]
+    return ["", plain(f"Saved in {'this folder' if folder == here else short}: {what}", "dim")]

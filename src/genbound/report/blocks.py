@@ -45,6 +45,10 @@ class Table:
     lines: Sequence[Sequence[str | Picture]]
     left: int = 1
 
+    def longest(self, column: int) -> int:
+        values = (self.headings[column].removeprefix("<"), *(line[column] for line in self.lines))
+        return max(len(value) for value in values if isinstance(value, str))
+
 
 @dataclass(frozen=True)
 class Bar:
@@ -118,5 +122,6 @@ class Page:
     scope: str
     alerts: Sequence[str]
     answers: Sequence[Answer]
+    terms: str  # what a newcomer needs in order to read the answers
     warnings: Sequence[Caution]
     sections: Sequence[Section]

@@ -64,7 +64,7 @@ def gap_curves(axis: str, x: list[int], points: Sequence[Findings | EpochFigures
         bounds = [at.bounds[name] for at in points]
         curves.append(Curve(f"{name} ({bounds[0].kind})", [b.gap for b in bounds], _TONES[name]))
         if any(floors := [each.noise_floor for each in bounds]):
-            curves.append(Curve("its noise floor", floors, _TONES[name], dashed=True))
+            curves.append(Curve(f"{name} noise floor", floors, _TONES[name], dashed=True))
     return Curves("The gap and its bounds (not guarantees)", axis, x, curves, axis == "n")
 
 

@@ -50,7 +50,7 @@ def certificate_page(
     certain = record.kind == "guarantee"
     mark = phrases.guarantee_mark(record.chosen.value, doubted=doubted)
     plain = phrases.guarantee_mark(record.heldout_guarantee.risk, doubted=doubted)
-    training = f"On the rows it trained on, its loss is {number(record.chosen.train_loss)}."
+    training = f"The bound starts from a training loss of {number(record.chosen.train_loss)}."
     doubt = [Note("The warnings above put these statements in doubt too.")] if doubted else []
     return Page(
         kind="certificate" if certain else "estimate of a bound",
@@ -64,13 +64,14 @@ def certificate_page(
             Answer("Training loss", training),
             Answer("Held-out guarantee", words.heldout(record), plain),
         ],
+        terms=f"{phrases.RISK} {words.EACH_ALONE}",
         warnings=record.warnings,
         sections=[
             Section(
                 "What each term adds", [charts.terms(record), Note(f"{_K} {words.terms(record)}")]
             ),
             Section("Over the epochs", list(_epochs(record))),
-            Section("A single draw", [words.single_draw(record), *doubt, Note(words.EACH_ALONE)]),
+            Section("A single draw", [words.single_draw(record), *doubt]),
             Section("Method and assumptions", list(_method(record))),
             Section("To reproduce this", reproduction),
         ],

@@ -54,6 +54,7 @@ def comparison_page(
             if not run.findings.finished
         ],
         answers=_answers(runs, sweep),
+        terms="The gap is the held-out loss minus the training loss.",
         warnings=_warnings(runs),
         sections=[
             Section(
@@ -68,7 +69,7 @@ def comparison_page(
                 "Method and assumptions",
                 [
                     page_run.METHOD,
-                    Items([_settings(run) for run in runs]),
+                    Folded("The settings of each run", [Items(list(map(_settings, runs)))]),
                     *page_run.assumptions(list(dict.fromkeys(assumptions)), "Each guarantee"),
                 ],
             ),
@@ -94,7 +95,9 @@ def _answers(runs: list[Analysed], sweep: bool) -> list[Answer]:
             f"{text} at n = {run.findings.n:,}" if sweep else f"{text} ({run.name})"
             for text, run in (ends[0], ends[-1])
         )
-        return f"{what} {'goes' if sweep else 'ranges'} from {first} to {last}."
+        return f"{what} " + (
+            f"is {first}, and {last}." if sweep else f"ranges from {first} to {last}."
+        )
 
     found = [run.findings for run in runs]
     # A run's loss and labels are its own: the figures of unlike runs are not a ranking.
@@ -209,4 +212,6 @@ def _only(
             )
             some = f": the clearest {len(shown)}" if len(shown) < len(only) else ""
             title = f"Rows that only {run.name} memorizes{some}"
-            yield from [Folded(title, [table])] if fold else [Heading(title), table]
+            yield Folded(title, [table]) if fold else Heading(title)
+            if not fold:
+                yield table

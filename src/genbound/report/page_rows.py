@@ -66,8 +66,9 @@ def _classes(findings: Findings) -> Folded:
 
 def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
     memorized = selection.most_memorized(rows, _MEMORIZED)
-    suspect = selection.most_suspect(rows, _SUSPECT)
-    for title, shown in (("The most memorized", memorized), ("The most suspect labels", suspect)):
+    suspect = selection.most_suspect(rows[~rows["row"].isin(memorized["row"])], _SUSPECT)
+    others = "Other suspect labels" if memorized["suspect"].any() else "The most suspect labels"
+    for title, shown in (("The most memorized", memorized), (others, suspect)):
         if len(shown):
             columns = {
                 "<usual prediction": [cell(each) for each in shown["usual_prediction"]],
@@ -80,5 +81,6 @@ def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
     if len(memorized) or len(suspect):
         yield Note(
             "Rows are counted from 0. The usual prediction is the one made while the row was "
-            "held out. A suspect label may be wrong, or only rare. rows.csv has every row."
+            "held out. A label is suspect if its held-out loss is 0.8 or more: it may be wrong, "
+            "or only rare. rows.csv has every row."
         )

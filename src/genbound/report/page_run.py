@@ -49,6 +49,7 @@ def run_page(
         scope=phrases.scope(findings),
         alerts=[] if findings.finished else [f"This run is {unfinished(findings)}"],
         answers=_answers(findings),
+        terms=f"{phrases.RISK} Loss: {findings.loss.formula}.",
         warnings=findings.warnings,
         sections=[
             Section("Generalization", [*_gap(findings), *folded]),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from genbound.analysis.records import Findings
 from genbound.report import phrases
-from genbound.report.blocks import Block, Heading, Note, Table
+from genbound.report.blocks import Block, Heading, Items, Note, Table
 from genbound.report.text import bound, bound_with_error, number
 
 
@@ -38,7 +38,7 @@ def every_bound(findings: Findings) -> Iterator[Block]:
         )
         yield Note("m is the number of pairs taken together. Here fcmi is in the raw predictions.")
     yield Heading("Bounds that do not apply")
-    yield Table(("bounds", "reason"), phrases.not_applicable(findings), left=2)
+    yield Items([f"{names}: {reason}" for names, reason in phrases.not_applicable(findings)])
 
 
 def _squared(findings: Findings) -> Iterator[Block]:

@@ -11,9 +11,8 @@ EXACT = (
     "These bound the gap averaged over all splits, and are exact for these supersamples and "
     "seeds. They have no confidence level: they are not guarantees."
 )
-HEADLINE_NAMES = (
-    "fcmi is the bound of Harutyunyan et al. (2021), and difference_psi a tighter form of it."
-)
+RISK = "Risk is the loss to expect on new rows from the same population."
+HEADLINE_NAMES = "fcmi is the bound of Harutyunyan et al. (2021), and difference_psi a tighter one."
 ONE_AT_A_TIME = (
     "Each guarantee holds on its own. To pick the best of k runs, divide delta by k (--delta)."
 )
@@ -34,7 +33,7 @@ def scope(findings: Findings) -> str:
     plural = "s" * (findings.supersamples > 1)
     return (
         f"Every figure is for training on n = {findings.n:,} {unit(findings)}, {share} of the "
-        f"{total:,}. {findings.supersamples} supersample{plural} × {splits} splits"
+        f"{total:,}, over {findings.supersamples} supersample{plural} × {splits} splits"
         + (f", and {findings.flips} flips each" if findings.flips else "")
         + (", with independent coins" if findings.coins == "independent" else "")
         + ("; ± is the spread over supersamples." if plural else ".")

@@ -12,7 +12,7 @@ from genbound.report.text import printable
 _LABEL_WIDTH = 28
 
 
-def draw(chart: Bars | Curves, ax: Axes | None) -> Axes:
+def draw(chart: Bars | Curves, ax: Axes | None, *, finished: bool) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
@@ -21,7 +21,7 @@ def draw(chart: Bars | Curves, ax: Axes | None) -> Axes:
         _bars(chart, ax)
     else:
         _curves(chart, ax)
-    ax.set_title(chart.title, loc="left")
+    ax.set_title(chart.title + ("" if finished else " (unfinished run)"), loc="left")
     ax.set_xlabel(chart.axis)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
@@ -32,6 +32,8 @@ def _bars(chart: Bars, ax: Axes) -> None:
     ax.barh(places, [bar.value for bar in bars], 0.6, color=[COLOURS[bar.tone] for bar in bars])
     ax.barh(places, [bar.part for bar in bars], 0.6, color=COLOURS[chart.part_tone])
     for place, bar in enumerate(bars):
+        if bar.part > bar.value > 0:  # its noise floor hides it
+            ax.vlines(bar.value, place - 0.3, place + 0.3, color=COLOURS[bar.tone], linewidth=3)
         end = (max(0, bar.value, bar.part), place)
         text = bar.text.replace(", ", "\n")
         ax.annotate(text, end, (4, 0), textcoords="offset points", va="center", fontsize="small")

@@ -18,7 +18,7 @@ def most_suspect(rows: pd.DataFrame, count: int) -> pd.DataFrame:
 
 def worth_a_picture(rows: pd.DataFrame, count: int) -> list[int]:
     """The rows that this report, or a later one with another threshold, is likely to show."""
-    suspect = most_suspect(rows, count // 8)["row"].tolist()
+    suspect = most_suspect(rows, count // 4)["row"].tolist()
     return list(dict.fromkeys([*suspect, *most_memorized(rows, count)["row"].tolist()]))[:count]
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from genbound.data.layout import as_images
-from genbound.execution.files import DamagedFileError, read_arrays, write_arrays
+from genbound.execution.files import Arrays, DamagedFileError, read_arrays, write_arrays
 from genbound.runs.folder import RunFolder
 
 MOST_ROWS = 256
@@ -25,7 +25,7 @@ def store_thumbnails(run: RunFolder, X: Any, rows: Sequence[int]) -> None:
         (run.path / _FILE).unlink(missing_ok=True)
         return
     pixels = np.stack([_shrunk(_eight_bits(images[row])) for row in kept])
-    arrays = {"rows": np.array(kept, dtype=np.int64), "pixels": pixels}
+    arrays: Arrays = {"rows": np.array(kept, dtype=np.int64), "pixels": pixels}
     write_arrays(run.path / _FILE, arrays, label=f"{run.id}/thumbnails")
 
 

@@ -1,0 +1,70 @@
+"""One small folder of each kind, made once. A test that changes a folder copies it first."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import SMALL, blobs, line, nearest, run
+
+import genbound
+from genbound.api.sweeping import comparison_of, page_of
+
+LABELS = [
+    '<img src=x onerror="window.ran=1">',
+    "</td></table><script>window.ran=1</script>",
+    r"$\nosuch{x}$ to $5",
+    "[bold red]\x1b[2J[/nosuch]",
+    "=1+1",
+    "@" + "W" * 120,
+]
+
+
+def constant(X, y, seed):
+    return lambda rows: np.full(len(rows), y[0])
+
+
+def nearest_image(X, y, seed):
+    predict = nearest(X.reshape(len(X), -1), y, seed)
+    return lambda rows: predict(rows.reshape(len(rows), -1))
+
+
+@pytest.fixture(scope="session")
+def made(tmp_path_factory):
+    root = tmp_path_factory.mktemp("reports")
+    generator = np.random.default_rng(0)
+    X, y = blobs(120, shift=1)
+    plain = run(nearest, X, y, splits=20, out=root / "plain")
+    other = run(constant, X, y, splits=20, out=root / '<b onclick="x">other')
+    (root / "comparison").mkdir()
+    (root / "comparison/report.html").write_bytes(page_of(comparison_of([plain, other])))
+
+    ids = [f"+<i>patient-{row}</i>" for row in range(120)]
+    hostile = pd.DataFrame(X, index=ids), np.array(LABELS * 20)
+    run(nearest, *hostile, splits=20, out=root / "hostile")
+
+    images = generator.integers(256, size=(120, 6, 6), dtype=np.uint8)
+    pictured = run(nearest_image, images, y, out=root / "images")
+    pictured._keep_thumbnails(images)
+    pictured._write_reports()
+
+    genbound.sweep(nearest, X, y, n=[10, 30, 60], out=root / "sweep", **SMALL)
+    run(nearest, *line(8), exact=True, splits=None, out=root / "exact")
+    run(nearest, X, y, flips=4, out=root / "flips")
+
+    shutil.copytree(plain.path, root / "unfinished")
+    max((root / "unfinished/trainings").iterdir()).unlink()
+    genbound.load(root / "unfinished")._write_reports()
+    return SimpleNamespace(root=root, X=X, y=y, images=images, labels=LABELS)
+
+
+@pytest.fixture(scope="session")
+def networks(made):
+    quick = {"epochs": 2, "checkpoints": [1], "jobs": 1, "progress": False}
+    run("tabular-net", made.X, made.y, supersamples=1, splits=2, out=made.root / "epochs", **quick)
+    for method in ("paired", "published", "self"):
+        genbound.certify(
+            "tabular-net", made.X, made.y, method=method, n=30, out=made.root / method, **quick
+        )
+    return made

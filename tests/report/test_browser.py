@@ -1,0 +1,93 @@
+"""Each kind of page, in a real browser."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import Error, sync_playwright
+
+import genbound
+
+KINDS = ("plain", "hostile", "images", "sweep", "comparison", "exact", "flips", "unfinished")
+NETWORK_KINDS = ("epochs", "paired", "published", "self")
+WIDTHS = (1280, 340)
+# What reaches past the window or scrolls within it, and the smallest text.
+MEASURE = """() => {
+    const all = [...document.querySelectorAll("html, body, article, article *")];
+    const width = document.documentElement.clientWidth;
+    const scrolls = e => e.matches("html, .gb-table") && e.scrollWidth > e.clientWidth;
+    const outside = e => e.getBoundingClientRect().right > width + 1;
+    return [
+        all.filter(e => scrolls(e) || outside(e)).map(e => e.outerHTML.slice(0, 80)),
+        Math.min(...all.map(e => parseFloat(getComputedStyle(e).fontSize))),
+    ];
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    named = os.environ.get("CHROMIUM") or "chromium"
+    with sync_playwright() as playwright:
+        try:  # with no path, Playwright looks for its own copy
+            chromium = playwright.chromium.launch(executable_path=shutil.which(named))
+        except Error as error:
+            reason = f"No Chromium: put it on PATH, or name it in CHROMIUM. {error.message[:200]}"
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        yield chromium.new_context(offline=True)
+        chromium.close()
+
+
+@pytest.fixture
+def tab(browser):
+    page = browser.new_page()
+    yield page
+    page.close()
+
+
+def check(tab, folder):
+    address, complaints, requests = (folder / "report.html").as_uri(), [], []
+    tab.on("console", lambda message: complaints.append(message.text))
+    tab.on("pageerror", lambda error: complaints.append(error))
+    tab.on("request", lambda request: requests.append(request.url))
+    tab.goto(address)
+    tab.evaluate("document.querySelectorAll('details').forEach(e => e.open = true)")
+    for width in WIDTHS:
+        tab.set_viewport_size({"width": width, "height": 800})
+        too_wide, smallest_text = tab.evaluate(MEASURE)
+        assert too_wide == [], width
+        assert smallest_text >= 12
+    assert tab.locator("dd").count() == 3
+    assert tab.locator("figure").count() > 0
+    assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert complaints == []
+    assert [url for url in requests if not url.startswith("data:")] == [address]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_page_is_quiet_offline_and_fits(tab, made, kind):
+    check(tab, made.root / kind)
+
+
+@pytest.mark.parametrize("kind", NETWORK_KINDS)
+def test_a_networks_page_is_quiet_offline_and_fits(tab, networks, kind):
+    check(tab, networks.root / kind)
+
+
+def test_hostile_labels_are_only_text(tab, made):
+    tab.goto((made.root / "hostile/report.html").as_uri())
+    text = tab.inner_text("body")
+    for label in made.labels:
+        assert label.replace("\x1b", r"\x1b") in text
+    assert "+<i>patient-" in text
+    assert tab.locator("script, img, td *").count() == 0
+    assert tab.evaluate("window.ran") is None
+
+
+def test_bars_are_drawn_to_scale(tab, made):
+    summary = genbound.load(made.root / "plain").summary()
+    tab.goto((made.root / "plain/report.html").as_uri())
+    bars = tab.locator("figure").first.locator(".gb-track i").all()
+    widths = [bar.bounding_box()["width"] for bar in bars]
+    bounds = [summary.bounds[name] for name in ("difference_psi", "fcmi")]
+    values = [summary.gap.mean, *(x for each in bounds for x in (each.gap, each.noise_floor))]
+    assert widths == pytest.approx([widths[0] * value / values[0] for value in values], abs=1)

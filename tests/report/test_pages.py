@@ -1,0 +1,231 @@
+"""What the pages say."""
+
+import html
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import nearest, run, snapshot, table
+
+import genbound
+from genbound.errors import Caution
+from genbound.execution.folder import locked
+from genbound.report import scales, terminal
+from genbound.report.page import document
+from genbound.report.page_run import run_page
+from genbound.report.text import as_text
+
+
+def words(page):
+    source = page if isinstance(page, str) else page.read_text(encoding="utf-8")
+    tagless = re.sub(r"<style>.*?</style>|<[^>]*>", " ", source, flags=re.DOTALL)
+    return " ".join(html.unescape(tagless).split())
+
+
+def page(made, kind):
+    return words(made.root / kind / "report.html")
+
+
+def call_on(folder):
+    source = (folder / "report.html").read_text(encoding="utf-8")
+    return html.unescape(re.search(r"<pre>(.*?)</pre>", source, re.DOTALL)[1]).strip()
+
+
+def test_a_run_reads_in_order(made):
+    text, summary = page(made, "flips"), genbound.load(made.root / "flips").summary()
+    top = summary.rows.sort_values(["flagged", "memorization"], ascending=False, kind="stable")
+    first = top.iloc[0]
+    parts = [
+        f"a gap of {summary.gap.mean:.3f}.",
+        summary.heldout_guarantee.statement,
+        "estimate of a bound, not a guarantee",
+        "Mean memorization by class",
+        f"flagged {first['row']} {first['label']} {first['usual_prediction']} ",
+        *summary.heldout_guarantee.assumptions,
+        "genbound.measure(",
+    ]
+    places = [text.index(part) for part in parts]
+    assert places == sorted(places)
+
+
+@pytest.mark.parametrize("kind", ["exact", "flips"])
+def test_a_theory_run_shows_every_bound_and_every_reason(made, kind):
+    source = (made.root / kind / "report.html").read_text(encoding="utf-8")
+    text = words(re.sub(r"<details>.*?</details>", "", source, flags=re.DOTALL))
+    found = genbound.load(made.root / kind).summary().to_dict()
+    for name, each in (found["bounds"] | found["squared_gap_bounds"]).items():
+        value = each.get("gap", each.get("squared_gap"))
+        assert value <= float(re.search(rf" {name} (\d+\.\d+)", text)[1]) < value + 0.0011
+    assert found["not_applicable"]
+    for name, reason in found["not_applicable"].items():
+        assert re.search(rf" {name}[\w, ]*: {re.escape(reason)}", text)
+
+
+def test_bounds_are_rounded_up_and_called_vacuous_on_the_page_and_in_the_terminal(made):
+    findings, rows = genbound.load(made.root / "plain")._analyse()
+    values = {"fcmi": 1.0, "difference_psi": 0.12301}
+    bounds = {name: replace(findings.bounds[name], gap=gap) for name, gap in values.items()}
+    findings = replace(findings, bounds=bounds)
+    shown = words(document(run_page(findings, rows, thumbnails={})).decode())
+    for text in (shown, as_text(terminal.render(findings, rows))):
+        assert re.search(r"difference_psi +0\.124", text)
+        assert re.search(r"fcmi +1\.000( ± [\d.]+)? \(vacuous\)", text)
+
+
+def test_an_unfinished_run_says_so_before_any_figure(made):
+    text = page(made, "unfinished")
+    assert text.index("This run is unfinished") < text.index("Every figure is for")
+    assert "Guarantee in doubt With probability" in text
+    assert text.index("Warnings") < text.index("The gap and its bounds")
+    assert not re.search("unfinished|in doubt", page(made, "plain"))
+
+
+def test_curves_are_drawn_where_there_are_points(networks):
+    assert "n (logarithmic scale)" in page(networks, "sweep")
+    assert "Over the epochs" in page(networks, "epochs")
+    assert "Over the epochs" not in page(networks, "plain")
+
+
+def test_only_a_real_certificate_is_called_one(networks):
+    for method in ("paired", "self"):
+        statement = genbound.load(networks.root / method).statement
+        assert re.search(rf"Guarantee (vacuous )?{re.escape(statement)}", page(networks, method)), (
+            method
+        )
+    text = page(networks, "published")
+    assert "Estimate not a guarantee" in text
+    assert not re.search("genbound · certificate|risk ≤|The guarantee assumes", text)
+
+
+def test_the_call_on_a_page_makes_the_same_run(made, tmp_path):
+    def squared(labels, predictions):
+        return (labels - predictions) ** 2
+
+    given = {"learner": nearest, "X": made.X, "y": made.X[:, 0], "loss": squared}
+    given["groups"] = np.arange(120) // 2
+    first = genbound.measure(
+        **given, n=20, seed=3, splits=4, supersamples=1, coins="independent", fixed_seed=True,
+        flips=2, loss_scale=4, delta=0.01, threshold=0.1, jobs=1, out=tmp_path / "first",
+    )  # fmt: skip
+    again = eval(call_on(first.path)[:-1] + "jobs=1)", given | {"genbound": genbound})
+    assert again.summary().to_dict() == first.summary().to_dict()
+
+
+@pytest.mark.parametrize("method", ["paired", "published", "self"])
+def test_the_call_on_a_page_resumes_the_same_certificate(networks, tmp_path, method):
+    folder = shutil.copytree(networks.root / method, tmp_path / method)
+    given = {"model": "tabular-net", "X": networks.X, "y": networks.y, "out": folder}
+    again = eval(call_on(folder)[:-1] + "jobs=1, out=out)", given | {"genbound": genbound})
+    assert again.to_dict() == genbound.load(networks.root / method).to_dict()
+
+
+def test_no_rows_shows_nothing_of_a_row(cli):
+    frame = table(120).assign(who=[f"patient{row}" for row in range(120)])
+    frame.loc[7, "label"] = "Wilhelmina"
+    frame.loc[101, [*"abc", "label"]] = frame.loc[3, [*"abc", "label"]]
+    frame.to_csv("t.csv", index=False)
+    Path("m.py").write_text(
+        "import warnings, support\n"
+        "def fit(X, y, seed):\n"
+        "    warnings.warn('odd value 31.4159')\n"
+        "    return support.nearest(X, y, seed)\n"
+    )
+    options = ("--target", "label", "--id-column", "who", "--learner", "m.py:fit", "--jobs", 1)
+    assert cli("measure", "t.csv", *options, "--supersamples", 1, "--out", "run").code == 0
+    private = ("patient", "Wilhelmina", "31.4159", "(101;")
+    before = words(Path("run/report.html"))
+    assert all(each in before for each in private)
+    assert "genbound measure t.csv --target label" in before
+
+    shutil.copytree("run", "copy")
+    for folders, written in ((["run"], "run/report.html"), (["run", "copy"], "comparison.html")):
+        assert "shows no rows" in " ".join(cli("report", *folders, "--no-rows").out.split())
+        source = Path(written).read_text(encoding="utf-8")
+        assert [each for each in private if each in source] == []
+        assert "duplicate_rows" in source
+        assert "in doubt" in source
+
+
+def test_no_rows_withholds_notes_thumbnails_and_unknown_warnings(made):
+    findings, rows = genbound.load(made.root / "images")._analyse()
+    findings = replace(findings, notes=["secret"], warnings=[Caution("brand_new", "secret")])
+    thumbnails = dict.fromkeys(range(120), b"")
+    full, shared = (
+        document(run_page(findings, rows, thumbnails=thumbnails, show_rows=shown))
+        for shown in (True, False)
+    )
+    assert full.count(b"secret") == 2
+    assert b"<img" in full
+    assert not re.search(b"secret|<img", shared)
+    assert b"brand_new" in shared
+
+
+def test_no_rows_fails_if_the_old_page_stays(cli, made):
+    folder = shutil.copytree(made.root / "plain", Path("run"))
+    with locked(folder):
+        assert cli("report", "run").code == 0
+        refused = cli("report", "run", "--no-rows")
+        assert (refused.code, "--out" in refused.err) == (2, True)
+        assert cli("report", "run", "--no-rows", "--out", "share.html").code == 0
+    assert "for sharing" in words(Path("share.html"))
+
+
+def test_several_runs_get_a_page_and_their_folders_stay_as_they_are(cli, made):
+    folders = [made.root / "plain", made.root / '<b onclick="x">other', made.root / "unfinished"]
+    before = list(map(snapshot, folders))
+    (pair,) = cli("report", *folders, "--json").json["paired"]
+    text = words(Path("comparison.html"))
+    assert text.index("unfinished is unfinished") < text.index("Held-out loss")
+    assert '<b onclick="x">other minus plain' in text
+    assert f"{pair['gap']['mean']:.3f} ± {pair['gap']['std']:.3f}" in text
+    assert f"in the other run {pair['only_first'][0]} " in text
+    assert "One of them is unfinished." in text
+    assert cli("report", *folders, "--out", "pages/all.html").code == 0
+    assert words(Path("pages/all.html")) == text
+    assert list(map(snapshot, folders)) == before
+
+
+def test_a_page_never_replaces_someones_file(cli, made):
+    for name in ("data.csv", "comparison.html"):
+        Path(name).write_text("mine")
+    assert cli("report", made.root / "plain", "--out", "data.csv").code == 2
+    assert "--out" in cli("report", made.root / "plain", made.root / "flips").err
+    assert Path("data.csv").read_text() == Path("comparison.html").read_text() == "mine"
+
+
+def test_a_notebook_gets_the_same_answers_and_keeps_its_styles(networks):
+    for shown in (
+        genbound.load(networks.root / "hostile").summary(),
+        genbound.load(networks.root / "paired"),
+    ):
+        source = shown._repr_html_()
+        assert "With probability" in words(source)
+        assert not re.search("<(html|body|script|img)", source)
+        styles = re.sub(r"/\*.*?\*/", "", re.search("<style>(.*)</style>", source, re.DOTALL)[1])
+        selectors = re.findall(r"([^{}]+)\{", styles)
+        assert all(each.strip().startswith((".genbound", "@media")) for each in selectors)
+
+
+def test_a_learner_that_is_never_wrong_gets_a_page(tmp_path):
+    y = np.arange(40) % 2
+    run(lambda X, y, seed: lambda rows: rows[:, 0], y[:, None], y, out=tmp_path / "run")
+    assert "none is flagged as memorized" in words(tmp_path / "run/report.html")
+
+
+@pytest.mark.parametrize("values", [[0], [-0.03, 0.4], [0.0004], [1, 1], [-0.2], [7e4]])
+def test_an_axis_covers_its_values_with_few_ticks(values):
+    scale = scales.of_values(values)
+    assert all(0 <= scale.at(value) <= 100 for value in [0, *values])
+    assert 2 <= len(scale.ticks) <= 8
+
+
+def test_writing_a_page_loads_no_matplotlib(made):
+    code = "import sys, genbound; genbound.load(sys.argv[1])._page(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code, made.root / "plain"]).split()
+    assert b"jinja2" in loaded
+    assert b"matplotlib" not in loaded
