@@ -1,6 +1,7 @@
 """The docs' examples run, and the reference leaves nothing out."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -86,3 +87,8 @@ def test_the_weights_can_say_everything_while_the_predictions_do_not():
     values = {name: float(value) for name, value in map(str.split, printed.decode().splitlines())}
     assert values["gap"] <= values["fcmi"] < 0.5
     assert values["cmi"] > 1
+
+
+def test_the_results_page_is_what_the_result_files_give():
+    script = runpy.run_path(str(ROOT / "scripts" / "results_page.py"))
+    assert script["PAGE"].read_text() == script["page"](script["outcomes"]())

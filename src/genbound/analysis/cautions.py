@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from genbound.analysis.evidence import Evidence, Outcomes
+from genbound.analysis.guarantee import rounded_up
 from genbound.analysis.records import Bound
 from genbound.errors import Caution
 from genbound.runs.folder import RunFolder
@@ -132,7 +133,7 @@ def about_figures(
     if tightest.gap > 0 and tightest.noise_floor >= _MOSTLY_NOISE * tightest.gap:
         yield Caution(
             "mostly_noise_floor",
-            f"The tightest estimate, {tightest.gap:.3f}, is mostly noise floor "
+            f"The tightest estimate, {rounded_up(tightest.gap)}, is mostly noise floor "
             f"({tightest.noise_floor:.3f}): coins that had no effect would give about as much. "
             "More splits lower the floor.",
         )
@@ -149,5 +150,5 @@ def about_vc_dimension(gap: float, stated: Bound | None) -> Iterator[Caution]:
         yield Caution(
             "vc_contradicted",
             f"The measured gap, {gap:.3f}, is above the bound for the VC dimension that was "
-            f"stated ({stated.gap:.3f}). That dimension is almost surely too low for this learner.",
+            f"stated ({rounded_up(stated.gap)}). That dimension is almost surely too low for this learner.",
         )

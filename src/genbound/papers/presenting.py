@@ -4,13 +4,14 @@ import io
 import textwrap
 from typing import TYPE_CHECKING
 
+from genbound.analysis.guarantee import rounded_up
 from genbound.papers.records import Outcome, Point, Values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLOURS = ("#1f5fa8", "#c2571a", "#7a7a7a", "#2e8b57", "#7b4ea3", "#a8323e", "#1a8a93")
-LEGEND = (
+_LEGEND = (
     "± is one standard deviation, over supersamples or over a certificate's splits. "
     "The bounds are estimates{but}. A bound of 1 or more is vacuous."
 )
@@ -18,7 +19,7 @@ LEGEND = (
 
 def legend(outcome: Outcome) -> str:
     guarantees = any("paired: risk" in point.ours for point in outcome.points)
-    return LEGEND.format(but=", but `paired` and `self` are guarantees at δ = 0.05" * guarantees)
+    return _LEGEND.format(but=", but `paired` and `self` are guarantees at δ = 0.05" * guarantees)
 
 
 def table(outcome: Outcome) -> tuple[list[str], list[list[str]]]:
@@ -43,9 +44,8 @@ def _cell(values: Values, name: str, repeats: int) -> str:
     if mean is None:
         return ""
     digits = 0 if name == "K" else 3 if mean < 10 else 1
-    text = f"{mean:,.{digits}f}" + (
-        f" ± {std:,.{digits}f}" if std is not None and repeats > 1 else ""
-    )
+    shown = rounded_up(mean) if name.startswith(("paired", "self")) else f"{mean:,.{digits}f}"
+    text = shown + (f" ± {std:,.{digits}f}" if std is not None and repeats > 1 else "")
     return text + " (vacuous)" * (mean >= 1 and name != "K")
 
 

@@ -42,7 +42,9 @@ def reproduce(
     recipe = getattr(import_module(f"genbound.papers.{module}"), function)
     folder = (out or Path("genbound-runs", experiment.shares or name)) / scale
     lab = Lab(folder, scale == "quick", n, cell, overrides, placement)
-    points = sorted(recipe(lab), key=lambda point: point.series)
+    points = list(recipe(lab))
+    order = [point.series for point in points]
+    points.sort(key=lambda point: order.index(point.series))
     flags = {"n": n and ",".join(map(str, n)), "cell": cell}
     picked = {flag: value for flag, value in flags.items() if value}
     given = {"scale": scale} | picked | overrides

@@ -1,0 +1,142 @@
+"""Write docs/results.md, and its figures, from the files in results/.
+
+To add a result, copy the JSON file that `genbound reproduce` saves into results/, and run this.
+A Markdown file of the same name, if there is one, is put under its table.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from pathlib import Path
+
+from genbound.papers import presenting
+from genbound.papers.experiments import EXPERIMENTS
+from genbound.papers.records import Outcome, Point
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs" / "results.md"
+INTRODUCTION = """\
+# Results
+
+The experiments of Harutyunyan et al. (2021) and of Hellström and Durisi (2021), with the published
+values beside ours. `scripts/results_page.py` writes this page from the files in `results/`.
+
+```sh
+genbound reproduce                                  # list them, with their cost
+genbound reproduce mnist-4v9                        # reduced, in a few minutes
+genbound reproduce mnist-4v9 --scale full --n 75    # the paper's protocol, at one n
+genbound reproduce certificates --scale full --cell fcnn-mnist --splits 3
+```
+
+Every run uses seed 0. The first paper's appendix only plots its values; those here are from its
+authors' repository. The second paper only plots its grids of n, targets and epochs, so ours are our
+own, and it does not say how it scales pixels: we standardize them. "Ψ bound" is `difference_psi`
+for the first paper, and for the second the PAC-Bayes Ψ bound at the published δ.
+"""
+AGREEMENT = """\
+An f-CMI bound agrees if it is within 20% of the published one, or within two standard errors of the
+difference, taking the paper's error to equal ours. A cell of Table 1 agrees if it is within 0.04,
+or within the paper's interval.
+"""
+
+
+def outcomes() -> dict[str, Outcome]:
+    found = {
+        path.stem: Outcome.from_dict(json.loads(path.read_text()))
+        for path in sorted((ROOT / "results").glob("*.json"))
+    }
+    return dict(sorted(found.items(), key=lambda item: [*EXPERIMENTS].index(item[1].experiment)))
+
+
+def grid(*lines: tuple[str, ...]) -> str:
+    rows = [lines[0], ("---",) * len(lines[0]), *lines[1:]]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def coverage(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
+    for name in EXPERIMENTS:
+        own = [outcome for outcome in found.values() if outcome.experiment == name]
+        full = [
+            (each.selection or "all") + "".join(f"; {reduction}" for reduction in each.reduced)
+            for each in own
+            if each.scale == "full"
+        ]
+        quick = "yes" if any(each.scale == "quick" for each in own) else "no"
+        link = f"[`{name}`](#{name})" if own else f"`{name}`"
+        yield link, ". ".join(full) or "**not run**", quick
+
+
+def agreement(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
+    for outcome in found.values():
+        for point in outcome.points if outcome.scale == "full" else ():
+            for name, theirs in point.published.items():
+                if name != "gap":
+                    ours, allowed = point.ours[name]["mean"], tolerance(point, name)
+                    agrees = "yes" if abs(ours - theirs["mean"]) <= allowed else "**no**"
+                    figures = (f"{value:.3f}" for value in (theirs["mean"], ours, allowed))
+                    yield f"`{outcome.experiment}`", f"{name}, {point.x}", *figures, agrees
+
+
+def tolerance(point: Point, name: str) -> float:
+    theirs = point.published[name]
+    if name != "f-CMI bound":
+        return max(0.04, 2 * (theirs["std"] or 0))
+    error = point.ours[name]["std"] / math.sqrt(max(point.repeats - 1, 1))
+    return max(0.2 * theirs["mean"], 2 * math.sqrt(2) * error)
+
+
+def trends(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
+    def line(name: str, trend: str, holds: bool, values: list[float]) -> tuple[str, ...]:
+        shown = ", ".join(f"{value:.3f}" for value in values)
+        return f"`{name}`", trend, shown, "yes" if holds else "**no**"
+
+    for outcome in (each for each in found.values() if each.scale == "quick"):
+        name, curves = outcome.experiment, {}
+        for series, points in groupby(outcome.points, lambda point: point.series):
+            curves[series] = [least_bound(point) for point in points]
+        if outcome.axis == "n" and name != "kl-by-n":
+            for series, values in curves.items():
+                falls = all(a > b for a, b in pairwise(values))
+                yield line(name, f"the bound falls with n ({series})", falls, values)
+        if name == "mnist-4v9-wide":
+            ratios = [a / b for a, b in zip(curves["cnn-wide"], curves["cnn"], strict=True)]
+            near = all(0.8 <= ratio <= 1.2 for ratio in ratios)
+            yield line(name, "width barely matters: wide / narrow within 20%", near, ratios)
+        if name == "random-labels":
+            (values,) = curves.values()
+            yield line(name, "random labels make it vacuous", min(values) >= 1, values)
+
+
+def least_bound(point: Point) -> float:
+    """Of those that the papers give."""
+    names = ("f-CMI bound", "slow bound", "fast bound")
+    return min((point.ours[name]["mean"] for name in names if name in point.ours), default=math.nan)
+
+
+def page(found: dict[str, Outcome]) -> str:
+    parts = [
+        INTRODUCTION,
+        "## What has run\n",
+        grid(("experiment", "at full scale", "quick"), *coverage(found)),
+        "## Agreement at full scale\n",
+        AGREEMENT,
+        grid(("experiment", "figure", "published", "ours", "allowed", "agrees"), *agreement(found)),
+        "## Trends at quick scale\n",
+        "Quick runs are too small to compare with published values, and can only show a trend.\n",
+        grid(("experiment", "the paper's trend", "ours", "shown"), *trends(found)),
+    ]
+    for name, own in groupby(found.items(), lambda item: item[1].experiment):
+        parts.append(f"## {name}\n")
+        for stem, outcome in own:
+            parts.append(presenting.markdown(outcome, f"images/{stem}.png"))
+            if (note := ROOT / "results" / f"{stem}.md").exists():
+                parts.append(note.read_text())
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    results = outcomes()
+    PAGE.write_text(page(results))
+    for stem, outcome in results.items():
+        (PAGE.parent / "images" / f"{stem}.png").write_bytes(presenting.figure_png(outcome))
