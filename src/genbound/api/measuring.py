@@ -10,6 +10,7 @@ from genbound.api.placement import placed
 from genbound.api.request import Request
 from genbound.api.run import Destination, PathLike, Run
 from genbound.data.dataset import TaskKind
+from genbound.data.layout import as_images
 from genbound.execution.tasks import complete
 from genbound.learners.resolve import load_learner, task_of
 from genbound.report.progress import ProgressReport
@@ -40,6 +41,7 @@ def measure(
     exact: bool = False,
     draw_labels: bool = False,
     keep_scores: bool = False,
+    thumbnails: bool = True,
     delta: float = 0.05,
     threshold: float | None = None,
     vc_dimension: int | None = None,
@@ -75,6 +77,7 @@ def measure(
         exact: train on all 2^n splits, for n up to 12.
         draw_labels: score labels drawn from the class probabilities.
         keep_scores: store the class probabilities too.
+        thumbnails: for images, store small copies of the rows that the report shows.
         delta: the chance that the guarantee fails.
         threshold: the least memorization that is flagged: 0.5, or 0.25 for regression.
         vc_dimension: of the class from which a binary learner picks.
@@ -144,6 +147,8 @@ def measure(
             with observer:
                 complete(job, job.tasks(), folder.store, placement.executor(trainer), observer)
             run = Run(destination, dataset.index)
+            if not destination.temporary or as_images(dataset.X) is not None:
+                run._keep_thumbnails(dataset.X if thumbnails else None)
             if not destination.temporary:
                 run._write_reports()
     return run

@@ -15,7 +15,7 @@ from genbound.runs.settings import DEFAULT_SUPERSAMPLES
 # A run can be resumed or extended with other values of these, so they do not name its folder.
 _FREE = (
     "supersamples", "splits", "flips", "delta", "threshold", "vc_dimension", "lipschitz",
-    *o.PLACEMENT,
+    *o.PLACEMENT, "thumbnails",
 )  # fmt: skip
 _LEARNERS = (
     "linear, forest, boosting, knn, mlp; the networks cnn, cnn-wide, lenet, fcnn, tabular-net, "
@@ -56,6 +56,7 @@ def measure(
     exact: o.Exact = False,
     draw_labels: o.DrawLabels = False,
     keep_scores: o.KeepScores = False,
+    no_thumbnails: o.NoThumbnails = False,
     delta: o.Delta = None,
     threshold: o.Threshold = None,
     vc_dimension: o.VcDimension = None,
@@ -73,6 +74,7 @@ def measure(
     source = o.take_source(flags)
     for name in ("learner", "n", "out", "all_bounds", "as_json"):
         del flags[name]
+    flags["thumbnails"] = not flags.pop("no_thumbnails")
     sizes = o.whole_numbers("--n", n) or []
     flags["checkpoints"] = o.whole_numbers("--checkpoints", checkpoints)
     given = {name: value for name, value in flags.items() if value is not None}

@@ -67,6 +67,9 @@ DrawLabels = Annotated[
     bool, _flag("--draw-labels", None, "Score labels drawn from the class probabilities.")
 ]
 KeepScores = Annotated[bool, _flag("--keep-scores", None, "Store class probabilities too.")]
+NoThumbnails = Annotated[
+    bool, _flag("--no-thumbnails", None, "Store no small copies of images for the report.")
+]
 
 Delta = Annotated[
     float | None, _flag("--delta", "D", "The chance that the guarantee fails. [default: 0.05]")

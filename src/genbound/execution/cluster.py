@@ -1,14 +1,14 @@
 """Run tasks on the workers of a Dask scheduler."""
 
+import asyncio
 import io
 import pickle
-import queue
 import time
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -30,6 +30,7 @@ _CONNECT_SECONDS = 5
 _COUNT_SECONDS = 1  # between two counts of the workers
 _PART_BYTES = 2**28  # Dask cannot send gigabytes as one value
 _SEND_ATTEMPTS = 3
+_LOST = (OSError, CancelledError)
 _KEPT = "Finished trainings are kept"
 
 
@@ -128,8 +129,7 @@ class ClusterExecutor:
         self._job = job
 
     def _replies(self, errand: Any, waiting: deque[tuple[str, Any]]) -> Iterator[Any]:
-        running: dict[Any, str] = {}
-        ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        running: dict[Future[courier.Reply], tuple[Any, str]] = {}  # Dask's future, and a name
         workers, next_count = -1, 0.0
         try:
             while waiting or running:
@@ -142,20 +142,15 @@ class ClusterExecutor:
                 # pile up. With no worker there are still two, which wake an adaptive cluster.
                 room = min(len(waiting), 2 * max(workers, 1) - len(running))
                 for future, name in self._submit(errand, [waiting.popleft() for _ in range(room)]):
-                    running[future] = name
-                    future.add_done_callback(ended.put)
-                done = _take_all(ended)
-                good = [future for future in done if future.status not in ("error", "cancelled")]
-                replies = self._client.gather(good) if good else []
-                for reply in sorted(replies, key=lambda each: "error" in each):
-                    yield self._opened(reply)
-                for future in done:
-                    name = running.pop(future)
-                    if future not in good:
-                        _raise_fault(future, name)
+                    running[self._fetch(future)] = future, name
+                done = wait(running, _COUNT_SECONDS, FIRST_COMPLETED).done
+                for fetched in sorted(done, key=_failed):
+                    future, name = running.pop(fetched)
                     future.release()
+                    yield self._opened(fetched, name)
         finally:
-            for future in running:
+            for fetched, (future, _) in running.items():
+                fetched.cancel()
                 future.release()  # a task that no client wants is cancelled
 
     def _submit(self, errand: Any, batch: list[tuple[str, Any]]) -> Iterator[tuple[Any, str]]:
@@ -167,6 +162,15 @@ class ClusterExecutor:
             warnings.filterwarnings("ignore", "Sending large graph")  # each is sent only once
             futures = self._client.map(errand, messages, key=keys, pure=False)
         yield from zip(futures, names, strict=True)
+
+    def _fetch(self, future: Any) -> Future[courier.Reply]:
+        """In the background: a result that dies with its worker takes a training to replace."""
+
+        async def fetch() -> courier.Reply:
+            reply: courier.Reply = await future
+            return reply
+
+        return asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
 
     def _count_workers(self, before: int) -> int:
         try:
@@ -186,7 +190,11 @@ class ClusterExecutor:
             )
         return len(threads)
 
-    def _opened(self, reply: courier.Reply) -> Any:
+    def _opened(self, fetched: Future[courier.Reply], name: str) -> Any:
+        fault = fetched.exception()
+        if fault and self._client.status == "running" and not isinstance(fault, _LOST):
+            raise _explained(fault, name) from fault
+        reply = fetched.result()
         if "error" in reply:
             raise GenboundError(reply["error"])
         if reply.get("note"):
@@ -205,7 +213,7 @@ class ClusterExecutor:
         except GenboundError:
             raise
         except Exception as error:
-            if self._client.status == "running" and not isinstance(error, OSError | CancelledError):
+            if self._client.status == "running" and not isinstance(error, _LOST):
                 raise
             raise GenboundError(
                 f"The scheduler at {self._address} was lost, or cancelled the run. {_KEPT}: once "
@@ -213,25 +221,18 @@ class ClusterExecutor:
             ) from error
 
 
-def _take_all(ended: queue.SimpleQueue[Any]) -> list[Any]:
-    try:
-        first = ended.get(timeout=_COUNT_SECONDS)
-    except queue.Empty:
-        return []
-    return [first, *(ended.get() for _ in range(ended.qsize()))]
+def _failed(fetched: Future[courier.Reply]) -> bool:
+    return fetched.cancelled() or fetched.exception() is not None or "error" in fetched.result()
 
 
-def _raise_fault(future: Any, name: str) -> None:
-    if future.status == "cancelled":
-        raise CancelledError
-    fault = future.exception()
+def _explained(fault: BaseException, name: str) -> GenboundError:
     if isinstance(fault, distributed.KilledWorker):
-        raise GenboundError(
+        return GenboundError(
             f"Every worker that was given {name} died. The usual cause is too little memory: "
             "raise --memory-limit of `dask worker`. Otherwise the learner crashes its process, "
             f"and the workers' logs say how. {_KEPT}."
         )
-    raise GenboundError(
+    return GenboundError(
         f"A worker failed at {name} ({type(fault).__name__}: {fault}). Its log may say more. "
         f"{_KEPT}: repeat the command to resume."
-    ) from fault
+    )

@@ -118,7 +118,7 @@ class TrainingJob:
         sets = []
         for training in trainings:
             rows = self._training_rows(training)
-            X, y = take_rows(self.dataset.X, rows), self.dataset.y[rows]
+            X, y = self._features(rows), self.dataset.y[rows]
             sets.append(TrainingSet(X, y, training.seed))
         learner = self._copy_learner() if self._copy_learner else self.learner
         if not hasattr(learner, "fit_many"):
@@ -127,6 +127,12 @@ class TrainingJob:
         named = checkpoints_of(self.learner) != (None,)
         for index, checkpoint, model in learner.fit_many(sets):
             yield index, checkpoint if named else None, model
+
+    def _features(self, rows: NDArray[np.intp]) -> Any:
+        X = self.dataset.X
+        if type(X) is np.ndarray and X.flags.c_contiguous:
+            return X.take(rows, axis=0)  # the same copy as X[rows], made faster
+        return take_rows(X, rows)
 
     def _training_rows(self, training: Training) -> NDArray[np.intp]:
         supersample = self.plan.supersample(training.supersample, self.dataset.groups)
@@ -142,12 +148,12 @@ class TrainingJob:
         return _OneClass(self.dataset.y[rows[:1]])
 
     def _predict(self, model: Model, rows: NDArray[np.intp]) -> NDArray[Any]:
-        raw = model.predict(take_rows(self.dataset.X, rows))
+        raw = model.predict(self._features(rows))
         return encode_predictions(raw, len(rows), self._labels)
 
     def _scores(self, model: Model, rows: NDArray[np.intp]) -> NDArray[np.float32]:
         assert self._labels is not None
-        return class_scores(model, take_rows(self.dataset.X, rows), len(rows), self._labels)
+        return class_scores(model, self._features(rows), len(rows), self._labels)
 
     def _outputs(self, training: Training, model: Model) -> Arrays:
         rows = self._all_rows(training)

@@ -1,0 +1,133 @@
+"""Real Dask workers on loopback: two against one, and what scheduling costs with 64."""
+
+import logging
+import multiprocessing
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from sklearn.datasets import load_breast_cancer
+from sklearn.ensemble import RandomForestClassifier
+
+import genbound
+from benchmarks.harness import Ratio, timed
+
+MANY = 64
+SLEEP = 1.0
+ROUNDS = 10  # trainings for each of the many workers
+FLOOD = 1280  # trainings that take no time
+
+
+def run() -> list[Ratio]:
+    import distributed
+
+    with _cluster() as (address, add_worker):
+        client = distributed.Client(address, set_as_default=False)
+        with client:
+            seconds = []
+            for workers in (1, 2):
+                add_worker()
+                client.wait_for_workers(workers)
+                _forests(client, 1, 4)  # the workers' first imports
+                seconds.append(timed(lambda: _forests(client, 3, 30)))
+            for _ in range(MANY - 2):
+                add_worker()
+            client.wait_for_workers(MANY)
+            scheduling = _scheduling(client)
+    one, two = seconds
+    detail = f"90 forests: {one:.1f} s on one worker and {two:.1f} s on two"
+    return [Ratio("two Dask workers, speed over one's", one / two, "≥ 1.6", detail), scheduling]
+
+
+def _forests(client, supersamples: int, splits: int) -> None:
+    X, y = load_breast_cancer(return_X_y=True)
+    sizes = {"supersamples": supersamples, "splits": splits}
+    genbound.measure(RandomForestClassifier(), X, y, cluster=client, progress=False, **sizes)
+
+
+def _scheduling(client) -> Ratio:
+    def clocks() -> np.ndarray:
+        processor = client.run_on_scheduler(time.process_time), time.process_time()
+        return np.array([time.perf_counter(), *processor])
+
+    def sleepers(seconds: float, trainings: int) -> np.ndarray:
+        def sleeper(X, y, seed):
+            time.sleep(seconds)
+            return lambda rows: np.resize(y, len(rows))
+
+        X, y = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 2
+        before = clocks()
+        options = {"supersamples": 1, "splits": trainings, "progress": False}
+        genbound.measure(sleeper, X, y, cluster=client, **options)
+        return clocks() - before
+
+    sleepers(0.5, 2 * MANY)  # every worker's first imports
+    wall = sleepers(SLEEP, ROUNDS * MANY)[0]
+    added = 1000 * (wall / ROUNDS - SLEEP)
+    flood, scheduler, main = sleepers(0, FLOOD) / FLOOD * 1000
+    detail = (
+        f"{ROUNDS * MANY} trainings of {SLEEP:g} s took {wall:.1f} s, against {ROUNDS * SLEEP:g} s "
+        f"with no cost, sending the data included. {FLOOD} that take no time passed at "
+        f"{1000 / flood:.0f} a second, with all processes on {os.cpu_count()} cores; each cost "
+        f"{scheduler:.1f} ms of the scheduler's processor time and {main:.1f} ms of the main "
+        f"process's, which caps any cluster at about {1000 / max(scheduler, main):.0f} a second"
+    )
+    return Ratio(f"ms that scheduling adds to each training, {MANY} workers", added, "none", detail)
+
+
+@contextmanager
+def _cluster() -> Iterator[tuple]:
+    """Each worker is a process. They are forked, so that 64 need not import everything anew."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["distributed", "genbound.execution.remote", "genbound.runs.trainings", __name__]
+    )
+    processes = []
+
+    def start(*arguments) -> None:
+        processes.append(context.Process(target=_serve, args=arguments, daemon=True))
+        processes[-1].start()
+
+    try:
+        ours, theirs = context.Pipe()
+        start(None, theirs)
+        address = ours.recv()
+        yield address, lambda: start(address, None)
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+def _serve(address, pipe) -> None:
+    """A worker of the scheduler at `address`, or the scheduler."""
+    import asyncio
+
+    import dask
+    import distributed
+
+    logging.disable(logging.WARNING)
+    # Idle workers watch themselves, which 64 on one small machine would spend its cores on.
+    dask.config.set(
+        {
+            "distributed.worker.profile.enabled": False,
+            "distributed.admin.tick.interval": "1s",
+            "distributed.admin.system-monitor.interval": "5s",
+            "distributed.admin.system-monitor.gil.enabled": False,
+        }
+    )
+
+    async def serve() -> None:
+        loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        if address:
+            server = distributed.Worker(address, nthreads=1, memory_limit=0, **loopback)
+        else:
+            server = distributed.Scheduler(port=0, **loopback)
+        async with server:
+            if pipe:
+                pipe.send(server.address)
+            await server.finished()
+
+    asyncio.run(serve())

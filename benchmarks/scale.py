@@ -1,0 +1,107 @@
+"""How time and memory grow from 100,000 to 1,000,000 rows, with a learner that costs little.
+
+`python -m benchmarks.scale regression` gives the same figures for regression, which takes longer.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import genbound
+from benchmarks.harness import Ratio, timed
+
+COLUMNS = 20
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak: int  # of all processes together
+    before: int  # when measure was called: the libraries and the data
+    estimate: int  # of what measure would add to that
+    disk: int
+    disk_estimate: int
+
+
+def run(task: str = "classification") -> list[Ratio]:
+    small, large = cost(100_000, task), cost(1_000_000, task)
+    times = f"{small.seconds:.1f} s at 100,000 rows and {large.seconds:.1f} s at 1,000,000"
+    peaks = f"{small.peak / GIB:.2f} GiB and {large.peak / GIB:.2f} GiB, of all processes"
+    estimates = (
+        f"estimated {(large.before + large.estimate) / GIB:.2f} GiB; on disk "
+        f"{large.disk / GIB:.2f} GiB, estimated {large.disk_estimate / GIB:.2f} GiB"
+    )
+    return [
+        Ratio(f"{task}, time for 10 times the rows", large.seconds / small.seconds, "≤ 12", times),
+        Ratio(f"{task}, memory for 10 times the rows", large.peak / small.peak, "≤ 12", peaks),
+        Ratio(f"{task}, GiB at 1,000,000 rows", large.peak / GIB, "< 4", estimates),
+    ]
+
+
+def cost(rows: int, task: str) -> Cost:
+    """A whole run with its reports, in a new process, so that no other work counts."""
+    command = [sys.executable, "-m", "benchmarks.scale", str(rows), task]
+    root, peak = Path(__file__).parents[1], 0
+    with psutil.Popen(command, stdout=subprocess.PIPE, cwd=root) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(map(_memory, [process, *process.children(recursive=True)])))
+            time.sleep(0.25)
+        return Cost(peak=peak, **json.loads(process.stdout.read()))
+
+
+def _memory(process: psutil.Process) -> int:
+    """PSS counts a shared page once over all processes. Only Linux has it."""
+    info = process.memory_full_info()
+    return getattr(info, "pss", info.rss)
+
+
+def _linear(X, y, seed):
+    """Each column's covariance with the label: one pass over the rows."""
+    centre = y.mean()
+    weights = (y - centre) @ X / len(y)
+    if y.dtype.kind == "f":
+        return lambda rows: centre + rows @ weights
+    return lambda rows: (rows @ weights > 0).astype(y.dtype)
+
+
+def _measure(rows: int, task: str) -> None:
+    from genbound.api.placement import Placement
+
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(rows, COLUMNS))
+    y = X[:, 0] + generator.normal(size=rows)
+    y = y if task == "regression" else (y > 0).astype(int)
+    figures, reserve = {}, Placement.reserve
+
+    def recording(placement, needs, folder, learner):
+        reserve(placement, needs, folder, learner)
+        estimate = needs.memory(placement.executor(learner).workers)
+        figures.update(
+            before=_memory(psutil.Process()), estimate=estimate, disk_estimate=needs.disk
+        )
+
+    Placement.reserve = recording
+    measure = genbound.measure
+    with tempfile.TemporaryDirectory() as out:
+        # Two workers, so that the memory does not depend on this machine's cores.
+        seconds = timed(lambda: measure(_linear, X, y, task=task, out=out, jobs=2, progress=False))
+        disk = sum(path.stat().st_size for path in Path(out).rglob("*"))
+    print(json.dumps(figures | {"seconds": seconds, "disk": disk}))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 3:
+        _measure(int(sys.argv[1]), sys.argv[2])
+    else:
+        for ratio in run(*sys.argv[1:]):
+            print(f"{ratio.name}: {ratio.value:.2f} (target: {ratio.target})\n    {ratio.detail}")

@@ -1,0 +1,282 @@
+"""A real scheduler and real workers, on loopback."""
+
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pytest
+from support import blobs
+
+import genbound
+from genbound import GenboundError
+from genbound.execution.tasks import Task
+from genbound.learners.resolve import load_learner
+
+distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
+
+from genbound.execution import cluster as dask_side  # noqa: E402
+
+LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+WITHOUT_GENBOUND = ("--preload", "import sys; sys.modules['genbound'] = None")
+SETTINGS = {
+    "DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "1",  # fewer restarts to wait for
+    "DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD": "forkserver",  # and quicker ones
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+NETWORK = """
+from torch import nn
+class Net(nn.Sequential):
+    def __init__(self): super().__init__(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2))
+def build(): return Net()
+"""
+
+
+def dask(processes, folder, *arguments):
+    log = folder / f"{arguments[0]}-{len(processes.started)}.log"
+    settings = SETTINGS | {"DASK_TEMPORARY_DIRECTORY": str(folder)}
+    return processes.start("-m", "dask", *arguments, *LOOPBACK, log=log, env=os.environ | settings)
+
+
+def start_scheduler(processes, folder):
+    file = folder / "scheduler.json"
+    options = ("--port", 0, "--scheduler-file", file, *WITHOUT_GENBOUND)
+    process = dask(processes, folder, "scheduler", *options)
+    processes.until(lambda: file.exists() and file.read_text().endswith("}"))
+    return process, json.loads(file.read_text())["address"]
+
+
+@pytest.fixture(scope="module")
+def client(processes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    _, address = start_scheduler(processes, folder)
+    dask(processes, folder, "worker", address, "--nworkers", 2, "--nthreads", 2, "--memory-limit=0")
+    with distributed.Client(address, set_as_default=False) as opened:
+        opened.wait_for_workers(2, timeout=120)
+        yield opened
+
+
+def leftovers(client):
+    def on_scheduler(dask_scheduler):
+        return [*dask_scheduler.worker_plugins, *dask_scheduler.plugins, *dask_scheduler.tasks]
+
+    on_workers = client.run(lambda dask_worker: [*dask_worker.plugins, *dask_worker.data])
+    names = [
+        name
+        for each in (client.run_on_scheduler(on_scheduler), *on_workers.values())
+        for name in each
+    ]
+    return [name for name in names if "genbound" in name]
+
+
+@pytest.fixture
+def sent(client, monkeypatch):
+    """The size of each part of a job that is sent."""
+    sizes, holder = [], dask_side.courier.holder
+    monkeypatch.setattr(
+        dask_side.courier, "holder", lambda part: sizes.append(len(part)) or holder(part)
+    )
+    return sizes
+
+
+def test_a_task_that_kills_every_worker_is_named(client, bench, undisturbed):
+    bench.order("die")
+    with pytest.raises(GenboundError, match=r"Every worker that was given s\d-split\d died"):
+        bench.measure(cluster=client)
+    client.wait_for_workers(2, timeout=120)
+    assert bench.resume() == undisturbed
+
+
+def test_a_killed_worker_comes_back_and_gets_the_job(client, bench, undisturbed, sent):
+    client.wait_for_workers(2, timeout=120)
+    bench.order("hang")
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(bench.measure, cluster=client)
+        try:
+            bench.processes.until(lambda: running.done() or len(bench.hanging()) == 2)
+            os.kill(bench.hanging()[0], signal.SIGKILL)
+            bench.processes.until(lambda: running.done() or len(bench.hanging()) == 3)
+        finally:
+            (bench.orders / "hang").unlink()
+        assert bench.figures(running.result()) == undisturbed
+    assert len(sent) == 1
+
+
+def test_the_result_is_a_local_runs_without_the_file(
+    client, bench, undisturbed, sent, monkeypatch, capfd
+):
+    monkeypatch.setattr(dask_side, "_PART_BYTES", 4096)
+    loaded = load_learner(bench.learner)
+    for name in ("model.py", "beside.py"):
+        (bench.folder / name).unlink()
+    assert bench.figures(bench.measure(loaded, cluster=client)) == undisturbed
+    assert os.getpid() not in bench.fits()
+    assert len(sent) > 1
+    assert "one training at a time" in capfd.readouterr().err
+    assert client.status == "running"
+    bench.processes.until(lambda: not leftovers(client))
+
+
+def test_a_run_moves_between_here_and_the_cluster(client, bench, undisturbed, cli):
+    bench.order("fail")
+    assert cli(*bench.arguments("--jobs", 1)).code == 2
+    bench.order("fail")
+    outcome = cli(*bench.arguments("--cluster", client.scheduler.address))
+    assert outcome.code == 2
+    assert "the learner raised RuntimeError: the matrix is singular" in outcome.err
+    bench.processes.until(lambda: not leftovers(client))
+    assert bench.resume(cluster=client.scheduler.address) == undisturbed
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
+def test_the_workers_stop_with_the_main_process(client, bench, undisturbed, how):
+    bench.order("hang")
+    main = bench.command("--cluster", client.scheduler.address)
+    bench.processes.until(lambda: len(bench.hanging()) == 2)
+    main.send_signal(how)
+    assert main.wait(60) == (130 if how == signal.SIGINT else -how)
+    assert ("repeat the command to resume" in main.log.read_text()) == (how == signal.SIGINT)
+    assert "Traceback" not in main.log.read_text()
+
+    def idle():
+        busy = client.run(lambda dask_worker: len(dask_worker.active_threads))
+        return not any(busy.values()) and not leftovers(client)
+
+    bench.processes.until(idle, 30)  # though the trainings would never finish
+    assert bench.resume() == undisturbed
+
+
+def test_submissions_are_bounded_and_inputs_travel(client, monkeypatch):
+    submitted, send = [], client.map
+    monkeypatch.setattr(
+        client, "map", lambda f, items, **k: submitted.extend(items) or send(f, items, **k)
+    )
+    tasks = [Task((str(number),), {"x": np.array(number)}) for number in range(30)]
+    received = {}
+    with closing(dask_side.ClusterExecutor(client, print)) as executor:
+        for results in executor.run(lambda task: {task.keys[0]: 2 * task.inputs["x"]}, tasks):
+            assert 4 <= len(submitted) <= len(received) + 4  # twice the workers
+            received |= results
+    assert received == {str(number): 2 * number for number in range(30)}
+
+
+def test_a_library_that_the_workers_lack_is_named(client):
+    class Job:
+        def __reduce__(self):
+            return __import__, ("a_library_of_the_clients",)
+
+    with (
+        closing(dask_side.ClusterExecutor(client, print)) as executor,
+        pytest.raises(GenboundError, match=r"could not load .*a_library_of_the_clients"),
+    ):
+        list(executor.run(Job(), [Task(("only",))]))
+
+
+@pytest.fixture
+def network(tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "net.py").write_text(NETWORK)
+    loaded = f"{tmp_path / 'net.py'}:build"
+    return loaded, *blobs(60)
+
+
+def test_a_certificate_is_a_local_ones_and_resumes_either_way(client, network, tmp_path, sent):
+    def certify(name, **where):
+        options = {"epochs": 2, "device": "cpu", "progress": False}
+        return genbound.certify(*network, out=tmp_path / name, **options, **where).to_dict()
+
+    here = certify("here", jobs=1)
+    assert certify("there", cluster=client) == here
+    assert len(sent) == 1  # for all three stages
+    for name, where in (("here", {"cluster": client}), ("there", {"jobs": 1})):
+        for key in ("posterior", "draw"):
+            (tmp_path / name / "trainings" / f"{key}.npz").unlink()
+        assert certify(name, **where) == here
+
+
+def test_it_is_the_workers_gpu_that_counts(client, network, tmp_path, monkeypatch):
+    from genbound.learners.torch import paths
+
+    def measure(name, **options):
+        sizes = {"supersamples": 1, "splits": 2, "epochs": 1, "progress": False}
+        run = genbound.measure(*network, out=tmp_path / name, **sizes, **options)
+        return run.summary().to_dict(), run._folder.manifest.training_path["device"]
+
+    def pretend(gpu):
+        from genbound.learners.torch import paths
+
+        paths.has_gpu = lambda: gpu
+        paths.present = lambda device: paths.torch.device("cpu")
+
+    monkeypatch.setattr(paths.torch.cuda, "is_available", lambda: False)
+    assert measure("auto", cluster=client) == measure("here", jobs=1)
+    with pytest.raises(GenboundError, match="no GPU on a worker"):
+        measure("refused", cluster=client, device="cuda")
+    client.run(pretend, True)
+    try:
+        assert measure("asked", cluster=client, device="cuda")[1] == "cuda"
+        assert measure("found", cluster=client)[1] == "cuda"
+    finally:
+        client.run(pretend, False)
+
+
+def test_no_workers_then_one_without_genbound_then_no_scheduler(bench, undisturbed, monkeypatch):
+    scheduler, address = start_scheduler(bench.processes, bench.folder)
+    bare = []
+
+    def on_note(self, message):
+        assert message.startswith("Waiting for workers")
+        assert address in message
+        options = ("--no-nanny", "--nthreads", 1, "--memory-limit=0", *WITHOUT_GENBOUND)
+        bare.append(dask(bench.processes, bench.folder, "worker", address, *options))
+
+    notes = "genbound.report.progress.ProgressReport.note"
+    monkeypatch.setattr(notes, on_note)
+    with pytest.raises(
+        GenboundError, match=r"worker at tcp://127\.0\.0\.1:\d+ cannot import genbound"
+    ):
+        bench.measure(cluster=address)
+    assert len(bare) == 1
+
+    bare[0].kill()
+    with distributed.Client(address, set_as_default=False) as watcher:
+        bench.processes.until(lambda: not watcher.nthreads())
+    monkeypatch.setattr(notes, lambda self, message: threading.Timer(0.2, scheduler.kill).start())
+    monkeypatch.setattr(dask_side, "_CONNECT_SECONDS", 2)
+    with pytest.raises(GenboundError, match=r"scheduler at .* was lost.*repeat the command"):
+        bench.measure(cluster=address)
+    assert bench.resume() == undisturbed
+
+
+@pytest.mark.parametrize("more", [(), ("--n", "10,20")], ids=["run", "sweep"])
+def test_an_unreachable_scheduler_is_named_before_the_folder_is_touched(
+    bench, cli, monkeypatch, more
+):
+    monkeypatch.setattr(dask_side, "_CONNECT_SECONDS", 0.3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # ours, and not listening
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        outcome = cli(*bench.arguments("--cluster", address, *more))
+    assert outcome.code == 2
+    assert f"Cannot reach a Dask scheduler at {address}" in outcome.err
+    assert not bench.out.exists()
+
+
+@pytest.mark.parametrize("cluster", ["", 8786, "tcp://127.0.0.1:port", "nothing://127.0.0.1:1"])
+def test_what_is_no_address_is_refused(bench, cluster):
+    with pytest.raises(GenboundError, match="address"):
+        bench.measure(cluster=cluster)
+
+
+def test_without_dask_it_says_what_to_install(bench, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.delitem(sys.modules, "genbound.execution.cluster")
+    with pytest.raises(GenboundError, match=r"pip install 'genbound\[cluster\]'"):
+        bench.measure(cluster="tcp://127.0.0.1:1")
