@@ -94,7 +94,7 @@ def test_the_disk_estimate_is_near_what_is_written(tmp_path, estimates, data):
 
 def test_analysis_holds_only_the_rows_that_were_sampled():
     def peak(supersamples):
-        stored = run(nearest, *blobs(20_000), n=10, supersamples=supersamples, splits=2)
+        stored = run(nearest, *blobs(50_000), n=10, supersamples=supersamples, splits=2)
         tracemalloc.start()
         try:
             stored.summary()
