@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from genbound.data.source import ReadOptions, read_dataset
@@ -46,3 +47,15 @@ def test_missing_file_gets_a_suggestion(tmp_path):
     for name, meant in (("patient.csv", "patients.csv"), ("breast_cancer", "breast-cancer")):
         with pytest.raises(GenboundError, match=f"Did you mean '{meant}'"):
             read_dataset(tmp_path / name, ReadOptions())
+
+
+@pytest.mark.parametrize("name", ["big.csv", "big.csv.gz", "big.csv.xz", "big.zip", "big.npz"])
+def test_what_would_not_fit_once_unpacked_is_refused(tmp_path, monkeypatch, name):
+    frame = pd.DataFrame({"a": np.zeros(20_000), "y": np.arange(20_000) % 2})
+    if name.endswith(".npz"):
+        np.savez_compressed(tmp_path / name, X=frame[["a"]], y=frame["y"])
+    else:
+        frame.to_csv(tmp_path / name, index=False)
+    monkeypatch.setattr("genbound.capacity.free_memory", lambda: 150_000)
+    with pytest.raises(GenboundError, match=r"once unpacked.*free memory"):
+        read_dataset(tmp_path / name, ReadOptions(target="y"))

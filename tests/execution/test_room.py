@@ -8,9 +8,8 @@ import pytest
 from support import blobs, line, nearest, run
 
 import genbound
-from genbound import GenboundError
+from genbound import GenboundError, capacity
 from genbound.api import placement
-from genbound.execution import capacity
 
 
 @pytest.fixture

@@ -150,5 +150,5 @@ def about_vc_dimension(gap: float, stated: Bound | None) -> Iterator[Caution]:
         yield Caution(
             "vc_contradicted",
             f"The measured gap, {gap:.3f}, is above the bound for the VC dimension that was "
-            f"stated ({rounded_up(stated.gap)}). That dimension is almost surely too low for this learner.",
+            f"stated ({rounded_up(stated.gap)}). That dimension is almost surely too low.",
         )

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from genbound import capacity
+from genbound.capacity import Needs, in_units
 from genbound.data.dataset import Dataset
 from genbound.errors import GenboundError
-from genbound.execution import capacity
-from genbound.execution.capacity import Needs, in_units
 from genbound.execution.local import LocalExecutor
 from genbound.execution.tasks import Executor
 from genbound.learners.loading import LoadedObject

@@ -7,6 +7,7 @@ from typing import Any
 from genbound.analysis.comparison import Analysed, Comparison, compare
 from genbound.api.inputs import as_dataset, as_loss
 from genbound.api.measuring import measure
+from genbound.api.placement import reached
 from genbound.api.run import PathLike, Run
 from genbound.errors import GenboundError
 from genbound.execution.files import write_file, write_json
@@ -49,7 +50,8 @@ def sweep(
         raise GenboundError(f"{folder} holds one run. Name a new folder for the sweep.")
     if not run_folders_in(folder):
         RUN_FORMAT.require_unused(folder)
-    with locked(folder):
+    with reached(options.get("cluster")) as client, locked(folder):
+        options["cluster"] = client
         runs = [
             measure(loaded, dataset, n=x, out=folder / f"n{x}", **options) for x in sorted(sizes)
         ]

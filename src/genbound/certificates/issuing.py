@@ -8,8 +8,8 @@ from typing import Any
 from genbound.certificates.folder import CERTIFICATE_FORMAT, write_certificate
 from genbound.certificates.job import CertificateJob
 from genbound.certificates.predictor import stored_network
-from genbound.certificates.procedure import carry_out, prior_keys
-from genbound.execution.files import make_folder
+from genbound.certificates.procedure import MEASURED, carry_out, prior_keys
+from genbound.execution.files import Arrays, make_folder
 from genbound.execution.folder import identity_hash, locked, remove_partial_files, require_same
 from genbound.execution.store import Store
 from genbound.execution.tasks import Executor, Observer
@@ -47,7 +47,13 @@ def issue(
 
 
 def _store(folder: Path, identity: dict[str, Any]) -> Store:
-    return Store(folder / "trainings", identity_hash(identity))
+    return Store(folder / "trainings", identity_hash(identity), _require_fields)
+
+
+def _require_fields(key: str, result: Arrays) -> None:
+    needed = {"measure": MEASURED, "draw": ("draw", "train_loss")}
+    if not result.keys() >= set(needed.get(key.partition("-")[0], ("weights",))):
+        raise ValueError("it lacks an array")
 
 
 def _resumes(folder: Path, identity: dict[str, Any]) -> bool:

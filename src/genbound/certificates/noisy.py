@@ -4,7 +4,6 @@ import warnings
 from collections import Counter
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, fx, nn
 

@@ -14,6 +14,8 @@ from genbound.execution.files import Arrays
 from genbound.execution.store import Store
 from genbound.execution.tasks import Executor, Observer, Task, complete
 
+MEASURED = tuple(field.name for field in fields(Measured) if field.name != "epoch")
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -42,9 +44,8 @@ def carry_out(job: CertificateJob, store: Store, executor: Executor, observer: O
     tasks = [Task((f"measure-{epoch}",), each) for epoch, each in zip(epochs, means, strict=True)]
     complete(job, tasks, store, executor, observer)
     results = [store.read(task.keys[0]) for task in tasks]
-    names = [field.name for field in fields(Measured)][1:]
     measured = [
-        Measured(epoch, *(float(result[name]) for name in names))
+        Measured(epoch, *(float(result[name]) for name in MEASURED))
         for epoch, result in zip(epochs, results, strict=True)
     ]
 

@@ -17,6 +17,7 @@ from genbound.learners.torch import paths
 from genbound.learners.torch.inputs import resident
 from genbound.learners.torch.model import Feed, outputs_of
 from genbound.learners.torch.problem import Problem, dtype_of, starts_with_embedding
+from genbound.learners.torch.trainee import lay_out
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Subject:
         """A new network at its initial weights. Nothing but a loaded vector can carry over."""
         device = paths.present(self.device)
         network = self.build(self.seed)
+        if self.problem.preset:  # much faster for convolutions, but a user's `view` would fail
+            lay_out(network, torch.channels_last)
         feed = replace(feed_for(network), device=device)
         return NoisyNetwork(network.to(device), self.dense), feed
 

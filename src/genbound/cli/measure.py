@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from genbound.api import measuring
-from genbound.api.placement import reached
 from genbound.api.sweeping import comparison_of, sweep
 from genbound.cli import options as o
 from genbound.cli.outputs import comparison_output, run_output
@@ -81,8 +80,7 @@ def measure(
     fixed = {name: value for name, value in given.items() if name not in _FREE and value}
     out = out or default_folder(data, learner, options=(source.options, sizes, fixed))
     if len(sizes) > 1:
-        with reached(cluster) as client:
-            runs = sweep(learner, source, n=sizes, out=out, **given | {"cluster": client})
+        runs = sweep(learner, source, n=sizes, out=out, **given)
         return comparison_output(comparison_of(runs), as_json=as_json, page=out / "report.html")
     run = measuring.measure(learner, source, n=sizes[0] if sizes else None, out=out, **given)
     return run_output(run, all_bounds=all_bounds, as_json=as_json)

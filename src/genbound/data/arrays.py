@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from genbound.data.build import make_dataset
 from genbound.data.dataset import Dataset
+from genbound.data.memory import require_memory
 from genbound.data.options import ReadOptions
 from genbound.data.wording import listing, quoted, suggestion
 from genbound.errors import GenboundError
@@ -26,6 +27,8 @@ def read_npz(path: Path, options: ReadOptions) -> Dataset:
             f"{quoted(path.name)} is not an NPZ file. Save it with numpy.savez(path, X=X, y=y)."
         )
     with np.load(path, allow_pickle=False) as archive:
+        size = sum(member.file_size for member in archive.zip.infolist())
+        require_memory(size, "The arrays, once unpacked,", "Save fewer rows, or a smaller type.")
         groups = options.groups or ("groups" if "groups" in archive else None)
         names = {"X": "X", "y": options.target or "y", "groups": groups, "ID": options.id_column}
         arrays = {role: _array(archive, name) for role, name in names.items() if name is not None}

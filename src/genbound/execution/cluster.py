@@ -21,7 +21,7 @@ try:
     import distributed
 except ImportError as error:
     raise GenboundError(
-        "cluster= / --cluster needs Dask: pip install 'genbound[cluster]'"
+        'cluster= / --cluster needs Dask. Install it with: pip install ".[cluster]"'
     ) from error
 
 from genbound.execution import courier

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from genbound.capacity import require_memory
 from genbound.errors import GenboundError
-from genbound.execution.capacity import require_memory
 
 Arrays = dict[str, NDArray[Any]]
 PARTIAL_SUFFIX = ".partial"

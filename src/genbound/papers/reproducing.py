@@ -10,6 +10,7 @@ from typing import Any
 
 import loky
 
+from genbound.api.placement import reached
 from genbound.data.wording import suggestion
 from genbound.errors import GenboundError
 from genbound.execution.files import write_file, write_json
@@ -41,8 +42,9 @@ def reproduce(
     module, function = experiment.recipe.split(":")
     recipe = getattr(import_module(f"genbound.papers.{module}"), function)
     folder = (out or Path("genbound-runs", experiment.shares or name)) / scale
-    lab = Lab(folder, scale == "quick", n, cell, overrides, placement)
-    points = list(recipe(lab))
+    with reached(placement.get("cluster")) as client:
+        lab = Lab(folder, scale == "quick", n, cell, overrides, placement | {"cluster": client})
+        points = list(recipe(lab))
     order = [point.series for point in points]
     points.sort(key=lambda point: order.index(point.series))
     flags = {"n": n and ",".join(map(str, n)), "cell": cell}

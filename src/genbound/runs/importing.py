@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from genbound.capacity import require_memory
 from genbound.data.options import ReadOptions
 from genbound.data.tables.reader import read_cells
 from genbound.data.wording import folded, listing
 from genbound.errors import GenboundError
-from genbound.execution.capacity import require_memory
 from genbound.execution.files import Arrays
 from genbound.runs.folder import RunFolder
 from genbound.runs.losses import LossFunction, own_losses, require_rowwise

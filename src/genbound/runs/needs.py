@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from genbound.capacity import Needs
 from genbound.data.dataset import Dataset, Features
-from genbound.execution.capacity import Needs
 from genbound.runs.plan import BLOCK
 from genbound.runs.settings import Settings, Size, count_units
 

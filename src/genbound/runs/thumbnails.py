@@ -33,9 +33,9 @@ def read_thumbnails(run: RunFolder) -> dict[int, bytes]:
     """A PNG file for each row that has one. No figure rests on them, so none is no fault."""
     try:
         arrays = read_arrays(run.path / _FILE, label=f"{run.id}/thumbnails")
-    except DamagedFileError:
+        return dict(zip(arrays["rows"].tolist(), map(_png, arrays["pixels"]), strict=True))
+    except (DamagedFileError, KeyError, TypeError, ValueError, OSError):
         return {}
-    return dict(zip(arrays["rows"].tolist(), map(_png, arrays["pixels"]), strict=True))
 
 
 def _eight_bits(image: NDArray[Any]) -> NDArray[np.uint8]:

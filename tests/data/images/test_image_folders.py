@@ -143,7 +143,7 @@ def test_values_of_unknown_scale_are_refused(tmp_path):
 
 def test_too_large_is_refused_before_decoding(tmp_path, monkeypatch):
     fill(tmp_path)
-    monkeypatch.setattr("genbound.data.images.memory.free_memory", lambda: 200)
+    monkeypatch.setattr("genbound.capacity.free_memory", lambda: 200)
     monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("decoded"))
     with pytest.raises(GenboundError, match=r"free memory.*--image-size"):
         read(tmp_path)

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from genbound.data.images.memory import require_memory
 from genbound.data.images.stored import Stored
+from genbound.data.memory import require_memory
 from genbound.errors import GenboundError
 
 ARCHIVE = "cifar-10-binary.tar.gz"

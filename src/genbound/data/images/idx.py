@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from genbound.data.images.listing import is_hidden
-from genbound.data.images.memory import require_memory
 from genbound.data.images.stored import Stored
+from genbound.data.memory import require_memory
 from genbound.data.wording import counted, listing
 from genbound.errors import GenboundError
 

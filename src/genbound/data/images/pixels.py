@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from genbound.data.images.memory import require_memory
+from genbound.data.memory import require_memory
 from genbound.data.wording import counted
 from genbound.errors import GenboundError
 

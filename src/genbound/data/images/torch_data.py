@@ -12,7 +12,7 @@ from PIL import Image
 from genbound.data.build import make_dataset
 from genbound.data.dataset import Dataset, TaskKind
 from genbound.data.images import pixels
-from genbound.data.images.memory import require_memory
+from genbound.data.memory import require_memory
 from genbound.data.wording import counted
 from genbound.errors import Caution, GenboundError
 

@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 import charset_normalizer
 import pyarrow as pa
 
+from genbound.data.memory import read_table_bytes, require_memory
 from genbound.data.tables.grid import Remarks
 from genbound.data.wording import listing, quoted
 from genbound.errors import Caution, GenboundError
@@ -34,20 +35,23 @@ MARKS = {
 
 def unpacked(path: Path) -> bytes:
     """The content, out of any compression or archive. The first bytes decide, not the name."""
-    data = path.read_bytes()
+    with path.open("rb") as file:
+        data = read_table_bytes(file)
     try:
         if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
+            data = read_table_bytes(gzip.GzipFile(fileobj=io.BytesIO(data)))
         elif data.startswith(b"BZh") and data[4:10] == b"1AY&SY":
-            data = bz2.decompress(data)
+            data = read_table_bytes(bz2.BZ2File(io.BytesIO(data)))
         elif data.startswith(b"\xfd7zXZ\0"):
-            data = lzma.decompress(data)
+            data = read_table_bytes(lzma.LZMAFile(io.BytesIO(data)))
         elif data.startswith(b"\x28\xb5\x2f\xfd"):
-            data = pa.input_stream(pa.py_buffer(data), compression="zstd").read()
+            data = read_table_bytes(pa.input_stream(pa.py_buffer(data), compression="zstd"))
         if data.startswith(b"PK\x03\x04"):
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 if not WORKBOOK_PARTS.intersection(archive.namelist()):
-                    return archive.read(_only_file(archive.namelist()))
+                    return read_table_bytes(archive.open(_only_file(archive.namelist())))
+                size = sum(part.file_size for part in archive.infolist())
+                require_memory(size, "The workbook, once unpacked,", "Save the sheet as CSV.")
         elif data[257:263] in (b"ustar\0", b"ustar ") and b"\0" in data[:257]:
             with tarfile.open(fileobj=io.BytesIO(data)) as tar:
                 member = tar.extractfile(_only_file([m.name for m in tar if m.isfile()]))

@@ -68,11 +68,11 @@ class Trainee:
             return
         feed = replace(self.feed, channels_last=True)
         with suppress(RuntimeError):  # a network that calls `view` needs the usual layout
-            _lay_out(self.network, torch.channels_last)
+            lay_out(self.network, torch.channels_last)
             evaluate(self.network, feed, rows)
             self.feed = feed
             return
-        _lay_out(self.network, torch.contiguous_format)
+        lay_out(self.network, torch.contiguous_format)
 
     def _targets(self, y: Any) -> Tensor:
         if self.problem.classes is not None:
@@ -140,7 +140,7 @@ def take(rows: Tensor, which: Tensor, feed: Feed) -> Tensor:
     return rows.index_select(0, which)
 
 
-def _lay_out(network: nn.Module, layout: torch.memory_format) -> None:
+def lay_out(network: nn.Module, layout: torch.memory_format) -> None:
     for weight in network.parameters():
         if weight.ndim == 4:
             weight.data = torch.empty_like(weight, memory_format=layout).copy_(weight.data)
