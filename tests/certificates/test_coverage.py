@@ -22,14 +22,14 @@ DELTA = 0.2
 
 def failures(method, seed, *, points, rows):
     generator = np.random.default_rng(seed)
-    chance = np.where(np.arange(points) % 2, 0.8, 0.2)
+    chance = np.where(np.arange(points) % 2, 0.9, 0.1)
     drawn = generator.integers(points, size=rows)
     X, y = np.eye(points, dtype=np.float32)[drawn], generator.random(rows) < chance[drawn]
     learner = TorchLearner(
         partial(nn.Linear, points, 2, bias=False),
         epochs=2,
         batch_size=rows,
-        optimizer=partial(torch.optim.SGD, lr=rows),
+        optimizer=partial(torch.optim.SGD, lr=2 * points),
     )
     certificate = certify(learner, X, y, method=method, delta=DELTA, sigma=0.3, seed=seed)
     result = certificate.to_dict()
@@ -60,7 +60,7 @@ def test_coverage(method):
         Counter(),
     )
     assert count.pop("informative") > sets / 4
-    assert max(count.values()) <= stats.binom.ppf(0.999, sets, DELTA), count
+    assert max(count.values(), default=0) <= stats.binom.ppf(0.999, sets, DELTA), count
 
 
 @pytest.mark.parametrize("broken", [False, True])

@@ -278,5 +278,5 @@ def test_what_is_no_address_is_refused(bench, cluster):
 def test_without_dask_it_says_what_to_install(bench, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     monkeypatch.delitem(sys.modules, "genbound.execution.cluster")
-    with pytest.raises(GenboundError, match=r"pip install 'genbound\[cluster\]'"):
+    with pytest.raises(GenboundError, match=r'pip install "\.\[cluster\]"'):
         bench.measure(cluster="tcp://127.0.0.1:1")

@@ -43,7 +43,8 @@ def unpacked(path: Path) -> bytes:
         elif data.startswith(b"BZh") and data[4:10] == b"1AY&SY":
             data = read_table_bytes(bz2.BZ2File(io.BytesIO(data)))
         elif data.startswith(b"\xfd7zXZ\0"):
-            data = read_table_bytes(lzma.LZMAFile(io.BytesIO(data)))
+            with lzma.LZMAFile(io.BytesIO(data)) as stream:
+                data = read_table_bytes(stream)
         elif data.startswith(b"\x28\xb5\x2f\xfd"):
             data = read_table_bytes(pa.input_stream(pa.py_buffer(data), compression="zstd"))
         if data.startswith(b"PK\x03\x04"):
