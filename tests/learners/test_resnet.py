@@ -10,6 +10,7 @@ transformers = pytest.importorskip("transformers")
 
 from genbound.api.inputs import as_dataset  # noqa: E402
 from genbound.errors import GenboundError  # noqa: E402
+from genbound.learners import TorchLearner  # noqa: E402
 from genbound.learners.resolve import resolve_learner  # noqa: E402
 from genbound.learners.torch import resnet  # noqa: E402
 
@@ -79,3 +80,11 @@ def test_mistakes_name_their_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(GenboundError, match=r'pip install "\.\[resnet\]"'):
         resolve("resnet50")
+
+
+def test_the_fine_tuned_network_sees_imagenets_size_unless_told():
+    usual, small = resolve("resnet50"), resolve(TorchLearner.preset("resnet50", side=64))
+    assert [each.learner.problem.network((3, 8, 8))[0].side for each in (usual, small)] == [224, 64]
+    assert usual.fingerprint != small.fingerprint
+    with pytest.raises(GenboundError, match="only to resnet50"):
+        TorchLearner.preset("cnn", side=64)

@@ -39,7 +39,7 @@ def tiny_sets(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def offline(tiny_sets, monkeypatch):
-    def stand_in(outputs):
+    def stand_in(outputs, side):
         return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, outputs))
 
     monkeypatch.setenv("GENBOUND_DATA", str(tiny_sets))

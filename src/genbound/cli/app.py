@@ -7,12 +7,12 @@ import typer
 
 import genbound
 from genbound.cli.certify import certify
+from genbound.cli.command import Output, guarded
 from genbound.cli.demo import demo
 from genbound.cli.exchange import export, import_
 from genbound.cli.measure import measure
 from genbound.cli.report import report
 from genbound.cli.reproduce import reproduce
-from genbound.cli.session import Output, guarded
 
 app = typer.Typer(
     no_args_is_help=True,

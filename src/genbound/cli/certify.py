@@ -6,8 +6,8 @@ import typer
 
 from genbound.api import certifying
 from genbound.cli import options as o
+from genbound.cli.command import Output, default_folder
 from genbound.cli.outputs import certificate_output
-from genbound.cli.session import Output, default_folder
 
 
 def certify(

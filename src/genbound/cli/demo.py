@@ -5,8 +5,8 @@ from pathlib import Path
 
 from genbound.api.measuring import measure
 from genbound.cli import options as o
+from genbound.cli.command import Output
 from genbound.cli.outputs import run_output
-from genbound.cli.session import Output
 from genbound.data.demo import flipped_breast_cancer
 from genbound.report.terminal import heading
 

@@ -7,8 +7,8 @@ import typer
 
 from genbound.api.exchange import export_plan, import_predictions
 from genbound.cli import options as o
+from genbound.cli.command import Output
 from genbound.cli.outputs import run_output
-from genbound.cli.session import Output
 from genbound.report.text import plain
 from genbound.runs.folder import RunFolder
 from genbound.runs.settings import DEFAULT_SUPERSAMPLES

@@ -7,8 +7,8 @@ import typer
 from genbound.api import measuring
 from genbound.api.sweeping import comparison_of, sweep
 from genbound.cli import options as o
+from genbound.cli.command import Output, default_folder
 from genbound.cli.outputs import comparison_output, run_output
-from genbound.cli.session import Output, default_folder
 from genbound.runs.settings import DEFAULT_SUPERSAMPLES
 
 # A run can be resumed or extended with other values of these, so they do not name its folder.

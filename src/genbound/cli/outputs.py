@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from genbound.analysis.comparison import Comparison
 from genbound.api.certificate import Certificate
 from genbound.api.run import Run
-from genbound.cli.session import Output
+from genbound.cli.command import Output
 from genbound.report import terminal, terminal_certificate, terminal_comparison
 from genbound.report.text import plain
 

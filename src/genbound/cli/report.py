@@ -14,8 +14,8 @@ from genbound.api.loading import load
 from genbound.api.run import Run
 from genbound.api.sweeping import comparison_of, page_of, write_comparison
 from genbound.cli import options as o
+from genbound.cli.command import Output
 from genbound.cli.outputs import certificate_output, comparison_output, run_output, with_page
-from genbound.cli.session import Output
 from genbound.errors import GenboundError
 from genbound.execution.files import make_folder, read_file, write_file
 from genbound.execution.folder import locked

@@ -6,7 +6,7 @@ import typer
 from rich.console import RenderableType
 
 from genbound.cli import options as o
-from genbound.cli.session import Output
+from genbound.cli.command import Output
 from genbound.papers import presenting, reproducing
 from genbound.papers.experiments import EXPERIMENTS
 from genbound.report.terminal import table

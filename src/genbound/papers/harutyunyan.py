@@ -60,16 +60,17 @@ def mnist_sgld(lab: Lab) -> Iterator[Point]:
 
 
 def cifar(lab: Lab) -> Iterator[Point]:
-    data, epochs = lab.data("cifar10"), lab.pick("epochs", 40, 5)
-    for n in lab.sizes((1000, 5000, 20000), (128, 384)):
-        result = lab.measure(f"n{n}", "resnet50", data, n=n, epochs=epochs, **_plan(lab, 1, 40, 4))
+    data, epochs = lab.data("cifar10"), lab.pick("epochs", 40, 3)
+    learner = TorchLearner.preset("resnet50", epochs=epochs, **_resnet(lab))
+    for n in lab.sizes((1000, 5000, 20000), (96, 288)):
+        result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, 4))
         yield _point("resnet50", n, result, published.CIFAR)
 
 
 def cifar_sgld(lab: Lab) -> Iterator[Point]:
     data, epochs = lab.data("cifar10"), lab.pick("epochs", 16, 4)
-    learner = _langevin("resnet50", 0.01, _Annealing(300, 16000), epochs, 8)
-    for n in lab.sizes((20000,), (192,)):
+    learner = _langevin("resnet50", 0.01, _Annealing(300, 16000), epochs, 8, **_resnet(lab))
+    for n in lab.sizes((20000,), (64,)):
         result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, 4))
         yield from _curve(f"n = {n}", result)
 
@@ -96,6 +97,10 @@ def _langevin(
     return TorchLearner.preset(network, optimizer=optimizer, schedule=annealing.rate, **recipe)
 
 
+def _resnet(lab: Lab) -> dict[str, Any]:
+    return {"side": lab.pick("image side", 224, 64), "batch_size": lab.pick("batch size", 64, 16)}
+
+
 def _fours_and_nines(lab: Lab) -> Data:
     X, y = lab.data("mnist")
     kept = np.isin(y, (4, 9))
@@ -118,6 +123,7 @@ def _evenly(epochs: int, points: int) -> list[int]:
 def _values(at: dict[str, Any]) -> Values:
     fcmi, psi = at["bounds"]["fcmi"], at["bounds"]["difference_psi"]
     return {
+        "held-out loss": at["heldout_loss"],
         "gap": at["gap"],
         "f-CMI bound": {"mean": fcmi["gap"], "std": fcmi["std"]},
         "its noise floor": {"mean": fcmi["noise_floor"], "std": None},

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _COLOURS = ("#1f5fa8", "#c2571a", "#7a7a7a", "#2e8b57", "#7b4ea3", "#a8323e", "#1a8a93")
 _LEGEND = (
     "± is one standard deviation, over supersamples or over a certificate's splits. "
-    "The bounds are estimates{but}. A bound of 1 or more is vacuous."
+    "The bounds are estimates{but}. A star marks one that is vacuous."
 )
 
 
@@ -46,7 +46,7 @@ def _cell(values: Values, name: str, repeats: int) -> str:
     digits = 0 if name == "K" else 3 if mean < 10 else 1
     shown = rounded_up(mean) if name.startswith(("paired", "self")) else f"{mean:,.{digits}f}"
     text = shown + (f" ± {std:,.{digits}f}" if std is not None and repeats > 1 else "")
-    return text + " (vacuous)" * (mean >= 1 and name != "K")
+    return text + "*" * (mean >= 1 and name != "K")
 
 
 def cost(outcome: Outcome) -> str:
@@ -91,7 +91,9 @@ def figure_png(outcome: Outcome) -> bytes:
 def _panel(axes: "Axes", points: list[Point], axis: str) -> None:
     from matplotlib.ticker import NullLocator
 
-    names = [name for name in points[0].ours if name != "K" and "guarantee" not in name] or ["K"]
+    # Left to the table: what lies on another scale, or would crowd the panel.
+    skipped = ("K", "held-out loss") if "gap" in points[0].ours else ("K",)
+    names = [n for n in points[0].ours if n not in skipped and "guarantee" not in n] or ["K"]
     named = isinstance(points[0].x, str)
     top = 0.0
     for place, (name, colour) in enumerate(zip(names, _COLOURS, strict=False)):

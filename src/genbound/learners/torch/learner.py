@@ -69,8 +69,11 @@ class TorchLearner:
         )
 
     @classmethod
-    def preset(cls, name: str, **overrides: Any) -> "TorchLearner":
-        """A built-in network, with any of TorchLearner's keywords replacing its recipe's."""
+    def preset(cls, name: str, *, side: int | None = None, **overrides: Any) -> "TorchLearner":
+        """A built-in network, with any of TorchLearner's keywords replacing its recipe's.
+
+        `side` is the size in pixels to which resnet50 scales its images, in place of 224.
+        """
         if name not in RECIPES:
             raise GenboundError(f"There is no network named {name!r}. Choose {', '.join(RECIPES)}.")
         if unknown := sorted(overrides.keys() - Recipe.__dataclass_fields__.keys()):
@@ -80,7 +83,9 @@ class TorchLearner:
             raise GenboundError(
                 "resnet50-frozen sees each image once, so it cannot augment. Use resnet50."
             )
-        architecture: Any = Architecture(name)
+        if side is not None and (name != "resnet50" or not isinstance(side, int) or side < 1):
+            raise GenboundError(f"side= is {side!r}. Give it only to resnet50, in whole pixels.")
+        architecture: Any = Architecture(name) if side is None else Architecture(name, side)
         return cls(architecture, **RECIPES[name] | overrides)
 
 

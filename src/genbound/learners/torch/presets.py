@@ -16,10 +16,11 @@ class Architecture:
     """A built-in network, whose first and last layers are sized by the data."""
 
     name: str
+    side: int = resnet.IMAGENET_SIDE  # at which resnet50 sees its images
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         if self.name == "resnet50":
-            return resnet.classifier(outputs)
+            return resnet.classifier(outputs, self.side)
         if self.name == "resnet50-frozen":
             return nn.Linear(input_shape[0], outputs)
         return build_network(self.name, input_shape, outputs)

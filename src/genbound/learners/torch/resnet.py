@@ -25,7 +25,8 @@ from genbound.learners.torch.model import Feed, evaluate
 from genbound.learners.torch.tuning import keep_freed_memory
 
 MODEL = "microsoft/resnet-50"
-_SIDES = (64, 224)  # the frozen network sees squares of the images' longer side, within these
+IMAGENET_SIDE = 224
+_SIDES = (64, IMAGENET_SIDE)  # the frozen network sees the images' longer side, within these
 _FEATURES_VERSION = 1  # raise this when the features change, so that cached ones are not used
 _ROWS_IN_A_FILE = 1024
 
@@ -33,15 +34,14 @@ _ROWS_IN_A_FILE = 1024
 class _Pooled(nn.Module):
     """Images of one, three or four channels in, the last stage's mean out."""
 
-    def __init__(self, body: nn.Module, side: int | None = None) -> None:
+    def __init__(self, body: nn.Module, side: int) -> None:
         super().__init__()
         self.body, self.side = body, side
 
     def forward(self, images: Tensor) -> Tensor:
         images = images.expand(-1, 3, -1, -1) if images.shape[1] == 1 else images[:, :3]
-        if self.side:
-            size = (self.side, self.side)
-            images = functional.interpolate(images, size, mode="bilinear", antialias=True)
+        size = (self.side, self.side)
+        images = functional.interpolate(images, size, mode="bilinear", antialias=True)
         images = images.contiguous(memory_format=torch.channels_last)
         pooled: Tensor = self.body(images).pooler_output
         return pooled.flatten(1)
@@ -81,9 +81,9 @@ def pretrained() -> Any:
             logs.enable_progress_bar()
 
 
-def classifier(outputs: int) -> nn.Module:
+def classifier(outputs: int, side: int) -> nn.Module:
     body = copy.deepcopy(pretrained())
-    return nn.Sequential(_Pooled(body), nn.Linear(body.config.hidden_sizes[-1], outputs))
+    return nn.Sequential(_Pooled(body, side), nn.Linear(body.config.hidden_sizes[-1], outputs))
 
 
 def features(X: Any, device: torch.device) -> NDArray[np.float32]:

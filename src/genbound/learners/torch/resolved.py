@@ -47,6 +47,7 @@ class NetworkLearner:
             "task": "regression" if problem.classes is None else "classification",
             "recipe": _RECIPE_VERSION,
             **describe(recipe),
+            **({"side": problem.build.side} if problem.preset == "resnet50" else {}),
         }
 
     def choose_path(self, X: Any, n: int) -> dict[str, Any]:
