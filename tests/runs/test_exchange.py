@@ -113,3 +113,10 @@ def test_trainings_may_come_in_parts_but_never_twice(tmp_path):
         with pytest.raises(GenboundError, match=named):
             genbound.import_predictions(folder, files)
     assert genbound.import_predictions(folder, last).summary().to_dict()["finished"]
+
+
+def test_a_comma_that_may_mark_thousands_is_not_guessed(tmp_path):
+    said = trained(genbound.export_plan(*line(), out=tmp_path / "run", **SIZE), *line())
+    said.assign(prediction="1,234").to_csv(tmp_path / "said.csv", sep=";", index=False)
+    with pytest.raises(GenboundError, match="decimals or thousands"):
+        genbound.import_predictions(tmp_path / "run", tmp_path / "said.csv")

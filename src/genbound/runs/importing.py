@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from genbound.capacity import require_memory
+from genbound.data.dataset import TaskKind
 from genbound.data.options import ReadOptions
 from genbound.data.tables.reader import read_cells
 from genbound.data.wording import folded, listing
@@ -89,7 +90,7 @@ def _from_npz(run: RunFolder, path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
 
 
 def _from_csv(run: RunFolder, path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
-    table = _read_csv(path)
+    table = _read_csv(path, "classification" if run.classes else "regression")
     rows = pd.to_numeric(table["row"], errors="coerce")
     if (bad := rows.isna() | (rows % 1 != 0)).any():
         raise GenboundError(
@@ -110,11 +111,14 @@ def _from_csv(run: RunFolder, path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
         yield key, _parsed(part["prediction"].loc[wanted], run.classes)
 
 
-def _read_csv(path: Path) -> pd.DataFrame:
+def _read_csv(path: Path, task: TaskKind) -> pd.DataFrame:
     try:
-        table = read_cells(path, ReadOptions(target="prediction"))
+        table = read_cells(path, ReadOptions(target="prediction", task=task))
     except (GenboundError, OSError) as error:
-        raise GenboundError(f"Cannot read the predictions in {path}. {error}") from error
+        raise GenboundError(
+            f"Cannot read the predictions in {path}. {error} Import has no such options, so "
+            "save the file as plain CSV: a header, commas between fields, and decimal points."
+        ) from error
     table.columns = [folded(name) for name in table.columns]
     if twice := [name for name in _COLUMNS if list(table).count(name) > 1]:
         raise GenboundError(f"{path} has the column {twice[0]!r} twice. Keep one.")
@@ -129,8 +133,10 @@ def _read_csv(path: Path) -> pd.DataFrame:
 
 
 def _parsed(cells: pd.Series, classes: list[Any] | None) -> NDArray[Any]:
-    """Text as the labels or numbers that it spells, however the trainer's language writes them."""
-    spelled = {str(label): label for label in classes or ()}
+    """Text as the labels that it spells, however the trainer's language writes them."""
+    if classes is None:
+        return np.asarray(cells)
+    spelled = {str(label): label for label in classes}
 
     def value(text: str) -> Any:
         for candidate in (text, text.strip()):

@@ -17,7 +17,7 @@ from genbound.data.tables.layout import separate_header
 from genbound.data.tables.parquet import read_parquet
 from genbound.data.tables.records import looks_like_json, read_records
 from genbound.data.tables.workbook import read_workbook
-from genbound.data.wording import listing, quoted
+from genbound.data.wording import folded, listing, quoted
 from genbound.errors import GenboundError
 
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -39,13 +39,19 @@ def read_table(path: Path, options: ReadOptions) -> Dataset:
 
 
 def read_cells(path: Path, options: ReadOptions) -> pd.DataFrame:
-    """A text table's cells, untyped, under the header that names `options.target`."""
+    """A table's cells as text. Only a regression's target is read as numbers."""
     remarks = Remarks()
     grid = _read_content(path, options, remarks)
     if not isinstance(grid, Grid):
         return grid.astype(str)
     header = separate_header(grid, options, remarks)
     columns = [cells.to_pandas() for cells in grid.columns]
+    reader = ColumnReader(options, grid.point_is_usual, remarks)
+    for place, name in enumerate(header):
+        if options.task == "regression" and folded(name) == options.target:
+            columns[place] = pd.Series(
+                reader.settle(name, reader.feature(grid.column(place, name)))
+            )
     return pd.concat(columns, axis=1, keys=header)
 
 
