@@ -157,7 +157,9 @@ def test_a_planted_label_is_flagged_and_suspect():
 def test_flagging_needs_significance_too():
     X, y = blobs(100, shift=8)
     y[17] ^= 1
-    row = summary(nearest, X, y, supersamples=1, splits=2).rows.loc[17]
+    result = summary(nearest, X, y, supersamples=1, splits=2)
+    assert "too_few_splits" in warned(result)
+    row = result.rows.loc[17]
     assert (row["memorization"], row["p_value"], row["flagged"]) == (1, 0.5, False)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from genbound.analysis.evidence import Evidence, Outcomes
 from genbound.analysis.guarantee import rounded_up
@@ -16,6 +17,7 @@ _MOSTLY_NOISE = 0.8
 _NO_BETTER = 0.98
 _FEW_PAIRS = 50
 _MUCH_CLIPPED = 0.1
+_WHOLLY_MEMORIZED = 0.99
 _SHOWN_WARNINGS = 3
 
 
@@ -151,4 +153,14 @@ def about_vc_dimension(gap: float, stated: Bound | None) -> Iterator[Caution]:
             "vc_contradicted",
             f"The measured gap, {gap:.3f}, is above the bound for the VC dimension that was "
             f"stated ({rounded_up(stated.gap)}). That dimension is almost surely too low.",
+        )
+
+
+def about_rows(rows: pd.DataFrame) -> Iterator[Caution]:
+    wholly = int((rows["memorization"] >= _WHOLLY_MEMORIZED).sum())
+    if wholly and not rows["flagged"].any():
+        yield Caution(
+            "too_few_splits",
+            f"No row is flagged, although {wholly:,} have a memorization near 1: with so few "
+            "trainings, that is not yet significant. Raise --splits or splits=.",
         )

@@ -9,6 +9,7 @@ from genbound.analysis import samplewise
 from genbound.analysis.cautions import (
     Observations,
     about_figures,
+    about_rows,
     about_trainings,
     about_vc_dimension,
 )
@@ -102,6 +103,7 @@ class _Analysis:
         threshold = self.options.threshold
         threshold = DEFAULT_THRESHOLD[task] if threshold is None else threshold
         rows = self.rows.table(threshold)
+        cautions += about_rows(rows)
         size, groups = run.plan.size, run.data.get("groups")
         findings = Findings(
             learner=run.manifest.learner_name,

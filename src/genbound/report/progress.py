@@ -32,8 +32,9 @@ class ProgressReport:
             redirect_stderr=False,
         )
         self._task: TaskID | None = None
-        self._resumed_at = self._done = self._total = 0
-        self._started = self._next_line = 0.0
+        self._done = self._total = 0
+        self._first: tuple[float, int] | None = None  # when the first result came, and the count
+        self._next_line = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -45,9 +46,7 @@ class ProgressReport:
             self._bar.stop()
 
     def start(self, done: int, total: int) -> None:
-        self._resumed_at, self._done, self._total = done, done, total
-        self._started = time.monotonic()
-        self._next_line = self._started + _FIRST_LINE_SECONDS
+        self._done, self._total, self._first = done, total, None
         if done and self._shown:
             self.note(f"Resuming: {done:,} of {total:,} {self._what} are finished.")
         if self._live:
@@ -61,9 +60,11 @@ class ProgressReport:
         now = time.monotonic()
         if self._task is not None:
             self._bar.advance(self._task, count)
+        elif self._first is None:  # the pace is taken from here, without the workers' start
+            self._first, self._next_line = (now, self._done), now + _FIRST_LINE_SECONDS
         elif self._shown and now >= self._next_line and self._done < self._total:
             self._next_line = now + _LINE_SECONDS
-            pace = (now - self._started) / (self._done - self._resumed_at)
+            pace = (now - self._first[0]) / (self._done - self._first[1])
             left = timedelta(seconds=round(pace * (self._total - self._done)))
             self.note(f"{self._done:,} of {self._total:,} {self._what}, about {left} left")
 

@@ -14,6 +14,7 @@ _QUOTE_NO_ROW = frozenset({
     "mostly_noise_floor", "much_clipped", "no_better_than_baseline", "no_flip_changed",
     "not_published_set", "not_repeatable", "one_class_training", "possible_groups",
     "predictions_not_rowwise", "pretrained", "shared_learner", "small_sample",
+"too_few_splits",
     "target_in_features", "time_order", "unfinished", "vc_contradicted", "warm_start",
 })  # fmt: skip
 _GIST = {
