@@ -280,3 +280,13 @@ def test_without_dask_it_says_what_to_install(bench, monkeypatch):
     monkeypatch.delitem(sys.modules, "genbound.execution.cluster")
     with pytest.raises(GenboundError, match=r'pip install "\.\[cluster\]"'):
         bench.measure(cluster="tcp://127.0.0.1:1")
+
+
+def test_an_experiment_on_the_cluster_gives_the_local_table(client, cli, monkeypatch):
+    pytest.importorskip("torch")
+    images = np.random.default_rng(0).integers(256, size=(12, 28, 28), dtype=np.uint8)
+    monkeypatch.setattr("genbound.papers.lab.Lab.data", lambda *_: (images, np.tile([4, 9], 6)))
+    command = ("reproduce", "mnist-4v9-seeds", "--n", 5, "--splits", 2, "--json")
+    remote = cli(*command, "--out", "remote", "--cluster", client.scheduler.address).json
+    assert remote["results"] == cli(*command, "--out", "local", "--jobs", 1).json["results"]
+    assert remote["hardware"] == "a Dask cluster"
