@@ -33,8 +33,9 @@ def table_1(lab: Lab) -> Iterator[Point]:
         network, name = _CELLS[cell]
         data, epochs = lab.data(name), lab.pick("epochs", 100, 10)
         optimizer = partial(torch.optim.SGD, lr=lab.pick("learning rate", 0.01, 0.1))
-        recipe = {"epochs": epochs, "batch_size": _batch(lab), "optimizer": optimizer}
-        model = TorchLearner.preset(network, **recipe)
+        model = TorchLearner.preset(
+            network, epochs=epochs, batch_size=_batch(lab), optimizer=optimizer
+        )
         for n in lab.sizes(_FULL, (600,)):
             results = _published(lab, f"{cell}-n{n}", model, data, n, _THRESHOLD[name])
             ours = _values(results)
