@@ -82,5 +82,5 @@ def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
         yield Note(
             "Rows are counted from 0. The usual prediction is the one made while the row was "
             "held out. A label is suspect if its held-out loss is 0.8 or more: it may be wrong, "
-            "or only rare. rows.csv has every row."
+            "or only rare or hard. rows.csv has every row."
         )

@@ -7,13 +7,18 @@ from genbound.analysis.records import ClassFigures, Findings
 
 def most_memorized(rows: pd.DataFrame, count: int) -> pd.DataFrame:
     """Flagged rows first, then the others that show any memorization."""
-    candidates = rows[rows["memorization"] > 0]
-    order = candidates.sort_values(["flagged", "memorization"], ascending=False, kind="stable")
-    return order.head(count)
+    return _highest(rows[rows["memorization"] > 0], ["flagged", "memorization"], count)
 
 
 def most_suspect(rows: pd.DataFrame, count: int) -> pd.DataFrame:
-    return rows[rows["suspect"]].nlargest(count, "heldout_loss")
+    return _highest(rows[rows["suspect"]], ["heldout_loss"], count)
+
+
+def _highest(rows: pd.DataFrame, by: list[str], count: int) -> pd.DataFrame:
+    """Tied rows take turns by label, or data sorted by class would show only the first class."""
+    keys = rows[[*by, "label"]].reset_index(drop=True)
+    keys["turn"] = -keys.groupby([*by, "label"], sort=False).cumcount()
+    return rows.iloc[keys.sort_values([*by, "turn"], ascending=False, kind="stable").index[:count]]
 
 
 def worth_a_picture(rows: pd.DataFrame, count: int) -> list[int]:
