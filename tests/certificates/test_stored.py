@@ -14,6 +14,7 @@ from torch import nn
 
 import genbound
 from genbound import GenboundError
+from genbound.learners import TorchLearner
 
 DATA = blobs(400, shift=2)
 
@@ -183,3 +184,10 @@ def test_images_must_keep_their_type():
     assert set(certificate.predict(X)) <= {0, 1}
     with pytest.raises(GenboundError, match="uint8"):
         certificate.predict(X / 255)
+
+
+@pytest.mark.parametrize("target", [0, 0.9])
+def test_a_target_loss_that_is_not_reached_is_pointed_out(target):
+    learner = TorchLearner(small_network, epochs=1, target_loss=target)
+    names = [each.name for each in certify(learner, *DATA, method="published").warnings]
+    assert names == ["missed_target"] * (target == 0)

@@ -87,7 +87,7 @@ class CertificateFolder:
         ratio = gaussians.log_density_ratio(
             draw, posterior, stated["sigma"], prior, stated["prior_sigma"]
         )
-        from_weights = {
+        from_weights = counts | {
             "design": counts["design"] | {"parameters": len(posterior)},
             "checkpoints": checkpoints,
             "draw": counts["draw"] | {"log_ratio": ratio},

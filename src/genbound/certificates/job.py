@@ -127,6 +127,8 @@ class CertificateJob:
             posterior = result["posterior"] = self._refine(key, prior)
         distance = gaussians.squared_distance(posterior, prior)
         training = self._evaluator(self.partition.training, posterior)
+        if (target := self.subject.problem.recipe.target_loss) is not None:
+            result["missed_target"] = training.loss() > target
         if self.design.method == "published":
             result |= self._published(key, training, posterior, prior, distance)
             sigma = result["sigma"]

@@ -67,5 +67,6 @@ def carry_out(job: CertificateJob, store: Store, executor: Executor, observer: O
         "design": asdict(design),
         "checkpoints": [asdict(each) for each in measured],
         "draw": asdict(drawn),
+        "missed_target": bool(chosen.get("missed_target", False)),
     }
     return Outcome(counts, {"posterior": posterior, "prior": prior, "draw": result["draw"]})

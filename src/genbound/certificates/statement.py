@@ -19,6 +19,9 @@ def certification(manifest: dict[str, Any]) -> Certification:
     chosen, at = by_epoch[place], measured[place]
     loss = Loss(**identity["loss"])
     cautions = [Caution(**each) for each in manifest["cautions"]]
+    if counts.get("missed_target"):
+        message = "The training ran out of epochs before it reached its target loss."
+        cautions.append(Caution("missed_target", message))
     predictor = (
         f"{manifest['model_name']} with its weights drawn afresh for each row from the stored "
         f"Gaussian (σ = {chosen.sigma:.3g})"

@@ -114,7 +114,7 @@ def _momentum(
     epochs: int | None = None,
     **more: Any,
 ) -> TorchLearner:
-    rate *= lab.pick("factor on the learning rate", 1, 10)
+    rate = lab.pick("learning rate", rate, 0.01)
     return TorchLearner.preset(
         network,
         optimizer=partial(torch.optim.SGD, lr=rate, momentum=0.9),

@@ -91,6 +91,8 @@ class Lab:
         for path in folder.glob(f"trainings/{own}.npz"):
             with np.load(path) as stored:
                 self.core_seconds += float(stored["seconds"])
+        if any(caution.name == "missed_target" for caution in cautions):
+            self.reduced[f"{name} did not reach its target loss"] = None
         self.cautions |= dict.fromkeys(cautions)
         self.results.append({"name": name} | result)
         return result
