@@ -97,7 +97,7 @@ def trends(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
             curves[series] = [least_bound(point) for point in points]
         if outcome.axis == "n" and name != "kl-by-n":
             for series, values in curves.items():
-                falls = all(a > b for a, b in pairwise(values))
+                falls = all(a > b for a, b in pairwise(values)) and not mostly_floor(outcome)
                 yield line(name, f"the bound falls with n ({series})", falls, values)
         if name == "mnist-4v9-wide":
             ratios = [a / b for a, b in zip(curves["cnn-wide"], curves["cnn"], strict=True)]
@@ -106,6 +106,13 @@ def trends(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
         if name == "random-labels":
             (values,) = curves.values()
             yield line(name, "random labels make it vacuous", min(values) >= 1, values)
+
+
+def mostly_floor(outcome: Outcome) -> bool:
+    """A change in an estimate that is noise at every point shows no trend."""
+    floors = [point.ours.get("its noise floor") for point in outcome.points]
+    pairs = zip(floors, outcome.points, strict=True)
+    return all(floor and floor["mean"] >= 0.8 * least_bound(point) for floor, point in pairs)
 
 
 def least_bound(point: Point) -> float:
