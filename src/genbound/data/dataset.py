@@ -39,3 +39,8 @@ def take_rows(X: Features, rows: NDArray[np.integer[Any]]) -> Features:
     if isinstance(X, pd.DataFrame):
         return X.take(rows).copy()
     return X[rows] if sparse.issparse(X) else np.asarray(X[rows])
+
+
+def class_labels(dataset: Dataset) -> NDArray[Any]:
+    """Each class as the user wrote it."""
+    return dataset.y[np.unique(dataset.targets, return_index=True)[1]]

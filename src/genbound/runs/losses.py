@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from genbound.data.dataset import Dataset, TaskKind
+from genbound.data.dataset import Dataset, TaskKind, class_labels
 from genbound.errors import GenboundError
 
 LossFunction = Callable[[NDArray[Any], NDArray[Any]], ArrayLike]  # (labels, predictions)
@@ -157,8 +157,3 @@ def baseline_losses(dataset: Dataset, loss: Loss, function: LossFunction | None)
     # No learner need make this prediction, so a value above 1 is no mistake here.
     unchecked = Loss(loss.name, own=True, scale=loss.scale or 1.0)
     return unchecked.clip(own_losses(function, unchecked, dataset.y, labels)).astype(np.float32)
-
-
-def class_labels(dataset: Dataset) -> NDArray[Any]:
-    """Each class as the user wrote it."""
-    return dataset.y[np.unique(dataset.targets, return_index=True)[1]]

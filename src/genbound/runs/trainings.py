@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from genbound.data.dataset import Dataset, take_rows
+from genbound.data.dataset import Dataset, class_labels, take_rows
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays
 from genbound.execution.tasks import Results, Task
@@ -19,7 +19,7 @@ from genbound.learners.fingerprint import hypothesis_digest
 from genbound.learners.protocol import Learner, Model, TrainingSet, checkpoints_of
 from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
-from genbound.runs.losses import Loss, LossFunction, class_labels, own_losses, require_rowwise
+from genbound.runs.losses import Loss, LossFunction, own_losses, require_rowwise
 from genbound.runs.outputs import BadOutputError, class_scores, draw_classes, encode_predictions
 from genbound.runs.plan import Plan, Training
 

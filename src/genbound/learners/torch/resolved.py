@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from genbound.data.dataset import Dataset
+from genbound.data.dataset import Dataset, class_labels
 from genbound.errors import Caution, GenboundError
 from genbound.learners.fingerprint import describe
 from genbound.learners.pretrained import held_cautions
@@ -95,9 +95,7 @@ def bind(
         epochs=recipe.epochs if epochs is None else epochs,
         checkpoints=recipe.checkpoints if checkpoints is None else as_epochs(checkpoints),
     )
-    classes = None
-    if dataset.classes is not None:
-        classes = dataset.y[np.unique(dataset.targets, return_index=True)[1]]
+    classes = None if dataset.classes is None else class_labels(dataset)
     shared = None if isinstance(build, Architecture) else _shared_network(build)
     problem = Problem(build, recipe, classes, shares_weights=shared is not None)
     cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
