@@ -14,6 +14,7 @@ from torch import nn
 
 import genbound
 from genbound import GenboundError
+from genbound.certificates.evaluation import Evaluator
 from genbound.learners import TorchLearner
 
 DATA = blobs(400, shift=2)
@@ -149,6 +150,22 @@ def test_a_prior_serves_another_split(original, monkeypatch):
     assert certify(small_network, *DATA, prior_from=original.path, **options).to_dict() == expected
     with pytest.raises(GenboundError, match="seed was 0"):
         certify(small_network, *DATA, prior_from=original.path, seed=1, **options)
+
+
+def test_splits_share_the_priors_weight_draws_and_no_others(monkeypatch):
+    whole_draws, on_half, on_all, noise = Evaluator.whole_draws, ([], []), ([], []), []
+
+    def spy(on, mean, sigma, seed):
+        (on_all if len(on.rows) == len(DATA[0]) else on_half)[split].append(seed)
+        return whole_draws(on, mean, sigma, seed)
+
+    monkeypatch.setattr(Evaluator, "whole_draws", spy)
+    for split in (0, 1):
+        made = certify(small_network, *DATA, method="published", epochs=1, split=split)
+        noise.append(made._folder.vector("draw") - made._folder.vector("posterior"))
+    assert on_all[0] == on_all[1] != []
+    assert set(on_half[0]).isdisjoint(on_half[1])
+    assert abs(np.corrcoef(*noise)[0, 1]) < 0.5
 
 
 def test_two_workers_give_the_same_certificate(original):

@@ -115,6 +115,14 @@ def test_trainings_may_come_in_parts_but_never_twice(tmp_path):
     assert genbound.import_predictions(folder, last).summary().to_dict()["finished"]
 
 
+def test_a_suffix_may_be_in_capitals(tmp_path):
+    said = trained(genbound.export_plan(*blobs(), out=tmp_path / "run", **SIZE), *blobs())
+    with (tmp_path / "SAID.NPZ").open("wb") as file:
+        np.savez(file, **{name: part["prediction"] for name, part in said.groupby("training")})
+    imported = genbound.import_predictions(tmp_path / "run", tmp_path / "SAID.NPZ")
+    assert imported.summary().gap == summary(nearest, *blobs(), **SIZE).gap
+
+
 def test_a_comma_that_may_mark_thousands_is_not_guessed(tmp_path):
     said = trained(genbound.export_plan(*line(), out=tmp_path / "run", **SIZE), *line())
     said.assign(prediction="1,234").to_csv(tmp_path / "said.csv", sep=";", index=False)

@@ -38,6 +38,7 @@ class CertificateJob:
     loss: Loss
     loss_function: LossFunction | None
     seed: int
+    split: int
     sigma: float | None  # trained under; for `published`, None unless the user fixed it
     sigma_threshold: float
 
@@ -50,6 +51,10 @@ class CertificateJob:
                 "one training to the next. Create locks and the like inside the function."
             )
         return replace(self, subject=copy())._work(task)
+
+    def noise_seed(self, name: str) -> int:
+        """For draws from the posterior. Splits that shared them would understate their spread."""
+        return stream(self.seed, f"{name} {self.split}" if self.split else name)
 
     def _work(self, task: Task) -> Results:
         (key,), started = task.keys, time.process_time()
@@ -134,13 +139,13 @@ class CertificateJob:
             sigma = result["sigma"]
         else:
             sigma = result["sigma"] = result["prior_sigma"] = self._best_sigma(training, distance)
-            measured = training.measure(sigma, stream(self.seed, f"{key} training"))
+            measured = training.measure(sigma, self.noise_seed(f"{key} training"))
             result["train_loss"], result["train_count"] = measured
         if self.design.method == "self":
             tested = self._evaluator(self.partition.training, prior).loss(), float(self.design.n)
         else:
             heldout = self._evaluator(self.partition.heldout, posterior)
-            tested = heldout.measure(sigma, stream(self.seed, f"{key} held out"), most_passes=1)
+            tested = heldout.measure(sigma, self.noise_seed(f"{key} held out"), most_passes=1)
         result["heldout_loss"], result["heldout_count"] = tested
         return result | {"squared_distance": distance}
 
@@ -158,19 +163,20 @@ class CertificateJob:
     def _published(
         self, key: str, training: Evaluator, posterior: Vector, prior: Vector, distance: float
     ) -> dict[str, Any]:
-        def tolerated(on: Evaluator, mean: Vector, name: str) -> float:
-            base, seed = on.loss(), stream(self.seed, f"{key} {name}")
+        def tolerated(on: Evaluator, mean: Vector, seed: int) -> float:
+            base = on.loss()
             return sigmas.largest_tolerated(
                 lambda sigma: abs(on.whole_draws(mean, sigma, seed) - base), self.sigma_threshold
             )
 
         if self.sigma is None:
-            sigma = tolerated(training, posterior, "posterior σ")
+            sigma = tolerated(training, posterior, self.noise_seed(f"{key} posterior σ"))
             everything = self._evaluator(self.partition.everything, prior)
-            grid = sigmas.three_decades(tolerated(everything, prior, "prior σ"))
+            blind = stream(self.seed, f"{key} prior σ")  # the same for every split
+            grid = sigmas.three_decades(tolerated(everything, prior, blind))
         else:
             sigma, grid = self.sigma, np.array([self.sigma])
-        train_loss = training.whole_draws(posterior, sigma, stream(self.seed, f"{key} training"))
+        train_loss = training.whole_draws(posterior, sigma, self.noise_seed(f"{key} training"))
         # Both bounds grow with K, so its least value minimizes them.
         kl = gaussians.gaussian_kl(distance, sigma, grid, self.design.parameters)
         prior_sigma = float(grid[np.argmin(kl)])

@@ -98,8 +98,8 @@ def prepare(
         zero_one=loss.name == "zero_one" and not loss.own,
     )
     job = CertificateJob(
-        subject, replace(dataset, X=X), partition, design, loss, loss_function, options.seed, sigma,
-        options.sigma_threshold,
+        subject, replace(dataset, X=X), partition, design, loss, loss_function, options.seed,
+        options.split, sigma, options.sigma_threshold,
     )  # fmt: skip
     return Prepared(job, pretrained or problem.preset == "resnet50-frozen")
 

@@ -8,7 +8,6 @@ import numpy as np
 from genbound.certificates import gaussians, ledger
 from genbound.certificates.gaussians import Vector
 from genbound.certificates.job import CertificateJob
-from genbound.certificates.partition import stream
 from genbound.certificates.records import Drawn, Measured
 from genbound.execution.files import Arrays
 from genbound.execution.store import Store
@@ -52,7 +51,7 @@ def carry_out(job: CertificateJob, store: Store, executor: Executor, observer: O
     place = ledger.chosen_place(design, [ledger.epoch_bound(design, at) for at in measured])
     at, chosen = measured[place], means[place] | results[place]
     posterior, prior = chosen["posterior"], chosen["prior"]
-    noise = np.random.default_rng(stream(job.seed, "single draw")).standard_normal(len(prior))
+    noise = np.random.default_rng(job.noise_seed("single draw")).standard_normal(len(prior))
     # The loss is stored with the weights that it belongs to, and those are what is shipped.
     complete(
         job, [Task(("draw",), {"draw": posterior + at.sigma * noise})], store, executor, observer

@@ -29,7 +29,8 @@ def store_predictions(run: RunFolder, sources: Sequence[Path], loss: LossFunctio
     results: dict[str, Arrays] = {}
     origin: dict[str, Path] = {}
     for path in _files(sources):
-        for key, values in (_from_npz if path.suffix == ".npz" else _from_csv)(run, path):
+        read = _from_npz if path.suffix.lower() == ".npz" else _from_csv
+        for key, values in read(run, path):
             if key in origin:
                 raise GenboundError(
                     f"Training {key} is repeated: it is in {origin[key]} and in {path}. "
