@@ -12,6 +12,7 @@ from pathlib import Path
 
 from genbound.papers import presenting
 from genbound.papers.experiments import EXPERIMENTS
+from genbound.papers.presenting import grid
 from genbound.papers.records import Outcome, Point
 
 ROOT = Path(__file__).parents[1]
@@ -32,12 +33,17 @@ genbound reproduce certificates --scale full --cell fcnn-mnist --splits 3
 Every run uses seed 0. The first paper's appendix only plots its values; those here are from its
 authors' repository. The second paper only plots its grids of n, targets and epochs, so ours are our
 own, and it does not say how it scales pixels: we standardize them. "Ψ bound" is `difference_psi`
-for the first paper, and for the second the PAC-Bayes Ψ bound at the published δ.
+for the first paper, and for the second the PAC-Bayes Ψ bound at the published δ. K is the KL
+divergence from the posterior to the prior.
 """
 AGREEMENT = """\
 An f-CMI bound agrees if it is within 20% of the published one, or within two standard errors of the
 difference, taking the paper's error to equal ours. A cell of Table 1 agrees if it is within 0.04,
 or within the paper's interval.
+"""
+TRENDS = """\
+Quick runs are too small to compare with published values, and can only show a trend. For the second
+paper, "the bound" is the lesser of the slow and the fast one.
 """
 
 
@@ -49,16 +55,12 @@ def outcomes() -> dict[str, Outcome]:
     return dict(sorted(found.items(), key=lambda item: [*EXPERIMENTS].index(item[1].experiment)))
 
 
-def grid(*lines: tuple[str, ...]) -> str:
-    rows = [lines[0], ("---",) * len(lines[0]), *lines[1:]]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
-
-
 def coverage(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
     for name in EXPERIMENTS:
         own = [outcome for outcome in found.values() if outcome.experiment == name]
         full = [
-            (each.selection or "all") + "".join(f"; {reduction}" for reduction in each.reduced)
+            (f"only {each.selection}" if each.selection else "all")
+            + "".join(f"; {reduction}" for reduction in each.reduced)
             for each in own
             if each.scale == "full"
         ]
@@ -87,25 +89,44 @@ def tolerance(point: Point, name: str) -> float:
 
 
 def trends(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
-    def line(name: str, trend: str, holds: bool, values: list[float]) -> tuple[str, ...]:
-        shown = ", ".join(f"{value:.3f}" for value in values)
-        return f"`{name}`", trend, shown, "yes" if holds else "**no**"
-
     for outcome in (each for each in found.values() if each.scale == "quick"):
-        name, curves = outcome.experiment, {}
-        for series, points in groupby(outcome.points, lambda point: point.series):
-            curves[series] = [least_bound(point) for point in points]
-        if outcome.axis == "n" and name != "kl-by-n":
-            for series, values in curves.items():
-                falls = all(a > b for a, b in pairwise(values)) and not mostly_floor(outcome)
-                yield line(name, f"the bound falls with n ({series})", falls, values)
-        if name == "mnist-4v9-wide":
+        for trend, values, holds in trends_of(outcome):
+            shown = ", ".join(f"{value:.3f}" if value < 100 else f"{value:.0f}" for value in values)
+            yield f"`{outcome.experiment}`", trend, shown, "yes" if holds else "**no**"
+
+
+def trends_of(outcome: Outcome) -> Iterator[tuple[str, list[float], bool]]:
+    """Each claim of the paper, our values, and whether they bear it out."""
+    curves = {
+        series: [least_bound(point) for point in points]
+        for series, points in groupby(outcome.points, lambda point: point.series)
+    }
+    first, *_ = curves.values()
+    match outcome.experiment:
+        case "kl-by-n":
+            yield "K falls with n at a target of 0.05", first, falls(first)
+            strict = curves["target 0.001"]
+            yield "K rises with n at a target of 0.001", strict, falls(strict[::-1])
+        case "mnist-4v9-wide":
             ratios = [a / b for a, b in zip(curves["cnn-wide"], curves["cnn"], strict=True)]
             near = all(0.8 <= ratio <= 1.2 for ratio in ratios)
-            yield line(name, "width barely matters: wide / narrow within 20%", near, ratios)
-        if name == "random-labels":
-            (values,) = curves.values()
-            yield line(name, "random labels make it vacuous", min(values) >= 1, values)
+            yield "width barely matters: wide / narrow is within 20% of 1", ratios, near
+        case "certificates-by-target":
+            yield "the bound is largest at the lowest target", first, first[-1] == max(first)
+        case "certificates-by-epoch":
+            last = [values[-1] for values in curves.values()]
+            yield "more noise gives a smaller bound at the last epoch", last, falls(last)
+        case "random-labels":
+            only_random = first[0] < 1 <= min(first[1:])
+            yield "random labels make the bound vacuous; true ones do not", first, only_random
+    if outcome.axis == "n" and outcome.experiment != "kl-by-n":
+        for series, values in curves.items():
+            holds = falls(values) and not mostly_floor(outcome)
+            yield f"the bound falls with n ({series})", values, holds
+
+
+def falls(values: list[float]) -> bool:
+    return all(a > b for a, b in pairwise(values))
 
 
 def mostly_floor(outcome: Outcome) -> bool:
@@ -116,26 +137,28 @@ def mostly_floor(outcome: Outcome) -> bool:
 
 
 def least_bound(point: Point) -> float:
-    """Of those that the papers give."""
-    names = ("f-CMI bound", "slow bound", "fast bound")
-    return min((point.ours[name]["mean"] for name in names if name in point.ours), default=math.nan)
+    """Of those that the papers give, or K where there is none."""
+    names = [name for name in ("f-CMI bound", "slow bound", "fast bound") if name in point.ours]
+    return min(point.ours[name]["mean"] for name in names or ["K"])
 
 
 def page(found: dict[str, Outcome]) -> str:
     parts = [
         INTRODUCTION,
+        presenting.legend(*found.values()) + "\n",
         "## What has run\n",
         grid(("experiment", "at full scale", "quick"), *coverage(found)),
         "## Agreement at full scale\n",
         AGREEMENT,
         grid(("experiment", "figure", "published", "ours", "allowed", "agrees"), *agreement(found)),
         "## Trends at quick scale\n",
-        "Quick runs are too small to compare with published values, and can only show a trend.\n",
+        TRENDS,
         grid(("experiment", "the paper's trend", "ours", "shown"), *trends(found)),
     ]
     for name, own in groupby(found.items(), lambda item: item[1].experiment):
-        parts.append(f"## {name}\n")
+        parts += [f"## {name}\n", f"{EXPERIMENTS[name].title}: {EXPERIMENTS[name].source}.\n"]
         for stem, outcome in own:
+            parts.append(f"### {outcome.scale.capitalize()} scale\n")
             parts.append(presenting.markdown(outcome, f"images/{stem}.png"))
             if (note := ROOT / "results" / f"{stem}.md").exists():
                 parts.append(note.read_text())

@@ -61,9 +61,10 @@ CELLS = {
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_each_experiment_runs(name, tmp_path):
+    cell = [CELLS[name]] if name in CELLS else None
     overrides = TINY | ({"splits": 1} if name in CELLS else {})
     outcome, lab, stem = reproduce(
-        name, scale="full", n=[6], cell=CELLS.get(name), overrides=overrides, out=tmp_path, jobs=1
+        name, scale="full", n=[6], cell=cell, overrides=overrides, out=tmp_path, jobs=1
     )
     assert outcome.points
     assert all(np.isfinite(v["mean"]) for point in outcome.points for v in point.ours.values())
@@ -108,6 +109,19 @@ def test_the_full_scale_is_the_papers_protocol(monkeypatch, tmp_path):
     ]
 
 
+def test_several_cells_fit_a_narrow_terminal_and_a_quick_run_may_pick_any(cli, monkeypatch):
+    def invented(lab, name, model, data, splits, **options):
+        figures = dict.fromkeys(("train_loss", "heldout_loss", "slow", "fast"), 0.25)
+        return [figures | {"kl": 1234, "n": 6000, "ledger": [{"each": 0.01}]}] * 2
+
+    monkeypatch.setattr(Lab, "certify", invented)
+    monkeypatch.setenv("COLUMNS", "80")
+    out = cli("reproduce", "certificates-by-n", "--cell", "lenet-mnist, fcnn-mnist", "--n", 9).out
+    assert out.count("0.250 ± 0.000") == 8
+    assert out.count("1,234 ± 0") == 2
+    assert "cell = lenet-mnist, fcnn-mnist" in " ".join(out.split())
+
+
 def test_with_no_name_it_lists_them(cli):
     assert [each["name"] for each in cli("reproduce", "--json").json["experiments"]] == [
         *EXPERIMENTS
@@ -120,6 +134,7 @@ def test_with_no_name_it_lists_them(cli):
     [
         ("mnist-4v8", "Did you mean 'mnist-4v9'"),
         ("certificates --cell fcnn", "Choose fcnn-mnist"),
+        ("certificates --cell fcnn-mnist,", "no cell ''"),
         ("mnist-4v9 --cell fcnn", "no cells"),
         ("mnist-4v9 --n 1,000", "thousands"),
     ],

@@ -1,5 +1,7 @@
 """genbound reproduce"""
 
+from collections.abc import Iterator
+from shutil import get_terminal_size
 from typing import Annotated, Literal
 
 import typer
@@ -23,7 +25,7 @@ def reproduce(
     ] = "quick",
     n: Annotated[str | None, typer.Option("--n", metavar="N", help="Only these sizes.")] = None,
     cell: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this cell, such as fcnn-mnist.")
+        str | None, typer.Option(metavar="NAME", help="Only these cells, such as fcnn-mnist.")
     ] = None,
     splits: Annotated[
         int | None, typer.Option(metavar="K2", help="In place of the scale's number.")
@@ -41,7 +43,7 @@ def reproduce(
         name,
         scale=scale,
         n=o.whole_numbers("--n", n),
-        cell=cell,
+        cell=None if cell is None else list(dict.fromkeys(map(str.strip, cell.split(",")))),
         overrides={} if splits is None else {"splits": whole_number("splits", splits, least=1)},
         out=out,
         device=device,
@@ -51,12 +53,24 @@ def reproduce(
     shown: list[RenderableType] = [
         plain(f"{outcome.title}: {outcome.source}", "bold"),
         plain(outcome.scale_note, "yellow" if outcome.reduced else ""),
-        table(*presenting.table(outcome)),
+        *_fitted(presenting.table(outcome), get_terminal_size().columns),
         plain(presenting.legend(outcome), "dim"),
         plain(f"{presenting.cost(outcome)} Saved as {stem}.md, .png and .json", "dim"),
     ]
     results = [result | {"reduced": outcome.reduced} for result in lab.results]
     return Output(shown, outcome.to_dict() | {"results": results}, as_json, lab.cautions)
+
+
+def _fitted(whole: presenting.Table, width: int) -> Iterator[RenderableType]:
+    """As many tables as it takes for no figure to be folded. Each repeats the labels."""
+    columns = list(zip(whole.headings, *whole.lines, strict=True))
+    labels, figures = columns[: whole.labels], columns[whole.labels :]
+    while figures:
+        shown = [*labels, figures.pop(0)]
+        while figures and sum(max(map(len, c)) + 2 for c in (*shown, figures[0])) <= width:
+            shown.append(figures.pop(0))
+        headings, *lines = zip(*shown, strict=True)
+        yield from ("", table(headings, lines, left=whole.labels))
 
 
 def _listing(as_json: bool) -> Output:

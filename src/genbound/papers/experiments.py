@@ -37,7 +37,7 @@ _LISTED = (
     Experiment("cifar10-sgld", _H + "cifar_sgld", "The ResNet-50 under Langevin dynamics",
                "Table 5", "epoch", "weeks"),
     Experiment("certificates", _HD + "table_1", "Slow and fast bounds for two networks",
-               "Table 1", "cell", "6 hours"),
+               "Table 1", "cell", "7 hours"),
     Experiment("certificates-by-n", _HD + "by_n", "The bounds against n",
                "Figures 1, 2, 7 and 8", "n", "a day"),
     Experiment("kl-by-n", _HD + "kl_by_n", "K against n, for three target losses",

@@ -35,8 +35,8 @@ def _standard_run(lab: Lab, data: Data, n: int) -> dict[str, Any]:
 
 
 def mnist_wide(lab: Lab) -> Iterator[Point]:
-    data, options = _fours_and_nines(lab), _plan(lab, 5, 30)
-    options |= {"epochs": lab.pick("epochs", 200, 30), "fixed_seed": True}
+    data, options = _fours_and_nines(lab), _plan(lab, 5, 30, quick=(3, 10))
+    options |= {"epochs": lab.pick("epochs", 200, 20), "fixed_seed": True}
     for n in lab.sizes(_SIZES, (75, 250)):
         wide = lab.measure(f"n{n}", "cnn-wide", data, n=n, **options)
         yield _point("cnn-wide", n, wide, published.MNIST_WIDE)
@@ -55,23 +55,23 @@ def mnist_seeds(lab: Lab) -> Iterator[Point]:
 def mnist_sgld(lab: Lab) -> Iterator[Point]:
     data, epochs = _fours_and_nines(lab), lab.pick("epochs", 40, 40)
     learner = _langevin("cnn", 0.004, _Annealing(100, 4000), epochs, 10, batch_size=100)
-    for n in lab.sizes((4000,), (500,)):
+    for n in lab.sizes((4000,), (4000,)):  # with fewer rows it would end before the noise falls
         yield from _curve(f"n = {n}", lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 5, 30)))
 
 
 def cifar(lab: Lab) -> Iterator[Point]:
-    data, epochs = lab.data("cifar10"), lab.pick("epochs", 40, 3)
-    learner = TorchLearner.preset("resnet50", epochs=epochs, **_resnet(lab))
-    for n in lab.sizes((1000, 5000, 20000), (96, 288)):
-        result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, 4))
+    data, epochs = lab.data("cifar10"), lab.pick("epochs", 40, 8)
+    learner = TorchLearner.preset("resnet50", epochs=epochs, side=_side(lab))
+    for n in lab.sizes((1000, 5000, 20000), (64, 256)):
+        result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, quick=(1, 4)))
         yield _point("resnet50", n, result, published.CIFAR)
 
 
 def cifar_sgld(lab: Lab) -> Iterator[Point]:
     data, epochs = lab.data("cifar10"), lab.pick("epochs", 16, 4)
-    learner = _langevin("resnet50", 0.01, _Annealing(300, 16000), epochs, 8, **_resnet(lab))
-    for n in lab.sizes((20000,), (64,)):
-        result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, 4))
+    learner = _langevin("resnet50", 0.01, _Annealing(300, 16000), epochs, 8, side=_side(lab))
+    for n in lab.sizes((20000,), (128,)):
+        result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, quick=(1, 4)))
         yield from _curve(f"n = {n}", result)
 
 
@@ -97,8 +97,8 @@ def _langevin(
     return TorchLearner.preset(network, optimizer=optimizer, schedule=annealing.rate, **recipe)
 
 
-def _resnet(lab: Lab) -> dict[str, Any]:
-    return {"side": lab.pick("image side", 224, 64), "batch_size": lab.pick("batch size", 64, 16)}
+def _side(lab: Lab) -> int:
+    return lab.pick("image side", 224, 64)
 
 
 def _fours_and_nines(lab: Lab) -> Data:
@@ -107,10 +107,12 @@ def _fours_and_nines(lab: Lab) -> Data:
     return X[kept], y[kept]
 
 
-def _plan(lab: Lab, supersamples: int, splits: int, quick_splits: int = 10) -> dict[str, Any]:
+def _plan(
+    lab: Lab, supersamples: int, splits: int, quick: tuple[int, int] = (1, 10)
+) -> dict[str, Any]:
     return {
-        "supersamples": lab.pick("supersamples", supersamples, 1),
-        "splits": lab.pick("splits", splits, quick_splits),
+        "supersamples": lab.pick("supersamples", supersamples, quick[0]),
+        "splits": lab.pick("splits", splits, quick[1]),
         "coins": "independent",
     }
 

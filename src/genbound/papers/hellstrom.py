@@ -1,6 +1,8 @@
 """The experiments of Hellström and Durisi (2021), section 3 and appendix B.
 
 The paper only plots its grids of n, targets and epochs, so those here are our own.
+Its bounds grow with K/n, and are vacuous on a few hundred rows. So quick runs keep thousands, and
+save on epochs and on the network instead.
 """
 
 from collections.abc import Iterator
@@ -31,12 +33,11 @@ _FULL = (30000,)
 def table_1(lab: Lab) -> Iterator[Point]:
     for cell in lab.cells(_CELLS):
         network, name = _CELLS[cell]
-        data, epochs = lab.data(name), lab.pick("epochs", 100, 10)
+        data, epochs = lab.data(name), lab.pick("epochs", 100, 2)
         optimizer = partial(torch.optim.SGD, lr=lab.pick("learning rate", 0.01, 0.1))
-        model = TorchLearner.preset(
-            network, epochs=epochs, batch_size=_batch(lab), optimizer=optimizer
-        )
-        for n in lab.sizes(_FULL, (600,)):
+        batch = lab.pick("batch size", 512, 50)
+        model = TorchLearner.preset(network, epochs=epochs, batch_size=batch, optimizer=optimizer)
+        for n in lab.sizes(_FULL, (6000,)):
             results = _published(lab, f"{cell}-n{n}", model, data, n, _THRESHOLD[name])
             ours = _values(results)
             for method in ("paired", "self"):
@@ -50,37 +51,39 @@ def table_1(lab: Lab) -> Iterator[Point]:
 
 
 def by_n(lab: Lab) -> Iterator[Point]:
-    for cell in lab.cells(_CELLS):
+    for cell in lab.cells(_CELLS, ("fcnn-mnist", "fcnn-fashion-mnist")):
         network, name = _CELLS[cell]
         data, model = lab.data(name), _momentum(lab, network, _RATE[name], _TARGET[name])
-        for n in lab.sizes(_SIZES, (200, 800)):
+        for n in lab.sizes(_SIZES, (2500, 5000, 10000)):
             results = _published(lab, f"{cell}-n{n}", model, data, n, _THRESHOLD[name])
             yield Point(cell, n, _values(results), len(results))
 
 
 def kl_by_n(lab: Lab) -> Iterator[Point]:
     for target in lab.cells(("0.05", "0.015", "0.001")):
-        data, model = lab.data("mnist"), _momentum(lab, "lenet", 0.001, float(target))
-        for n in lab.sizes(_SIZES, (200, 600)):
+        data, model = lab.data("mnist"), _momentum(lab, _lenet(lab), 0.001, float(target))
+        for n in lab.sizes(_SIZES, (1500, 6000)):
             results = _published(lab, f"target{target}-n{n}", model, data, n, sigma=0.01)
             yield Point(f"target {target}", n, {"K": _values(results)["K"]}, len(results))
 
 
 def by_target(lab: Lab) -> Iterator[Point]:
-    targets = lab.pick("targets", (0.1, 0.05, 0.03, 0.02, 0.015, 0.01, 0.005), (0.1, 0.03, 0.005))
-    for target in lab.cells(map(str, targets)):
-        data, model = lab.data("mnist"), _momentum(lab, "lenet", 3e-4, float(target))
-        for n in lab.sizes(_FULL, (600,)):
+    targets = ("0.1", "0.05", "0.03", "0.02", "0.015", "0.01", "0.005")
+    for target in lab.cells(targets, ("0.1", "0.05", "0.015")):
+        data, model = lab.data("mnist"), _momentum(lab, _lenet(lab), 3e-4, float(target))
+        for n in lab.sizes(_FULL, (8000,)):
             results = _published(lab, f"target{target}-n{n}", model, data, n)
             yield Point(f"n = {n}", float(target), _values(results), len(results))
 
 
 def by_epoch(lab: Lab) -> Iterator[Point]:
     for threshold in lab.cells(("0.05", "0.15")):
-        data, epochs = lab.data("mnist"), lab.pick("epochs", 100, 12)
+        data, epochs = lab.data("mnist"), lab.pick("epochs", 100, 8)
         step = max(1, epochs // lab.pick("checkpoints", 10, 4))
-        model = _momentum(lab, "lenet", 0.001, None, epochs, checkpoints=range(step, epochs, step))
-        for n in lab.sizes(_FULL, (600,)):
+        model = _momentum(
+            lab, _lenet(lab), 0.001, None, epochs, checkpoints=range(step, epochs, step)
+        )
+        for n in lab.sizes(_FULL, (8000,)):
             results = _published(
                 lab, f"threshold{threshold}-n{n}", model, data, n, float(threshold)
             )
@@ -90,20 +93,20 @@ def by_epoch(lab: Lab) -> Iterator[Point]:
 
 
 def random_labels(lab: Lab) -> Iterator[Point]:
-    for percent in lab.cells(lab.pick("percentages", tuple(published.TABLE_3), ("25", "100"))):
+    for percent in lab.cells(published.TABLE_3, ("0", "25", "100")):  # 0 is the control
         X, digits = lab.data("mnist")
         generator = np.random.default_rng(0)
         replaced = generator.random(len(X)) < int(percent) / 100
         y = np.where(replaced, generator.integers(2, size=len(X)), digits >= 5)
-        model = _momentum(lab, "lenet", 0.001, 0.05, lab.pick("most epochs", 2000, 80))
-        for n in lab.sizes(_FULL, (300,)):
+        model = _momentum(lab, _lenet(lab), 0.001, 0.05)
+        for n in lab.sizes(_FULL, (5000,)):
             results = _published(lab, f"random{percent}-n{n}", model, (X, y), n)
-            theirs = published.TABLE_3[percent]
+            theirs = published.TABLE_3.get(percent, {})
             yield Point(f"n = {n}", int(percent), _values(results), len(results), theirs)
 
 
-def _batch(lab: Lab) -> int:
-    return lab.pick("batch size", 512, 50)
+def _lenet(lab: Lab) -> str:
+    return lab.pick("network", "lenet", "fcnn")
 
 
 def _momentum(
@@ -114,14 +117,14 @@ def _momentum(
     epochs: int | None = None,
     **more: Any,
 ) -> TorchLearner:
-    rate = lab.pick("learning rate", rate, 0.01)
+    rate = lab.pick("learning rate", rate, 0.02)
     return TorchLearner.preset(
         network,
         optimizer=partial(torch.optim.SGD, lr=rate, momentum=0.9),
         schedule=None,
-        batch_size=_batch(lab),
+        batch_size=lab.pick("batch size", 512, 200),
         target_loss=target,
-        epochs=epochs or lab.pick("most epochs", 2000, 40),
+        epochs=epochs or lab.pick("most epochs", 2000, 50),
         **more,
     )
 

@@ -23,7 +23,7 @@ class Lab:
     folder: Path
     quick: bool
     n: Sequence[int] | None = None
-    cell: str | None = None
+    cell: Sequence[str] | None = None
     overrides: dict[str, Any] = field(default_factory=dict)  # by the names given to `pick`
     placement: dict[str, Any] = field(default_factory=dict)  # jobs, device, cluster, progress
 
@@ -37,21 +37,25 @@ class Lab:
         """The value for this scale. Any departure from the protocol is put on record."""
         value: T = self.overrides.get(what, quick if self.quick else full)
         if value != full:
-            self.reduced[f"{what} {_spelled(value)} in place of {_spelled(full)}"] = None
+            self.reduced[f"{what} {spelled(value)} in place of {spelled(full)}"] = None
         return value
 
     def sizes(self, full: tuple[int, ...], quick: tuple[int, ...]) -> Sequence[int]:
         if self.n is None:
             return self.pick("n", full, quick)
         if not set(self.n) <= set(full):
-            self.reduced[f"n {_spelled(self.n)} in place of {_spelled(full)}"] = None
+            self.reduced[f"n {spelled(self.n)} in place of {spelled(full)}"] = None
         return self.n
 
-    def cells(self, names: Iterable[str]) -> list[str]:
-        self._cells_offered, names = True, list(names)
-        if self.cell is not None and self.cell not in names:
-            raise GenboundError(f"There is no cell {self.cell!r}. Choose {', '.join(names)}.")
-        return names if self.cell is None else [self.cell]
+    def cells(self, full: Iterable[str], quick: Iterable[str] | None = None) -> Sequence[str]:
+        self._cells_offered, full = True, tuple(full)
+        quick = full if quick is None else tuple(quick)
+        if self.cell is None:
+            return self.pick("cells", full, quick)
+        names = dict.fromkeys(full + quick)
+        if unknown := [name for name in self.cell if name not in names]:
+            raise GenboundError(f"There is no cell {unknown[0]!r}. Choose {', '.join(names)}.")
+        return self.cell
 
     def data(self, name: str) -> Data:
         if self.cell is not None and not self._cells_offered:
@@ -98,5 +102,5 @@ class Lab:
         return result
 
 
-def _spelled(value: object) -> str:
+def spelled(value: object) -> str:
     return ", ".join(map(str, value)) if isinstance(value, tuple | list) else str(value)

@@ -2,7 +2,8 @@
 
 import io
 import textwrap
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from genbound.analysis.guarantee import rounded_up
 from genbound.papers.records import Outcome, Point, Values
@@ -17,13 +18,19 @@ _LEGEND = (
 )
 
 
-def legend(outcome: Outcome) -> str:
-    guarantees = any("paired: risk" in point.ours for point in outcome.points)
+class Table(NamedTuple):
+    headings: list[str]
+    lines: list[list[str]]
+    labels: int  # how many columns come before the figures
+
+
+def legend(*outcomes: Outcome) -> str:
+    guarantees = any("paired: risk" in point.ours for each in outcomes for point in each.points)
     return _LEGEND.format(but=", but `paired` and `self` are guarantees at δ = 0.05" * guarantees)
 
 
-def table(outcome: Outcome) -> tuple[list[str], list[list[str]]]:
-    """Headings and lines. A published figure stands under ours."""
+def table(outcome: Outcome) -> Table:
+    """A published figure stands next to ours."""
     names = list(dict.fromkeys(name for point in outcome.points for name in point.ours))
     several = len({point.series for point in outcome.points}) > 1
     lines = []
@@ -36,7 +43,8 @@ def table(outcome: Outcome) -> tuple[list[str], list[list[str]]]:
     headings = [*[""] * several, outcome.axis, "", *names]
     if len(names) > 6:  # too wide to read across
         headings, *lines = map(list, zip(headings, *lines, strict=True))
-    return headings, lines
+        return Table(headings, lines, 1)
+    return Table(headings, lines, several + 2)
 
 
 def _cell(values: Values, name: str, repeats: int) -> str:
@@ -53,17 +61,20 @@ def cost(outcome: Outcome) -> str:
     return f"{outcome.core_seconds / 60:.1f} minutes of processor time on {outcome.hardware}."
 
 
-def markdown(outcome: Outcome, image: str | None) -> str:
-    headings, lines = table(outcome)
+def grid(headings: Sequence[str], *lines: Sequence[str]) -> str:
     rows = [headings, ["---"] * len(headings), *lines]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def markdown(outcome: Outcome, image: str) -> str:
+    headings, lines, _ = table(outcome)
     parts = [
-        f"{outcome.title}: {outcome.source}. {outcome.scale_note}",
-        f"`{outcome.command}` took {cost(outcome)}",
-        "\n".join(f"| {' | '.join(row)} |" for row in rows),
-        legend(outcome),
-        *([f"![{outcome.title}]({image})"] if image else []),
+        f"{outcome.scale_note}\n",
+        f"`{outcome.command}` took {cost(outcome)}\n",
+        grid(headings, *lines),
+        f"![{outcome.title}]({image})\n",
     ]
-    return "\n\n".join(parts) + "\n"
+    return "\n".join(parts)
 
 
 def figure_png(outcome: Outcome) -> bytes:

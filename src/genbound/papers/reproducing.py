@@ -16,8 +16,8 @@ from genbound.errors import GenboundError
 from genbound.execution.files import write_file, write_json
 from genbound.execution.folder import locked
 from genbound.papers.experiments import EXPERIMENTS
-from genbound.papers.lab import Lab
-from genbound.papers.presenting import figure_png, markdown
+from genbound.papers.lab import Lab, spelled
+from genbound.papers.presenting import figure_png, legend, markdown
 from genbound.papers.records import Outcome
 
 
@@ -26,7 +26,7 @@ def reproduce(
     *,
     scale: str,
     n: Sequence[int] | None = None,
-    cell: str | None = None,
+    cell: Sequence[str] | None = None,
     overrides: dict[str, Any] | None = None,
     out: Path | None = None,
     **placement: Any,
@@ -47,9 +47,8 @@ def reproduce(
         points = list(recipe(lab))
     order = [point.series for point in points]
     points.sort(key=lambda point: order.index(point.series))
-    flags = {"n": n and ",".join(map(str, n)), "cell": cell}
-    picked = {flag: value for flag, value in flags.items() if value}
-    given = {"scale": scale} | picked | overrides
+    picked = {flag: value for flag, value in (("n", n), ("cell", cell)) if value}
+    given = {"scale": scale} | {k: ",".join(map(str, v)) for k, v in picked.items()} | overrides
     outcome = Outcome(
         name,
         experiment.title,
@@ -57,7 +56,7 @@ def reproduce(
         experiment.axis,
         scale,
         list(lab.reduced),
-        " and ".join(f"{flag} = {value}" for flag, value in picked.items()),
+        " and ".join(f"{flag} = {spelled(value)}" for flag, value in picked.items()),
         " ".join(["genbound reproduce", name, *(f"--{k} {v}" for k, v in given.items())]),
         _hardware(placement),
         round(lab.core_seconds, 1),
@@ -67,7 +66,8 @@ def reproduce(
     with locked(folder):
         write_json(stem.with_suffix(".json"), outcome.to_dict())
         write_file(stem.with_suffix(".png"), figure_png(outcome))
-        page = f"# {name}\n\n{markdown(outcome, f'{name}.png')}"
+        title = f"# {name}\n\n{outcome.title}: {outcome.source}.\n"
+        page = f"{title}\n{markdown(outcome, f'{name}.png')}\n{legend(outcome)}\n"
         write_file(stem.with_suffix(".md"), page.encode())
     return outcome, lab, stem
 
