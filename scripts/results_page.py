@@ -31,15 +31,13 @@ genbound reproduce certificates --scale full --cell fcnn-mnist --splits 3
 ```
 
 Every run uses seed 0. The first paper's appendix only plots its values; those here are from its
-authors' repository. The second paper only plots its grids of n, targets and epochs, so ours are our
-own, and it does not say how it scales pixels: we standardize them. "Ψ bound" is `difference_psi`
-for the first paper, and for the second the PAC-Bayes Ψ bound at the published δ. K is the KL
-divergence from the posterior to the prior.
+authors' repository. "Ψ bound" is `difference_psi` for the first paper, and for the second the
+PAC-Bayes Ψ bound at the published δ. K is the KL divergence from the posterior to the prior.
 """
 AGREEMENT = """\
 An f-CMI bound agrees if it is within 20% of the published one, or within two standard errors of the
 difference, taking the paper's error to equal ours. A cell of Table 1 agrees if it is within 0.04,
-or within the paper's interval.
+or within the paper's interval. The gaps are in the tables further down.
 """
 TRENDS = """\
 Quick runs are too small to compare with published values, and can only show a trend. For the second
@@ -71,13 +69,16 @@ def coverage(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
 
 def agreement(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
     for outcome in found.values():
-        for point in outcome.points if outcome.scale == "full" else ():
+        # No tolerance is set for the vacuous bounds of random labels.
+        compared = outcome.scale == "full" and outcome.experiment != "random-labels"
+        label = f"`{outcome.experiment}`" + "".join(f", {each}" for each in outcome.reduced)
+        for point in outcome.points if compared else ():
             for name, theirs in point.published.items():
                 if name != "gap":
                     ours, allowed = point.ours[name]["mean"], tolerance(point, name)
                     agrees = "yes" if abs(ours - theirs["mean"]) <= allowed else "**no**"
                     figures = (f"{value:.3f}" for value in (theirs["mean"], ours, allowed))
-                    yield f"`{outcome.experiment}`", f"{name}, {point.x}", *figures, agrees
+                    yield label, f"{name}, {point.x}", *figures, agrees
 
 
 def tolerance(point: Point, name: str) -> float:
@@ -91,6 +92,8 @@ def tolerance(point: Point, name: str) -> float:
 def trends(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
     for outcome in (each for each in found.values() if each.scale == "quick"):
         for trend, values, holds in trends_of(outcome):
+            if holds and (doubt := uninformative(outcome)):
+                holds, trend = False, f"{trend}; but {doubt}"
             shown = ", ".join(f"{value:.3f}" if value < 100 else f"{value:.0f}" for value in values)
             yield f"`{outcome.experiment}`", trend, shown, "yes" if holds else "**no**"
 
@@ -121,16 +124,23 @@ def trends_of(outcome: Outcome) -> Iterator[tuple[str, list[float], bool]]:
             yield "random labels make the bound vacuous; true ones do not", first, only_random
     if outcome.axis == "n" and outcome.experiment != "kl-by-n":
         for series, values in curves.items():
-            holds = falls(values) and not mostly_floor(outcome)
-            yield f"the bound falls with n ({series})", values, holds
+            yield f"the bound falls with n ({series})", values, falls(values)
 
 
 def falls(values: list[float]) -> bool:
-    return all(a > b for a, b in pairwise(values))
+    return len(values) > 1 and all(a > b for a, b in pairwise(values))
+
+
+def uninformative(outcome: Outcome) -> str:
+    """Why a change in these figures would show no trend, if it would not."""
+    if mostly_floor(outcome):
+        return "every estimate is mostly noise floor"
+    if outcome.experiment == "kl-by-n":
+        return "a target was missed" * any(w.name == "missed_target" for w in outcome.warnings)
+    return "every bound is vacuous" * all(least_bound(point) >= 1 for point in outcome.points)
 
 
 def mostly_floor(outcome: Outcome) -> bool:
-    """A change in an estimate that is noise at every point shows no trend."""
     floors = [point.ours.get("its noise floor") for point in outcome.points]
     pairs = zip(floors, outcome.points, strict=True)
     return all(floor and floor["mean"] >= 0.8 * least_bound(point) for floor, point in pairs)
@@ -145,7 +155,7 @@ def least_bound(point: Point) -> float:
 def page(found: dict[str, Outcome]) -> str:
     parts = [
         INTRODUCTION,
-        presenting.legend(*found.values()) + "\n",
+        presenting.LEGEND + "\n",
         "## What has run\n",
         grid(("experiment", "at full scale", "quick"), *coverage(found)),
         "## Agreement at full scale\n",

@@ -136,6 +136,18 @@ def test_trainings_resume(original, folder):
     assert snapshot(folder)[folder / "trainings" / "prior.npz"] == prior
 
 
+@pytest.mark.parametrize(("lost", "task"), [("posterior", "_posterior"), ("prior", "_prior")])
+def test_weights_that_retrain_differently_are_measured_again(
+    original, folder, monkeypatch, lost, task
+):
+    moved = {"weights": stored_weights(original, lost) * 0}
+    monkeypatch.setattr(f"genbound.certificates.job.CertificateJob.{task}", lambda _: moved)
+    (folder / "trainings" / f"{lost}.npz").unlink()
+    resumed = certify(small_network, *DATA, checkpoints=[2], out=folder).to_dict()
+    assert resumed == certify(small_network, *DATA, checkpoints=[2]).to_dict()
+    assert resumed["kl"] > original.kl
+
+
 def test_another_delta_is_refused_untouched(folder):
     before = snapshot(folder)
     with pytest.raises(GenboundError, match=r"delta was 0\.05"):

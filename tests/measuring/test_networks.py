@@ -75,6 +75,19 @@ def test_a_sweep_is_a_folder_of_runs(cli):
     assert genbound.load("sweep/n30").summary().to_dict() == alone
 
 
+def test_all_bounds_are_shown_for_each_run_of_a_sweep(cli):
+    command = ("measure", "wine", "--learner", "knn", "--n", "10,20", "--supersamples", 1)
+    swept = cli(*command, "--splits", 2, "--jobs", 1, "--out", "sweep", "--all-bounds")
+    assert swept.out.count("losses_psi") == 2
+    assert cli("report", "sweep", "--all-bounds").out.count("losses_psi") == 2
+    assert "losses_psi" not in cli("report", "sweep").out
+
+
+def test_measure_sends_several_sizes_to_sweep():
+    with pytest.raises(GenboundError, match=r"genbound\.sweep"):
+        genbound.measure(nearest, *blobs(), n=[10, 20])
+
+
 def test_a_sweep_refuses_its_largest_n_before_it_trains(tmp_path):
     with pytest.raises(GenboundError, match="at most 60"):
         genbound.sweep(nearest, *blobs(), n=[10, 61], out=tmp_path / "sweep", **SMALL)

@@ -11,6 +11,7 @@ from torch import nn
 
 from genbound.papers.experiments import EXPERIMENTS
 from genbound.papers.lab import Lab
+from genbound.papers.records import Outcome
 from genbound.papers.reproducing import reproduce
 
 TINY = {"epochs": 2, "most epochs": 1, "supersamples": 1, "splits": 2, "batch size": 8}
@@ -72,6 +73,22 @@ def test_each_experiment_runs(name, tmp_path):
     assert "local images in place of the published" in outcome.scale_note
     assert "REDUCED" in stem.with_suffix(".md").read_text()
     assert Image.open(stem.with_suffix(".png")).width > 500
+
+
+def test_a_doubt_about_the_guarantees_is_saved_with_them(tmp_path, monkeypatch):
+    X = np.random.default_rng(0).integers(256, size=(12, 4, 4, 1), dtype=np.uint8)
+    X[2] = X[0]
+    monkeypatch.setattr(Lab, "data", lambda *_: (X, np.arange(12) % 2))
+    outcome, _, stem = reproduce(
+        "certificates", scale="full", n=[6], cell=["fcnn-mnist"], overrides=TINY | {"splits": 1},
+        out=tmp_path, jobs=1,
+    )  # fmt: skip
+    assert Outcome.from_dict(json.loads(stem.with_suffix(".json").read_text())) == outcome
+    assert list(outcome.guarantees.values()) == [0.05] * 4
+    assert "slow bound" not in outcome.guarantees
+    page = stem.with_suffix(".md").read_text()
+    assert "in doubt: see duplicate_rows" in page
+    assert "standardized pixels" in page
 
 
 def test_the_command_reports_its_reductions_and_resumes(cli):

@@ -11,6 +11,7 @@ from genbound.api.request import Request
 from genbound.api.run import Destination, PathLike, Run
 from genbound.data.dataset import TaskKind
 from genbound.data.layout import as_images
+from genbound.errors import GenboundError
 from genbound.execution.tasks import complete
 from genbound.learners.resolve import load_learner, task_of
 from genbound.report.progress import ProgressReport
@@ -92,6 +93,8 @@ def measure(
     Raises:
         GenboundError: with the cause and the remedy. Finished trainings stay in `out`.
     """
+    if isinstance(n, list | tuple | range):
+        raise GenboundError(f"n is {n!r}. Give one number, or call genbound.sweep for several.")
     analysis = AnalysisOptions(delta, threshold, vc_dimension, lipschitz)
     observer = ProgressReport(shown=progress)
     with placed(jobs, cluster, observer) as placement:

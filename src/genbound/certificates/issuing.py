@@ -8,7 +8,7 @@ from typing import Any
 from genbound.certificates.folder import CERTIFICATE_FORMAT, write_certificate
 from genbound.certificates.job import CertificateJob
 from genbound.certificates.predictor import stored_network
-from genbound.certificates.procedure import MEASURED, carry_out, prior_keys
+from genbound.certificates.procedure import MEASURED, carry_out, discard_stale, prior_keys
 from genbound.execution.files import Arrays, make_folder
 from genbound.execution.folder import identity_hash, locked, remove_partial_files, require_same
 from genbound.execution.store import Store
@@ -34,11 +34,12 @@ def issue(
         if not _resumes(folder, identity):
             CERTIFICATE_FORMAT.write(folder, manifest)
         make_folder(store.folder)
+        discard_stale(job, store)
         if prior_from is not None:
             theirs = CERTIFICATE_FORMAT.read(prior_from).get("identity", {})
             require_same(prior_from, theirs, identity | {"split": theirs.get("split")})
-            source = _store(prior_from, theirs)
-            for key in source.survey(prior_keys(job))[0]:
+            source, keys = _store(prior_from, theirs), prior_keys(job)
+            for key in source.survey(keys)[0] - store.survey(keys)[0]:
                 store.write(key, source.read(key))
         outcome = carry_out(job, store, executor, observer)
         network, files = stored_network(job.subject, job.dataset.X, outcome.weights)

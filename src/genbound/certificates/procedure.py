@@ -28,9 +28,27 @@ def prior_keys(job: CertificateJob) -> list[str]:
     return ["prior"]
 
 
+def _stages(job: CertificateJob) -> list[list[str]]:
+    """The tasks' keys. Each stage uses the results of those before it."""
+    return [
+        prior_keys(job) + ["posterior"] * (job.design.method != "self"),
+        [f"measure-{epoch}" for epoch in job.subject.problem.recipe.stored_epochs],
+        ["draw"],
+    ]
+
+
+def discard_stale(job: CertificateJob, store: Store) -> None:
+    """Remove what rests on a lost result, which another machine may not repeat exactly."""
+    whole = True
+    for keys in _stages(job):
+        for key in () if whole else keys:
+            store.path(key).unlink(missing_ok=True)
+        whole = whole and store.survey(keys)[0] == set(keys)
+
+
 def carry_out(job: CertificateJob, store: Store, executor: Executor, observer: Observer) -> Outcome:
     design, epochs = job.design, job.subject.problem.recipe.stored_epochs
-    trainings = prior_keys(job) + ["posterior"] * (design.method != "self")
+    trainings, measurements, _ = _stages(job)
     complete(job, [Task((key,)) for key in trainings], store, executor, observer)
     priors = sum(store.read(key)["weights"].astype(np.float64) for key in prior_keys(job))
     first = store.read(trainings[0])["weights"]
@@ -40,7 +58,7 @@ def carry_out(job: CertificateJob, store: Store, executor: Executor, observer: O
         for inputs, posterior in zip(means, store.read("posterior")["weights"], strict=True):
             inputs["posterior"] = posterior
 
-    tasks = [Task((f"measure-{epoch}",), each) for epoch, each in zip(epochs, means, strict=True)]
+    tasks = [Task((key,), each) for key, each in zip(measurements, means, strict=True)]
     complete(job, tasks, store, executor, observer)
     results = [store.read(task.keys[0]) for task in tasks]
     measured = [

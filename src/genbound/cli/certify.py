@@ -29,7 +29,10 @@ def certify(
     epochs: o.Epochs = None,
     checkpoints: o.Checkpoints = None,
     sigma: Annotated[
-        float | None, typer.Option("--sigma", metavar="S", help="The weight noise to train under.")
+        float | None,
+        typer.Option(
+            "--sigma", metavar="S", help="The weight noise to train under. For published, both σ."
+        ),
     ] = None,
     sigma_threshold: Annotated[
         float, typer.Option(metavar="T", help="For published: how much σ may change the loss.")

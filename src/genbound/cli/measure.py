@@ -81,6 +81,8 @@ def measure(
     out = out or default_folder(data, learner, options=(source.options, sizes, fixed))
     if len(sizes) > 1:
         runs = sweep(learner, source, n=sizes, out=out, **given)
-        return comparison_output(comparison_of(runs), as_json=as_json, page=out / "report.html")
+        return comparison_output(
+            comparison_of(runs), all_bounds=all_bounds, as_json=as_json, page=out / "report.html"
+        )
     run = measuring.measure(learner, source, n=sizes[0] if sizes else None, out=out, **given)
     return run_output(run, all_bounds=all_bounds, as_json=as_json)

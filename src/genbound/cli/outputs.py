@@ -35,7 +35,9 @@ def certificate_output(certificate: Certificate, *, as_json: bool, written: bool
     )
 
 
-def comparison_output(comparison: Comparison, *, as_json: bool, page: Path | None) -> Output:
+def comparison_output(
+    comparison: Comparison, *, all_bounds: bool, as_json: bool, page: Path | None
+) -> Output:
     cautions = [
         replace(caution, message=f"{run.name}: {caution.message}")
         for run in comparison.runs
@@ -43,7 +45,8 @@ def comparison_output(comparison: Comparison, *, as_json: bool, page: Path | Non
     ]
     footer = _saved(page.parent.absolute(), page.name) if page else []
     body = terminal_comparison.render(comparison)
-    return Output([body, *footer], comparison.to_dict(), as_json, cautions)
+    each = [terminal.every_bound(run.name, run.findings) for run in comparison.runs if all_bounds]
+    return Output([body, *each, *footer], comparison.to_dict(), as_json, cautions)
 
 
 def with_page(output: Output, page: Path, *, show_rows: bool) -> Output:

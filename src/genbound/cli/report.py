@@ -87,7 +87,7 @@ def _open(
     opened = [load(path) for folder in folders for path in run_folders_in(folder) or [folder]]
     runs = [each for each in opened if isinstance(each, Run)]
     if len(runs) < len(opened):
-        return _certificate(opened, options, as_json)
+        return _certificate(opened, options | {"all_bounds": all_bounds or None}, as_json)
     if len(runs) == 1 and not run_folders_in(folders[0]):
         runs[0]._analyse(**options)  # so that a bad option is refused before anything is written
         shown = options | {"all_bounds": all_bounds}
@@ -101,7 +101,7 @@ def _open(
         partial(page_of, comparison, **options),
         partial(write_comparison, folders[0], comparison, **options),
         lambda written: comparison_output(
-            comparison, as_json=as_json, page=page if written else None
+            comparison, all_bounds=all_bounds, as_json=as_json, page=page if written else None
         ),
     )
 

@@ -54,7 +54,7 @@ def reproduce(
         plain(f"{outcome.title}: {outcome.source}", "bold"),
         plain(outcome.scale_note, "yellow" if outcome.reduced else ""),
         *_fitted(presenting.table(outcome), get_terminal_size().columns),
-        plain(presenting.legend(outcome), "dim"),
+        plain(f"{presenting.LEGEND} {presenting.caveats(outcome)}".strip(), "dim"),
         plain(f"{presenting.cost(outcome)} Saved as {stem}.md, .png and .json", "dim"),
     ]
     results = [result | {"reduced": outcome.reduced} for result in lab.results]

@@ -54,7 +54,7 @@ def mnist_seeds(lab: Lab) -> Iterator[Point]:
 
 def mnist_sgld(lab: Lab) -> Iterator[Point]:
     data, epochs = _fours_and_nines(lab), lab.pick("epochs", 40, 40)
-    learner = _langevin("cnn", 0.004, _Annealing(100, 4000), epochs, 10, batch_size=100)
+    learner = _langevin(lab, "cnn", 0.004, _Annealing(100, 4000), epochs, 10, batch_size=100)
     for n in lab.sizes((4000,), (4000,)):  # with fewer rows it would end before the noise falls
         yield from _curve(f"n = {n}", lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 5, 30)))
 
@@ -69,7 +69,7 @@ def cifar(lab: Lab) -> Iterator[Point]:
 
 def cifar_sgld(lab: Lab) -> Iterator[Point]:
     data, epochs = lab.data("cifar10"), lab.pick("epochs", 16, 4)
-    learner = _langevin("resnet50", 0.01, _Annealing(300, 16000), epochs, 8, side=_side(lab))
+    learner = _langevin(lab, "resnet50", 0.01, _Annealing(300, 16000), epochs, 8, side=_side(lab))
     for n in lab.sizes((20000,), (128,)):
         result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, quick=(1, 4)))
         yield from _curve(f"n = {n}", result)
@@ -90,14 +90,22 @@ class _Annealing:
 
 
 def _langevin(
-    network: str, rate: float, annealing: _Annealing, epochs: int, points: int, **recipe: Any
+    lab: Lab,
+    network: str,
+    rate: float,
+    annealing: _Annealing,
+    epochs: int,
+    points: int,
+    **recipe: Any,
 ) -> TorchLearner:
+    lab.assume("the true SGLD update, where the authors' code adds almost no noise")
     optimizer = partial(SGLD, lr=rate, inverse_temperature=annealing.inverse_temperature)
     recipe |= {"epochs": epochs, "checkpoints": _evenly(epochs, points)}
     return TorchLearner.preset(network, optimizer=optimizer, schedule=annealing.rate, **recipe)
 
 
 def _side(lab: Lab) -> int:
+    lab.assume("images are enlarged, as in the authors' code")
     return lab.pick("image side", 224, 64)
 
 

@@ -1,12 +1,12 @@
 """The experiments of Hellström and Durisi (2021), section 3 and appendix B.
 
-The paper only plots its grids of n, targets and epochs, so those here are our own.
 Its bounds grow with K/n, and are vacuous on a few hundred rows. So quick runs keep thousands, and
 save on epochs and on the network instead.
 """
 
 from collections.abc import Iterator
 from functools import partial
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,11 @@ _RATE = {"mnist": 0.001, "fashion-mnist": 0.003}
 _TARGET = {"mnist": 0.05, "fashion-mnist": 0.15}
 _SIZES = (5000, 10000, 20000, 30000)
 _FULL = (30000,)
+_PLAIN = {"paired": "held-out guarantee", "self": "its prior's held-out guarantee"}
 
 
 def table_1(lab: Lab) -> Iterator[Point]:
+    lab.assume("`paired` and `self` train by genbound's recipe, on one split")
     for cell in lab.cells(_CELLS):
         network, name = _CELLS[cell]
         data, epochs = lab.data(name), lab.pick("epochs", 100, 2)
@@ -40,17 +42,18 @@ def table_1(lab: Lab) -> Iterator[Point]:
         for n in lab.sizes(_FULL, (6000,)):
             results = _published(lab, f"{cell}-n{n}", model, data, n, _THRESHOLD[name])
             ours = _values(results)
-            for method in ("paired", "self"):
+            for method in _PLAIN:
                 short = {"epochs": epochs} if epochs < 100 else {}
                 label = f"{cell}-n{n}-{method}"
                 (made,) = lab.certify(label, network, data, 1, method=method, n=n, **short)
-                ours[f"{method}: risk"] = {"mean": made["risk_bound"], "std": None}
-                plain = made["heldout_guarantee"]["risk"]
-                ours[f"{method}: held-out guarantee"] = {"mean": plain, "std": None}
+                plain = made["heldout_guarantee"]
+                ours |= lab.guarantee(f"{method}: risk", made["risk_bound"], made["delta"])
+                ours |= lab.guarantee(f"{method}: {_PLAIN[method]}", plain["risk"], plain["delta"])
             yield Point(f"n = {n}", cell, ours, len(results), published.TABLE_1[cell])
 
 
 def by_n(lab: Lab) -> Iterator[Point]:
+    lab.assume("the grid of n")
     for cell in lab.cells(_CELLS, ("fcnn-mnist", "fcnn-fashion-mnist")):
         network, name = _CELLS[cell]
         data, model = lab.data(name), _momentum(lab, network, _RATE[name], _TARGET[name])
@@ -60,6 +63,7 @@ def by_n(lab: Lab) -> Iterator[Point]:
 
 
 def kl_by_n(lab: Lab) -> Iterator[Point]:
+    lab.assume("the grid of n")
     for target in lab.cells(("0.05", "0.015", "0.001")):
         data, model = lab.data("mnist"), _momentum(lab, _lenet(lab), 0.001, float(target))
         for n in lab.sizes(_SIZES, (1500, 6000)):
@@ -68,6 +72,7 @@ def kl_by_n(lab: Lab) -> Iterator[Point]:
 
 
 def by_target(lab: Lab) -> Iterator[Point]:
+    lab.assume("the grid of targets")
     targets = ("0.1", "0.05", "0.03", "0.02", "0.015", "0.01", "0.005")
     for target in lab.cells(targets, ("0.1", "0.05", "0.015")):
         data, model = lab.data("mnist"), _momentum(lab, _lenet(lab), 3e-4, float(target))
@@ -77,6 +82,7 @@ def by_target(lab: Lab) -> Iterator[Point]:
 
 
 def by_epoch(lab: Lab) -> Iterator[Point]:
+    lab.assume("the grid of epochs")
     for threshold in lab.cells(("0.05", "0.15")):
         data, epochs = lab.data("mnist"), lab.pick("epochs", 100, 8)
         step = max(1, epochs // lab.pick("checkpoints", 10, 4))
@@ -93,6 +99,7 @@ def by_epoch(lab: Lab) -> Iterator[Point]:
 
 
 def random_labels(lab: Lab) -> Iterator[Point]:
+    lab.assume("SGD with momentum, until a training loss of 0.05")
     for percent in lab.cells(published.TABLE_3, ("0", "25", "100")):  # 0 is the control
         X, digits = lab.data("mnist")
         generator = np.random.default_rng(0)
@@ -132,6 +139,7 @@ def _momentum(
 def _published(
     lab: Lab, name: str, model: Any, data: Data, n: int, threshold: float = 0.05, **options: Any
 ) -> list[dict[str, Any]]:
+    lab.assume("standardized pixels", "a held-out loss from many weight draws, not five")
     options |= {"method": "published", "n": n, "sigma_threshold": threshold}
     return lab.certify(name, model, data, lab.pick("splits", 10, 1), **options)
 
@@ -146,4 +154,7 @@ def _values(results: list[dict[str, Any]]) -> Values:
     keys |= {"slow bound": "slow", "fast bound": "fast"}
     samples = {name: [result[key] for result in results] for name, key in keys.items()}
     samples |= {"Ψ bound": [psi(result) for result in results], "K": [r["kl"] for r in results]}
-    return {k: {"mean": float(np.mean(v)), "std": float(np.std(v))} for k, v in samples.items()}
+    return {
+        name: {"mean": fmean(values), "std": stdev(values) if len(values) > 1 else None}
+        for name, values in samples.items()
+    }

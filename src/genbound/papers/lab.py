@@ -13,6 +13,7 @@ from genbound.api.certifying import certify
 from genbound.api.measuring import measure
 from genbound.data.source import ReadOptions, read_dataset
 from genbound.errors import Caution, GenboundError
+from genbound.papers.records import Values
 
 T = TypeVar("T")
 Data = tuple[NDArray[np.uint8], NDArray[Any]]
@@ -28,6 +29,8 @@ class Lab:
     placement: dict[str, Any] = field(default_factory=dict)  # jobs, device, cluster, progress
 
     reduced: dict[str, None] = field(default_factory=dict)  # an ordered set
+    choices: dict[str, None] = field(default_factory=dict)
+    guarantees: dict[str, float] = field(default_factory=dict)
     results: list[dict[str, Any]] = field(default_factory=list)
     cautions: dict[Caution, None] = field(default_factory=dict)
     core_seconds: float = 0.0
@@ -39,6 +42,14 @@ class Lab:
         if value != full:
             self.reduced[f"{what} {spelled(value)} in place of {spelled(full)}"] = None
         return value
+
+    def assume(self, *choices: str) -> None:
+        """Put on record what we chose and the paper does not give."""
+        self.choices |= dict.fromkeys(choices)
+
+    def guarantee(self, name: str, risk: float, delta: float) -> Values:
+        self.guarantees[name] = delta
+        return {name: {"mean": risk, "std": None}}
 
     def sizes(self, full: tuple[int, ...], quick: tuple[int, ...]) -> Sequence[int]:
         if self.n is None:

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLOURS = ("#1f5fa8", "#c2571a", "#7a7a7a", "#2e8b57", "#7b4ea3", "#a8323e", "#1a8a93")
-_LEGEND = (
+LEGEND = (
     "± is one standard deviation, over supersamples or over a certificate's splits. "
-    "The bounds are estimates{but}. A star marks one that is vacuous."
+    "A bound is an estimate unless it is called a guarantee. A star marks one that is vacuous."
 )
 
 
@@ -24,9 +24,19 @@ class Table(NamedTuple):
     labels: int  # how many columns come before the figures
 
 
-def legend(*outcomes: Outcome) -> str:
-    guarantees = any("paired: risk" in point.ours for each in outcomes for point in each.points)
-    return _LEGEND.format(but=", but `paired` and `self` are guarantees at δ = 0.05" * guarantees)
+def caveats(outcome: Outcome) -> str:
+    """Which figures are guarantees, and what the runs warned of. Empty if neither applies."""
+    said = []
+    if outcome.guarantees:
+        doubts = dict.fromkeys(each.name for each in outcome.warnings if each.doubts_guarantee)
+        said.append(
+            f"The `paired` and `self` figures are guarantees on the risk, each on its own at "
+            f"δ = {max(outcome.guarantees.values()):g}; k of them hold together at kδ."
+        )
+        said += [f"Their assumptions are in doubt: see {', '.join(doubts)}."] * bool(doubts)
+    if names := dict.fromkeys(f"`{each.name}`" for each in outcome.warnings):
+        said.append(f"Warnings: {', '.join(names)}.")
+    return " ".join(said)
 
 
 def table(outcome: Outcome) -> Table:
@@ -36,7 +46,8 @@ def table(outcome: Outcome) -> Table:
     lines = []
     for point in outcome.points:
         place = [point.series] * several + [str(point.x)]
-        lines.append([*place, "ours", *(_cell(point.ours, name, point.repeats) for name in names)])
+        ours = (_cell(point.ours, n, point.repeats, n in outcome.guarantees) for n in names)
+        lines.append([*place, "ours", *ours])
         if point.published:
             theirs = (_cell(point.published, name, 2) for name in names)
             lines.append([*[""] * len(place), "published", *theirs])
@@ -47,12 +58,12 @@ def table(outcome: Outcome) -> Table:
     return Table(headings, lines, several + 2)
 
 
-def _cell(values: Values, name: str, repeats: int) -> str:
+def _cell(values: Values, name: str, repeats: int, guaranteed: bool = False) -> str:
     mean, std = (values.get(name, {}).get(key) for key in ("mean", "std"))
     if mean is None:
         return ""
     digits = 0 if name == "K" else 3 if mean < 10 else 1
-    shown = rounded_up(mean) if name.startswith(("paired", "self")) else f"{mean:,.{digits}f}"
+    shown = rounded_up(mean) if guaranteed else f"{mean:,.{digits}f}"
     text = shown + (f" ± {std:,.{digits}f}" if std is not None and repeats > 1 else "")
     return text + "*" * (mean >= 1 and name != "K")
 
@@ -72,6 +83,7 @@ def markdown(outcome: Outcome, image: str) -> str:
         f"{outcome.scale_note}\n",
         f"`{outcome.command}` took {cost(outcome)}\n",
         grid(headings, *lines),
+        *[f"{caveats(outcome)}\n"] * bool(caveats(outcome)),
         f"![{outcome.title}]({image})\n",
     ]
     return "\n".join(parts)
@@ -83,7 +95,10 @@ def figure_png(outcome: Outcome) -> bytes:
     series = list(dict.fromkeys(point.series for point in outcome.points))
     across = min(2, len(series))
     down = -(-len(series) // across)
-    figure = Figure(figsize=(9, 1.4 + 3 * down), layout="constrained")
+    kinds = "Bars are one standard deviation. A bound is an estimate unless called a guarantee."
+    said = f"{outcome.scale_note} {kinds} {caveats(outcome)}"
+    caption = textwrap.wrap(said.replace("`", ""), 140)
+    figure = Figure(figsize=(9, 1 + 0.14 * len(caption) + 3 * down), layout="constrained")
     panels = figure.subplots(down, across, squeeze=False).ravel()
     for axes, name in zip(panels, series, strict=False):
         _panel(axes, [point for point in outcome.points if point.series == name], outcome.axis)
@@ -94,7 +109,7 @@ def figure_png(outcome: Outcome) -> bytes:
     }
     figure.legend(entries.values(), entries, loc="outside right center", frameon=False, fontsize=9)
     figure.suptitle(outcome.title, fontsize=12)
-    figure.supxlabel(textwrap.fill(outcome.scale_note, 125), fontsize=8)
+    figure.supxlabel("\n".join(caption), fontsize=8)
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=90, metadata={"Software": None})
     return buffer.getvalue()
 

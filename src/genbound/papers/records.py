@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from genbound.errors import Caution
+
 Values = dict[str, dict[str, float | None]]  # a figure's name -> its mean and std
 
 
@@ -28,10 +30,14 @@ class Outcome:
     hardware: str
     core_seconds: float
     points: list[Point]
+    choices: list[str]  # ours, where the paper says nothing or its code does otherwise
+    guarantees: dict[str, float]  # by a figure's name, its δ. Every other figure is an estimate
+    warnings: list[Caution]
 
     @property
     def scale_note(self) -> str:
         part = f" Only {self.selection}." if self.selection else ""
+        part += f" Our own choices: {'; '.join(self.choices)}." * bool(self.choices)
         if not self.reduced:
             return f"The paper's protocol.{part}"
         return f"REDUCED, not the paper's protocol: {'; '.join(self.reduced)}.{part}"
@@ -41,4 +47,6 @@ class Outcome:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Outcome":
-        return replace(cls(**stored), points=[Point(**point) for point in stored["points"]])
+        points = [Point(**point) for point in stored["points"]]
+        warnings = [Caution(**warning) for warning in stored["warnings"]]
+        return replace(cls(**stored), points=points, warnings=warnings)

@@ -17,7 +17,7 @@ from genbound.execution.files import write_file, write_json
 from genbound.execution.folder import locked
 from genbound.papers.experiments import EXPERIMENTS
 from genbound.papers.lab import Lab, spelled
-from genbound.papers.presenting import figure_png, legend, markdown
+from genbound.papers.presenting import LEGEND, figure_png, markdown
 from genbound.papers.records import Outcome
 
 
@@ -61,13 +61,16 @@ def reproduce(
         _hardware(placement),
         round(lab.core_seconds, 1),
         points,
+        list(lab.choices),
+        lab.guarantees,
+        list(lab.cautions),
     )
     stem = folder / name
     with locked(folder):
         write_json(stem.with_suffix(".json"), outcome.to_dict())
         write_file(stem.with_suffix(".png"), figure_png(outcome))
         title = f"# {name}\n\n{outcome.title}: {outcome.source}.\n"
-        page = f"{title}\n{markdown(outcome, f'{name}.png')}\n{legend(outcome)}\n"
+        page = f"{title}\n{markdown(outcome, f'{name}.png')}\n{LEGEND}\n"
         write_file(stem.with_suffix(".md"), page.encode())
     return outcome, lab, stem
 

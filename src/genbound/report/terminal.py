@@ -61,6 +61,10 @@ def render(findings: Findings, rows: pd.DataFrame, *, all_bounds: bool = False) 
     )
 
 
+def every_bound(name: str, findings: Findings) -> Group:
+    return Group(heading(name), *_bounds(findings, True), *_theory(findings))
+
+
 def _losses(findings: Findings) -> Iterator[RenderableType]:
     shown = selection.worst_classes(findings, _CLASSES)
     parts: list[tuple[str, Findings | ClassFigures]] = [("all", findings)]
