@@ -120,8 +120,9 @@ def trends_of(outcome: Outcome) -> Iterator[tuple[str, list[float], bool]]:
             last = [values[-1] for values in curves.values()]
             yield "more noise gives a smaller bound at the last epoch", last, falls(last)
         case "random-labels":
-            only_random = first[0] < 1 <= min(first[1:])
-            yield "random labels make the bound vacuous; true ones do not", first, only_random
+            grows = falls(first[::-1]) and min(first[1:]) >= 1
+            yield "the bound grows with the share of random labels, and is vacuous", first, grows
+            yield "with true labels it is not vacuous", first[:1], first[0] < 1
     if outcome.axis == "n" and outcome.experiment != "kl-by-n":
         for series, values in curves.items():
             yield f"the bound falls with n ({series})", values, falls(values)
@@ -137,6 +138,8 @@ def uninformative(outcome: Outcome) -> str:
         return "every estimate is mostly noise floor"
     if outcome.experiment == "kl-by-n":
         return "a target was missed" * any(w.name == "missed_target" for w in outcome.warnings)
+    if outcome.experiment == "random-labels":
+        return ""
     return "every bound is vacuous" * all(least_bound(point) >= 1 for point in outcome.points)
 
 

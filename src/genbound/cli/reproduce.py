@@ -1,6 +1,7 @@
 """genbound reproduce"""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from shutil import get_terminal_size
 from typing import Annotated, Literal
 
@@ -64,11 +65,13 @@ def reproduce(
 def _fitted(whole: presenting.Table, width: int) -> Iterator[RenderableType]:
     """As many tables as it takes for no figure to be folded. Each repeats the labels."""
     columns = list(zip(whole.headings, *whole.lines, strict=True))
-    labels, figures = columns[: whole.labels], columns[whole.labels :]
+    # A column without a heading has the published values, and stays beside ours.
+    starts = [at for at in range(whole.labels, len(columns)) if whole.headings[at]]
+    figures = [columns[start:end] for start, end in pairwise([*starts, len(columns)])]
     while figures:
-        shown = [*labels, figures.pop(0)]
-        while figures and sum(max(map(len, c)) + 2 for c in (*shown, figures[0])) <= width:
-            shown.append(figures.pop(0))
+        shown = [*columns[: whole.labels], *figures.pop(0)]
+        while figures and sum(max(map(len, c)) + 2 for c in (*shown, *figures[0])) <= width:
+            shown += figures.pop(0)
         headings, *lines = zip(*shown, strict=True)
         yield from ("", table(headings, lines, left=whole.labels))
 
