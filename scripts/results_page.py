@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from pathlib import Path
 
+from genbound.analysis.cautions import MOSTLY_NOISE
 from genbound.papers import presenting
 from genbound.papers.experiments import EXPERIMENTS
 from genbound.papers.presenting import grid
@@ -146,7 +147,9 @@ def uninformative(outcome: Outcome) -> str:
 def mostly_floor(outcome: Outcome) -> bool:
     floors = [point.ours.get("its noise floor") for point in outcome.points]
     pairs = zip(floors, outcome.points, strict=True)
-    return all(floor and floor["mean"] >= 0.8 * least_bound(point) for floor, point in pairs)
+    return all(
+        floor and floor["mean"] >= MOSTLY_NOISE * least_bound(point) for floor, point in pairs
+    )
 
 
 def least_bound(point: Point) -> float:

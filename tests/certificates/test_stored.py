@@ -127,6 +127,12 @@ def test_report_says_if_the_figures_disagree(cli, folder, spoil, words):
     assert words in outcome.err
 
 
+def test_all_bounds_is_refused_for_a_certificate(folder, cli):
+    outcome = cli("report", folder, "--all-bounds")
+    assert outcome.code == 2
+    assert "--all-bounds is for runs" in outcome.err
+
+
 def test_trainings_resume(original, folder):
     for name in ("trainings/posterior.npz", "trainings/draw.npz", "draw.safetensors"):
         (folder / name).unlink()

@@ -13,7 +13,7 @@ from genbound.analysis.records import Bound
 from genbound.errors import Caution
 from genbound.runs.folder import RunFolder
 
-_MOSTLY_NOISE = 0.8
+MOSTLY_NOISE = 0.8
 _NO_BETTER = 0.98
 _FEW_PAIRS = 50
 _MUCH_CLIPPED = 0.1
@@ -132,7 +132,7 @@ def about_figures(
             f"The held-out loss, {heldout_loss:.3f}, is no better than always predicting "
             f"{constant} ({baseline:.3f}). A small gap or bound is then no sign of a good learner.",
         )
-    if tightest.gap > 0 and tightest.noise_floor >= _MOSTLY_NOISE * tightest.gap:
+    if tightest.gap > 0 and tightest.noise_floor >= MOSTLY_NOISE * tightest.gap:
         yield Caution(
             "mostly_noise_floor",
             f"The tightest estimate, {rounded_up(tightest.gap)}, is mostly noise floor "

@@ -77,7 +77,7 @@ def certify(
     import genbound.learners.torch  # noqa: F401  (says what to install)
     from genbound.certificates.issuing import issue
     from genbound.certificates.preparation import MODELS, prepare
-    from genbound.certificates.procedure import prior_keys
+    from genbound.certificates.procedure import training_keys
     from genbound.learners.torch.learner import as_epochs
 
     options = CertifyOptions(
@@ -154,7 +154,7 @@ def certify(
             job.dataset.X,
             parameters=job.design.parameters,
             checkpoints=job.design.checkpoints,
-            trainings=len(prior_keys(job)) + (method != "self"),
+            trainings=len(training_keys(job)),
             finished=Store(destination.path / "trainings", owner="").count(),
         )
         placement.reserve(needs, destination.path, learner)

@@ -28,27 +28,27 @@ def prior_keys(job: CertificateJob) -> list[str]:
     return ["prior"]
 
 
-def _stages(job: CertificateJob) -> list[list[str]]:
-    """The tasks' keys. Each stage uses the results of those before it."""
-    return [
-        prior_keys(job) + ["posterior"] * (job.design.method != "self"),
-        [f"measure-{epoch}" for epoch in job.subject.problem.recipe.stored_epochs],
-        ["draw"],
-    ]
+def training_keys(job: CertificateJob) -> list[str]:
+    return prior_keys(job) + ["posterior"] * (job.design.method != "self")
+
+
+def _measure_keys(job: CertificateJob) -> list[str]:
+    return [f"measure-{epoch}" for epoch in job.subject.problem.recipe.stored_epochs]
 
 
 def discard_stale(job: CertificateJob, store: Store) -> None:
     """Remove what rests on a lost result, which another machine may not repeat exactly."""
-    whole = True
-    for keys in _stages(job):
-        for key in () if whole else keys:
+    trainings, measurements = training_keys(job), _measure_keys(job)
+    if store.survey(trainings)[0] != set(trainings):
+        for key in measurements:
             store.path(key).unlink(missing_ok=True)
-        whole = whole and store.survey(keys)[0] == set(keys)
+    if store.survey(measurements)[0] != set(measurements):
+        store.path("draw").unlink(missing_ok=True)
 
 
 def carry_out(job: CertificateJob, store: Store, executor: Executor, observer: Observer) -> Outcome:
     design, epochs = job.design, job.subject.problem.recipe.stored_epochs
-    trainings, measurements, _ = _stages(job)
+    trainings, measurements = training_keys(job), _measure_keys(job)
     complete(job, [Task((key,)) for key in trainings], store, executor, observer)
     priors = sum(store.read(key)["weights"].astype(np.float64) for key in prior_keys(job))
     first = store.read(trainings[0])["weights"]

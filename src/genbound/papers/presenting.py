@@ -33,7 +33,8 @@ def caveats(outcome: Outcome) -> str:
             f"The `paired` and `self` figures are guarantees on the risk, each on its own at "
             f"δ = {max(outcome.guarantees.values()):g}; k of them hold together at kδ."
         )
-        said += [f"Their assumptions are in doubt: see {', '.join(doubts)}."] * bool(doubts)
+        if doubts:
+            said.append(f"Their assumptions are in doubt: see {', '.join(doubts)}.")
     if names := dict.fromkeys(f"`{each.name}`" for each in outcome.warnings):
         said.append(f"Warnings: {', '.join(names)}.")
     return " ".join(said)
@@ -83,10 +84,10 @@ def markdown(outcome: Outcome, image: str) -> str:
         f"{outcome.scale_note}\n",
         f"`{outcome.command}` took {cost(outcome)}\n",
         grid(headings, *lines),
-        *[f"{caveats(outcome)}\n"] * bool(caveats(outcome)),
-        f"![{outcome.title}]({image})\n",
     ]
-    return "\n".join(parts)
+    if said := caveats(outcome):
+        parts.append(f"{said}\n")
+    return "\n".join([*parts, f"![{outcome.title}]({image})\n"])
 
 
 def figure_png(outcome: Outcome) -> bytes:
