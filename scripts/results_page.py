@@ -35,10 +35,12 @@ Every run uses seed 0. The first paper's appendix only plots its values; those h
 authors' repository. "Ψ bound" is `difference_psi` for the first paper, and for the second the
 PAC-Bayes Ψ bound at the published δ. K is the KL divergence from the posterior to the prior.
 """
-AGREEMENT = """\
-An f-CMI bound agrees if it is within 20% of the published one, or within two standard errors of the
-difference, taking the paper's error to equal ours. A cell of Table 1 agrees if it is within 0.04,
-or within the paper's interval. The gaps are in the tables further down.
+CLOSE = 0.1
+AGREEMENT = f"""\
+A figure is **close** if it is within {CLOSE:.0%} of the published one. Otherwise it may still lie
+within a wide tolerance, which shows only that it is of the right size. For an f-CMI bound or a gap
+that tolerance is 20%, or two standard errors of the difference, taking the paper's error to equal
+ours. For a cell of Table 1 it is 0.04, or the paper's interval if that is wider.
 """
 TRENDS = """\
 Quick runs are too small to compare with published values, and can only show a trend. For the second
@@ -68,23 +70,27 @@ def coverage(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
         yield link, ". ".join(full) or "**not run**", quick
 
 
+def compared(found: dict[str, Outcome]) -> list[Outcome]:
+    # No tolerance is set for the vacuous bounds of random labels.
+    return [o for o in found.values() if o.scale == "full" and o.experiment != "random-labels"]
+
+
 def agreement(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
-    for outcome in found.values():
-        # No tolerance is set for the vacuous bounds of random labels.
-        compared = outcome.scale == "full" and outcome.experiment != "random-labels"
+    for outcome in compared(found):
         label = f"`{outcome.experiment}`" + "".join(f", {each}" for each in outcome.reduced)
-        for point in outcome.points if compared else ():
-            for name, theirs in point.published.items():
-                if name != "gap":
-                    ours, allowed = point.ours[name]["mean"], tolerance(point, name)
-                    agrees = "yes" if abs(ours - theirs["mean"]) <= allowed else "**no**"
-                    figures = (f"{value:.3f}" for value in (theirs["mean"], ours, allowed))
-                    yield label, f"{name}, {point.x}", *figures, agrees
+        for point in outcome.points:
+            for name, published in point.published.items():
+                theirs, ours = published["mean"], point.ours[name]["mean"]
+                allowed, off = tolerance(point, name), ours / theirs - 1
+                wide = "**only by the wide tolerance**" * (abs(ours - theirs) <= allowed)
+                verdict = "close" if abs(off) <= CLOSE else wide or "**no**"
+                figures = (f"{theirs:.3f}", f"{ours:.3f}", f"{off:+z.0%}", f"{allowed:.3f}")
+                yield label, f"{name}, {point.x}", *figures, verdict
 
 
 def tolerance(point: Point, name: str) -> float:
     theirs = point.published[name]
-    if name != "f-CMI bound":
+    if name not in ("f-CMI bound", "gap"):
         return max(0.04, 2 * (theirs["std"] or 0))
     error = point.ours[name]["std"] / math.sqrt(max(point.repeats - 1, 1))
     return max(0.2 * theirs["mean"], 2 * math.sqrt(2) * error)
@@ -166,7 +172,15 @@ def page(found: dict[str, Outcome]) -> str:
         grid(("experiment", "at full scale", "quick"), *coverage(found)),
         "## Agreement at full scale\n",
         AGREEMENT,
-        grid(("experiment", "figure", "published", "ours", "allowed", "agrees"), *agreement(found)),
+        grid(
+            ("experiment", "figure", "published", "ours", "off by", "wide tolerance", "agrees"),
+            *agreement(found),
+        ),
+        *(
+            f"**`{outcome.experiment}`.** {sentence}\n"
+            for outcome in compared(found)
+            for sentence in presenting.reversals(outcome)
+        ),
         "## Trends at quick scale\n",
         TRENDS,
         grid(("experiment", "the paper's trend", "ours", "shown"), *trends(found)),

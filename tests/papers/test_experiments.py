@@ -1,6 +1,7 @@
 """Every experiment runs, on tiny data, and says that it is not the paper's."""
 
 import json
+import runpy
 import struct
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from torch import nn
 
 from genbound.papers.experiments import EXPERIMENTS
 from genbound.papers.lab import Lab
+from genbound.papers.presenting import reversals
 from genbound.papers.records import Outcome
 from genbound.papers.reproducing import reproduce
 
@@ -88,7 +90,21 @@ def test_a_doubt_about_the_guarantees_is_saved_with_them(tmp_path, monkeypatch):
     assert "slow bound" not in outcome.guarantees
     page = stem.with_suffix(".md").read_text()
     assert "in doubt: see duplicate_rows" in page
+    assert "| paired: risk (in doubt) |" in page
+    assert "slow bound (in doubt)" not in page
     assert "standardized pixels" in page
+
+
+def test_the_results_say_where_agreement_is_loose_or_an_order_is_reversed():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "results_page.py"))
+    found = script["outcomes"]()
+    verdicts = {line[1]: line[-1] for line in script["agreement"](found)}
+    assert verdicts["slow bound, fcnn-mnist"] == "close"  # 0.214 against 0.213
+    assert "wide tolerance" in verdicts["fast bound, fcnn-mnist"]  # 0.227 against 0.198
+    (reversal,) = reversals(found["certificates.full"])
+    assert "fcnn-mnist: our fast bound is above our slow bound" in reversal
+    assert script["page"](found).count(reversal) >= 2
+    assert not list(reversals(found["mnist-4v9.full"]))
 
 
 def test_the_command_reports_its_reductions_and_resumes(cli):

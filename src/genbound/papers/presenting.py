@@ -2,10 +2,11 @@
 
 import io
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import permutations
 from typing import TYPE_CHECKING, NamedTuple
 
-from genbound.analysis.guarantee import rounded_up
+from genbound.analysis.guarantee import doubt_clause, doubt_names, rounded_up
 from genbound.papers.records import Outcome, Point, Values
 
 if TYPE_CHECKING:
@@ -25,19 +26,38 @@ class Table(NamedTuple):
 
 
 def caveats(outcome: Outcome) -> str:
-    """Which figures are guarantees, and what the runs warned of. Empty if neither applies."""
+    """Which figures are guarantees, where ours contradict the paper, and what was warned of."""
     said = []
     if outcome.guarantees:
-        doubts = dict.fromkeys(each.name for each in outcome.warnings if each.doubts_guarantee)
         said.append(
             f"The `paired` and `self` figures are guarantees on the risk, each on its own at "
             f"δ = {max(outcome.guarantees.values()):g}; k of them hold together at kδ."
+            + doubt_clause(doubt_names(outcome.warnings))
         )
-        if doubts:
-            said.append(f"Their assumptions are in doubt: see {', '.join(doubts)}.")
+    said += reversals(outcome)
     if names := dict.fromkeys(f"`{each.name}`" for each in outcome.warnings):
         said.append(f"Warnings: {', '.join(names)}.")
     return " ".join(said)
+
+
+def reversals(outcome: Outcome) -> Iterator[str]:
+    """A sentence for each two figures that we put in the other order than the paper does."""
+    for point in outcome.points:
+        for low, high in permutations(point.published, 2):
+            ours, theirs = (
+                (values[high]["mean"] or 0) - (values[low]["mean"] or 0)
+                for values in (point.ours, point.published)
+            )
+            if ours < 0 < theirs:
+                yield (
+                    f"The order is reversed at {outcome.axis} {point.x}: our {low} is above our "
+                    f"{high}, where the paper's is below."
+                )
+
+
+def _heading(outcome: Outcome, name: str) -> str:
+    doubted = name in outcome.guarantees and doubt_names(outcome.warnings)
+    return f"{name} (in doubt)" if doubted else name
 
 
 def table(outcome: Outcome) -> Table:
@@ -52,7 +72,7 @@ def table(outcome: Outcome) -> Table:
         if point.published:
             theirs = (_cell(point.published, name, 2) for name in names)
             lines.append([*[""] * len(place), "published", *theirs])
-    headings = [*[""] * several, outcome.axis, "", *names]
+    headings = [*[""] * several, outcome.axis, "", *(_heading(outcome, n) for n in names)]
     if len(names) > 6:  # too wide to read across
         headings, *lines = map(list, zip(headings, *lines, strict=True))
         return Table(headings, lines, 1)
@@ -102,7 +122,7 @@ def figure_png(outcome: Outcome) -> bytes:
     figure = Figure(figsize=(9, 1 + 0.14 * len(caption) + 3 * down), layout="constrained")
     panels = figure.subplots(down, across, squeeze=False).ravel()
     for axes, name in zip(panels, series, strict=False):
-        _panel(axes, [point for point in outcome.points if point.series == name], outcome.axis)
+        _panel(axes, [point for point in outcome.points if point.series == name], outcome)
     for axes in panels[len(series) :]:
         axes.set_visible(False)
     entries = {
@@ -115,9 +135,10 @@ def figure_png(outcome: Outcome) -> bytes:
     return buffer.getvalue()
 
 
-def _panel(axes: "Axes", points: list[Point], axis: str) -> None:
+def _panel(axes: "Axes", points: list[Point], outcome: Outcome) -> None:
     from matplotlib.ticker import NullLocator
 
+    axis = outcome.axis
     # Left to the table: what lies on another scale, or would crowd the panel.
     skipped = ("K", "held-out loss") if "gap" in points[0].ours else ("K",)
     names = [n for n in points[0].ours if n not in skipped and "guarantee" not in n] or ["K"]
@@ -134,7 +155,7 @@ def _panel(axes: "Axes", points: list[Point], axis: str) -> None:
             if known:
                 x, means, spreads = zip(*known, strict=True)
                 line = "" if named else "-" if source == "ours" else ":"
-                label = name if source == "ours" else f"{name}, published"
+                label = _heading(outcome, name) if source == "ours" else f"{name}, published"
                 axes.errorbar(x, means, spreads, fmt=marker + line, color=colour, ms=5, label=label)
                 top = max(top, *means)
     if named:
