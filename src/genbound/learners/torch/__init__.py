@@ -1,4 +1,4 @@
-"""Networks as learners. Importing a module of this package loads PyTorch."""
+"""Networks as learners. Importing this package loads PyTorch, and guards its convolutions."""
 
 from importlib.util import find_spec
 
@@ -6,3 +6,7 @@ from genbound.errors import GenboundError
 
 if find_spec("torch") is None:
     raise GenboundError('Networks need PyTorch. Install it with: pip install ".[torch]"')
+
+from genbound.learners.torch.devices import guard_convolutions
+
+guard_convolutions()
