@@ -13,6 +13,7 @@ from support import table
 import genbound
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+_RISK = "/heldout_guarantee/risk"
 
 
 def figures(value, where=""):
@@ -32,6 +33,8 @@ def test_the_figures_are_as_they_were(name):
     # NumPy may change how it shuffles and resamples.
     steady = {k: v for k, v in then.items() if not k.endswith(("noise_floor", "standard_error"))}
     assert then.keys() <= now.keys()
+    if name.startswith("run"):  # the same theorem may come to be applied more tightly
+        assert now["/heldout_loss/mean"] < now[_RISK] <= steady.pop(_RISK)
     assert {key: now[key] for key in steady} == pytest.approx(steady, abs=1e-9)
 
 
