@@ -1,6 +1,8 @@
 """What a user's mistake raises, and what a doubtful input is told."""
 
+import math
 from dataclasses import dataclass
+from numbers import Integral, Real
 
 
 class GenboundError(ValueError):
@@ -15,3 +17,24 @@ class Caution:
     message: str
     # True where the cause, if real, breaks an assumption of the guarantees.
     doubts_guarantee: bool = False
+
+
+def whole_number(name: str, value: object, *, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise GenboundError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+    return int(value)
+
+
+def positive_number(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise GenboundError(f"{name} is {value!r}. Give a finite number above 0.")
+    return float(value)
+
+
+def checked_delta(delta: object) -> float:
+    if not isinstance(delta, Real) or not 0 < float(delta) < 1:
+        raise GenboundError(
+            f"delta is {delta!r}. It is the chance that a guarantee fails: give a number "
+            "between 0 and 1, such as 0.05."
+        )
+    return float(delta)

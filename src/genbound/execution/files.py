@@ -5,7 +5,9 @@ import io
 import json
 import os
 import zipfile
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +63,12 @@ def make_folder(path: Path) -> None:
 
 
 def _cannot_write(path: Path, error: OSError) -> GenboundError:
+    remedy = "Free some space or mend the folder's permissions"
+    if isinstance(error, PermissionError):  # Windows cannot replace a file that is open
+        remedy = "Close it in any program that has it open, such as Excel, or mend its permissions"
     return GenboundError(
         f"Cannot write {path}: {error.strerror}. Everything finished so far is kept. "
-        "Free some space or mend the folder's permissions, then repeat the command."
+        f"{remedy}, then repeat the command."
     )
 
 
@@ -131,3 +136,73 @@ def _digest(arrays: Arrays, label: str) -> str:
         digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
         digest.update(array.tobytes())
     return digest.hexdigest()
+
+
+def require(holds: object, what: str) -> None:
+    """Anyone can forge a hash, so what is stored is also checked against itself."""
+    if not holds:
+        raise ValueError(f"{what} is missing, or cannot be what it is")
+
+
+def stored_array(arrays: Arrays, name: str, kinds: str, *shape: int | None) -> NDArray[Any]:
+    """The array, if its dtype is of one of the kinds and it has the shape. None is any length."""
+    require(name in arrays, name)
+    array = arrays[name]
+    require(array.dtype.kind in kinds and array.dtype.isnative and array.itemsize, name)
+    require(array.ndim == len(shape), name)
+    require(all(want in (None, got) for want, got in zip(shape, array.shape, strict=True)), name)
+    if array.dtype.kind == "U":
+        require((np.frombuffer(array.tobytes(), np.uint32) <= 0x10FFFF).all(), name)
+    return array
+
+
+def within(array: NDArray[Any], low: float, high: float) -> bool:
+    return bool(array.size and low <= array.min() and array.max() <= high)  # NaN fails
+
+
+@dataclass(frozen=True)
+class Store:
+    """The results of keyed tasks: one file of named arrays for each key."""
+
+    folder: Path
+    owner: str  # the ID of the run, so that another run's results are never taken for its own
+    # Raises ValueError for a result that cannot belong to its key, which then counts as damaged.
+    check: Callable[[str, Arrays], None] | None = field(default=None, compare=False)
+
+    def path(self, key: str) -> Path:
+        refuse_link(self.folder)
+        return self.folder / f"{key}.npz"
+
+    def __contains__(self, key: str) -> bool:
+        return os.path.lexists(self.path(key))
+
+    def count(self) -> int:
+        refuse_link(self.folder)
+        return sum(1 for _ in self.folder.glob("*.npz"))
+
+    def is_empty(self) -> bool:
+        return not self.count()
+
+    def read(self, key: str) -> Arrays:
+        arrays = read_arrays(self.path(key), label=f"{self.owner}/{key}")
+        if self.check:
+            try:
+                self.check(key, arrays)
+            except ValueError as error:
+                raise DamagedFileError(f"{self.path(key)} is damaged: {error}.") from error
+        return arrays
+
+    def write(self, key: str, arrays: Arrays) -> None:
+        write_arrays(self.path(key), arrays, label=f"{self.owner}/{key}")
+
+    def survey(self, keys: Iterable[str]) -> tuple[set[str], list[Path]]:
+        """The keys whose results are intact, and the files that are damaged."""
+        intact, damaged = set(), []
+        for key in keys:
+            if key in self:
+                try:
+                    self.read(key)
+                    intact.add(key)
+                except DamagedFileError:
+                    damaged.append(self.path(key))
+        return intact, damaged

@@ -7,16 +7,20 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+import msgspec
 from filelock import FileLock, Timeout
 
 from genbound.errors import GenboundError
 from genbound.execution.files import (
     PARTIAL_SUFFIX,
+    Arrays,
     DamagedFileError,
+    Store,
     read_file,
     refuse_link,
     write_json,
@@ -25,6 +29,10 @@ from genbound.execution.files import (
 _LOCK = ".lock"
 _LIBRARIES = ("genbound", "numpy", "scipy", "pandas", "scikit-learn", "lightgbm", "torch")
 _SHOWN_DIFFERENCES = 5
+_NONSENSE = (
+    msgspec.ValidationError, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError,
+    ValueError,
+)  # fmt: skip
 
 
 class FolderBusyError(GenboundError):
@@ -98,6 +106,133 @@ class Format:
             )
 
 
+class Manifest(Protocol):
+    @property
+    def identity(self) -> object:
+        """What a resumed folder must match. It is hashed into each of the folder's files."""
+
+    @property
+    def binding(self) -> bool:
+        """Whether the folder is taken even while it has no training."""
+
+
+M = TypeVar("M", bound=Manifest)
+
+
+class Folder(Generic[M]):
+    """A run's or a certificate's folder. Reading it runs no code from it."""
+
+    KIND: ClassVar[str]
+    VERSION: ClassVar[int]
+    FIRST_FILES: ClassVar[tuple[str, ...]] = ()  # written before the manifest
+    MANIFEST: type[M]
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()  # a learner may change the working directory
+        self._manifest_path = self.path / f"{self.KIND}.json"
+
+    def exists(self) -> bool:
+        try:
+            return self._manifest_path.is_symlink() or self._manifest_path.exists()
+        except OSError as error:
+            raise GenboundError(
+                f"Cannot look into {self.path}: {error.strerror}. Check its name and permissions."
+            ) from error
+
+    @cached_property
+    def manifest(self) -> M:
+        path, kind = self._manifest_path, self.KIND
+        if not self.exists():
+            raise GenboundError(
+                f"{self.path} is not a {kind} folder: it has no {path.name}. "
+                "Give the folder that was named with --out or out=."
+            )
+        content = read_file(path)
+        with self.checking(path.name, "Restore it from a copy."):
+            stored = json.loads(content, parse_float=_finite, parse_constant=_finite)
+            name, version = stored["format"], int(stored["format_version"])
+            if name == f"genbound-{kind}" and version <= self.VERSION:
+                return msgspec.convert(self.migrated(stored, version), self.MANIFEST)
+        if name != f"genbound-{kind}":
+            raise GenboundError(f"{path} was not written by genbound. Choose another folder.")
+        raise GenboundError(
+            f"{self.path} has {kind} format version {version}, and this genbound reads up to "
+            f"version {self.VERSION}. Upgrade genbound."
+        )
+
+    @contextmanager
+    def checking(self, name: str, remedy: str) -> Iterator[None]:
+        """Whatever goes wrong in making sense of a stored file, it is damaged."""
+        try:
+            yield
+        except DamagedFileError as error:
+            raise DamagedFileError(f"{error} {remedy}") from error
+        except _NONSENSE as error:
+            raise DamagedFileError(f"{self.path / name} is damaged ({error}). {remedy}") from error
+
+    def migrated(self, stored: Any, version: int) -> object:
+        """A manifest's JSON of any version, in today's form."""
+        return stored
+
+    def write_manifest(self, manifest: M) -> None:
+        header = {"format": f"genbound-{self.KIND}", "format_version": self.VERSION}
+        write_json(self._manifest_path, header | msgspec.to_builtins(manifest), durable=True)
+        self._forget()
+
+    def _forget(self) -> None:
+        """Drop all that was read from the folder."""
+        self.__dict__ = vars(type(self)(self.path))
+
+    @cached_property
+    def id(self) -> str:
+        return identity_hash(self.manifest.identity)
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.path / "trainings", self.id, self.check_result)
+
+    def check_result(self, key: str, result: Arrays) -> None:
+        """Raise ValueError for a result that cannot belong to its key."""
+
+    def earlier(self, asked: M) -> M | None:
+        """The stored manifest, if this work goes on from it. Other work is refused."""
+        self._forget()
+        if not self.exists():
+            self.require_unused()
+            return None
+        # With nothing trained there is nothing to lose, so a mended learner may start again.
+        if self.store.is_empty() and not self.manifest.binding:
+            return None
+        require_same(self.path, self.manifest.identity, asked.identity)
+        return self.manifest
+
+    @contextmanager
+    def resume(self, asked: M) -> Iterator[M | None]:
+        """Be the only writer of this work's folder, and get what `earlier` returns."""
+        self.earlier(asked)  # first, so that a refusal does not even touch the lock
+        with locked(self.path):
+            earlier = self.earlier(asked)
+            refuse_link(self.path / "trainings")
+            remove_partial_files(self.path, self.path / "trainings")
+            yield earlier
+
+    def require_unused(self) -> None:
+        """Refuse to start in a folder that holds someone's other files."""
+        if self.path.exists() and not self.path.is_dir():
+            raise GenboundError(f"{self.path} is a file. Name a folder with --out or out=.")
+        ours = (_LOCK, ".DS_Store", *self.FIRST_FILES)
+        others = sorted(
+            path.name
+            for path in (self.path.iterdir() if self.path.exists() else ())
+            if path.name not in ours and path.suffix != PARTIAL_SUFFIX
+        )
+        if others:
+            raise GenboundError(
+                f"{self.path} is not a {self.KIND} folder, and holds other files ({others[0]!r}). "
+                "Name a new or empty folder with --out or out=."
+            )
+
+
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
@@ -138,12 +273,16 @@ def remove_partial_files(*folders: Path) -> None:
                     path.unlink()
 
 
-def identity_hash(identity: Any) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+def _as_json(value: object) -> Any:
+    return json.loads(json.dumps(value, default=msgspec.to_builtins))
 
 
-def require_same(folder: Path, stored: dict[str, Any], asked: dict[str, Any]) -> None:
-    found = list(_differences(stored, json.loads(json.dumps(asked)), ""))
+def identity_hash(identity: object) -> str:
+    return hashlib.sha256(json.dumps(_as_json(identity), sort_keys=True).encode()).hexdigest()
+
+
+def require_same(folder: Path, stored: object, asked: object) -> None:
+    found = list(_differences(_as_json(stored), _as_json(asked), ""))
     if found:
         more = len(found) - _SHOWN_DIFFERENCES
         listed = "; ".join(found[:_SHOWN_DIFFERENCES]) + (f"; and {more} more" if more > 0 else "")
