@@ -1,16 +1,24 @@
 import datetime
 import decimal
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from genbound.learners.encoding import Encoder
+from genbound.errors import GenboundError
+from genbound.learners.featurizer import (
+    Featurizer,
+    certificate_featurizer,
+    featurize,
+    from_format_1,
+)
 from genbound.learners.presets import PRESETS, Preset
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -37,6 +45,9 @@ COLUMNS = {
     "unseen category": [*WORDS[:-1], "never seen"],
     "mixed": [1 if bit else "a" for bit in BIT],
     "lists": [[bit] for bit in BIT],
+    "vectors": pd.Series(list(np.c_[SIGNAL, -SIGNAL])).mask(GAP),
+    "ragged lists": [[0] * (1 + bit) for bit in BIT],
+    "numbered category with a late gap": pd.Categorical([*BIT[:-1], None]),
     "text": pd.Series(SENTENCES).mask(GAP),
     "dates": DAYS.mask(GAP),
     "zoned dates": DAYS.dt.tz_localize("Asia/Tokyo"),
@@ -109,12 +120,48 @@ def test_linear_is_scaled_logistic_regression():
     np.testing.assert_allclose(ours.scores(X), theirs.predict_proba(X), atol=1e-6)
 
 
-def test_a_rows_encoding_does_not_depend_on_other_heldout_rows():
-    encoder = Encoder(scale=True, dense=True)
-    encoder.fit_transform(TABLE[:40])
-    np.testing.assert_array_equal(encoder.transform(TABLE[45:46]), encoder.transform(TABLE)[45:46])
+FITS = {
+    "scaled": lambda X: featurize(X, scale=True, dense=True)[0],
+    "unscaled": lambda X: featurize(X, scale=False, dense=True)[0],
+    "certificate": certificate_featurizer,
+}
+
+
+@pytest.mark.parametrize("fit", FITS)
+@pytest.mark.parametrize("kind", INPUTS)
+def test_a_stored_featurizer_encodes_a_row_alone_as_among_others(fit, kind):
+    X = pd.DataFrame(COLUMNS) if kind == "table" else INPUTS[kind]
+    fitted = FITS[fit](X[:40])
+    stored = msgspec.json.decode(msgspec.json.encode(fitted), type=Featurizer)
+    np.testing.assert_array_equal(stored.transform(X[45:46]), fitted.transform(X)[45:46])
 
 
 def test_very_many_categories_stay_narrow():
     ids = pd.DataFrame({"id": [f"id{i}" for i in range(3000)]})
-    assert Encoder(scale=True, dense=False).fit_transform(ids).shape == (3000, 100)
+    assert featurize(ids, scale=True, dense=False)[1].shape == (3000, 100)
+
+
+def test_text_is_scikit_learns_tf_idf_and_vectors_are_their_columns():
+    words = TfidfVectorizer(token_pattern=r"\w+").fit(SENTENCES[:40]).transform(SENTENCES)
+    fitted = FITS["unscaled"](SENTENCES[:40])
+    np.testing.assert_array_equal(fitted.transform(SENTENCES), words.toarray())
+    assert certificate_featurizer(SENTENCES[:40]).transform(SENTENCES[40:]).any(axis=1).all()
+    numbers = RNG.normal(size=(ROWS, 16))
+    column = pd.DataFrame({"x": list(numbers)})
+    for fit in FITS.values():
+        np.testing.assert_allclose(fit(column).transform(column), fit(numbers).transform(numbers))
+
+
+def test_a_format_1_certificates_columns_keep_their_order_and_are_found_by_name():
+    stored = [
+        {"name": "town", "categories": ["", "Oslo"]},
+        {"name": "day", "centre": 1.0, "spread": 0.5},
+    ]
+    days = pd.to_datetime(["1970-01-03", None, "2020-01-01"])
+    rows = pd.DataFrame({"other": 0, "day": days, "town": ["Oslo", None, ""]})
+    fitted = from_format_1(stored)
+    assert fitted.transform(rows).tolist() == [[0, 1, 2], [0, 0, 0], [1, 0, 100]]
+    with pytest.raises(GenboundError, match=r"lacks the columns .*day"):
+        fitted.transform(rows[["town"]])
+    with pytest.raises(GenboundError, match="'day' held numbers or dates"):
+        fitted.transform(rows.assign(day="soon"))

@@ -10,7 +10,7 @@ from sklearn import dummy, ensemble, linear_model, neighbors, neural_network
 from sklearn.exceptions import ConvergenceWarning
 
 from genbound.data.dataset import TaskKind
-from genbound.learners.encoding import Encoder
+from genbound.learners.featurizer import Featurizer, featurize
 from genbound.learners.protocol import Model
 
 PRESETS = ("linear", "forest", "boosting", "knn", "mlp")
@@ -28,8 +28,7 @@ class Preset:
 
     def fit(self, X: Any, y: NDArray[Any], *, seed: int) -> Model:
         is_trees = self.name in ("forest", "boosting")
-        encoder = Encoder(scale=not is_trees, dense=self.name == "boosting")
-        features = encoder.fit_transform(X)
+        encoder, features = featurize(X, scale=not is_trees, dense=self.name == "boosting")
         estimator = self._estimator(len(y), seed)
         with warnings.catch_warnings():
             # A recipe's budget of steps is part of it, and the task has been settled already.
@@ -80,7 +79,7 @@ class Preset:
 
 @dataclass(frozen=True)
 class _Classifier:
-    encoder: Encoder
+    encoder: Featurizer
     estimator: Any
     classes: NDArray[Any]
 
@@ -93,7 +92,7 @@ class _Classifier:
 
 @dataclass(frozen=True)
 class _Regressor:
-    encoder: Encoder
+    encoder: Featurizer
     estimator: Any
     centre: float
     spread: float
