@@ -1,6 +1,7 @@
 """Rows and labels, checked and ready to be split."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -8,10 +9,34 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from genbound.errors import Caution
+from genbound.data.wording import find_column, quoted
+from genbound.errors import Caution, GenboundError
 
 TaskKind = Literal["classification", "regression"]
 Features = Any  # a NumPy array with rows first, a DataFrame, or a CSR matrix
+Aside = Mapping[str, Callable[[], Any]]  # a column's name -> what reads its values
+
+CHANNEL_COUNTS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class TableKind:
+    """The library and the column types of a user's table, which a Dataset holds in pandas."""
+
+    library: Literal["polars", "pyarrow"]
+    types: Mapping[str, Any]  # as that library has them
+
+    def restore(self, rows: pd.DataFrame) -> Any:
+        """These rows as the user's kind of table."""
+        import pyarrow as pa
+
+        table = pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
+        types = {name: self.types[name] for name in rows if name in self.types}
+        if self.library == "pyarrow":
+            return table.cast(pa.schema((f.name, types.get(f.name, f.type)) for f in table.schema))
+        import polars
+
+        return polars.DataFrame(table).cast(types)  # type: ignore[arg-type, unused-ignore]
 
 
 @dataclass(frozen=True)
@@ -25,6 +50,8 @@ class Dataset:
     name: str = ""
     notes: tuple[str, ...] = ()  # what was read as what
     cautions: tuple[Caution, ...] = ()
+    aside: Aside = field(default_factory=dict, repr=False)  # the columns that are not features
+    table_kind: TableKind | None = None  # None unless X was a Polars or an Arrow table
 
     @property
     def task(self) -> TaskKind:
@@ -32,6 +59,23 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"aside": {}}  # no worker needs these, and they can be large
+
+    def column(self, name: str, flag: str) -> pd.Series:
+        """Any column of the user's table, a feature or not. `flag` is the option that named it."""
+        features = {str(each): each for each in self.X} if isinstance(self.X, pd.DataFrame) else {}
+        ids = {} if self.index.name is None else {str(self.index.name): lambda: self.index}
+        others = {**ids, **self.aside}
+        if not features and not others:
+            raise GenboundError(
+                f"There is no column {quoted(name)} ({flag}): this data has no named columns. "
+                "Give the data as a table."
+            )
+        name = find_column(name, list(features | others), flag)
+        values = self.X[features[name]] if name in features else others[name]()
+        return pd.Series(values, name=name).set_axis(self.index)
 
 
 def take_rows(X: Features, rows: NDArray[np.integer[Any]]) -> Features:
@@ -44,3 +88,16 @@ def take_rows(X: Features, rows: NDArray[np.integer[Any]]) -> Features:
 def class_labels(dataset: Dataset) -> NDArray[Any]:
     """Each class as the user wrote it."""
     return dataset.y[np.unique(dataset.targets, return_index=True)[1]]
+
+
+def as_images(X: Features) -> NDArray[Any] | None:
+    """A view of shape (rows, height, width, channels), or None if X holds no images."""
+    if not isinstance(X, np.ndarray) or X.dtype.kind not in "uif":
+        return None
+    if X.ndim == 3:
+        return X[..., None]
+    if X.ndim == 4 and X.shape[3] in CHANNEL_COUNTS:
+        return X
+    if X.ndim == 4 and X.shape[1] in CHANNEL_COUNTS:
+        return X.transpose(0, 2, 3, 1)
+    return None

@@ -9,10 +9,8 @@ import pandas as pd
 from genbound.data.build import make_dataset
 from genbound.data.dataset import Dataset, TaskKind
 from genbound.data.options import ReadOptions
-from genbound.data.wording import counted, folded, listing, quoted, suggestion
+from genbound.data.wording import LISTED_COLUMNS, counted, find_column, listing, quoted
 from genbound.errors import GenboundError
-
-LISTED_COLUMNS = 40
 
 
 @dataclass(frozen=True)
@@ -30,10 +28,16 @@ def assign_roles(columns: Sequence[str], options: ReadOptions) -> Roles:
             "Name the column to predict with --target. "
             f"The columns are {listing(columns, LISTED_COLUMNS)}."
         )
-    target = _find(options.target, columns, "--target")
-    groups = None if options.groups is None else _find(options.groups, columns, "--groups")
-    ids = None if options.id_column is None else _find(options.id_column, columns, "--id-column")
-    ignored = tuple(dict.fromkeys(_find(name, columns, "--ignore") for name in options.ignore))
+    target = find_column(options.target, columns, "--target")
+    groups = None if options.groups is None else find_column(options.groups, columns, "--groups")
+    ids = (
+        None
+        if options.id_column is None
+        else find_column(options.id_column, columns, "--id-column")
+    )
+    ignored = tuple(
+        dict.fromkeys(find_column(name, columns, "--ignore") for name in options.ignore)
+    )
     for flag, names in (("--groups", [groups]), ("--id-column", [ids]), ("--ignore", ignored)):
         if target in names:
             raise GenboundError(
@@ -42,22 +46,6 @@ def assign_roles(columns: Sequence[str], options: ReadOptions) -> Roles:
             )
     taken = {target, groups, ids, *ignored}
     return Roles(target, groups, ids, ignored, tuple(c for c in columns if c not in taken))
-
-
-def _find(wanted: str, columns: Sequence[str], flag: str) -> str:
-    if wanted in columns:
-        return wanted
-    alike = [name for name in columns if folded(name) == folded(wanted)]
-    if len(alike) == 1:
-        return alike[0]
-    if alike:
-        raise GenboundError(
-            f"{flag} {quoted(wanted)} could be any of {listing(alike)}. Spell it as in the file."
-        )
-    raise GenboundError(
-        f"There is no column {quoted(wanted)} ({flag}).{suggestion(wanted, columns)} "
-        f"The columns are {listing(columns, LISTED_COLUMNS)}."
-    )
 
 
 def table_dataset(
@@ -74,7 +62,14 @@ def table_dataset(
         name=name,
     )
     return replace(
-        dataset, notes=(*notes, _describe_features(dataset.X), _describe(roles, dataset))
+        dataset,
+        notes=(*notes, _describe_features(dataset.X), _describe(roles, dataset)),
+        aside={
+            name: frame[name].copy
+            for name in frame.columns.difference(roles.features).drop(
+                frame.columns[frame.columns.duplicated()], errors="ignore"
+            )
+        },
     )
 
 

@@ -2,7 +2,11 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from genbound.errors import GenboundError
+
+LISTED_COLUMNS = 40
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:
@@ -32,3 +36,20 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
     spellings = {folded(name): name for name in known}
     near = difflib.get_close_matches(folded(wanted), spellings, n=1)
     return f" Did you mean {quoted(spellings[near[0]])}?" if near else ""
+
+
+def find_column(wanted: str, columns: Sequence[str], flag: str) -> str:
+    """The column that an option names, whatever its letter case and stray spaces."""
+    if wanted in columns:
+        return wanted
+    alike = [name for name in columns if folded(name) == folded(wanted)]
+    if len(alike) == 1:
+        return alike[0]
+    if alike:
+        raise GenboundError(
+            f"{flag} {quoted(wanted)} could be any of {listing(alike)}. Spell it as in the file."
+        )
+    raise GenboundError(
+        f"There is no column {quoted(wanted)} ({flag}).{suggestion(wanted, columns)} "
+        f"The columns are {listing(columns, LISTED_COLUMNS)}."
+    )

@@ -107,6 +107,13 @@ def _typed_frame(grid: Grid, options: ReadOptions, remarks: Remarks) -> tuple[pd
             columns[name] = reader.identifier(column)
         elif name in features:
             columns[name] = reader.feature(column)
+        else:
+            try:
+                columns[name] = ColumnReader(options, True, Remarks()).settle(
+                    name, ColumnReader(options, True, Remarks()).feature(column)
+                )
+            except GenboundError:
+                columns[name] = reader.identifier(column)
         grid.columns[place] = None  # a column's text is larger than its values
     frame = pd.DataFrame({n: reader.settle(n, values) for n, values in columns.items()}, copy=False)
 
