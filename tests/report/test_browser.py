@@ -86,7 +86,7 @@ def test_hostile_labels_are_only_text(tab, made):
 def test_bars_are_drawn_to_scale(tab, made):
     summary = genbound.load(made.root / "plain").summary()
     tab.goto((made.root / "plain/report.html").as_uri())
-    bars = tab.locator("figure").first.locator(".gb-track i").all()
+    bars = tab.locator("figure", has_text="The gap and its bounds").locator(".gb-track i").all()
     widths = [bar.bounding_box()["width"] for bar in bars]
     bounds = [summary.bounds[name] for name in ("difference_psi", "fcmi")]
     values = [summary.gap.mean, *(x for each in bounds for x in (each.gap, each.noise_floor))]

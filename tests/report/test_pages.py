@@ -15,9 +15,10 @@ from support import nearest, run, snapshot, table
 import genbound
 from genbound.errors import Caution
 from genbound.execution.folder import locked
-from genbound.report import scales, terminal
-from genbound.report.page import document
-from genbound.report.page_run import run_page
+from genbound.report.html import html as document
+from genbound.report.html import of_values
+from genbound.report.run import run_page
+from genbound.report.terminal import plain_text, terminal
 from genbound.report.text import as_text
 
 
@@ -43,9 +44,9 @@ def test_a_run_reads_in_order(made):
     parts = [
         f"a gap of {summary.gap.mean:.3f}.",
         summary.heldout_guarantee.statement,
-        "estimate of a bound, not a guarantee",
         "Mean memorization by class",
         f"flagged {first['row']} {first['label']} {first['usual_prediction']} ",
+        "estimate of a bound, not a guarantee",
         *summary.heldout_guarantee.assumptions,
         "genbound.measure(",
     ]
@@ -72,9 +73,20 @@ def test_bounds_are_rounded_up_and_called_vacuous_on_the_page_and_in_the_termina
     bounds = {name: replace(findings.bounds[name], gap=gap) for name, gap in values.items()}
     findings = replace(findings, bounds=bounds)
     shown = words(document(run_page(findings, rows, thumbnails={})).decode())
-    for text in (shown, as_text(terminal.render(findings, rows))):
+    for text in (shown, plain_text(run_page(findings, rows, thumbnails={}))):
         assert re.search(r"difference_psi +0\.124", text)
         assert re.search(r"fcmi +1\.000( ± [\d.]+)? \(vacuous\)", text)
+
+
+@pytest.mark.parametrize("kind", ["plain", "exact", "flips", "hostile"])
+def test_the_terminal_says_nothing_that_the_page_does_not(made, kind):
+    report = run_page(*genbound.load(made.root / kind)._analyse(), thumbnails={})
+    on_page = words(document(report).decode())
+    lines = as_text(terminal(report), width=1000).splitlines()
+    assert len(lines) > 20
+    for line in lines:
+        said = re.sub(r"^(\w+)( \(.*?\))?: |^ *- ", "", line)
+        assert " ".join(said.split()) in on_page
 
 
 def test_an_unfinished_run_says_so_before_any_figure(made):
@@ -219,7 +231,7 @@ def test_a_learner_that_is_never_wrong_gets_a_page(tmp_path):
 
 @pytest.mark.parametrize("values", [[0], [-0.03, 0.4], [0.0004], [1, 1], [-0.2], [7e4]])
 def test_an_axis_covers_its_values_with_few_ticks(values):
-    scale = scales.of_values(values)
+    scale = of_values(values)
     assert all(0 <= scale.at(value) <= 100 for value in [0, *values])
     assert 2 <= len(scale.ticks) <= 8
 

@@ -12,7 +12,7 @@ from support import line, nearest, run
 
 import genbound
 from genbound.errors import GenboundError
-from genbound.report.spreadsheet import rows_csv
+from genbound.report.rows import rows_csv
 
 
 def summary_of(made, kind):

@@ -1,4 +1,8 @@
-"""What a page is made of. All text in these records is plain, and is escaped when it is shown."""
+"""What a report is made of. It is written once, as a `Page`, and `terminal` and `html` show it.
+
+The terminal shows a part of the page, in the same words: no curve or picture, nothing that is
+`PageOnly`, and bars as their figures. All text here is plain, and is escaped when it is shown.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +11,14 @@ from typing import Literal
 from genbound.errors import Caution
 
 Tone = Literal["measured", "estimate", "second", "guarantee", "flagged", "faint"]
+COLOURS: dict[Tone, str] = {
+    "measured": "#33414f",
+    "estimate": "#2f74b5",
+    "second": "#b0629b",
+    "guarantee": "#22795f",
+    "flagged": "#c96a1b",
+    "faint": "#b9c7d6",
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,11 @@ class Table:
     headings: Sequence[str]
     lines: Sequence[Sequence[str | Picture]]
     left: int = 1
+    brief_lines: int | None = None  # the terminal shows only so many
+    brief_columns: int | None = None
+
+    def is_text(self, column: int) -> bool:
+        return column < self.left or self.headings[column].startswith("<")
 
     def longest(self, column: int) -> int:
         values = (self.headings[column].removeprefix("<"), *(line[column] for line in self.lines))
@@ -95,15 +112,24 @@ class Beside:
 
 @dataclass(frozen=True)
 class Folded:
+    """Closed at first on a page. The terminal shows it open."""
+
     title: str
     blocks: Sequence["Block"]
 
 
-Block = str | Note | Heading | Items | Code | Table | Bars | Curves | Beside | Folded
+@dataclass(frozen=True)
+class PageOnly:
+    blocks: Sequence["Block"]
+
+
+Block = str | Note | Heading | Items | Code | Table | Bars | Curves | Beside | Folded | PageOnly
 
 
 @dataclass(frozen=True)
 class Section:
+    """It is left out wherever it has nothing to show."""
+
     title: str
     blocks: Sequence[Block]
 
@@ -125,3 +151,4 @@ class Page:
     terms: str  # what a newcomer needs in order to read the answers
     warnings: Sequence[Caution]
     sections: Sequence[Section]
+    mark: str = ""  # a fault in every figure, repeated at each answer and section

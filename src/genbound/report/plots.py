@@ -1,18 +1,26 @@
-"""Charts on Matplotlib axes. Import this only when asked to plot: Matplotlib is slow to load."""
+"""A report's charts on Matplotlib axes. Matplotlib is slow to load, so it is loaded late."""
 
 import textwrap
+from typing import TYPE_CHECKING
 
-from matplotlib.axes import Axes
-from matplotlib.patches import Patch
+import pandas as pd
 
-from genbound.report.blocks import Bars, Curves
-from genbound.report.page import COLOURS
+from genbound.analysis.records import Findings
+from genbound.report import run
+from genbound.report.blocks import COLOURS, Bars, Curves
 from genbound.report.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _LABEL_WIDTH = 28
 
 
-def draw(chart: Bars | Curves, ax: Axes | None, *, finished: bool) -> Axes:
+def plot(kind: str, findings: Findings, rows: pd.DataFrame, ax: "Axes | None") -> "Axes":
+    return draw(run.chart(kind, findings, rows), ax, finished=findings.finished)
+
+
+def draw(chart: Bars | Curves, ax: "Axes | None", *, finished: bool) -> "Axes":
     if ax is None:
         from matplotlib import pyplot
 
@@ -27,7 +35,9 @@ def draw(chart: Bars | Curves, ax: Axes | None, *, finished: bool) -> Axes:
     return ax
 
 
-def _bars(chart: Bars, ax: Axes) -> None:
+def _bars(chart: Bars, ax: "Axes") -> None:
+    from matplotlib.patches import Patch
+
     bars, places = chart.bars, range(len(chart.bars))
     ax.barh(places, [bar.value for bar in bars], 0.6, color=[COLOURS[bar.tone] for bar in bars])
     ax.barh(places, [bar.part for bar in bars], 0.6, color=COLOURS[chart.part_tone])
@@ -47,7 +57,7 @@ def _bars(chart: Bars, ax: Axes) -> None:
         ax.legend(handles=patches, loc="upper right", ncols=2, frameon=False, fontsize="small")
 
 
-def _curves(chart: Curves, ax: Axes) -> None:
+def _curves(chart: Curves, ax: "Axes") -> None:
     for curve in chart.curves:
         style = "--" if curve.dashed else "o-"
         ax.plot(chart.x, curve.values, style, color=COLOURS[curve.tone], label=curve.label)

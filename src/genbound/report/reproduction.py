@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from genbound.report.blocks import Block, Code, Note
+from genbound.report.blocks import Block, Code, Note, PageOnly
 from genbound.runs.folder import RunFolder
 
 _FROM_PYTHON = (
@@ -32,13 +32,14 @@ def of_runs(runs: Sequence[RunFolder], options: Mapping[str, Any]) -> list[Block
         blocks += [_FROM_PYTHON, *calls]
     if any(run.manifest.identity["learner"] is None for run in runs):
         blocks.append("The trainings ran elsewhere, and their predictions were imported.")
-    return [*blocks, *_versions([each for run in runs for each in run.manifest.versions])]
+    versions = _versions([each for run in runs for each in run.manifest.versions])
+    return [PageOnly([*blocks, *versions])]
 
 
 def of_certificate(manifest: dict[str, Any]) -> list[Block]:
     command = manifest["command"]
     how: list[Block] = [Code([command])] if command else [_FROM_PYTHON, Code(_certify(manifest))]
-    return [*how, *_versions([manifest["versions"]])]
+    return [PageOnly([*how, *_versions([manifest["versions"]])])]
 
 
 def _measure(run: RunFolder, given: dict[str, Any]) -> list[str]:

@@ -1,14 +1,17 @@
-"""Users' text and our numbers, made safe and short to show."""
+"""Users' text, our numbers, and the sentences that all reports share."""
 
 import io
 import unicodedata
+from collections.abc import Sequence
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 from genbound.analysis.guarantee import rounded_up
 from genbound.analysis.records import Bound, Spread
+from genbound.report.blocks import Block, Heading, Items
 
+RISK = "Risk is the loss to expect on new rows from the same population."
 _DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
@@ -59,6 +62,16 @@ def bound_with_error(each: Bound, supersamples: int) -> str:
 def cell(value: object) -> str:
     """A label, an ID or a prediction."""
     return f"{value:.6g}" if isinstance(value, float) and not value.is_integer() else str(value)
+
+
+def guarantee_mark(risk: float | None, *, doubted: bool) -> str:
+    if risk is None:
+        return "none"
+    return ", ".join(["vacuous"] * (risk >= 1) + ["in doubt"] * doubted)
+
+
+def assumptions(listed: Sequence[str], subject: str = "The guarantee") -> list[Block]:
+    return [Heading(f"{subject} assumes that"), Items(listed)]
 
 
 def as_text(renderable: RenderableType, width: int = 88) -> str:

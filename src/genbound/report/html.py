@@ -1,16 +1,61 @@
-"""Where a chart's values and ticks lie on a page, in percent of its width or height."""
+"""A page as HTML: one file, with no script, that fetches nothing.
 
+Its charts are HTML and SVG laid out in percent, so their text keeps its size on a phone.
+"""
+
+import base64
 import math
 from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
 
-from genbound.report.blocks import Bars, Curves
+from genbound.report.blocks import COLOURS, Bars, Curves, Page
+from genbound.report.text import printable
 
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+SIGNATURE = b'<meta name="generator" content="genbound">'
 _MOST_STEPS = 5
 _LABEL_ROOM = 16  # percent of the width that a tick's label needs on a phone
 
 
+def html(page: Page) -> bytes:
+    return _environment().get_template("document.html").render(page=page).encode()
+
+
+def fragment(page: Page) -> str:
+    """For a notebook. Its styles reach nothing outside it."""
+    return _environment().get_template("article.html").render(page=page)
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("genbound.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    environment.globals.update(of_bars=of_bars, across=across, up=up, colours=COLOURS)
+    environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment
+
+
+def _shown(value: object) -> object:
+    is_markup = hasattr(value, "__html__")
+    return printable(value) if isinstance(value, str) and not is_markup else value
+
+
 @dataclass(frozen=True)
 class Scale:
+    """Where values lie on a chart, in percent of its width or height."""
+
     low: float
     high: float
     ticks: list[float]
