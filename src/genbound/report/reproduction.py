@@ -12,7 +12,7 @@ _FROM_PYTHON = (
 )
 
 
-class _Name(str):
+class Name(str):
     """A variable that the reader supplies."""
 
     def __repr__(self) -> str:
@@ -36,10 +36,14 @@ def of_runs(runs: Sequence[RunFolder], options: Mapping[str, Any]) -> list[Block
     return [PageOnly([*blocks, *versions])]
 
 
+def made_by(command: str | None, lines: list[str], versions: list[dict[str, str]]) -> list[Block]:
+    """The command if there was one, and otherwise the `lines` of a call."""
+    how: list[Block] = [Code([command])] if command else [_FROM_PYTHON, Code(lines)]
+    return [PageOnly([*how, *_versions(versions)])]
+
+
 def of_certificate(manifest: dict[str, Any]) -> list[Block]:
-    command = manifest["command"]
-    how: list[Block] = [Code([command])] if command else [_FROM_PYTHON, Code(_certify(manifest))]
-    return [PageOnly([*how, *_versions([manifest["versions"]])])]
+    return made_by(manifest["command"], _certify(manifest), [manifest["versions"]])
 
 
 def _measure(run: RunFolder, given: dict[str, Any]) -> list[str]:
@@ -51,7 +55,7 @@ def _measure(run: RunFolder, given: dict[str, Any]) -> list[str]:
         "seed": settings.seed,
         **_epochs([epoch for epoch in run.checkpoints if epoch is not None]),
         **_loss(identity),
-        "groups": _Name("groups") if "groups" in run.data else None,
+        "groups": Name("groups") if "groups" in run.data else None,
         "coins": None if settings.coins == "balanced" else settings.coins,
         "fixed_seed": settings.fixed_seed or None,
         "flips": size.flips or None,
@@ -60,9 +64,9 @@ def _measure(run: RunFolder, given: dict[str, Any]) -> list[str]:
         "keep_scores": identity["keep_scores"] or None,
     }
     if identity["learner"] is None:
-        return _call("genbound.export_plan(X, y,", options | {"out": "plan"})
+        return call("genbound.export_plan(X, y,", options | {"out": "plan"})
     name, options = run.manifest.learner_name, options | run.manifest.analysis | given
-    return [f"# learner: {name}", *_call("genbound.measure(learner, X, y,", options)]
+    return [f"# learner: {name}", *call("genbound.measure(learner, X, y,", options)]
 
 
 def _certify(manifest: dict[str, Any]) -> list[str]:
@@ -83,7 +87,7 @@ def _certify(manifest: dict[str, Any]) -> list[str]:
         **_loss(identity),
         "pretrained_elsewhere": identity["pretrained"] or None,
     }
-    return [f"# model: {manifest['model_name']}", *_call("genbound.certify(model, X, y,", options)]
+    return [f"# model: {manifest['model_name']}", *call("genbound.certify(model, X, y,", options)]
 
 
 def _epochs(epochs: list[int]) -> dict[str, Any]:
@@ -95,12 +99,12 @@ def _loss(identity: dict[str, Any]) -> dict[str, Any]:
     task = "regression" if identity["classes"] is None else "classification"
     return {
         "task": task if loss["own"] else None,  # a built-in loss implies it
-        "loss": _Name("loss") if loss["own"] else loss["name"],
+        "loss": Name("loss") if loss["own"] else loss["name"],
         "loss_scale": None if loss["scale_from_data"] else loss["scale"],
     }
 
 
-def _call(start: str, options: dict[str, Any]) -> list[str]:
+def call(start: str, options: dict[str, Any]) -> list[str]:
     function, leading = start.split("(")
     lines = [f"    {leading}"]
     for word in (f"{name}={value!r}," for name, value in options.items() if value is not None):
