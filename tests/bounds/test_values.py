@@ -80,6 +80,12 @@ WORKED = [
         root(lambda q: kl(P, q), log(800) / 400, P),
     ),
     (
+        "mean_risk_guarantee",
+        {"heldout_loss": 0.1, "n": 400, "delta": 0.05},
+        root(lambda q: kl(P, q), (1 + log(20)) / 400, P),
+    ),
+    ("mean_clopper_pearson", {"errors": [0, 0], "n": 20, "delta": 0.05}, 1 - (0.05 / e) ** 0.05),
+    (
         "clopper_pearson",
         {"errors": 2, "n": 20, "delta": 0.05},
         root(
@@ -139,7 +145,7 @@ OUT_OF_RANGE = {
     **dict.fromkeys(["n", "m"], (0, 2.5, np.inf)),
     **dict.fromkeys(["sigma", "epsilon", "lipschitz", "lam", "gamma"], (0, np.inf)),
     "delta": (0, 1),
-    "errors": (0.5, 21),
+    "errors": (0.5, [21]),
     "dimension": (1.5,),
 }
 
@@ -159,6 +165,9 @@ def test_other_mistakes_are_refused():
     for information in (0.1, []):
         with pytest.raises(GenboundError, match="each pair"):
             bounds.erasure_gap_bound(information)
+    for errors in (3, []):
+        with pytest.raises(GenboundError, match="each model"):
+            bounds.mean_clopper_pearson(errors, n=10, delta=0.05)
     with pytest.raises(GenboundError, match="2 or more"):
         bounds.pac_bayes_slow_bound(0.1, 1, n=1, delta=0.05)
 
@@ -176,8 +185,7 @@ def test_extreme_input_never_gives_nan(name, arguments):
     }
     choices = [extremes.get(k, (0, 5e-324, 1e308, np.inf)) or (v,) for k, v in arguments.items()]
     grid = dict(zip(arguments, np.array(list(itertools.product(*choices)), float).T, strict=True))
-    if np.ndim(arguments.get("information")):
-        grid["information"] = np.stack([grid["information"]] * 2, axis=-1)
+    grid |= {k: np.stack([grid[k]] * 2, axis=-1) for k, v in arguments.items() if np.ndim(v)}
     assert (np.asarray(getattr(bounds, name)(**grid)) >= 0).all()
 
 

@@ -1,12 +1,15 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 
 from genbound.data.build import make_dataset
-from genbound.data.checks import check_rows
-from genbound.data.duplicates import repeated_rows
+from genbound.data.checks import check_rows, reconsidered, repeated_rows
 from genbound.data.source import ReadOptions, read_dataset
+from genbound.errors import Caution
 
 ROWS = 300
 RNG = np.random.default_rng(0)
@@ -37,8 +40,10 @@ def test_no_false_alarm_on_built_in_sets(name):
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_each_form_of_matrix(form):
     assert found(form(X)) == {}
-    assert found(form(np.c_[X, np.arange(ROWS)])) == {"id_column": False}
-    assert found(form(np.c_[X, Y])) == {"target_in_features": False}
+    assert found(form(np.c_[X, np.arange(ROWS)])) == {"id_column": True}
+    assert found(form(np.c_[X, np.linspace(-1, 1, ROWS).round(3)])) == {"id_column": True}
+    assert found(form(np.sort(X, axis=0))) == {}
+    assert found(form(np.c_[X, Y])) == {"target_in_features": True}
     assert found(form(np.r_[X, X]), np.r_[Y, Y]) == {"duplicate_rows": True}
 
 
@@ -56,7 +61,48 @@ def test_repeats_agree_with_brute_force(form):
     table = np.random.default_rng(1).integers(3, size=(ROWS, 4)).astype(float)
     keys = [(*row, label) for row, label in zip(table, Y, strict=True)]
     expected = [row for row, key in enumerate(keys) if key in keys[:row]]
-    assert repeated_rows(make_dataset(form(table), Y)).tolist() == expected
+    assert repeated_rows(make_dataset(form(table), Y))[0].tolist() == expected
+
+
+@pytest.mark.parametrize(("copies", "doubt"), [(1, False), (4, False), (5, True), (30, True)])
+def test_repeats_cast_doubt_only_if_they_can_move_the_loss(copies, doubt):
+    cautions = check_rows(make_dataset(np.r_[X, X[:copies]], np.r_[Y, Y[:copies]]))
+    assert [(c.name, c.doubts_guarantee) for c in cautions] == [("duplicate_rows", doubt)]
+    assert ("too little" in cautions[0].message) != doubt
+    assert reconsidered(cautions) == cautions
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_few_copies_matter_where_each_is_a_whole_group(order):
+    groups = np.r_[np.arange(ROWS) // 30, 10, 11, 12]
+    copied = np.r_[X, X[:3]][::order], np.r_[Y, Y[:3]][::order]
+    assert found(*copied) == {"duplicate_rows": False}
+    assert found(*copied, groups=groups[::order]) == {"duplicate_rows": True}
+
+
+def test_adults_repeats_cast_no_doubt():
+    path = Path(os.environ.get("GENBOUND_DATA", ""), "tables", "adult.csv.gz")
+    if not path.exists():
+        pytest.skip("needs the Adult table")
+    (caution,) = check_rows(read_dataset(path, ReadOptions(target="income")))
+    assert "24 of 32,561" in caution.message
+    assert not caution.doubts_guarantee
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "before", "now"),
+    [
+        ("id_column", "", False, True),
+        ("target_in_features", "", False, True),
+        ("task_guessed", "", False, False),
+        ("time_order", "", True, True),
+        ("duplicate_rows", "label of an earlier row recur in 24 of 32,561 rows", True, False),
+        ("duplicate_rows", "label of an earlier row recur in 1,024 of 32,561 rows", True, True),
+        ("duplicate_rows", "an earlier row of another group recur in 2 of 900 rows", True, True),
+    ],
+)
+def test_stored_warnings_cast_todays_doubt(name, message, before, now):
+    assert reconsidered([Caution(name, message, before)]) == [Caution(name, message, now)]
 
 
 def test_copies_within_a_group_do_not_count():
@@ -91,8 +137,7 @@ def test_copies_within_a_group_do_not_count():
 )
 def test_columns_of_a_frame(name, values, expected):
     frame = pd.DataFrame(X).assign(**{name: values})
-    doubts = expected in ("time_order", "possible_groups")
-    assert found(frame) == ({expected: doubts} if expected else {})
+    assert found(frame) == ({expected: True} if expected else {})
 
 
 def test_given_groups_settle_a_repeating_id():

@@ -16,7 +16,12 @@ from genbound.bounds._gap import (
     subgaussian_squared_gap_bound,
     tail_bound,
 )
-from genbound.bounds._guarantee import clopper_pearson, heldout_guarantee
+from genbound.bounds._guarantee import (
+    clopper_pearson,
+    heldout_guarantee,
+    mean_clopper_pearson,
+    mean_risk_guarantee,
+)
 from genbound.bounds._heldout import (
     binary_kl_bound,
     interpolating_bound,
@@ -52,6 +57,8 @@ __all__ = [
     "interpolating_bound",
     "kl",
     "kl_inverse",
+    "mean_clopper_pearson",
+    "mean_risk_guarantee",
     "pac_bayes_fast_bound",
     "pac_bayes_interpolating_bound",
     "pac_bayes_kl_bound",

@@ -1,17 +1,27 @@
 """Signs that the rows are not independent draws, or that the features give the label away."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 
-from genbound.data.dataset import Dataset
-from genbound.data.duplicates import repeated_rows
+from genbound.data.canonical import (
+    CHUNK_CELLS,
+    canonical_column,
+    canonical_csr,
+    canonical_numbers,
+    row_chunks,
+)
+from genbound.data.dataset import Dataset, Features
 from genbound.data.wording import listing
 from genbound.errors import Caution
+
+Hashes = NDArray[np.uint64]
 
 HEAD = 200  # a whole column is examined only if its first rows give cause
 MIN_PATTERN_ROWS = 12  # fewer values are distinct or sorted by chance
@@ -52,9 +62,10 @@ def check_rows(dataset: Dataset) -> list[Caution]:
     if ids:
         message = (
             f"{_subject(ids, 'looks', 'look')} like a row ID, by which a learner can memorize "
-            "rows or exploit their order. If so, move it from X to the index (--id-column)."
+            "rows or exploit their order. New rows have other IDs, so they may fare far worse "
+            "than held-out ones. If it is one, move it from X to the index (--id-column)."
         )
-        cautions.append(Caution("id_column", message))
+        cautions.append(Caution("id_column", message, doubts_guarantee=True))
     if times:
         message = (
             f"{_subject(times, 'looks', 'look')} like time. Random splits mix past and future, "
@@ -75,29 +86,28 @@ def check_rows(dataset: Dataset) -> list[Caution]:
             f"{_subject(leaks, 'equals', 'equal')} the label in every row, so the learner is "
             "given the answer. Remove it from X (--ignore)."
         )
-        cautions.append(Caution("target_in_features", message))
+        cautions.append(Caution("target_in_features", message, doubts_guarantee=True))
     return cautions
+
+
+def reconsidered(stored: Iterable[Caution]) -> list[Caution]:
+    """A folder's warnings, each with the doubt that it casts today, whichever version wrote it."""
+
+    def doubts(caution: Caution) -> bool:
+        counted = re.search(r"an earlier row recur in ([\d,]+) of ([\d,]+)", caution.message)
+        if caution.name == "duplicate_rows" and counted:
+            repeats, rows = (int(count.replace(",", "")) for count in counted.groups())
+            return _moves_the_loss(repeats / rows, rows)
+        unlike_new_rows = ("id_column", "target_in_features", "random_transform")
+        return caution.doubts_guarantee or caution.name in unlike_new_rows
+
+    return [replace(caution, doubts_guarantee=doubts(caution)) for caution in stored]
 
 
 def _subject(names: list[Any], singular: str, plural: str) -> str:
     if len(names) == 1:
         return f"Column {listing(names)} {singular}"
     return f"Columns {listing(names)} {plural}"
-
-
-def _duplicates(dataset: Dataset) -> list[Caution]:
-    repeats = repeated_rows(dataset)
-    if not len(repeats):
-        return []
-    where = "" if dataset.groups is None else " of another group"
-    message = (
-        f"The features and label of an earlier row{where} recur in {len(repeats):,} of "
-        f"{len(dataset):,} rows ({listing(repeats, 3)}; counted from 0). Copies straddle the "
-        "split and hide the gap. If they are copies of one record, remove them or keep them "
-        "together with groups= (--groups). Chance repeats in discrete data do no harm, and "
-        "must stay."
-    )
-    return [Caution("duplicate_rows", message, doubts_guarantee=True)]
 
 
 def _columns(dataset: Dataset) -> Iterator[tuple[Any, pd.Series]]:
@@ -124,6 +134,7 @@ def _give_cause(head: Any, dataset: Dataset) -> Any:
     ordered = np.sort(head, axis=0)
     whole = (head == np.round(head)).all(axis=0) if head.dtype.kind == "f" else True
     cause = whole & (ordered[1:] != ordered[:-1]).all(axis=0)
+    cause |= _rises_evenly(head[:MIN_PATTERN_ROWS])
     cause |= ordered[0].astype(np.float64) >= UNIX_TIMES[0][0]
     for labels in (dataset.y, dataset.targets):
         if labels.dtype.kind != "O":
@@ -167,6 +178,14 @@ def _is_sorted(column: pd.Series) -> bool:
     return bool(column.is_monotonic_increasing or column.is_monotonic_decreasing)
 
 
+def _rises_evenly(values: NDArray[Any]) -> Any:
+    """For each column: is it the row number, scaled, shifted or rounded?"""
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = np.diff(values.astype(np.float64), axis=0)
+        even = (np.abs(steps - steps[:1]) < np.abs(steps[:1]) / 2).all(axis=0)
+    return even & (len(values) >= MIN_PATTERN_ROWS)
+
+
 def _equals_label(column: pd.Series, dataset: Dataset) -> bool:
     first = column.iloc[0]
     if not np.isscalar(first) or column.hasnans:
@@ -200,6 +219,8 @@ def _is_time(name: Any, column: pd.Series) -> bool:
 
 def _is_row_id(name: Any, column: pd.Series) -> bool:
     head, text, named = column.iloc[:HEAD], _head_text(column), _is_named_as_id(name)
+    if _is_number(column) and _rises_evenly(head.to_numpy(np.float64, na_value=np.nan)):
+        return True
     if (text is None and not _is_whole(head)) or not head.is_unique:
         return False
     if named:
@@ -222,3 +243,90 @@ def _is_group_id(name: Any, column: pd.Series) -> bool:
     else:
         return False
     return bool(fewest <= column.nunique() < column.count())
+
+
+def _duplicates(dataset: Dataset) -> list[Caution]:
+    later, earlier = repeated_rows(dataset)
+    if not len(later):
+        return []
+    groups = np.arange(len(dataset)) if dataset.groups is None else dataset.groups
+    sizes = np.bincount(groups)
+    # A held-out row that has a copy meets it in about half the trainings.
+    share = max(float(np.sum(1 / sizes[groups[rows]])) for rows in (later, earlier)) / len(sizes)
+    matters = _moves_the_loss(share, len(sizes))
+    where = "" if dataset.groups is None else " of another group"
+    message = (
+        f"The features and label of an earlier row{where} recur in {len(later):,} of "
+        f"{len(dataset):,} rows ({listing(later, 3)}; counted from 0). Copies straddle the "
+        f"split and hide the gap: these can lower the held-out loss by up to about {share:.2g}"
+        f"{'' if matters else ', too little to put the guarantee in doubt'}. If they are copies "
+        "of one record, remove them or keep them together with groups= (--groups). Chance "
+        "repeats in discrete data do no harm, and must stay."
+    )
+    return [Caution("duplicate_rows", message, doubts_guarantee=matters)]
+
+
+def _moves_the_loss(share: float, units: int) -> bool:
+    """By over a third of the standard error of a loss of ½ on half the units."""
+    return bool(share > 0.25 / np.sqrt(units))
+
+
+def repeated_rows(dataset: Dataset) -> list[NDArray[np.intp]]:
+    """The rows with the features and the label of an earlier row of another group, and those
+    with a later one's. Rows are compared by a 64-bit hash."""
+    hashes = _mix(_feature_hashes(dataset.X)) + canonical_numbers(dataset.targets).view(np.uint64)
+    hashes = _mix(hashes)
+    found = []
+    for kept in ("first", "last"):
+        repeats = pd.Series(hashes).duplicated(kept).to_numpy()
+        if dataset.groups is not None and repeats.any():
+            within_group = pd.Series(hashes + dataset.groups.astype(np.uint64)).duplicated(kept)
+            repeats = repeats & ~within_group.to_numpy()
+        found.append(np.flatnonzero(repeats))
+    return found
+
+
+def _mix(words: Hashes) -> Hashes:
+    """Scramble in place, one to one, as the SplitMix64 generator does."""
+    words ^= words >> np.uint64(30)
+    words *= np.uint64(0xBF58476D1CE4E5B9)
+    words ^= words >> np.uint64(27)
+    words *= np.uint64(0x94D049BB133111EB)
+    words ^= words >> np.uint64(31)
+    return words
+
+
+def _salts(columns: NDArray[Any]) -> Hashes:
+    return _mix(columns.astype(np.uint64) + np.uint64(1))
+
+
+def _feature_hashes(X: Features) -> Hashes:
+    if sparse.issparse(X):
+        return _sparse_hashes(canonical_csr(X))
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
+        salts = _salts(np.arange(_words(next(row_chunks(X))).shape[1]))
+        return np.concatenate([_mix(_words(rows) ^ salts).sum(axis=1) for rows in row_chunks(X)])
+    frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X.reshape(len(X), -1))
+    hashes = np.zeros(len(frame), dtype=np.uint64)
+    for _, column in frame.items():
+        hashes += canonical_column(column)[1].view(np.uint64)
+        _mix(hashes)
+    return hashes
+
+
+def _words(rows: NDArray[Any]) -> Hashes:
+    if rows.dtype.kind == "f":
+        return canonical_numbers(rows).view(np.uint64)
+    raw = np.ascontiguousarray(rows).view(np.uint8)
+    return np.pad(raw, ((0, 0), (0, -raw.shape[1] % 8))).view(np.uint64)
+
+
+def _sparse_hashes(X: Any) -> Hashes:
+    step = max(1, CHUNK_CELLS * X.shape[0] // max(X.nnz, 1))
+    parts = []
+    for start in range(0, X.shape[0], step):
+        rows = X[start : start + step]
+        cells = _mix(rows.data.astype(np.float64).view(np.uint64) ^ _salts(rows.indices))
+        running = np.concatenate([np.zeros(1, dtype=np.uint64), np.cumsum(cells)])
+        parts.append(np.diff(running[rows.indptr]))
+    return np.concatenate(parts)

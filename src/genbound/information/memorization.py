@@ -6,10 +6,48 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
+from scipy.stats import false_discovery_control
 
 from genbound.bounds._numbers import Floats
 from genbound.errors import GenboundError
 from genbound.information.layout import Integers, block_slices, chunks, number_keys
+
+FALSE_DISCOVERY_RATE = 0.05
+
+
+class CoinTest:
+    """For each row: is its value, such as a loss, higher when it is held out than by chance?"""
+
+    def __init__(self) -> None:
+        self._counts: list[tuple[NDArray[Any], NDArray[Any]]] = []  # rising rows, their counts
+
+    def add(
+        self,
+        rows: NDArray[np.intp],
+        heldout: NDArray[np.bool_],
+        values: NDArray[Any],
+        blocks: Sequence[int],
+    ) -> None:
+        """One supersample: `heldout` and `values` are (splits, len(rows))."""
+        order = np.argsort(rows)
+        self._counts.append((rows[order], block_counts(heldout, values, blocks)[order]))
+
+    def p_values(self, rows: NDArray[np.intp]) -> Floats:
+        """A few rows at a time: a table of all rows and all blocks may be nearly all zeros."""
+        blocks = sum(counts.shape[1] for _, counts in self._counts)
+        found = np.ones(len(rows))
+        for chunk in chunks(len(rows), blocks, 2**22):
+            wanted, parts = rows[chunk], []
+            for sampled, counts in self._counts:
+                at = np.minimum(np.searchsorted(sampled, wanted), len(sampled) - 1)
+                parts.append(counts[at] * (sampled[at] == wanted)[:, None, None])
+            found[chunk] = p_values(np.concatenate(parts, axis=1))
+        return found
+
+
+def discoveries(p: Floats) -> NDArray[np.bool_]:
+    """Which are significant. Rows share trainings, so this is Benjamini–Yekutieli."""
+    return np.asarray(false_discovery_control(p, method="by") <= FALSE_DISCOVERY_RATE)
 
 
 def block_counts(

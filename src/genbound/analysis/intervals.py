@@ -1,0 +1,74 @@
+"""Measured figures and their 95% intervals. docs/theory.md says why these are the right widths."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtr, ndtri
+
+LEVEL = 0.05  # what an interval may miss, and a verdict may get wrong
+Z = float(ndtri(1 - LEVEL / 2))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A measured figure: its `mean`, and an approximate 95% `interval` as [low, high].
+
+    `std` is the standard deviation over supersamples. They share their rows, so it is far
+    smaller than the uncertainty about the population.
+    """
+
+    mean: float
+    std: float
+    interval: list[float] | None = None
+
+    @classmethod
+    def of(
+        cls, values: Sequence[float] | NDArray[Any], error: float | None = None, units: float = 0
+    ) -> "Spread":
+        """From a value for each supersample. `error` and `units` are as in `interval`."""
+        mean = float(np.mean(values))
+        ends = None if error is None or np.isnan(error) else interval(mean, error, units)
+        return cls(mean, float(np.std(values)), ends)
+
+
+def standard_error(variances: ArrayLike, figures: ArrayLike) -> float:
+    """Of the mean of `figures`, one from each training, whose own sampling variances are given.
+
+    Trainings share their rows, so their mean is taken to vary as much as one of them does. The
+    second term is the noise of seeds and splits, which more trainings do average out.
+    """
+    count = np.size(figures)
+    between = np.var(np.asarray(figures), ddof=1) / count if count > 1 else 0.0
+    return float(np.sqrt(np.mean(np.asarray(variances)) + between))
+
+
+def interval(mean: float, error: float, units: float = 0) -> list[float]:
+    """The normal interval; or, for a mean of `units` values in [0, 1], Wilson's score interval.
+
+    The latter is for the number of 0-1 values that would have this error. So it stays inside
+    [0, 1], and no errors at all do not give a width of 0.
+    """
+    if not units:
+        return [mean - Z * error, mean + Z * error]
+    spread = mean * (1 - mean)
+    pull = Z**2 * (error**2 / spread if spread > 1e-12 else 1 / units)
+    half = float(np.sqrt(pull * (max(spread, 0) + pull / 4)))
+    low, high = ((mean + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
+    return [max(min(low, mean), 0.0), min(max(high, mean), 1.0)]
+
+
+def p_value(difference: float, error: float) -> float:
+    """Two-sided, against a true difference of 0."""
+    return float(2 * ndtr(-abs(difference) / error)) if error else float(difference == 0)
+
+
+def holm(p_values: ArrayLike) -> NDArray[np.float64]:
+    """Holm's adjusted p-values. Those at most LEVEL are all real, but for a chance of LEVEL."""
+    given = np.asarray(p_values, dtype=np.float64)
+    order = np.argsort(given)
+    adjusted = np.empty(len(given))
+    adjusted[order] = np.maximum.accumulate(given[order] * np.arange(len(given), 0, -1))
+    return np.minimum(adjusted, 1.0)
