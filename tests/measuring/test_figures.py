@@ -12,9 +12,11 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import mutual_info_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from support import blobs, line, nearest, run, summary, warned
+from support import SMALL, blobs, line, nearest, run, summary, warned
 
+import genbound
 from genbound import GenboundError
+from genbound.data.demo import flipped_breast_cancer
 
 
 def stored(finished, supersample):
@@ -80,9 +82,16 @@ def test_every_samplewise_bound_is_at_least_the_gap(seed, rows, splits, depth, k
 
 
 def test_the_guarantee_counts_pairs_not_trainings():
-    result = run(nearest, *blobs(200), delta=0.1).summary()
-    expected = kl_inverse(result.heldout_loss.mean, math.log(2 * math.sqrt(100) / 0.1) / 100)
+    X, y = blobs(200)
+    finished, errors = run(nearest, X, y, delta=0.1), []
+    for k in range(2):
+        pairs, coin, predictions = stored(finished, k)
+        wrong = predictions.reshape(10, 100, 2) != y[pairs]
+        errors += np.where(coin, wrong[..., 0], wrong[..., 1]).sum(axis=1).tolist()
+    result = finished.summary()
+    expected = genbound.bounds.mean_clopper_pearson(errors, n=100, delta=0.1)
     assert result.heldout_guarantee.risk == pytest.approx(expected)
+    assert stats.beta.isf(0.1, np.mean(errors) + 1, 100 - np.mean(errors)) < expected
     shown = float(result.heldout_guarantee.statement.rsplit(" ", 1)[1].rstrip("."))
     assert expected <= shown < expected + 0.001
 
@@ -94,9 +103,11 @@ def test_a_scale_chosen_from_the_labels_is_paid_for():
     assert scale / 2 < np.percentile(abs(y - np.median(y)), 95) <= scale == 8
     own = summary(LinearRegression(), X, y, loss_scale=scale)
     assert own.heldout_loss == chosen.heldout_loss
-    for result, delta in ((own, 0.05), (chosen, 0.05 / 2098)):
-        expected = kl_inverse(own.heldout_loss.mean, math.log(2 * math.sqrt(200) / delta) / 200)
+    for result, delta in ((own, 0.05), (chosen, 0.05 / 40)):
+        expected = kl_inverse(own.heldout_loss.mean, (1 - math.log(delta)) / 200)
         assert result.heldout_guarantee.risk == pytest.approx(expected)
+    small = summary(LinearRegression(), X, y / 64)  # 2^-3 gets the same share as 2^3
+    assert small.heldout_guarantee.risk == pytest.approx(expected)
     assert "rounded losses" in chosen.bounds["fcmi"].information
 
 
@@ -124,8 +135,42 @@ def test_groups_stay_whole_and_count_equally():
 
     result = summary(say_zero, groups[:, None], y, groups=groups)
     assert (result.n, result.heldout_loss.mean) == (10, 0.5)
-    expected = kl_inverse(0.5, math.log(2 * math.sqrt(10) / 0.05) / 10)
+    expected = kl_inverse(0.5, (1 - math.log(0.05)) / 10)
     assert result.heldout_guarantee.risk == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_with_errors_in_the_large_groups_the_loss_on_rows_is_shown_too(task):
+    groups = np.repeat(np.arange(200), [50] * 4 + [1] * 196)
+    y = (groups < 4).astype(int)
+    options = {"task": task, "loss_scale": 1 if task == "regression" else None}
+    zero = lambda X, y, seed: lambda rows: np.zeros(len(rows))  # noqa: E731
+    result = summary(zero, blobs(len(y))[0], y, groups=groups, **options)
+    assert result.heldout_loss.mean == pytest.approx(4 / 200)
+    assert result.to_dict()["by_row"]["heldout_loss"]["mean"] == pytest.approx(200 / 396)
+    assert result.heldout_guarantee.risk < 0.1
+    for words in ("for a new group", "groups weigh equally", "0.505, which has no guarantee"):
+        assert words in result.heldout_guarantee.statement
+
+
+@pytest.mark.parametrize(
+    "numbered",
+    [lambda row: row, lambda row: (row - row.mean()) / row.std(), lambda row: 10**6 - 7 * row],
+    ids=["row number", "standardized", "falling"],
+)
+def test_a_sorted_table_with_its_row_number_puts_the_guarantee_in_doubt(numbered):
+    X, y = blobs(200, shift=0)
+    result = summary(DecisionTreeClassifier(), np.c_[X, numbered(np.arange(200))], np.sort(y))
+    assert result.heldout_guarantee.risk < 0.1
+    assert result.heldout_guarantee.doubts == ["id_column"]
+    assert "in doubt: see id_column" in result.heldout_guarantee.statement
+
+
+def test_the_demos_guarantee_is_close_to_a_single_models():
+    result = genbound.measure("forest", flipped_breast_cancer()[0], **SMALL).summary()
+    errors = result.heldout_loss.mean * result.n
+    single = stats.beta.isf(0.05, errors + 1, result.n - errors)
+    assert single < result.heldout_guarantee.risk < single + 0.01
 
 
 def test_the_guarantee_covers_the_true_risk():

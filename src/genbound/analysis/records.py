@@ -1,24 +1,17 @@
 """What the analysis of a run finds, as plain records. Their fields are the keys of the JSON."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
+from genbound.analysis.intervals import Spread as Spread
 from genbound.errors import Caution
 
 
 @dataclass(frozen=True)
-class Spread:
-    """Mean and standard deviation over supersamples. It is no confidence interval."""
-
-    mean: float
-    std: float
-
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Spread":
-        return cls(float(np.mean(values)), float(np.std(values)))
+class Losses:
+    train_loss: Spread
+    heldout_loss: Spread
+    gap: Spread
 
 
 @dataclass(frozen=True)
@@ -117,6 +110,8 @@ class Findings:
     train_loss: Spread
     heldout_loss: Spread
     gap: Spread
+    by_row: Losses | None  # with groups: each row weighing the same, and not each group
+    carried_state: bool  # if so, every figure is too good
     heldout_guarantee: Guarantee
     bounds: dict[str, Bound]
     squared_gap_bounds: dict[str, SquaredGapBound]

@@ -20,11 +20,20 @@ from genbound.analysis.flips import joined
 from genbound.analysis.guarantee import run_guarantee
 from genbound.analysis.obstacles import obstacles, vc_obstacle
 from genbound.analysis.options import AnalysisOptions
-from genbound.analysis.records import EpochFigures, Findings, LossFigures, RowFigures, Spread
+from genbound.analysis.records import (
+    EpochFigures,
+    Findings,
+    Losses,
+    LossFigures,
+    RowFigures,
+    Spread,
+)
 from genbound.analysis.rows import DEFAULT_THRESHOLD, RowTally
+from genbound.analysis.state import carried_state, follows_other_coins
 from genbound.analysis.tables import BoundTally
 from genbound.bounds import vc_information_bound
 from genbound.bounds.catalogue import HEADLINE, Values
+from genbound.data.checks import reconsidered
 from genbound.errors import Caution, GenboundError
 from genbound.runs.folder import RunFolder
 
@@ -60,6 +69,9 @@ class _Analysis:
         self.rows, self.flips, self.seen = RowTally(run), FlipTally(), Observations()
         self.enumerations: list[Enumeration] = []
         self.label_pairs = True
+        self.heldout: list[Values] = []
+        self.on_rows: list[tuple[float, float]] = []
+        self.carried = False
         self.vc_terms: dict[str, Values] = {}
         if options.vc_dimension and not vc_obstacle(run):
             most = vc_information_bound(options.vc_dimension, n=run.settings.n)
@@ -74,6 +86,12 @@ class _Analysis:
             self.enumerations.append(enumerate_splits(outcomes))
             terms = terms | self.enumerations[-1].terms
         self.final.add(evidence, outcomes, terms)
+        heldout = outcomes.train_losses(~outcomes.coins)
+        if not self.heldout and not self.run.settings.exact:
+            self.carried = follows_other_coins(outcomes.coins, heldout)
+        self.heldout.append(heldout.mean(axis=1))
+        p, q = (outcomes.losses.mean(where=side) for side in (outcomes.trained, ~outcomes.trained))
+        self.on_rows.append((p, q))
         self.rows.add(outcomes, evidence.blocks)
         self.flips.add(evidence, outcomes)
         self.seen.add(evidence, outcomes)
@@ -94,7 +112,9 @@ class _Analysis:
         train_loss, heldout_loss, gap = self.final.spreads()
         cautions = [
             *about_trainings(run, seen, damaged),
-            *run.cautions,
+            *[carried_state("Trainings do better on held-out rows that others trained on.")]
+            * self.carried,
+            *reconsidered(run.cautions),
             *about_figures(run, seen, heldout_loss.mean, tables.bounds[HEADLINE[-1]]),
             *about_vc_dimension(gap.mean, tables.bounds.get("vc")),
             *self._about_flips(),
@@ -105,6 +125,8 @@ class _Analysis:
         rows = self.rows.table(threshold)
         cautions += about_rows(rows)
         size, groups = run.plan.size, run.data.get("groups")
+        p, q = np.transpose(self.on_rows)
+        by_row = Losses(Spread.of(p), Spread.of(q), Spread.of(q - p))
         findings = Findings(
             learner=run.manifest.learner_name,
             data=run.manifest.data_name,
@@ -123,8 +145,10 @@ class _Analysis:
             train_loss=train_loss,
             heldout_loss=heldout_loss,
             gap=gap,
+            by_row=None if groups is None else by_row,
+            carried_state=self.carried,
             heldout_guarantee=run_guarantee(
-                run, heldout_loss.mean, self.options.delta, cautions, rowwise=seen.rowwise
+                run, np.concatenate(self.heldout), float(q.mean()), self.options.delta, cautions
             ),
             bounds=tables.bounds,
             squared_gap_bounds=tables.squared,

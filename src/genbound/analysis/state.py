@@ -1,0 +1,82 @@
+"""Whether the learner carries state from one training to the next, and so sees held-out rows.
+
+docs/theory.md has the two tests. Together they accuse a learner without state in at most 7 of
+10,000 runs, however much its trainings differ.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtr
+
+from genbound.errors import Caution
+
+Losses = NDArray[np.float64]
+_COINS_LEVEL, _ORDER_LEVEL = 2e-4, 5e-4
+_MOST_SPLITS, _MOST_PAIRS = 60, 50_000  # more would cost time, and add little
+_ORDERS = 20_000
+_REMEDY = (
+    "Keep nothing between fits: no checkpoint file, cache, class attribute or global. Remove what "
+    "was kept, and measure again in a new folder."
+)
+
+
+def follows_other_coins(coins: NDArray[np.bool_], heldout: Losses) -> bool:
+    """Whether some training does better on the held-out rows that some other one trained on.
+
+    Both arrays are (splits, pairs). Given one split, another's coins differ from it independently
+    for each pair, so Hoeffding's inequality applies. The order of the trainings plays no part.
+    """
+    coins, heldout = coins[:_MOST_SPLITS, :_MOST_PAIRS], heldout[:_MOST_SPLITS, :_MOST_PAIRS]
+    sides, excess = 2.0 * coins - 1, heldout - heldout.mean(axis=1, keepdims=True)
+    saved = np.maximum((excess * sides) @ sides.T / 2, 0)
+    nats = 2 * saved**2 / ((excess**2).sum(axis=1, keepdims=True) + 1e-9)
+    return bool(nats.max() > np.log(nats.size / _COINS_LEVEL))
+
+
+def about_repeat(first: Losses, repeat: Losses, between: Losses) -> Iterator[Caution]:
+    """`first` and `repeat` are (2, pairs): the training and held-out losses of one split, trained
+    first and again last. `between` has the mean held-out loss of each training in between."""
+    fell, rose = np.sum(repeat[1] < first[1]), np.sum(repeat[1] > first[1])
+    if not fell or bdtr(rose, fell + rose, 0.5) > 0.01:
+        return
+    (train, before), (train_again, after) = first.mean(axis=1), repeat.mean(axis=1)
+    seen = (
+        "The first training was repeated after the last, with the same rows and seed, and its "
+        f"held-out loss fell from {before:.3f} to {after:.3f}."
+    )
+    # A learner that ignores its seed may just have been luckier. Then any order is as likely.
+    if _worst_come_first(np.r_[before, between, after]):
+        yield carried_state(f"{seen} It fell in the course of the run too.")
+    elif before - after > 1.5 * (between.max() - after) and before - train > 4 * max(
+        after - train_again, 0.01
+    ):
+        yield Caution(
+            "repeat_differs",
+            f"{seen} Its gap all but vanished. Either the learner ignores its seed, or it keeps "
+            "rows from one training to the next. Draw its randomness from the seed, keep nothing "
+            "between fits, and measure again with more splits.",
+            doubts_guarantee=True,
+        )
+
+
+def _worst_come_first(losses: Losses) -> bool:
+    """A permutation test. State tells most on the earliest trainings, so they weigh most."""
+    weights = 1 / np.arange(1, min(len(losses), _MOST_SPLITS) + 1)
+    observed, generator, as_high = losses[: len(weights)] @ weights, np.random.default_rng(0), 1
+    for _ in range(_ORDERS // 200):
+        orders = generator.permuted(np.tile(losses, (200, 1)), axis=1)
+        as_high += np.sum(orders[:, : len(weights)] @ weights >= observed - 1e-12)
+        if as_high > _ORDER_LEVEL * _ORDERS:
+            return False
+    return True
+
+
+def carried_state(sign: str) -> Caution:
+    return Caution(
+        "carried_state",
+        f"The learner carries state between trainings. {sign} So it has seen its held-out rows: "
+        f"every figure is too good, and there is no guarantee. {_REMEDY}",
+        doubts_guarantee=True,
+    )
