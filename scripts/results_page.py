@@ -4,17 +4,16 @@ To add a result, copy the JSON file that `genbound reproduce` saves into results
 A Markdown file of the same name, if there is one, is put under its table.
 """
 
-import json
 import math
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from pathlib import Path
 
+import msgspec
+
 from genbound.analysis.cautions import MOSTLY_NOISE
-from genbound.papers import presenting
 from genbound.papers.experiments import EXPERIMENTS
-from genbound.papers.presenting import grid
-from genbound.papers.records import Outcome, Point
+from genbound.papers.outcome import LEGEND, Outcome, Point, figure_png, grid, markdown, reversals
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "results.md"
@@ -50,7 +49,7 @@ paper, "the bound" is the lesser of the slow and the fast one.
 
 def outcomes() -> dict[str, Outcome]:
     found = {
-        path.stem: Outcome.from_dict(json.loads(path.read_text()))
+        path.stem: msgspec.json.decode(path.read_bytes(), type=Outcome)
         for path in sorted((ROOT / "results").glob("*.json"))
     }
     return dict(sorted(found.items(), key=lambda item: [*EXPERIMENTS].index(item[1].experiment)))
@@ -80,7 +79,7 @@ def agreement(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
         label = f"`{outcome.experiment}`" + "".join(f", {each}" for each in outcome.reduced)
         for point in outcome.points:
             for name, published in point.published.items():
-                theirs, ours = published["mean"], point.ours[name]["mean"]
+                theirs, ours = published.mean, point.ours[name].mean
                 allowed, off = tolerance(point, name), ours / theirs - 1
                 wide = "**only by the wide tolerance**" * (abs(ours - theirs) <= allowed)
                 verdict = "close" if abs(off) <= CLOSE else wide or "**no**"
@@ -91,9 +90,9 @@ def agreement(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
 def tolerance(point: Point, name: str) -> float:
     theirs = point.published[name]
     if name not in ("f-CMI bound", "gap"):
-        return max(0.04, 2 * (theirs["std"] or 0))
-    error = point.ours[name]["std"] / math.sqrt(max(point.repeats - 1, 1))
-    return max(0.2 * theirs["mean"], 2 * math.sqrt(2) * error)
+        return max(0.04, 2 * (theirs.std or 0))
+    error = point.ours[name].std / math.sqrt(max(point.repeats - 1, 1))
+    return max(0.2 * theirs.mean, 2 * math.sqrt(2) * error)
 
 
 def trends(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
@@ -153,21 +152,19 @@ def uninformative(outcome: Outcome) -> str:
 def mostly_floor(outcome: Outcome) -> bool:
     floors = [point.ours.get("its noise floor") for point in outcome.points]
     pairs = zip(floors, outcome.points, strict=True)
-    return all(
-        floor and floor["mean"] >= MOSTLY_NOISE * least_bound(point) for floor, point in pairs
-    )
+    return all(floor and floor.mean >= MOSTLY_NOISE * least_bound(point) for floor, point in pairs)
 
 
 def least_bound(point: Point) -> float:
     """Of those that the papers give, or K where there is none."""
     names = [name for name in ("f-CMI bound", "slow bound", "fast bound") if name in point.ours]
-    return min(point.ours[name]["mean"] for name in names or ["K"])
+    return min(point.ours[name].mean for name in names or ["K"])
 
 
 def page(found: dict[str, Outcome]) -> str:
     parts = [
         INTRODUCTION,
-        presenting.LEGEND + "\n",
+        LEGEND + "\n",
         "## What has run\n",
         grid(("experiment", "at full scale", "quick"), *coverage(found)),
         "## Agreement at full scale\n",
@@ -179,7 +176,7 @@ def page(found: dict[str, Outcome]) -> str:
         *(
             f"**`{outcome.experiment}`.** {sentence}\n"
             for outcome in compared(found)
-            for sentence in presenting.reversals(outcome)
+            for sentence in reversals(outcome)
         ),
         "## Trends at quick scale\n",
         TRENDS,
@@ -189,7 +186,7 @@ def page(found: dict[str, Outcome]) -> str:
         parts += [f"## {name}\n", f"{EXPERIMENTS[name].title}: {EXPERIMENTS[name].source}.\n"]
         for stem, outcome in own:
             parts.append(f"### {outcome.scale.capitalize()} scale\n")
-            parts.append(presenting.markdown(outcome, f"images/{stem}.png"))
+            parts.append(markdown(outcome, f"images/{stem}.png"))
             if (note := ROOT / "results" / f"{stem}.md").exists():
                 parts.append(note.read_text())
     return "\n".join(parts)
@@ -199,4 +196,4 @@ if __name__ == "__main__":
     results = outcomes()
     PAGE.write_text(page(results))
     for stem, outcome in results.items():
-        (PAGE.parent / "images" / f"{stem}.png").write_bytes(presenting.figure_png(outcome))
+        (PAGE.parent / "images" / f"{stem}.png").write_bytes(figure_png(outcome))

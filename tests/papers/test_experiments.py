@@ -5,16 +5,15 @@ import runpy
 import struct
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 from PIL import Image
 from torch import nn
 
-from genbound.papers.experiments import EXPERIMENTS
-from genbound.papers.lab import Lab
-from genbound.papers.presenting import reversals
-from genbound.papers.records import Outcome
-from genbound.papers.reproducing import reproduce
+from genbound.papers.experiments import EXPERIMENTS, reproduce
+from genbound.papers.lab import Certified, Lab, Share
+from genbound.papers.outcome import Outcome, reversals
 
 TINY = {"epochs": 2, "most epochs": 1, "supersamples": 1, "splits": 2, "batch size": 8}
 
@@ -70,7 +69,7 @@ def test_each_experiment_runs(name, tmp_path):
         name, scale="full", n=[6], cell=cell, overrides=overrides, out=tmp_path, jobs=1
     )
     assert outcome.points
-    assert all(np.isfinite(v["mean"]) for point in outcome.points for v in point.ours.values())
+    assert all(np.isfinite(v.mean) for point in outcome.points for v in point.ours.values())
     assert {result["n"] for result in lab.results} == {6}
     assert "local images in place of the published" in outcome.scale_note
     assert "REDUCED" in stem.with_suffix(".md").read_text()
@@ -85,7 +84,7 @@ def test_a_doubt_about_the_guarantees_is_saved_with_them(tmp_path, monkeypatch):
         "certificates", scale="full", n=[6], cell=["fcnn-mnist"], overrides=TINY | {"splits": 1},
         out=tmp_path, jobs=1,
     )  # fmt: skip
-    assert Outcome.from_dict(json.loads(stem.with_suffix(".json").read_text())) == outcome
+    assert msgspec.json.decode(stem.with_suffix(".json").read_bytes(), type=Outcome) == outcome
     assert list(outcome.guarantees.values()) == [0.05] * 4
     assert "slow bound" not in outcome.guarantees
     page = stem.with_suffix(".md").read_text()
@@ -145,7 +144,8 @@ def test_the_full_scale_is_the_papers_protocol(monkeypatch, tmp_path):
 def test_several_cells_fit_a_narrow_terminal_and_a_quick_run_may_pick_any(cli, monkeypatch):
     def invented(lab, name, model, data, splits, **options):
         figures = dict.fromkeys(("train_loss", "heldout_loss", "slow", "fast"), 0.25)
-        return [figures | {"kl": 1234, "n": 6000, "ledger": [{"each": 0.01}]}] * 2
+        unused = dict.fromkeys(("epoch", "delta", "risk_bound", "heldout_guarantee", "by_epoch"))
+        return [Certified(kl=1234, n=6000, ledger=[Share(0.01)], **figures, **unused)] * 2
 
     monkeypatch.setattr(Lab, "certify", invented)
     monkeypatch.setenv("COLUMNS", "80")

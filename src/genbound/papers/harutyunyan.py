@@ -9,17 +9,32 @@ from typing import Any
 import numpy as np
 
 from genbound.learners import SGLD, TorchLearner
-from genbound.papers import published
-from genbound.papers.lab import Data, Lab
-from genbound.papers.records import Point, Values
+from genbound.papers.lab import Data, Lab, Measured
+from genbound.papers.outcome import Point, Value, Values
 
+
+def _published(
+    sizes: tuple[int, ...], gaps: tuple[float, ...], bounds: tuple[float, ...]
+) -> dict[int, Values]:
+    lines = zip(sizes, gaps, bounds, strict=True)
+    return {n: {"gap": Value(gap), "f-CMI bound": Value(bound)} for n, gap, bound in lines}
+
+
+# Shown beside ours, and in no computation. The paper only plots them: the values are in
+# github.com/hrayrhar/f-CMI.
 _SIZES = (75, 250, 1000, 4000)
+_MNIST = _published(_SIZES, (0.0835, 0.0345, 0.0141, 0.0081), (0.2226, 0.0950, 0.0408, 0.0265))
+_MNIST_WIDE = _published(_SIZES, (0.0925, 0.0374, 0.0134, 0.0079), (0.2399, 0.1102, 0.0395, 0.0254))
+_MNIST_SEEDS = _published(
+    _SIZES, (0.0892, 0.0363, 0.0155, 0.0081), (0.2427, 0.1073, 0.0467, 0.0257)
+)
+_CIFAR = _published((1000, 5000, 20000), (0.1325, 0.0954, 0.0499), (0.3469, 0.2807, 0.1591))
 
 
 def mnist(lab: Lab) -> Iterator[Point]:
     data = _fours_and_nines(lab)
     for n in lab.sizes(_SIZES, (75, 250, 1000)):
-        yield _point("cnn", n, _standard_run(lab, data, n), published.MNIST)
+        yield _point("cnn", n, _standard_run(lab, data, n), _MNIST)
 
 
 def mnist_by_epoch(lab: Lab) -> Iterator[Point]:
@@ -28,7 +43,7 @@ def mnist_by_epoch(lab: Lab) -> Iterator[Point]:
         yield from _curve(f"n = {n}", _standard_run(lab, data, n))
 
 
-def _standard_run(lab: Lab, data: Data, n: int) -> dict[str, Any]:
+def _standard_run(lab: Lab, data: Data, n: int) -> Measured:
     epochs = lab.pick("epochs", 200, 30)
     options = {"epochs": epochs, "checkpoints": _evenly(epochs, 10), "fixed_seed": True}
     return lab.measure(f"n{n}", "cnn", data, n=n, **options, **_plan(lab, 5, 30))
@@ -39,17 +54,17 @@ def mnist_wide(lab: Lab) -> Iterator[Point]:
     options |= {"epochs": lab.pick("epochs", 200, 20), "fixed_seed": True}
     for n in lab.sizes(_SIZES, (75, 250)):
         wide = lab.measure(f"n{n}", "cnn-wide", data, n=n, **options)
-        yield _point("cnn-wide", n, wide, published.MNIST_WIDE)
+        yield _point("cnn-wide", n, wide, _MNIST_WIDE)
         if lab.quick:  # the published figures are no yardstick for a reduced run
             narrow = lab.measure(f"narrow-n{n}", "cnn", data, n=n, **options)
-            yield _point("cnn", n, narrow, published.MNIST)
+            yield _point("cnn", n, narrow, _MNIST)
 
 
 def mnist_seeds(lab: Lab) -> Iterator[Point]:
     data, epochs = _fours_and_nines(lab), lab.pick("epochs", 200, 30)
     for n in lab.sizes(_SIZES, (75, 250)):
         result = lab.measure(f"n{n}", "cnn", data, n=n, epochs=epochs, **_plan(lab, 5, 30))
-        yield _point("cnn", n, result, published.MNIST_SEEDS)
+        yield _point("cnn", n, result, _MNIST_SEEDS)
 
 
 def mnist_sgld(lab: Lab) -> Iterator[Point]:
@@ -64,7 +79,7 @@ def cifar(lab: Lab) -> Iterator[Point]:
     learner = TorchLearner.preset("resnet50", epochs=epochs, side=_side(lab))
     for n in lab.sizes((1000, 5000, 20000), (64, 256)):
         result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, quick=(1, 4)))
-        yield _point("resnet50", n, result, published.CIFAR)
+        yield _point("resnet50", n, result, _CIFAR)
 
 
 def cifar_sgld(lab: Lab) -> Iterator[Point]:
@@ -130,21 +145,21 @@ def _evenly(epochs: int, points: int) -> list[int]:
     return list(range(step, epochs + 1, step))
 
 
-def _values(at: dict[str, Any]) -> Values:
-    fcmi, psi = at["bounds"]["fcmi"], at["bounds"]["difference_psi"]
+def _values(at: Measured) -> Values:
+    fcmi, psi = at.bounds["fcmi"], at.bounds["difference_psi"]
     return {
-        "held-out loss": at["heldout_loss"],
-        "gap": at["gap"],
-        "f-CMI bound": {"mean": fcmi["gap"], "std": fcmi["std"]},
-        "its noise floor": {"mean": fcmi["noise_floor"], "std": None},
-        "Ψ bound": {"mean": psi["gap"], "std": psi["std"]},
+        "held-out loss": at.heldout_loss,
+        "gap": at.gap,
+        "f-CMI bound": Value(fcmi.gap, fcmi.std),
+        "its noise floor": Value(fcmi.noise_floor),
+        "Ψ bound": Value(psi.gap, psi.std),
     }
 
 
-def _point(series: str, n: int, result: dict[str, Any], theirs: dict[int, Values]) -> Point:
-    return Point(series, n, _values(result), result["supersamples"], theirs.get(n, {}))
+def _point(series: str, n: int, result: Measured, theirs: dict[int, Values]) -> Point:
+    return Point(series, n, _values(result), result.supersamples, theirs.get(n, {}))
 
 
-def _curve(series: str, result: dict[str, Any]) -> Iterator[Point]:
-    for at in result["by_epoch"]:
-        yield Point(series, at["epoch"], _values(at), result["supersamples"])
+def _curve(series: str, result: Measured) -> Iterator[Point]:
+    for at in result.by_epoch:
+        yield Point(series, at.epoch, _values(at), result.supersamples)

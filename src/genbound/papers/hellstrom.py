@@ -4,7 +4,7 @@ Its bounds grow with K/n, and are vacuous on a few hundred rows. So quick runs k
 save on epochs and on the network instead.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from statistics import fmean, stdev
 from typing import Any
@@ -14,9 +14,8 @@ import torch
 
 from genbound.bounds import pac_bayes_psi_bound
 from genbound.learners import TorchLearner
-from genbound.papers import published
-from genbound.papers.lab import Data, Lab
-from genbound.papers.records import Point, Values
+from genbound.papers.lab import Certified, Checkpoint, Data, Lab
+from genbound.papers.outcome import Point, Value, Values
 
 _CELLS = {
     f"{network}-{data}": (network, data)
@@ -29,6 +28,32 @@ _TARGET = {"mnist": 0.05, "fashion-mnist": 0.15}
 _SIZES = (5000, 10000, 20000, 30000)
 _FULL = (30000,)
 _PLAIN = {"paired": "held-out guarantee", "self": "its prior's held-out guarantee"}
+
+
+def _cell(*intervals: tuple[float, float]) -> Values:
+    """Table 1 gives the mean and two standard deviations."""
+    named = zip(_COLUMNS[1:], intervals, strict=True)
+    return {name: Value(mean, width / 2) for name, (mean, width) in named}
+
+
+def _line(*means: float) -> Values:
+    return dict(zip(_COLUMNS, map(Value, means), strict=True))
+
+
+# The paper's figures are shown beside ours, and enter no computation.
+_COLUMNS = ("training loss", "held-out loss", "slow bound", "fast bound")
+_TABLE_1 = {
+    "fcnn-mnist": _cell((0.098, 0.006), (0.213, 0.010), (0.198, 0.012)),
+    "fcnn-fashion-mnist": _cell((0.265, 0.057), (0.356, 0.041), (0.471, 0.098)),
+    "lenet-mnist": _cell((0.045, 0.006), (0.291, 0.018), (0.171, 0.016)),
+    "lenet-fashion-mnist": _cell((0.301, 0.051), (0.437, 0.030), (0.557, 0.076)),
+}
+_TABLE_3 = {
+    "25": _line(0.106, 0.216, 5.561, 44.52),
+    "50": _line(0.088, 0.364, 9.811, 141.0),
+    "75": _line(0.090, 0.461, 10.45, 160.1),
+    "100": _line(0.081, 0.494, 11.67, 200.4),
+}
 
 
 def table_1(lab: Lab) -> Iterator[Point]:
@@ -46,10 +71,10 @@ def table_1(lab: Lab) -> Iterator[Point]:
                 short = {"epochs": epochs} if epochs < 100 else {}
                 label = f"{cell}-n{n}-{method}"
                 (made,) = lab.certify(label, network, data, 1, method=method, n=n, **short)
-                plain = made["heldout_guarantee"]
-                ours |= lab.guarantee(f"{method}: risk", made["risk_bound"], made["delta"])
-                ours |= lab.guarantee(f"{method}: {_PLAIN[method]}", plain["risk"], plain["delta"])
-            yield Point(f"n = {n}", cell, ours, len(results), published.TABLE_1[cell])
+                plain = made.heldout_guarantee
+                ours |= lab.guarantee(f"{method}: risk", made.risk_bound, made.delta)
+                ours |= lab.guarantee(f"{method}: {_PLAIN[method]}", plain.risk, plain.delta)
+            yield Point(f"n = {n}", cell, ours, len(results), _TABLE_1[cell])
 
 
 def by_n(lab: Lab) -> Iterator[Point]:
@@ -93,14 +118,14 @@ def by_epoch(lab: Lab) -> Iterator[Point]:
             results = _published(
                 lab, f"threshold{threshold}-n{n}", model, data, n, float(threshold)
             )
-            for at in zip(*(result["by_epoch"] for result in results), strict=True):
-                values = _values([results[0] | each for each in at])
-                yield Point(f"threshold {threshold}, n = {n}", at[0]["epoch"], values, len(at))
+            for at in zip(*(result.by_epoch for result in results), strict=True):
+                values = _values(results, at)
+                yield Point(f"threshold {threshold}, n = {n}", at[0].epoch, values, len(at))
 
 
 def random_labels(lab: Lab) -> Iterator[Point]:
     lab.assume("SGD with momentum, until a training loss of 0.05")
-    for percent in lab.cells(published.TABLE_3, ("0", "25", "100")):  # 0 is the control
+    for percent in lab.cells(_TABLE_3, ("0", "25", "100")):  # 0 is the control
         X, digits = lab.data("mnist")
         generator = np.random.default_rng(0)
         replaced = generator.random(len(X)) < int(percent) / 100
@@ -108,7 +133,7 @@ def random_labels(lab: Lab) -> Iterator[Point]:
         model = _momentum(lab, _lenet(lab), 0.001, 0.05)
         for n in lab.sizes(_FULL, (5000,)):
             results = _published(lab, f"random{percent}-n{n}", model, (X, y), n)
-            theirs = published.TABLE_3.get(percent, {})
+            theirs = _TABLE_3.get(percent, {})
             yield Point(f"n = {n}", int(percent), _values(results), len(results), theirs)
 
 
@@ -138,23 +163,22 @@ def _momentum(
 
 def _published(
     lab: Lab, name: str, model: Any, data: Data, n: int, threshold: float = 0.05, **options: Any
-) -> list[dict[str, Any]]:
+) -> list[Certified]:
     lab.assume("standardized pixels", "a held-out loss from many weight draws, not five")
     options |= {"method": "published", "n": n, "sigma_threshold": threshold}
     return lab.certify(name, model, data, lab.pick("splits", 10, 1), **options)
 
 
-def _values(results: list[dict[str, Any]]) -> Values:
-    def psi(at: dict[str, Any]) -> Any:  # at the published δ, and an estimate like the other two
-        return pac_bayes_psi_bound(
-            at["train_loss"], at["kl"], n=at["n"], delta=at["ledger"][0]["each"]
-        )
-
-    keys = {"training loss": "train_loss", "held-out loss": "heldout_loss"}
-    keys |= {"slow bound": "slow", "fast bound": "fast"}
-    samples = {name: [result[key] for result in results] for name, key in keys.items()}
-    samples |= {"Ψ bound": [psi(result) for result in results], "K": [r["kl"] for r in results]}
+def _values(results: list[Certified], epoch: Sequence[Checkpoint] = ()) -> Values:
+    """Over the splits, at their last epoch unless another is given."""
+    n, delta = results[0].n, results[0].ledger[0].each
+    lines = [
+        # The Ψ bound is at the published δ, and an estimate like the other two.
+        (at.train_loss, at.heldout_loss, at.slow, at.fast, psi, at.kl)
+        for at in epoch or results
+        for psi in [pac_bayes_psi_bound(at.train_loss, at.kl, n=n, delta=delta)]
+    ]
     return {
-        name: {"mean": fmean(values), "std": stdev(values) if len(values) > 1 else None}
-        for name, values in samples.items()
+        name: Value(fmean(values), stdev(values) if len(values) > 1 else None)
+        for name, *values in zip((*_COLUMNS, "Ψ bound", "K"), *lines, strict=True)
     }

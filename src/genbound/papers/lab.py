@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,10 +14,57 @@ from genbound.api.certifying import certify
 from genbound.api.measuring import measure
 from genbound.data.source import ReadOptions, read_dataset
 from genbound.errors import Caution, GenboundError
-from genbound.papers.records import Values
+from genbound.papers.outcome import Value, Values
 
 T = TypeVar("T")
 Data = tuple[NDArray[np.uint8], NDArray[Any]]
+
+
+# The keys of the public JSON that the recipes read.
+
+
+class Bound(msgspec.Struct):
+    gap: float
+    std: float
+    noise_floor: float
+
+
+class Measured(msgspec.Struct):
+    """A run, or one of its epochs."""
+
+    heldout_loss: Value
+    gap: Value
+    bounds: dict[str, Bound]
+    supersamples: int = 0
+    epoch: int = 0
+    by_epoch: list["Measured"] = []
+
+
+class Share(msgspec.Struct):
+    each: float
+
+
+class Heldout(msgspec.Struct):
+    risk: float | None
+    delta: float
+
+
+class Checkpoint(msgspec.Struct):
+    epoch: int
+    train_loss: float
+    heldout_loss: float | None
+    slow: float | None
+    fast: float | None
+    kl: float
+
+
+class Certified(Checkpoint):
+    n: int
+    delta: float
+    risk_bound: float | None
+    ledger: list[Share]
+    heldout_guarantee: Heldout
+    by_epoch: list[Checkpoint]
 
 
 @dataclass
@@ -47,9 +95,10 @@ class Lab:
         """Put on record what we chose and the paper does not give."""
         self.choices |= dict.fromkeys(choices)
 
-    def guarantee(self, name: str, risk: float, delta: float) -> Values:
+    def guarantee(self, name: str, risk: float | None, delta: float) -> Values:
+        """Nothing, if it was withheld: a warning then says why."""
         self.guarantees[name] = delta
-        return {name: {"mean": risk, "std": None}}
+        return {} if risk is None else {name: Value(risk)}
 
     def sizes(self, full: tuple[int, ...], quick: tuple[int, ...]) -> Sequence[int]:
         if self.n is None:
@@ -76,17 +125,17 @@ class Lab:
             self.reduced[f"{len(dataset):,} local images in place of the published {name}"] = None
         return dataset.X, dataset.y
 
-    def measure(self, name: str, learner: Any, data: Data, **options: Any) -> dict[str, Any]:
+    def measure(self, name: str, learner: Any, data: Data, **options: Any) -> Measured:
         run = measure(learner, data[0], data[1], out=self._place(name), **options, **self.placement)
         summary = run.summary()
-        return self._keep(name, summary.to_dict(), summary.warnings, run.path, "*")
+        self._keep(name, summary.to_dict(), summary.warnings, run.path, "*")
+        return msgspec.convert(self.results[-1], Measured)
 
     def certify(
         self, name: str, model: Any, data: Data, splits: int, **options: Any
-    ) -> list[dict[str, Any]]:
+    ) -> list[Certified]:
         """A certificate for each split. The prior never sees the coins, so it trains once."""
         first = self._place(f"{name}-split0")
-        results = []
         for split in range(splits):
             label = f"{name}-split{split}"
             made = certify(
@@ -94,15 +143,15 @@ class Lab:
                 out=self._place(label), **options, **self.placement,
             )  # fmt: skip
             own = "[!w]*" if split else "*"  # the windows were copied, not trained
-            results.append(self._keep(label, made.to_dict(), made.warnings, made.path, own))
-        return results
+            self._keep(label, made.to_dict(), made.warnings, made.path, own)
+        return msgspec.convert(self.results[-splits:], list[Certified])
 
     def _place(self, name: str) -> Path:
         return self.folder / re.sub(r"[^\w.]+", "-", name)
 
     def _keep(
         self, name: str, result: dict[str, Any], cautions: list[Caution], folder: Path, own: str
-    ) -> dict[str, Any]:
+    ) -> None:
         for path in folder.glob(f"trainings/{own}.npz"):
             with np.load(path) as stored:
                 self.core_seconds += float(stored["seconds"])
@@ -110,7 +159,6 @@ class Lab:
             self.reduced[f"{name} did not reach its target loss"] = None
         self.cautions |= dict.fromkeys(cautions)
         self.results.append({"name": name} | result)
-        return result
 
 
 def spelled(value: object) -> str:
