@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import mutual_info_score
 
 from benchmarks.harness import Ratio, timed
-from genbound.information.plugin import outcome_information
+from genbound.information.samplewise import outcome_information
 
 PAIRS, SPLITS = 20_000, 40
 

@@ -7,9 +7,7 @@ from sklearn.metrics import mutual_info_score
 
 from genbound import bounds
 from genbound.errors import GenboundError
-from genbound.information.plugin import outcome_information
-from genbound.information.rounding import loss_information
-from genbound.information.shuffle import shuffle_in_blocks
+from genbound.information.samplewise import loss_information, outcome_information, shuffle_in_blocks
 
 
 def balanced(splits, pairs, rng):

@@ -9,7 +9,7 @@ from scipy.special import rel_entr
 from genbound.analysis.evidence import Outcomes
 from genbound.bounds import erasure_information_bound
 from genbound.bounds.catalogue import Values
-from genbound.information.rounding import loss_information
+from genbound.information.samplewise import loss_information
 
 Lines = NDArray[np.intp]
 

@@ -10,7 +10,7 @@ from scipy import sparse, stats
 
 from genbound.analysis.evidence import Outcomes
 from genbound.analysis.records import ClassFigures, Spread
-from genbound.information.layout import chunks
+from genbound.information.indexing import chunks
 from genbound.information.memorization import block_counts, p_values
 from genbound.runs.folder import RunFolder, stored_index
 

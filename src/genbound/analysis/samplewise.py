@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 from genbound.analysis.evidence import Outcomes
 from genbound.analysis.flips import joined
 from genbound.bounds.catalogue import Values
-from genbound.information.plugin import outcome_information
-from genbound.information.rounding import loss_information
-from genbound.information.shuffle import shuffle_in_blocks
+from genbound.information.samplewise import loss_information, outcome_information, shuffle_in_blocks
 
 _PAIRS_FOR_FLOOR = 1000  # fewer pairs are shuffled several times, to steady the floor
 _MOST_SHUFFLES = 10

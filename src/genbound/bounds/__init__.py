@@ -4,43 +4,40 @@ Information is in nats. Arguments broadcast as NumPy's do, and scalars give a fl
 out of range, or NaN, raises GenboundError. Infinite information is allowed.
 """
 
-from genbound.bounds._divergence import kl, psi
-from genbound.bounds._fast_rate import fast_rate_bound, fast_rate_condition, fast_rate_constants
+from genbound.bounds._divergence import kl, kl_inverse, psi, psi_inverse
 from genbound.bounds._gap import (
     erasure_gap_bound,
+    erasure_information_bound,
     erasure_squared_gap_bound,
     heldout_squared_gap_bound,
     sqrt_gap_bound,
     squared_gap_bound,
+    stability_gap_bound,
+    stability_squared_gap_bound,
     subgaussian_gap_bound,
     subgaussian_squared_gap_bound,
     tail_bound,
+    vc_information_bound,
 )
 from genbound.bounds._guarantee import (
     clopper_pearson,
     heldout_guarantee,
     mean_clopper_pearson,
     mean_risk_guarantee,
-)
-from genbound.bounds._heldout import (
-    binary_kl_bound,
-    interpolating_bound,
-    psi_bound,
-    slow_rate_bound,
-)
-from genbound.bounds._inverse import kl_inverse, psi_inverse
-from genbound.bounds._learner import (
-    erasure_information_bound,
-    stability_gap_bound,
-    stability_squared_gap_bound,
-    vc_information_bound,
-)
-from genbound.bounds._pac_bayes import (
     pac_bayes_fast_bound,
     pac_bayes_interpolating_bound,
     pac_bayes_kl_bound,
     pac_bayes_psi_bound,
     pac_bayes_slow_bound,
+)
+from genbound.bounds._heldout import (
+    binary_kl_bound,
+    fast_rate_bound,
+    fast_rate_condition,
+    fast_rate_constants,
+    interpolating_bound,
+    psi_bound,
+    slow_rate_bound,
 )
 
 __all__ = [

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from genbound.errors import GenboundError
-from genbound.information.layout import number_keys
+from genbound.information.indexing import number_keys
 
 MOST_PAIRS = 12
 

@@ -10,7 +10,7 @@ from scipy.stats import false_discovery_control
 
 from genbound.bounds._numbers import Floats
 from genbound.errors import GenboundError
-from genbound.information.layout import Integers, block_slices, chunks, number_keys
+from genbound.information.indexing import Integers, block_slices, chunks, number_keys
 
 FALSE_DISCOVERY_RATE = 0.05
 

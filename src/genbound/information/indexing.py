@@ -1,8 +1,7 @@
-"""What the estimators share: shapes, blocks, codes, and the chunks that bound their memory."""
+"""What the estimators share: blocks, codes, and the chunks that bound their memory."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +9,6 @@ from numpy.typing import NDArray
 from genbound.errors import GenboundError
 
 Integers = NDArray[np.int64]
-
-
-def check_pairs(coins: NDArray[Any], values: NDArray[Any]) -> None:
-    if coins.ndim != 2 or len(coins) == 0 or values.shape != (*coins.shape, 2):
-        raise GenboundError(
-            f"Coins of shape {coins.shape} do not fit values of shape {values.shape}. "
-            "Pass (splits, pairs) and (splits, pairs, 2), with at least one split."
-        )
 
 
 def chunks(count: int, cells_each: int, cells: int = 2**16) -> Iterator[slice]:
