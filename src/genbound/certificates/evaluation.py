@@ -1,7 +1,7 @@
 """The loss of a network under weight noise, and how many independent losses it rests on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,37 @@ class Evaluator:
         passes, chunk, count = self.sampling(most_passes=most_passes)
         with seeded(seed):
             return float(np.mean([self.loss(sigma, chunk=chunk) for _ in range(passes)])), count
+
+    def noise_reaches_weights(self, mean: Vector, sigma: float) -> bool:
+        """Whether a draw gives the outputs of a new network that has the drawn weights.
+
+        The second draw finds out a network that kept something of the first.
+        """
+        with torch.no_grad(), seeded(0):
+            centre = self.outputs(0)
+            for _ in range(2):
+                noise: dict[Tensor, Tensor] = {
+                    w: torch.randn_like(w) for w in self.noisy.weights.values()
+                }
+                new, _ = replace(self.subject, dense=()).start()
+                new.load(mean)
+                for weight, each in zip(new.weights.values(), noise.values(), strict=True):
+                    weight.add_(each, alpha=sigma)
+                found, true = self.outputs(sigma, noise), replace(self, noisy=new).outputs(0)
+                size = true.abs().amax(dim=1)
+                rounding = 100 * torch.finfo(true.dtype).eps * size.clamp_min(size.median())
+                effect = (true - centre).abs().amax(dim=1)
+                if ((found - true).abs().amax(dim=1) > rounding + effect / 1000).any():
+                    return False
+        return self.noisy.exact
+
+    def outputs(self, sigma: float, noise: dict[Tensor, Tensor] | None = None) -> Tensor:
+        self.noisy.network.eval()
+        with torch.no_grad():
+            parts = [
+                self.noisy(self.feed.batch(x), sigma, noise) for x in torch.split(self.rows, BATCH)
+            ]
+        return torch.cat(parts).reshape(len(self.rows), -1)
 
     def whole_draws(self, mean: Vector, sigma: float, seed: int, draws: int = 5) -> float:
         """The published estimate: the mean loss of five networks, each used on every row."""

@@ -92,8 +92,11 @@ class CertificateFolder:
             "checkpoints": checkpoints,
             "draw": counts["draw"] | {"log_ratio": ratio},
         }
-        again = certification(self.manifest | {"counts": from_weights}).to_dict()
-        yield from _disagreements(stated, again, "")
+        again = [
+            certification(self.manifest | {"counts": from_weights}, as_counted=each).to_dict()
+            for each in (False, True)
+        ]
+        yield from min((list(_disagreements(stated, each, "")) for each in again), key=len)
         yield from _disagreements(counts, from_weights, "counts.")
 
 

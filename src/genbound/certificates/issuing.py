@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,8 @@ def issue(
             for key in source.survey(keys)[0] - store.survey(keys)[0]:
                 store.write(key, source.read(key))
         outcome = carry_out(job, store, executor, observer)
-        network, files = stored_network(job.subject, job.dataset.X, outcome.weights)
+        subject = replace(job.subject, dense=()) if outcome.real_draws else job.subject
+        network, files = stored_network(subject, job.dataset.X, outcome.weights)
         write_certificate(folder, manifest | {"counts": outcome.counts, "network": network}, files)
         yield
 

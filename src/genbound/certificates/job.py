@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +29,17 @@ from genbound.learners.seeding import seeded
 from genbound.runs.losses import Loss, LossFunction, own_losses, require_rowwise
 
 _ROWS_TO_CHOOSE = 10_000  # choosing σ needs only a rough loss: the final one is measured afresh
+_PROBED_ROWS = 500
+UNREACHED = (
+    "The noise does not reach every weight that the network uses: with one draw of the weights, it "
+    "gives other outputs than a new network that has those weights. Its forward pass reads weights "
+    "from a list, a closure or a copy. Have it read them from its layers, as self.layer.weight."
+)
+_STATE_CARRIED = (
+    "State is carried between trainings: after this one, a new network starts, predicts or learns "
+    "otherwise than before it, so held-out rows could reach the posterior. Keep nothing in a file, "
+    "a class or a module, and draw random numbers from PyTorch's global generator."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +54,7 @@ class CertificateJob:
     split: int
     sigma: float | None  # trained under; for `published`, None unless the user fixed it
     sigma_threshold: float
+    own_code: bool  # whether the network or the recipe is the user's
 
     def __call__(self, task: Task) -> Results:
         # A recipe's loss may keep state, which must not pass from the prior to the posterior.
@@ -50,25 +64,28 @@ class CertificateJob:
                 "The network's function or its recipe cannot be copied, so state could pass from "
                 "one training to the next. Create locks and the like inside the function."
             )
-        return replace(self, subject=copy())._work(task)
+        return self._work(task, lambda: replace(self, subject=copy()))
 
     def noise_seed(self, name: str) -> int:
         """For draws from the posterior. Splits that shared them would understate their spread."""
         return stream(self.seed, f"{name} {self.split}" if self.split else name)
 
-    def _work(self, task: Task) -> Results:
+    def _work(self, task: Task, fresh: Callable[[], "CertificateJob"]) -> Results:
         (key,), started = task.keys, time.process_time()
         kind, _, number = key.partition("-")
         work: dict[str, Any] = {
-            "prior": self._prior,
-            "window": lambda: self._train([self.partition.windows()[int(number)]], key),
-            "posterior": self._posterior,
-            "measure": lambda: self._measure(key, **task.inputs),
-            "draw": lambda: self._draw(**task.inputs),
+            "prior": lambda job: job._prior(),
+            "window": lambda job: job._train([self.partition.windows()[int(number)]], key),
+            "posterior": lambda job: job._posterior(),
+            "measure": lambda job: job._measure(key, **task.inputs),
+            "draw": lambda job: job._draw(**task.inputs),
         }
         try:
+            before = fresh()._behaviour(learning=not task.inputs)
             with seeded(stream(self.seed, f"{key} globals")):
-                result = work[kind]()
+                result = work[kind](fresh())
+            if not all(map(np.array_equal, before, fresh()._behaviour(learning=not task.inputs))):
+                raise GenboundError(_STATE_CARRIED)
         except GenboundError as error:
             raise GenboundError(f"In {key}: {error}") from error
         except Exception as error:
@@ -78,6 +95,29 @@ class CertificateJob:
             ) from error
         result["seconds"] = time.process_time() - started
         return {key: {name: np.asarray(value) for name, value in result.items()}}
+
+    def _behaviour(self, *, learning: bool) -> list[NDArray[Any]]:
+        """What a new network says, and what it learns in one step. No task may change either."""
+        if not self.own_code:
+            return []
+        recipe, classes = self.subject.problem.recipe, self.dataset.classes
+        brief = replace(recipe, epochs=1, checkpoints=(), augment=None, target_loss=None)
+        problem = replace(self.subject.problem, recipe=brief)
+        job = replace(self, subject=replace(self.subject, problem=problem, device="cpu"))
+        rows = self.partition.everything[:_PROBED_ROWS]
+        with seeded(0):
+            probed, trained = job._evaluator(rows), job._evaluator(rows[:2])
+            said = probed.outputs(self.sigma or 0.1).double().nan_to_num().numpy()
+            if not learning:
+                return [said]
+            # With made-up labels, so that this step could itself leak none.
+            side = job._side(trained, rows[:2])
+            made_up = (torch.arange(2) % len(classes or "01")).to(side.targets.dtype)
+            sides = [Side(side.rows, made_up)]
+            given: Any = {"sigma": 0, "seed": 0, "training_loss": trained.loss}
+            with suppress(Exception):  # a loss need not take such a batch
+                return [said, train(job.subject, trained.noisy, trained.feed, sides, **given)]
+        return [said]
 
     def _prior(self) -> Arrays:
         """Neither branch reads the coins."""
@@ -130,6 +170,14 @@ class CertificateJob:
         result: dict[str, Any] = {}
         if posterior is None:
             posterior = result["posterior"] = self._refine(key, prior)
+        for dense in dict.fromkeys([self.subject.dense, ()]):
+            job = replace(self, subject=replace(self.subject, dense=dense))
+            if measured := job._checked_losses(key, prior, posterior):
+                return result | measured | {"real_draws": dense != self.subject.dense}
+        raise GenboundError(UNREACHED)
+
+    def _checked_losses(self, key: str, prior: Vector, posterior: Vector) -> dict[str, Any] | None:
+        result: dict[str, Any] = {}
         distance = gaussians.squared_distance(posterior, prior)
         training = self._evaluator(self.partition.training, posterior)
         if (target := self.subject.problem.recipe.target_loss) is not None:
@@ -141,6 +189,8 @@ class CertificateJob:
             sigma = result["sigma"] = result["prior_sigma"] = self._best_sigma(training, distance)
             measured = training.measure(sigma, self.noise_seed(f"{key} training"))
             result["train_loss"], result["train_count"] = measured
+        if not (self.subject.problem.preset or training.noise_reaches_weights(posterior, sigma)):
+            return None
         if self.design.method == "self":
             tested = self._evaluator(self.partition.training, prior).loss(), float(self.design.n)
         else:

@@ -33,9 +33,14 @@ def _priors(design: Design) -> int:
     return design.sigmas * (1 if design.method == "published" else design.checkpoints)
 
 
+def _searched(design: Design) -> int:
+    return getattr(design, "searched", 1)
+
+
 def _posteriors(design: Design) -> int:
     """How many predictors the held-out rows, through K, helped to choose from."""
-    return {"published": 1, "self": design.checkpoints, "paired": _priors(design)}[design.method]
+    chosen = {"published": 1, "self": design.checkpoints, "paired": _priors(design)}
+    return chosen[design.method] * _searched(design)
 
 
 def ledger(design: Design) -> list[LedgerLine]:
@@ -44,7 +49,7 @@ def ledger(design: Design) -> list[LedgerLine]:
         return [_line("the slow and the fast bound, over the prior's σ", delta, 2 * design.sigmas)]
     if design.method == "self":
         return [
-            _line(_PAC_BAYES, delta / 2, _priors(design)),
+            _line(_PAC_BAYES, delta / 2, _priors(design) * _searched(design)),
             _line(_SAMPLING, delta / 2, design.checkpoints),
         ]
     # K dwarfs the first line's logarithm, so the other two make better use of δ.
@@ -122,6 +127,17 @@ def heldout_guarantee(
     return HeldoutGuarantee(predictor, loss, float(risk), design.delta)
 
 
+def contradicted(design: Design, bound: float | None, loss: float | None, count: float) -> bool:
+    """Whether a bound lies below the 99.9% lower confidence limit of its own held-out loss."""
+    if bound is None or loss is None:
+        return False
+    if design.zero_one and count >= design.n:
+        right = bounds.clopper_pearson(round((1 - loss) * design.n), n=design.n, delta=0.001)
+    else:
+        right = _mean_at_most(1 - loss, min(count, design.n), 0.001)
+    return bool(bound < 1 - right)
+
+
 def single_draw(design: Design, drawn: Drawn) -> SingleDraw:
     """A statement of its own, with its own δ. The draw's losses are exact, not sampled."""
     forms: dict[str, Any] = {
@@ -132,6 +148,7 @@ def single_draw(design: Design, drawn: Drawn) -> SingleDraw:
     paired, certifies_itself = design.method == "paired", design.method == "self"
     # The interpolating form is paid for whether or not it turns out to apply.
     choices = _priors(design) * (len(forms) + (not certifies_itself))
+    choices *= _searched(design) if certifies_itself else 1
     share = design.delta / 3 if paired else design.delta
     lines = [_line(f"{_PAC_BAYES} and the forms", share, choices)]
     given = {"n": design.n, "delta": lines[0].each}

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch.nn import functional
 
 from genbound.certificates.gaussians import Vector
 from genbound.learners.torch.model import outputs_of
@@ -25,7 +26,10 @@ class NoisyNetwork:
         layers = [network.get_submodule(name) for name in dense]
         per_row = {id(weight) for layer in layers for weight in layer.parameters()}
         self._drawn = {name: w for name, w in self.weights.items() if id(w) not in per_row}
-        self._sigma = 0.0
+        self._sigma, self._rows = 0.0, 0
+        self._given: dict[Tensor, Tensor] | None = None
+        self._called: list[nn.Module] = []
+        self.exact = True  # until a dense layer is seen to break its condition
         for layer in layers:
             layer.register_forward_hook(self._add_noise)
 
@@ -34,16 +38,27 @@ class NoisyNetwork:
         """How many weights the rows of a batch share a draw of."""
         return sum(weight.numel() for weight in self._drawn.values())
 
-    def __call__(self, batch: Tensor, sigma: float) -> Tensor:
-        self._sigma = sigma
+    def __call__(
+        self, batch: Tensor, sigma: float, given: dict[Tensor, Tensor] | None = None
+    ) -> Tensor:
+        """`given` has each weight's standard normal noise, in place of a fresh draw."""
+        self._sigma, self._given, self._rows, self._called = sigma, given, len(batch), []
         if not (sigma and self._drawn):
             return outputs_of(self.network(batch))
-        drawn = {name: w.add(torch.randn_like(w), alpha=sigma) for name, w in self._drawn.items()}
+        drawn = {
+            name: w.add(given[w] if given else torch.randn_like(w), alpha=sigma)
+            for name, w in self._drawn.items()
+        }
         return outputs_of(torch.func.functional_call(self.network, drawn, (batch,)))
 
     def _add_noise(self, layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         if not self._sigma:
             return output
+        self.exact &= layer not in self._called and output.shape[:-1] == (self._rows,)
+        self._called.append(layer)
+        if self._given:
+            implied = functional.linear(inputs[0], *(self._given[w] for w in layer.parameters()))
+            return output.add(implied, alpha=self._sigma)
         spread = torch.linalg.vector_norm(inputs[0], dim=-1, keepdim=True)
         if layer.bias is not None:
             spread = (spread.square() + 1).sqrt()

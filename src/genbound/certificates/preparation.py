@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from genbound.certificates import recipes, sigmas
-from genbound.certificates.job import CertificateJob
+from genbound.certificates.evaluation import Evaluator
+from genbound.certificates.job import UNREACHED, CertificateJob
 from genbound.certificates.noisy import dense_layers
 from genbound.certificates.options import CertifyOptions
 from genbound.certificates.partition import Partition, make_partition, stream
@@ -88,6 +89,12 @@ def prepare(
     else:
         sigma = sigma or recipes.default_sigma(weights)
         grid = len(sigmas.around(sigma))
+    if not problem.preset:
+        noisy, feed = replace(subject, dense=()).start()
+        some = tensor_rows(take_rows(X, partition.everything[:_PROBED_ROWS]), feed)
+        probe = Evaluator(subject, noisy, feed, some, np.asarray)
+        if not probe.noise_reaches_weights(weights, sigma or recipes.default_sigma(weights)):
+            raise GenboundError(f"This network cannot be certified. {UNREACHED}")
     design = Design(
         options.method,
         len(partition.training),
@@ -99,7 +106,7 @@ def prepare(
     )
     job = CertificateJob(
         subject, replace(dataset, X=X), partition, design, loss, loss_function, options.seed,
-        options.split, sigma, options.sigma_threshold,
+        options.split, sigma, options.sigma_threshold, not isinstance(given, str),
     )  # fmt: skip
     return Prepared(job, pretrained or problem.preset == "resnet50-frozen")
 

@@ -20,6 +20,7 @@ MEASURED = tuple(field.name for field in fields(Measured) if field.name != "epoc
 class Outcome:
     counts: dict[str, Any]
     weights: dict[str, Vector]  # posterior, prior and draw
+    real_draws: bool  # where a trained dense layer's noise could not be drawn for each row
 
 
 def prior_keys(job: CertificateJob) -> list[str]:
@@ -86,4 +87,5 @@ def carry_out(job: CertificateJob, store: Store, executor: Executor, observer: O
         "draw": asdict(drawn),
         "missed_target": bool(chosen.get("missed_target", False)),
     }
-    return Outcome(counts, {"posterior": posterior, "prior": prior, "draw": result["draw"]})
+    weights = {"posterior": posterior, "prior": prior, "draw": result["draw"]}
+    return Outcome(counts, weights, bool(chosen.get("real_draws")))

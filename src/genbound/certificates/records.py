@@ -1,6 +1,6 @@
 """What was counted for a certificate, and what follows from it. The fields are JSON keys."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from genbound.errors import Caution
@@ -19,6 +19,13 @@ class Design:
     sigmas: int  # candidates for the prior's σ
     checkpoints: int
     zero_one: bool
+
+
+@dataclass(frozen=True)
+class Searched(Design):
+    """With the number of recipes that these very rows may have helped to choose from."""
+
+    searched: int = 1
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,7 @@ class HeldoutGuarantee:
     loss: float
     risk: float
     delta: float
+    doubts: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,7 @@ class SingleDraw:
     train_loss: float
     heldout_guarantee: HeldoutGuarantee | None
     ledger: list[LedgerLine]
+    doubts: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -119,6 +128,8 @@ class Certification:
     data_fingerprint: dict[str, Any]
     notes: list[str]
     warnings: list[Caution]
+    doubts: list[str]
+    withheld: bool
 
     def to_dict(self) -> dict[str, Any]:
         record = asdict(self)

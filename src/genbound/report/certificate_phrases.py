@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from genbound.analysis.guarantee import confidence, rounded_up
+from genbound.analysis.guarantee import confidence, doubt_clause, rounded_up
 from genbound.certificates.records import Certification, LedgerLine
 from genbound.report.text import bound, number
 
@@ -41,6 +41,7 @@ def heldout(record: Certification) -> str:
     return (
         f"On rows that it never saw, {plain.predictor} has a loss of {number(plain.loss)}, so with "
         f"probability {confidence(plain.delta)} its risk is {at_most(plain.risk)}{better}."
+        + doubt_clause(record.doubts)
     )
 
 
@@ -49,7 +50,7 @@ def terms(record: Certification) -> str:
     sentence = (
         f"K = {at.kl:,.1f} nats, with σ = {at.sigma:.3g} and the prior's {at.prior_sigma:.3g}."
     )
-    if at.slow is None or at.fast is None:
+    if at.slow is None or at.fast is None or record.withheld:
         return sentence
     return (
         f"{sentence} The slow bound is {at_most(at.slow)} and the fast {at_most(at.fast)}. Their "
@@ -66,7 +67,7 @@ def steps(record: Certification) -> list[tuple[str, str, str]]:
 
 
 def ledger(lines: list[LedgerLine]) -> list[tuple[str, str, str]]:
-    return [(line.purpose, f"{line.delta:.3g}", str(line.choices)) for line in lines]
+    return [(line.purpose, f"{line.delta:.3g}", f"{line.choices:.6g}") for line in lines]
 
 
 def single_draw(record: Certification) -> str:
@@ -74,14 +75,15 @@ def single_draw(record: Certification) -> str:
     what, value = "risk", draw.risk_bound
     if value is None:
         what, value = "loss on the held-out rows", draw.heldout_loss_bound
-    assert value is not None
     sentence = (
         f"One ordinary network, drawn from the same Gaussian, has a training loss of "
-        f"{number(draw.train_loss)}. With probability {confidence(record.delta)} its {what} is "
-        f"{at_most(value)}, by the {draw.form} bound."
+        f"{number(draw.train_loss)}. "
+    ) + (
+        "Its bound is withheld."
+        if value is None
+        else f"With probability {confidence(record.delta)} its {what} is {at_most(value)}, by the "
+        f"{draw.form} bound."
     )
-    if draw.heldout_guarantee is None:
-        return sentence
-    return (
-        f"{sentence} The held-out rows alone put its risk {at_most(draw.heldout_guarantee.risk)}."
-    )
+    if plain := draw.heldout_guarantee:
+        sentence += f" The held-out rows alone put its risk {at_most(plain.risk)}."
+    return sentence + doubt_clause(record.doubts)

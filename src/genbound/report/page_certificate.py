@@ -48,10 +48,9 @@ def certificate_page(
         record = replace(record, notes=[sharing.NOTICE], warnings=sharing.warnings(record.warnings))
     doubted = any(caution.doubts_guarantee for caution in record.warnings)
     certain = record.kind == "guarantee"
-    mark = phrases.guarantee_mark(record.chosen.value, doubted=doubted)
+    mark = phrases.guarantee_mark(record.chosen.risk_bound, doubted=doubted)
     plain = phrases.guarantee_mark(record.heldout_guarantee.risk, doubted=doubted)
     training = f"The bound starts from a training loss of {number(record.chosen.train_loss)}."
-    doubt = [Note("The warnings above put these statements in doubt too.")] if doubted else []
     return Page(
         kind="certificate" if certain else "estimate of a bound",
         title=words.title(record),
@@ -68,10 +67,13 @@ def certificate_page(
         warnings=record.warnings,
         sections=[
             Section(
-                "What each term adds", [charts.terms(record), Note(f"{_K} {words.terms(record)}")]
+                "What each term adds",
+                []
+                if record.withheld
+                else [charts.terms(record), Note(f"{_K} {words.terms(record)}")],
             ),
             Section("Over the epochs", list(_epochs(record))),
-            Section("A single draw", [words.single_draw(record), *doubt]),
+            Section("A single draw", [words.single_draw(record)]),
             Section("Method and assumptions", list(_method(record))),
             Section("To reproduce this", reproduction),
         ],
@@ -79,7 +81,7 @@ def certificate_page(
 
 
 def _epochs(record: Certification) -> Iterator[Block]:
-    if len(points := record.by_epoch) < 2:
+    if len(points := record.by_epoch) < 2 or record.withheld:
         return
     tone: Tone = "guarantee" if record.kind == "guarantee" else "estimate"
     curves = [

@@ -20,8 +20,7 @@ def render(record: Certification) -> Group:
         plain(record.statement, "bold"),
         plain(phrases.assuming(record.assumptions), "dim"),
         heading("Held-out guarantee.", words.heldout(record)),
-        heading("What each term adds.", words.terms(record)),
-        table(("", "adds", "so far"), words.steps(record)),
+        *_terms(record),
         heading("The δ ledger."),
         table(("", "δ", "divided by"), words.ledger(record.ledger)),
         heading("Single draw.", words.single_draw(record)),
@@ -30,8 +29,14 @@ def render(record: Certification) -> Group:
     )
 
 
+def _terms(record: Certification) -> Iterator[RenderableType]:
+    if not record.withheld:
+        yield heading("What each term adds.", words.terms(record))
+        yield table(("", "adds", "so far"), words.steps(record))
+
+
 def _epochs(record: Certification) -> Iterator[RenderableType]:
-    if len(record.by_epoch) > 1:
+    if len(record.by_epoch) > 1 and not record.withheld:
         yield heading("By epoch.", f"The certificate is for epoch {record.chosen.epoch}.")
         yield table(
             ("epoch", "σ", "training loss", "K", words.bounded(record)),
