@@ -13,9 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import genbound
 from benchmarks.harness import Ratio, timed
 from genbound.execution.threads import one_thread
-from genbound.learners.torch.inputs import network_input, resident, row_shape
-from genbound.learners.torch.networks import build_network
-from genbound.learners.torch.presets import RECIPES
+from genbound.learners.torch.model import InputFormat, row_shape
+from genbound.learners.torch.presets import PRESETS
 
 
 @dataclass(frozen=True)
@@ -29,10 +28,11 @@ class Case:
         return len(self.y) // 2
 
     def network(self) -> nn.Module:
-        return build_network(self.preset, row_shape(self.X), 2)
+        return PRESETS[self.preset].build(row_shape(self.X), 2)
 
     def inputs(self) -> torch.Tensor:
-        return network_input(resident(self.X, "cpu")).clone(memory_format=torch.contiguous_format)
+        plain = InputFormat(torch.device("cpu"))
+        return plain.batch(plain.rows(self.X))
 
     def measured(self, supersamples: int, splits: int, device: str) -> float:
         """Seconds for each training, with the workers' start and the predictions included."""
@@ -52,12 +52,12 @@ class Case:
     def plain(self, trainings: int, device: str) -> float:
         """Seconds for each training of a plain loop, after a warm-up."""
         self._train_plainly(2, device)
-        epochs = RECIPES[self.preset]["epochs"]
+        epochs = PRESETS[self.preset].recipe["epochs"]
         seconds = timed(lambda: [self._train_plainly(epochs, device) for _ in range(trainings)])
         return seconds / trainings
 
     def _train_plainly(self, epochs: int, device: str) -> torch.Tensor:
-        recipe, inputs = RECIPES[self.preset], self.inputs()
+        recipe, inputs = PRESETS[self.preset].recipe, self.inputs()
         rows = TensorDataset(inputs[: self.n], torch.tensor(self.y[: self.n]))
         loader = DataLoader(rows, batch_size=recipe["batch_size"], shuffle=True)
         network = self.network().to(device)
@@ -75,7 +75,7 @@ class Case:
         network, inputs = self.network(), self.inputs()[: self.n]
         with FlopCounterMode(display=False) as counter:
             network(inputs).sum().backward()
-        return float(counter.get_total_flops() * RECIPES[self.preset]["epochs"])
+        return float(counter.get_total_flops() * PRESETS[self.preset].recipe["epochs"])
 
 
 def matrix_multiply_limit() -> float:

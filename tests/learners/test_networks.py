@@ -20,16 +20,15 @@ from genbound.api.inputs import as_dataset  # noqa: E402
 from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingSet  # noqa: E402
-from genbound.learners.recognition import NETWORK_PRESETS  # noqa: E402
-from genbound.learners.resolve import resolve_learner  # noqa: E402
-from genbound.learners.torch.inputs import network_input, resident  # noqa: E402
-from genbound.learners.torch.networks import build_network  # noqa: E402
-from genbound.learners.torch.presets import RECIPES, flip_and_crop  # noqa: E402
+from genbound.learners.resolve import load_learner, resolve_learner  # noqa: E402
+from genbound.learners.torch.model import InputFormat  # noqa: E402
+from genbound.learners.torch.presets import PRESETS, flip_and_crop  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(129, 4)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(int)
 IMAGES = RANDOM.integers(0, 256, (12, 28, 28, 1), dtype=np.uint8)
+CPU = InputFormat(torch.device("cpu"))
 FAST = partial(torch.optim.Adam, lr=0.05)
 
 
@@ -66,40 +65,41 @@ class Spy(nn.Module):
     [("fcnn", 10, 837_610), ("lenet", 10, 431_080), ("lenet", 2, 427_072)],
 )
 def test_parameter_counts_are_the_published_ones(name, outputs, count):
-    assert len(weights(build_network(name, (1, 28, 28), outputs))) == count
+    assert len(weights(PRESETS[name].build((1, 28, 28), outputs))) == count
 
 
 @pytest.mark.parametrize(("name", "scale"), [("cnn", 1), ("cnn-wide", 4)])
 def test_the_cnn_has_the_published_layers(name, scale):
     batch, shapes = torch.zeros(2, 1, 28, 28), []
-    for layer in build_network(name, (1, 28, 28), 2):
+    for layer in PRESETS[name].build((1, 28, 28), 2):
         batch = layer(batch)
         if isinstance(layer, nn.ReLU):
             shapes.append((batch.shape[1] // scale, *batch.shape[2:]))
     assert shapes == [(32, 14, 14), (32, 7, 7), (64, 3, 3), (256, 1, 1), (128,)]
 
 
-def test_every_preset_has_a_recipe():
-    assert tuple(RECIPES) == NETWORK_PRESETS
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_is_known_by_its_name(name):
+    assert load_learner(name) == name
 
 
 def test_images_stay_8_bit_and_are_scaled_by_constants():
     colour = RANDOM.integers(0, 256, (5, 6, 7, 3), dtype=np.uint8)
-    rows = resident(colour, "cpu")
+    rows = CPU.rows(colour)
     assert (rows.dtype, rows.shape) == (torch.uint8, (5, 3, 6, 7))
-    assert torch.equal(rows, resident(colour.transpose(0, 3, 1, 2), "cpu"))
+    assert torch.equal(rows, CPU.rows(colour.transpose(0, 3, 1, 2)))
     expected = (colour / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    np.testing.assert_allclose(network_input(rows).permute(0, 2, 3, 1), expected, atol=1e-5)
-    assert resident(np.arange(4), "cpu").dtype == torch.float32
-    assert resident(np.arange(4), "cpu", keep_integers=True).dtype == torch.int64
+    np.testing.assert_allclose(CPU.batch(rows).permute(0, 2, 3, 1), expected, atol=1e-5)
+    assert CPU.rows(np.arange(4)).dtype == torch.float32
+    assert InputFormat(CPU.device, keep_integers=True).rows(np.arange(4)).dtype == torch.int64
 
 
 def test_the_tuned_cnn_takes_the_steps_of_a_plain_loop():
-    y, start = np.arange(12) % 2, build_network("cnn", (1, 28, 28), 2).double()
+    y, start = np.arange(12) % 2, PRESETS["cnn"].build((1, 28, 28), 2).double()
     sgd = partial(torch.optim.SGD, lr=0.1, momentum=0.9)
     schedule = lambda step, epoch: 1 / (1 + step)  # noqa: E731
     model = fit(TorchLearner(start, epochs=3, optimizer=sgd, schedule=schedule), IMAGES, y)
-    plain, batch = copy.deepcopy(start), network_input(resident(IMAGES, "cpu")).double()
+    plain, batch = copy.deepcopy(start), CPU.batch(CPU.rows(IMAGES)).double()
     optimizer = sgd(plain.parameters())
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step))
     for _ in range(3):
@@ -147,7 +147,7 @@ def test_hypotheses_differ_where_only_the_preprocessing_does():
         fit("tabular-net", rows, Y[:128], epochs=1) for rows in (whole, whole, whole + 64)
     )
     assert torch.equal(weights(same.network), weights(shifted.network))
-    assert same.hypothesis() == again.hypothesis() != shifted.hypothesis()
+    assert same.hypothesis_digest() == again.hypothesis_digest() != shifted.hypothesis_digest()
 
 
 def test_the_copy_trains_and_the_original_is_unchanged():
@@ -159,7 +159,7 @@ def test_the_copy_trains_and_the_original_is_unchanged():
     assert torch.equal(weights(network), before)
     assert torch.equal(model.network[0].weight, network[0].weight)
     assert not torch.equal(model.network[2].weight, network[2].weight)
-    assert fit(learner).hypothesis() == model.hypothesis()
+    assert fit(learner).hypothesis_digest() == model.hypothesis_digest()
 
 
 def test_weights_that_existed_before_are_named_and_never_trained_in_place():
@@ -209,12 +209,12 @@ def test_training_stops_at_the_first_epoch_that_meets_the_target():
     options = {"epochs": 30, "optimizer": partial(torch.optim.Adam, lr=0.02)}
     whole = resolve(TorchLearner(small, checkpoints=range(1, 30), **options)).learner
     path = [
-        ((model.predict(X) != Y).mean(), model.hypothesis())
+        ((model.predict(X) != Y).mean(), model.hypothesis_digest())
         for _, _, model in whole.fit_many([TrainingSet(X, Y, 0)])
     ]
     first = next(hypothesis for error, hypothesis in path if error <= 0.1)
     assert first not in (path[0][1], path[-1][1])
-    assert fit(TorchLearner(small, target_loss=0.1, **options)).hypothesis() == first
+    assert fit(TorchLearner(small, target_loss=0.1, **options)).hypothesis_digest() == first
 
 
 def test_a_checkpoint_is_the_shorter_training_and_leaves_the_longer_as_it_is():
@@ -222,10 +222,10 @@ def test_a_checkpoint_is_the_shorter_training_and_leaves_the_longer_as_it_is():
     stored = resolve(learner, epochs=4, checkpoints=[2], device="cpu").learner
     found = {}
     for _, epoch, model in stored.fit_many([TrainingSet(X, Y, 0)]):
-        found[epoch] = model.hypothesis()
+        found[epoch] = model.hypothesis_digest()
         torch.rand(3)
-    assert found == {epoch: fit(learner, epochs=epoch).hypothesis() for epoch in (2, 4)}
-    assert found[4] != fit(small, epochs=4).hypothesis()
+    assert found == {epoch: fit(learner, epochs=epoch).hypothesis_digest() for epoch in (2, 4)}
+    assert found[4] != fit(small, epochs=4).hypothesis_digest()
 
 
 @pytest.mark.parametrize(("curvature", "beta"), [(1.0, 4.0), (3.0, 100.0)])

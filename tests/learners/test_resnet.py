@@ -84,7 +84,7 @@ def test_mistakes_name_their_remedy(monkeypatch):
 
 def test_the_fine_tuned_network_sees_imagenets_size_unless_told():
     usual, small = resolve("resnet50"), resolve(TorchLearner.preset("resnet50", side=64))
-    assert [each.learner.problem.network((3, 8, 8))[0].side for each in (usual, small)] == [224, 64]
+    assert [each.learner.setup.network((3, 8, 8))[0].side for each in (usual, small)] == [224, 64]
     assert usual.fingerprint != small.fingerprint
     with pytest.raises(GenboundError, match="only to resnet50"):
         TorchLearner.preset("cnn", side=64)

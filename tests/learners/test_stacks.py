@@ -15,9 +15,9 @@ from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingSet  # noqa: E402
 from genbound.learners.resolve import resolve_learner  # noqa: E402
-from genbound.learners.torch import steps  # noqa: E402
-from genbound.learners.torch.networks import build_network  # noqa: E402
+from genbound.learners.torch import layers, training  # noqa: E402
 from genbound.learners.torch.optimizers import _ELEMENTWISE  # noqa: E402
+from genbound.learners.torch.presets import PRESETS  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(120, 4))
@@ -50,7 +50,8 @@ def outputs(learner, at_once, X=X, y=Y, trainings=None, device="cpu"):
         resolve(learner, X, y).on_path(path).fit_many(trainings or thirds(X, y))
     ):
         assert (index, epoch) not in found
-        found[index, epoch] = getattr(model, "scores", model.predict)(X[:20])
+        answer = model.answer(X[:20], scores=True)
+        found[index, epoch] = answer.predictions if answer.scores is None else answer.scores
     return found
 
 
@@ -63,15 +64,14 @@ def assert_same(left, right, tolerance=1e-9):
 @pytest.fixture
 def finished(monkeypatch):
     """The number of networks in each epoch that was completed."""
-    sizes = []
-    for kind in (steps.Alone, steps.Stack):
+    sizes, original = [], training._epochs
 
-        def epoch(self, number, original=kind.epoch):
-            result = original(self, number)
-            sizes.append(len(self.trainees))
-            return result
+    def epochs(trainings):
+        for epoch in original(trainings):
+            sizes.append(len(trainings))
+            yield epoch
 
-        monkeypatch.setattr(kind, "epoch", epoch)
+    monkeypatch.setattr(training, "_epochs", epochs)
     return sizes
 
 
@@ -112,7 +112,7 @@ def test_a_stack_takes_the_steps_of_the_loop(name, finished):
 
 
 def test_so_do_stacks_for_regression_and_of_the_cnn(finished):
-    cnn = recipe(lambda: build_network("cnn", (1, 28, 28), 2).double(), epochs=2, batch_size=20)
+    cnn = recipe(lambda: PRESETS["cnn"].build((1, 28, 28), 2).double(), epochs=2, batch_size=20)
     for learner, rows, y in ((recipe(partial(dense, outputs=1)), X, X[:, 0]), (cnn, IMAGES, Y)):
         finished.clear()
         stacked = outputs(learner, 3, rows, y)
@@ -140,7 +140,7 @@ def test_each_stacked_network_has_its_own_dropout_masks(finished):
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
     network = nn.Sequential(nn.Dropout(0.25))
-    steps.draw_masks_from(network, [torch.Generator().manual_seed(0)])
+    layers.draw_masks_from(network, [torch.Generator().manual_seed(0)])
     result = network(torch.ones(100_000))
     assert (result == 0).double().mean().item() == pytest.approx(0.25, abs=0.01)
     assert result.mean().item() == pytest.approx(1, abs=0.01)
@@ -238,14 +238,15 @@ def test_one_diverged_network_in_a_stack_is_reported():
 @pytest.mark.parametrize("from_epoch", [0, 3])  # before and after a checkpoint
 def test_running_out_of_memory_halves_the_stack(from_epoch, finished, monkeypatch):
     trainings = [TrainingSet(X[seed::6], Y[seed::6], seed) for seed in range(6)] * 2
-    expected, original = outputs(recipe(), 12, trainings=trainings), steps.Stack.epoch
+    expected, original = outputs(recipe(), 12, trainings=trainings), training._epochs
 
-    def epoch(self, number):
-        if len(self.trainees) > 4 and number >= from_epoch:
-            raise torch.OutOfMemoryError
-        return original(self, number)
+    def epochs(stack):
+        for epoch in original(stack):
+            if len(stack) > 4 and epoch > from_epoch:
+                raise torch.OutOfMemoryError
+            yield epoch
 
-    monkeypatch.setattr(steps.Stack, "epoch", epoch)
+    monkeypatch.setattr(training, "_epochs", epochs)
     assert_same(outputs(recipe(), 12, trainings=trainings), expected)
     assert finished[-16:] == [3] * 16
 

@@ -1,12 +1,71 @@
 """Where networks train, and the settings under which that is safe and repeatable."""
 
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from genbound.errors import GenboundError
+
+DEVICES = ("auto", "cpu", "cuda")
 _CHANNELS_IN_A_VECTOR = 16
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
+def require_device(device: str, where: str = "here") -> None:
+    if device not in DEVICES:
+        raise GenboundError(f"device= / --device is {device!r}. Choose {', '.join(DEVICES)}.")
+    if device == "cuda" and not has_gpu():
+        raise GenboundError(
+            f"device= / --device is cuda, but PyTorch finds no GPU {where}. Choose auto or cpu, "
+            "or install a build of PyTorch with CUDA."
+        )
+
+
+def present(device: str) -> torch.device:
+    """The device to use in this process, which may lack the one that was chosen elsewhere."""
+    return torch.device("cuda" if device != "cpu" and has_gpu() else "cpu")
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """On a GPU, have cuDNN repeat its results and compute in float32, as a CPU does."""
+    if device.type == "cpu":
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+
+    # Not `cudnn.flags`, which raises once any code has set an `fp32_precision`.
+    def choose(deterministic: bool, benchmark: bool, convolutions: str, recurrent: str) -> None:
+        cudnn.deterministic, cudnn.benchmark = deterministic, benchmark
+        cudnn.allow_tf32 = convolutions == "tf32"  # the older switch must agree with the new ones
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = convolutions, recurrent
+
+    precisions = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    before = cudnn.deterministic, cudnn.benchmark, *precisions
+    choose(True, False, "ieee", "ieee")
+    try:
+        yield
+    finally:
+        choose(*before)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's activations back, to be faulted in again at the next."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 @cache

@@ -1,14 +1,26 @@
-"""A network and its recipe, as a user gives them."""
+"""A network and its recipe: as a user gives them, and as the learner that genbound trains."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 
-from genbound.errors import GenboundError
+from genbound.data.dataset import Dataset, class_labels
+from genbound.errors import Caution, GenboundError
+from genbound.learners.fingerprint import describe
+from genbound.learners.pretrained import held_cautions
+from genbound.learners.protocol import Model, TrainingSet
+from genbound.learners.seeding import seeded
+from genbound.learners.torch import devices, presets, resnet, training
 from genbound.learners.torch.optimizers import Blueprint
-from genbound.learners.torch.presets import RECIPES, Architecture
-from genbound.learners.torch.recipe import Recipe
+from genbound.learners.torch.recipe import Build, Recipe, Setup
+from genbound.learners.torch.recipe import as_epochs as as_epochs
+
+# Raise this when a recipe's steps change, so that older runs are not resumed with it.
+_RECIPE_VERSION = 1
 
 
 class TorchLearner:
@@ -32,6 +44,18 @@ class TorchLearner:
             this many epochs, and keep the best weights.
         validation_share: the size of that part.
         checkpoints: epochs after which predictions are stored too.
+
+    Example:
+        >>> import genbound
+        >>> from sklearn.datasets import load_iris
+        >>> from torch import nn
+        >>> def build():
+        ...     return nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3))
+        >>> learner = TorchLearner(build, epochs=20, batch_size=8, checkpoints=[2])
+        >>> X, y = load_iris(return_X_y=True)
+        >>> run = genbound.measure(learner, X, y, supersamples=1, splits=2, jobs=1, progress=False)
+        >>> [at["epoch"] for at in run.summary().to_dict()["by_epoch"]]
+        [2, 20]
     """
 
     def __init__(
@@ -49,12 +73,12 @@ class TorchLearner:
         validation_share: float = 0.1,
         checkpoints: Iterable[int] | None = None,
     ) -> None:
-        if not (callable(build) or isinstance(build, Architecture)):
+        if not (callable(build) or isinstance(build, presets.Preset)):
             raise GenboundError(
                 f"TorchLearner was given {build!r}. Give it a function that builds an nn.Module, "
                 "or name a built-in network with TorchLearner.preset."
             )
-        self._build: Any = build
+        self._build: Build = build
         self._recipe = Recipe(
             epochs=epochs,
             batch_size=batch_size,
@@ -70,32 +94,24 @@ class TorchLearner:
 
     @classmethod
     def preset(cls, name: str, *, side: int | None = None, **overrides: Any) -> "TorchLearner":
-        """A built-in network, with any of TorchLearner's keywords replacing its recipe's.
+        """A built-in network, with its own recipe.
 
-        `side` is the size in pixels to which resnet50 scales its images, in place of 224.
+        Args:
+            name: one of the presets in docs/networks.md.
+            side: the size in pixels to which resnet50 scales its images, in place of 224.
+            **overrides: any of TorchLearner's keywords, to replace the recipe's.
+
+        Example:
+            >>> learner = TorchLearner.preset("tabular-net", epochs=50, patience=5)
         """
-        if name not in RECIPES:
-            raise GenboundError(f"There is no network named {name!r}. Choose {', '.join(RECIPES)}.")
+        preset: Any = presets.find(name, side=side, augments=bool(overrides.get("augment")))
         if unknown := sorted(overrides.keys() - Recipe.__dataclass_fields__.keys()):
             known = ", ".join(Recipe.__dataclass_fields__)
             raise GenboundError(f"A recipe has no {unknown[0]}. It has {known}.")
-        if name == "resnet50-frozen" and overrides.get("augment"):
-            raise GenboundError(
-                "resnet50-frozen sees each image once, so it cannot augment. Use resnet50."
-            )
-        if side is not None and (name != "resnet50" or not isinstance(side, int) or side < 1):
-            raise GenboundError(f"side= is {side!r}. Give it only to resnet50, in whole pixels.")
-        architecture: Any = Architecture(name) if side is None else Architecture(name, side)
-        return cls(architecture, **RECIPES[name] | overrides)
+        return cls(preset, **{**preset.recipe, **overrides})
 
 
-def as_epochs(checkpoints: Iterable[int] | None) -> tuple[int, ...]:
-    if checkpoints is not None and not isinstance(checkpoints, Iterable):
-        raise GenboundError(f"checkpoints= is {checkpoints!r}. Give a list of epochs.")
-    return () if checkpoints is None else tuple(checkpoints)
-
-
-def _without_state(optimizer: object, build: object) -> object:
+def _without_state(optimizer: object, build: object) -> Callable[..., optim.Optimizer] | Blueprint:
     if isinstance(optimizer, optim.Optimizer) and isinstance(build, nn.Module):
         return Blueprint.of(optimizer, build)
     if not callable(optimizer):
@@ -105,3 +121,132 @@ def _without_state(optimizer: object, build: object) -> object:
             "functools.partial(torch.optim.SGD, lr=0.01)."
         )
     return optimizer
+
+
+@dataclass(frozen=True)
+class NetworkLearner:
+    """A TorchLearner bound to a data set, a device and a path."""
+
+    setup: Setup
+    device: str = "auto"
+    at_once: int = 1
+    workers_have_gpu: bool | None = None  # on a cluster; None if this machine trains
+
+    problem = property(lambda self: self.setup)  # MOVED
+
+    @property
+    def checkpoints(self) -> tuple[int, ...]:
+        return self.setup.recipe.stored_epochs
+
+    @property
+    def max_workers(self) -> int | None:
+        return 1 if devices.present(self.device).type == "cuda" else None
+
+    def describe(self) -> dict[str, Any]:
+        preset = self.setup.built_in
+        return {
+            "network": preset.name if preset else describe(self.setup.build),
+            "task": "regression" if self.setup.classes is None else "classification",
+            "recipe": _RECIPE_VERSION,
+            **describe(vars(self.setup.recipe) | {"checkpoints": self.checkpoints}),
+            **(preset.options if preset else {}),
+        }
+
+    def choose_path(self, X: Any, n: int) -> dict[str, Any]:
+        """How to train, as JSON. Of X, only the shape and the dtype are read."""
+        gpu = devices.has_gpu() if self.workers_have_gpu is None else self.workers_have_gpu
+        device = "cuda" if gpu and self.device != "cpu" else "cpu"
+        with seeded(0):
+            at_once = training.stack_size(self.setup, X, n, device)
+        return {"method": "vmap" if at_once > 1 else "loop", "at_once": at_once, "device": device}
+
+    def on_path(self, path: dict[str, Any]) -> Self:
+        """This learner on a stored path. A device that the user named comes before the path's."""
+        device = path["device"] if self.device == "auto" else self.device
+        return replace(self, device=device, at_once=int(path["at_once"]))
+
+    def fit(self, X: Any, y: NDArray[Any], *, seed: int) -> Model:
+        return list(self.fit_many([TrainingSet(X, y, seed)]))[-1][2]
+
+    def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[tuple[int, int, Model]]:
+        return training.train(
+            self.setup, trainings, devices.present(self.device), at_once=self.at_once
+        )
+
+
+class FrozenResNetLearner(NetworkLearner):
+    """Its other methods take the rows that `fixed_features` returns."""
+
+    def fixed_features(self, X: Any) -> NDArray[np.float32]:
+        return resnet.features(X, devices.present(self.device))
+
+
+def bind(
+    given: Any,
+    dataset: Dataset,
+    *,
+    epochs: int | None,
+    checkpoints: Sequence[int] | None,
+    device: str,
+    pretrained_elsewhere: bool,
+) -> tuple[NetworkLearner, tuple[Caution, ...]]:
+    """`given` is a preset's name, a TorchLearner, an nn.Module, or what builds one."""
+    devices.require_device(device)
+    if not isinstance(given, TorchLearner):
+        given = TorchLearner.preset(given) if isinstance(given, str) else TorchLearner(given)
+    build, recipe = given._build, given._recipe
+    recipe = replace(
+        recipe,
+        epochs=recipe.epochs if epochs is None else epochs,
+        checkpoints=recipe.checkpoints if checkpoints is None else as_epochs(checkpoints),
+    )
+    classes = None if dataset.classes is None else class_labels(dataset)
+    if isinstance(build, presets.Preset):
+        kind = FrozenResNetLearner if build.pretrained == "frozen" else NetworkLearner
+        cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
+        if build.pretrained:
+            resnet.require(build.name, dataset.X)
+            cautions = (*cautions, resnet.CAUTION)
+        if build.pretrained == "fine-tuned":
+            resnet.pretrained()  # one download, before the workers start
+        return kind(Setup(build, recipe, classes), device), cautions
+    shared = _shared_network(build)
+    cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
+    if shared is not None and not cautions:  # hidden from inspection, as in a cache
+        cautions = held_cautions(shared, pretrained_elsewhere=pretrained_elsewhere)
+    setup = Setup(build, recipe, classes, shares_weights=shared is not None)
+    return NetworkLearner(setup.for_rows(dataset.X, devices.present(device)), device), cautions
+
+
+def _shared_network(build: Callable[[], nn.Module]) -> nn.Module | None:
+    """The network, if one training's weights would be the next one's."""
+    if isinstance(build, nn.Module):
+        return build
+    first, second = _built(build), _built(build)
+    return first if _storages(first) & _storages(second) else None
+
+
+def _built(build: Callable[[], nn.Module]) -> nn.Module:
+    try:
+        with seeded(0):
+            network: object = build()
+    except Exception as error:
+        raise GenboundError(
+            f"Building the network raised {type(error).__name__}: {str(error).rstrip('.')}. Give "
+            "a function that takes no arguments and returns an nn.Module."
+        ) from error
+    if not isinstance(network, nn.Module):
+        raise GenboundError(
+            f"The network's function returned {type(network).__name__}. Have it return an "
+            "nn.Module."
+        )
+    return network
+
+
+def _storages(network: nn.Module) -> set[int]:
+    return {
+        id(tensor)
+        if nn.parameter.is_lazy(tensor) or tensor.is_sparse or not tensor.numel()
+        else tensor.untyped_storage().data_ptr()
+        for tensor in (*network.parameters(), *network.buffers())
+    }

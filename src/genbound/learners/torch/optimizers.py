@@ -1,7 +1,7 @@
 """Make a recipe's optimizer for a network, or for a stack of networks."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,10 @@ _ELEMENTWISE = (
 
 @dataclass(frozen=True)
 class Blueprint:
-    """An optimizer's class and settings, with its parameters by name and without its state."""
+    """An optimizer's class and settings, with its parameters by name and without its state.
+
+    Stored runs name this class by its path, and hold its fields.
+    """
 
     kind: type[optim.Optimizer]
     defaults: dict[str, Any]
@@ -56,7 +59,9 @@ class Blueprint:
         return self.kind(groups, **self.defaults)
 
 
-def make_optimizer(given: Any, network: nn.Module) -> optim.Optimizer:
+def make_optimizer(
+    given: Callable[..., optim.Optimizer] | Blueprint, network: nn.Module
+) -> optim.Optimizer:
     if isinstance(given, Blueprint):
         return given.on(dict(network.named_parameters()))
     weights = [weight for weight in network.parameters() if weight.requires_grad]
@@ -85,3 +90,9 @@ def fuse(optimizer: optim.Optimizer, network: nn.Module) -> None:
         real = all(weight.is_floating_point() for weight in group["params"])
         if real and group["fused"] is None and group["foreach"] is None:
             group["fused"] = True
+
+
+def needs_closure(optimizer: optim.Optimizer) -> bool:
+    """Whether it evaluates the loss itself, as LBFGS does."""
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty

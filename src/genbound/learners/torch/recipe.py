@@ -1,22 +1,36 @@
-"""How a network is trained."""
+"""What all the trainings of one learner have in common: the recipe, the network, the classes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
-from torch import Tensor
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn, optim
+from torch.nn import functional
 
+from genbound.data.layout import as_images
 from genbound.errors import GenboundError
+from genbound.learners.seeding import seeded
+from genbound.learners.torch.layers import copy_of, dtype_of, starts_with_embedding
+from genbound.learners.torch.model import InputFormat, evaluate, outputs_of, row_shape
+from genbound.learners.torch.optimizers import Blueprint
+from genbound.learners.torch.presets import Preset
+
+Build = Preset | nn.Module | Callable[[], nn.Module]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """TorchLearner's arguments, checked."""
+    """TorchLearner's arguments, checked. Its fields are part of a stored run's identity."""
 
     epochs: int
     batch_size: int
-    optimizer: Any
+    optimizer: Callable[..., optim.Optimizer] | Blueprint
     schedule: Callable[[int, int], float] | None
     loss: Callable[[Tensor, Tensor], Tensor] | None
     augment: Callable[[Tensor], Tensor] | None
@@ -69,3 +83,103 @@ def _is_count(value: object) -> bool:
 def _require_count(name: str, value: object) -> None:
     if not _is_count(value):
         raise GenboundError(f"{name} is {value!r}. Give a whole number of at least 1.")
+
+
+def as_epochs(checkpoints: Iterable[int] | None) -> tuple[int, ...]:
+    if checkpoints is not None and not isinstance(checkpoints, Iterable):
+        raise GenboundError(f"checkpoints= is {checkpoints!r}. Give a list of epochs.")
+    return () if checkpoints is None else tuple(checkpoints)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A network and its recipe, bound to a data set's classes and to the shape of its rows."""
+
+    build: Build
+    recipe: Recipe
+    classes: NDArray[Any] | None  # all the data's, sorted; None for regression
+    shares_weights: bool = False  # whether two calls of `build` return any of the same tensors
+    own_shape: tuple[int, ...] | None = None  # see `for_rows`
+
+    @property
+    def built_in(self) -> Preset | None:
+        return self.build if isinstance(self.build, Preset) else None
+
+    @property
+    def preset(self) -> str | None:
+        return self.built_in.name if self.built_in else None
+
+    def encodes(self, X: Any) -> bool:
+        """Whether the rows pass through the featurizer."""
+        takes = self.built_in and self.built_in.featurizes
+        return takes == "everything" or (takes == "tables" and as_images(X) is None)
+
+    def network(self, shape: tuple[int, ...]) -> nn.Module:
+        """A new one, for rows of this shape."""
+        if isinstance(self.build, Preset):
+            return self.build.build(shape, 1 if self.classes is None else len(self.classes))
+        network = self.build if isinstance(self.build, nn.Module) else self.build()
+        return copy_of(network) if self.shares_weights else network
+
+    def input_format(self, network: nn.Module, device: torch.device) -> InputFormat:
+        integers = starts_with_embedding(network)
+        return InputFormat(device, dtype_of(network), integers, own_shape=self.own_shape)
+
+    def for_rows(self, X: Any, device: torch.device) -> Self:
+        """Keep the rows' own shape, if that suits the network better than an image's axes do."""
+        if self.built_in or as_images(X) is None or row_shape(X) == X.shape[1:]:
+            return self
+        blank = np.zeros((2, *X.shape[1:]), X.dtype)  # since any real row may be held out
+
+        def progress(setup: Self) -> int:
+            reached = 0
+            with suppress(Exception), seeded(0):  # a training reports the fault that remains
+                network = setup.network(row_shape(X)).to(device)
+                inputs = setup.input_format(network, device)
+                outputs, reached = evaluate(network, inputs, inputs.rows(blank)), 1
+                setup.require_outputs(outputs, len(blank))
+                reached = 2
+            return reached
+
+        usual, as_given = progress(self), replace(self, own_shape=X.shape[1:])
+        return as_given if usual < 2 and progress(as_given) > usual else self
+
+    def placed(self, inputs: InputFormat) -> Self:
+        """With the tensors of the loss and the augmentation, such as class weights, in place."""
+        loss, augment = (_placed(each, inputs) for each in (self.recipe.loss, self.recipe.augment))
+        return replace(self, recipe=replace(self.recipe, loss=loss, augment=augment))
+
+    def loss(self, result: Any, targets: Tensor) -> Tensor:
+        outputs = outputs_of(result)
+        if self.classes is None:
+            outputs = outputs.reshape(targets.shape)
+        default = functional.mse_loss if self.classes is None else functional.cross_entropy
+        loss = (self.recipe.loss or default)(outputs, targets)
+        return loss.mean() if loss.ndim else loss
+
+    def require_outputs(self, outputs: Tensor, rows: int) -> None:
+        shape = tuple(outputs.shape)
+        if self.classes is None and shape not in ((rows,), (rows, 1)):
+            raise GenboundError(
+                f"The network's outputs for {rows} rows have the shape {shape}, but the task is "
+                "regression. End it with a layer of one unit, or set task= / --task."
+            )
+        if self.classes is not None and not (
+            len(shape) == 2 and shape[0] == rows and shape[1] >= len(self.classes)
+        ):
+            count = len(self.classes)
+            raise GenboundError(
+                f"The network's outputs for {rows} rows have the shape {shape}, but the data have "
+                f"{count} classes. End it with a layer of {count} units, one logit for each class."
+            )
+
+
+def _placed(value: Any, inputs: InputFormat) -> Any:
+    if isinstance(value, Tensor):
+        return value.to(inputs.device, inputs.dtype if value.is_floating_point() else None)
+    if isinstance(value, partial):
+        keywords = {name: _placed(each, inputs) for name, each in value.keywords.items()}
+        return partial(value.func, *(_placed(each, inputs) for each in value.args), **keywords)
+    if isinstance(value, nn.Module) and (*value.parameters(), *value.buffers()):
+        return copy_of(value).to(inputs.device, inputs.dtype)
+    return value

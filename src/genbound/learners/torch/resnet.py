@@ -19,12 +19,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from genbound.data.layout import as_images
-from genbound.errors import GenboundError
-from genbound.learners.torch.inputs import resident
-from genbound.learners.torch.model import Feed, evaluate
-from genbound.learners.torch.tuning import keep_freed_memory
+from genbound.errors import Caution, GenboundError
+from genbound.learners.torch.devices import keep_freed_memory
+from genbound.learners.torch.model import InputFormat, evaluate
 
 MODEL = "microsoft/resnet-50"
+CAUTION = Caution(
+    "pretrained",
+    f"{MODEL} was pretrained on ImageNet. The guarantees rest on none of these rows being among "
+    "its images.",
+)
 IMAGENET_SIDE = 224
 _SIDES = (64, IMAGENET_SIDE)  # the frozen network sees the images' longer side, within these
 _FEATURES_VERSION = 1  # raise this when the features change, so that cached ones are not used
@@ -108,8 +112,8 @@ def _compute(images: NDArray[Any], side: int, device: torch.device) -> NDArray[n
     keep_freed_memory()
     network: Any = _Pooled(copy.deepcopy(pretrained()), side)
     network.to(device, memory_format=torch.channels_last)
-    feed = Feed(device, torch.float32, False, True, None)
-    return evaluate(network, feed, resident(images, "cpu")).cpu().numpy()
+    inputs = InputFormat(device, channels_last=True)
+    return evaluate(network, inputs, inputs.rows(images)).cpu().numpy()
 
 
 def _cache_folder() -> Path:

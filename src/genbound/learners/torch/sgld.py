@@ -1,4 +1,4 @@
-"""Stochastic gradient Langevin dynamics."""
+"""Stochastic gradient Langevin dynamics. Stored runs name its class by this module's path."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -18,6 +18,19 @@ class SGLD(torch.optim.Optimizer):
         params: the parameters, or groups of them.
         lr: η. A TorchLearner's `schedule` scales it at each step.
         inverse_temperature: β, or a function that gives it for a step, counted from 0.
+
+    Example:
+        The weights come to follow exp(−β·loss), which here is a normal law of variance 1/4.
+
+        >>> import torch
+        >>> weights = torch.zeros(10_000, requires_grad=True)
+        >>> optimizer = SGLD([weights], lr=0.02, inverse_temperature=4)
+        >>> for _ in range(200):
+        ...     optimizer.zero_grad()
+        ...     (weights.square().sum() / 2).backward()
+        ...     optimizer.step()
+        >>> round(weights.std().item(), 1)
+        0.5
     """
 
     def __init__(
