@@ -17,7 +17,7 @@ from genbound.errors import Caution
 from genbound.execution.folder import locked
 from genbound.report.html import html as document
 from genbound.report.html import of_values
-from genbound.report.run import run_page
+from genbound.report.run import CARRIED, run_page
 from genbound.report.terminal import plain_text, terminal
 from genbound.report.text import as_text
 
@@ -241,3 +241,39 @@ def test_writing_a_page_loads_no_matplotlib(made):
     loaded = subprocess.check_output([sys.executable, "-c", code, made.root / "plain"]).split()
     assert b"jinja2" in loaded
     assert b"matplotlib" not in loaded
+
+
+def test_carried_state_marks_every_figure(cli, made):
+    Path("m.py").write_text(
+        "import numpy, pathlib, pickle\n"
+        "def fit(X, y, seed):\n"
+        "    file = pathlib.Path('seen.pickle')\n"
+        "    seen = pickle.loads(file.read_bytes()) if file.exists() else {}\n"
+        "    seen |= {tuple(row): label for row, label in zip(numpy.array(X), y)}\n"
+        "    file.write_bytes(pickle.dumps(seen))\n"
+        "    return lambda rows: [seen.get(tuple(row), y[0]) for row in numpy.array(rows)]\n"
+    )
+    table(600).to_csv("t.csv", index=False)
+    options = ("--target", "label", "--learner", "m.py:fit", "--jobs", 1, "--supersamples", 1)
+    printed = cli("measure", "t.csv", *options, "--out", "run").out
+    assert printed.index("cannot be trusted") < printed.index(f"Gap ({CARRIED})")
+    assert f"Bounds on the gap ({CARRIED})" in printed
+    titles = re.findall(
+        r"<(?:dt|h2)>(.*?)</[dh]", Path("run/report.html").read_text(encoding="utf-8")
+    )
+    assert [title for title in titles if CARRIED not in title] == ["Warnings"]
+
+    compared = " ".join(cli("report", "run", made.root / "plain").out.split())
+    for text in (compared, words(Path("comparison.html"))):
+        assert "run cannot be trusted" in text
+        assert f"run ({CARRIED}): fcmi" in text
+        assert "plain: fcmi" in text
+
+
+def test_a_grouped_run_shows_the_loss_on_rows_too(made, tmp_path):
+    groups = np.r_[np.zeros(60), np.arange(1, 61)]
+    grouped = run(nearest, made.X, made.y, groups=groups, out=tmp_path / "run")
+    by_row = grouped.summary().to_dict()["by_row"]["heldout_loss"]["mean"]
+    for text in (words(grouped.path / "report.html"), repr(grouped.summary())):
+        assert re.search(rf"by row.*?{by_row:.3f}", text)
+        assert "new rows" not in text

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from genbound.analysis.comparison import Analysed, Comparison, PairedDifference
 from genbound.analysis.guarantee import confidence
-from genbound.analysis.records import Guarantee, Spread
+from genbound.analysis.records import Findings, Guarantee, Spread
 from genbound.bounds.catalogue import HEADLINE
 from genbound.data.wording import counted
 from genbound.errors import Caution
@@ -43,9 +43,15 @@ def comparison_page(
     runs, sweep = comparison.runs, comparison.is_sweep
     if not show_rows:
         runs = [replace(run, findings=sharing.without_rows(run.findings)) for run in runs]
+    # A run's marks follow its name, wherever that stands beside a figure.
+    named = {run.name: replace(run, name=run.name + single.marks(run.findings)) for run in runs}
     if sweep:
         runs = sorted(runs, key=lambda run: run.findings.n)
+    alerts = [alert for run in runs for alert in single.alerts(run.findings, run.name)]
+    warnings, runs = _warnings(runs), [named[run.name] for run in runs]
     sweep = sweep and len(runs) > 1
+    grouped = [run.name for run in runs if run.findings.groups]
+    weights = f" In {', '.join(grouped)}, groups weigh equally, and risk is for a new group."
     sections = {
         "The runs": [
             *([] if sweep else [_bars(runs)]),
@@ -53,7 +59,7 @@ def comparison_page(
             Note(single.ONE_AT_A_TIME),
         ],
         "Over n": _curves(runs) if sweep else (),
-        "Paired differences": () if sweep else _pairs(comparison, thumbnails, show_rows),
+        "Paired differences": () if sweep else _pairs(comparison, named, thumbnails, show_rows),
         "Bounds on the gap": () if sweep else _bounds(runs),
         **{
             f"The bounds of {run.name}": single.bounds(run.findings, all_bounds=True)
@@ -68,11 +74,12 @@ def comparison_page(
         title=single.title(runs[0].findings) if sweep else f"{counted(len(runs), 'run')} compared",
         scope="Each run's figures are for training on its n rows. ± is the spread over "
         "supersamples." + ("" if show_rows else f" {sharing.NOTICE}"),
-        alerts=[alert for run in runs for alert in single.alerts(run.findings, run.name)],
+        alerts=alerts,
         answers=_answers(runs, sweep),
-        terms="The gap is the held-out loss minus the training loss.",
-        warnings=_warnings(runs),
+        terms="The gap is the held-out loss minus the training loss." + weights * bool(grouped),
+        warnings=warnings,
         sections=[Section(name, list(blocks)) for name, blocks in sections.items()],
+        mark=single.CARRIED * (sweep and any(run.findings.carried_state for run in runs)),
     )
 
 
@@ -159,6 +166,10 @@ def _bars(runs: list[Analysed]) -> Block:
     return PageOnly([Beside([heldout, measured("Measured gap", [r.findings.gap for r in runs])])])
 
 
+def _by_row(findings: Findings) -> str:
+    return f", by row {number(findings.by_row.heldout_loss.mean)}" if findings.by_row else ""
+
+
 def _guarantee(guarantee: Guarantee) -> str:
     if guarantee.risk is None:
         return "none"
@@ -171,10 +182,10 @@ def _overview(runs: list[Analysed]) -> Table:
         ("run", "n", "training loss", "held-out loss", "gap", "flagged", "guaranteed risk ≤"),
         [
             (
-                run.name + ("" if run.findings.finished else " (unfinished)"),
+                run.name,
                 f"{run.findings.n:,}",
                 number(run.findings.train_loss.mean),
-                number(run.findings.heldout_loss.mean),
+                number(run.findings.heldout_loss.mean) + _by_row(run.findings),
                 spread(run.findings.gap, run.findings.supersamples),
                 f"{run.findings.memorization.flagged:,}",
                 _guarantee(run.findings.heldout_guarantee),
@@ -185,13 +196,15 @@ def _overview(runs: list[Analysed]) -> Table:
 
 
 def _pairs(
-    comparison: Comparison, thumbnails: Mapping[str, Thumbnails], show_rows: bool
+    comparison: Comparison,
+    runs: Mapping[str, Analysed],
+    thumbnails: Mapping[str, Thumbnails],
+    show_rows: bool,
 ) -> Iterator[Block]:
-    runs = {run.name: run for run in comparison.runs}
     for pair in comparison.paired:
         first, second = runs[pair.first], runs[pair.second]
         values = (pair.train_loss, pair.heldout_loss, pair.gap)
-        yield Heading(f"{pair.second} minus {pair.first}, on the same splits")
+        yield Heading(f"{second.name} minus {first.name}, on the same splits")
         line = [spread(value, first.findings.supersamples) for value in values]
         yield Table(("training loss", "held-out loss", "gap"), [line], left=3)
         yield (

@@ -1,6 +1,7 @@
 """A report's charts on Matplotlib axes. Matplotlib is slow to load, so it is loaded late."""
 
 import textwrap
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -17,7 +18,8 @@ _LABEL_WIDTH = 28
 
 
 def plot(kind: str, findings: Findings, rows: pd.DataFrame, ax: "Axes | None") -> "Axes":
-    return draw(run.chart(kind, findings, rows), ax, finished=findings.finished)
+    chart = run.chart(kind, findings, rows)
+    return draw(replace(chart, title=chart.title + run.marks(findings)), ax, finished=True)
 
 
 def draw(chart: Bars | Curves, ax: "Axes | None", *, finished: bool) -> "Axes":

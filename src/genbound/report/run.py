@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from genbound.analysis.records import Bound, ClassFigures, EpochFigures, Findings
+from genbound.analysis.records import Bound, ClassFigures, EpochFigures, Findings, Losses
 from genbound.bounds.catalogue import HEADLINE
 from genbound.errors import GenboundError
 from genbound.report import sharing
@@ -30,6 +30,7 @@ from genbound.report.blocks import (
 )
 from genbound.report.rows import Thumbnails, listed
 from genbound.report.text import (
+    GROUP_RISK,
     RISK,
     assumptions,
     bound,
@@ -50,6 +51,7 @@ METHOD = (
 ONE_AT_A_TIME = (
     "Each guarantee holds on its own. To pick the best of k runs, divide delta by k (--delta)."
 )
+CARRIED = "too good: carried state"
 _BRIEF_CLASSES, _CLASSES, _BINS = 12, 30, 10
 _TONES: dict[str, Tone] = dict(zip(HEADLINE, ("second", "estimate"), strict=True))
 
@@ -81,9 +83,10 @@ def run_page(
         scope=scope(findings),
         alerts=alerts(findings),
         answers=_answers(findings),
-        terms=f"{RISK} {loss(findings)}",
+        terms=f"{GROUP_RISK if findings.groups else RISK} {loss(findings)}",
         warnings=findings.warnings,
         sections=[Section(name, list(blocks)) for name, blocks in sections.items()],
+        mark=CARRIED * findings.carried_state,
     )
 
 
@@ -130,7 +133,17 @@ def alerts(findings: Findings, name: str = "This run") -> list[str]:
         f"{name} is unfinished. Its figures rest on the {findings.trainings:,} trainings so far, "
         "and may change. Repeat the command that made it to go on."
     )
-    return [unfinished] * (not findings.finished)
+    carried = (
+        f"{name} cannot be trusted: its learner carries state between trainings, so it has seen "
+        "its held-out rows. Every figure is too good."
+    )
+    return [carried] * findings.carried_state + [unfinished] * (not findings.finished)
+
+
+def marks(findings: Findings) -> str:
+    """What must follow the name of a run, or the title of its plot."""
+    said = [CARRIED] * findings.carried_state + ["unfinished"] * (not findings.finished)
+    return f" ({'; '.join(said)})" if said else ""
 
 
 def loss(findings: Findings) -> str:
@@ -177,14 +190,16 @@ def _losses(findings: Findings) -> Iterator[Block]:
     classes = findings.classes
     if len(classes) > _BRIEF_CLASSES:
         classes = sorted(classes, key=lambda c: -c.heldout_loss.mean if c.heldout_loss else 1)
-    parts: list[tuple[str, Findings | ClassFigures, int, int]] = [
-        ("all", findings, findings.memorization.flagged, findings.memorization.suspect),
-        *((f"class {cell(c.label)}", c, c.flagged, c.suspect) for c in classes[:_CLASSES]),
+    whole = (findings.rows, findings.memorization.flagged, findings.memorization.suspect)
+    parts: list[tuple[str, Findings | Losses | ClassFigures, int, int, int]] = [
+        ("all, by group" if findings.by_row else "all", findings, *whole),
+        *([("all, by row", findings.by_row, *whole)] if findings.by_row else []),
+        *((f"class {cell(c.label)}", c, c.rows, c.flagged, c.suspect) for c in classes[:_CLASSES]),
     ]
     lines = [
         (
             name,
-            f"{part.rows:,}",
+            f"{rows:,}",
             *(
                 spread(value, findings.supersamples)
                 for value in (part.train_loss, part.heldout_loss, part.gap)
@@ -192,10 +207,10 @@ def _losses(findings: Findings) -> Iterator[Block]:
             f"{flagged:,}",
             f"{suspect:,}",
         )
-        for name, part, flagged, suspect in parts
+        for name, part, rows, flagged, suspect in parts
     ]
     headings = ("", "rows", "training loss", "held-out loss", "gap", "flagged", "suspect")
-    yield Table(headings, lines, brief_lines=1 + _BRIEF_CLASSES, brief_columns=5)
+    yield Table(headings, lines, brief_lines=2 + _BRIEF_CLASSES, brief_columns=5)
     if len(classes) > _BRIEF_CLASSES:
         yield Note(f"Of {len(classes):,} classes, those with the highest held-out loss come first.")
 

@@ -12,6 +12,7 @@ from genbound.analysis.records import Bound, Spread
 from genbound.report.blocks import Block, Heading, Items
 
 RISK = "Risk is the loss to expect on new rows from the same population."
+GROUP_RISK = "Risk is the loss to expect on a new group from the same population."
 _DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
