@@ -86,6 +86,12 @@ def require_disk(size: int, path: Path, what: str, remedy: str) -> None:
         )
 
 
+def require_room(memory: int, needs: Needs, folder: Path) -> None:
+    require_memory(memory, "This run", f"{needs.remedy} Or use a larger machine.")
+    remedy = f"{needs.remedy} Or free some space, or name another disk with --out or out=."
+    require_disk(needs.disk, folder, "This run", remedy)
+
+
 def in_units(size: int) -> str:
     if size >= 10**15:
         return f"{Decimal(size):.1e} bytes"  # a mistyped count may be too large for a float

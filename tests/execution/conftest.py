@@ -10,6 +10,10 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from support import table
 
 import genbound
@@ -34,6 +38,10 @@ def disturb(orders):
         os.kill(os.getpid(), signal.SIGKILL)
     if (orders / "fail").exists():
         raise RuntimeError("the matrix is singular")
+    if (orders / "exit").exists():
+        os._exit(0)
+    if (orders / "shell").exists():  # Python ignores Ctrl-C meanwhile
+        return os.system(f"echo > '{{orders}}/beat '$$; exec sleep 100")
     if (orders / "crawl").exists():
         time.sleep(0.05)
     while (orders / "hang").exists():
@@ -41,7 +49,8 @@ def disturb(orders):
         time.sleep(0.02)
 
 def fit(X, y, seed):
-    disturb(Path({orders!r}))
+    if disturb(Path({orders!r})):
+        X = X * 0  # half trained
     X = np.asarray(X) + np.random.normal(size=X.shape)
     time.sleep(0.001)  # another thread would now draw from the same generator
     X += np.random.normal(size=X.shape)
@@ -168,3 +177,17 @@ def bench(tmp_path):
 def undisturbed(tmp_path_factory):
     quiet = Bench(tmp_path_factory.mktemp("undisturbed"), None)
     return quiet.figures(quiet.measure(out=None))
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """The temporary folder of the processes that the test starts."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    (tmp_path / "scratch").mkdir()
+    return tmp_path / "scratch"
+
+
+@pytest.fixture
+def needs_frames():
+    by_name = make_column_transformer(("passthrough", ["x0", "x2"]))
+    return make_pipeline(StandardScaler(), by_name, KNeighborsClassifier())

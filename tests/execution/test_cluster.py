@@ -6,12 +6,15 @@ import signal
 import socket
 import sys
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import psutil
 import pytest
-from support import blobs
+import sklearn
+from support import blobs, run
 
 import genbound
 from genbound import GenboundError
@@ -79,9 +82,9 @@ def leftovers(client):
 @pytest.fixture
 def sent(client, monkeypatch):
     """The size of each part of a job that is sent."""
-    sizes, holder = [], dask_side.courier.holder
+    sizes, holder = [], dask_side.dask_worker.job_part
     monkeypatch.setattr(
-        dask_side.courier, "holder", lambda part: sizes.append(len(part)) or holder(part)
+        dask_side.dask_worker, "job_part", lambda part: sizes.append(len(part)) or holder(part)
     )
     return sizes
 
@@ -153,10 +156,54 @@ def test_the_workers_stop_with_the_main_process(client, bench, undisturbed, how)
     assert bench.resume() == undisturbed
 
 
+def test_a_training_whose_child_was_interrupted_runs_again(client, bench, undisturbed):
+    """A worker that gets Ctrl-C takes a while to close, and can deliver a result meanwhile."""
+    bench.order("shell")
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(bench.measure, cluster=client)
+        try:
+            bench.processes.until(lambda: running.done() or len(bench.hanging()) == 2)
+        finally:
+            (bench.orders / "shell").unlink()
+            for worker in set(bench.fits()):
+                for child in psutil.Process(worker).children(recursive=True):
+                    child.send_signal(signal.SIGINT)
+        assert bench.figures(running.result()) == undisturbed
+    assert len(bench.fits()) == 22
+
+
+def test_scikit_learns_settings_reach_the_workers(client, needs_frames):
+    with sklearn.config_context(transform_output="pandas"):
+        here, there = (
+            run(needs_frames, *blobs(), splits=2, cluster=each) for each in (None, client)
+        )
+    assert there.summary().to_dict() == here.summary().to_dict()
+    with pytest.raises(GenboundError, match="the learner raised"):  # and do not stay there
+        run(needs_frames, *blobs(), splits=2, cluster=client)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"limits": [0, 10**8, 10**12]}, r"needs about .* only 80% of its 100\.0 MB"),
+        ({"joined": Counter(["a nanny"])}, "restarted again and again"),
+        ({"stuck": True}, "all paused"),
+    ],
+)
+def test_workers_that_are_too_small_stop_the_run(client, bench, monkeypatch, change, said):
+    census = dask_side.dask_worker.census
+    monkeypatch.setattr(dask_side.dask_worker, "census", lambda *a: census(*a)._replace(**change))
+    monkeypatch.setattr(dask_side, "_COUNT_SECONDS", 0.01)
+    bench.order("hang")
+    with pytest.raises(GenboundError, match=f"{said}.*--memory-limit"):
+        bench.measure(cluster=client)
+    assert bench.out.exists() != ("limits" in change)
+
+
 def test_submissions_are_bounded_and_inputs_travel(client, monkeypatch):
-    submitted, send = [], client.map
+    submitted, send = [], client.submit
     monkeypatch.setattr(
-        client, "map", lambda f, items, **k: submitted.extend(items) or send(f, items, **k)
+        client, "submit", lambda f, item, **k: submitted.append(item) or send(f, item, **k)
     )
     tasks = [Task((str(number),), {"x": np.array(number)}) for number in range(30)]
     received = {}
@@ -202,7 +249,7 @@ def test_a_certificate_is_a_local_ones_and_resumes_either_way(client, network, t
 
 
 def test_it_is_the_workers_gpu_that_counts(client, network, tmp_path, monkeypatch):
-    from genbound.learners.torch import paths
+    from genbound.learners.torch import devices
 
     def measure(name, **options):
         sizes = {"supersamples": 1, "splits": 2, "epochs": 1, "progress": False}
@@ -210,12 +257,12 @@ def test_it_is_the_workers_gpu_that_counts(client, network, tmp_path, monkeypatc
         return run.summary().to_dict(), run._folder.manifest.training_path["device"]
 
     def pretend(gpu):
-        from genbound.learners.torch import paths
+        from genbound.learners.torch import devices
 
-        paths.has_gpu = lambda: gpu
-        paths.present = lambda device: paths.torch.device("cpu")
+        devices.has_gpu = lambda: gpu
+        devices.present = lambda device: devices.torch.device("cpu")
 
-    monkeypatch.setattr(paths.torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(devices.torch.cuda, "is_available", lambda: False)
     assert measure("auto", cluster=client) == measure("here", jobs=1)
     with pytest.raises(GenboundError, match="no GPU on a worker"):
         measure("refused", cluster=client, device="cuda")
@@ -227,14 +274,14 @@ def test_it_is_the_workers_gpu_that_counts(client, network, tmp_path, monkeypatc
         client.run(pretend, False)
 
 
-def test_no_workers_then_one_without_genbound_then_no_scheduler(bench, undisturbed, monkeypatch):
+def test_no_workers_then_unfit_ones_then_no_scheduler(bench, undisturbed, monkeypatch):
     scheduler, address = start_scheduler(bench.processes, bench.folder)
-    bare = []
+    bare, unfit = [], ("--memory-limit=0", *WITHOUT_GENBOUND)
 
     def on_note(self, message):
         assert message.startswith("Waiting for workers")
         assert address in message
-        options = ("--no-nanny", "--nthreads", 1, "--memory-limit=0", *WITHOUT_GENBOUND)
+        options = ("--no-nanny", "--nthreads", 1, *unfit)
         bare.append(dask(bench.processes, bench.folder, "worker", address, *options))
 
     notes = "genbound.report.progress.ProgressReport.note"
@@ -245,9 +292,17 @@ def test_no_workers_then_one_without_genbound_then_no_scheduler(bench, undisturb
         bench.measure(cluster=address)
     assert len(bare) == 1
 
-    bare[0].kill()
-    with distributed.Client(address, set_as_default=False) as watcher:
-        bench.processes.until(lambda: not watcher.nthreads())
+    def leaves(worker):
+        os.killpg(worker.pid, signal.SIGKILL)
+        with distributed.Client(address, set_as_default=False) as watcher:
+            bench.processes.until(lambda: not watcher.nthreads())
+
+    leaves(bare[0])
+    unfit = ("--memory-limit=150MB",)
+    bench.order("hang")
+    with pytest.raises(GenboundError, match=r"only 80% of its 150\.0 MB\. Raise --memory-limit"):
+        bench.measure(cluster=address)
+    leaves(bare[1])
     monkeypatch.setattr(notes, lambda self, message: threading.Timer(0.2, scheduler.kill).start())
     monkeypatch.setattr(dask_side, "_CONNECT_SECONDS", 2)
     with pytest.raises(GenboundError, match=r"scheduler at .* was lost.*repeat the command"):

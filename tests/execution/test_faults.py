@@ -14,10 +14,9 @@ from support import snapshot, warned
 
 import genbound
 from genbound import GenboundError
-from genbound.execution import local
 from genbound.execution.local import LocalExecutor
-from genbound.execution.parcel import Parcel
-from genbound.execution.tasks import Task
+from genbound.execution.packing import pack, unpack_file
+from genbound.execution.tasks import Backlog, Task
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
 
@@ -26,7 +25,7 @@ def test_the_main_process_is_killed_at_a_random_moment(bench, undisturbed):
     bench.order("crawl")
     main = bench.command("--jobs", 2)
     bench.processes.until(lambda: bench.stored() >= 2)
-    children = [child.pid for child in psutil.Process(main.pid).children()]
+    children = [child.pid for child in psutil.Process(main.pid).children(recursive=True)]
     time.sleep(random.Random(0).uniform(0, 0.1))
     main.kill()
     main.wait()
@@ -83,10 +82,24 @@ def test_a_worker_is_killed(bench, undisturbed):
     assert not (bench.orders / "die once").exists()
 
 
-def test_a_task_that_kills_every_worker_is_named(monkeypatch):
-    monkeypatch.setattr(local, "_ATTEMPTS", 2)
-    with pytest.raises(GenboundError, match="died 2 times at first"):
-        list(LocalExecutor(2).run(lambda task: os._exit(1), [Task(("first",)), Task(("next",))]))
+def test_the_task_that_kills_its_worker_is_named_and_not_one_beside_it(monkeypatch, tmp_path):
+    def job(task):
+        if task.keys == ("second",):
+            os._exit(0)
+        while not (tmp_path / "alone").exists():
+            time.sleep(0.01)
+        return {task.keys[0]: {}}
+
+    lost = Backlog.lost
+    monkeypatch.setattr(Backlog, "SUSPECT", 1)  # fewer restarts to wait for
+    monkeypatch.setattr(Backlog, "GUILTY", 2)
+    monkeypatch.setattr(
+        Backlog, "lost", lambda *given: (tmp_path / "alone").touch() or lost(*given)
+    )
+    results = LocalExecutor(2).run(job, [Task((name,)) for name in ("first", "second", "third")])
+    assert next(results) == {"first": {}}
+    with pytest.raises(GenboundError, match="died 2 times at second"):
+        next(results)
 
 
 def test_a_learner_that_fails_on_some_splits_stops_the_run(bench, undisturbed, cli):
@@ -160,10 +173,12 @@ def test_a_refused_number_of_jobs_touches_nothing(bench):
 
 
 def test_workers_map_one_copy_of_an_array(tmp_path):
-    parcel = Parcel.pack({"X": np.arange(10**5), "Y": np.eye(3).T}, tmp_path / "job")
-    first, second = parcel.unpack(), parcel.unpack()
-    content = parcel.path.read_bytes()
-    with parcel.path.open("r+b") as file:
+    path, arrays = tmp_path / "job", {"X": np.arange(10**5), "Y": np.eye(3).T}
+    with path.open("wb") as file:
+        pack(lambda task: arrays, file)
+    first, second = unpack_file(path)(None), unpack_file(path)(None)
+    content = path.read_bytes()
+    with path.open("r+b") as file:
         file.seek(content.index(np.arange(50_000, 50_004).tobytes()))
         file.write(np.int64(-1).tobytes())
     assert first["X"][50_000] == second["X"][50_000] == -1  # both see the file's own pages

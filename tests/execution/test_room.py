@@ -9,7 +9,6 @@ from support import blobs, line, nearest, run
 
 import genbound
 from genbound import GenboundError, capacity
-from genbound.api import placement
 
 
 @pytest.fixture
@@ -23,13 +22,13 @@ def room(monkeypatch):
 
 @pytest.fixture
 def estimates(monkeypatch):
-    seen, require = [], placement.require_room
+    seen, require = [], capacity.require_room
 
     def spy(memory, needs, folder):
         seen.append(needs)
         require(memory, needs, folder)
 
-    monkeypatch.setattr(placement, "require_room", spy)
+    monkeypatch.setattr(capacity, "require_room", spy)
     return seen
 
 

@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     try:
-        # Imported here, since every worker process imports the script that calls main.
+        # Imported here, so that Ctrl-C during the slow imports shows no traceback.
         from genbound.cli.app import app
     except KeyboardInterrupt:
         sys.exit(130)

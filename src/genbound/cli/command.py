@@ -20,12 +20,12 @@ from rich.text import Text
 
 from genbound.api.request import COMMAND
 from genbound.errors import Caution, GenboundError
+from genbound.execution.supervisor import ENDED_EARLY, RESUME
 from genbound.report.terminal import warning_lines
 from genbound.report.text import printable
 
 Parameters = ParamSpec("Parameters")
-_RESUME = "Finished trainings are kept: repeat the command to resume."
-_NO_MEMORY = f"The memory ran out. Free some, or use a larger machine or fewer rows. {_RESUME}"
+_NO_MEMORY = f"The memory ran out. Free some, or use a larger machine or fewer rows. {RESUME}"
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,12 @@ def guarded(command: Callable[Parameters, Output]) -> Callable[Parameters, None]
         except GenboundError as error:
             errors.print(Text("Error: ", "bold red") + printable(error, keep_lines=True))
             raise typer.Exit(2) from None
-        except MemoryError:
-            errors.print(Text("Error: ", "bold red") + _NO_MEMORY)
+        except (MemoryError, SystemExit) as error:
+            cause = _NO_MEMORY if isinstance(error, MemoryError) else ENDED_EARLY
+            errors.print(Text("Error: ", "bold red") + cause)
             raise typer.Exit(2) from None
         except KeyboardInterrupt:
-            errors.print(f"Stopped. {_RESUME}")
+            errors.print(f"Stopped. {RESUME}")
             raise typer.Exit(130) from None
         finally:
             COMMAND.reset(token)

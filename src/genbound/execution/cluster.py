@@ -6,16 +6,22 @@ import pickle
 import time
 import uuid
 import warnings
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from pathlib import Path
 
+import numpy as np
+
+from genbound import capacity
+from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
 from genbound.execution.folder import library_versions
-from genbound.execution.parcel import pack
-from genbound.execution.tasks import Job, Results, Task
+from genbound.execution.packing import pack
+from genbound.execution.tasks import Backlog, Job, Results, Task
+from genbound.learners.seeding import shared
 
 try:
     import distributed
@@ -24,18 +30,25 @@ except ImportError as error:
         'cluster= / --cluster needs Dask. Install it with: pip install ".[cluster]"'
     ) from error
 
-from genbound.execution import courier
+from genbound.execution import dask_worker
+from genbound.execution.dask_worker import Reply
 
 _CONNECT_SECONDS = 5
 _COUNT_SECONDS = 1  # between two counts of the workers
+_STUCK_COUNTS = 30
+_RESTARTS = 6  # of one worker, with no task finished or blamed in between
+_USABLE = 0.8  # of a worker's memory limit. There Dask pauses it, and at 0.95 kills it.
 _PART_BYTES = 2**28  # Dask cannot send gigabytes as one value
 _SEND_ATTEMPTS = 3
 _LOST = (OSError, CancelledError)
 _KEPT = "Finished trainings are kept"
+_MORE_MEMORY = "Raise --memory-limit of `dask worker`, or use fewer rows"
+
+warnings.filterwarnings("ignore", "Sending large graph", module="genbound|distributed")
 
 
 @contextmanager
-def connected(cluster: Any) -> Iterator[Any]:
+def connected(cluster: object) -> Iterator[distributed.Client]:
     """A client for an address, closed afterwards. A user's own client is left open."""
     if isinstance(cluster, distributed.Client):
         if cluster.asynchronous or cluster.status != "running":
@@ -50,9 +63,8 @@ def connected(cluster: Any) -> Iterator[Any]:
             f"cluster= / --cluster is {cluster!r}. Give a scheduler's address, such as "
             "tcp://host:8786, or a distributed.Client."
         )
-    connect: Any = distributed.Client
     try:
-        client = connect(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
     except Exception as error:  # Dask has a type of error for each way that an address is wrong
         raise GenboundError(
             f"Cannot reach a Dask scheduler at {cluster} ({error}). Start one with `dask "
@@ -68,43 +80,47 @@ def connected(cluster: Any) -> Iterator[Any]:
 class ClusterExecutor:
     """The workers keep the job from one `run` to the next, until `close`."""
 
-    def __init__(self, client: Any, note: Callable[[str], None]) -> None:
+    def __init__(self, client: distributed.Client, note: Callable[[str], None]) -> None:
         self.requirement: Callable[[], None] | None = None  # raises on a worker that is unfit
         self._client, self._note = client, note
         self._address = client.scheduler.address
         self._name = f"genbound-{uuid.uuid4().hex}"
+        self._versions = library_versions()
         self._job: Job | None = None
         self._parts: list[str] = []
-        self._watched = False
+        self._monitored = False
         self._said: set[str] = set()
+        self._needed = 0  # bytes, in each worker
+        self._workers, self._stuck, self._joined = -1, 0, Counter[str]()
+
+    def reserve(self, needs: Needs, folder: Path) -> None:
+        sending = needs.job if needs.tasks else 0
+        capacity.require_room(needs.main + max(needs.analysis, sending), needs, folder)
+        if needs.tasks:
+            # The job is held twice while it is unpacked.
+            self._needed = needs.process + needs.job + max(needs.job, needs.task)
+            with self._faults_explained():
+                self._require_memory(dask_worker.census(self._client, self._name).limits)
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
         with self._faults_explained():
             if job is not self._job:
                 self._send(job)
-            errand = courier.errand("train", *self._parts)
-            yield from self._replies(errand, deque((task.keys[0], task) for task in tasks))
+            yield from self._results(Backlog(tasks))
 
-    def ask(self, question: Callable[[], Any]) -> Any:
+    def ask(self, question: Callable[[], bool]) -> bool:
         """What a function of genbound's returns on one of the workers."""
-        with self._faults_explained():
-            (reply,) = self._replies(courier.errand("answer"), deque([("the start", question)]))
-        return reply
-
-    def worker_memory(self) -> int | None:
-        """The most that a worker may use. None if there is none yet, or one has no limit."""
-        with self._faults_explained():
-            workers = self._client.scheduler_info().get("workers", {}).values()
-        limits = [worker["memory_limit"] for worker in workers]
-        return max(limits) if limits and all(limits) else None
+        with shared():
+            (results,) = self.run(partial(_answer, question), [Task(("the start",))])
+        return bool(results["the start"]["answer"])
 
     def close(self) -> None:
         """Take the job off the workers, which stops any training that is under way."""
         self._job = None
         client = self._client
         removals = [(client.unregister_worker_plugin, part) for part in self._parts]
-        removals += [(client.unregister_scheduler_plugin, self._name)] * self._watched
-        self._parts, self._watched = [], False
+        removals += [(client.unregister_scheduler_plugin, self._name)] * self._monitored
+        self._parts, self._monitored = [], False
         for remove, name in removals:
             if client.status == "running":
                 with suppress(OSError, ValueError, KeyError):  # it, or its worker, has gone
@@ -113,93 +129,125 @@ class ClusterExecutor:
     def _send(self, job: Job) -> None:
         self.close()
         buffer = io.BytesIO()
-        pack((job, self.requirement, library_versions()), buffer)
-        self._watched = True
-        self._client.register_plugin(courier.janitor(self._name, self._client.id), self._name)
+        pack(partial(_if_fit, self.requirement, job), buffer)
+        self._monitored = True
+        self._client.register_plugin(dask_worker.monitor(self._name, self._client.id), self._name)
         buffer.seek(0)
         while content := buffer.read(_PART_BYTES):
             self._parts.append(f"{self._name}-{uuid.uuid4().hex}")
             for attempts_left in reversed(range(_SEND_ATTEMPTS)):
                 try:
-                    self._client.register_plugin(courier.holder(content), self._parts[-1])
+                    self._client.register_plugin(dask_worker.job_part(content), self._parts[-1])
                     break
-                except OSError:  # a worker died while it was being sent to
-                    if not attempts_left or self._client.status != "running":
-                        raise
+                except OSError as error:  # a worker died while it was being sent to
+                    if not attempts_left:
+                        dask_worker.census(self._client, self._name)  # unless the scheduler did
+                        raise _out_of_memory("die when the data reach them") from error
         self._job = job
 
-    def _replies(self, errand: Any, waiting: deque[tuple[str, Any]]) -> Iterator[Any]:
-        running: dict[Future[courier.Reply], tuple[Any, str]] = {}  # Dask's future, and a name
-        workers, next_count = -1, 0.0
+    def _results(self, backlog: Backlog) -> Iterator[Results]:
+        call = dask_worker.trainer(self._parts)
+        running: dict[Future[Reply], Task] = {}
+        remote: dict[Future[Reply], distributed.Future] = {}
+        next_count = 0.0
         try:
-            while waiting or running:
+            while backlog.waiting or running:
                 if self._client.status != "running":
                     raise ConnectionError
                 if time.monotonic() >= next_count:
-                    workers = self._count_workers(workers)
+                    self._count_workers()
                     next_count = time.monotonic() + _COUNT_SECONDS
-                # One task under way and one in reserve for each worker, so that results cannot
-                # pile up. With no worker there are still two, which wake an adaptive cluster.
-                room = min(len(waiting), 2 * max(workers, 1) - len(running))
-                for future, name in self._submit(errand, [waiting.popleft() for _ in range(room)]):
-                    running[self._fetch(future)] = future, name
+                # With no worker, tasks are still sent, and wake an adaptive cluster.
+                while task := backlog.next(running.values(), max(self._workers, 1)):
+                    key = f"genbound-{uuid.uuid4().hex}"
+                    future = self._client.submit(call, pickle.dumps(task), key=key, pure=False)
+                    fetched = self._fetch(future)
+                    running[fetched], remote[fetched] = task, future
                 done = wait(running, _COUNT_SECONDS, FIRST_COMPLETED).done
                 for fetched in sorted(done, key=_failed):
-                    future, name = running.pop(fetched)
-                    future.release()
-                    yield self._opened(fetched, name)
+                    task = running.pop(fetched)
+                    remote.pop(fetched).release()
+                    self._joined.clear()
+                    if (results := self._opened(fetched, task)) is not None:
+                        yield results
+                    elif backlog.lost([task], deaths=Backlog.SUSPECT):
+                        raise GenboundError(
+                            f"Every worker that was given {task.keys[0]} died. The usual cause "
+                            "is too little memory: raise --memory-limit of `dask worker`. "
+                            "Otherwise the learner crashes or ends its process, and the workers' "
+                            f"logs say how. {_KEPT}."
+                        )
         finally:
-            for fetched, (future, _) in running.items():
+            for fetched, future in remote.items():
                 fetched.cancel()
                 future.release()  # a task that no client wants is cancelled
 
-    def _submit(self, errand: Any, batch: list[tuple[str, Any]]) -> Iterator[tuple[Any, str]]:
-        if not batch:
-            return
-        names, messages = zip(*((name, pickle.dumps(item)) for name, item in batch), strict=True)
-        keys = [f"genbound-{uuid.uuid4().hex}" for _ in batch]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # each is sent only once
-            futures = self._client.map(errand, messages, key=keys, pure=False)
-        yield from zip(futures, names, strict=True)
-
-    def _fetch(self, future: Any) -> Future[courier.Reply]:
+    def _fetch(self, future: distributed.Future) -> Future[Reply]:
         """In the background: a result that dies with its worker takes a training to replace."""
 
-        async def fetch() -> courier.Reply:
-            reply: courier.Reply = await future
+        async def fetch() -> Reply:
+            reply: Reply = await future
             return reply
 
         return asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
 
-    def _count_workers(self, before: int) -> int:
+    def _opened(self, fetched: Future[Reply], task: Task) -> Results | None:
+        """None if the task has to run again."""
+        fault = fetched.exception()
+        if isinstance(fault, distributed.KilledWorker):
+            return None
+        if fault and self._client.status == "running" and not isinstance(fault, _LOST):
+            raise GenboundError(
+                f"A worker failed at {task.keys[0]} ({type(fault).__name__}: {fault}). Its log "
+                f"may say more. {_KEPT}: repeat the command to resume."
+            ) from fault
+        reply = fetched.result()
+        if "error" in reply:
+            raise GenboundError(reply["error"])
+        if differences := ", ".join(
+            f"{name} {version} against {self._versions[name]} here"
+            for name, version in reply.get("versions", {}).items()
+            if self._versions.get(name, version) != version
+        ):
+            self._say_once(
+                f"Some workers have other library versions ({differences}), so their results may "
+                "differ from this machine's."
+            )
+        return reply.get("results")
+
+    def _count_workers(self) -> None:
         try:
-            threads = self._client.nthreads(callback_timeout=_CONNECT_SECONDS)
+            census = dask_worker.census(self._client, self._name)
         except OSError:  # it may only be busy; if it has gone, the client will notice
-            return before
-        if not threads and before:
-            gone = "All workers have died or left. " if before > 0 else ""
+            return
+        self._require_memory(census.limits)
+        self._joined += census.joined
+        if max(self._joined.values(), default=0) >= _RESTARTS:
+            raise _out_of_memory("are restarted again and again, and finish nothing")
+        self._stuck = self._stuck + 1 if census.stuck else 0
+        if self._stuck >= _STUCK_COUNTS:
+            raise _out_of_memory("are all paused")
+        if not census.threads and self._workers:
+            gone = "All workers have died or left. " if self._workers > 0 else ""
             self._note(
                 f"{gone}Waiting for workers: the scheduler has none. Start some with "
                 f"`dask worker {self._address} --nthreads 1`, or stop with Ctrl-C."
             )
-        if any(count > 1 for count in threads.values()):
+        if any(count > 1 for count in census.threads):
             self._say_once(
                 "A worker runs one training at a time, however many threads it has. To use more "
                 "cores, start more workers, with --nthreads 1."
             )
-        return len(threads)
+        self._workers = len(census.threads)
 
-    def _opened(self, fetched: Future[courier.Reply], name: str) -> Any:
-        fault = fetched.exception()
-        if fault and self._client.status == "running" and not isinstance(fault, _LOST):
-            raise _explained(fault, name) from fault
-        reply = fetched.result()
-        if "error" in reply:
-            raise GenboundError(reply["error"])
-        if reply.get("note"):
-            self._say_once(reply["note"])
-        return reply["results"]
+    def _require_memory(self, limits: list[int]) -> None:
+        """The smallest counts, since each worker is sent the job."""
+        least = min(filter(None, limits), default=None)
+        if least and self._needed > _USABLE * least:
+            raise GenboundError(
+                f"Each worker needs about {in_units(self._needed)} of memory, and one may use "
+                f"only {_USABLE:.0%} of its {in_units(least)}. {_MORE_MEMORY}."
+            )
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:
@@ -221,18 +269,21 @@ class ClusterExecutor:
             ) from error
 
 
-def _failed(fetched: Future[courier.Reply]) -> bool:
+def _if_fit(requirement: Callable[[], None] | None, job: Job, task: Task) -> Results:
+    if requirement:
+        requirement()
+    return job(task)
+
+
+def _answer(question: Callable[[], bool], task: Task) -> Results:
+    return {task.keys[0]: {"answer": np.array(question())}}
+
+
+def _failed(fetched: Future[Reply]) -> bool:
     return fetched.cancelled() or fetched.exception() is not None or "error" in fetched.result()
 
 
-def _explained(fault: BaseException, name: str) -> GenboundError:
-    if isinstance(fault, distributed.KilledWorker):
-        return GenboundError(
-            f"Every worker that was given {name} died. The usual cause is too little memory: "
-            "raise --memory-limit of `dask worker`. Otherwise the learner crashes its process, "
-            f"and the workers' logs say how. {_KEPT}."
-        )
+def _out_of_memory(symptom: str) -> GenboundError:
     return GenboundError(
-        f"A worker failed at {name} ({type(fault).__name__}: {fault}). Its log may say more. "
-        f"{_KEPT}: repeat the command to resume."
+        f"The workers {symptom}. The usual cause is too little memory. {_MORE_MEMORY}. {_KEPT}."
     )

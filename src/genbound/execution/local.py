@@ -6,130 +6,170 @@ import shutil
 import signal
 import sys
 import tempfile
-import threading
-import time
 import warnings
-from collections import Counter, deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import loky
-import psutil
+from threadpoolctl import ThreadpoolController
 
+from genbound import capacity
+from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
-from genbound.execution.parcel import Parcel
-from genbound.execution.tasks import Job, Results, Task
-from genbound.execution.threads import ONE_THREAD_ENVIRONMENT, one_thread
+from genbound.execution.packing import pack, unpack_file
+from genbound.execution.process import interrupts_watched, one_thread, temporary_folder
+from genbound.execution.supervisor import end_with
+from genbound.execution.tasks import Backlog, Job, Results, Task
 
-_ATTEMPTS = 4  # of a task that was under way each time a worker died
+_ONE_THREAD = dict.fromkeys(
+    (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "VECLIB_MAXIMUM_THREADS",
+        "LOKY_MAX_CPU_COUNT",
+    ),
+    "1",
+)
+_NO_ROOM = "Free some space, point TMPDIR elsewhere, or use --jobs 1 or jobs=1."
+
+# loky replaces a worker whose memory has grown, and loses nothing by it.
+warnings.filterwarnings("ignore", "A worker stopped while", module="loky")
 
 
 class LocalExecutor:
-    def __init__(self, jobs: int | None = None, *, most: int | None = None) -> None:
+    """One worker, or one task, runs in this process, and so needs no pickle and no start."""
+
+    def __init__(self, jobs: int | None = None, note: Callable[[str], None] = print) -> None:
         if jobs is not None and (not isinstance(jobs, int) or jobs == 0 or jobs < -1):
             raise GenboundError(
                 f"jobs is {jobs!r}. Give a number of workers, or leave it out to use all cores."
             )
-        asked: int = loky.cpu_count() if jobs is None or jobs == -1 else jobs
-        self.workers = min(asked, most or asked)
+        self._chosen, self._note = jobs not in (None, -1), note
+        self.workers: int = jobs if jobs and self._chosen else loky.cpu_count()
+
+    def reserve(self, needs: Needs, folder: Path) -> None:
+        """Refuse what cannot fit. Where the user named no number of workers, take fewer."""
+        capacity.require_room(needs.memory(1), needs, folder)
+        asked, free = min(self.workers, needs.tasks), capacity.free_memory()
+        fitting = next((count for count in range(asked, 1, -1) if needs.memory(count) <= free), 1)
+        scratch = Path(tempfile.gettempdir())
+        room = capacity.free_disk(scratch)
+        if fitting > 1 and self._chosen:
+            capacity.require_disk(needs.job, scratch, "The workers' copy of the data", _NO_ROOM)
+        elif fitting > 1 and room is not None and needs.job > room:
+            self.workers = 1
+            self._note(f"Using one worker: {scratch} has no room for a copy of the data.")
+            return
+        if fitting < asked:
+            lack = (
+                f"{asked} workers need about {in_units(needs.memory(asked))} of memory, and "
+                f"{in_units(free)} are free."
+            )
+            if self._chosen:
+                raise GenboundError(f"{lack} Use --jobs {fitting} or jobs={fitting}.")
+            self.workers = fitting
+            self._note(f"{lack} Using {fitting}.")
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
         workers = min(self.workers, len(tasks))
         if workers == 1:
-            with one_thread():
-                for task in tasks:
-                    yield job(task)
+            libraries = ThreadpoolController()  # slow to find
+            for task in tasks:
+                with one_thread(libraries):
+                    results = job(task)
+                yield results
             return
-        with tempfile.TemporaryDirectory(prefix="genbound-") as scratch:
-            parcel = Parcel.pack(job, Path(scratch) / "job")
-            waiting, deaths = deque(tasks), Counter[Task]()
-            while waiting:
-                lost = yield from _run_pool(parcel, waiting, workers)
-                deaths.update(lost)
-                if any(deaths[task] >= _ATTEMPTS for task in lost):
+        backlog = Backlog(tasks)
+        with _packed(job) as path:
+            while backlog.waiting:
+                lost = yield from _run_pool(path, backlog, workers)
+                if guilty := backlog.lost(lost):
                     raise GenboundError(
-                        f"A worker died {_ATTEMPTS} times at {lost[0].keys[0]}. The usual cause is "
-                        "too little memory: use fewer workers (--jobs or jobs=). Otherwise the "
-                        "learner crashes its process. Finished trainings are kept."
+                        f"A worker died {Backlog.GUILTY} times at {guilty.keys[0]}. The usual "
+                        "cause is too little memory: use fewer workers (--jobs or jobs=). "
+                        "Otherwise the learner crashes or ends its process. Finished trainings "
+                        "are kept."
                     )
-                waiting.extendleft(reversed(lost))
 
 
-def _run_pool(
-    parcel: Parcel, waiting: deque[Task], workers: int
-) -> Generator[Results, None, list[Task]]:
-    """Work through `waiting`. If a worker dies, return the tasks that were under way."""
-    pool = loky.ProcessPoolExecutor(
-        workers,
-        initializer=_start_worker,
-        initargs=(os.getpid(), parcel.path.parent),
-        env=ONE_THREAD_ENVIRONMENT,
-    )
+@contextmanager
+def _packed(job: Job) -> Iterator[Path]:
+    with ExitStack() as after:
+        try:
+            path = temporary_folder() / "job"
+            after.callback(shutil.rmtree, path.parent, ignore_errors=True)
+            with path.open("wb") as file:
+                pack(job, file)
+        except OSError as error:
+            raise GenboundError(
+                f"Cannot write the workers' copy of the data to {tempfile.gettempdir()}: "
+                f"{error.strerror}. {_NO_ROOM}"
+            ) from error
+        yield path
+
+
+def _run_pool(job: Path, backlog: Backlog, workers: int) -> Generator[Results, None, list[Task]]:
+    """Work through the backlog. If a worker dies, return the tasks that were under way."""
+    with _terminal_unheard():  # loky starts a helper here
+        pool = loky.ProcessPoolExecutor(
+            workers, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+        )
     running: dict[Future[Results], Task] = {}
+    task = None
     try:
-        with warnings.catch_warnings():
-            # loky replaces a worker whose memory has grown, and loses nothing by it.
-            warnings.filterwarnings("ignore", "A worker stopped while")
-            while waiting or running:
-                # Few submissions at a time, so that results cannot pile up in memory.
-                while waiting and len(running) < 2 * workers:
-                    with _interrupts_held():
-                        future = pool.submit(_work, parcel, waiting[0])
-                    running[future] = waiting.popleft()
-                finished = wait(running, return_when=FIRST_COMPLETED).done
-                for future in sorted(finished, key=lambda each: each.exception() is not None):
-                    yield future.result()
-                    del running[future]
+        while backlog.waiting or running:
+            while task := backlog.next(running.values(), workers):
+                with _terminal_unheard():
+                    running[pool.submit(_work, job, task)] = task
+            # On Windows, Ctrl-C cannot end a wait that has no timeout.
+            finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
+            for future in sorted(finished, key=lambda each: each.exception() is not None):
+                yield future.result()
+                del running[future]
     except loky.BrokenProcessPool:
-        return list(running.values())
+        return [*running.values(), *([task] if task else [])]
     finally:
         pool.shutdown(wait=True, kill_workers=True)
     return []
 
 
 @contextmanager
-def _interrupts_held() -> Iterator[None]:
-    """A worker that starts in this block inherits it, and so is deaf to Ctrl-C while it imports."""
+def _terminal_unheard() -> Iterator[None]:
+    """A process that starts in this block inherits it. It is the parent that stops the workers."""
     if sys.platform == "win32":
         yield
         return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _start_worker(parent: int, scratch: Path) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent stops its workers
+_FOR_LIFE = ExitStack()
+
+
+def _start_worker(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)  # a learner's prints must not reach --json's output
-    threading.Thread(target=_end_with, args=(parent, scratch), daemon=True).start()
-
-
-def _end_with(parent: int, scratch: Path) -> None:
-    try:
-        process = psutil.Process(parent)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    except psutil.NoSuchProcess:
-        pass
-    shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(1)
+    end_with(parent)
+    _FOR_LIFE.enter_context(interrupts_watched())
 
 
 @functools.lru_cache(maxsize=1)
-def _job_in(parcel: Parcel) -> Job:
+def _job_in(path: Path) -> Job:
     try:
-        job: Job = parcel.unpack()
-    except Exception as error:
+        return unpack_file(path)
+    except (Exception, SystemExit) as error:
         raise GenboundError(
             f"A worker could not load the learner ({type(error).__name__}: {error}). Define it "
             "in a module that can be imported, or train in this process with --jobs 1 or jobs=1."
         ) from error
-    return job
 
 
-def _work(parcel: Parcel, task: Task) -> Results:
-    return _job_in(parcel)(task)
+def _work(job: Path, task: Task) -> Results:
+    with interrupts_watched():
+        return _job_in(job)(task)

@@ -1,12 +1,15 @@
 """Run the tasks whose results a store lacks."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from genbound.execution.files import Arrays
+from genbound.execution.process import interrupts_watched
 from genbound.execution.store import Store
+from genbound.learners.seeding import shared
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,42 @@ def complete(
     if not pending:
         return
     observer.start(len(done), len(keys))
-    with closing(executor.run(job, pending)) as outcomes:
+    with interrupts_watched() as check, shared(), closing(executor.run(job, pending)) as outcomes:
         for results in outcomes:
+            check()  # a learner that caught an interrupt may have returned half a model
             for key, arrays in results.items():
                 if key not in done:
                     store.write(key, arrays)
                     observer.advance(1)
+
+
+class Backlog:
+    """The tasks that workers have yet to be given.
+
+    A death costs all the tasks under way. One that is lost twice runs alone, so that the task
+    which kills its worker can be told from those beside it.
+    """
+
+    SUSPECT, GUILTY = 2, 4  # deaths
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.waiting = deque(tasks)
+        self._deaths = Counter[Task]()
+
+    def next(self, running: Collection[Task], workers: int) -> Task | None:
+        """One under way and one in reserve for each worker, so that results cannot pile up."""
+        if not self.waiting or len(running) >= 2 * workers:
+            return None
+        if running and any(self._suspect(task) for task in (self.waiting[0], *running)):
+            return None
+        return self.waiting.popleft()
+
+    def lost(self, tasks: Sequence[Task], deaths: int = 1) -> Task | None:
+        """Put the tasks back. Return the one that has now killed too many workers, if any."""
+        for task in reversed(tasks):
+            self._deaths[task] += deaths
+            self.waiting.appendleft(task)
+        return next((task for task in tasks if self._deaths[task] >= self.GUILTY), None)
+
+    def _suspect(self, task: Task) -> bool:
+        return self._deaths[task] >= self.SUSPECT
