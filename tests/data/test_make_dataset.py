@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 
 from genbound.data.build import make_dataset
-from genbound.data.demo import flipped_breast_cancer
+from genbound.data.builtin import flipped_breast_cancer
 from genbound.errors import GenboundError
 
 X = np.arange(12.0).reshape(6, 2)
@@ -66,6 +66,7 @@ def test_labels_become_sorted_plain_classes(y, classes, kind):
     assert type(dataset.classes[0]) is type(classes[0])
     assert dataset.y.dtype.kind == kind
     assert dataset.targets.dtype == np.int64
+    assert dataset.y_is_column == (np.shape(y) == (4, 1))
     assert [classes[target] for target in dataset.targets] == dataset.y.tolist()
 
 

@@ -18,11 +18,12 @@ MIN_ROWS = 4
 def make_dataset(
     X: Any, y: Any, *, task: TaskKind | None = None, groups: Any = None, name: str = ""
 ) -> Dataset:
-    """Check the rows and labels, and choose the task if none is given. X is not copied."""
+    """Check the rows and labels, and choose the task if none is given. Arrays are not copied."""
     X = _from_other_library(X)
     index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
-    features = _features(X)
+    features = plain_features(X)
     rows = features.shape[0]
+    y = _from_other_library(y)
     label_column = _one_column(y, "y", rows, index)
     if rows < MIN_ROWS:
         raise GenboundError(
@@ -44,6 +45,7 @@ def make_dataset(
         groups=None if groups is None else _group_codes(_one_column(groups, "groups", rows, index)),
         name=name,
         cautions=labels.cautions,
+        y_is_column=np.ndim(y) == 2,
     )
 
 
@@ -53,9 +55,10 @@ def _from_other_library(value: Any) -> Any:
     return value.to_pandas()
 
 
-def _features(X: Any) -> Features:
+def plain_features(X: Any) -> Features:
+    X = _from_other_library(X)
     if isinstance(X, pd.DataFrame):
-        return X
+        return _quick_frame(X)
     if sparse.issparse(X):
         return (X if X.ndim == 2 else X.reshape((-1, 1))).tocsr()
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
@@ -67,6 +70,14 @@ def _features(X: Any) -> Features:
             "or a sparse matrix."
         )
     return pd.DataFrame(array) if array.dtype.names else array
+
+
+def _quick_frame(X: pd.DataFrame) -> pd.DataFrame:
+    """The same values, in a form that pandas can index by and can select rows of quickly."""
+    if halves := [name for name, dtype in X.dtypes.items() if dtype == np.float16]:
+        X = X.astype(dict.fromkeys(halves, np.float32))
+    # A frame may have a block for each column, which tells with few rows. A copy joins them.
+    return X.copy() if X.shape[1] > 50 and len(X) < 20_000 else X
 
 
 def _list_as_array(rows: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
@@ -131,7 +142,12 @@ def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
 
 
 def _group_codes(groups: pd.Series) -> NDArray[np.int64]:
-    codes = np.asarray(pd.factorize(groups)[0], dtype=np.int64)
+    try:
+        codes = np.asarray(pd.factorize(groups.to_numpy())[0], dtype=np.int64)
+    except TypeError as error:
+        raise GenboundError(
+            f"A group must be one value, not a structure ({error}). Check groups= (--groups)."
+        ) from error
     missing = np.flatnonzero(codes < 0)
     if len(missing):
         raise GenboundError(

@@ -1,27 +1,45 @@
-"""The small data sets that come with scikit-learn."""
+"""The small tables that come with scikit-learn, and the demo's, in which labels are wrong."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from sklearn import datasets
+import numpy as np
+from numpy.typing import NDArray
 
+from genbound.data.build import make_dataset
 from genbound.data.dataset import Dataset, TaskKind
-from genbound.data.options import ReadOptions
-from genbound.data.roles import assign_roles, table_dataset
+from genbound.data.files import File, ReadOptions
+from genbound.data.table import table_dataset
+from genbound.data.wording import folded
+from genbound.errors import GenboundError
 
-BUILT_IN = {
-    "breast-cancer": datasets.load_breast_cancer,
-    "diabetes": datasets.load_diabetes,
-    "digits": datasets.load_digits,
-    "wine": datasets.load_wine,
-}
+BUILT_IN = ("breast-cancer", "diabetes", "digits", "wine")
+
+
+def _load(name: str) -> Any:
+    from sklearn import datasets  # slow to import, and files do not need it
+
+    return getattr(datasets, f"load_{name.replace('-', '_')}")(as_frame=True)
 
 
 def read_built_in(name: str, options: ReadOptions) -> Dataset:
-    bunch = BUILT_IN[name](as_frame=True)
+    bunch = _load(name)
     frame = bunch.frame
     task: TaskKind = "regression"
     if "target_names" in bunch:
         frame, task = frame.assign(target=bunch.target_names[bunch.target]), "classification"
-    roles = assign_roles(list(frame.columns), replace(options, target=options.target or "target"))
-    usual_task = task if roles.target == "target" else None
-    return table_dataset(frame, roles, options.task or usual_task, name)
+    if folded(options.target or "target") == "target":
+        options = replace(options, target="target", task=options.task or task)
+    return table_dataset(frame, File(Path(name), options))
+
+
+def flipped_breast_cancer(flips: int = 20, seed: int = 0) -> tuple[Dataset, NDArray[np.int64]]:
+    """scikit-learn's breast cancer table with `flips` labels swapped, and those rows in order."""
+    table = _load("breast-cancer")
+    codes = table.target.to_numpy(copy=True)
+    if not 0 <= flips <= len(codes):
+        raise GenboundError(f"Cannot flip {flips} labels. Set flips from 0 to {len(codes)}.")
+    flipped = np.sort(np.random.default_rng(seed).choice(len(codes), flips, replace=False))
+    codes[flipped] = 1 - codes[flipped]
+    return make_dataset(table.data, table.target_names[codes], name="breast-cancer"), flipped

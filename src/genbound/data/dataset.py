@@ -52,6 +52,7 @@ class Dataset:
     cautions: tuple[Caution, ...] = ()
     aside: Aside = field(default_factory=dict, repr=False)  # the columns that are not features
     table_kind: TableKind | None = None  # None unless X was a Polars or an Arrow table
+    y_is_column: bool = False  # whether the user's y had the shape (rows, 1)
 
     @property
     def task(self) -> TaskKind:

@@ -1,23 +1,30 @@
-"""The one door for the command line's DATA: a file, or the name of a built-in set."""
+"""The one door for data: whatever a user passes in Python, or names on the command line."""
 
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from genbound.data.arrays import read_npz
-from genbound.data.build import make_dataset
+from genbound.data.build import make_dataset, plain_features
 from genbound.data.builtin import BUILT_IN, read_built_in
-from genbound.data.dataset import Dataset, TableKind, TaskKind
-from genbound.data.images import NAMED_SETS, from_torch_dataset, is_torch_dataset, read_images
-from genbound.data.options import ReadOptions
-from genbound.data.tables.reader import read_table
-from genbound.data.wording import quoted, suggestion
+from genbound.data.columns import ColumnReader
+from genbound.data.dataset import Dataset, Features, TableKind, TaskKind
+from genbound.data.files import File, ReadOptions, Remarks
+from genbound.data.folders import read_folder
+from genbound.data.formats import read_content
+from genbound.data.grid import Grid, separate_header
+from genbound.data.idx import find_images_file
+from genbound.data.published import NAMED_SETS, read_named
+from genbound.data.structures import image_columns, unpacked
+from genbound.data.table import table_dataset
+from genbound.data.torch_data import from_torch_dataset, is_torch_dataset
+from genbound.data.wording import folded, quoted, suggestion
 from genbound.errors import GenboundError
 
-__all__ = ["ReadOptions", "Source", "as_dataset", "read_dataset"]
+__all__ = ["ReadOptions", "Source", "as_dataset", "as_features", "read_cells", "read_dataset"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,11 @@ class Source:
 def as_dataset(
     X: Any, y: Any, *, task: TaskKind | None, groups: Any = None, unpack: bool = True
 ) -> Dataset:
-    """Check whatever a user passes as X, y and groups."""
+    """Check whatever a user passes as X, y and groups.
+
+    Without `unpack`, lists and images in the cells of X stay as they are, for a learner that
+    takes them. Those in a file are always unpacked.
+    """
     if task not in (None, "classification", "regression"):
         raise GenboundError(f"task is {task!r}. Use 'classification' or 'regression'.")
     if isinstance(X, Dataset):
@@ -56,7 +67,32 @@ def as_dataset(
     }
     y, groups = (named[given] if isinstance(given, str) else given for given in (y, groups))
     dataset = make_dataset(X.drop(columns=list(named)) if named else X, y, task=task, groups=groups)
-    return replace(dataset, aside={name: named[name].copy for name in named}, table_kind=kind)
+    remarks = Remarks()
+    features = _unpacked(dataset.X, remarks) if unpack else dataset.X
+    return replace(
+        dataset,
+        X=features,
+        notes=tuple(remarks.notes()),
+        cautions=(*remarks.cautions, *dataset.cautions),
+        aside={name: column.copy for name, column in named.items()},
+        table_kind=kind if kind and features.ndim == 2 and not image_columns(features) else None,
+    )
+
+
+def as_features(X: Any, unpack: bool = True) -> Features:
+    """New rows, in the form that `as_dataset` gives its X."""
+    features = plain_features(_in_pandas(X)[0])
+    return _unpacked(features, Remarks()) if unpack else features
+
+
+def _unpacked(X: Features, remarks: Remarks) -> Features:
+    if isinstance(X, pd.DataFrame):
+        return unpacked(X, remarks)
+    if X.ndim == 1 and X.dtype == object:  # as a Series is held
+        column = pd.DataFrame({"X": X}, dtype=object)
+        if (result := unpacked(column, remarks)) is not column:
+            return np.asarray(result)
+    return X
 
 
 def _in_pandas(X: Any) -> tuple[Any, TableKind | None]:
@@ -82,29 +118,60 @@ def _column(X: Any, name: str, argument: str) -> pd.Series:
 
 
 def read_dataset(source: str | Path, options: ReadOptions) -> Dataset:
-    """Read a table, images, arrays or a built-in set. A file comes before a set of its name."""
-    path = Path(source)
+    """Read a file, a folder or a built-in set. A file comes before a set of its name."""
     try:
-        if str(source) in BUILT_IN and not path.is_file():
-            return read_built_in(str(source), options)
-        if (images := read_images(source, options)) is not None:
-            return images
-        if not path.exists():
-            raise _not_found(path)
-        if path.is_dir():
-            raise GenboundError(
-                f"{quoted(str(path))} is a folder without images. Name a file in it."
-            )
-        if options.image_size is not None:
-            raise GenboundError("--image-size is for image folders and image sets. Leave it out.")
-        if path.suffix.lower() == ".npz":
-            return read_npz(path, options)
-        return read_table(path, options)
+        return _read(str(source), Path(source), options)
     except OSError as error:
         raise GenboundError(
-            f"Cannot read {str(path)!r}: {error.strerror or error}. "
-            "Check that the file is whole and that you may read it."
+            f"Cannot read {str(error.filename or source)!r}: {error.strerror or error}. "
+            "Check that it is whole and that you may read it."
         ) from error
+    except MemoryError as error:
+        raise GenboundError(
+            f"Reading {str(source)!r} takes more memory than this process may have. "
+            "Use a sample of its rows, fewer columns, or a larger machine."
+        ) from error
+
+
+def _read(name: str, path: Path, options: ReadOptions) -> Dataset:
+    if name in BUILT_IN and not path.is_file():
+        return read_built_in(name, options)
+    if path.is_dir():
+        path = find_images_file(path) or path
+    if path.is_dir():
+        title = path.resolve().name
+        title += " (image folder)" if title in NAMED_SETS else ""
+        if (dataset := read_folder(path, title, options, texts=name not in NAMED_SETS)) is not None:
+            return dataset
+    if name in NAMED_SETS and not path.is_file():
+        return read_named(name, options)
+    if path.is_dir():
+        raise GenboundError(
+            f"{quoted(name)} is a folder without images, and without a folder of .txt files for "
+            "each class. Name a file in it."
+        )
+    if not path.exists():
+        raise _not_found(path)
+    file = File(path, options)
+    content = read_content(file)
+    return content if isinstance(content, Dataset) else table_dataset(content, file)
+
+
+def read_cells(path: Path, options: ReadOptions) -> pd.DataFrame:
+    """A table's cells as text. Only a regression's target is read as numbers."""
+    file = File(path, options)
+    grid = read_content(file)
+    if not isinstance(grid, Grid):
+        return pd.DataFrame(grid if isinstance(grid, pd.DataFrame) else None).astype(str)
+    header = separate_header(grid, options, file.remarks)
+    reader = ColumnReader(options, grid.point_is_usual, file.remarks)
+    columns = [
+        pd.Series(reader.read(grid, {name: place})[name])
+        if options.task == "regression" and folded(name) == options.target
+        else grid.column(place).cells.to_pandas()
+        for place, name in enumerate(header)
+    ]
+    return pd.concat(columns, axis=1, keys=header)
 
 
 def _not_found(path: Path) -> GenboundError:
@@ -112,5 +179,5 @@ def _not_found(path: Path) -> GenboundError:
     neighbours = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
     return GenboundError(
         f"There is no file {str(path)!r}.{suggestion(path.name, [*neighbours, *names])} "
-        f"Name a table, an image folder, an NPZ file or a built-in set: {', '.join(names)}."
+        f"Name a data file, a folder of classes or a built-in set: {', '.join(names)}."
     )

@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from genbound.data.images import NAMED_SETS
-from genbound.data.options import ReadOptions
+from genbound.data.published import NAMED_SETS
+from genbound.data.source import ReadOptions
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from genbound.data.images import read_images
-from genbound.data.options import ReadOptions
+from genbound.data.source import ReadOptions, read_dataset
 from genbound.errors import GenboundError
 
 X = np.random.default_rng(0).integers(0, 256, (6, 3, 2), dtype=np.uint8)
@@ -17,7 +16,7 @@ IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
 
 
 def read(path):
-    return read_images(path, ReadOptions())
+    return read_dataset(path, ReadOptions())
 
 
 @pytest.fixture
@@ -48,7 +47,7 @@ def test_colour_with_wide_labels_recognised_by_content(tmp_path, idx_bytes, size
     colour = np.broadcast_to([10, 20, 30], (4, 2, 2, 3))
     (tmp_path / "images.bin").write_bytes(idx_bytes(colour))
     (tmp_path / "labels.bin").write_bytes(b"\0\0\x0c\x01" + struct.pack(">5i", 4, 300, 1, 300, 1))
-    data = read_images(tmp_path / "images.bin", sized(5))
+    data = read_dataset(tmp_path / "images.bin", sized(5))
     assert np.array_equal(data.X, np.broadcast_to([10, 20, 30], (4, 5, 5, 3)))
     assert data.classes == (1, 300)
 

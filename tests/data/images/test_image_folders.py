@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from genbound.data.images import read_images
-from genbound.data.options import ReadOptions
+from genbound.data.source import ReadOptions, read_dataset
 from genbound.errors import GenboundError
 
 NOISE = np.random.default_rng(0).integers(0, 256, (40, 60, 3), dtype=np.uint8)
@@ -25,7 +24,7 @@ def fill(root, classes=("cat", "dog"), image=None):
 
 
 def read(path, **options):
-    return read_images(path, ReadOptions(**options))
+    return read_dataset(path, ReadOptions(**options))
 
 
 def test_pixels_labels_and_ids(tmp_path):
@@ -96,9 +95,9 @@ def test_twelve_bit_images_get_a_caution(tmp_path):
 
 
 def test_image_size(tmp_path, sized):
-    assert np.array_equal(read_images(fill(tmp_path), sized(5)).X, np.full((6, 5, 5, 1), 100))
+    assert np.array_equal(read_dataset(fill(tmp_path), sized(5)).X, np.full((6, 5, 5, 1), 100))
     with pytest.raises(GenboundError, match="--image-size"):
-        read_images(tmp_path, sized(0))
+        read_dataset(tmp_path, sized(0))
 
 
 def test_lone_folders_above_the_classes(tmp_path):
@@ -177,6 +176,9 @@ def test_options_for_tables_are_refused(tmp_path, options, flag):
 
 
 def test_other_sources_are_left_alone(tmp_path):
-    (tmp_path / "images_idx3.csv").write_text("a,b\n1,2\n")
-    for source in (tmp_path, tmp_path / "images_idx3.csv", tmp_path / "missing", "wine"):
-        assert read(source, target="b") is None
+    (tmp_path / "images_idx3.csv").write_text("a,b\n" + "1,x\n2,y\n" * 2)
+    assert read(tmp_path / "images_idx3.csv", target="b").classes == ("x", "y")
+    refusals = {tmp_path: "without images", tmp_path / "missing": "no file", "wine": "no column"}
+    for source, message in refusals.items():
+        with pytest.raises(GenboundError, match=message):
+            read(source, target="b")

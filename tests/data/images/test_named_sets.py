@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from genbound.data.images import NAMED_SETS, read_images
-from genbound.data.options import ReadOptions
+from genbound.data.published import NAMED_SETS
+from genbound.data.source import ReadOptions, read_dataset
 from genbound.errors import GenboundError
 
 RANDOM = np.random.default_rng(0)
@@ -28,7 +28,7 @@ BATCHES = {f"data_batch_{n + 1}.bin": b"".join(RECORDS[2 * n : 2 * n + 2]) for n
 
 
 def read(name):
-    return read_images(name, ReadOptions())
+    return read_dataset(name, ReadOptions())
 
 
 def md5(content):
@@ -201,8 +201,9 @@ def test_an_image_folder_never_passes_for_the_published_set(publish):
 def test_a_file_comes_before_the_set_but_a_folder_without_images_does_not(publish):
     publish("mnist", "good")
     Path("mnist").mkdir()
-    Path("cifar10").write_text("a,b\n")
-    assert (len(read("mnist")), read("cifar10")) == (10, None)
+    Path("cifar10").write_text("a,b\n" + "1,x\n2,y\n" * 2)
+    assert len(read("mnist")) == 10
+    assert read_dataset("cifar10", ReadOptions(target="b")).classes == ("x", "y")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from genbound.data.images import from_torch_dataset, is_torch_dataset
+from genbound.data.torch_data import from_torch_dataset, is_torch_dataset
 from genbound.errors import GenboundError
 
 torch = pytest.importorskip("torch")
@@ -102,7 +102,7 @@ def test_clear_errors(dataset, message):
 
 def test_asking_does_not_load_pytorch():
     code = (
-        "import sys; from genbound.data.images import is_torch_dataset; "
+        "import sys; from genbound.data.torch_data import is_torch_dataset; "
         "print(is_torch_dataset([]), 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"False"]

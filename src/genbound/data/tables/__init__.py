@@ -1,1 +1,5 @@
-"""Tables as people save them: bytes, then a grid of text, then its layout, then typed columns."""
+"""MOVED"""
+
+# ruff: noqa
+
+__all__ = []

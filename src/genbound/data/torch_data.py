@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from genbound.data import pixels
 from genbound.data.build import make_dataset
-from genbound.data.dataset import Dataset, TaskKind
-from genbound.data.images import pixels
-from genbound.data.memory import require_memory
+from genbound.data.dataset import CHANNEL_COUNTS, Dataset, TaskKind
+from genbound.data.files import require_memory
 from genbound.data.wording import counted
 from genbound.errors import Caution, GenboundError
 
-_CHANNEL_COUNTS = (1, 3, 4)
 _SECOND_READS = 64
 _SMALLER = "Resize the inputs in the data set's transform, or pass a Subset."
 
@@ -150,7 +149,7 @@ def _input(value: Any, row: int) -> NDArray[Any]:
 
 def _channels_come_first(shape: tuple[int, ...], is_tensor: bool) -> bool:
     """Where both ends could be channels, tensors have them first and NumPy arrays last."""
-    return shape[0] in _CHANNEL_COUNTS and (is_tensor or shape[2] not in _CHANNEL_COUNTS)
+    return shape[0] in CHANNEL_COUNTS and (is_tensor or shape[2] not in CHANNEL_COUNTS)
 
 
 def _unlike(row: int, this: str, first: str) -> GenboundError:
@@ -173,5 +172,5 @@ def _random_transform(dataset: Any, rows: int) -> tuple[Caution, ...]:
                 "augmented afresh, and the run will not repeat or resume. Move the augmentation "
                 "into the learner."
             )
-            return (Caution("random_transform", message),)
+            return (Caution("random_transform", message, doubts_guarantee=True),)
     return ()

@@ -1,0 +1,363 @@
+"""The file formats. Each is a test and a reader, and one line of `FORMATS`.
+
+A reader returns a Grid, where the header and the columns' types are still to be found; a
+DataFrame, where the format declares them; or a Dataset, where it has no named columns.
+"""
+
+import io
+import itertools
+import json
+import re
+import reprlib
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+from numpy.typing import NDArray
+from python_calamine import CalamineError, CalamineWorkbook
+from scipy import sparse
+
+from genbound.data import idx
+from genbound.data.build import make_dataset
+from genbound.data.columns import narrowed
+from genbound.data.dataset import Dataset
+from genbound.data.delimited import read_delimited
+from genbound.data.files import ZIP_START, File, require_columns, require_memory
+from genbound.data.grid import HEAD_ROWS, Grid
+from genbound.data.spellings import as_series, date_readings, is_blank, tidy
+from genbound.data.wording import counted, folded, listing, quoted, suggestion
+from genbound.errors import GenboundError
+
+Content: TypeAlias = Grid | pd.DataFrame | Dataset
+
+DEEPEST_JSON = 100
+SPARSEST_JSON = 200  # cells for each value, in a table of over LARGE_JSON cells
+LARGE_JSON = 10_000_000
+MOST_SPARSE_COLUMNS = 100_000_000
+
+
+def _read_npz(file: File) -> Dataset:
+    """--target, --groups and --id-column name arrays, as they name columns in a table."""
+    path, options = file.path, file.options
+    if options.ignore or options.image_size is not None:
+        raise GenboundError("An NPZ file is read as it is. Leave out --ignore and --image-size.")
+    if not zipfile.is_zipfile(path):
+        raise GenboundError(
+            f"{quoted(path.name)} is not an NPZ file. Save it with numpy.savez(path, X=X, y=y)."
+        )
+    with np.load(path, allow_pickle=False) as archive:
+        size = sum(member.file_size for member in archive.zip.infolist())
+        require_memory(size, "The arrays, once unpacked,", "Save fewer rows, or a smaller type.")
+        groups = options.groups or ("groups" if "groups" in archive else None)
+        names = {"X": "X", "y": options.target or "y", "groups": groups, "ID": options.id_column}
+        arrays = {role: _array(archive, name) for role, name in names.items() if name is not None}
+        others = [name for name in archive if name != "X"]
+    dataset = make_dataset(
+        arrays["X"], arrays["y"], task=options.task, groups=arrays.get("groups"), name=path.name
+    )
+
+    def column(name: str) -> NDArray[Any]:
+        with np.load(path, allow_pickle=False) as archive:
+            values = _array(archive, name)
+        if values.shape not in ((len(dataset),), (len(dataset), 1)):
+            raise GenboundError(f"The array {quoted(name)} must have one value for each row.")
+        return values.ravel()
+
+    ids = options.id_column
+    read = ", ".join(f"{role} ({array.dtype}, {array.shape})" for role, array in arrays.items())
+    return replace(
+        dataset,
+        index=dataset.index if ids is None else pd.Index(column(ids), name=ids),
+        notes=(f"Read as arrays: {read}.",),
+        aside={name: partial(column, name) for name in others},
+    )
+
+
+def _array(archive: Any, name: str) -> NDArray[Any]:
+    if name not in archive:
+        raise GenboundError(
+            f"The NPZ file has no array {quoted(name)}, only {listing(archive, 20)}."
+            f"{suggestion(name, archive)} Save it with numpy.savez(path, X=X, y=y)."
+        )
+    try:
+        return np.asarray(archive[name])
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise GenboundError(
+            f"Cannot read the array {quoted(name)}: {error}. Save it again, as numbers or as text "
+            "with astype(str). Pickled objects are not loaded, since they can run code."
+        ) from error
+
+
+def _read_parquet(file: File) -> pd.DataFrame:
+    """An index that pandas saved stays the index, and is a column too if an option names it."""
+    try:
+        parquet = pyarrow.parquet.ParquetFile(pa.BufferReader(file.content))
+        require_columns(parquet.metadata.num_columns, "The file")
+        table = parquet.read()
+    except (pa.ArrowException, OSError) as error:
+        raise GenboundError(
+            f"Cannot read the Parquet file: {error} Copy or save it again."
+        ) from error
+    file.remarks.file.append("Parquet")
+    options, names = file.options, table.column_names
+    saved = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    levels = [name for name in saved if name in names]
+    # A range is stored only as its ends, and comes with any column.
+    index = table.select(levels or [0]).to_pandas().index if saved else None
+    named = {folded(name) for name in (options.target, options.groups, options.id_column) if name}
+    places = [i for i, name in enumerate(names) if name not in levels or folded(name) in named]
+    frame = pd.DataFrame({place: _plain(table.column(place)) for place in places}, copy=False)
+    frame.columns = [names[place].strip() for place in places]
+    if index is not None and len(index) == len(frame):
+        frame.index = index
+        if index.name and folded(str(index.name)) in named and not levels:
+            frame[str(index.name)] = index
+    return frame
+
+
+def _plain(values: Any) -> pd.Series:
+    """An Arrow column, with the dtype that the same column of a CSV file would get."""
+    text = (pa.string(), pa.large_string(), pa.string_view())
+    if (values.type.value_type if pa.types.is_dictionary(values.type) else values.type) in text:
+        cells = tidy(values.cast(pa.large_string()).fill_null(""))
+        return as_series(cells, is_blank(cells))
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.string()).cast(pa.float64())  # the direct cast rounds otherwise
+    elif pa.types.is_boolean(values.type) and values.null_count:
+        values = values.cast(pa.float64())
+    elif pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("us"))
+    elif pa.types.is_float16(values.type):
+        values = values.cast(pa.float32())
+    return values.to_pandas()
+
+
+def _read_workbook(file: File) -> Grid:
+    wanted, target = file.options.sheet, folded(file.options.target or "")
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(file.content))
+        names = book.sheet_names if wanted is None else [_sheet_named(wanted, book.sheet_names)]
+        sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+    except CalamineError as error:
+        raise GenboundError(
+            f"Cannot read the workbook: {error}. Save it again, without a password."
+        ) from error
+
+    def has_target(name: str) -> bool:
+        return any(folded(str(cell)) == target for row in sheets[name][:HEAD_ROWS] for cell in row)
+
+    names = [name for name in names if sheets[name]] or names[:1]
+    name, *others = [name for name in names if target and has_target(name)] or names
+    if others:
+        raise GenboundError(
+            f"The table could be in any of the sheets {listing([name, *others], 20)}. "
+            "Choose one with --sheet."
+        )
+    among = f" of {len(book.sheet_names)}" if len(book.sheet_names) > 1 else ""
+    file.remarks.file.append(f"a workbook, sheet {quoted(name)}{among}")
+    return Grid.of_values(enumerate(sheets[name], 1), unit="row")
+
+
+def _sheet_named(wanted: str, names: list[str]) -> str:
+    for name in names:
+        if folded(name) == folded(wanted):
+            return name
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return names[int(wanted) - 1]
+    raise GenboundError(
+        f"There is no sheet {quoted(wanted)} (--sheet).{suggestion(wanted, names)} "
+        f"The sheets are {listing(names, 20)}."
+    )
+
+
+def _is_json(file: File) -> bool:
+    named = {".json", ".jsonl", ".ndjson"}.intersection(map(str.lower, file.path.suffixes))
+    return bool(named or re.match(r'\s*(\[\s*)?\{\s*"', file.head))
+
+
+def _read_json(file: File) -> Grid:
+    """JSON Lines, or one array of objects, as a grid whose first row holds the keys."""
+    is_array = re.match(r"\s*\[\s*\{", file.head) is not None
+    unit = "record" if is_array else "line"
+    file.remarks.file.insert(0, "a JSON array" if is_array else "JSON Lines")
+    parsed = ((n, _parse_json(text, n)) for n, text in enumerate(file.lines(), 1) if text.strip())
+    columns: dict[str, list[Any]] = {}
+    lines, given = [0], 0
+    for line, record in enumerate(_parse_json(file.text().read(), 1), 1) if is_array else parsed:
+        where = f"{unit.capitalize()} {line}"
+        if not isinstance(record, dict):
+            raise GenboundError(
+                f"{where} is {quoted(reprlib.repr(record))}, not a JSON object. "
+                'Write each row as {"column": value, ...}.'
+            )
+        require_columns(len(record), where)
+        for key, value in _flattened(record, where):
+            values = columns.setdefault(key, [key])
+            values += [None] * (len(lines) - len(values))
+            values[len(lines) :] = [value]
+            given += 1
+        lines.append(line)
+        require_columns(len(columns), "The file")
+        if len(columns) * len(lines) > max(LARGE_JSON, SPARSEST_JSON * given):
+            raise GenboundError(
+                f"Up to {unit} {line} there are {len(columns):,} different keys, such as "
+                f"{quoted(next(reversed(columns)))}. The limit is {SPARSEST_JSON} cells for each "
+                "value given. Give all rows the same keys, or save sparse numbers as libsvm."
+            )
+    for values in columns.values():
+        values += [None] * (len(lines) - len(values))
+    objects = {
+        place: pd.Series(values, lines, dtype=object)
+        for place, values in enumerate(columns.values())
+        if list in set(map(type, values))
+    }
+    rows = zip(lines, zip(*columns.values(), strict=True), strict=False)
+    return Grid.of_values(rows, unit=unit, point_is_usual=True, objects=objects)
+
+
+def _parse_json(text: str, first_line: int) -> Any:
+    try:
+        return json.loads(text.rstrip())
+    except RecursionError:
+        raise _too_deep(f"Line {first_line}") from None
+    except json.JSONDecodeError as error:
+        found = error.doc[max(0, error.pos - 20) : error.pos + 20]
+        raise GenboundError(
+            f"Line {first_line + error.lineno - 1} is not valid JSON ({error.msg}, near "
+            f"{quoted(found)}). Correct it: each line must hold one object."
+        ) from error
+    except ValueError as error:
+        raise GenboundError(
+            f"Line {first_line} has too long a number. Put it in quotes."
+        ) from error
+
+
+def _flattened(record: dict[str, Any], where: str, *above: str) -> Iterator[tuple[str, Any]]:
+    if len(above) >= DEEPEST_JSON:
+        raise _too_deep(where)
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, where, *above, key)
+        else:
+            yield ".".join((*above, key)), value
+
+
+def _too_deep(where: str) -> GenboundError:
+    return GenboundError(
+        f"{where} is nested deeper than the limit of {DEEPEST_JSON} levels. "
+        'Write each row as {"column": value, ...}.'
+    )
+
+
+def _first_lines(file: File, comment: str) -> list[str]:
+    lines = (line.partition(comment)[0].strip() for line in io.StringIO(file.head))
+    return list(itertools.islice(filter(None, lines), 5))
+
+
+def _is_arff(file: File) -> bool:
+    return "".join(_first_lines(file, "%")).lower().startswith("@relation")
+
+
+def _read_arff(file: File) -> pd.DataFrame:
+    """Nominal values are text, even if they are digits. The last attribute is the usual target."""
+    import arff
+
+    # liac-arff knows no dates, and takes only a space after a keyword.
+    attribute = re.compile(r"""\s*@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""", re.I)
+    lines, kinds = list(file.lines()), []
+    for number, line in enumerate(lines):
+        if found := attribute.match(line):
+            kinds.append(
+                "nominal" if found[2][:1] == "{" else found[2].lower().partition(" ")[0].strip()
+            )
+            known = {"date": "string", "integer": "numeric"}.get(kinds[-1], found[2])
+            lines[number] = f"@attribute {found[1]} {known}"
+        elif line.lstrip().lower().startswith("@relation"):
+            lines[number] = "@relation table"
+    require_columns(len(kinds), "The file")
+    require_memory(24 * len(kinds) * (len(lines) - len(kinds)), "The table", "Save it as libsvm.")
+    try:
+        content = arff.load(lines)
+    except (arff.ArffException, ValueError) as error:
+        raise GenboundError(f"Cannot read the ARFF file: {error!s:.200} Correct it.") from error
+    cells = np.array(content["data"], dtype=object).reshape(-1, len(kinds))
+    columns: dict[str, Any] = {}
+    for (name, _), kind, values in zip(content["attributes"], kinds, cells.T, strict=True):
+        if kind not in ("nominal", "string", "date"):
+            columns[name] = narrowed(values.astype(np.float64))
+            continue
+        text = pa.array(values, pa.string())
+        columns[name] = _plain(text)
+        if kind == "date":  # those in doubt, such as 01/02/2024, stay text
+            day_first, month_first = date_readings(text.fill_null(""))
+            if ((day_first == month_first) | columns[name].isna()).all():
+                columns[name] = day_first
+    file.remarks.file.insert(0, "ARFF")
+    file.options = replace(file.options, target=file.options.target or next(reversed(columns)))
+    return pd.DataFrame(columns)
+
+
+def _is_libsvm(file: File) -> bool:
+    starts = [line.split(maxsplit=3)[:3] for line in _first_lines(file, "#")]
+    row = re.compile(r"[-+\d.,e]+( (qid|\d+):[-+\d.e]+)*", re.I)
+    named = {".svm", ".libsvm", ".svmlight"}.intersection(map(str.lower, file.path.suffixes))
+    fit = all(row.fullmatch(" ".join(start)) for start in starts)
+    return bool(named) or (fit and any(start[1:] for start in starts))
+
+
+def _read_libsvm(file: File) -> Dataset:
+    """The rows of one query, `qid`, are a group."""
+    from sklearn.datasets import load_svmlight_file
+
+    file.options.refuse_table_options("libsvm files", "encoding")
+    try:
+        X, y, queries = load_svmlight_file(
+            io.BytesIO("".join(file.lines()).encode()), query_id=True
+        )
+    except GenboundError:
+        raise
+    except (ValueError, OverflowError) as error:
+        raise GenboundError(
+            f"Cannot read the libsvm file: {error!s:.200}. Give each line one label and then "
+            "index:value pairs, by rising index."
+        ) from error
+    if X.shape[1] > MOST_SPARSE_COLUMNS:
+        raise GenboundError(
+            f"The file has an index near {X.shape[1]:,}, and the limit is "
+            f"{MOST_SPARSE_COLUMNS:,} columns. Number the features without gaps."
+        )
+    # Built again, it gets the 32-bit indices that many learners insist on.
+    X = sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)
+    y, groups = narrowed(y), queries if len(queries) else None
+    dataset = make_dataset(X, y, task=file.options.task, groups=groups, name=file.path.name)
+    note = f"Read as libsvm: {counted(len(y), 'row')}, {counted(X.shape[1], 'sparse feature')}"
+    note += "." if groups is None else "; groups from qid."
+    aside = {"label": y.copy} | ({} if groups is None else {"qid": queries.copy})
+    return replace(dataset, notes=(note,), aside=aside)
+
+
+# The first format whose test passes reads the file. Those that are not text come first.
+FORMATS: dict[str, tuple[Callable[[File], bool], Callable[[File], Content]]] = {
+    "NPZ": (lambda file: file.path.suffix.lower() == ".npz", _read_npz),
+    "IDX": (idx.is_idx, idx.read_idx),
+    "Parquet": (
+        lambda file: file.content[:4] == b"PAR1" and b"\0" in file.content[:4096],
+        _read_parquet,
+    ),
+    "workbook": (lambda file: file.content[:4] in (ZIP_START, b"\xd0\xcf\x11\xe0"), _read_workbook),
+    "JSON": (_is_json, _read_json),
+    "ARFF": (_is_arff, _read_arff),
+    "libsvm": (_is_libsvm, _read_libsvm),
+    "CSV": (lambda file: True, read_delimited),
+}
+
+
+def read_content(file: File) -> Content:
+    return next(read(file) for fits, read in FORMATS.values() if fits(file))

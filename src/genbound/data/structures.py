@@ -1,0 +1,165 @@
+"""Columns whose cells are not single values. Vectors become numbers, and images pixels."""
+
+from collections.abc import Collection, Hashable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from PIL import Image
+
+from genbound.data import pixels
+from genbound.data.dataset import CHANNEL_COUNTS, Features
+from genbound.data.files import Remarks, require_columns
+from genbound.data.spellings import BARE_NUMBER, is_missing_mark, matches, sample
+from genbound.data.wording import listing, quoted
+from genbound.errors import GenboundError
+
+_LEAVE_OUT = "or leave the column out (--ignore)."
+_ITEM = rf"(?:np\.\w+\()?(?:{BARE_NUMBER}|-?inf|nan|null|none)\)?"
+# Loose after the second item, so that a damaged vector is refused and not taken for text.
+_WRITTEN_VECTOR = rf"(?s)\[[\[\s]*{_ITEM}[\s,]+{_ITEM}(?:[\s,\]].*)?\]"
+
+
+def unpacked(
+    X: pd.DataFrame, remarks: Remarks, side: int | None = None, folder: Path = Path()
+) -> Features:
+    """X with a column for each item of a vector, or an array of pixels if it is one image a row.
+
+    Beside other features, images stay a column. Relative paths to them start at `folder`.
+    """
+    parts, done, has_images = [], 0, False
+    for place in np.flatnonzero([dtype.kind in "OSU" for dtype in X.dtypes]).tolist():
+        name, column = X.columns[place], X.iloc[:, place]
+        first = _first_structure(column)
+        if first is None:
+            if (lists := _written_vectors(name, column)) is None:
+                continue
+            part = _spread(name, lists, X.index, remarks)
+        elif _is_image(first):
+            images, has_images = _read_images(name, column, side, folder, remarks), True
+            if X.shape[1] == 1:
+                return images
+            cells = [pixels.as_image(image) for image in images]
+            part = pd.DataFrame({name: np.fromiter(cells, object, len(cells))}, index=X.index)
+        else:
+            part = _spread(name, _stored_vectors(name, column, first), X.index, remarks)
+        parts += [X.iloc[:, done:place], part]
+        done = place + 1
+    if side is not None and not has_images:
+        raise GenboundError("--image-size is for images, and this table has none. Leave it out.")
+    if not parts:
+        return X
+    result = pd.concat([*parts, X.iloc[:, done:]], axis=1)
+    if X.columns.is_unique and not result.columns.is_unique:
+        raise GenboundError(
+            "The items of a vector would take the names of other columns: "
+            f"{listing(result.columns[result.columns.duplicated()])}. Rename those columns."
+        )
+    return result
+
+
+def image_columns(X: pd.DataFrame) -> list[Hashable]:
+    """The columns of a Dataset's features that hold PIL images."""
+    places = np.flatnonzero([dtype.kind == "O" for dtype in X.dtypes])
+    return [X.columns[place] for place in places if isinstance(X.iat[0, place], Image.Image)]
+
+
+def _first_structure(column: pd.Series) -> Any:
+    if isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype):
+        return None
+    for cell in column.tolist():
+        if isinstance(cell, bytes):  # some programs save text as bytes
+            if b"\0" in cell or cell.decode(errors="ignore").encode() != cell:
+                return cell
+        elif not isinstance(cell, str) and isinstance(cell, Collection | Image.Image):
+            return cell
+    return None
+
+
+def _is_image(cell: Any) -> bool:
+    if isinstance(cell, np.ndarray):
+        shaped = cell.ndim == 2 or (cell.ndim == 3 and cell.shape[2] in CHANNEL_COUNTS)
+        return shaped and cell.dtype == np.uint8
+    if isinstance(cell, bytes):
+        return pixels.is_image_file(cell)
+    # Hugging Face saves an image, but also a sound, as {"bytes": ..., "path": ...}.
+    if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:
+        return not cell["bytes"] or pixels.is_image_file(cell["bytes"])
+    return isinstance(cell, Image.Image)
+
+
+def _read_images(
+    name: Hashable, column: pd.Series, side: int | None, folder: Path, remarks: Remarks
+) -> pixels.Pixels:
+    def source(cell: Any) -> pixels.Source:
+        if isinstance(cell, dict) and (cell.get("bytes") or cell.get("path")):
+            cell = cell.get("bytes") or folder / str(cell["path"])
+        if isinstance(cell, np.ndarray) and _is_image(cell):
+            return pixels.as_image(cell)
+        return cell if isinstance(cell, pixels.Source) else b""
+
+    sources = {f"row {row}": source(cell) for row, cell in enumerate(column.tolist())}
+    return pixels.read_images(sources, side, f"column {quoted(name)}", remarks)
+
+
+def _stored_vectors(name: Hashable, column: pd.Series, first: Any) -> Any:
+    """The column as Arrow lists of numbers."""
+    cells = [np.asarray(cell) if hasattr(cell, "detach") else cell for cell in column.tolist()]
+    try:
+        lists = pa.array(cells, from_pandas=True)
+        if pa.types.is_list(lists.type) and not isinstance(first, set | frozenset):
+            kind = np.dtype(lists.type.value_type.to_pandas_dtype())
+            if kind.kind in "biuf":
+                return lists
+    except (pa.ArrowException, TypeError, OverflowError):
+        pass
+    shown = first.tolist() if isinstance(first, np.ndarray) else first
+    raise GenboundError(
+        f"Column {quoted(name)} holds structures such as {quoted(repr(shown))}, and is not all "
+        f"vectors of numbers or all images. Give each part a column of its own, {_LEAVE_OUT}"
+    )
+
+
+def _written_vectors(name: Hashable, column: pd.Series) -> Any:
+    """Text such as "[0.1, 0.2]" or "[0.1 0.2]" as Arrow lists of numbers, or else None."""
+    if not any(isinstance(cell, str) and cell.startswith("[") for cell in column.dropna()[:20]):
+        return None
+    cells = pa.array(column.astype(object).fillna("").map(str).tolist(), pa.large_string())
+    missing = is_missing_mark(cells)
+    if matches(sample(cells.filter(pa.array(~missing))), _WRITTEN_VECTOR).mean() <= 0.5:
+        return None
+    inside = pc.replace_substring_regex(cells, r"^\[|\]$|np\.\w+\(|\)", "")
+    inside = pc.replace_substring_regex(inside, "None|null", "nan")
+    inside = pc.ascii_trim_whitespace(pc.replace_substring(inside, ",", " "))
+    items = pc.ascii_split_whitespace(pc.if_else(missing, None, inside))
+    try:
+        return items.cast(pa.large_list(pa.float64()))
+    except pa.ArrowInvalid as error:
+        raise GenboundError(
+            f"Column {quoted(name)} holds vectors, but not only of numbers ({error!s:.100}). "
+            f"Save each in full, as in [0.1, 0.2], {_LEAVE_OUT}"
+        ) from error
+
+
+def _spread(name: Hashable, lists: Any, index: pd.Index, remarks: Remarks) -> pd.DataFrame:
+    """A column for each item. A missing vector has missing values in all of them."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    rows = np.flatnonzero(lengths)
+    size = int(lengths[rows[0]])
+    if len(unlike := rows[lengths[rows] != size]):
+        raise GenboundError(
+            f"Column {quoted(name)} holds lists of {size:,} numbers in row {rows[0]} and of "
+            f"{lengths[unlike[0]]:,} in row {unlike[0]} (counted from 0). Give them one length, "
+            + _LEAVE_OUT
+        )
+    require_columns(size, f"The vector in {quoted(name)}")
+    items: NDArray[Any] = lists.flatten().to_numpy(zero_copy_only=False)
+    small = items.dtype.kind == "f" and items.itemsize <= 4
+    numbers = np.full((len(index), size), np.nan, np.float32 if small else np.float64)
+    numbers[rows] = items.reshape(-1, size)
+    remarks.spelling(f"vectors as {size:,} columns of numbers", str(name))
+    return pd.DataFrame(numbers, index, [f"{name}.{item}" for item in range(size)], copy=False)
