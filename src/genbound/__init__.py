@@ -1,6 +1,6 @@
 """How well does a learning algorithm generalize? Start with `measure`."""
 
-from importlib import import_module, metadata
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from genbound.errors import GenboundError
@@ -9,14 +9,10 @@ if TYPE_CHECKING:
     from genbound import bounds
     from genbound.api.certificate import Certificate
     from genbound.api.certifying import certify
-    from genbound.api.exchange import export_plan, import_predictions
     from genbound.api.loading import load
-    from genbound.api.measuring import measure
-    from genbound.api.run import Run
-    from genbound.api.summary import Summary
-    from genbound.api.sweeping import sweep
+    from genbound.api.measuring import export_plan, import_predictions, measure, sweep
+    from genbound.api.run import Run, Summary, compare
 
-__version__ = metadata.version("genbound")
 __all__ = [
     "Certificate",
     "GenboundError",
@@ -24,6 +20,7 @@ __all__ = [
     "Summary",
     "bounds",
     "certify",
+    "compare",
     "export_plan",
     "import_predictions",
     "load",
@@ -36,18 +33,21 @@ _HOMES = {
     "Certificate": "certificate",
     "Run": "run",
     "certify": "certifying",
-    "Summary": "summary",
-    "export_plan": "exchange",
-    "import_predictions": "exchange",
+    "Summary": "run",
+    "export_plan": "measuring",
+    "import_predictions": "measuring",
+    "compare": "run",
     "load": "loading",
     "measure": "measuring",
-    "sweep": "sweeping",
+    "sweep": "measuring",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"genbound.api.{_HOMES[name]}"), name)
+    if name == "__version__":
+        return import_module("importlib.metadata").version("genbound")
     if name in ("bounds", "learners"):
         return import_module(f"genbound.{name}")
     raise AttributeError(f"module 'genbound' has no attribute {name!r}")

@@ -1,8 +1,12 @@
-"""What a user's mistake raises, and what a doubtful input is told."""
+"""What a user asked for: its checks, what a mistake raises, and what a doubtful input is told."""
 
 import math
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral, Real
+
+# The command line sets this, so that a report can show the command that repeats it.
+COMMAND: ContextVar[str | None] = ContextVar("command", default=None)
 
 
 class GenboundError(ValueError):

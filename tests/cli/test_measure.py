@@ -40,7 +40,7 @@ def test_the_json_and_the_files(cli):
     result = cli("measure", "t.csv", "--target", "label", *QUICK, "--out", "run", "--json").json
     assert [result[key] for key in ("rows", "n", "supersamples", "splits")] == [80, 40, 2, 4]
     for key in ("train_loss", "heldout_loss", "gap"):
-        assert set(result[key]) == {"mean", "std"}
+        assert set(result[key]) == {"mean", "std", "interval"}
     assert result["heldout_guarantee"]["delta"] == 0.05
     assert {"fcmi", "fcmi_psi", "difference_psi"} <= set(result["bounds"])
     for bound in result["bounds"].values():

@@ -163,7 +163,7 @@ def test_a_pipeline_is_fitted_on_training_rows_alone_in_pair_order():
             pair[int(coin)]
             for pair, coin in zip(plan.pairs[t.supersample], plan.coins(t), strict=True)
         ]
-        for t in plan.trainings
+        for t in (*plan.trainings, plan.splits(0)[-1], plan.trainings[0])  # the repeat comes last
     ]
 
 

@@ -72,7 +72,7 @@ def command_surface():
 def _run(learner, X, y, **options):
     run = genbound.measure(learner, X, y, out="run", **_SMALL | options)
     return {
-        "identity": json.loads(Path("run/run.json").read_text())["identity"],
+        "identity": run._folder.manifest.identity,
         "figures": run.summary().to_dict(),
         "columns": list(pd.read_csv("run/rows.csv")),
         "row_sums": run.summary().rows.select_dtypes(["number", "bool"]).sum().to_dict(),

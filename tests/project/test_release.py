@@ -11,7 +11,7 @@ THEN = json.loads((Path(__file__).parents[1] / "fixtures" / "release-1.json").re
 # A later release may ask for less: the method now follows from the model.
 NEW_DEFAULTS = {("genbound.certify", "method")}
 # Keys that must stay, with other values: warnings are added, and a run's guarantee is tighter.
-FREE = re.compile(r"/warnings/|/doubts/|/assumptions/|/notes/|/experiments/")
+FREE = re.compile(r"/warnings/|/doubts|/assumptions/|/notes/|/experiments/")
 TIGHTER = re.compile(r"^(/results/\d+)?/heldout_guarantee/risk$")
 NAMES = ("name", "kind", "method", "task", "coins", "label", "form")
 

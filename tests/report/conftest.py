@@ -9,7 +9,7 @@ import pytest
 from support import SMALL, blobs, line, nearest, run
 
 import genbound
-from genbound.api.sweeping import comparison_of, page_of
+from genbound.report.html import html
 
 LABELS = [
     '<img src=x onerror="window.ran=1">',
@@ -38,7 +38,7 @@ def made(tmp_path_factory):
     plain = run(nearest, X, y, splits=20, out=root / "plain")
     other = run(constant, X, y, splits=20, out=root / '<b onclick="x">other')
     (root / "comparison").mkdir()
-    (root / "comparison/report.html").write_bytes(page_of(comparison_of([plain, other])))
+    (root / "comparison/report.html").write_bytes(html(genbound.compare(plain, other)._page()))
 
     ids = [f"+<i>patient-{row}</i>" for row in range(120)]
     hostile = pd.DataFrame(X, index=ids), np.array(LABELS * 20)
@@ -47,7 +47,7 @@ def made(tmp_path_factory):
     images = generator.integers(256, size=(120, 6, 6), dtype=np.uint8)
     pictured = run(nearest_image, images, y, out=root / "images")
     pictured._keep_thumbnails(images)
-    pictured._write_reports()
+    pictured.summary()._save(pictured.path)
 
     genbound.sweep(nearest, X, y, n=[10, 30, 60], out=root / "sweep", **SMALL)
     run(nearest, *line(8), exact=True, splits=None, out=root / "exact")
@@ -55,7 +55,7 @@ def made(tmp_path_factory):
 
     shutil.copytree(plain.path, root / "unfinished")
     max((root / "unfinished/trainings").iterdir()).unlink()
-    genbound.load(root / "unfinished")._write_reports()
+    genbound.load(root / "unfinished").summary()._save(root / "unfinished")
     return SimpleNamespace(root=root, X=X, y=y, images=images, labels=LABELS)
 
 

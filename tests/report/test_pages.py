@@ -68,7 +68,8 @@ def test_a_theory_run_shows_every_bound_and_every_reason(made, kind):
 
 
 def test_bounds_are_rounded_up_and_called_vacuous_on_the_page_and_in_the_terminal(made):
-    findings, rows = genbound.load(made.root / "plain")._analyse()
+    summary = genbound.load(made.root / "plain").summary()
+    findings, rows = summary._findings, summary.rows
     values = {"fcmi": 1.0, "difference_psi": 0.12301}
     bounds = {name: replace(findings.bounds[name], gap=gap) for name, gap in values.items()}
     findings = replace(findings, bounds=bounds)
@@ -80,7 +81,7 @@ def test_bounds_are_rounded_up_and_called_vacuous_on_the_page_and_in_the_termina
 
 @pytest.mark.parametrize("kind", ["plain", "exact", "flips", "hostile"])
 def test_the_terminal_says_nothing_that_the_page_does_not(made, kind):
-    report = run_page(*genbound.load(made.root / kind)._analyse(), thumbnails={})
+    report = genbound.load(made.root / kind).summary()._page()
     on_page = words(document(report).decode())
     lines = as_text(terminal(report), width=1000).splitlines()
     assert len(lines) > 20
@@ -164,7 +165,8 @@ def test_no_rows_shows_nothing_of_a_row(cli):
 
 
 def test_no_rows_withholds_notes_thumbnails_and_unknown_warnings(made):
-    findings, rows = genbound.load(made.root / "images")._analyse()
+    summary = genbound.load(made.root / "images").summary()
+    findings, rows = summary._findings, summary.rows
     findings = replace(findings, notes=["secret"], warnings=[Caution("brand_new", "secret")])
     thumbnails = dict.fromkeys(range(120), b"")
     full, shared = (
@@ -237,7 +239,8 @@ def test_an_axis_covers_its_values_with_few_ticks(values):
 
 
 def test_writing_a_page_loads_no_matplotlib(made):
-    code = "import sys, genbound; genbound.load(sys.argv[1])._page(); print(*sys.modules)"
+    page = "genbound.load(sys.argv[1]).summary()._repr_html_()"
+    code = f"import sys, genbound; {page}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, made.root / "plain"]).split()
     assert b"jinja2" in loaded
     assert b"matplotlib" not in loaded

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import genbound
+from genbound.report.html import html
 from genbound.runs.thumbnails import MOST_ROWS, read_thumbnails, store_thumbnails
 
 
@@ -48,11 +49,11 @@ def test_standardized_images_with_channels_first(pictured):
 def test_without_images_none_are_kept(pictured, X):
     pictured._keep_thumbnails(X)
     assert not (pictured.path / "thumbnails.npz").exists()
-    assert b"<img" not in pictured._page()
+    assert b"<img" not in html(pictured.summary()._page())
 
 
 def test_damaged_thumbnails_cost_only_the_pictures(pictured):
     (pictured.path / "thumbnails.npz").write_bytes(b"PK")
-    page = pictured._page()
+    page = html(pictured.summary()._page())
     assert b"The most memorized" in page
     assert b"<img" not in page

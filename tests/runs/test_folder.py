@@ -27,6 +27,7 @@ class Counted:
 
 
 DATA = blobs(shift=0.5)
+REPEAT = 2  # the fits with which carried state is looked for
 
 
 def test_a_failed_run_keeps_its_trainings_and_resumes(tmp_path):
@@ -35,11 +36,11 @@ def test_a_failed_run_keeps_its_trainings_and_resumes(tmp_path):
     partial = genbound.load(tmp_path).summary()
     assert (partial.to_dict()["finished"], partial.to_dict()["trainings"]) == (False, 10)
     assert "unfinished" in partial.heldout_guarantee.doubts
-    assert "UNFINISHED" in str(partial)
+    assert "This run is unfinished" in str(partial)
     assert partial.bounds == summary(Counted(), *DATA, supersamples=1).bounds
     learner = Counted()
     resumed = summary(learner, *DATA, out=tmp_path)
-    assert learner.fits == 7
+    assert learner.fits == 7 + REPEAT
     assert resumed.to_dict() == summary(Counted(), *DATA).to_dict()
     assert resumed.to_dict() == json.loads((tmp_path / "summary.json").read_text())
 
@@ -48,7 +49,7 @@ def test_a_run_grows_without_retraining(tmp_path):
     run(Counted(), *DATA, out=tmp_path)
     learner, larger = Counted(), {"splits": 24, "supersamples": 3, "flips": 4}
     grown = summary(learner, *DATA, out=tmp_path, **larger)
-    assert learner.fits == 3 * 28 - 20 + 3  # the first flip of each supersample is fitted twice
+    assert learner.fits == 3 * 28 - 20 + 3 + REPEAT  # each first flip is fitted twice
     assert grown.to_dict() == summary(Counted(), *DATA, **larger).to_dict()
     with pytest.raises(GenboundError, match="can only grow"):
         run(Counted(), *DATA, out=tmp_path)
@@ -58,7 +59,7 @@ def test_a_short_block_stays_balanced_when_the_run_grows(tmp_path):
     run(Counted(), *DATA, out=tmp_path, splits=4)
     learner = Counted()
     plan = run(learner, *DATA, out=tmp_path, splits=12)._folder.plan
-    assert (plan.blocks, learner.fits) == ((4, 6, 2), 16)
+    assert (plan.blocks, learner.fits) == ((4, 6, 2), 16 + REPEAT)
     coins = np.array([plan.coins(split) for split in plan.splits(1)])
     for block in np.split(coins, [4, 10]):
         assert (2 * block.sum(axis=0) == len(block)).all()

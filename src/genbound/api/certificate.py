@@ -5,18 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
-from rich.console import Group
 
-from genbound.api.run import Destination
+from genbound.api.result import Destination, Result
 from genbound.certificates.folder import CertificateFolder
 from genbound.errors import Caution
-from genbound.execution.files import write_file, write_json
 from genbound.learners.loading import LoadedObject
 from genbound.learners.resolve import load_learner
-from genbound.report import reproduction, terminal, terminal_certificate
-from genbound.report.page import document, fragment
+from genbound.report import reproduction
+from genbound.report.blocks import Page
 from genbound.report.page_certificate import certificate_page
-from genbound.report.text import as_text
 
 if TYPE_CHECKING:
     from torch import nn
@@ -24,7 +21,7 @@ if TYPE_CHECKING:
     from genbound.certificates.predictor import Predictor
 
 
-class Certificate:
+class Certificate(Result):
     """A bound on a network's risk, with the network. `certify` and `load` return one.
 
     Its figures are recomputed from the stored weights and counts when it is opened.
@@ -87,18 +84,6 @@ class Certificate:
         model = load_learner(self._model)
         return Predictor(self._folder, model.value if isinstance(model, LoadedObject) else model)
 
-    def _page(self, *, show_rows: bool = True) -> bytes:
+    def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
         how = reproduction.of_certificate(self._folder.manifest)
-        return document(certificate_page(self._record, reproduction=how, show_rows=show_rows))
-
-    def _write_reports(self, *, show_rows: bool = True) -> None:
-        """Only the holder of the folder's lock may call this."""
-        write_json(self.path / "summary.json", self.to_dict())
-        write_file(self.path / "report.html", self._page(show_rows=show_rows))
-
-    def _repr_html_(self) -> str:
-        return fragment(certificate_page(self._record))
-
-    def __repr__(self) -> str:
-        body = terminal_certificate.render(self._record)
-        return as_text(Group(body, *terminal.warning_lines(self.warnings)))
+        return certificate_page(self._record, reproduction=how, show_rows=show_rows)

@@ -165,5 +165,5 @@ def certify(
         ):
             certificate = Certificate(destination, value)
             if not destination.temporary:
-                certificate._write_reports()
+                certificate._save(destination.path)
     return certificate

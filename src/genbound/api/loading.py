@@ -3,7 +3,8 @@
 from typing import Any
 
 from genbound.api.certificate import Certificate
-from genbound.api.run import Destination, PathLike, Run
+from genbound.api.result import Destination, PathLike
+from genbound.api.run import Run
 from genbound.certificates.folder import CERTIFICATE_FORMAT
 from genbound.errors import GenboundError
 from genbound.runs.folder import run_folders_in
@@ -12,7 +13,15 @@ from genbound.runs.folder import run_folders_in
 def load(path: PathLike, *, model: Any = None) -> Run | Certificate:
     """Open a run or a certificate. No code from the folder is run.
 
-    To predict with a certificate of your own network, give `model` as it was given to `certify`.
+    Args:
+        path: the folder that was named with `out`.
+        model: to predict with a certificate of your own network, what was given to `certify`.
+
+    Examples:
+        >>> import genbound
+        >>> run = genbound.measure("knn", "wine", splits=2, jobs=1, progress=False)
+        >>> genbound.load(run.path).summary().gap == run.summary().gap
+        True
     """
     destination = Destination(path)
     if CERTIFICATE_FORMAT.holds(destination.path):

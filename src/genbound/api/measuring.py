@@ -1,23 +1,33 @@
-"""measure: retrain a learner on random halves of the data."""
+"""Start a run: train here, at several sizes, or elsewhere."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
-from genbound.analysis.options import AnalysisOptions
-from genbound.api.inputs import as_dataset, as_loss
-from genbound.api.placement import placed
-from genbound.api.request import Request
-from genbound.api.run import Destination, PathLike, Run
-from genbound.data.dataset import TaskKind
-from genbound.data.layout import as_images
-from genbound.errors import GenboundError
-from genbound.execution.tasks import complete
+import msgspec
+
+from genbound.api.result import Destination, PathLike
+from genbound.api.run import Comparison, Run
+from genbound.capacity import require_room
+from genbound.data.checks import check_rows
+from genbound.data.dataset import Dataset, TaskKind, as_images, class_labels
+from genbound.data.fingerprint import data_fingerprint
+from genbound.data.source import as_dataset
+from genbound.errors import COMMAND, GenboundError, whole_number
+from genbound.execution.folder import locked
+from genbound.execution.placement import placed, reached
+from genbound.learners.bridge import as_trainer
 from genbound.learners.resolve import load_learner, task_of
 from genbound.report.progress import ProgressReport
-from genbound.runs.losses import LossFunction
-from genbound.runs.settings import DEFAULT_SUPERSAMPLES
-from genbound.runs.trainings import TrainingJob
+from genbound.runs.exchange import PLAN_FOLDER, store_predictions, write_plan_files
+from genbound.runs.folder import DataFingerprint, Manifest, RunFolder, run_folders_in
+from genbound.runs.losses import GivenLoss, LossFunction, asks_for_probabilities, baseline_losses
+from genbound.runs.needs import run_needs
+from genbound.runs.outputs import Scoring
+from genbound.runs.spec import Coins, RunSpec, choose_n, count_units
+from genbound.runs.trainings import Fitter, TrainingJob
 
 
 def measure(
@@ -26,7 +36,7 @@ def measure(
     y: Any = None,
     *,
     n: int | None = None,
-    supersamples: int = DEFAULT_SUPERSAMPLES,
+    supersamples: int = RunSpec.supersamples,
     splits: int | None = None,
     seed: int = 0,
     epochs: int | None = None,
@@ -36,7 +46,7 @@ def measure(
     loss: str | LossFunction | None = None,
     loss_scale: float | None = None,
     groups: Any = None,
-    coins: Literal["balanced", "independent"] = "balanced",
+    coins: Coins = "balanced",
     fixed_seed: bool = False,
     flips: int = 0,
     exact: bool = False,
@@ -69,7 +79,8 @@ def measure(
         checkpoints: for a network, further epochs at which predictions are stored.
         device: for a network: "auto", "cpu" or "cuda".
         task: by default, as the learner, the loss or the labels imply.
-        loss: "zero_one", "absolute", "squared", or loss(labels, predictions) for each row.
+        loss: "zero_one", "brier", "absolute" or "squared"; or a function that gives a number for
+            each row, loss(labels, predictions) or loss(labels, probabilities).
         loss_scale: c in min(loss / c, 1).
         groups: each row's group, or the name of their column. Whole groups are paired.
         coins: "independent" gives the published estimator.
@@ -77,7 +88,7 @@ def measure(
         flips: further trainings for each supersample, each with one coin flipped.
         exact: train on all 2^n splits, for n up to 12.
         draw_labels: score labels drawn from the class probabilities.
-        keep_scores: store the class probabilities too.
+        keep_scores: store every class's score, also above 20 classes and at every checkpoint.
         thumbnails: for images, store small copies of the rows that the report shows.
         delta: the chance that the guarantee fails.
         threshold: the least memorization that is flagged: 0.5, or 0.25 for regression.
@@ -92,66 +103,222 @@ def measure(
 
     Raises:
         GenboundError: with the cause and the remedy. Finished trainings stay in `out`.
+
+    Examples:
+        >>> import genbound
+        >>> from sklearn.datasets import load_wine
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> X, y = load_wine(return_X_y=True)
+        >>> run = genbound.measure(DecisionTreeClassifier(), X, y, jobs=1, progress=False)
+        >>> run.summary().train_loss.mean
+        0.0
     """
     if isinstance(n, list | tuple | range):
         raise GenboundError(f"n is {n!r}. Give one number, or call genbound.sweep for several.")
-    analysis = AnalysisOptions(delta, threshold, vc_dimension, lipschitz)
-    observer = ProgressReport(shown=progress)
+    destination, observer = Destination(out), ProgressReport(shown=progress)
+    folder = RunFolder(destination.path)
     with placed(jobs, cluster, observer) as placement:
-        loaded, given_loss = load_learner(learner), as_loss(loss)
-        dataset = as_dataset(X, y, task=task or task_of(loaded) or given_loss.task, groups=groups)
+        loaded, given = load_learner(learner), GivenLoss.of(loss)
+        dataset = as_dataset(X, y, task=task or task_of(loaded) or given.task, groups=groups)
+        spec = RunSpec.for_rows(
+            len(dataset), dataset.groups, n=n, supersamples=supersamples, splits=splits,
+            flips=flips, seed=seed, coins=coins, fixed_seed=fixed_seed, exact=exact,
+            draw_labels=draw_labels, keep_scores=keep_scores, delta=delta, threshold=threshold,
+            vc_dimension=vc_dimension, lipschitz=lipschitz,
+        )  # fmt: skip
         resolved = placement.resolve(
-            loaded,
-            dataset,
-            learner_id=learner_id,
-            pretrained_elsewhere=pretrained_elsewhere,
-            need_fingerprint=out is not None,
-            epochs=epochs,
-            checkpoints=checkpoints,
-            device=device,
+            loaded, dataset, learner_id=learner_id, pretrained_elsewhere=pretrained_elsewhere,
+            need_fingerprint=out is not None, epochs=epochs, checkpoints=checkpoints, device=device,
+        )  # fmt: skip
+        trainer = as_trainer(resolved.learner)
+        manifest = _manifest(spec, dataset, given, loss_scale)
+        taken = replace(dataset, X=trainer.fixed_features(dataset.X))
+        manifest = msgspec.structs.replace(
+            manifest,
+            learner=resolved.fingerprint,
+            learner_name=resolved.name,
+            loss_function=given.fingerprint(learner_id, needed=out is not None),
+            checkpoints=list(trainer.checkpoints),
+            cautions=[*resolved.cautions, *manifest.cautions],
+            training_path=trainer.choose_path(taken.X, spec.n),
         )
-        trainer: Any = resolved.learner
-        features = (
-            trainer.fixed_features(dataset.X) if hasattr(trainer, "fixed_features") else dataset.X
-        )
-        request = Request(
-            dataset=dataset,
-            learner=resolved,
-            loss=given_loss,
-            loss_fingerprint=given_loss.fingerprint(learner_id, needed=out is not None),
-            loss_scale=loss_scale,
-            n=n,
-            supersamples=supersamples,
-            splits=splits,
-            flips=flips,
-            exact=exact,
-            seed=seed,
-            coins=coins,
-            fixed_seed=fixed_seed,
-            analysis=analysis,
-            draw_labels=draw_labels,
-            keep_scores=keep_scores,
-            features=features,
-        )
-        destination = Destination(out)
-        with request.writing(destination.path, placement) as folder:
-            # The stored path, so that a resumed run repeats.
-            if folder.manifest.training_path and hasattr(trainer, "on_path"):
-                trainer = trainer.on_path(folder.manifest.training_path)
-            job = TrainingJob(
-                trainer,
-                replace(dataset, X=features),
-                folder.plan,
-                folder.loss,
-                given_loss.function,
-                keep_scores=keep_scores,
-                draw_labels=draw_labels,
+        finished = folder.store.count() if folder.earlier(manifest) else 0
+        placement.reserve(run_needs(taken, manifest, finished=finished), folder.path, trainer)
+        baseline = baseline_losses(dataset, manifest.loss, given.function)
+        with folder.writing(manifest, dataset, baseline):
+            if path := folder.manifest.training_path:  # as stored, so that a resumed run repeats
+                trainer = trainer.on_path(path)
+            classes = None if dataset.classes is None else class_labels(dataset)
+            scoring = Scoring(
+                classes, manifest.loss, given.function, spec.keep_scores, spec.draw_labels
             )
+            job = TrainingJob(Fitter(trainer, taken, scoring), folder.plan)
             with observer:
-                complete(job, job.tasks(), folder.store, placement.executor(trainer), observer)
+                job.carry_out(folder.store, placement.executor(trainer), observer)
             run = Run(destination, dataset.index)
             if not destination.temporary or as_images(dataset.X) is not None:
                 run._keep_thumbnails(dataset.X if thumbnails else None)
             if not destination.temporary:
-                run._write_reports()
+                run.summary()._save(folder.path)
     return run
+
+
+def _manifest(spec: RunSpec, dataset: Dataset, loss: GivenLoss, scale: float | None) -> Manifest:
+    """That of a run whose learner is trained elsewhere."""
+    of_scores = asks_for_probabilities(loss.function)
+    if dataset.classes is None and (spec.draw_labels or spec.keep_scores):
+        raise GenboundError("Regression has no classes. Leave out draw_labels and keep_scores.")
+    if of_scores and spec.draw_labels:
+        raise GenboundError(f"The loss {loss.name} scores no label. Leave out draw_labels.")
+    return Manifest(
+        spec=spec,
+        learner=None,
+        data=msgspec.convert(data_fingerprint(dataset), DataFingerprint),
+        loss=loss.chosen(scale, dataset),
+        loss_function=loss.fingerprint(None, needed=False),
+        classes=None if dataset.classes is None else list(dataset.classes),
+        checkpoints=[None],
+        extras={"loss_of_scores": True} if of_scores else {},
+        learner_name="a learner trained elsewhere",
+        data_name=dataset.name,
+        notes=list(dataset.notes),
+        cautions=[*dataset.cautions, *check_rows(dataset)],
+        command=COMMAND.get(),
+        training_path=None,
+    )
+
+
+def sweep(
+    learner: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    n: Iterable[int],
+    out: PathLike | None = None,
+    **options: Any,
+) -> list[Run]:
+    """Call `measure` for each n, smallest first.
+
+    Args:
+        n: the sizes.
+        out: gets a run folder for each, such as n75 and n250, and a page that compares them.
+
+    The other arguments are those of `measure`.
+
+    Examples:
+        >>> import genbound
+        >>> runs = genbound.sweep("knn", "wine", n=[80, 20], splits=2, jobs=1, progress=False)
+        >>> [run.summary().n for run in runs]
+        [20, 80]
+    """
+    if not isinstance(n, Iterable) or not (sizes := {whole_number("n", x, least=2) for x in n}):
+        raise GenboundError(f"n is {n!r}. Give a list of sizes, such as [75, 250].")
+    folder = None if out is None else Destination(out).path
+    loaded = load_learner(learner)
+    task = options.pop("task", None) or task_of(loaded) or GivenLoss.of(options.get("loss")).task
+    dataset = as_dataset(X, y, task=task, groups=options.pop("groups", None))
+    # The largest n is refused now, not after the smaller ones have trained.
+    units, exact = count_units(len(dataset), dataset.groups), options.get("exact", False)
+    choose_n(units, max(sizes), grouped=dataset.groups is not None, exact=exact)
+    if folder is None:
+        return [measure(loaded, dataset, n=size, **options) for size in sorted(sizes)]
+    if RunFolder(folder).exists():
+        raise GenboundError(f"{folder} holds one run. Name a new folder for the sweep.")
+    if not run_folders_in(folder):
+        RunFolder(folder).require_unused()
+    with reached(options.get("cluster")) as client, locked(folder):
+        options["cluster"] = client
+        runs = [
+            measure(loaded, dataset, n=x, out=folder / f"n{x}", **options) for x in sorted(sizes)
+        ]
+        Comparison([run.summary() for run in runs])._save(folder)
+    return runs
+
+
+def export_plan(
+    X: Any,
+    y: Any = None,
+    *,
+    out: PathLike,
+    n: int | None = None,
+    supersamples: int = RunSpec.supersamples,
+    splits: int | None = None,
+    seed: int = 0,
+    task: TaskKind | None = None,
+    loss: str | LossFunction | None = None,
+    loss_scale: float | None = None,
+    groups: Any = None,
+    coins: Coins = "balanced",
+    fixed_seed: bool = False,
+    flips: int = 0,
+    exact: bool = False,
+) -> Path:
+    """Start a run in `out` without training, and return the folder of the plan's CSV files.
+
+    The arguments are those of `measure`, and give the same plan.
+
+    Examples:
+        >>> import genbound, tempfile
+        >>> with tempfile.TemporaryDirectory() as out:
+        ...     plan = genbound.export_plan("wine", out=out, supersamples=1, splits=2)
+        ...     sorted(file.name for file in plan.iterdir())
+        ['s0-split0.csv', 's0-split1.csv', 'trainings.csv']
+    """
+    folder, given = RunFolder(Path(out)), GivenLoss.of(loss)
+    dataset = as_dataset(X, y, task=task or given.task, groups=groups)
+    spec = RunSpec.for_rows(
+        len(dataset), dataset.groups, n=n, supersamples=supersamples, splits=splits, flips=flips,
+        seed=seed, coins=coins, fixed_seed=fixed_seed, exact=exact,
+    )  # fmt: skip
+    manifest = _manifest(spec, dataset, given, loss_scale)
+    finished = folder.store.count() if folder.earlier(manifest) else 0
+    needs = run_needs(dataset, manifest, finished=finished)
+    require_room(needs.memory(1), needs, folder.path)
+    with folder.writing(manifest, dataset, baseline_losses(dataset, manifest.loss, given.function)):
+        write_plan_files(folder)
+    return Path(out).expanduser() / PLAN_FOLDER
+
+
+def import_predictions(
+    run: PathLike,
+    predictions: PathLike | Sequence[PathLike],
+    *,
+    loss: str | LossFunction | None = None,
+) -> Run:
+    """Store the predictions for a plan that `export_plan` wrote, and return the run.
+
+    Args:
+        run: the folder that was given to `export_plan`.
+        predictions: CSV or NPZ files, or folders of them. They may have class scores too.
+        loss: your own loss again, if the plan was exported with one: a folder holds no code.
+
+    Examples:
+        >>> import genbound, numpy as np, tempfile
+        >>> with tempfile.TemporaryDirectory() as out:
+        ...     _ = genbound.export_plan("diabetes", out=out, supersamples=1, splits=2)
+        ...     said = np.full(442, 150.0)
+        ...     np.savez(f"{out}/said.npz", **{"s0-split0": said, "s0-split1": said})
+        ...     genbound.import_predictions(out, f"{out}/said.npz").summary().bounds["fcmi"].gap
+        0.0
+    """
+    destination = Destination(run)
+    folder = RunFolder(destination.path)
+    manifest = folder.manifest
+    if manifest.learner is not None:
+        raise GenboundError(
+            f"{run} is a run that genbound trains itself. Import into a folder made by "
+            "`genbound export` or export_plan."
+        )
+    given = GivenLoss.of(loss or (None if manifest.loss.own else manifest.loss.name))
+    same_function = given.fingerprint(None, needed=False) == manifest.loss_function
+    if not same_function or given.name not in (None, manifest.loss.name):
+        raise GenboundError(
+            f"The plan was exported with the loss {manifest.loss.name}. Give that same loss with "
+            "--loss or loss=, unchanged."
+        )
+    sources = [predictions] if isinstance(predictions, str | os.PathLike) else predictions
+    with folder.resume(manifest):
+        store_predictions(folder, [Path(source) for source in sources], given.function)
+        finished = Run(destination)
+        finished.summary()._save(folder.path)
+    return finished

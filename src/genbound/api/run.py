@@ -1,52 +1,59 @@
-"""A stored run, for Python."""
+"""Stored runs for Python: one, its summary, and several compared."""
 
-import os
-import shutil
-import tempfile
-import weakref
-from dataclasses import astuple
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from genbound.analysis.options import AnalysisOptions
-from genbound.analysis.records import Findings
+from genbound.analysis import comparison
+from genbound.analysis.records import Bound, ClassFigures, Findings, Guarantee, Spread
 from genbound.analysis.summarize import summarize
-from genbound.api.summary import Summary
-from genbound.execution.files import write_file, write_json
-from genbound.report import reproduction, selection
-from genbound.report.page import document
-from genbound.report.page_run import run_page
-from genbound.report.spreadsheet import rows_csv
+from genbound.api.result import Destination as Destination  # MOVED
+from genbound.api.result import PathLike as PathLike  # MOVED
+from genbound.api.result import Result
+from genbound.data.dataset import Features
+from genbound.errors import Caution, GenboundError
+from genbound.execution.files import write_file
+from genbound.learners.seeding import exclusive
+from genbound.report import plots, reproduction
+from genbound.report.blocks import Page
+from genbound.report.comparison import comparison_page
+from genbound.report.rows import rows_csv, worth_a_picture
+from genbound.report.run import run_page
+from genbound.runs.evidence import Evidence
 from genbound.runs.folder import RunFolder
 from genbound.runs.thumbnails import MOST_ROWS, read_thumbnails, store_thumbnails
 
-PathLike = str | os.PathLike[str]
-
-
-class Destination:
-    """The user's folder, or a temporary one that goes when nothing refers to it."""
-
-    def __init__(self, out: PathLike | None) -> None:
-        self.temporary = out is None
-        self.path = Path(tempfile.mkdtemp(prefix="genbound-") if out is None else out).expanduser()
-        if self.temporary:
-            weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Run:
-    """The predictions of many trainings. `measure` and `load` return one."""
+    """The predictions of many trainings. `measure` and `load` return one.
+
+    Examples:
+        >>> import genbound
+        >>> run = genbound.measure("knn", "wine", supersamples=1, jobs=1, progress=False)
+        >>> run.summary(delta=0.01).heldout_guarantee.delta
+        0.01
+    """
 
     def __init__(self, destination: Destination, index: pd.Index | None = None) -> None:
         self._destination = destination
-        self._folder = RunFolder(destination.path.absolute())
+        self._folder = RunFolder(destination.path)
+        self._spec = self._folder.manifest.spec
         self._index = index
-        self._analysed: dict[tuple[Any, ...], tuple[Findings, pd.DataFrame]] = {}
+        self._last: tuple[object, Findings, pd.DataFrame] | None = None
 
     @property
     def path(self) -> Path:
+        """Its folder."""
         return self._folder.path
+
+    def evidence(self) -> Evidence:
+        """Who trained, and the predictions, scores and losses, for analyses of your own."""
+        return Evidence(self._folder)
 
     def summary(
         self,
@@ -55,46 +62,170 @@ class Run:
         threshold: float | None = None,
         vc_dimension: int | None = None,
         lipschitz: float | None = None,
-    ) -> Summary:
+    ) -> "Summary":
         """Analyse the stored predictions. An option left out is as it was given to `measure`."""
-        findings, rows = self._analyse(
-            delta=delta, threshold=threshold, vc_dimension=vc_dimension, lipschitz=lipschitz
-        )
-        rows = rows.copy() if self._index is None else rows.set_axis(self._index)
-        return Summary(findings, rows, read_thumbnails(self._folder))
-
-    def _analyse(self, **given: Any) -> tuple[Findings, pd.DataFrame]:
-        stored = self._folder.manifest.analysis
-        options = AnalysisOptions(**stored | {k: v for k, v in given.items() if v is not None})
-        key = astuple(options)
+        given: dict[str, Any] = {
+            "delta": delta,
+            "threshold": threshold,
+            "vc_dimension": vc_dimension,
+            "lipschitz": lipschitz,
+        }
+        given = {name: value for name, value in given.items() if value is not None}
+        spec = replace(self._spec, **given)
         # An unfinished run may have grown since.
-        if key not in self._analysed or not self._analysed[key][0].finished:
-            self._analysed = {key: summarize(self._folder, options)}
-        return self._analysed[key]
+        if not (self._last and self._last[0] == spec and self._last[1].finished):
+            with exclusive():  # pandas swaps the warning filters, which a training may be using
+                self._last = spec, *summarize(self._folder, spec)  # type: ignore[arg-type]
+        return Summary(self, *self._last[1:], given)
 
-    def _keep_thumbnails(self, X: Any) -> None:
+    def _keep_thumbnails(self, X: Features) -> None:
         """None, like any X that holds no images, removes them. Hold the folder's lock."""
-        store_thumbnails(self._folder, X, selection.worth_a_picture(self._analyse()[1], MOST_ROWS))
-
-    def _page(self, *, show_rows: bool = True, all_bounds: bool = False, **given: Any) -> bytes:
-        page = run_page(
-            *self._analyse(**given),
-            thumbnails=read_thumbnails(self._folder),
-            reproduction=reproduction.of_runs([self._folder], given),
-            show_rows=show_rows,
-            all_bounds=all_bounds,
-        )
-        return document(page)
-
-    def _write_reports(
-        self, *, show_rows: bool = True, all_bounds: bool = False, **given: Any
-    ) -> None:
-        """Only the holder of the folder's lock may call this."""
-        findings, rows = self._analyse(**given)
-        write_json(self.path / "summary.json", findings.to_dict())
-        write_file(self.path / "rows.csv", rows_csv(rows))
-        page = self._page(show_rows=show_rows, all_bounds=all_bounds, **given)
-        write_file(self.path / "report.html", page)
+        store_thumbnails(self._folder, X, worth_a_picture(self.summary().rows, MOST_ROWS))
 
     def __repr__(self) -> str:
         return f"<genbound.Run in {str(self.path)!r}: call summary() for its figures>"
+
+
+class Summary(Result):
+    """A run's figures. Print it to read them.
+
+    Examples:
+        >>> import genbound
+        >>> summary = genbound.measure("forest", "wine", splits=2, jobs=1, progress=False).summary()
+        >>> summary.train_loss.mean < summary.heldout_loss.mean < summary.heldout_guarantee.risk
+        True
+    """
+
+    def __init__(
+        self, run: Run, findings: Findings, rows: pd.DataFrame, options: dict[str, Any]
+    ) -> None:
+        self._run, self._findings, self._options = run, findings, options
+        self._stored_rows = rows  # with the IDs as the folder has them
+        self._rows = rows.copy() if run._index is None else rows.set_axis(run._index)
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """A line for each row of X, in order, with X's index."""
+        return self._rows
+
+    @property
+    def n(self) -> int:
+        """How many rows, or groups, each training had."""
+        return self._findings.n
+
+    @property
+    def train_loss(self) -> Spread:
+        """The mean loss on the rows that trained."""
+        return self._findings.train_loss
+
+    @property
+    def heldout_loss(self) -> Spread:
+        """The mean loss on the rows that were held out."""
+        return self._findings.heldout_loss
+
+    @property
+    def gap(self) -> Spread:
+        """The held-out loss minus the training loss."""
+        return self._findings.gap
+
+    @property
+    def heldout_guarantee(self) -> Guarantee:
+        """A limit on the mean risk of the run's models, with probability 1 − delta."""
+        return self._findings.heldout_guarantee
+
+    @property
+    def bounds(self) -> dict[str, Bound]:
+        """Each bound on the gap that applies, by name. None of them is a guarantee."""
+        return self._findings.bounds
+
+    @property
+    def classes(self) -> list[ClassFigures]:
+        """The losses and the memorization of each class."""
+        return self._findings.classes
+
+    @property
+    def warnings(self) -> list[Caution]:
+        """Reasons why the figures may mislead, by name."""
+        return self._findings.warnings
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the rows, as in summary.json."""
+        return self._findings.to_dict()
+
+    def plot(self, kind: str = "gap", *, ax: "Axes | None" = None) -> "Axes":
+        """Draw one of the report's charts, and return its axes.
+
+        Args:
+            kind: "gap", "memorization", "classes" or "epochs".
+            ax: Matplotlib's axes to draw on. A new figure by default.
+        """
+        return plots.plot(kind, self._findings, self._rows, ax)
+
+    def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
+        return run_page(
+            self._findings,
+            self._stored_rows,
+            thumbnails=read_thumbnails(self._run._folder),
+            reproduction=reproduction.of_runs([self._run._folder], self._options),
+            show_rows=show_rows,
+            all_bounds=all_bounds,
+        )
+
+    def _save(self, folder: Path, *, show_rows: bool = True, all_bounds: bool = False) -> None:
+        super()._save(folder, show_rows=show_rows, all_bounds=all_bounds)
+        write_file(folder / "rows.csv", rows_csv(self._stored_rows))
+
+
+class Comparison(Result):
+    """Several runs side by side. `compare` returns one; print it to read it."""
+
+    def __init__(self, summaries: list[Summary]) -> None:
+        paths = [summary._run.path for summary in summaries]
+        names = [path.name for path in paths]
+        if len(set(names)) < len(names):
+            names = [f"{at}: {path.parent.name}/{path.name}" for at, path in enumerate(paths, 1)]
+        self._summaries = dict(zip(names, summaries, strict=True))
+        self._found = comparison.compare([
+            comparison.Analysed(name, each._run._folder, each._findings, each._stored_rows)
+            for name, each in self._summaries.items()
+        ])  # fmt: skip
+
+    @property
+    def paired(self) -> list[comparison.PairedDifference]:
+        """For each two runs that share their splits, the second's figures minus the first's."""
+        return self._found.paired
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `genbound report --json` prints it."""
+        return self._found.to_dict()
+
+    def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
+        folders = {name: summary._run._folder for name, summary in self._summaries.items()}
+        options = next(iter(self._summaries.values()))._options
+        return comparison_page(
+            self._found,
+            thumbnails={name: read_thumbnails(folder) for name, folder in folders.items()},
+            reproduction=reproduction.of_runs(list(folders.values()), options),
+            show_rows=show_rows,
+            all_bounds=all_bounds,
+        )
+
+
+def compare(*runs: Run) -> Comparison:
+    """Compare runs on the same rows and splits, as the same data, n and seed give.
+
+    Args:
+        runs: two or more.
+
+    Examples:
+        >>> import genbound
+        >>> small = {"supersamples": 1, "splits": 10, "jobs": 1, "progress": False}
+        >>> runs = [genbound.measure(name, "wine", **small) for name in ("knn", "linear")]
+        >>> len(genbound.compare(*runs).paired)
+        1
+    """
+    if len(runs) < 2 or not all(isinstance(run, Run) for run in runs):
+        raise GenboundError(
+            "compare takes two or more runs, as measure and load return them: compare(run, other)."
+        )
+    return Comparison([run.summary() for run in runs])

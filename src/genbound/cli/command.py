@@ -2,24 +2,20 @@
 
 import ctypes
 import functools
-import hashlib
 import json
 import os
-import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ParamSpec
 
 import typer
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from genbound.api.request import COMMAND
-from genbound.errors import Caution, GenboundError
+from genbound.errors import COMMAND, Caution, GenboundError
 from genbound.execution.supervisor import ENDED_EARLY, RESUME
 from genbound.report.terminal import warning_lines
 from genbound.report.text import printable
@@ -88,10 +84,3 @@ def _prints_to_stderr() -> Iterator[None]:
             ctypes.CDLL(None).fflush(None)  # C's own buffer would be emptied at exit
         os.dup2(kept, 1)
         os.close(kept)
-
-
-def default_folder(*names: str, options: object) -> Path:
-    """The same command gets the same folder, and so resumes."""
-    words = (re.sub(r"\W+", "-", Path(name).name).strip("-")[:40] for name in names)
-    digest = hashlib.sha256(repr((names, options)).encode(errors="replace")).hexdigest()[:6]
-    return Path("genbound-runs") / "-".join([*filter(None, words), digest])

@@ -1,88 +1,120 @@
-"""genbound measure"""
+"""The commands that make a run: demo, measure, export and import."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from genbound.api import measuring
-from genbound.api.sweeping import comparison_of, sweep
+import genbound
 from genbound.cli import options as o
-from genbound.cli.command import Output, default_folder
-from genbound.cli.outputs import comparison_output, run_output
-from genbound.runs.settings import DEFAULT_SUPERSAMPLES
+from genbound.cli.command import Output
+from genbound.cli.report import shown
 
-# A run can be resumed or extended with other values of these, so they do not name its folder.
-_FREE = (
-    "supersamples", "splits", "flips", "delta", "threshold", "vc_dimension", "lipschitz",
-    *o.PLACEMENT, "thumbnails",
-)  # fmt: skip
 _LEARNERS = (
     "linear, forest, boosting, knn, mlp; the networks cnn, cnn-wide, lenet, fcnn, tabular-net, "
     "resnet50, resnet50-frozen; or file.py:object."
 )
 
 
+def demo(jobs: o.Jobs = None, out: o.Out = None, as_json: o.Json = False) -> Output:
+    """Measure a random forest on the breast cancer table, with a few labels flipped."""
+    from genbound.data.demo import flipped_breast_cancer
+    from genbound.report.terminal import heading
+
+    dataset, flipped = flipped_breast_cancer()
+    run = genbound.measure("forest", dataset, jobs=jobs, out=out or Path("genbound-runs/demo"))
+    suspect = run.summary().rows["suspect"].to_numpy()
+    found, suspects = int(suspect[flipped].sum()), int(suspect.sum())
+    output = shown(run.summary(), as_json=as_json, page=run.path / "report.html")
+    verdict = heading(
+        "The check.",
+        f"{len(flipped)} labels were flipped on purpose, and {found} of them are among the "
+        f"{suspects} suspects.",
+    )
+    counts = {"flipped_rows": flipped.tolist(), "found": found, "suspects": suspects}
+    body, *footer = output.shown
+    return replace(output, shown=[body, verdict, *footer], record=output.record | {"demo": counts})
+
+
 def measure(
     data: o.Data,
-    target: o.Target = None,
-    learner: Annotated[
-        str,
-        typer.Option(metavar="NAME", help=_LEARNERS),
-    ] = "forest",
-    n: o.Sizes = None,
-    supersamples: o.Supersamples = DEFAULT_SUPERSAMPLES,
-    splits: o.Splits = None,
-    seed: o.Seed = 0,
-    epochs: o.Epochs = None,
-    checkpoints: o.Checkpoints = None,
-    device: o.Device = "auto",
-    task: o.Task = None,
-    loss: o.Loss = None,
-    loss_scale: o.LossScale = None,
+    *,
+    reading: o.Reading,
+    learner: Annotated[str, typer.Option(metavar="NAME", help=_LEARNERS)] = "forest",
+    n: Annotated[
+        str | None, o.flag("--n", "N", "Rows in each training; 75,250 is a sweep. [default: half]")
+    ] = None,
     groups: o.Groups = None,
-    id_column: o.IdColumn = None,
-    ignore: o.Ignore = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    date_order: o.DateOrder = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    header_row: o.HeaderRow = None,
-    image_size: o.ImageSize = None,
-    coins: o.Coins = "balanced",
-    fixed_seed: o.FixedSeed = False,
-    flips: o.Flips = 0,
-    exact: o.Exact = False,
-    draw_labels: o.DrawLabels = False,
-    keep_scores: o.KeepScores = False,
-    no_thumbnails: o.NoThumbnails = False,
-    delta: o.Delta = None,
-    threshold: o.Threshold = None,
-    vc_dimension: o.VcDimension = None,
-    lipschitz: o.Lipschitz = None,
-    learner_id: o.LearnerId = None,
-    pretrained_elsewhere: o.PretrainedElsewhere = False,
-    jobs: o.Jobs = None,
-    cluster: o.Cluster = None,
+    scoring: o.Scoring,
+    planning: o.Planning,
+    learning: o.Learning,
+    storing: o.Storing,
+    no_thumbnails: Annotated[
+        bool, o.flag("--no-thumbnails", None, "Store no small copies of images for the report.")
+    ] = False,
+    analysing: o.Analysing,
+    placing: o.Placing,
     out: o.Out = None,
     all_bounds: o.AllBounds = False,
     as_json: o.Json = False,
 ) -> Output:
     """Retrain a learner on random halves of DATA: its gap, bounds and memorized rows."""
-    flags = dict(locals())
-    source = o.take_source(flags)
-    for name in ("learner", "n", "out", "all_bounds", "as_json"):
-        del flags[name]
-    flags["thumbnails"] = not flags.pop("no_thumbnails")
-    sizes = o.whole_numbers("--n", n) or []
-    flags["checkpoints"] = o.whole_numbers("--checkpoints", checkpoints)
-    given = {name: value for name, value in flags.items() if value is not None}
-    fixed = {name: value for name, value in given.items() if name not in _FREE and value}
-    out = out or default_folder(data, learner, options=(source.options, sizes, fixed))
+    from genbound.api.run import Comparison
+    from genbound.runs.spec import FREE_OPTIONS
+
+    source, sizes = reading.source(data, groups), o.whole_numbers("--n", n) or []
+    given = scoring.given() | planning.given() | learning.given() | storing.given()
+    fixed = {name: value for name, value in given.items() if value and name not in FREE_OPTIONS}
+    out = (out or o.default_folder(source, learner, fixed=fixed, more=f"{sizes}, ")).expanduser()
+    given |= analysing.given() | placing.given() | {"thumbnails": not no_thumbnails}
+    page = out.absolute() / "report.html"
     if len(sizes) > 1:
-        runs = sweep(learner, source, n=sizes, out=out, **given)
-        return comparison_output(
-            comparison_of(runs), all_bounds=all_bounds, as_json=as_json, page=out / "report.html"
-        )
-    run = measuring.measure(learner, source, n=sizes[0] if sizes else None, out=out, **given)
-    return run_output(run, all_bounds=all_bounds, as_json=as_json)
+        runs = genbound.sweep(learner, source, n=sizes, out=out, **given)
+        compared = Comparison([run.summary() for run in runs])
+        return shown(compared, all_bounds=all_bounds, as_json=as_json, page=page)
+    run = genbound.measure(learner, source, n=sizes[0] if sizes else None, out=out, **given)
+    return shown(run.summary(), all_bounds=all_bounds, as_json=as_json, page=page)
+
+
+def export(
+    data: o.Data,
+    *,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder to start.")],
+    reading: o.Reading,
+    n: o.N = None,
+    groups: o.Groups = None,
+    scoring: o.Scoring,
+    planning: o.Planning,
+    as_json: o.Json = False,
+) -> Output:
+    """Write which rows each training uses, as CSV files, to train elsewhere."""
+    from genbound.report.text import plain
+    from genbound.runs.folder import RunFolder
+
+    source = reading.source(data, groups)
+    plan = genbound.export_plan(source, out=out, n=n, **scoring.given(), **planning.given())
+    run = RunFolder(plan.parent)
+    count = len(run.plan.trainings)
+    advice = (
+        f"{plan / 'trainings.csv'} lists {count:,} trainings. For each, fit on the rows of its "
+        f"file that have train = 1, and predict all {'of its' if groups else 2 * run.plan.n} rows. "
+        f"Then run: genbound import {out} PREDICTIONS"
+    )
+    lines = [*(plain(note, "dim") for note in run.manifest.notes), plain(advice)]
+    return Output([*lines], {"plan": str(plan), "trainings": count}, as_json, run.manifest.cautions)
+
+
+def import_(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that export made.")],
+    predictions: Annotated[
+        list[Path], typer.Argument(metavar="PREDICTIONS...", help="CSV or NPZ files, or folders.")
+    ],
+    loss: o.Loss = None,
+    all_bounds: o.AllBounds = False,
+    as_json: o.Json = False,
+) -> Output:
+    """Read back the predictions for an exported plan, and report on them."""
+    run = genbound.import_predictions(folder, predictions, loss=loss)
+    page = run.path / "report.html"
+    return shown(run.summary(), all_bounds=all_bounds, as_json=as_json, page=page)

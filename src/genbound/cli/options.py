@@ -1,121 +1,208 @@
-"""Each flag, defined once for all the commands that take it."""
+"""Each flag, declared once. A command's parameter of one of these classes stands for its flags.
 
+A flag that is left out is not passed on, so that the defaults are Python's.
+"""
+
+import hashlib
 import re
-from dataclasses import fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from genbound.api.inputs import Source
-from genbound.data.source import ReadOptions
 from genbound.errors import GenboundError
 
+if TYPE_CHECKING:
+    from genbound.data.source import Source
 
-def _flag(name: str, metavar: str | None, text: str) -> Any:
+
+def flag(name: str, metavar: str | None, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text)
 
 
 Data = Annotated[
     str,
-    typer.Argument(metavar="DATA", help="A table, an image folder, an NPZ file or a built-in set."),
+    typer.Argument(metavar="DATA", help="A table, a folder, an NPZ file or a built-in set."),
 ]
-Target = Annotated[str | None, _flag("--target", "COLUMN", "The column of labels.")]
-Groups = Annotated[str | None, _flag("--groups", "COLUMN", "Pair whole groups, such as patients.")]
-Task = Annotated[
-    Literal["classification", "regression"] | None,
-    _flag("--task", None, "By default, as the learner, the loss or the labels imply."),
-]
-IdColumn = Annotated[str | None, _flag("--id-column", "COLUMN", "Names the rows; no feature.")]
-Ignore = Annotated[list[str] | None, _flag("--ignore", "COLUMN", "Leave it out. May be repeated.")]
-Separator = Annotated[str | None, _flag("--separator", "CHAR", "Between a text file's fields.")]
-Decimal = Annotated[str | None, _flag("--decimal", "CHAR", "The decimal mark: . or ,")]
-DateOrder = Annotated[
-    Literal["day", "month"] | None, _flag("--date-order", None, "What comes first in 01/02/2024.")
-]
-ImageSize = Annotated[int | None, _flag("--image-size", "PIXELS", "Resize images to this square.")]
-Encoding = Annotated[str | None, _flag("--encoding", "NAME", "Of a text file, such as cp1252.")]
-Sheet = Annotated[str | None, _flag("--sheet", "NAME", "Of an Excel workbook.")]
-HeaderRow = Annotated[int | None, _flag("--header-row", "LINE", "From 1; 0 if there is none.")]
-
-N = Annotated[int | None, _flag("--n", "N", "Rows in each training. [default: half]")]
-Sizes = Annotated[
-    str | None, _flag("--n", "N", "Rows in each training; 75,250 is a sweep. [default: half]")
-]
-Epochs = Annotated[int | None, _flag("--epochs", "E", "For a network, in place of its recipe's.")]
-Checkpoints = Annotated[
-    str | None, _flag("--checkpoints", "E,E", "Further epochs at which a network is measured.")
-]
-Device = Annotated[Literal["auto", "cpu", "cuda"], _flag("--device", None, "For a network.")]
-Supersamples = Annotated[int, _flag("--supersamples", "K1", "Draws of 2n rows.")]
-Splits = Annotated[
-    int | None, _flag("--splits", "K2", "Trainings on each supersample; even. [default: 30]")
-]
-Seed = Annotated[int, _flag("--seed", "S", "Fixes the pairs, the coins and the trainings' seeds.")]
+N = Annotated[int | None, flag("--n", "N", "Rows in each training. [default: half]")]
+Seed = Annotated[int, flag("--seed", "S", "Fixes the pairs, the coins and the trainings' seeds.")]
+Groups = Annotated[str | None, flag("--groups", "COLUMN", "Pair whole groups, such as patients.")]
 Loss = Annotated[
-    str | None, _flag("--loss", "NAME", "zero_one, absolute, squared or file.py:function.")
+    str | None, flag("--loss", "NAME", "zero_one, brier, absolute, squared or file.py:function.")
 ]
-LossScale = Annotated[float | None, _flag("--loss-scale", "C", "Clip: min(loss / C, 1).")]
-Coins = Annotated[
-    Literal["balanced", "independent"],
-    _flag("--coins", None, "Independent coins give the published estimator."),
-]
-FixedSeed = Annotated[bool, _flag("--fixed-seed", None, "One seed for all trainings.")]
-Flips = Annotated[int, _flag("--flips", "F", "Trainings with one coin flipped, per supersample.")]
-Exact = Annotated[bool, _flag("--exact", None, "Train on all 2^n splits, for n up to 12.")]
-DrawLabels = Annotated[
-    bool, _flag("--draw-labels", None, "Score labels drawn from the class probabilities.")
-]
-KeepScores = Annotated[bool, _flag("--keep-scores", None, "Store class probabilities too.")]
-NoThumbnails = Annotated[
-    bool, _flag("--no-thumbnails", None, "Store no small copies of images for the report.")
-]
-
 Delta = Annotated[
-    float | None, _flag("--delta", "D", "The chance that the guarantee fails. [default: 0.05]")
+    float | None, flag("--delta", "D", "The chance that the guarantee fails. [default: 0.05]")
 ]
-Threshold = Annotated[
-    float | None,
-    _flag("--threshold", "M", "Least memorization to flag. [default: 0.5; regression 0.25]"),
-]
-VcDimension = Annotated[int | None, _flag("--vc-dimension", "D", "Of a binary learner's class.")]
-Lipschitz = Annotated[float | None, _flag("--lipschitz", "L", "Of your own loss, once clipped.")]
-AllBounds = Annotated[bool, _flag("--all-bounds", None, "Show every bound, or why it is absent.")]
-
-LearnerId = Annotated[
-    str | None, _flag("--learner-id", "NAME", "Names a learner that has no fingerprint.")
-]
-PretrainedElsewhere = Annotated[
-    bool, _flag("--pretrained-elsewhere", None, "State that fitted parts never saw these rows.")
-]
-Jobs = Annotated[int | None, _flag("--jobs", "J", "Worker processes. [default: all cores]")]
-Cluster = Annotated[
-    str | None, _flag("--cluster", "ADDRESS", "A Dask scheduler, whose workers replace --jobs.")
-]
+AllBounds = Annotated[bool, flag("--all-bounds", None, "Show every bound, or why it is absent.")]
+Jobs = Annotated[int | None, flag("--jobs", "J", "Worker processes. [default: all cores]")]
 Out = Annotated[
-    Path | None, _flag("--out", "DIR", "Repeat the command to resume. [default: in genbound-runs]")
+    Path | None, flag("--out", "DIR", "Repeat the command to resume. [default: in genbound-runs]")
 ]
-Json = Annotated[bool, _flag("--json", None, "Print one JSON object and nothing else.")]
-
-PLACEMENT = ("jobs", "cluster", "device")  # where work runs, which changes no result
+Json = Annotated[bool, flag("--json", None, "Print one JSON object and nothing else.")]
 
 
-def take_source(flags: dict[str, Any]) -> Source:
-    """Remove DATA and the flags that say how to read it from a command's arguments."""
-    flags["ignore"] = tuple(flags["ignore"] or ())
-    # The task stays: the learner or the loss may imply it.
-    names = [field.name for field in fields(ReadOptions) if field.name != "task"]
-    reading = {name: flags.pop(name) for name in names if name in flags}
-    return Source(flags.pop("data"), ReadOptions(**reading))
+@dataclass(frozen=True)
+class Flags:
+    def given(self) -> dict[str, Any]:
+        """As the keyword arguments of the Python function."""
+        return {k: v for k, v in asdict(self).items() if v is not None and v is not False}
 
 
-def whole_numbers(flag: str, text: str | None) -> list[int] | None:
+@dataclass(frozen=True)
+class Reading(Flags):
+    target: Annotated[str | None, flag("--target", "COLUMN", "The column of labels.")] = None
+    id_column: Annotated[
+        str | None, flag("--id-column", "COLUMN", "Names the rows; no feature.")
+    ] = None
+    ignore: Annotated[
+        list[str] | None, flag("--ignore", "COLUMN", "Leave it out. May be repeated.")
+    ] = None
+    separator: Annotated[
+        str | None, flag("--separator", "CHAR", "Between a text file's fields.")
+    ] = None
+    decimal: Annotated[str | None, flag("--decimal", "CHAR", "The decimal mark: . or ,")] = None
+    date_order: Annotated[
+        Literal["day", "month"] | None,
+        flag("--date-order", None, "What comes first in 01/02/2024."),
+    ] = None
+    encoding: Annotated[
+        str | None, flag("--encoding", "NAME", "Of a text file, such as cp1252.")
+    ] = None
+    sheet: Annotated[str | None, flag("--sheet", "NAME", "Of an Excel workbook.")] = None
+    header_row: Annotated[
+        int | None, flag("--header-row", "LINE", "From 1; 0 if there is none.")
+    ] = None
+    image_size: Annotated[
+        int | None, flag("--image-size", "PIXELS", "Resize images to this square.")
+    ] = None
+
+    def source(self, data: str, groups: str | None = None) -> "Source":
+        from genbound.data.source import ReadOptions, Source
+
+        given: dict[str, Any] = self.given() | {"ignore": tuple(self.ignore or ())}
+        return Source(data, ReadOptions(groups=groups, **given))
+
+
+@dataclass(frozen=True)
+class Scoring(Flags):
+    task: Annotated[
+        Literal["classification", "regression"] | None,
+        flag("--task", None, "By default, as the learner, the loss or the labels imply."),
+    ] = None
+    loss: Loss = None
+    loss_scale: Annotated[float | None, flag("--loss-scale", "C", "Clip: min(loss / C, 1).")] = None
+
+
+@dataclass(frozen=True)
+class Learning(Flags):
+    epochs: Annotated[
+        int | None, flag("--epochs", "E", "For a network, in place of its recipe's.")
+    ] = None
+    checkpoints: Annotated[
+        str | None, flag("--checkpoints", "E,E", "Further epochs at which a network is measured.")
+    ] = None
+    learner_id: Annotated[
+        str | None, flag("--learner-id", "NAME", "Names a learner that has no fingerprint.")
+    ] = None
+    pretrained_elsewhere: Annotated[
+        bool, flag("--pretrained-elsewhere", None, "State that fitted parts never saw these rows.")
+    ] = False
+
+    def given(self) -> dict[str, Any]:
+        epochs = whole_numbers("--checkpoints", self.checkpoints)
+        return super().given() | ({"checkpoints": epochs} if epochs else {})
+
+
+@dataclass(frozen=True)
+class Planning(Flags):
+    supersamples: Annotated[
+        int | None, flag("--supersamples", "K1", "Draws of 2n rows. [default: 5]")
+    ] = None
+    splits: Annotated[
+        int | None, flag("--splits", "K2", "Trainings on each supersample; even. [default: 30]")
+    ] = None
+    seed: Seed = 0
+    coins: Annotated[
+        Literal["balanced", "independent"],
+        flag("--coins", None, "Independent coins give the published estimator."),
+    ] = "balanced"
+    fixed_seed: Annotated[bool, flag("--fixed-seed", None, "One seed for all trainings.")] = False
+    flips: Annotated[
+        int | None, flag("--flips", "F", "Trainings with one coin flipped, per supersample.")
+    ] = None
+    exact: Annotated[bool, flag("--exact", None, "Train on all 2^n splits, for n up to 12.")] = (
+        False
+    )
+
+
+@dataclass(frozen=True)
+class Storing(Flags):
+    draw_labels: Annotated[
+        bool, flag("--draw-labels", None, "Score labels drawn from the class probabilities.")
+    ] = False
+    keep_scores: Annotated[
+        bool, flag("--keep-scores", None, "Store every class's score, also above 20 classes.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class Analysing(Flags):
+    delta: Delta = None
+    threshold: Annotated[
+        float | None,
+        flag("--threshold", "M", "Least memorization to flag. [default: 0.5; regression 0.25]"),
+    ] = None
+    vc_dimension: Annotated[
+        int | None, flag("--vc-dimension", "D", "Of a binary learner's class.")
+    ] = None
+    lipschitz: Annotated[
+        float | None, flag("--lipschitz", "L", "Of your own loss, once clipped.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Placing(Flags):
+    """Where the work runs, which changes no result."""
+
+    jobs: Jobs = None
+    cluster: Annotated[
+        str | None, flag("--cluster", "ADDRESS", "A Dask scheduler, whose workers replace --jobs.")
+    ] = None
+    device: Annotated[Literal["auto", "cpu", "cuda"], flag("--device", None, "For a network.")] = (
+        "auto"
+    )
+
+
+def whole_numbers(name: str, text: str | None) -> list[int] | None:
     if text is None:
         return None
     # 1,000 would otherwise be read as 1 and 0.
     if not re.fullmatch(r"\s*[1-9]\d*(\s*,\s*[1-9]\d*)*\s*", text):
         raise GenboundError(
-            f"{flag} is {text!r}. Give whole numbers above 0 with commas between them, such as "
+            f"{name} is {text!r}. Give whole numbers above 0 with commas between them, such as "
             "75,250,1000, and no thousands separators."
         )
     return [int(part) for part in text.split(",")]
+
+
+# As the first release spelled them out, so that its default folders are found again.
+_READ_ORDER = (
+    "target groups task id_column ignore separator decimal date_order encoding sheet header_row "
+    "image_size"
+)
+_ORDER = (
+    "method delta n seed epochs checkpoints sigma sigma_threshold prior_share task loss loss_scale "
+    "coins fixed_seed exact draw_labels keep_scores learner_id pretrained_elsewhere"
+)
+
+
+def default_folder(source: "Source", *names: str, fixed: dict[str, Any], more: str = "") -> Path:
+    """The same command gets the same folder, and so resumes. `fixed` is what it may not change."""
+    names = (source.location, *names)
+    reading = ", ".join(f"{name}={getattr(source.options, name)!r}" for name in _READ_ORDER.split())
+    ordered = {name: fixed[name] for name in [*_ORDER.split(), *sorted(fixed)] if name in fixed}
+    text = f"({names!r}, (ReadOptions({reading}), {more}{ordered!r}))"
+    words = (re.sub(r"\W+", "-", Path(name).name).strip("-")[:40] for name in names)
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
+    return Path("genbound-runs").absolute() / "-".join([*filter(None, words), digest])

@@ -10,11 +10,12 @@ from rich.console import RenderableType
 
 from genbound.cli import options as o
 from genbound.cli.command import Output
-from genbound.papers import presenting, reproducing
+from genbound.errors import whole_number
+from genbound.papers import experiments
+from genbound.papers import outcome as presenting
 from genbound.papers.experiments import EXPERIMENTS
 from genbound.report.terminal import table
 from genbound.report.text import plain
-from genbound.runs.settings import whole_number
 
 
 def reproduce(
@@ -31,25 +32,22 @@ def reproduce(
     splits: Annotated[
         int | None, typer.Option(metavar="K2", help="In place of the scale's number.")
     ] = None,
-    device: o.Device = "auto",
-    jobs: o.Jobs = None,
-    cluster: o.Cluster = None,
+    *,
+    placing: o.Placing,
     out: o.Out = None,
     as_json: o.Json = False,
 ) -> Output:
     """Run an experiment of the two papers, with the published values beside ours."""
     if name is None:
         return _listing(as_json)
-    outcome, lab, stem = reproducing.reproduce(
+    outcome, lab, stem = experiments.reproduce(
         name,
         scale=scale,
         n=o.whole_numbers("--n", n),
         cell=None if cell is None else list(dict.fromkeys(map(str.strip, cell.split(",")))),
         overrides={} if splits is None else {"splits": whole_number("splits", splits, least=1)},
         out=out,
-        device=device,
-        jobs=jobs,
-        cluster=cluster,
+        **placing.given(),
     )
     shown: list[RenderableType] = [
         plain(f"{outcome.title}: {outcome.source}", "bold"),

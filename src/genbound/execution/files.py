@@ -95,7 +95,7 @@ def read_file(path: Path) -> bytes:
 def write_arrays(path: Path, arrays: Arrays, *, label: str, durable: bool = False) -> None:
     """Store arrays as NPZ. `label` enters the hash, so a file that was moved is noticed."""
     buffer = io.BytesIO()
-    named: dict[str, Any] = arrays | {_DIGEST: np.array(_digest(arrays, label))}
+    named: dict[str, Any] = arrays | {_DIGEST: np.array(digest_of(arrays, label))}
     np.savez(buffer, allow_pickle=False, **named)
     write_file(path, buffer.getvalue(), durable=durable)
 
@@ -104,7 +104,7 @@ def read_arrays(path: Path, *, label: str) -> Arrays:
     content = read_file(path)
     try:
         arrays = _unpacked(content)
-        intact = str(arrays.pop(_DIGEST)) == _digest(arrays, label)
+        intact = str(arrays.pop(_DIGEST)) == digest_of(arrays, label)
     except Exception as error:  # the readers of ZIP and NPY raise errors of many types
         raise DamagedFileError(f"{path} is truncated or damaged.") from error
     if not intact:
@@ -130,7 +130,7 @@ def _unpacked(content: bytes) -> Arrays:
     return arrays
 
 
-def _digest(arrays: Arrays, label: str) -> str:
+def digest_of(arrays: Arrays, label: str = "") -> str:
     digest = hashlib.sha256(label.encode())
     for name, array in sorted(arrays.items()):
         digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())

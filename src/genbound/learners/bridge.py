@@ -62,7 +62,7 @@ class _Probed(Trainer):
     @property
     def has_own_code(self) -> bool:
         code = (type, type(as_trainer))
-        return any(isinstance(part, code) and is_users(part) for _, part in reachable(self.inner))
+        return any(isinstance(part, code) and is_users(part) for _, part in reachable(self.inner))  # type: ignore[arg-type]
 
     def fixed_features(self, X: Any) -> Any:
         return self.inner.fixed_features(X) if hasattr(self.inner, "fixed_features") else X

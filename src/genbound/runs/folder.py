@@ -1,93 +1,160 @@
 """The run folder. docs/run-folder.md describes its format."""
 
 import json
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from genbound.data.dataset import Dataset
 from genbound.errors import Caution
 from genbound.execution.files import (
     Arrays,
     DamagedFileError,
+    digest_of,
     make_folder,
     read_arrays,
     refuse_link,
+    require,
+    stored_array,
+    within,
     write_arrays,
 )
-from genbound.execution.folder import (
-    Format,
-    identity_hash,
-    library_versions,
-    locked,
-    remove_partial_files,
-    require_same,
+from genbound.execution.folder import Folder, identity_hash, library_versions
+from genbound.learners.protocol import TrainingPath
+from genbound.runs.losses import TASK_OF_LOSS, Loss
+from genbound.runs.outputs import check_outputs
+from genbound.runs.plan import REPEAT, Plan, Size, make_plan
+from genbound.runs.spec import RunSpec, count_units
+
+Label = str | int | float | bool
+Fingerprint = dict[str, Any]  # only ever compared
+_SETTINGS = ("n", "seed", "coins", "fixed_seed", "exact")
+_LOST = (
+    "Either it or run.json has changed since the run began. Repeat the command that made the "
+    "run, restore them from a copy, or measure again in a new folder."
 )
-from genbound.execution.store import Store
-from genbound.runs.losses import Loss
-from genbound.runs.plan import Plan, make_plan
-from genbound.runs.settings import Settings, Size, count_units
-from genbound.runs.validation import check_data, check_manifest, check_result, checked_plan
-
-RUN_FORMAT = Format("run", 1, first_files=("plan.npz", "data.npz"))
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """run.json. Only `identity` must match for a run to be resumed."""
+class DataFingerprint(msgspec.Struct, frozen=True):
+    rows: int
+    features: str | dict[str, str]
+    labels: str
+    groups: str | None
 
-    identity: dict[str, Any]  # settings, loss, outputs, classes, checkpoints, data, learner
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """run.json."""
+
+    spec: RunSpec
+    learner: Fingerprint | None  # None if the trainings run elsewhere
+    data: DataFingerprint
+    loss: Loss
+    loss_function: Fingerprint | None
+    classes: list[Label] | None
+    checkpoints: list[int | None]
+    # What else a resumed run must match, by name. Empty in the simplest run, as in format 1.
+    extras: Fingerprint = {}
     learner_name: str
     data_name: str
     notes: list[str]
-    cautions: list[dict[str, Any]]
-    analysis: dict[str, Any]  # the options that `report` starts from
-    command: str | None = None
-    training_path: dict[str, Any] | None = None
-    versions: list[dict[str, str]] = field(default_factory=list)  # each set that has trained
+    cautions: list[Caution]
+    command: str | None
+    training_path: TrainingPath | None
+    versions: list[dict[str, str]] = []  # each set that has trained
+    sizes: list[Size] = []  # each that the plan has had, from which a lost one is drawn again
+    plan_digest: str | None = None
+
+    def __post_init__(self) -> None:
+        classes, loss = self.classes, self.loss
+        require(classes is None or len(pd.array(classes)) == len(set(classes)) > 0, "classes")
+        task = "regression" if classes is None else "classification"
+        require(loss.scale is None or loss.scale > 0, "the loss's scale")
+        scaled = (loss.scale is not None) == (task == "regression")
+        require(loss.own or (TASK_OF_LOSS.get(loss.name) == task and scaled), "loss")
+        require(classes or not self.spec.draw_labels, "draw_labels")
+        epochs = self.checkpoints
+        require(epochs == [None] or (epochs and None not in epochs), "checkpoints")
+        require(not self.training_path or self.training_path.at_once >= 1, "training_path")
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """In the layout of format 1, since its hash is in every file."""
+        fixed = self.spec.fixed()
+        settings = {name: fixed.pop(name) for name in _SETTINGS}
+        stored = ("learner", "data", "loss", "loss_function", "classes", "checkpoints")
+        found = {name: msgspec.to_builtins(getattr(self, name)) for name in stored}
+        return self.extras | found | {"settings": settings} | fixed
+
+    @property
+    def binding(self) -> bool:
+        return self.learner is None  # an exported plan may be training elsewhere
+
+    @property
+    def analysis(self) -> dict[str, Any]:  # BRIDGE
+        names = ("delta", "threshold", "vc_dimension", "lipschitz")
+        return {name: getattr(self.spec, name) for name in names}
 
 
-class RunFolder:
-    """A stored run. Reading it runs no code from it."""
+class RunFolder(Folder[Manifest]):
+    KIND, VERSION, MANIFEST = "run", 2, Manifest
+    FIRST_FILES = ("plan.npz", "data.npz")
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        stored = RUN_FORMAT.read(path)
-        try:
-            check_manifest(stored)
-            self.manifest = Manifest(**stored)
-            identity = self.manifest.identity
-            self.settings = Settings(**identity["settings"])
-            self.loss = Loss(**identity["loss"])
-            self.classes: list[Any] | None = identity["classes"]
-            self.checkpoints: list[int | None] = identity["checkpoints"]
-            self.draw_labels: bool = identity["draw_labels"]
-            self.cautions = [Caution(**caution) for caution in self.manifest.cautions]
-            self.id = identity_hash(identity)
-        except (TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise DamagedFileError(
-                f"{RUN_FORMAT.manifest_path(path)} is damaged ({error}). Restore it from a copy."
-            ) from error
-        self.store = Store(path / "trainings", self.id, self._check_result)
+    def migrated(self, stored: Any, version: int) -> object:
+        if version > 1:
+            return stored
+        identity = stored["identity"]
+        settings = identity["settings"]
+        spec = settings | stored["analysis"]
+        spec |= {name: identity[name] for name in ("draw_labels", "keep_scores")}
+        if settings["exact"]:  # the other sizes are in the plan alone
+            spec["splits"] = 2 ** min(settings["n"], 64)
+        return stored | identity | {"spec": spec}
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        return replace(self.manifest.spec, **self.plan.size._asdict())
 
     @cached_property
     def plan(self) -> Plan:
-        units = count_units(len(self.data["targets"]), self.data.get("groups"))
+        return self._stored_plan(count_units(len(self.data["targets"]), self.data.get("groups")))
+
+    def _stored_plan(self, units: int) -> Plan:
         with self._reading("plan") as arrays:
-            return checked_plan(arrays, self.settings, units)
+            return Plan.from_arrays(arrays, self.manifest.spec, units)
 
     @cached_property
     def data(self) -> Arrays:
         """For each row: targets, ids, baseline_losses, and groups if there are any."""
-        with self._reading("data") as arrays:
-            check_data(arrays, self.classes)
-        return arrays
+        classes = self.manifest.classes
+        with self._reading("data") as data:
+            targets = stored_array(data, "targets", "i" if classes else "f", None)
+            rows = len(targets)
+            if classes:
+                require(_numbers_all(targets, len(classes)), "targets")
+            else:
+                finite = rows and np.isfinite(targets).all()
+                require(targets.dtype == np.float64 and finite, "targets")
+            pd.Index(data.setdefault("ids", _unpacked(data, "ids", rows)))
+            require(within(stored_array(data, "baseline_losses", "f", rows), 0, 1), "baseline")
+            if "groups" in data:
+                groups = stored_array(data, "groups", "i", rows)
+                require(_numbers_all(groups, int(groups.max()) + 1), "groups")
+        return data
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Arrays]:
+        label = f"{self.id}/{name}"
+        with self.checking(f"{name}.npz", _LOST):
+            yield read_arrays(self.path / f"{name}.npz", label=label)
 
     @cached_property
     def _supersample_rows(self) -> list[int]:
@@ -96,69 +163,105 @@ class RunFolder:
         sizes = np.bincount(self.data["groups"])
         return [int(sizes[pairs].sum()) for pairs in self.plan.pairs]
 
-    def _check_result(self, key: str, result: Arrays) -> None:
-        shape = len(self.checkpoints), self._supersample_rows[self.plan.by_key[key].supersample]
-        classes = len(self.classes or ())
-        check_result(result, shape, self.loss, classes, draw_labels=self.draw_labels)
+    def check_result(self, key: str, result: Arrays) -> None:
+        manifest = self.manifest
+        supersample = 0 if key == REPEAT else self.plan.by_key[key].supersample
+        shape = len(manifest.checkpoints), self._supersample_rows[supersample]
+        classes, drawn = len(manifest.classes or ()), manifest.spec.draw_labels
+        check_outputs(result, shape, manifest.loss, classes, draw_labels=drawn)
 
     @contextmanager
-    def _reading(self, name: str) -> Iterator[Arrays]:
-        path = self.path / f"{name}.npz"
+    def writing(self, asked: Manifest, dataset: Dataset, baseline: NDArray[Any]) -> Iterator[None]:
+        """Start, resume or extend the run, as its only writer."""
+        spec, units = asked.spec, count_units(len(dataset), dataset.groups)
+        sizes, versions = [Size(spec.supersamples, spec.splits, spec.flips)], [library_versions()]
+        data = {"targets": dataset.targets, "baseline_losses": baseline}
+        data |= _packed("ids", dataset.index)
+        data |= {} if dataset.groups is None else {"groups": dataset.groups}
+        with self.resume(asked) as earlier:
+            before = self._plan_so_far(earlier, sizes[0], units) if earlier else None
+            plan = make_plan(spec, sizes[0], units=units, earlier=before)
+            if earlier and before:
+                trains = any(key not in self.store for key in plan.by_key)
+                added = versions if trains and versions[0] not in earlier.versions else []
+                versions = earlier.versions + added
+                sizes = list(dict.fromkeys([*earlier.sizes, before.size, *sizes]))
+                asked = msgspec.structs.replace(asked, training_path=earlier.training_path)
+            files, run_id = {"data": data, "plan": plan.to_arrays()}, identity_hash(asked.identity)
+            for name, arrays in files.items():
+                path = self.path / f"{name}.npz"
+                write_arrays(path, arrays, label=f"{run_id}/{name}", durable=True)
+            self.write_manifest(
+                msgspec.structs.replace(
+                    asked, versions=versions, sizes=sizes, plan_digest=digest_of(files["plan"])
+                )
+            )
+            make_folder(self.store.folder)
+            yield
+
+    def _plan_so_far(self, earlier: Manifest, asked: Size, units: int) -> Plan:
+        """A lost plan is drawn again, but taken only if it is the very one that was trained on."""
         try:
-            arrays = read_arrays(path, label=f"{self.id}/{name}")
-            try:
-                yield arrays
-            except (TypeError, ValueError, NotImplementedError) as error:
-                raise DamagedFileError(f"{path} is damaged: {error}.") from error
+            return self._stored_plan(units)
         except DamagedFileError as error:
+            plan = None
+            for size in earlier.sizes:
+                if all(map(operator.le, size, asked)):  # as a forged size could be of any cost
+                    plan = make_plan(earlier.spec, size, units=units, earlier=plan)
+            if plan and digest_of(plan.to_arrays()) == earlier.plan_digest:
+                return plan
             raise DamagedFileError(
-                f"{error} Either it or run.json has changed since the run began. "
-                "Restore them from a copy, or measure again in a new folder."
+                f"{self.path / 'plan.npz'} is lost or damaged, and cannot be shown to be the plan "
+                "that would be drawn today. Restore it from a copy, or name a new folder."
             ) from error
 
+    def keep_slices(self, columns: pd.DataFrame) -> None:
+        """The columns that a report cuts the rows by. With none, remove any that were kept."""
+        path = self.path / "slices.npz"
+        if not columns.shape[1]:
+            return path.unlink(missing_ok=True)
+        arrays = _packed("names", pd.Index(columns.columns.map(str), dtype=object))
+        for place, (_, column) in enumerate(columns.items()):
+            arrays |= _packed(f"column{place}", column)
+        return write_arrays(path, arrays, label=f"{self.id}/slices")
 
-@contextmanager
-def writing_run(path: Path, asked: Manifest, size: Size, data: Arrays) -> Iterator[RunFolder]:
-    """Start, resume or extend the run in `path`, as its only writer."""
-    settings = Settings(**asked.identity["settings"])
-    units = count_units(len(data["targets"]), data.get("groups"))
-    _earlier_run(path, asked)  # first, so that a refusal does not even touch the lock
-    with locked(path):
-        earlier = _earlier_run(path, asked)
-        plan = make_plan(settings, size, units=units, earlier=earlier.plan if earlier else None)
-        versions = [library_versions()]
-        if earlier:
-            before = earlier.manifest.versions
-            trains = any(key not in earlier.store for key in plan.by_key)
-            versions = before + versions if trains and versions[0] not in before else before
-            asked = replace(asked, training_path=earlier.manifest.training_path)
-        refuse_link(path / "trainings")
-        remove_partial_files(path, path / "trainings")
-        run_id = identity_hash(json.loads(json.dumps(asked.identity)))
-        write_arrays(path / "data.npz", data, label=f"{run_id}/data", durable=True)
-        write_arrays(path / "plan.npz", plan.to_arrays(), label=f"{run_id}/plan", durable=True)
-        RUN_FORMAT.write(path, asdict(replace(asked, versions=versions)))
-        make_folder(path / "trainings")
-        yield RunFolder(path)
+    def slices(self) -> pd.DataFrame | None:
+        if not (self.path / "slices.npz").exists():
+            return None
+        rows = len(self.data["targets"])
+        with self._reading("slices") as arrays:
+            names = _unpacked(arrays, "names", len(arrays) - 1)
+            return pd.DataFrame(
+                {name: _unpacked(arrays, f"column{at}", rows) for at, name in enumerate(names)}
+            )
+
+    @property
+    def settings(self) -> RunSpec:  # BRIDGE
+        return self.manifest.spec
+
+    @property
+    def loss(self) -> Loss:  # BRIDGE
+        return self.manifest.loss
+
+    @property
+    def classes(self) -> list[Any] | None:  # BRIDGE
+        return self.manifest.classes
+
+    @property
+    def checkpoints(self) -> list[int | None]:  # BRIDGE
+        return self.manifest.checkpoints
+
+    @property
+    def draw_labels(self) -> bool:  # BRIDGE
+        return self.manifest.spec.draw_labels
+
+    @property
+    def cautions(self) -> list[Caution]:  # BRIDGE
+        return self.manifest.cautions
 
 
-def finished_trainings(path: Path, asked: Manifest) -> int:
-    """How many results the folder has for this run. It refuses a folder that holds other work."""
-    earlier = _earlier_run(path, asked)
-    return earlier.store.count() if earlier else 0
-
-
-def _earlier_run(path: Path, asked: Manifest) -> RunFolder | None:
-    if not RUN_FORMAT.holds(path):
-        RUN_FORMAT.require_unused(path)
-        return None
-    earlier = RunFolder(path)
-    # With nothing trained there is nothing to lose, so a mended learner may start again.
-    # An exported plan is another matter: it may be training elsewhere.
-    if earlier.store.is_empty() and earlier.manifest.identity["learner"] is not None:
-        return None
-    require_same(path, earlier.manifest.identity, asked.identity)
-    return earlier
+def stored_index(run: RunFolder) -> pd.Index:  # BRIDGE
+    return pd.Index(run.data["ids"])
 
 
 def run_folders_in(sweep: Path) -> list[Path]:
@@ -166,19 +269,29 @@ def run_folders_in(sweep: Path) -> list[Path]:
     found = [path for path in sweep.glob("n*") if path.name[1:].isdecimal()]
     for path in found:
         refuse_link(path)
-    return sorted(filter(RUN_FORMAT.holds, found), key=lambda path: int(path.name[1:]))
+    runs = (path for path in found if RunFolder(path).exists())
+    return sorted(runs, key=lambda path: int(path.name[1:]))
 
 
-def data_arrays(dataset: Dataset, baseline_losses: Any) -> Arrays:
-    ids = dataset.index
-    plain = isinstance(ids.dtype, np.dtype) and ids.dtype.kind in "biufM"
-    arrays: Arrays = {
-        "targets": dataset.targets,
-        "ids": ids.to_numpy() if plain else np.array([str(each) for each in ids], dtype=str),
-        "baseline_losses": baseline_losses,
-    }
-    return arrays if dataset.groups is None else arrays | {"groups": dataset.groups}
+def _numbers_all(codes: NDArray[Any], count: int) -> bool:
+    """Whether the codes are 0 to count − 1, each at least once."""
+    in_range = codes.dtype == np.int64 and count <= len(codes) and within(codes, 0, count - 1)
+    return in_range and bool(np.bincount(codes, minlength=count).all())
 
 
-def stored_index(run: RunFolder) -> pd.Index:
-    return pd.Index(run.data["ids"])
+def _packed(name: str, values: pd.Index | pd.Series) -> Arrays:
+    """Text goes as JSON, since an array of strings is as wide as its longest."""
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biufM":
+        return {name: values.to_numpy()}
+    texts = [None if each is pd.NA or each != each else each for each in values]
+    texts = [each if isinstance(each, str | None) else str(each) for each in texts]
+    return {f"{name}_json": np.frombuffer(json.dumps(texts).encode(), np.uint8)}
+
+
+def _unpacked(arrays: Arrays, name: str, count: int) -> NDArray[Any]:
+    if name in arrays:
+        return stored_array(arrays, name, "biufMU", count)
+    content = stored_array(arrays, f"{name}_json", "u", None).tobytes()
+    texts = msgspec.convert(json.loads(content), list[str | None])
+    require(len(texts) == count, name)
+    return np.array(texts, dtype=object)

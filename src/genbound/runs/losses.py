@@ -1,9 +1,10 @@
 """Losses, and how an unbounded one is clipped into [0, 1]."""
 
+import inspect
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from genbound.data.dataset import Dataset, TaskKind, class_labels
 from genbound.errors import GenboundError
+from genbound.errors import positive_number as positive_number  # MOVED
+from genbound.learners.fingerprint import describe
+from genbound.learners.loading import load_object, send_by_value
 
-LossFunction = Callable[[NDArray[Any], NDArray[Any]], ArrayLike]  # (labels, predictions)
+LossFunction = Callable[..., ArrayLike]  # of (labels, predictions) or (labels, probabilities)
 TASK_OF_LOSS: dict[str, TaskKind] = {
     "zero_one": "classification",
+    "brier": "classification",
     "absolute": "regression",
     "squared": "regression",
 }
+_FORMULAS = {"zero_one": "0-1 loss", "brier": "Brier score, scaled to [0, 1]"}
 POWERS_OF_TWO = 2098  # in float64, from 2^-1074 to 2^1023
 
 
@@ -36,6 +42,11 @@ class Loss:
         return POWERS_OF_TWO if self.scale_from_data else 1
 
     @property
+    def stored(self) -> bool:
+        """Whether each training keeps its values, since the predictions do not give them."""
+        return self.own or self.name == "brier"
+
+    @property
     def lipschitz(self) -> float | None:
         """The most that the clipped loss changes for a unit change of a real prediction."""
         if self.own or self.scale is None:
@@ -45,7 +56,7 @@ class Loss:
     @property
     def formula(self) -> str:
         if self.scale is None:
-            return f"min({self.name}, 1)" if self.own else "0-1 loss"
+            return f"min({self.name}, 1)" if self.own else _FORMULAS[self.name]
         term = self.name if self.own else "|error|"
         power = "²" if self.name == "squared" and not self.own else ""
         return f"min({term} / {self.scale:g}, 1){power}"
@@ -66,30 +77,89 @@ class Loss:
         return scaled**2 if self.name == "squared" and not self.own else scaled
 
 
-def choose_loss(name: str | None, scale: float | None, dataset: Dataset, *, own: bool) -> Loss:
-    if scale is not None:
-        scale = positive_number("loss_scale", scale)
-    if own:
-        return Loss(name or "loss", own=True, scale=scale)
-    name = name or ("zero_one" if dataset.task == "classification" else "absolute")
-    if TASK_OF_LOSS[name] != dataset.task:
+def brier(labels: NDArray[Any], probabilities: NDArray[Any], classes: NDArray[Any]) -> ArrayLike:
+    """Half the squared distance from certainty in the label. For two classes it is (p − y)²."""
+    halved: NDArray[Any] = np.square(probabilities - (labels[:, None] == classes)).sum(axis=1) / 2
+    return halved.clip(max=1)
+
+
+@dataclass(frozen=True)
+class GivenLoss:
+    """What a user passed as the loss."""
+
+    name: str | None
+    function: LossFunction | None = None
+    file_hash: str | None = None
+
+    @classmethod
+    def of(cls, loss: str | LossFunction | None) -> "GivenLoss":
+        if loss is None or (isinstance(loss, str) and loss in TASK_OF_LOSS):
+            return cls(loss, brier if loss == "brier" else None)
+        if isinstance(loss, str) and ":" in loss:
+            loaded = load_object(loss)
+            if callable(loaded.value):
+                return cls(loaded.name, loaded.value, loaded.file_hash)
+        elif callable(loss):
+            send_by_value(loss)
+            return cls(getattr(loss, "__name__", "loss").replace("<lambda>", "loss"), loss)
         raise GenboundError(
-            f"The {name} loss is for {TASK_OF_LOSS[name]}, and the task is {dataset.task}. "
-            "Choose another loss, or set --task or task=."
+            f"{loss!r} is not a loss. Use {', '.join(TASK_OF_LOSS)}, a function "
+            "loss(labels, predictions) or loss(labels, probabilities), or file.py:function."
         )
-    if name == "zero_one":
+
+    @property
+    def own(self) -> bool:
+        return self.function not in (None, brier)
+
+    @property
+    def task(self) -> TaskKind | None:
+        if asks_for_probabilities(self.function):
+            return "classification"
+        return None if self.own or self.name is None else TASK_OF_LOSS[self.name]
+
+    def fingerprint(self, learner_id: str | None, *, needed: bool) -> dict[str, Any] | None:
+        if not self.own:
+            return None
+        try:
+            return {"function": describe(self.function), "file_hash": self.file_hash}
+        except GenboundError:
+            if needed and learner_id is None:
+                raise
+            return {"learner_id": learner_id}
+
+    def chosen(self, scale: float | None, dataset: Dataset) -> Loss:
+        if self.task not in (None, dataset.task):
+            raise GenboundError(
+                f"The {self.name} loss is for {self.task}, and the task is {dataset.task}. "
+                "Choose another loss, or set --task or task=."
+            )
         if scale is not None:
-            raise GenboundError("The 0-1 loss is never clipped. Leave out the loss's scale.")
-        return Loss(name)
-    if scale is not None:
-        return Loss(name, scale=scale)
-    return Loss(name, scale=default_scale(dataset.targets), scale_from_data=True)
+            scale = positive_number("loss_scale", scale)
+        if self.own:
+            return Loss(self.name or "loss", own=True, scale=scale)
+        if dataset.task == "regression":
+            name = self.name or "absolute"
+            return Loss(name, False, scale or default_scale(dataset.targets), scale is None)
+        loss = Loss(self.name or "zero_one")
+        if scale is not None:
+            raise GenboundError(f"The {loss.formula} is never clipped. Leave out the loss's scale.")
+        return loss
 
 
-def positive_number(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise GenboundError(f"{name} is {value!r}. Give a finite number above 0.")
-    return float(value)
+def choose_loss(name: str | None, scale: float | None, dataset: Dataset, *, own: bool) -> Loss:
+    """BRIDGE"""
+    return GivenLoss(name, len if own else None).chosen(scale, dataset)
+
+
+def _parameters(function: LossFunction | None) -> list[str]:
+    with suppress(TypeError, ValueError):  # None, or a compiled function that does not tell
+        return list(inspect.signature(function).parameters)  # type: ignore[arg-type]
+    return []
+
+
+def asks_for_probabilities(function: LossFunction | None) -> bool:
+    """By the name of its second parameter, such as `probabilities` or `y_proba`."""
+    return any("prob" in name for name in _parameters(function)[1:2])
 
 
 def default_scale(targets: NDArray[np.float64]) -> float:
@@ -102,15 +172,26 @@ def default_scale(targets: NDArray[np.float64]) -> float:
 
 
 def own_losses(
-    function: LossFunction, loss: Loss, labels: NDArray[Any], predictions: NDArray[Any]
+    function: LossFunction,
+    loss: Loss,
+    labels: NDArray[Any],
+    said: NDArray[Any],
+    classes: NDArray[Any] | None = None,
 ) -> NDArray[np.float64]:
-    """A user's loss on each row, before clipping."""
+    """A loss function on each row, before clipping. `said` is predictions, or probabilities."""
+    asked = "probabilities" if asks_for_probabilities(function) else "predictions"
+    if asked == "probabilities" and said.ndim != 2:
+        raise GenboundError(
+            f"The loss {loss.name} needs class probabilities, and there are none here. Use a "
+            "learner that gives them, or a loss of the predicted labels."
+        )
+    more = {"classes": classes} if said.ndim == 2 and "classes" in _parameters(function) else {}
     try:
-        values = np.asarray(function(labels.copy(), predictions.copy()), dtype=np.float64)
+        values = np.asarray(function(labels.copy(), said.copy(), **more), dtype=np.float64)
     except Exception as error:
         raise GenboundError(
             f"The loss raised {type(error).__name__}: {error}. It is called as "
-            "loss(labels, predictions) with two arrays, and must return a number for each row."
+            f"loss(labels, {asked}) with two arrays, and must return a number for each row."
         ) from error
     if values.shape != labels.shape:
         raise GenboundError(
@@ -130,12 +211,16 @@ def own_losses(
 
 
 def require_rowwise(
-    function: LossFunction, loss: Loss, labels: NDArray[Any], predictions: NDArray[Any]
+    function: LossFunction,
+    loss: Loss,
+    labels: NDArray[Any],
+    said: NDArray[Any],
+    classes: NDArray[Any] | None = None,
 ) -> None:
     """Refuse a loss that looks at other rows, such as one divided by the largest error."""
-    whole = own_losses(function, loss, labels, predictions)
+    whole = own_losses(function, loss, labels, said, classes)
     for part in (slice(0, 2), slice(len(labels) // 2, None)):
-        alone = own_losses(function, loss, labels[part], predictions[part])
+        alone = own_losses(function, loss, labels[part], said[part], classes)
         if not np.allclose(alone, whole[part], rtol=1e-6):
             raise GenboundError(
                 "The loss of a row changes with the other rows that are passed, or at random. "
@@ -145,15 +230,18 @@ def require_rowwise(
 
 
 def baseline_losses(dataset: Dataset, loss: Loss, function: LossFunction | None) -> NDArray[Any]:
-    """Each row's loss if the majority class, or the median, were always predicted."""
-    targets = dataset.targets
+    """Each row's loss if the majority class, the classes' shares or the median were always said."""
+    targets, classes = dataset.targets, None
     if dataset.classes is None:
-        constant = labels = np.full(len(targets), np.median(targets))
+        constant = said = np.full(len(targets), np.median(targets))
     else:
-        constant = np.full(len(targets), np.bincount(targets).argmax())
-        labels = class_labels(dataset)[constant]
+        counts, classes = np.bincount(targets), class_labels(dataset)
+        constant = np.full(len(targets), counts.argmax())
+        said = classes[constant]
+        if asks_for_probabilities(function):
+            said = np.tile(counts / len(targets), (len(targets), 1))
     if function is None:
         return loss.clip(loss.of_predictions(targets, constant)).astype(np.float32)
     # No learner need make this prediction, so a value above 1 is no mistake here.
-    unchecked = Loss(loss.name, own=True, scale=loss.scale or 1.0)
-    return unchecked.clip(own_losses(function, unchecked, dataset.y, labels)).astype(np.float32)
+    lenient = Loss(loss.name, own=True, scale=loss.scale or 1.0)
+    return lenient.clip(own_losses(function, lenient, dataset.y, said, classes)).astype(np.float32)

@@ -1,7 +1,6 @@
 """The memory and disk that a run will take, from its sizes alone. docs/limits.md explains it."""
 
 import sys
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,10 @@ from scipy import sparse
 
 from genbound.capacity import Needs
 from genbound.data.dataset import Dataset, Features
+from genbound.runs.folder import Manifest
+from genbound.runs.outputs import MOST_SCORED_CLASSES
 from genbound.runs.plan import BLOCK
-from genbound.runs.settings import Settings, Size, count_units
+from genbound.runs.spec import count_units
 
 _FILE = 4096  # the least that a file takes on disk
 _TRAINING = 1500  # a training's Python objects: in the plan, and as a task
@@ -22,58 +23,49 @@ _PROCESS, _TORCH_PROCESS = 130 * 10**6, 350 * 10**6
 _COPIES_OF_WEIGHTS = 12  # gradients, the optimizer's moments, noise, and float64 sums
 
 
-@dataclass(frozen=True)
-class Stored:
-    """What each training keeps."""
-
-    checkpoints: int
-    own_loss: bool
-    keep_scores: bool
-    draw_labels: bool
-
-
-def run_needs(
-    dataset: Dataset, features: Features, settings: Settings, size: Size, stored: Stored,
-    *, finished: int, at_once: int, exported: bool,
-) -> Needs:  # fmt: skip
-    """All in Python's integers, which cannot overflow, however many splits were asked for."""
+def run_needs(dataset: Dataset, manifest: Manifest, *, finished: int) -> Needs:
+    """`dataset.X` is what the learner takes. All is in Python's integers, which cannot overflow."""
+    spec, checkpoints = manifest.spec, len(manifest.checkpoints)
+    exported, path = manifest.learner is None, manifest.training_path
+    at_once = path.at_once if path else 1
     rows, classes = len(dataset), len(dataset.classes or ())
-    sampled = 2 * settings.n * rows // count_units(rows, dataset.groups)
-    each = size.splits + size.flips
-    trainings = size.supersamples * each
+    sampled = 2 * spec.n * rows // count_units(rows, dataset.groups)
+    each = spec.splits + spec.flips
+    trainings = spec.supersamples * each
     left = max(0, trainings - finished)
 
     said = np.min_scalar_type(classes - 1).itemsize if classes else 8
-    plain, scores = said + 8 * stored.own_loss, 4 * classes
-    result = stored.checkpoints * sampled * plain
-    scored = stored.checkpoints * sampled * scores * (stored.keep_scores or stored.draw_labels)
-    plan = trainings * (settings.n // 8 + 80) + size.supersamples * 8 * settings.n
+    plain, every_score = said + 8 * manifest.loss.stored, spec.keep_scores or spec.draw_labels
+    scores = 4 * (classes if every_score or classes <= MOST_SCORED_CLASSES else 3)
+    result = checkpoints * sampled * plain
+    scored = (checkpoints if every_score else 1) * sampled * scores
+    plan = trainings * (spec.n // 8 + 80) + spec.supersamples * 8 * spec.n
     files = left * (result + scored + _FILE)
     if exported:
         files += trainings * (sampled * (len(str(rows)) + 3) + _FILE)
 
-    laws = scores * stored.draw_labels
     analysis = (
-        each * (result + _RESULT + stored.checkpoints * sampled * laws)
-        + size.splits * sampled * (plain + laws + _OUTCOME + (0 if classes else 8))
-        + size.supersamples * sampled * 8 * (1 + -(-size.splits // BLOCK))
+        each * (result + scored + _RESULT)
+        + spec.splits * sampled * checkpoints * (plain + _OUTCOME + (0 if classes else 8))
+        + spec.splits * sampled * (scores * (1 + spec.draw_labels) + 12 * bool(classes))
+        + spec.supersamples * sampled * 8 * (1 + -(-spec.splits // BLOCK))
         + rows * _ROW
         + 2 * scored
     )
-    data = 0 if exported else bytes_of(features)
+    data = 0 if exported else bytes_of(dataset.X)
     # The training half for each model, then the whole supersample to predict.
     copies = data * sampled * (at_once + 2) // (2 * rows)
-    smaller = "--splits, --supersamples, --flips" if size.flips else "--splits, --supersamples"
+    smaller = "--splits, --supersamples, --flips" if spec.flips else "--splits, --supersamples"
     return Needs(
         disk=files + plan + (0 if finished else rows * _ROW_ON_DISK),
         main=3 * plan + trainings * _TRAINING,
-        analysis=2 * size.splits * settings.n if exported else analysis,
+        analysis=2 * spec.splits * spec.n if exported else analysis,
         job=data + plan + 24 * rows,
         task=copies + 3 * at_once * (result + scored) + 48 * sampled,
         process=_process(),
         tasks=0 if exported else -(-left // at_once),
         remedy=f"Lower {smaller} or --n ({smaller.replace('--', '').replace(',', '=,')}= or n=)"
-        + (", or leave out the class scores." if scored else "."),
+        + (", or leave out the class scores." if every_score else "."),
     )
 
 

@@ -1,19 +1,137 @@
-"""Check what a model returns, and put it in the form that is stored."""
+"""What one training leaves: a model's answer, checked, in the form that is stored."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from genbound.errors import GenboundError
+from genbound.execution.files import Arrays, require, stored_array, within
+from genbound.learners.protocol import Answer
+from genbound.runs.losses import (
+    Loss,
+    LossFunction,
+    asks_for_probabilities,
+    own_losses,
+    require_rowwise,
+)
+
+MOST_SCORED_CLASSES = 20  # above it, three numbers for each row stand in for the scores
+_MOST_WARNINGS = 100
+_NO_MARGIN = float(np.finfo(np.float32).min)  # of a class that a training never saw
 
 
 class BadOutputError(GenboundError):
-    """Predictions that cannot be scored. The message continues "The learner ..."."""
+    """An answer that cannot be scored. The message continues "The learner ..."."""
 
 
-def encode_predictions(raw: Any, rows: int, labels: NDArray[Any] | None) -> NDArray[Any]:
+@dataclass(frozen=True)
+class Scoring:
+    """How answers become stored arrays, wherever the training ran."""
+
+    classes: NDArray[Any] | None  # as the user wrote them
+    loss: Loss
+    function: LossFunction | None = None
+    keep_scores: bool = False
+    draw_labels: bool = False
+
+    @property
+    def needs_scores(self) -> bool:
+        return self.keep_scores or self.draw_labels or asks_for_probabilities(self.function)
+
+    def outputs(
+        self, answer: Answer, targets: NDArray[Any], *, seed: int = 0, probe_loss: bool = True
+    ) -> Arrays:
+        """`targets` are those of the rows that were asked about."""
+        said = _predictions(answer.predictions, len(targets), self.classes)
+        outputs: Arrays = {"predictions": said}
+        labels = targets
+        if self.classes is not None:
+            scores = None
+            try:
+                scores = self.scores(answer, len(targets))
+                outputs |= self._compact(scores, targets, margins=answer.margins)
+            except BadOutputError as error:
+                if self.needs_scores:
+                    raise
+                outputs["no_scores"] = np.array(f"The learner {error}"[:300])
+            if self.draw_labels:
+                outputs["predictions"] = _drawn(outputs["scores"], seed)
+            labels, said = self.classes[targets], self.classes[outputs["predictions"]]
+            if scores is not None and asks_for_probabilities(self.function):
+                said = scores
+        if self.function:
+            if probe_loss:
+                require_rowwise(self.function, self.loss, labels, said, self.classes)
+            outputs["losses"] = own_losses(self.function, self.loss, labels, said, self.classes)
+        return outputs
+
+    def scores(self, answer: Answer, rows: int) -> NDArray[np.float64]:
+        """A column for each of the data's classes, also those that the model never saw."""
+        assert self.classes is not None
+        probabilities_needed = self.draw_labels or asks_for_probabilities(self.function)
+        if answer.scores is None or (answer.margins and probabilities_needed):
+            raise BadOutputError(
+                "gives no class probabilities. Use one with predict_proba or scores(X)"
+                + (", or ask for nothing that needs them." if self.needs_scores else ".")
+            )
+        try:
+            given = np.asarray(answer.scores, dtype=np.float64)
+        except (ValueError, TypeError) as error:
+            raise BadOutputError(f"returned scores that are no numbers ({error}).") from None
+        known = self.classes if answer.classes is None else np.asarray(answer.classes)
+        if answer.margins and len(known) == 2 and given.shape in ((rows,), (rows, 1)):
+            given = given.reshape(rows, 1) * [-0.5, 0.5]
+        if given.shape != (rows, len(known)):
+            raise BadOutputError(
+                f"returned scores of shape {given.shape}. Return {(rows, len(known))}: a line for "
+                "each row, and a column for each class."
+            )
+        if np.isnan(given).any():
+            raise BadOutputError("returned scores that are NaN. Check that its training converges.")
+        if answer.margins:
+            given = given.clip(_NO_MARGIN, -_NO_MARGIN)
+        elif not are_probabilities(given):
+            raise BadOutputError(
+                "returned scores that are no probabilities. Each line must sum to 1."
+            )
+        scores = np.full((rows, len(self.classes)), _NO_MARGIN if answer.margins else 0, float)
+        scores[:, _class_codes(known, self.classes)] = given
+        return scores
+
+    def _compact(
+        self, scores: NDArray[np.float64], targets: NDArray[Any], *, margins: bool
+    ) -> Arrays:
+        kind: Arrays = {"margins": np.array(True)} if margins else {}
+        if self.keep_scores or self.draw_labels or scores.shape[1] <= MOST_SCORED_CLASSES:
+            return kind | {"scores": scores.astype(np.float32)}
+        return kind | {"score_summary": summarize_scores(scores, targets, margins=margins)}
+
+
+def are_probabilities(scores: NDArray[Any]) -> bool:
+    return bool((scores >= 0).all() and (np.abs(scores.sum(axis=1) - 1) <= 1e-3).all())
+
+
+def summarize_scores(
+    scores: NDArray[Any], targets: NDArray[Any], *, margins: bool
+) -> NDArray[np.float32]:
+    """(3, rows): the label's log-odds, the top probability, and the sum of their squares."""
+    others, rows = np.array(scores.T, np.float64, order="C"), np.arange(len(targets))
+    own = others[targets, rows]
+    with np.errstate(divide="ignore", over="ignore"):
+        if margins:
+            others[targets, rows] = -np.inf
+            unknown = np.full(len(own), np.nan)
+            return np.array([own - logsumexp(others, axis=0), unknown, unknown], np.float32)
+        top, squares = others.max(axis=0), np.square(others).sum(axis=0)
+        others[targets, rows] = 0  # summed apart, since 1 − p has no digits left near 1
+        return np.array([np.log(own / others.sum(axis=0)), top, squares], np.float32)
+
+
+def _predictions(raw: Any, rows: int, labels: NDArray[Any] | None) -> NDArray[Any]:
     """Positions in `labels`, or real numbers where there are no classes."""
     try:
         values = np.asarray(raw)
@@ -62,28 +180,7 @@ def _class_codes(values: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.array(codes, dtype=np.min_scalar_type(len(labels) - 1))[positions])
 
 
-def class_scores(model: Any, X: Any, rows: int, labels: NDArray[Any]) -> NDArray[np.float32]:
-    """The model's class probabilities, with zeros for classes that it never saw."""
-    if not hasattr(model, "scores"):
-        raise BadOutputError(
-            "gives no class probabilities. Use one with predict_proba or scores(X), or leave "
-            "out draw_labels and keep_scores."
-        )
-    given = np.asarray(model.scores(X), dtype=np.float32)
-    known = np.asarray(getattr(model, "classes", labels))
-    if given.shape != (rows, len(known)):
-        raise BadOutputError(
-            f"returned scores of shape {given.shape}. Return {(rows, len(known))}: a line for "
-            "each row, and a column for each class."
-        )
-    if not (given >= 0).all() or not np.allclose(given.sum(axis=1), 1, atol=1e-3):
-        raise BadOutputError("returned scores that are no probabilities. Each line must sum to 1.")
-    scores = np.zeros((rows, len(labels)), dtype=np.float32)
-    scores[:, _class_codes(known, labels)] = given
-    return scores
-
-
-def draw_classes(scores: NDArray[np.float32], seed: int) -> NDArray[Any]:
+def _drawn(scores: NDArray[np.float32], seed: int) -> NDArray[Any]:
     """An independent draw for each row, so that the scores are the law of the prediction."""
     cumulative = scores.cumsum(axis=1, dtype=np.float64)
     # A stream of its own: the learner has used the seed's main one.
@@ -91,3 +188,40 @@ def draw_classes(scores: NDArray[np.float32], seed: int) -> NDArray[Any]:
     drawn = generator.random((len(scores), 1)) * cumulative[:, -1:]
     codes: NDArray[Any] = (cumulative <= drawn).sum(axis=1)
     return codes.astype(np.min_scalar_type(scores.shape[1] - 1))
+
+
+def check_outputs(
+    result: Arrays, shape: tuple[int, int], loss: Loss, classes: int, *, draw_labels: bool
+) -> None:
+    """`shape` is the number of checkpoints, and of rows in the training's supersample."""
+    said = stored_array(result, "predictions", "u" if classes else "f", *shape)
+    if classes:
+        compact = said.dtype == np.min_scalar_type(classes - 1)
+        require(compact and within(said, 0, classes - 1), "predictions")
+    else:
+        require(said.dtype == np.float64 and np.isfinite(said).all(), "predictions")
+    require(("losses" in result) == loss.stored, "losses")
+    if loss.stored:
+        losses, most = stored_array(result, "losses", "f", *shape), np.inf if loss.scale else 1
+        require(losses.dtype == np.float64 and within(losses, 0, most), "losses")
+    if draw_labels or "scores" in result:
+        checkpoints = shape[0] if draw_labels else None
+        scores = stored_array(result, "scores", "f", checkpoints, shape[1], classes)
+        if draw_labels or "margins" not in result:
+            sums = scores @ np.ones(classes, np.float32)
+            require(within(scores, 0, 2) and within(sums, 0.99, 1.01), "scores")
+        require(within(scores, _NO_MARGIN, -_NO_MARGIN), "scores")
+    if "score_summary" in result:
+        summary = stored_array(result, "score_summary", "f", 1, 3, shape[1])
+        require(classes and not np.isnan(summary[:, 0]).any(), "score_summary")
+        require("margins" in result or within(summary[:, 1:], 0, 1.01), "score_summary")
+    if "hypothesis" in result:
+        require(stored_array(result, "hypothesis", "u", shape[0], 32).itemsize == 1, "hypothesis")
+    for name in result.keys() & {"rowwise", "isolated", "repeatable", "margins"}:
+        stored_array(result, name, "b")
+    if "no_scores" in result:
+        stored_array(result, "no_scores", "U")
+    if "seconds" in result:
+        require(within(stored_array(result, "seconds", "f"), 0, 1e12), "seconds")
+    if "warnings" in result:
+        require(len(stored_array(result, "warnings", "U", None)) <= _MOST_WARNINGS, "warnings")

@@ -2,7 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,202 +11,220 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from genbound.data.dataset import Dataset, class_labels, take_rows
+from genbound.data.dataset import Dataset, Features, take_rows
 from genbound.errors import GenboundError
-from genbound.execution.files import Arrays
-from genbound.execution.tasks import Results, Task
+from genbound.execution.files import Arrays, Store
+from genbound.execution.tasks import Executor, Observer, Results, Task, complete
 from genbound.learners.copying import copier
-from genbound.learners.fingerprint import hypothesis_digest
-from genbound.learners.protocol import Learner, Model, TrainingSet, checkpoints_of
+from genbound.learners.protocol import Answer, Fitted, Trainer, TrainingSet
 from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
-from genbound.runs.losses import Loss, LossFunction, own_losses, require_rowwise
-from genbound.runs.outputs import BadOutputError, class_scores, draw_classes, encode_predictions
-from genbound.runs.plan import Plan, Training
+from genbound.runs.losses import asks_for_probabilities
+from genbound.runs.outputs import BadOutputError, Scoring
+from genbound.runs.plan import REPEAT, Plan, Training
 
+Rows = NDArray[np.intp]
 _KEPT_WARNINGS = 5
 _PROBED_ROWS = 2000
 
 
+@contextmanager
+def blamed_on_learner(where: str) -> Iterator[None]:
+    try:
+        yield
+    except BadOutputError as error:
+        raise GenboundError(f"In {where}, the learner {error}") from None
+    except GenboundError as error:
+        raise GenboundError(f"In {where}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise GenboundError(
+            f"In {where}, the learner raised {type(error).__name__}: "
+            f"{str(error).strip().rstrip('.')}. {remedy_for(error)}"
+        ) from error
+
+
 @dataclass(frozen=True)
-class TrainingJob:
-    learner: Learner
-    dataset: Dataset
-    plan: Plan
-    loss: Loss
-    loss_function: LossFunction | None = None
-    keep_scores: bool = False
-    draw_labels: bool = False
+class Fitter:
+    """Fits a learner on some of the data's rows, and scores its models on others."""
 
-    def tasks(self) -> list[Task]:
-        keys = [training.key for training in self.plan.trainings]
-        at_once = getattr(self.learner, "at_once", 1)
-        return [Task(tuple(keys[at : at + at_once])) for at in range(0, len(keys), at_once)]
-
-    def __call__(self, task: Task) -> Results:
-        trainings = [self.plan.by_key[key] for key in task.keys]
-        started = time.process_time()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            for category in (DeprecationWarning, PendingDeprecationWarning, ResourceWarning):
-                warnings.simplefilter("ignore", category)
-            results = self._train(trainings)
-            for training, result in zip(trainings, results, strict=True):
-                if training.number == 0 and training.kind != "sampled":
-                    result["repeatable"] = np.array(self._repeats(trainings, results))
-        said = dict.fromkeys(f"{w.category.__name__}: {w.message}"[:300] for w in caught)
-        common: Arrays = {
-            "warnings": np.array(list(said)[:_KEPT_WARNINGS], dtype=str),
-            "isolated": np.array(self._copy_learner is not None),
-            "seconds": np.array((time.process_time() - started) / len(trainings)),
-        }
-        return {key: result | common for key, result in zip(task.keys, results, strict=True)}
+    trainer: Trainer
+    dataset: Dataset  # with X as the learner takes it
+    scoring: Scoring
+    weights: NDArray[np.float64] | None = None
 
     @cached_property
-    def _labels(self) -> NDArray[Any] | None:
-        return None if self.dataset.classes is None else class_labels(self.dataset)
+    def copy_trainer(self) -> Callable[[], Trainer] | None:
+        return copier(self.trainer)
 
-    @cached_property
-    def _copy_learner(self) -> Callable[[], Learner] | None:
-        return copier(self.learner)
+    def fit(self, sets: Sequence[tuple[Rows, int]]) -> Iterator[tuple[int, int | None, Fitted]]:
+        """A new copy of the learner gets each set's rows and seed."""
 
-    def _repeats(self, trainings: list[Training], results: list[Arrays]) -> bool:
-        """Flips and exact runs put every change down to a coin, so the seed must fix the rest."""
-        return all(
-            np.array_equal(first["predictions"], again["predictions"])
-            for first, again in zip(results, self._train(trainings), strict=True)
-        )
+        def of(values: NDArray[Any] | None, rows: Rows) -> NDArray[Any] | None:
+            return None if values is None else values[rows]
 
-    def _train(self, trainings: list[Training]) -> list[Arrays]:
-        first = trainings[0]
-        where = f"training {first.key}" + (" or one beside it" if len(trainings) > 1 else "")
-        try:
-            with seeded(first.seed):
-                return self._fit_and_predict(trainings)
-        except BadOutputError as error:
-            raise GenboundError(f"In {where}, the learner {error}") from None
-        except GenboundError as error:
-            raise GenboundError(f"In {where}: {error}") from error
-        except (Exception, SystemExit) as error:
-            # Many classifiers refuse a single class; there is only one sensible answer then.
-            if len(trainings) == 1 and (constant := self._only_class(first)):
-                count = len(checkpoints_of(self.learner))
-                return [_stack([self._outputs(first, constant)] * count)]
-            raise GenboundError(
-                f"In {where}, the learner raised {type(error).__name__}: "
-                f"{str(error).strip().rstrip('.')}. {remedy_for(error)}"
-            ) from error
-
-    def _fit_and_predict(self, trainings: list[Training]) -> list[Arrays]:
-        checkpoints = checkpoints_of(self.learner)
-        outputs: list[dict[int | None, Arrays]] = [{} for _ in trainings]
-        probed: dict[int, Arrays] = {}
-        for index, checkpoint, model in self._models(trainings):
-            training = trainings[index]
-            outputs[index][checkpoint] = self._outputs(training, model)
-            if checkpoint == checkpoints[-1] and training.number == 0 and training.kind != "flip":
-                probed[index] = {"rowwise": np.array(self._predicts_rowwise(training, model))}
-        if any(set(output) != set(checkpoints) for output in outputs):
-            raise BadOutputError(
-                "did not yield a model for each training and checkpoint. Mend its fit_many."
+        data, trainer = self.dataset, self.copy_trainer() if self.copy_trainer else self.trainer
+        return trainer.fit_many([
+            TrainingSet(
+                self._features(rows), data.y[rows], seed, rows.copy(), of(data.groups, rows),
+                of(self.weights, rows),
             )
-        return [
-            _stack([output[checkpoint] for checkpoint in checkpoints]) | probed.get(index, {})
-            for index, output in enumerate(outputs)
-        ]
+            for rows, seed in sets
+        ])  # fmt: skip
 
-    def _models(self, trainings: list[Training]) -> Iterator[tuple[int, int | None, Model]]:
-        sets = []
-        for training in trainings:
-            rows = self._training_rows(training)
-            X, y = self._features(rows), self.dataset.y[rows]
-            sets.append(TrainingSet(X, y, training.seed))
-        learner = self._copy_learner() if self._copy_learner else self.learner
-        if not hasattr(learner, "fit_many"):
-            yield 0, None, learner.fit(sets[0].X, sets[0].y, seed=sets[0].seed)
-            return
-        named = checkpoints_of(self.learner) != (None,)
-        for index, checkpoint, model in learner.fit_many(sets):
-            yield index, checkpoint if named else None, model
+    def outputs(
+        self, model: Fitted, rows: Rows, seed: int, *, scores: bool = False, probe_loss: bool = True
+    ) -> Arrays:
+        """With the scores where they are needed, or are wanted and can be had."""
+        needed, failure = self.scoring.needs_scores, None
+        wanted = needed or (scores and self.dataset.classes is not None)
+        try:
+            answer = model.answer(self._features(rows), scores=wanted)
+        except Exception as error:
+            if needed or not wanted:
+                raise
+            answer, failure = model.answer(self._features(rows), scores=False), error
+        targets = self.dataset.targets[rows]
+        outputs = self.scoring.outputs(answer, targets, seed=seed, probe_loss=probe_loss)
+        if failure:
+            reason = f"Asked for its scores, the learner raised {type(failure).__name__}."
+            outputs["no_scores"] = np.array(reason)
+        if (digest := model.hypothesis_digest()) is not None:
+            outputs["hypothesis"] = np.frombuffer(digest, np.uint8)
+        return outputs
 
-    def _features(self, rows: NDArray[np.intp]) -> Any:
+    def predicts_rowwise(self, model: Fitted, rows: Rows, seed: int) -> bool:
+        """False if what is scored of a row is seen to depend on which other rows are predicted."""
+        rows, scoring = rows[:_PROBED_ROWS], self.scoring
+        scored = scoring.draw_labels or asks_for_probabilities(scoring.function)
+        plain = Scoring(scoring.classes, scoring.loss)
+
+        def answers(asked: Rows) -> NDArray[Any]:
+            with seeded(seed):
+                answer = model.answer(self._features(asked), scores=scored)
+            if scored:
+                return scoring.scores(answer, len(asked))
+            return plain.outputs(answer, self.dataset.targets[asked])["predictions"].astype(float)
+
+        usual = answers(rows)
+        tolerance = 1e-5 * float(np.ptp(usual)) if scored or scoring.classes is None else 0
+        if not np.allclose(usual, answers(rows), rtol=0, atol=tolerance):
+            return True  # it predicts at random, so a change would show nothing
+        # A random half keep their places, so that noise drawn for each place stays as it was.
+        kept = np.random.default_rng(seed).permutation(len(rows)) % 2 == 0
+        among_others = answers(np.where(kept, rows, rows[0]))
+        return bool(np.allclose(usual[kept], among_others[kept], rtol=0, atol=tolerance))
+
+    def _features(self, rows: Rows) -> Features:
         X = self.dataset.X
         if type(X) is np.ndarray and X.flags.c_contiguous:
             return X.take(rows, axis=0)  # the same copy as X[rows], made faster
         return take_rows(X, rows)
 
-    def _training_rows(self, training: Training) -> NDArray[np.intp]:
-        supersample = self.plan.supersample(training.supersample, self.dataset.groups)
-        return supersample.rows[supersample.trained(self.plan.coins(training))]
 
-    def _all_rows(self, training: Training) -> NDArray[np.intp]:
-        return self.plan.supersample(training.supersample, self.dataset.groups).rows
+@dataclass(frozen=True)
+class TrainingJob:
+    fitter: Fitter
+    plan: Plan
 
-    def _only_class(self, training: Training) -> "_OneClass | None":
-        rows = self._training_rows(training)
-        if self._labels is None or np.ptp(self.dataset.targets[rows]):
-            return None
-        return _OneClass(self.dataset.y[rows[:1]])
+    def carry_out(self, store: Store, executor: Executor, observer: Observer) -> None:
+        keys, at_once = list(self.plan.by_key), self.fitter.trainer.trainings_at_once
+        if not all(key in store for key in keys):
+            store.path(REPEAT).unlink(missing_ok=True)  # it must come after the last
+        tasks = [Task(tuple(keys[at : at + at_once])) for at in range(0, len(keys), at_once)]
+        complete(self, tasks, store, executor, observer)
+        if self.fitter.trainer.has_own_code:
+            complete(self, [Task((REPEAT,))], store, executor, observer)
 
-    def _predict(self, model: Model, rows: NDArray[np.intp]) -> NDArray[Any]:
-        raw = model.predict(self._features(rows))
-        return encode_predictions(raw, len(rows), self._labels)
+    def __call__(self, task: Task) -> Results:
+        started = time.process_time()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for category in (DeprecationWarning, PendingDeprecationWarning, ResourceWarning):
+                warnings.simplefilter("ignore", category)
+            results = self._repeat() if task.keys == (REPEAT,) else self._planned(task.keys)
+        said = dict.fromkeys(f"{w.category.__name__}: {w.message}"[:300] for w in caught)
+        common: Arrays = {
+            "warnings": np.array(list(said)[:_KEPT_WARNINGS], dtype=str),
+            "isolated": np.array(self.fitter.copy_trainer is not None),
+            "seconds": np.array((time.process_time() - started) / len(results)),
+        }
+        return {key: result | common for key, result in zip(task.keys, results, strict=True)}
 
-    def _scores(self, model: Model, rows: NDArray[np.intp]) -> NDArray[np.float32]:
-        assert self._labels is not None
-        return class_scores(model, self._features(rows), len(rows), self._labels)
+    def _planned(self, keys: Sequence[str]) -> list[Arrays]:
+        trainings = [self.plan.by_key[key] for key in keys]
+        results = self._train(trainings)
+        for training, result in zip(trainings, results, strict=True):
+            # Flips and exact runs put every change down to a coin, so the seed must fix the rest.
+            if training.number == 0 and training.kind != "sampled":
+                both = zip(results, self._train(trainings), strict=True)
+                same = (
+                    np.array_equal(first[name], again[name])
+                    for first, again in both
+                    for name in first.keys() & {"predictions", "losses"}
+                )
+                result["repeatable"] = np.array(all(same))
+        return results
 
-    def _outputs(self, training: Training, model: Model) -> Arrays:
-        rows = self._all_rows(training)
-        outputs: Arrays = {}
-        if self.keep_scores or self.draw_labels:
-            outputs["scores"] = self._scores(model, rows)
-        if self.draw_labels:
-            outputs["predictions"] = draw_classes(outputs["scores"], training.seed)
-        else:
-            outputs["predictions"] = self._predict(model, rows)
-        if self.loss_function:
-            predicted = outputs["predictions"]
-            pair = (
-                self.dataset.y[rows],
-                predicted if self._labels is None else self._labels[predicted],
+    def _repeat(self) -> list[Arrays]:
+        """This process may be new and hold no state yet, so another split goes before."""
+        first, *_, last = self.plan.splits(0)
+        self._train([last])
+        return self._train([first])
+
+    def _train(self, trainings: list[Training]) -> list[Arrays]:
+        first = trainings[0]
+        where = f"training {first.key}" + (" or one beside it" if len(trainings) > 1 else "")
+        sets = [(self._training_rows(training), training.seed) for training in trainings]
+        with blamed_on_learner(where), seeded(first.seed):
+            try:
+                return self._results(trainings, self.fitter.fit(sets))
+            except GenboundError:
+                raise
+            except (Exception, SystemExit):
+                # Many classifiers refuse a single class; there is only one sensible answer then.
+                data, rows = self.fitter.dataset, sets[0][0]
+                if len(sets) > 1 or data.classes is None or np.ptp(data.targets[rows]):
+                    raise
+                constant, epochs = _OneClass(data.y[rows[:1]]), self.fitter.trainer.checkpoints
+                return self._results(trainings, ((0, epoch, constant) for epoch in epochs))
+
+    def _results(
+        self, trainings: list[Training], models: Iterator[tuple[int, int | None, Fitted]]
+    ) -> list[Arrays]:
+        fitter, checkpoints = self.fitter, self.fitter.trainer.checkpoints
+        outputs: list[dict[int | None, Arrays]] = [{} for _ in trainings]
+        for place, checkpoint, model in models:
+            training = trainings[place]
+            rows = self.plan.supersample(training.supersample, fitter.dataset.groups).rows
+            final = checkpoint == checkpoints[-1] and training.kind != "flip"
+            found = outputs[place][checkpoint] = fitter.outputs(
+                model, rows, training.seed, scores=final, probe_loss=training.number == 0
             )
-            if training.number == 0:
-                require_rowwise(self.loss_function, self.loss, *pair)
-            outputs["losses"] = own_losses(self.loss_function, self.loss, *pair)
-        if hasattr(model, "hypothesis"):
-            outputs["hypothesis"] = np.frombuffer(hypothesis_digest(model.hypothesis()), np.uint8)
-        return outputs
+            if final and training.number == 0:
+                found["rowwise"] = np.array(fitter.predicts_rowwise(model, rows, training.seed))
+        if any(set(output) != set(checkpoints) for output in outputs):
+            raise BadOutputError(
+                "did not yield a model for each training and checkpoint. Mend its fit_many."
+            )
+        return [stacked([output[checkpoint] for checkpoint in checkpoints]) for output in outputs]
 
-    def _predicts_rowwise(self, training: Training, model: Model) -> bool:
-        """False if a row's prediction is seen to depend on which other rows are predicted."""
-        rows = self._all_rows(training)[:_PROBED_ROWS]
-        answer = self._scores if self.draw_labels else self._predict
-
-        def answers(asked: NDArray[np.intp]) -> NDArray[Any]:
-            with seeded(training.seed):
-                return answer(model, asked).astype(np.float64)
-
-        usual = answers(rows)
-        tolerance = 1e-5 * float(np.ptp(usual)) if self._labels is None or self.draw_labels else 0
-        if not np.allclose(usual, answers(rows), rtol=0, atol=tolerance):
-            return True  # it predicts at random, so a change would show nothing
-        # A random half keep their places, so that noise drawn for each place stays as it was.
-        kept = np.random.default_rng(training.seed).permutation(len(rows)) % 2 == 0
-        among_others = answers(np.where(kept, rows, rows[0]))
-        return bool(np.allclose(usual[kept], among_others[kept], rtol=0, atol=tolerance))
+    def _training_rows(self, training: Training) -> Rows:
+        supersample = self.plan.supersample(training.supersample, self.fitter.dataset.groups)
+        return supersample.rows[supersample.trained(self.plan.coins(training))]
 
 
 @dataclass(frozen=True)
-class _OneClass:
-    classes: NDArray[Any]
+class _OneClass(Fitted):
+    label: NDArray[Any]
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        return np.repeat(self.classes, X.shape[0])
-
-    def scores(self, X: Any) -> NDArray[np.float64]:
-        return np.ones((X.shape[0], 1))
+    def answer(self, X: Features, *, scores: bool) -> Answer:
+        certain = np.ones((X.shape[0], 1)) if scores else None
+        return Answer(np.repeat(self.label, X.shape[0]), certain, self.label)
 
 
-def _stack(checkpoints: list[Arrays]) -> Arrays:
-    return {name: np.stack([each[name] for each in checkpoints]) for name in checkpoints[0]}
+def stacked(checkpoints: list[Arrays]) -> Arrays:
+    """A line for each checkpoint that has the array. A single value is the last checkpoint's."""
+    return {
+        name: np.stack([each[name] for each in checkpoints if name in each]) if last.ndim else last
+        for name, last in checkpoints[-1].items()
+    }

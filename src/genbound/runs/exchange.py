@@ -1,4 +1,4 @@
-"""Read back the predictions of trainings that ran elsewhere."""
+"""Trainings that run elsewhere: the plan as plain files, and their predictions read back."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,29 +14,63 @@ from genbound.data.options import ReadOptions
 from genbound.data.tables.reader import read_cells
 from genbound.data.wording import folded, listing
 from genbound.errors import GenboundError
-from genbound.execution.files import Arrays
+from genbound.execution.files import Arrays, make_folder, write_file
+from genbound.learners.protocol import Answer
 from genbound.runs.folder import RunFolder
-from genbound.runs.losses import LossFunction, own_losses, require_rowwise
-from genbound.runs.outputs import BadOutputError, encode_predictions
+from genbound.runs.losses import LossFunction
+from genbound.runs.outputs import BadOutputError, Scoring
+from genbound.runs.trainings import stacked
 
+PLAN_FOLDER = "plan"
 _COLUMNS = ("training", "row", "prediction")
+_SCORES = "_scores"
 _SUFFIXES = (".csv", ".csv.gz", ".npz")
 _NO_VALUE = ("", "na", "nan", "null", "none")
 
 
+def write_plan_files(run: RunFolder) -> None:
+    """trainings.csv lists the trainings, and each has a file of its supersample's rows."""
+    plan, folder = run.plan, run.path / PLAN_FOLDER
+    make_folder(folder)
+    for number in range(len(plan.pairs)):
+        supersample = plan.supersample(number, run.data.get("groups"))
+        for training in plan.splits(number) + plan.flips(number):
+            trained = supersample.trained(plan.coins(training)).astype(np.int8)
+            _write(folder / f"{training.key}.csv", {"row": supersample.rows, "train": trained})
+    listing = {
+        "training": list(plan.by_key),
+        "seed": [training.seed for training in plan.trainings],
+        "file": [f"{key}.csv" for key in plan.by_key],
+    }
+    _write(folder / "trainings.csv", listing)
+
+
+def _write(path: Path, columns: dict[str, Any]) -> None:
+    write_file(path, pd.DataFrame(columns).to_csv(index=False, lineterminator="\n").encode())
+
+
 def store_predictions(run: RunFolder, sources: Sequence[Path], loss: LossFunction | None) -> None:
     """Check every file, then store. A file with a fault leaves the run as it was."""
+    manifest = run.manifest
+    classes = None if manifest.classes is None else pd.Series(manifest.classes).to_numpy()
+    scoring = Scoring(classes, manifest.loss, loss)
     results: dict[str, Arrays] = {}
     origin: dict[str, Path] = {}
     for path in _files(sources):
         read = _from_npz if path.suffix.lower() == ".npz" else _from_csv
-        for key, values in read(run, path):
+        for key, answer in read(run, path):
             if key in origin:
                 raise GenboundError(
                     f"Training {key} is repeated: it is in {origin[key]} and in {path}. "
                     "Hand each training back once, whole."
                 )
-            origin[key], results[key] = path, _result(run, path, key, values, loss)
+            targets = run.data["targets"][_rows(run, path, key)]
+            try:
+                if answer.scores is not None:
+                    scoring.scores(answer, len(targets))  # given on purpose, so a fault is an error
+                origin[key], results[key] = path, stacked([scoring.outputs(answer, targets)])
+            except BadOutputError as error:
+                raise GenboundError(f"In {path}, training {key} {error}") from None
     stored = run.store.survey(run.plan.by_key)[0]
     for key in stored.intersection(results):
         if not np.array_equal(run.store.read(key)["predictions"], results[key]["predictions"]):
@@ -44,8 +78,9 @@ def store_predictions(run: RunFolder, sources: Sequence[Path], loss: LossFunctio
                 f"Training {key} is repeated: {origin[key]} differs from the predictions that "
                 "were imported before. For another learner, export the plan to a new folder."
             )
-    for key in results.keys() - stored:
-        run.store.write(key, results[key])
+    for key, result in results.items():
+        if key not in stored or "no_scores" not in result:  # scores may be handed in later
+            run.store.write(key, result)
     if missing := [key for key in run.plan.by_key if key not in stored and key not in results]:
         raise GenboundError(
             f"Predictions are missing for {len(missing)} of {len(run.plan.by_key)} trainings: "
@@ -74,12 +109,12 @@ def _rows(run: RunFolder, path: Path, key: str) -> NDArray[np.intp]:
     return run.plan.supersample(run.plan.by_key[key].supersample, run.data.get("groups")).rows
 
 
-def _from_npz(run: RunFolder, path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+def _from_npz(run: RunFolder, path: Path) -> Iterator[tuple[str, Answer]]:
     try:
         with np.load(path, allow_pickle=False) as archive:
             size = sum(member.file_size for member in archive.zip.infolist())
             require_memory(size, f"Unpacking {path}", "Save the trainings in several files.")
-            arrays = [(key, archive[key]) for key in archive.files]
+            arrays = {key: archive[key] for key in archive.files}
     except GenboundError:
         raise
     except Exception as error:  # the readers of ZIP and NPY raise errors of many types
@@ -87,11 +122,27 @@ def _from_npz(run: RunFolder, path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
             f"Cannot read {path} as NPZ ({error}). Save one array of numbers or text for each "
             "training; turn object arrays into text with .astype(str)."
         ) from None
-    yield from arrays
+    for key, predictions in arrays.items():
+        if key.removesuffix(_SCORES) == key or key.removesuffix(_SCORES) not in arrays:
+            yield (
+                key,
+                _answer(predictions, arrays.get(key + _SCORES) if run.manifest.classes else None),
+            )
 
 
-def _from_csv(run: RunFolder, path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
-    table = _read_csv(path, "classification" if run.classes else "regression")
+def _answer(predictions: NDArray[Any], scores: NDArray[Any] | None) -> Answer:
+    """Scores are margins unless they lie in [0, 1]; those must then sum to 1."""
+    if scores is None or scores.dtype.kind not in "biuf":
+        return Answer(predictions, scores)
+    margins = bool(((scores < 0) | (scores > 1 + 1e-6)).any())
+    if scores.ndim == 1 and not margins:
+        scores = np.column_stack([1 - scores, scores])
+    return Answer(predictions, scores, margins=margins)
+
+
+def _from_csv(run: RunFolder, path: Path) -> Iterator[tuple[str, Answer]]:
+    table = _read_csv(path, "classification" if run.manifest.classes else "regression")
+    scored = _score_columns(path, table, run.manifest.classes or [])
     rows = pd.to_numeric(table["row"], errors="coerce")
     if (bad := rows.isna() | (rows % 1 != 0)).any():
         raise GenboundError(
@@ -109,7 +160,26 @@ def _from_csv(run: RunFolder, path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
                 f"In {path}, training {key} has rows that are {'; '.join(named)}. Predict each "
                 f"row of plan/{key}.csv once, trained on or not. Rows are counted from 0."
             )
-        yield key, _parsed(part["prediction"].loc[wanted], run.classes)
+        ordered = part.loc[wanted]
+        scores = np.column_stack([_numbers(ordered[name]) for name in scored]) if scored else None
+        yield key, _answer(_parsed(ordered["prediction"], run.manifest.classes), scores)
+
+
+def _score_columns(path: Path, table: pd.DataFrame, classes: list[Any]) -> list[str]:
+    names = [folded(f"score_{label}") for label in classes]
+    if (faulty := [name for name in names if list(table).count(name) != 1]) == names:
+        return []
+    if faulty or len(set(names)) < len(names):
+        raise GenboundError(
+            f"{path} has scores, but not one column for each class ({listing(faulty or names)}). "
+            "Add those that are missing, with 0 for a class that a training lacks, or use NPZ."
+        )
+    return names
+
+
+def _numbers(cells: pd.Series) -> NDArray[np.float64]:
+    """Programs write no thousands separators. What is no number is reported as NaN."""
+    return np.asarray(pd.to_numeric(cells.str.replace(",", "."), errors="coerce"), dtype=float)
 
 
 def _read_csv(path: Path, task: TaskKind) -> pd.DataFrame:
@@ -156,21 +226,3 @@ def _parsed(cells: pd.Series, classes: list[Any] | None) -> NDArray[Any]:
     positions, distinct = pd.factorize(cells)
     values: NDArray[Any] = np.array([value(text) for text in distinct], dtype=object)[positions]
     return values
-
-
-def _result(
-    run: RunFolder, path: Path, key: str, values: NDArray[Any], loss: LossFunction | None
-) -> Arrays:
-    rows = _rows(run, path, key)
-    labels = None if run.classes is None else pd.Series(run.classes).to_numpy()
-    try:
-        predictions = encode_predictions(values, len(rows), labels)
-    except BadOutputError as error:
-        raise GenboundError(f"In {path}, training {key} {error}") from None
-    result: Arrays = {"predictions": predictions[None]}
-    if loss:
-        truth = run.data["targets"][rows]
-        pair = (truth, predictions) if labels is None else (labels[truth], labels[predictions])
-        require_rowwise(loss, run.loss, *pair)
-        result["losses"] = own_losses(loss, run.loss, *pair)[None]
-    return result

@@ -1,0 +1,137 @@
+"""A run's settings: the one place where each is declared, defaulted and checked."""
+
+from collections.abc import Callable
+from dataclasses import MISSING, dataclass, field, fields
+from functools import partial
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from genbound.errors import GenboundError, checked_delta, positive_number, whole_number
+from genbound.information.exact import MOST_PAIRS
+
+Coins = Literal["balanced", "independent"]
+DEFAULT_SPLITS = 30
+_FEWEST_UNITS = 10
+_SINCE_FORMAT_1 = ("n", "seed", "coins", "fixed_seed", "exact", "draw_labels", "keep_scores")
+
+
+def _option(default: Any, check: Callable[[str, Any], Any], *, free: bool = False) -> Any:
+    """A `free` option may change when a run is resumed. The others are part of its identity."""
+    return field(default=default, metadata={"check": check, "free": free})
+
+
+def _count(least: int) -> Callable[[str, Any], int]:
+    return partial(whole_number, least=least)
+
+
+def _switch(name: str, value: Any) -> bool:
+    return bool(value)
+
+
+def _coins(name: str, value: Any) -> Any:
+    if value not in ("balanced", "independent"):
+        raise GenboundError(f"coins is {value!r}. Use 'balanced' or 'independent'.")
+    return value
+
+
+def _memorization(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise GenboundError(f"threshold is {value!r}. Give a memorization from 0 to 1.")
+    return float(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec:
+    """Each field is the argument of `measure` that has its name."""
+
+    n: int = _option(MISSING, _count(2))
+    supersamples: int = _option(5, _count(1), free=True)
+    splits: int = _option(DEFAULT_SPLITS, _count(2), free=True)
+    flips: int = _option(0, _count(0), free=True)
+    seed: int = _option(0, _count(0))
+    coins: Coins = _option("balanced", _coins)  # noqa: RUF009
+    fixed_seed: bool = _option(False, _switch)
+    exact: bool = _option(False, _switch)
+    draw_labels: bool = _option(False, _switch)
+    keep_scores: bool = _option(False, _switch)
+    delta: float = _option(0.05, lambda _, value: checked_delta(value), free=True)
+    threshold: float | None = _option(None, _memorization, free=True)
+    vc_dimension: int | None = _option(None, _count(1), free=True)
+    lipschitz: float | None = _option(None, positive_number, free=True)
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if value is not None or option.default is not None:
+                object.__setattr__(self, option.name, option.metadata["check"](option.name, value))
+        if self.exact and self.coins != "balanced":
+            raise GenboundError("An exact run draws no coins. Leave out --coins or coins=.")
+        if self.exact and (self.flips or self.splits != 2 ** min(self.n, MOST_PAIRS + 1)):
+            raise GenboundError(
+                "An exact run already holds every split and every flip. Leave out splits and flips."
+            )
+        if self.splits % 2:
+            raise GenboundError(
+                f"splits is {self.splits}, but must be even, so that each row can train as often "
+                f"as it is held out. Use {self.splits + 1}."
+            )
+        if self.flips == 1:
+            raise GenboundError("One flip shows no sampling error. Ask for at least 2, say 30.")
+
+    @classmethod
+    def for_rows(
+        cls,
+        rows: int,
+        groups: NDArray[np.int64] | None,
+        *,
+        n: int | None,
+        splits: int | None,
+        exact: bool,
+        **options: Any,
+    ) -> "RunSpec":
+        """With the defaults that depend on the data."""
+        n = choose_n(count_units(rows, groups), n, grouped=groups is not None, exact=exact)
+        if splits is None:
+            splits = 2**n if exact else DEFAULT_SPLITS
+        return cls(n=n, splits=splits, exact=exact, **options)
+
+    def fixed(self) -> dict[str, Any]:
+        """A later option is left out at its default, so that older folders keep their identity."""
+        return {
+            option.name: getattr(self, option.name)
+            for option in fields(self)
+            if not option.metadata["free"]
+            and (option.name in _SINCE_FORMAT_1 or getattr(self, option.name) != option.default)
+        }
+
+
+FREE_OPTIONS = tuple(option.name for option in fields(RunSpec) if option.metadata["free"])
+
+
+def count_units(rows: int, groups: NDArray[np.int64] | None) -> int:
+    """How many things there are to pair: groups if there are any, else rows."""
+    return rows if groups is None else int(groups.max()) + 1
+
+
+def choose_n(units: int, n: int | None, *, grouped: bool = False, exact: bool = False) -> int:
+    unit = "groups" if grouped else "rows"
+    if units < (4 if exact else _FEWEST_UNITS):
+        raise GenboundError(
+            f"There are too few {unit}: {units}. Half of them train and half are held out, so bring"
+            f" at least {_FEWEST_UNITS} (4 for an exact run), and 100 or more for useful figures."
+        )
+    n = units // 2 if n is None else whole_number("n", n, least=2)
+    if 2 * n > units:
+        raise GenboundError(
+            f"n is {n}, but a supersample takes 2n different {unit}, and there are {units}. "
+            f"Use an n of at most {units // 2}, half of them."
+        )
+    if exact and n > MOST_PAIRS:
+        raise GenboundError(
+            f"An exact run trains on all 2^n splits, and n is {n}. Set --n or n= to at most "
+            f"{MOST_PAIRS}, or sample the splits by leaving out --exact or exact=."
+        )
+    return n
