@@ -140,7 +140,7 @@ def test_the_call_on_a_page_resumes_the_same_certificate(networks, tmp_path, met
 def test_no_rows_shows_nothing_of_a_row(cli):
     frame = table(120).assign(who=[f"patient{row}" for row in range(120)])
     frame.loc[7, "label"] = "Wilhelmina"
-    frame.loc[101, [*"abc", "label"]] = frame.loc[3, [*"abc", "label"]]
+    frame.loc[101:, [*"abc", "label"]] = frame.loc[10:28, [*"abc", "label"]].to_numpy()
     frame.to_csv("t.csv", index=False)
     Path("m.py").write_text(
         "import warnings, support\n"
@@ -150,7 +150,7 @@ def test_no_rows_shows_nothing_of_a_row(cli):
     )
     options = ("--target", "label", "--id-column", "who", "--learner", "m.py:fit", "--jobs", 1)
     assert cli("measure", "t.csv", *options, "--supersamples", 1, "--out", "run").code == 0
-    private = ("patient", "Wilhelmina", "31.4159", "(101;")
+    private = ("patient", "Wilhelmina", "31.4159", "(101, 102")
     before = words(Path("run/report.html"))
     assert all(each in before for each in private)
     assert "genbound measure t.csv --target label" in before

@@ -1,20 +1,9 @@
 """A bridge, until api/summary.py calls plots.plot and the certificate's report has `terms`."""
 
-from genbound.analysis.records import Findings
 from genbound.certificates.records import Certification
-from genbound.report import certificate_phrases, run
-from genbound.report.blocks import Bar, Bars, Curves, Tone
+from genbound.report import certificate_phrases
+from genbound.report.blocks import Bar, Bars, Tone
 from genbound.report.text import bound
-
-gap, memorization = run._gap_chart, run._memorization_chart
-
-
-def classes(findings: Findings) -> Bars | None:
-    return None if isinstance(chart := run._class_chart(findings), str) else chart
-
-
-def epochs(findings: Findings) -> Curves | None:
-    return None if isinstance(chart := run._epoch_chart(findings), str) else chart
 
 
 def terms(record: Certification) -> Bars:

@@ -126,7 +126,7 @@ def _answers(runs: list[Analysed], sweep: bool) -> list[Answer]:
 
 
 def _labels(run: Analysed) -> str:
-    return str(run.folder.manifest.identity["data"]["labels"])
+    return run.folder.manifest.data.labels
 
 
 def _warnings(runs: list[Analysed]) -> list[Caution]:

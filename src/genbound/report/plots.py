@@ -1,7 +1,6 @@
 """A report's charts on Matplotlib axes. Matplotlib is slow to load, so it is loaded late."""
 
 import textwrap
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -19,10 +18,6 @@ _LABEL_WIDTH = 28
 
 def plot(kind: str, findings: Findings, rows: pd.DataFrame, ax: "Axes | None") -> "Axes":
     chart = run.chart(kind, findings, rows)
-    return draw(replace(chart, title=chart.title + run.marks(findings)), ax, finished=True)
-
-
-def draw(chart: Bars | Curves, ax: "Axes | None", *, finished: bool) -> "Axes":
     if ax is None:
         from matplotlib import pyplot
 
@@ -31,7 +26,7 @@ def draw(chart: Bars | Curves, ax: "Axes | None", *, finished: bool) -> "Axes":
         _bars(chart, ax)
     else:
         _curves(chart, ax)
-    ax.set_title(chart.title + ("" if finished else " (unfinished run)"), loc="left")
+    ax.set_title(chart.title + run.marks(findings), loc="left")
     ax.set_xlabel(chart.axis)
     ax.spines[["top", "right"]].set_visible(False)
     return ax

@@ -1,10 +1,12 @@
 """The command that made a run or a certificate, or else a call with the same settings."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 from genbound.report.blocks import Block, Code, Note, PageOnly
 from genbound.runs.folder import RunFolder
+from genbound.runs.losses import Loss
 
 _FROM_PYTHON = (
     "This was made from Python. The call is rebuilt from the stored settings: supply your own "
@@ -19,9 +21,8 @@ class Name(str):
         return str(self)
 
 
-def of_runs(runs: Sequence[RunFolder], options: Mapping[str, Any]) -> list[Block]:
-    """`options` are those of the analysis that replace the stored ones."""
-    given = {name: value for name, value in options.items() if value is not None}
+def of_runs(runs: Sequence[RunFolder], given: Mapping[str, Any]) -> list[Block]:
+    """`given` are the options of the analysis that replace the stored ones."""
     commands = dict.fromkeys(filter(None, (run.manifest.command for run in runs)))
     calls = [Code(_measure(run, given)) for run in runs if not run.manifest.command]
     flags = [f"--{name.replace('_', '-')} {value}" for name, value in given.items()]
@@ -30,7 +31,7 @@ def of_runs(runs: Sequence[RunFolder], options: Mapping[str, Any]) -> list[Block
         blocks.append(Code([" ".join(["genbound report DIR", *flags])]))
     if calls:
         blocks += [_FROM_PYTHON, *calls]
-    if any(run.manifest.identity["learner"] is None for run in runs):
+    if any(run.manifest.learner is None for run in runs):
         blocks.append("The trainings ran elsewhere, and their predictions were imported.")
     versions = _versions([each for run in runs for each in run.manifest.versions])
     return [PageOnly([*blocks, *versions])]
@@ -46,27 +47,33 @@ def of_certificate(manifest: dict[str, Any]) -> list[Block]:
     return made_by(manifest["command"], _certify(manifest), [manifest["versions"]])
 
 
-def _measure(run: RunFolder, given: dict[str, Any]) -> list[str]:
-    identity, settings, size = run.manifest.identity, run.settings, run.plan.size
-    options = {
-        "n": settings.n,
-        "supersamples": size.supersamples,
-        "splits": None if settings.exact else size.splits,
-        "seed": settings.seed,
-        **_epochs([epoch for epoch in run.checkpoints if epoch is not None]),
-        **_loss(identity),
-        "groups": Name("groups") if "groups" in run.data else None,
-        "coins": None if settings.coins == "balanced" else settings.coins,
-        "fixed_seed": settings.fixed_seed or None,
-        "flips": size.flips or None,
-        "exact": settings.exact or None,
-        "draw_labels": run.draw_labels or None,
-        "keep_scores": identity["keep_scores"] or None,
+def _measure(run: RunFolder, given: Mapping[str, Any]) -> list[str]:
+    manifest, spec = run.manifest, replace(run.spec, **given)
+    options: dict[str, object] = {
+        option.name: value
+        for option in fields(spec)
+        if (value := getattr(spec, option.name)) != option.default
     }
-    if identity["learner"] is None:
+    options |= {"splits": None} if spec.exact else {}
+    options |= _epochs([epoch for epoch in manifest.checkpoints if epoch is not None])
+    options |= loss_options(manifest.loss, regression=manifest.classes is None)
+    options |= {"groups": Name("groups")} if manifest.data.groups else {}
+    if manifest.learner is None:  # a plan has no analysis
+        options = {name: value for name, value in options.items() if name not in given}
         return call("genbound.export_plan(X, y,", options | {"out": "plan"})
-    name, options = run.manifest.learner_name, options | run.manifest.analysis | given
-    return [f"# learner: {name}", *call("genbound.measure(learner, X, y,", options)]
+    return [
+        f"# learner: {manifest.learner_name}",
+        *call("genbound.measure(learner, X, y,", options),
+    ]
+
+
+def loss_options(loss: Loss, *, regression: bool) -> dict[str, object]:
+    task = "regression" if regression else "classification"
+    return {
+        "task": task if loss.own else None,  # a built-in loss implies it
+        "loss": Name("loss") if loss.own else loss.name,
+        "loss_scale": None if loss.scale_from_data else loss.scale,
+    }
 
 
 def _certify(manifest: dict[str, Any]) -> list[str]:
@@ -84,27 +91,17 @@ def _certify(manifest: dict[str, Any]) -> list[str]:
         "sigma": identity["sigma"],
         "sigma_threshold": identity["sigma_threshold"] if method == "published" else None,
         "prior_share": identity["prior_rows"] / used if method == "self" else None,
-        **_loss(identity),
+        **loss_options(Loss(**identity["loss"]), regression=identity["classes"] is None),
         "pretrained_elsewhere": identity["pretrained"] or None,
     }
     return [f"# model: {manifest['model_name']}", *call("genbound.certify(model, X, y,", options)]
 
 
-def _epochs(epochs: list[int]) -> dict[str, Any]:
+def _epochs(epochs: list[int]) -> dict[str, object]:
     return {"epochs": epochs[-1], "checkpoints": epochs[:-1] or None} if epochs else {}
 
 
-def _loss(identity: dict[str, Any]) -> dict[str, Any]:
-    loss = identity["loss"]
-    task = "regression" if identity["classes"] is None else "classification"
-    return {
-        "task": task if loss["own"] else None,  # a built-in loss implies it
-        "loss": Name("loss") if loss["own"] else loss["name"],
-        "loss_scale": None if loss["scale_from_data"] else loss["scale"],
-    }
-
-
-def call(start: str, options: dict[str, Any]) -> list[str]:
+def call(start: str, options: Mapping[str, object]) -> list[str]:
     function, leading = start.split("(")
     lines = [f"    {leading}"]
     for word in (f"{name}={value!r}," for name, value in options.items() if value is not None):

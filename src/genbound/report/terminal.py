@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
 
-import pandas as pd
 from rich import table as rich
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from genbound.analysis.records import Findings
 from genbound.errors import Caution
 from genbound.report import blocks as b
-from genbound.report import run
 from genbound.report.text import as_text, plain
 
 
@@ -106,14 +103,3 @@ def table(headings: Sequence[str], lines: Iterable[Sequence[object]], left: int 
 
 def heading(title: str, rest: str = "") -> Group:
     return Group("", plain(title, "bold") + plain(f" {rest}" if rest else ""))
-
-
-# Bridges, until api/ and cli/ build their pages.
-
-
-def render(findings: Findings, rows: pd.DataFrame, *, all_bounds: bool = False) -> Group:
-    return terminal(run.run_page(findings, rows, thumbnails={}, all_bounds=all_bounds))
-
-
-def every_bound(name: str, findings: Findings) -> Group:
-    return Group(heading(name), *_shown(run.bounds(findings, all_bounds=True)))
