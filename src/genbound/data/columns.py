@@ -36,7 +36,7 @@ from genbound.data.spellings import (
     sample,
     tidy,
 )
-from genbound.errors import GenboundError
+from genbound.errors import Caution, GenboundError
 
 TYPO_SHARE = 0.1  # more text than this among numbers or dates is no slip
 MISSING_VALUES = "marks such as NA for missing values"
@@ -260,7 +260,7 @@ class ColumnReader:
                 f"{column.example(np.isinf(numbers))}, and most learners refuse infinite values. "
                 "Empty such cells to make them missing values."
             )
-            self.remarks.warn("infinite_values", message)
+            self.remarks.cautions.append(Caution("infinite_values", message))
 
     def _refuse_or_warn(
         self,
@@ -292,7 +292,7 @@ class ColumnReader:
             f"{column.example(never)}, so it was read as text, though {present - words:,} of its "
             f"{present:,} values are numbers. If all should be, correct or empty the others."
         )
-        self.remarks.warn("mixed_column", message)
+        self.remarks.cautions.append(Caution("mixed_column", message))
 
     def _dates(self, column: Column, missing: Mask) -> Times | None:
         present, order = column.cells.filter(pa.array(~missing)), self.date_order
@@ -335,7 +335,7 @@ class ColumnReader:
                     f"{column.example(flags(pc.equal(column.cells, label)))}, which was counted "
                     f"as the class {plain!r}. If it is another class, give it another name."
                 )
-                self.remarks.warn("similar_labels", message)
+                self.remarks.cautions.append(Caution("similar_labels", message))
                 return
 
 

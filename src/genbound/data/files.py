@@ -76,9 +76,6 @@ class Remarks:
     def spelling(self, what: str, column: str) -> None:
         self.spellings.setdefault(what, []).append(column)
 
-    def warn(self, name: str, message: str) -> None:
-        self.cautions.append(Caution(name, message))
-
     def notes(self) -> list[str]:
         spellings = [f"{what} in {listing(names, 3)}" for what, names in self.spellings.items()]
         lines = (

@@ -16,7 +16,7 @@ from genbound.data.files import ReadOptions, Remarks, encoding_of, guessed_encod
 from genbound.data.pixels import read_images
 from genbound.data.spellings import tidy
 from genbound.data.wording import counted, listing, quoted
-from genbound.errors import GenboundError
+from genbound.errors import Caution, GenboundError
 
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"}
@@ -108,10 +108,12 @@ def _sort_into_classes(
     if empty := sorted(_text(name) for name in folders - set(classes) if not is_hidden(name)):
         remarks.others.append(f"Folders without {what} are not classes: {listing(empty)}.")
     if unread := [_id(parts) for parts in others if parts[-1].lower().endswith(_UNREAD_SUFFIXES)]:
-        remarks.warn(
-            "images_left_out",
-            f"Left out {counted(len(unread), 'image')} in a format that is not read: "
-            f"{listing(unread, 3)}. To include them, convert them to PNG or JPEG.",
+        remarks.cautions.append(
+            Caution(
+                "images_left_out",
+                f"Left out {counted(len(unread), 'image')} in a format that is not read: "
+                f"{listing(unread, 3)}. To include them, convert them to PNG or JPEG.",
+            )
         )
     rows = [parts for parts in members if len(parts) > depth + 1]
     return rows, [_text(parts[depth]) for parts in rows]

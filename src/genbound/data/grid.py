@@ -26,7 +26,7 @@ from genbound.data.spellings import (
     tidy,
 )
 from genbound.data.wording import counted, folded, listing, quoted
-from genbound.errors import GenboundError
+from genbound.errors import Caution, GenboundError
 
 Integers = NDArray[np.int64]
 
@@ -277,7 +277,7 @@ def _skip_footer(grid: Grid, header: list[str], remarks: Remarks) -> None:
             column = grid.column(last.index(first)).cells
             if TOTAL.fullmatch(first) and flags(pc.equal(column, first)).sum() == 1:
                 message = f"The last row, {where}, was read as data. Delete it if it holds totals."
-                remarks.warn("possible_totals", message)
+                remarks.cautions.append(Caution("possible_totals", message))
             return
         grid.keep(slice(-1))
 

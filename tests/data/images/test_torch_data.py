@@ -74,9 +74,8 @@ def test_token_numbers_and_text_stay_as_they_are():
 def test_a_random_transform_gets_a_caution():
     random = np.random.default_rng(0)
     flipped = Items(lambda row: (TENSORS[row].flip(2 if random.random() < 0.2 else ()), row % 2))
-    assert [caution.name for caution in from_torch_dataset(flipped).cautions] == [
-        "random_transform"
-    ]
+    (caution,) = from_torch_dataset(flipped).cautions
+    assert (caution.name, caution.doubts_guarantee) == ("random_transform", True)
 
 
 @pytest.mark.parametrize(
