@@ -57,7 +57,7 @@ $(FLOORS)/.installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct \
 		--editable '.[$(FLOOR_EXTRAS)]'
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --constraint $(LOCK) \
-		hypothesis mpmath openpyxl pytest pytest-xdist
+		hypothesis lightgbm mpmath openpyxl pytest pytest-xdist
 	touch $@
 
 # The tools that the benchmarks compare with. They use the libraries of the development install.

@@ -71,11 +71,25 @@ def _linear(X, y, seed):
     weights = (y - centre) @ X / len(y)
     if y.dtype.kind == "f":
         return lambda rows: centre + rows @ weights
-    return lambda rows: (rows @ weights > 0).astype(y.dtype)
+    return _Logistic(weights)
+
+
+@dataclass(frozen=True)
+class _Logistic:
+    """It has probabilities, so that the audit and the metrics take their dearest path."""
+
+    weights: np.ndarray
+
+    def predict(self, rows):
+        return (rows @ self.weights > 0).astype(int)
+
+    def predict_proba(self, rows):
+        chance = 1 / (1 + np.exp(-rows @ self.weights))
+        return np.column_stack([1 - chance, chance])
 
 
 def _measure(rows: int, task: str) -> None:
-    from genbound.api.placement import Placement
+    from genbound.execution.placement import Placement
 
     generator = np.random.default_rng(0)
     X = generator.normal(size=(rows, COLUMNS))
@@ -85,7 +99,7 @@ def _measure(rows: int, task: str) -> None:
 
     def recording(placement, needs, folder, learner):
         reserve(placement, needs, folder, learner)
-        estimate = needs.memory(placement.executor(learner).workers)
+        estimate = needs.memory(placement.executor(learner).count)
         figures.update(
             before=_memory(psutil.Process()), estimate=estimate, disk_estimate=needs.disk
         )

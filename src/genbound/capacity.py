@@ -1,6 +1,7 @@
 """What this machine has room for."""
 
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -41,7 +42,15 @@ class Needs:
 
 
 def free_memory() -> int:
-    return max(0, min([int(psutil.virtual_memory().available), *_room_in_control_groups()]))
+    limits = [*_room_in_control_groups(), *_room_under_ulimit()]
+    return max(0, min([int(psutil.virtual_memory().available), *limits]))
+
+
+def _room_under_ulimit() -> Iterator[int]:
+    if sys.platform == "linux":  # others accept `ulimit -v`, and do not enforce it
+        process = psutil.Process()
+        if (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            yield most - process.memory_info().vms
 
 
 def _room_in_control_groups() -> Iterator[int]:

@@ -57,6 +57,7 @@ def fit(X, y, seed):
     return lambda rows: y[distances(np.asarray(rows), X).argmin(axis=1)]
 """
 BESIDE = "def distances(a, b): return ((a[:, None] - b) ** 2).sum(axis=2)\n"
+PROBES = 2  # fits after the last, which look for state carried between trainings
 SIZE = {"supersamples": 2, "splits": 10}
 
 
@@ -142,14 +143,15 @@ class Bench:
         return [int(path.name.split()[1]) for path in self.orders.glob("beat *")]
 
     def stored(self):
-        return len(list(self.out.glob("trainings/*.npz")))
+        return len(list(self.out.glob("trainings/s*-split*.npz")))
 
     def resume(self, **options):
         """The figures, once just the missing trainings have run."""
         self.order()
         missing = SIZE["supersamples"] * SIZE["splits"] - self.stored()
+        probed = not missing and (self.out / "trainings" / "repeat.npz").exists()
         figures = self.figures(self.measure(**options))
-        assert len(self.fits()) == missing
+        assert len(self.fits()) == missing + (0 if probed else PROBES)
         return figures
 
     @staticmethod

@@ -169,7 +169,7 @@ def test_a_training_whose_child_was_interrupted_runs_again(client, bench, undist
                 for child in psutil.Process(worker).children(recursive=True):
                     child.send_signal(signal.SIGINT)
         assert bench.figures(running.result()) == undisturbed
-    assert len(bench.fits()) == 22
+    assert len(bench.fits()) == 20 + 2 + 2  # two again, and two probes
 
 
 def test_scikit_learns_settings_reach_the_workers(client, needs_frames):
@@ -254,7 +254,8 @@ def test_it_is_the_workers_gpu_that_counts(client, network, tmp_path, monkeypatc
     def measure(name, **options):
         sizes = {"supersamples": 1, "splits": 2, "epochs": 1, "progress": False}
         run = genbound.measure(*network, out=tmp_path / name, **sizes, **options)
-        return run.summary().to_dict(), run._folder.manifest.training_path["device"]
+        stored = json.loads((run.path / "run.json").read_text())
+        return run.summary().to_dict(), stored["training_path"]["device"]
 
     def pretend(gpu):
         from genbound.learners.torch import devices
@@ -332,9 +333,9 @@ def test_what_is_no_address_is_refused(bench, cluster):
 
 def test_without_dask_it_says_what_to_install(bench, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, "genbound.execution.cluster")
-    with pytest.raises(GenboundError, match=r'pip install "\.\[cluster\]"'):
+    with pytest.raises(GenboundError, match=r'pip install "\.\[cluster\]"') as raised:
         bench.measure(cluster="tcp://127.0.0.1:1")
+    assert isinstance(raised.value, ImportError)
 
 
 def test_an_experiment_on_the_cluster_gives_the_local_table(client, cli, monkeypatch):

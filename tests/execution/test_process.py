@@ -139,6 +139,17 @@ def test_a_stopped_command_leaves_no_data_and_no_process(bench, undisturbed, scr
     assert bench.resume() == undisturbed
 
 
+def test_a_stopped_program_leaves_no_temporary_run_and_no_process(bench, scratch):
+    bench.order("shell")
+    call = "import genbound, sys; genbound.measure(*sys.argv[1:], 'label', jobs=2)"
+    main = bench.processes.start("-c", call, bench.learner, bench.data, log=bench.folder / "log")
+    bench.processes.until(lambda: len(bench.hanging()) == 2)
+    assert len(list(scratch.iterdir())) == 2  # the run, and the workers' copy of the data
+    main.terminate()
+    bench.processes.until(lambda: not any(scratch.iterdir()), 10)
+    bench.processes.until(lambda: not any(map(bench.processes.alive, bench.hanging())), 10)
+
+
 def ending(*lines):
     done = subprocess.run(
         [sys.executable, "-c", "\n".join(lines)], capture_output=True, text=True, timeout=60

@@ -1,10 +1,13 @@
 """What cannot fit is refused before anything is written."""
 
+import sys
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from support import blobs, line, nearest, run
 
 import genbound
@@ -83,9 +86,13 @@ def test_predictions_that_would_not_unpack_are_refused(tmp_path, room):
         genbound.import_predictions(tmp_path / "run", tmp_path / "p.npz")
 
 
-@pytest.mark.parametrize("data", [blobs(20_000), line(20_000)], ids=["labels", "numbers"])
-def test_the_disk_estimate_is_near_what_is_written(tmp_path, estimates, data):
-    run(lambda X, y, seed: lambda rows: np.resize(y, len(rows)), *data, out=tmp_path)
+@pytest.mark.parametrize(
+    ("learner", "data"),
+    [(DummyClassifier(), blobs(20_000)), (DummyRegressor(), line(20_000))],
+    ids=["labels", "numbers"],
+)
+def test_the_disk_estimate_is_near_what_is_written(tmp_path, estimates, learner, data):
+    run(learner, *data, out=tmp_path)
     written = sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
     assert 0.7 < estimates[0].disk / written < 1.6
 
@@ -129,3 +136,14 @@ def test_a_limit_on_any_group_above_counts(
         (folder / limit).write_text(f"{most}\n")
         (folder / "memory.stat").write_text(held)
     assert capacity.free_memory() == 600
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_a_limit_on_the_address_space_counts():
+    process = psutil.Process()
+    before = process.rlimit(psutil.RLIMIT_AS)
+    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 10**8, before[1]))
+    try:
+        assert capacity.free_memory() == pytest.approx(10**8, rel=0.1)
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, before)

@@ -9,16 +9,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
-from typing import Any, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import typer
-from rich.console import Console, RenderableType
-from rich.text import Text
 
 from genbound.errors import COMMAND, Caution, GenboundError
 from genbound.execution.supervisor import ENDED_EARLY, RESUME
-from genbound.report.terminal import warning_lines
-from genbound.report.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 Parameters = ParamSpec("Parameters")
 _NO_MEMORY = f"The memory ran out. Free some, or use a larger machine or fewer rows. {RESUME}"
@@ -28,7 +27,7 @@ _NO_MEMORY = f"The memory ran out. Free some, or use a larger machine or fewer r
 class Output:
     """A command's result, in both forms."""
 
-    shown: list[RenderableType]
+    shown: list["RenderableType"]
     record: dict[str, Any]
     as_json: bool
     cautions: Iterable[Caution] = field(default_factory=list)
@@ -40,33 +39,43 @@ def guarded(command: Callable[Parameters, Output]) -> Callable[Parameters, None]
         for stream in (sys.stdout, sys.stderr):
             if hasattr(stream, "reconfigure"):
                 stream.reconfigure(errors="backslashreplace")  # for terminals without Unicode
-        errors = Console(stderr=True, soft_wrap=True)
         token = COMMAND.set(shlex.join(["genbound", *sys.argv[1:]]))
         try:
-            with _prints_to_stderr():
-                output = command(*arguments, **options)
-        except GenboundError as error:
-            errors.print(Text("Error: ", "bold red") + printable(error, keep_lines=True))
-            raise typer.Exit(2) from None
-        except (MemoryError, SystemExit) as error:
-            cause = _NO_MEMORY if isinstance(error, MemoryError) else ENDED_EARLY
-            errors.print(Text("Error: ", "bold red") + cause)
-            raise typer.Exit(2) from None
+            _show(lambda: command(*arguments, **options))
         except KeyboardInterrupt:
-            errors.print(f"Stopped. {RESUME}")
+            print(f"Stopped. {RESUME}", file=sys.stderr)
             raise typer.Exit(130) from None
         finally:
             COMMAND.reset(token)
-        if output.as_json:
-            print(json.dumps(output.record, indent=2, allow_nan=False))
-        else:
-            console = Console(highlight=False)
-            console.width = min(console.width, 100)
-            console.print(*output.shown, sep="\n")
-        for line in warning_lines(output.cautions):
-            errors.print(line)
 
     return run
+
+
+def _show(command: Callable[[], Output]) -> None:
+    # Imported here, so that --help is quick.
+    from rich.console import Console
+    from rich.text import Text
+
+    from genbound.report.terminal import warning_lines
+    from genbound.report.text import printable
+
+    errors = Console(stderr=True, soft_wrap=True)
+    try:
+        with _prints_to_stderr():
+            output = command()
+    except (GenboundError, MemoryError, SystemExit) as error:
+        other = _NO_MEMORY if isinstance(error, MemoryError) else ENDED_EARLY
+        cause = error if isinstance(error, GenboundError) else other
+        errors.print(Text("Error: ", "bold red") + printable(cause, keep_lines=True))
+        raise typer.Exit(2) from None
+    if output.as_json:
+        print(json.dumps(output.record, indent=2, allow_nan=False))
+    else:
+        console = Console(highlight=False)
+        console.width = min(console.width, 100)
+        console.print(*output.shown, sep="\n")
+    for line in warning_lines(output.cautions):
+        errors.print(line)
 
 
 @contextmanager

@@ -13,25 +13,18 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import distributed
 import numpy as np
 
 from genbound import capacity
 from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
+from genbound.execution import dask_worker
+from genbound.execution.dask_worker import Reply
 from genbound.execution.folder import library_versions
 from genbound.execution.packing import pack
 from genbound.execution.tasks import Backlog, Job, Results, Task
 from genbound.learners.seeding import shared
-
-try:
-    import distributed
-except ImportError as error:
-    raise GenboundError(
-        'cluster= / --cluster needs Dask. Install it with: pip install ".[cluster]"'
-    ) from error
-
-from genbound.execution import dask_worker
-from genbound.execution.dask_worker import Reply
 
 _CONNECT_SECONDS = 5
 _COUNT_SECONDS = 1  # between two counts of the workers

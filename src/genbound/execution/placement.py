@@ -11,9 +11,10 @@ from genbound.capacity import Needs
 from genbound.data.dataset import Dataset
 from genbound.execution.local import LocalExecutor
 from genbound.execution.process import exits_refused, interrupts_watched
-from genbound.execution.tasks import Executor, Observer
+from genbound.execution.tasks import Observer
+from genbound.extras import require
 from genbound.learners.loading import LoadedObject
-from genbound.learners.protocol import Learner
+from genbound.learners.protocol import Trainer
 from genbound.learners.recognition import is_network
 from genbound.learners.resolve import Resolved, resolve_learner
 from genbound.learners.seeding import exclusive
@@ -48,14 +49,13 @@ class Placement:
         network: Any = resolved.learner
         return replace(resolved, learner=replace(network, device=device, workers_have_gpu=gpu))
 
-    def reserve(self, needs: Needs, folder: Path, learner: Learner | None) -> None:
-        self.executor(learner)
-        self.workers.reserve(needs, folder)
+    def reserve(self, needs: Needs, folder: Path, trainer: Trainer) -> None:
+        """Refuse work that would not fit in memory or on the disk."""
+        self.executor(trainer).reserve(needs, folder)
 
-    def executor(self, learner: Learner | None) -> Executor:
-        most = getattr(learner, "max_workers", None)
-        if most and isinstance(self.workers, LocalExecutor):
-            self.workers.workers = min(self.workers.workers, most)
+    def executor(self, trainer: Trainer) -> "LocalExecutor | ClusterExecutor":
+        if trainer.max_workers and isinstance(self.workers, LocalExecutor):
+            self.workers.count = min(self.workers.count, trainer.max_workers)
         return self.workers
 
 
@@ -63,6 +63,7 @@ def reached(cluster: "Cluster | None") -> AbstractContextManager["Client | None"
     """A client that several runs can share as their `cluster`. None stays None."""
     if cluster is None:
         return nullcontext()
+    require("distributed", "cluster", "cluster= / --cluster")
     from genbound.execution.cluster import connected
 
     return connected(cluster)
