@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyRegressor
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import mutual_info_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from support import SMALL, blobs, line, nearest, run, summary, warned
@@ -284,3 +285,79 @@ def test_a_learner_that_cannot_be_copied_puts_the_guarantee_in_doubt():
     lock = threading.Lock()
     result = summary(lambda X, y, seed: lock and nearest(X, y, seed), *blobs())
     assert result.heldout_guarantee.doubts == ["shared_learner"]
+
+
+def three_classes():
+    generator = np.random.default_rng(0)
+    y = np.arange(150) % 3
+    X = generator.normal(size=(150, 3)) + 4 * np.eye(3)[y]
+    y[[4, 20]] = 0, 1
+    return X, np.array(["a", "b", "c"])[y]
+
+
+def test_label_quality_is_the_labels_mean_probability_while_held_out():
+    X, y = three_classes()
+    finished, sums = run(LogisticRegression(), X, y), np.zeros((150, 3))
+    for trainings in finished.evidence():
+        for trained in trainings.trained:
+            fit, out = trainings.rows[trained], trainings.rows[~trained]
+            sums[out] += LogisticRegression().fit(X[fit], y[fit]).predict_proba(X[out]) / 10
+    result = finished.summary()
+    expected = sums[np.arange(150), np.unique(y, return_inverse=True)[1]]
+    np.testing.assert_allclose(result.rows["label_quality"], expected, atol=1e-5)
+    assert result.rows["suggested_label"].tolist() == ["abc"[c] for c in sums.argmax(axis=1)]
+    assert result.to_dict()["label_quality"] == {"basis": "probabilities", "reason": None}
+
+
+@pytest.mark.parametrize(("learner", "basis"), [(nearest, "predictions")])
+def test_without_probabilities_labels_are_ranked_all_the_same(learner, basis):
+    result = summary(learner, *three_classes())
+    record = result.to_dict()["label_quality"]
+    assert record["basis"] == basis
+    assert record["reason"]
+    assert set(result.rows["label_quality"].nsmallest(2).index) == {4, 20}
+    assert result.rows.loc[[4, 20], "suggested_label"].tolist() == ["b", "c"]
+
+
+def test_a_wrong_number_has_the_lowest_label_quality():
+    X, y = line()
+    y[9] += 7
+    rows = summary(LinearRegression(), X, y).rows
+    assert rows["label_quality"].idxmin() == 9
+    assert rows.loc[9, "suggested_label"] == pytest.approx(3 * X[9, 0], abs=0.5)
+
+
+def test_the_brier_score_gets_the_bounds_and_the_guarantee_for_any_loss():
+    X, y = blobs(200)
+    result = summary(LogisticRegression(), X, y, loss="brier", vc_dimension=4, flips=4)
+    expected = kl_inverse(result.heldout_loss.mean, (1 - math.log(0.05)) / 100)
+    assert result.heldout_guarantee.risk == pytest.approx(expected)
+    assert "rounded losses" in result.bounds["fcmi"].information
+    assert "probabilities" in result.to_dict()["not_applicable"]["vc"]
+
+
+def test_probabilities_can_overfit_while_the_labels_never_change():
+    class Hesitant(ClassifierMixin, BaseEstimator):
+        def fit(self, X, y):
+            self.classes_, self.seen = np.arange(2), dict(zip(X[:, 0], y, strict=True))
+            return self
+
+        def predict(self, X):
+            return np.zeros(len(X), int)
+
+        def predict_proba(self, X):
+            ones = np.array([0.49 * self.seen.get(value, 0.5) for value in X[:, 0]])
+            return np.c_[1 - ones, ones]
+
+    result = summary(Hesitant(), *blobs(10), loss="brier", exact=True, supersamples=1, splits=None)
+    assert result.gap.mean > 0.1
+    assert min(bound.gap for bound in result.bounds.values()) >= result.gap.mean
+
+
+@pytest.mark.parametrize(("shift", "warns"), [(1.2, False), (0, True)])
+def test_class_weights_on_a_rare_class_are_not_called_useless(shift, warns):
+    y = (np.arange(2000) < 40).astype(int)
+    X = np.random.default_rng(0).normal(size=(2000, 3)) + shift * y[:, None]
+    result = summary(LogisticRegression(class_weight="balanced"), X, y, supersamples=1, splits=4)
+    assert result.heldout_loss.mean > 0.1
+    assert ("no_better_than_baseline" in warned(result)) == warns

@@ -1,21 +1,92 @@
-"""The held-out guarantee of a run, in figures and in words."""
+"""What can be promised about the risk of a run's models, in figures and in words?"""
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from genbound.analysis.records import Guarantee
+from genbound.analysis.losses import LossFindings, LossTally
+from genbound.analysis.question import Found
 from genbound.bounds import mean_clopper_pearson, mean_risk_guarantee
 from genbound.errors import Caution
-from genbound.runs.folder import RunFolder
+from genbound.runs.evidence import Evidence, Trainings
+from genbound.runs.losses import Loss
+from genbound.runs.spec import RunSpec
 
 # The warnings that show an assumption to be false, not just doubtful.
 _BROKEN = {
     "carried_state": "the learner carries state between trainings",
     "predictions_not_rowwise": "a row's prediction depends on the other rows predicted",
 }
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    risk: float | None  # None if an assumption was seen to fail
+    delta: float
+    statement: str
+    assumptions: list[str]
+    doubts: list[str]  # the warnings that bear on the assumptions
+
+
+@dataclass(frozen=True)
+class GuaranteeFindings:
+    heldout_guarantee: Guarantee
+
+
+class GuaranteeTally:
+    def __init__(self, evidence: Evidence, options: RunSpec) -> None:
+        self._evidence, self._delta = evidence, options.delta
+        self._unit = "rows" if evidence.groups is None else "groups"
+
+    def add(self, trainings: Trainings) -> None:
+        """The losses' tally has all that is needed."""
+
+    def finish(self, found: Found) -> GuaranteeFindings:
+        assumptions = [
+            f"the {self._unit} are independent draws from one population",
+            "the learner and the loss were chosen without looking at them",
+            "each training, run elsewhere, used only the rows that the plan gave it"
+            if self._evidence.manifest.learner is None
+            else "each training starts afresh (state that builds up during the run is looked for, "
+            "but state left from before it cannot be seen)",
+            "each row is predicted on its own",
+        ]
+        risk, statement = self._stated(found)
+        doubts = doubt_names(found.warnings)
+        return GuaranteeFindings(Guarantee(risk, self._delta, statement, assumptions, doubts))
+
+    def _stated(self, found: Found) -> tuple[float | None, str]:
+        doubts, delta = doubt_names(found.warnings), self._delta
+        if broken := [_BROKEN[name] for name in doubts if name in _BROKEN]:
+            return None, f"There is none: {'; '.join(broken)}."
+        n, loss = self._evidence.spec.n, self._evidence.loss
+        heldout, by_row = found.of(LossTally).final.heldout(), found.of(LossFindings).by_row
+        if loss == Loss("zero_one") and self._unit == "rows":
+            risk = mean_clopper_pearson(np.rint(heldout * n), n=n, delta=delta)
+        else:
+            risk = mean_risk_guarantee(heldout.mean(), n=n, delta=delta * scale_share(loss))
+        statement = (
+            f"With probability {confidence(delta)}, the mean risk of this run's models, each "
+            f"trained on {n:,} {self._unit}, is at most {rounded_up(risk)}"
+            + (", which is vacuous." if risk >= 1 else ".")
+        )
+        if by_row:
+            statement += (
+                " That is for a new group: groups weigh equally, whatever their size. With rows "
+                f"weighing equally the held-out loss is {by_row.heldout_loss.mean:.3f}, which has "
+                "no guarantee."
+            )
+        return risk, statement + doubt_clause(doubts)
+
+
+def scale_share(loss: Loss) -> float:
+    """The share of δ that a guarantee gets. A scale 2^k that saw held-out labels is paid for."""
+    if not (loss.scale and loss.scale_from_data):
+        return 1.0
+    k = abs(math.log2(loss.scale))
+    return 1 / (2 * (k + 1) * (k + 2))
 
 
 def rounded_up(value: float, digits: int = 3) -> str:
@@ -34,43 +105,3 @@ def doubt_names(cautions: Iterable[Caution]) -> list[str]:
 
 def doubt_clause(doubts: list[str]) -> str:
     return f" Its assumptions are in doubt: see {', '.join(doubts)}." if doubts else ""
-
-
-def run_guarantee(
-    run: RunFolder, heldout: NDArray[np.float64], on_rows: float, delta: float,
-    cautions: list[Caution],
-) -> Guarantee:  # fmt: skip
-    """`heldout` has each training's mean held-out loss."""
-    grouped = "groups" in run.data
-    unit = "groups" if grouped else "rows"
-    assumptions = [
-        f"the {unit} are independent draws from one population",
-        "the learner and the loss were chosen without looking at them",
-        "each training, run elsewhere, used only the rows that the plan gave it"
-        if run.manifest.identity["learner"] is None
-        else "each training starts afresh (state that builds up during the run is looked for, "
-        "but state left from before it cannot be seen)",
-        "each row is predicted on its own",
-    ]
-    doubts = doubt_names(cautions)
-    if broken := [_BROKEN[name] for name in doubts if name in _BROKEN]:
-        return Guarantee(None, delta, f"There is none: {'; '.join(broken)}.", assumptions, doubts)
-    n, loss, share = run.settings.n, run.loss, 1.0
-    if loss.scale and loss.scale_from_data:
-        # The scale saw held-out labels, so every power of two gets a share of δ.
-        power = abs(math.log2(loss.scale))
-        share = 1 / (2 * (power + 1) * (power + 2))
-    if loss.name == "zero_one" and not loss.own and not grouped:
-        risk = mean_clopper_pearson(np.rint(heldout * n), n=n, delta=delta)
-    else:
-        risk = mean_risk_guarantee(heldout.mean(), n=n, delta=delta * share)
-    statement = (
-        f"With probability {confidence(delta)}, the mean risk of this run's models, each trained "
-        f"on {n:,} {unit}, is at most {rounded_up(risk)}{', which is vacuous' * (risk >= 1)}."
-    )
-    if grouped:
-        statement += (
-            " That is for a new group: groups weigh equally, whatever their size. With rows "
-            f"weighing equally the held-out loss is {on_rows:.3f}, which has no guarantee."
-        )
-    return Guarantee(risk, delta, statement + doubt_clause(doubts), assumptions, doubts)

@@ -33,6 +33,11 @@ class Spread:
         ends = None if error is None or np.isnan(error) else interval(mean, error, units)
         return cls(mean, float(np.std(values)), ends)
 
+    def margins(self) -> tuple[float, float]:
+        """How far the interval reaches below the mean, and above it."""
+        low, high = self.interval or (np.nan, np.nan)
+        return self.mean - low, high - self.mean
+
 
 def standard_error(variances: ArrayLike, figures: ArrayLike) -> float:
     """Of the mean of `figures`, one from each training, whose own sampling variances are given.

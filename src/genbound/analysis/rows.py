@@ -1,139 +1,185 @@
-"""Each row's and each class's losses and memorization."""
+"""Which rows does the learner memorize, and which labels look wrong?"""
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse, stats
+from scipy import sparse
+from scipy.special import expit
 
-from genbound.analysis.evidence import Outcomes
-from genbound.analysis.records import ClassFigures, Spread
+from genbound.analysis.intervals import Spread
+from genbound.analysis.losses import LossTally, ratio
+from genbound.analysis.question import Found
+from genbound.errors import Caution
 from genbound.information.indexing import chunks
-from genbound.information.memorization import block_counts, p_values
-from genbound.runs.folder import RunFolder, stored_index
+from genbound.information.memorization import CoinTest, discoveries
+from genbound.runs.evidence import Evidence, Trainings
+from genbound.runs.spec import RunSpec
 
 SUSPECT_LOSS = 0.8
-FALSE_DISCOVERY_RATE = 0.05
-DEFAULT_THRESHOLD = {"classification": 0.5, "regression": 0.25}
+_WHOLLY_MEMORIZED = 0.99
 _CELLS = 2**22
 _ROUNDING = 1e-12  # so that 12 errors in 15 reach 0.8, whichever way the sum was rounded
 
 
+@dataclass(frozen=True)
+class ClassFigures:
+    label: Any
+    rows: int
+    train_loss: Spread | None  # None if no row of the class was sampled
+    heldout_loss: Spread | None
+    gap: Spread | None
+    memorization: float | None
+    flagged: int
+    suspect: int
+
+
+@dataclass(frozen=True)
+class RowFigures:
+    scored: int
+    scored_share: float
+    threshold: float
+    flagged: int
+    suspect: int
+
+
+@dataclass(frozen=True)
+class LabelQuality:
+    """What the column `label_quality` is made from, and why if not from probabilities."""
+
+    basis: Literal["probabilities", "margins", "predictions", "losses"]
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class RowFindings:
+    classes: list[ClassFigures]
+    memorization: RowFigures
+    label_quality: LabelQuality
+
+
 class RowTally:
-    def __init__(self, run: RunFolder) -> None:
-        self._run = run
-        self._targets = run.data["targets"]
-        rows = len(self._targets)
+    def __init__(self, evidence: Evidence, options: RunSpec) -> None:
+        self._evidence, self._test = evidence, CoinTest()
+        usual = 0.5 if evidence.classes else 0.25
+        self._threshold = usual if options.threshold is None else options.threshold
+        rows, classes = len(evidence.labels), len(evidence.classes or ())
         self._times = np.zeros((2, rows), dtype=np.int64)  # trained on, held out
         self._loss_sums = np.zeros((2, rows))
-        self._counts: list[tuple[NDArray[Any], NDArray[Any]]] = []  # rising rows, their counts
-        self._class_losses: list[NDArray[np.float64]] = []
-        # Held-out predictions: their sum, or the votes for each class.
-        self._said: Any = (
-            sparse.csr_array((rows, len(run.classes))) if run.classes else np.zeros(rows)
-        )
+        # Sums over a row's held-out trainings: its predictions, or the votes for each class;
+        self._said: Any = sparse.csr_array((rows, classes)) if classes else np.zeros(rows)
+        self._belief = np.zeros(rows)  # the probability of its label;
+        self._columns: NDArray[np.float32] | None = None  # and that of each class.
+        self._every_column = not evidence.margins
 
-    def add(self, outcomes: Outcomes, blocks: Sequence[int]) -> None:
-        rows, heldout = outcomes.supersample.rows, ~outcomes.trained
-        sides = (outcomes.trained, heldout)
-        times = np.stack([side.sum(axis=0) for side in sides])
-        sums = np.stack([outcomes.losses.sum(axis=0, where=side) for side in sides])
-        self._times[:, rows] += times
-        self._loss_sums[:, rows] += sums
-        if not self._run.settings.exact:
-            counts, order = block_counts(heldout, outcomes.losses, blocks), np.argsort(rows)
-            self._counts.append((rows[order], counts[order]))
-        if not self._run.classes:
-            self._said[rows] += outcomes.predictions.sum(axis=0, where=heldout)
+    def add(self, trainings: Trainings) -> None:
+        rows, heldout, scores = trainings.rows, ~trainings.trained, trainings.scores
+        for place, side in enumerate((trainings.trained, heldout)):
+            self._times[place, rows] += side.sum(axis=0)
+            self._loss_sums[place, rows] += trainings.losses.sum(axis=0, where=side)
+        if not self._evidence.spec.exact:
+            self._test.add(rows, heldout, trainings.losses, trainings.blocks)
+        if not self._evidence.classes:
+            self._said[rows] += trainings.predictions.sum(axis=0, where=heldout)
             return
         for chunk in chunks(len(heldout), len(rows), _CELLS):
-            out = heldout[chunk]
+            out, said = heldout[chunk], trainings.predictions[chunk]
             voters = np.broadcast_to(rows.astype(np.int32), out.shape)[out]
-            votes = (np.ones(len(voters), np.float32), (voters, outcomes.predictions[chunk][out]))
+            votes = (np.ones(len(voters), np.float32), (voters, said[out]))
             self._said += sparse.csr_array(votes, shape=self._said.shape)
-        class_sums, class_times = (
-            np.stack([np.bincount(self._targets[rows], w, len(self._run.classes)) for w in both])
-            for both in (sums, times)
-        )
-        self._class_losses.append(_ratio(class_sums, class_times))
+            belief = (
+                expit(scores.log_odds[chunk], dtype=float) if scores else said == trainings.labels
+            )
+            self._belief[rows] += (belief * out).sum(axis=0)
+        if self._every_column and scores and scores.columns is not None:
+            if self._columns is None:
+                self._columns = np.zeros(self._said.shape, np.float32)
+            self._columns[rows] += np.einsum("tr,trc->rc", heldout, scores.columns)
+        else:
+            self._every_column, self._columns = False, None
 
-    def table(self, threshold: float) -> pd.DataFrame:
-        """A line for each row of the data. A row that was never sampled has no score."""
-        train_loss, heldout_loss = _ratio(self._loss_sums, self._times)
+    def finish(self, found: Found) -> RowFindings:
+        """A row that was never sampled has no score, which is not a score of 0."""
+        evidence = self._evidence
+        train_loss, heldout_loss = ratio(self._loss_sums, self._times)
         memorization = heldout_loss - train_loss
         scored = ~np.isnan(memorization)
         p_value, significant = np.full(len(scored), np.nan), scored.copy()
-        if self._counts and scored.any():  # an exact run samples nothing, so tests nothing
-            p_value[scored] = self._p_values(np.flatnonzero(scored))
-            adjusted = stats.false_discovery_control(p_value[scored], method="by")
-            significant[scored] = adjusted <= FALSE_DISCOVERY_RATE
-        labels, usual = self._labels_and_usual_predictions()
-        columns = {
-            "row": np.arange(len(scored)),
-            "label": labels,
-            "usual_prediction": usual,
-            "train_loss": train_loss,
-            "heldout_loss": heldout_loss,
-            "times_trained": self._times[0],
-            "times_heldout": self._times[1],
-            "memorization": memorization,
-            "p_value": p_value,
-            "flagged": significant & (memorization >= threshold - _ROUNDING) & (memorization > 0),
-            "suspect": heldout_loss >= SUSPECT_LOSS - _ROUNDING,
-        }
-        return pd.DataFrame(columns).set_axis(stored_index(self._run))
+        if not evidence.spec.exact and scored.any():  # that samples nothing, so tests nothing
+            p_value[scored] = self._test.p_values(np.flatnonzero(scored))
+            significant[scored] = discoveries(p_value[scored])
+        flagged = significant & (memorization >= self._threshold - _ROUNDING) & (memorization > 0)
+        suspect = heldout_loss >= SUSPECT_LOSS - _ROUNDING
+        labels, usual, suggested = self._labels()
+        quality = ratio(self._belief, self._times[1]) if evidence.classes else 1 - heldout_loss
+        found.rows = found.rows.assign(
+            label=labels,
+            usual_prediction=usual,
+            train_loss=train_loss,
+            heldout_loss=heldout_loss,
+            times_trained=self._times[0],
+            times_heldout=self._times[1],
+            memorization=memorization,
+            p_value=p_value,
+            flagged=flagged,
+            suspect=suspect,
+            label_quality=quality,
+            suggested_label=suggested,
+        )
+        wholly = int(np.sum(memorization >= _WHOLLY_MEMORIZED))
+        if wholly and not flagged.any():
+            message = (
+                f"No row is flagged, although {wholly:,} have a memorization near 1: with so few "
+                "trainings, that is not yet significant. Raise --splits or splits=."
+            )
+            found.warnings.append(Caution("too_few_splits", message))
+        count, marks = int(scored.sum()), (int(flagged.sum()), int(suspect.sum()))
+        figures = RowFigures(count, count / len(scored), self._threshold, *marks)
+        return RowFindings(self._classes(found), figures, _label_quality(evidence))
 
-    def _p_values(self, rows: NDArray[np.intp]) -> NDArray[np.float64]:
-        """A few rows at a time: a table of all rows and all blocks may be nearly all zeros."""
-        blocks = sum(counts.shape[1] for _, counts in self._counts)
-        found = []
-        for chunk in chunks(len(rows), blocks, _CELLS):
-            wanted, parts = rows[chunk], []
-            for sampled, counts in self._counts:
-                at = np.minimum(np.searchsorted(sampled, wanted), len(sampled) - 1)
-                parts.append(counts[at] * (sampled[at] == wanted)[:, None, None])
-            found.append(p_values(np.concatenate(parts, axis=1)))
-        return np.concatenate(found)
-
-    def _labels_and_usual_predictions(self) -> tuple[Any, Any]:
-        if not self._run.classes:
-            return self._targets, _ratio(self._said, self._times[1])
-        classes = pd.Series(self._run.classes)
+    def _labels(self) -> tuple[Any, Any, Any]:
+        """Each row's own, the commonest held-out prediction, and the likeliest on average."""
+        labels, classes = self._evidence.labels, self._evidence.classes
+        if not classes:
+            mean = ratio(self._said, self._times[1])
+            return labels, mean, mean
         votes = self._said.tocoo()
         order = np.lexsort((-votes.col, votes.data))
-        usual = np.full(len(self._targets), -1)
+        usual = np.full(len(labels), -1)
         usual[votes.row[order]] = votes.col[order]  # the last to be written has the most votes
-        nullable = pd.array(self._run.classes)
-        return classes.array.take(self._targets), nullable.take(usual, allow_fill=True)
+        likeliest = usual if self._columns is None else self._columns.argmax(axis=1)
+        nullable = pd.array(classes)
+        return (
+            pd.Series(classes).array.take(labels),
+            nullable.take(usual, allow_fill=True),
+            nullable.take(np.where(usual < 0, -1, likeliest), allow_fill=True),
+        )
 
-    def classes(self, table: pd.DataFrame) -> list[ClassFigures]:
-        if not self._run.classes:
+    def _classes(self, found: Found) -> list[ClassFigures]:
+        if not self._evidence.classes:
             return []
-        losses = np.stack(self._class_losses)
-        by_class = table.groupby(self._targets)
+        by_class, figures = found.rows.groupby(self._evidence.labels), []
         sizes, marks = by_class.size().tolist(), by_class[["flagged", "suspect"]].sum().to_numpy()
         memorization = by_class["memorization"].mean().tolist()
-        return [
-            ClassFigures(
-                label,
-                sizes[c],
-                _spread(losses[:, 0, c]),
-                _spread(losses[:, 1, c]),
-                _spread(losses[:, 1, c] - losses[:, 0, c]),
-                None if np.isnan(memorization[c]) else memorization[c],
-                int(marks[c, 0]),
-                int(marks[c, 1]),
-            )
-            for c, label in enumerate(self._run.classes)
-        ]
+        for c, label in enumerate(self._evidence.classes):
+            losses = found.of(LossTally).of_class(c)
+            p, q, gap = vars(losses).values() if losses else (None, None, None)
+            mean = None if np.isnan(memorization[c]) else memorization[c]
+            figures.append(ClassFigures(label, sizes[c], p, q, gap, mean, *marks[c].tolist()))
+        return figures
 
 
-def _ratio(sums: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.float64]:
-    return np.asarray(np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0))
-
-
-def _spread(values: NDArray[np.float64]) -> Spread | None:
-    known = values[~np.isnan(values)]
-    return Spread.of(known.tolist()) if len(known) else None
+def _label_quality(evidence: Evidence) -> LabelQuality:
+    if not evidence.classes:
+        return LabelQuality(
+            "losses", "Regression has no probabilities: it is 1 − the held-out loss."
+        )
+    if evidence.no_scores:
+        how = "It is the share of held-out predictions that are right, which ranks less well."
+        return LabelQuality("predictions", f"{how} {evidence.no_scores}")
+    if evidence.margins:
+        how = "The learner gives margins, so it ranks the rows but is no probability."
+        return LabelQuality("margins", how)
+    return LabelQuality("probabilities", None)

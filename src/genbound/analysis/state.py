@@ -5,24 +5,53 @@ docs/theory.md has the two tests. Together they accuse a learner without state i
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr
 
+from genbound.analysis.losses import LossTally
+from genbound.analysis.question import Found
+from genbound.bounds.catalogue import Values
 from genbound.errors import Caution
+from genbound.runs.evidence import Evidence, Trainings
+from genbound.runs.spec import RunSpec, count_units
 
-Losses = NDArray[np.float64]
 _COINS_LEVEL, _ORDER_LEVEL = 2e-4, 5e-4
 _MOST_SPLITS, _MOST_PAIRS = 60, 50_000  # more would cost time, and add little
 _ORDERS = 20_000
-_REMEDY = (
-    "Keep nothing between fits: no checkpoint file, cache, class attribute or global. Remove what "
-    "was kept, and measure again in a new folder."
-)
 
 
-def follows_other_coins(coins: NDArray[np.bool_], heldout: Losses) -> bool:
+@dataclass(frozen=True)
+class StateFindings:
+    carried_state: bool  # if so, every figure is too good
+
+
+class StateTally:
+    def __init__(self, evidence: Evidence, options: RunSpec) -> None:
+        self._evidence, self._follows = evidence, False
+
+    def add(self, trainings: Trainings) -> None:
+        if trainings.supersample == 0 and not self._evidence.spec.exact:
+            coins = trainings.coins
+            self._follows = follows_other_coins(coins, trainings.train_losses(~coins))
+
+    def finish(self, found: Found) -> StateFindings:
+        evidence, spec, cautions = self._evidence, self._evidence.spec, []
+        if self._follows:
+            cautions = [_carried_state("Trainings do better on held-out rows that others saw.")]
+        elif both := evidence.repeat:
+            sides = np.stack([both.train_losses(both.coins), both.train_losses(~both.coins)], 1)
+            # Supersamples of a larger table differ in difficulty, which would look like a trend.
+            same_rows = spec.n == count_units(len(evidence.labels), evidence.groups) // 2
+            between = found.of(LossTally).final.heldout()[1 : None if same_rows else spec.splits]
+            cautions += about_repeat(sides[0], sides[1], between)
+        found.warnings[:0] = cautions
+        return StateFindings(any(each.name == "carried_state" for each in cautions))
+
+
+def follows_other_coins(coins: NDArray[np.bool_], heldout: Values) -> bool:
     """Whether some training does better on the held-out rows that some other one trained on.
 
     Both arrays are (splits, pairs). Given one split, another's coins differ from it independently
@@ -35,7 +64,7 @@ def follows_other_coins(coins: NDArray[np.bool_], heldout: Losses) -> bool:
     return bool(nats.max() > np.log(nats.size / _COINS_LEVEL))
 
 
-def about_repeat(first: Losses, repeat: Losses, between: Losses) -> Iterator[Caution]:
+def about_repeat(first: Values, repeat: Values, between: Values) -> Iterator[Caution]:
     """`first` and `repeat` are (2, pairs): the training and held-out losses of one split, trained
     first and again last. `between` has the mean held-out loss of each training in between."""
     fell, rose = np.sum(repeat[1] < first[1]), np.sum(repeat[1] > first[1])
@@ -48,7 +77,7 @@ def about_repeat(first: Losses, repeat: Losses, between: Losses) -> Iterator[Cau
     )
     # A learner that ignores its seed may just have been luckier. Then any order is as likely.
     if _worst_come_first(np.r_[before, between, after]):
-        yield carried_state(f"{seen} It fell in the course of the run too.")
+        yield _carried_state(f"{seen} It fell in the course of the run too.")
     elif before - after > 1.5 * (between.max() - after) and before - train > 4 * max(
         after - train_again, 0.01
     ):
@@ -61,7 +90,7 @@ def about_repeat(first: Losses, repeat: Losses, between: Losses) -> Iterator[Cau
         )
 
 
-def _worst_come_first(losses: Losses) -> bool:
+def _worst_come_first(losses: Values) -> bool:
     """A permutation test. State tells most on the earliest trainings, so they weigh most."""
     weights = 1 / np.arange(1, min(len(losses), _MOST_SPLITS) + 1)
     observed, generator, as_high = losses[: len(weights)] @ weights, np.random.default_rng(0), 1
@@ -73,10 +102,12 @@ def _worst_come_first(losses: Losses) -> bool:
     return True
 
 
-def carried_state(sign: str) -> Caution:
+def _carried_state(sign: str) -> Caution:
     return Caution(
         "carried_state",
         f"The learner carries state between trainings. {sign} So it has seen its held-out rows: "
-        f"every figure is too good, and there is no guarantee. {_REMEDY}",
+        "every figure is too good, and there is no guarantee. Keep nothing between fits: no "
+        "checkpoint file, cache, class attribute or global. Remove what was kept, and measure "
+        "again in a new folder.",
         doubts_guarantee=True,
     )

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from genbound.analysis import comparison
-from genbound.analysis.records import Bound, ClassFigures, Findings, Guarantee, Spread
-from genbound.analysis.summarize import summarize
+from genbound.analysis.bounds import Bound
+from genbound.analysis.guarantee import Guarantee
+from genbound.analysis.intervals import Spread
+from genbound.analysis.rows import ClassFigures
+from genbound.analysis.summarize import Findings, summarize
 from genbound.api.result import Destination as Destination  # MOVED
 from genbound.api.result import PathLike as PathLike  # MOVED
 from genbound.api.result import Result
@@ -75,7 +78,7 @@ class Run:
         # An unfinished run may have grown since.
         if not (self._last and self._last[0] == spec and self._last[1].finished):
             with exclusive():  # pandas swaps the warning filters, which a training may be using
-                self._last = spec, *summarize(self._folder, spec)  # type: ignore[arg-type]
+                self._last = spec, *summarize(self.evidence(), spec, self._folder.slices())
         return Summary(self, *self._last[1:], given)
 
     def _keep_thumbnails(self, X: Features) -> None:
@@ -186,7 +189,7 @@ class Comparison(Result):
             names = [f"{at}: {path.parent.name}/{path.name}" for at, path in enumerate(paths, 1)]
         self._summaries = dict(zip(names, summaries, strict=True))
         self._found = comparison.compare([
-            comparison.Analysed(name, each._run._folder, each._findings, each._stored_rows)
+            comparison.Analysed(name, each._run.evidence(), each._findings, each._stored_rows)
             for name, each in self._summaries.items()
         ])  # fmt: skip
 

@@ -1,0 +1,197 @@
+"""How large are the training loss, the held-out loss and the gap: overall, and for each class?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from genbound.analysis.intervals import Spread, standard_error
+from genbound.analysis.question import Found
+from genbound.bounds.catalogue import Values
+from genbound.errors import Caution
+from genbound.information.indexing import chunks
+from genbound.runs.evidence import Evidence, Trainings
+from genbound.runs.spec import RunSpec
+
+_NO_BETTER = 0.98
+_MUCH_CLIPPED = 0.1
+
+
+@dataclass(frozen=True)
+class Losses:
+    train_loss: Spread
+    heldout_loss: Spread
+    gap: Spread
+
+
+@dataclass(frozen=True)
+class LossFigures:
+    name: str
+    formula: str
+    scale: float | None
+    scale_from_data: bool
+    clipped_share: float  # of all losses
+    heldout_clipped_share: float
+    baseline: float  # of always predicting the majority class, or the median
+
+
+@dataclass(frozen=True)
+class LossFindings(Losses):
+    loss: LossFigures
+    by_row: Losses | None  # with groups: each row weighing the same, and not each group
+    by_supersample: list[dict[str, float]]
+
+
+class Sides:
+    """The mean value, such as the loss, on each training's two sides: trained on, and held out.
+
+    The units are rows or groups. They may fall into several classes, which are kept apart.
+    """
+
+    def __init__(self, classes: int = 1) -> None:
+        self._classes = classes
+        self._pooled: list[Values] = []  # (classes, 2) for each supersample
+        self._each: list[Values] = []  # mean, its variance and units: (3, trainings, classes, 2)
+
+    def add(
+        self,
+        values: Values,
+        trained: NDArray[np.bool_],
+        classes: NDArray[Any] | int = 0,
+        weights: NDArray[Any] | None = None,
+    ) -> None:
+        """`values` and `trained` are (trainings, units); the others have one entry a unit."""
+        sums = np.empty((6, len(values), self._classes, 2))
+        for part in chunks(*values.shape):
+            x, shape = values[part], sums[0, part].shape
+            at = (
+                2 * (np.arange(len(x))[:, None] * self._classes + classes) + ~trained[part]
+            ).ravel()
+            w = None if weights is None else np.tile(weights, len(x))
+            x = x.ravel()
+            terms = (
+                (None, x, x * x) if w is None else (None, w * x, (w * x) ** 2, w, w * w, w * w * x)
+            )
+            found = [np.bincount(at, term, np.prod(shape)).reshape(shape) for term in terms]
+            sums[:, part] = found + [found[0], found[0], found[1]] * (w is None)
+        units, total, squares, weight, weight_squares, cross = sums
+        mean = ratio(total, weight)
+        deviations = np.maximum(squares - 2 * mean * cross + mean**2 * weight_squares, 0)
+        variance = ratio(deviations * units, weight**2 * np.maximum(units - 1, 1))
+        self._pooled.append(ratio(total.sum(axis=0), weight.sum(axis=0)))
+        self._each.append(np.stack([mean, variance, units]))
+
+    def by_supersample(self, of: int = 0) -> Values:
+        """(2, supersamples), for one class. Supersamples that lack a side of it are left out."""
+        means = np.array([each[of] for each in self._pooled])
+        return np.asarray(means[~np.isnan(means).any(axis=1)].T)
+
+    def heldout(self) -> Values:
+        """Each training's held-out mean."""
+        return np.concatenate([each[0, :, 0, 1] for each in self._each])
+
+    def error(self, side: int, of: int = 0) -> tuple[float, float]:
+        """The standard error of a side's mean, and how many units a training has there."""
+        each = np.concatenate([each[:, :, of, side] for each in self._each], axis=1)
+        means, variances, units = each[:, each[2] > 0]
+        # One unit shows no spread, so its variance is the most that the mean allows.
+        variances = np.where(units > 1, variances, abs(means.mean() * (1 - means.mean())))
+        return standard_error(variances, means), float(units.mean())
+
+    def losses(self, of: int = 0) -> Losses:
+        p, q = self.by_supersample(of)
+        train, heldout = Spread.of(p, *self.error(0, of)), Spread.of(q, *self.error(1, of))
+        # The sides share no unit, so their margins add in squares (Newcombe's interval).
+        (p_below, p_above), (q_below, q_above) = train.margins(), heldout.margins()
+        gap = Spread.of(q - p)
+        ends = [gap.mean - np.hypot(q_below, p_above), gap.mean + np.hypot(q_above, p_below)]
+        return Losses(train, heldout, Spread(gap.mean, gap.std, [float(end) for end in ends]))
+
+
+def ratio(sums: NDArray[Any], counts: NDArray[Any]) -> Values:
+    """NaN where there is nothing to count."""
+    return np.asarray(np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0))
+
+
+def unit_losses(trainings: Trainings) -> tuple[Values, NDArray[np.bool_]]:
+    """For each training and row, or group if there are any: its loss, and whether it trained."""
+    coins = trainings.coins
+    trained = np.stack([~coins, coins], axis=2) if trainings.grouped else trainings.trained
+    return trainings.pair_losses.reshape(len(coins), -1), trained.reshape(len(coins), -1)
+
+
+class LossTally:
+    def __init__(self, evidence: Evidence, options: RunSpec) -> None:
+        self._evidence = evidence
+        self.by_checkpoint = [Sides() for _ in evidence.manifest.checkpoints]
+        self.final, self._by_row = self.by_checkpoint[-1], Sides()
+        self._by_class = Sides(len(evidence.classes or ()))
+        self._shares: list[list[float]] = []  # clipped, clipped when held out, the baseline
+
+    def add(self, trainings: Trainings) -> None:
+        for sides, each in zip(self.by_checkpoint, (*trainings.earlier, trainings), strict=True):
+            sides.add(*unit_losses(each))
+        sizes, classes = np.bincount(trainings.slots), self._evidence.classes
+        if self._evidence.groups is not None:
+            self._by_row.add(*unit_losses(trainings), weights=sizes)
+        if classes and trainings.grouped:
+            # The unit is a group's rows of one class.
+            keys = trainings.slots * len(classes) + trainings.labels
+            order = np.argsort(keys, kind="stable")
+            _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+            means = np.add.reduceat(trainings.losses[:, order], starts, axis=1) / counts
+            first = order[starts]
+            self._by_class.add(means, trainings.trained[:, first], trainings.labels[first], counts)
+        elif classes:
+            self._by_class.add(trainings.losses, trainings.trained, trainings.labels)
+        baseline = self._evidence.baseline_losses[trainings.rows]
+        clipped = trainings.clipped.mean(), trainings.clipped.mean(where=~trainings.trained)
+        self._shares.append([*clipped, np.average(baseline, weights=1 / sizes[trainings.slots])])
+
+    def of_class(self, place: int) -> Losses | None:
+        """None unless some supersample has it both trained on and held out."""
+        return self._by_class.losses(place) if self._by_class.by_supersample(place).size else None
+
+    def finish(self, found: Found) -> LossFindings:
+        loss, final = self._evidence.loss, self.final.losses()
+        shares = np.mean(self._shares, axis=0).tolist()
+        figures = LossFigures(loss.name, loss.formula, loss.scale, loss.scale_from_data, *shares)
+        found.warnings += self._cautions(figures, final.heldout_loss.mean)
+        return LossFindings(
+            **vars(final),
+            loss=figures,
+            by_row=None if self._evidence.groups is None else self._by_row.losses(),
+            by_supersample=[
+                {"train_loss": p, "heldout_loss": q, "gap": q - p}
+                for p, q in self.final.by_supersample().T.tolist()
+            ],
+        )
+
+    def _cautions(self, loss: LossFigures, heldout: float) -> Iterator[Caution]:
+        if heldout >= _NO_BETTER * loss.baseline and not self._tells_classes_apart():
+            constant = "the majority class" if self._evidence.classes else "the median"
+            constant = "the classes' shares" if self._evidence.loss_of_scores else constant
+            yield Caution(
+                "no_better_than_baseline",
+                f"The held-out loss, {heldout:.3f}, is no better than always predicting {constant} "
+                f"({loss.baseline:.3f}). A small gap or bound is then no sign of a good learner.",
+            )
+        if loss.heldout_clipped_share >= _MUCH_CLIPPED:
+            yield Caution(
+                "much_clipped",
+                f"{loss.heldout_clipped_share:.0%} of the held-out losses were clipped at 1, and "
+                "no figure sees how far above it they were. Consider a larger --loss-scale or "
+                "loss_scale=.",
+            )
+
+    def _tells_classes_apart(self) -> bool:
+        """Class weights buy a rare class with errors on a common one. Any learner that ignores
+        the features has recalls that sum to 1."""
+        if self._evidence.loss.stored:
+            return False
+        classes = map(self.of_class, range(len(self._evidence.classes or ())))
+        errors = [each.heldout_loss for each in classes if each]
+        margin = np.linalg.norm([each.margins()[1] for each in errors])
+        return bool(sum(1 - each.mean for each in errors) - margin > 1)
