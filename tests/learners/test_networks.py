@@ -21,6 +21,7 @@ from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingSet  # noqa: E402
 from genbound.learners.resolve import load_learner, resolve_learner  # noqa: E402
+from genbound.learners.torch.loop import Examples, train_network  # noqa: E402
 from genbound.learners.torch.model import InputFormat  # noqa: E402
 from genbound.learners.torch.presets import PRESETS, flip_and_crop  # noqa: E402
 
@@ -278,6 +279,120 @@ def test_networks_with_views_lazy_layers_embeddings_or_a_closure_train():
     assert (fit(TorchLearner(small, epochs=2, optimizer=lbfgs)).predict(X) == Y).mean() > 0.9
 
 
+def test_lbfgs_trains_a_convolution():
+    def build():
+        return nn.Sequential(
+            nn.Conv2d(1, 2, 5, 4), nn.Conv2d(2, 2, 3), nn.Flatten(), nn.LazyLinear(2)
+        )
+
+    y, lbfgs = np.arange(12) % 2, partial(torch.optim.LBFGS, line_search_fn="strong_wolfe")
+    model = fit(TorchLearner(build, epochs=1, optimizer=lbfgs), IMAGES, y)
+    assert (model.predict(IMAGES) == y).all()
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.SGD, partial(torch.optim.LBFGS, max_iter=3)])
+def test_two_sides_follow_their_mean_loss_under_the_same_draws(optimizer):
+    rows, targets = torch.tensor(X[:40]).double(), torch.tensor(Y[:40])
+    sides = [Examples(*side) for side in zip(rows.chunk(2), targets.chunk(2), strict=True)]
+    learner = TorchLearner(small, epochs=2, batch_size=10, optimizer=partial(optimizer, lr=0.3))
+    network, inputs = small().double(), InputFormat(CPU.device, torch.float64)
+    plain = copy.deepcopy(network)
+
+    torch.manual_seed(1)
+    epochs = train_network(
+        resolve(learner).learner.setup,
+        network,
+        inputs,
+        sides,
+        order=torch.Generator().manual_seed(2),
+        forward=lambda batch: network(batch + torch.randn_like(batch)),
+    )
+    assert list(epochs) == [1, 2]
+
+    def closure(which, noise):
+        plain.zero_grad()
+        both = torch.cat([which, which + 20])
+        loss = nn.functional.cross_entropy(plain(rows[both] + noise.repeat(2, 1)), targets[both])
+        loss.backward()
+        return loss.detach()
+
+    torch.manual_seed(1)
+    order, steps = torch.Generator().manual_seed(2), optimizer(plain.parameters(), lr=0.3)
+    for _ in range(2):
+        for which in torch.randperm(20, generator=order).chunk(2):
+            steps.step(partial(closure, which, torch.randn(10, 4, dtype=torch.float64)))
+    torch.testing.assert_close(weights(network), weights(plain), rtol=0, atol=1e-9)
+
+
+class Recurrent(nn.Module):
+    def __init__(self, features=3, outputs=2):
+        super().__init__()
+        self.gru, self.head = nn.GRU(features, 8, batch_first=True), nn.Linear(8, outputs)
+
+    def forward(self, steps):
+        return self.head(self.gru(steps)[0][:, -1])
+
+
+def along_steps():
+    return nn.Sequential(nn.LazyConv1d(2, 3), nn.Flatten())
+
+
+def on_points():
+    return nn.Sequential(nn.Linear(3, 2), nn.Flatten(), nn.LazyLinear(2))
+
+
+class Pooling(nn.Linear):
+    """With a channel axis it runs, but its outputs have the wrong shape."""
+
+    def forward(self, steps):
+        return super().forward(steps).mean(dim=1)
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (Recurrent, (5, 3)),
+        (along_steps, (5, 3)),
+        (partial(Pooling, 3, 2), (5, 3)),
+        (on_points, (5, 6, 3)),
+    ],
+)
+def test_a_network_that_rejects_an_images_axes_gets_the_rows_as_they_are(build, shape):
+    rows = RANDOM.normal(size=(80, *shape)).astype(np.float32)
+    y = (rows.reshape(80, -1, 3)[..., 0].sum(axis=1) > 0).astype(int)
+    model = fit(TorchLearner(build, epochs=25, optimizer=FAST), rows, y)
+    direct = model.network(torch.tensor(rows)).softmax(dim=1).detach()
+    np.testing.assert_allclose(model.scores(rows), direct, atol=1e-6)
+    assert (model.predict(rows) == y).mean() > 0.9
+
+
+def test_a_recurrent_network_is_measured_and_its_own_faults_are_named():
+    rows = RANDOM.normal(size=(200, 5, 3))
+    y, quick = (rows[:, -1, 0] > 0).astype(int), {"jobs": 1, "progress": False}
+    learner = TorchLearner(Recurrent, epochs=15, optimizer=FAST)
+    run = genbound.measure(learner, rows, y, supersamples=1, splits=2, **quick)
+    assert run.summary().heldout_loss.mean < 0.2
+    with pytest.raises(GenboundError, match="layer of 2 units"):
+        fit(TorchLearner(partial(Recurrent, outputs=1)), rows, y)
+
+
+@pytest.mark.parametrize(
+    "kind", [nn.CrossEntropyLoss, partial(partial, nn.functional.cross_entropy)]
+)
+def test_class_weights_count_whatever_their_precision(kind):
+    loss = kind(weight=torch.tensor(np.array([1.0, 1000.0])))
+    model = fit(TorchLearner(small, epochs=10, optimizer=FAST, loss=loss), X, Y[::-1].copy())
+    assert model.predict(X).all()
+
+
+def test_predictions_and_scores_come_from_one_pass():
+    model, passes = fit(small, epochs=1), []
+    model.network.register_forward_hook(lambda *_: passes.append(1))
+    answer = model.answer(X, scores=True)
+    assert len(passes) == 1
+    assert np.array_equal(answer.predictions, answer.scores.argmax(axis=1))
+
+
 def test_the_fingerprint_holds_the_recipe_and_not_the_device():
     def fingerprint(learner, **options):
         return json.dumps(resolve(learner, **options).fingerprint)
@@ -356,7 +471,7 @@ def test_without_pytorch_one_line_says_what_to_install():
 import sys
 import genbound, genbound.learners
 from genbound.learners.resolve import load_learner
-load_learner("cnn")
+load_learner("forest")
 assert "torch" not in sys.modules
 sys.modules["torch"] = None
 try:
