@@ -16,7 +16,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 import genbound  # noqa: E402
-from genbound.api.inputs import as_dataset  # noqa: E402
+from genbound.data.source import as_dataset  # noqa: E402
 from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingSet  # noqa: E402
@@ -417,6 +417,12 @@ def test_the_fingerprint_holds_the_recipe_and_not_the_device():
         fingerprint(small, learner_id="mine", epochs=3),
     ]
     assert len(set(different)) == len(different)
+
+
+def test_only_a_learner_with_the_users_code_can_carry_state():
+    scheduled = TorchLearner.preset("fcnn", schedule=lambda step, epoch: 1)
+    found = [resolve(each).learner.has_own_code for each in ("fcnn", small(), small, scheduled)]
+    assert found == [False, False, True, True]
 
 
 def test_a_files_builder_is_measured_with_the_default_recipe(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-from genbound.api.inputs import as_dataset  # noqa: E402
+from genbound.data.source import as_dataset  # noqa: E402
 from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import TorchLearner  # noqa: E402
 from genbound.learners.resolve import resolve_learner  # noqa: E402
@@ -39,7 +39,7 @@ def test_a_rows_features_depend_on_that_row_alone(channels):
     learner = resolve("resnet50-frozen", images, epochs=2).learner
     features = learner.fixed_features(images)
     np.testing.assert_allclose(learner.fixed_features(images[3:4])[0], features[3], atol=1e-5)
-    assert learner.choose_path(features, 5)["device"] == "cpu"
+    assert learner.choose_path(features, 5).device == "cpu"
     assert learner.fit(features, Y, seed=0).scores(features).shape == (10, 2)
 
 
@@ -71,7 +71,7 @@ def test_fine_tuning_trains_a_copy_and_names_the_pretraining(body):
     assert torch.equal(next(body.parameters()), before)
     assert not torch.equal(next(model.network.parameters()), before)
     assert [caution.name for caution in resolved.cautions] == ["pretrained"]
-    assert not hasattr(resolved.learner, "fixed_features")
+    assert resolved.learner.fixed_features(IMAGES) is IMAGES
 
 
 def test_mistakes_name_their_remedy(monkeypatch):

@@ -1,6 +1,5 @@
 """Many networks at once: the same steps as one at a time, whatever their neighbours."""
 
-import json
 from functools import partial
 
 import numpy as np
@@ -10,10 +9,10 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 
-from genbound.api.inputs import as_dataset  # noqa: E402
+from genbound.data.source import as_dataset  # noqa: E402
 from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
-from genbound.learners.protocol import TrainingSet  # noqa: E402
+from genbound.learners.protocol import TrainingPath, TrainingSet  # noqa: E402
 from genbound.learners.resolve import resolve_learner  # noqa: E402
 from genbound.learners.torch import layers, training  # noqa: E402
 from genbound.learners.torch.optimizers import _ELEMENTWISE  # noqa: E402
@@ -44,7 +43,7 @@ def thirds(X=X, y=Y):
 
 
 def outputs(learner, at_once, X=X, y=Y, trainings=None, device="cpu"):
-    path = {"method": "vmap" if at_once > 1 else "loop", "at_once": at_once, "device": device}
+    path = TrainingPath("vmap" if at_once > 1 else "loop", at_once, device)
     found = {}
     for index, epoch, model in (
         resolve(learner, X, y).on_path(path).fit_many(trainings or thirds(X, y))
@@ -216,7 +215,7 @@ UNSTACKABLE = {
 
 @pytest.mark.parametrize("name", UNSTACKABLE)
 def test_what_a_stack_would_change_falls_back_to_the_loop(name, finished):
-    assert resolve(UNSTACKABLE[name], device="cpu").choose_path(X, 20)["method"] == "loop"
+    assert resolve(UNSTACKABLE[name], device="cpu").choose_path(X, 20).method == "loop"
     asked_to_stack = outputs(UNSTACKABLE[name], 3)
     assert set(finished) == {1}
     assert_same(asked_to_stack, outputs(UNSTACKABLE[name], 1), 0)
@@ -278,18 +277,18 @@ def test_the_path_follows_the_size_and_the_device(name, rows, on_cpu, on_gpu, mo
     monkeypatch.setattr(torch.cuda, "get_rng_state_all", list)
     for gpu, device, at_once in ((False, "cpu", on_cpu), (True, "cuda", on_gpu)):
         monkeypatch.setattr(torch.cuda, "is_available", lambda gpu=gpu: gpu)
-        path = json.loads(json.dumps(learner.choose_path(rows, 60)))
+        path = learner.choose_path(rows, 60)
         method = "vmap" if at_once > 1 else "loop"
-        assert path == {"method": method, "at_once": at_once, "device": device}
+        assert path == TrainingPath(method, at_once, device)
         placed = learner.on_path(path)
-        assert (placed.at_once, placed.max_workers) == (at_once, 1 if gpu else None)
+        assert (placed.trainings_at_once, placed.max_workers) == (at_once, 1 if gpu else None)
         assert placed.describe() == learner.describe()
 
 
 def test_stacks_shrink_where_the_rows_are_many_or_wide():
     learner = resolve("tabular-net", device="cpu")
-    assert [learner.choose_path(X, n)["at_once"] for n in (10**5, 5 * 10**5, 10**7)] == [25, 5, 1]
-    assert learner.choose_path(np.zeros((120, 2048)), 60)["at_once"] == 1
+    assert [learner.choose_path(X, n).at_once for n in (10**5, 5 * 10**5, 10**7)] == [25, 5, 1]
+    assert learner.choose_path(np.zeros((120, 2048)), 60).at_once == 1
 
 
 def test_a_path_from_a_gpu_is_kept_on_a_machine_without_one(finished, monkeypatch):

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from types import FunctionType
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 
-from genbound.data.dataset import Dataset, class_labels
+from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.errors import Caution, GenboundError
 from genbound.learners.fingerprint import describe
+from genbound.learners.inspection import is_users, reachable
 from genbound.learners.pretrained import held_cautions
-from genbound.learners.protocol import Model, TrainingSet
+from genbound.learners.protocol import Fitted, Trainer, TrainingPath, TrainingSet
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices, presets, resnet, training
 from genbound.learners.torch.optimizers import Blueprint
@@ -124,7 +125,7 @@ def _without_state(optimizer: object, build: object) -> Callable[..., optim.Opti
 
 
 @dataclass(frozen=True)
-class NetworkLearner:
+class NetworkLearner(Trainer):
     """A TorchLearner bound to a data set, a device and a path."""
 
     setup: Setup
@@ -139,8 +140,17 @@ class NetworkLearner:
         return self.setup.recipe.stored_epochs
 
     @property
+    def trainings_at_once(self) -> int:
+        return self.at_once
+
+    @property
     def max_workers(self) -> int | None:
         return 1 if devices.present(self.device).type == "cuda" else None
+
+    @property
+    def has_own_code(self) -> bool:
+        parts = (part for _, part in reachable(self.setup))
+        return any(isinstance(part, type | FunctionType) and is_users(part) for part in parts)
 
     def describe(self) -> dict[str, Any]:
         preset = self.setup.built_in
@@ -152,33 +162,29 @@ class NetworkLearner:
             **(preset.options if preset else {}),
         }
 
-    def choose_path(self, X: Any, n: int) -> dict[str, Any]:
-        """How to train, as JSON. Of X, only the shape and the dtype are read."""
+    def fixed_features(self, X: Features) -> Features:
+        frozen = self.setup.built_in and self.setup.built_in.pretrained == "frozen"
+        return resnet.features(X, devices.present(self.device)) if frozen else X
+
+    def choose_path(self, X: Features, n: int) -> TrainingPath:
+        """Of X, only the shape and the dtype are read."""
         gpu = devices.has_gpu() if self.workers_have_gpu is None else self.workers_have_gpu
         device = "cuda" if gpu and self.device != "cpu" else "cpu"
         with seeded(0):
             at_once = training.stack_size(self.setup, X, n, device)
-        return {"method": "vmap" if at_once > 1 else "loop", "at_once": at_once, "device": device}
+        return TrainingPath("vmap" if at_once > 1 else "loop", at_once, device)
 
-    def on_path(self, path: dict[str, Any]) -> Self:
-        """This learner on a stored path. A device that the user named comes before the path's."""
-        device = path["device"] if self.device == "auto" else self.device
-        return replace(self, device=device, at_once=int(path["at_once"]))
+    def on_path(self, path: TrainingPath) -> Self:
+        """A device that the user named comes before the path's."""
+        device = path.device if self.device == "auto" else self.device
+        return replace(self, device=device, at_once=path.at_once)
 
-    def fit(self, X: Any, y: NDArray[Any], *, seed: int) -> Model:
+    def fit(self, X: Any, y: NDArray[Any], *, seed: int) -> Fitted:
         return list(self.fit_many([TrainingSet(X, y, seed)]))[-1][2]
 
-    def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[tuple[int, int, Model]]:
-        return training.train(
-            self.setup, trainings, devices.present(self.device), at_once=self.at_once
-        )
-
-
-class FrozenResNetLearner(NetworkLearner):
-    """Its other methods take the rows that `fixed_features` returns."""
-
-    def fixed_features(self, X: Any) -> NDArray[np.float32]:
-        return resnet.features(X, devices.present(self.device))
+    def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[training.Checkpoint]:
+        device = devices.present(self.device)
+        return training.train(self.setup, trainings, device, at_once=self.at_once)
 
 
 def bind(
@@ -202,14 +208,13 @@ def bind(
     )
     classes = None if dataset.classes is None else class_labels(dataset)
     if isinstance(build, presets.Preset):
-        kind = FrozenResNetLearner if build.pretrained == "frozen" else NetworkLearner
         cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
         if build.pretrained:
             resnet.require(build.name, dataset.X)
             cautions = (*cautions, resnet.CAUTION)
         if build.pretrained == "fine-tuned":
             resnet.pretrained()  # one download, before the workers start
-        return kind(Setup(build, recipe, classes), device), cautions
+        return NetworkLearner(Setup(build, recipe, classes), device), cautions
     shared = _shared_network(build)
     cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
     if shared is not None and not cautions:  # hidden from inspection, as in a cache

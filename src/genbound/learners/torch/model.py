@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from torch import Tensor, nn
 
-from genbound.data.dataset import Features
-from genbound.data.layout import as_images
+from genbound.data.dataset import Features, as_images
 from genbound.errors import GenboundError
 from genbound.learners.featurizer import Featurizer
 from genbound.learners.fingerprint import hypothesis_digest
@@ -193,8 +192,6 @@ class TrainedNetwork(Fitted):
             digest.update(values.view(torch.uint8).numpy().data)
         parts = digest.digest(), featurizer and msgspec.json.encode(featurizer)
         return hypothesis_digest((*parts, *self.target_scale) if self.classes is None else parts)
-
-    hypothesis = hypothesis_digest  # MOVED
 
 
 Feed = InputFormat  # MOVED

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 from torch.nn import functional
 
-from genbound.data.layout import as_images
+from genbound.data.dataset import as_images
 from genbound.errors import GenboundError
 from genbound.learners.seeding import seeded
 from genbound.learners.torch.layers import copy_of, dtype_of, starts_with_embedding

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from genbound.data.layout import as_images
+from genbound.data.dataset import as_images
 from genbound.errors import Caution, GenboundError
 from genbound.learners.torch.devices import keep_freed_memory
 from genbound.learners.torch.model import InputFormat, evaluate
