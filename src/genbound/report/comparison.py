@@ -126,7 +126,7 @@ def _answers(runs: list[Analysed], sweep: bool) -> list[Answer]:
 
 
 def _labels(run: Analysed) -> str:
-    return run.folder.manifest.data.labels
+    return run.evidence.manifest.data.labels
 
 
 def _warnings(runs: list[Analysed]) -> list[Caution]:
