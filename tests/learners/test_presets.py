@@ -82,7 +82,9 @@ def test_each_preset_takes_each_kind_of_input(name, kind):
     X = INPUTS[kind]
     model = Preset(name, "classification").fit(X[:40], WORDS[:40], seed=0)
     assert np.mean(model.predict(X[40:]) == WORDS[40:]) >= 0.9
-    assert np.array_equal(model.classes[model.scores(X[40:]).argmax(1)], model.predict(X[40:]))
+    answer = model.answer(X[40:], scores=True)
+    assert np.array_equal(answer.classes[answer.scores.argmax(1)], model.predict(X[40:]))
+    assert np.array_equal(answer.predictions, model.predict(X[40:]))
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -100,7 +102,7 @@ def test_two_rows_and_one_class(name):
         assert np.all((predicted > -1) & (predicted < 9))
     model = Preset(name, "classification").fit(X, np.array([7, 7]), seed=0)
     assert model.predict(X).tolist() == [7, 7]
-    assert model.scores(X).tolist() == [[1], [1]]
+    assert model.predict_proba(X).tolist() == [[1], [1]]
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -109,7 +111,7 @@ def test_a_class_of_one_row_in_many(name):
     X = y[:, None].astype(float)
     y[0] = 7
     model = Preset(name, "classification").fit(X, y, seed=0)
-    assert model.classes.tolist() == [0, 2, 7]
+    assert model.classes_.tolist() == [0, 2, 7]
     assert np.array_equal(model.predict(X[1:50]), y[1:50])
 
 
@@ -117,7 +119,7 @@ def test_linear_is_scaled_logistic_regression():
     X, y = load_breast_cancer(return_X_y=True)
     ours = Preset("linear", "classification").fit(X[::2], y[::2], seed=0)
     theirs = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[::2], y[::2])
-    np.testing.assert_allclose(ours.scores(X), theirs.predict_proba(X), atol=1e-6)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
 
 
 FITS = {

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import (
+    BaggingClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
     StackingClassifier,
@@ -18,15 +19,17 @@ from sklearn.ensemble import (
 from sklearn.feature_selection import SelectFromModel
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, GroupKFold, KFold
+from sklearn.multiclass import OutputCodeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from genbound.data.dataset import Dataset
 from genbound.errors import GenboundError
+from genbound.learners.fingerprint import hypothesis_digest
 from genbound.learners.remedies import remedy_for
 from genbound.learners.resolve import load_learner, resolve_learner, task_of
 from genbound.learners.seeding import seeded
@@ -69,7 +72,7 @@ def test_a_fitted_warm_start_estimator_starts_afresh_and_is_unchanged():
     used = SGDClassifier(warm_start=True).fit(X, 1 - Y)
     before = used.coef_.copy()
     fresh = SGDClassifier(warm_start=True)
-    np.testing.assert_array_equal(trained(used).hypothesis()[0], trained(fresh).hypothesis()[0])
+    np.testing.assert_array_equal(trained(used).model.coef_, trained(fresh).model.coef_)
     np.testing.assert_array_equal(used.coef_, before)
     assert used.random_state is None
     assert resolve_learner(used, DATA).fingerprint == resolve_learner(fresh, DATA).fingerprint
@@ -81,7 +84,7 @@ def test_each_missing_seed_is_filled_and_a_fixed_one_kept():
     search = GridSearchCV(pipeline, {"tree": candidates}, cv=KFold(2, shuffle=True))
 
     def seeds(seed):
-        fitted = trained(search, seed).predict.__self__
+        fitted = trained(search, seed).model
         parts = [fitted.cv, fitted.estimator[0], *fitted.param_grid["tree"]]
         return [part.random_state for part in parts]
 
@@ -101,16 +104,70 @@ def test_each_missing_seed_is_filled_and_a_fixed_one_kept():
     ],
 )
 def test_inner_parallelism_is_off(estimator, jobs):
-    assert trained(estimator).predict.__self__.n_jobs == jobs
+    assert trained(estimator).model.n_jobs == jobs
 
 
 def test_a_model_offers_only_what_it_has():
     def offers(learner):
-        return set(vars(trained(learner))) - {"predict"}
+        fitted = trained(learner)
+        answer = fitted.answer(X, scores=True)
+        kind = "nothing" if answer.scores is None else "margins" if answer.margins else "scores"
+        return kind, fitted.hypothesis_digest() is not None
 
-    assert offers(LinearSVC()) == {"hypothesis"}
-    assert offers(make_pipeline(StandardScaler(), LogisticRegression())) == {"scores", "classes"}
-    assert offers(StackingClassifier([("a", LinearSVC())], cv=2)) == {"scores", "classes"}
+    assert offers(LinearSVC()) == ("margins", True)
+    assert offers(make_pipeline(StandardScaler(), LogisticRegression())) == ("scores", False)
+    assert offers(StackingClassifier([("a", LinearSVC())], cv=2)) == ("scores", False)
+    assert offers(OutputCodeClassifier(LinearSVC())) == ("nothing", False)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RandomForestClassifier(2),
+        BaggingClassifier(n_estimators=2),
+        KNeighborsClassifier(2),
+        KNeighborsClassifier(2, weights=lambda distances: np.ones_like(distances)),
+        HistGradientBoostingClassifier(max_iter=2),
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.9),
+        make_pipeline(StandardScaler(), "passthrough", RandomForestClassifier(2)),
+    ],
+)
+def test_labels_that_come_with_scores_are_the_models_own_also_in_ties(estimator):
+    rows = np.random.default_rng(1).normal(size=(200, 3))
+    fitted = resolve_learner(estimator, DATA).learner.fit(X, np.arange(40) % 2, seed=0)
+    answer = fitted.answer(rows, scores=True)
+    np.testing.assert_array_equal(answer.predictions, fitted.model.predict(rows))
+    np.testing.assert_array_equal(answer.scores, fitted.model.predict_proba(rows))
+
+
+def test_a_forests_rows_are_transformed_and_predicted_once(monkeypatch):
+    fitted = trained(make_pipeline(StandardScaler(), RandomForestClassifier(2)))
+    calls = []
+    for cls, name in ((StandardScaler, "transform"), (RandomForestClassifier, "predict_proba")):
+        method = getattr(cls, name)
+        monkeypatch.setattr(cls, name, lambda *a, f=method: calls.append(f.__name__) or f(*a))
+    fitted.answer(X, scores=True)
+    assert calls == ["transform", "predict_proba"]
+
+
+def test_margins_for_pairs_of_classes_are_no_scores():
+    def scores(shape):
+        learner = resolve_learner(SVC(decision_function_shape=shape), DATA).learner
+        return learner.fit(X, np.arange(40) % 3, seed=0).answer(X, scores=True).scores
+
+    assert scores("ovo") is None
+    assert scores("ovr").shape == (40, 3)
+
+
+def test_scores_that_fail_cost_only_the_scores():
+    class Shy(LogisticRegression):
+        def predict_proba(self, X):
+            raise NotImplementedError("never")
+
+    with pytest.warns(UserWarning, match="scores raised NotImplementedError: never"):
+        answer = trained(Shy()).answer(X, scores=True)
+    assert answer.scores is None
+    assert np.mean(answer.predictions == Y) > 0.9
 
 
 class Sticky(ClassifierMixin, BaseEstimator):
@@ -204,7 +261,9 @@ def test_a_functions_extras_pass_through():
         return predict
 
     model = trained(fit)
-    assert (model.scores, model.classes, model.hypothesis()) == (np.abs, (1, 0), 0.25)
+    answer = model.answer(X, scores=True)
+    np.testing.assert_array_equal(answer.scores, np.abs(X))
+    assert (answer.classes, model.hypothesis_digest()) == ((1, 0), hypothesis_digest(0.25))
 
 
 def test_a_protocol_learner_is_used_as_it_is():
@@ -216,7 +275,7 @@ def test_a_protocol_learner_is_used_as_it_is():
             return LinearSVC().fit(X, y)
 
     resolved = resolve_learner(mine := Mine(), DATA)
-    assert resolved.learner is mine
+    assert resolved.learner.code is mine
     stored = json.loads(json.dumps(resolved.fingerprint, allow_nan=False))
     assert stored["parameters"] == {"limit": {"float": "inf"}, "depth": 3}
 
@@ -251,6 +310,7 @@ def test_seeded_repeats_and_restores():
         (lambda: HistGradientBoostingClassifier().fit(sparse.csr_matrix(X), Y), "toarray"),
         (lambda: KNeighborsClassifier(99).fit(X, Y).predict(X), "n_neighbors"),
         (lambda: GridSearchCV(LinearSVC(), {}, cv=99).fit(X, Y), "fewer folds"),
+        (lambda: GridSearchCV(LinearSVC(), {}, cv=GroupKFold()).fit(X, Y), "groups= / --groups"),
         (lambda: 1 / 0, "Check that"),
     ],
 )

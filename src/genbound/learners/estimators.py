@@ -1,89 +1,335 @@
-"""A scikit-learn estimator as a learner."""
+"""Anything that follows scikit-learn's conventions, as a Trainer."""
 
 import copy
-from collections.abc import Iterator
-from dataclasses import dataclass
-from types import SimpleNamespace
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from sklearn import linear_model, svm
+from scipy import sparse
+from sklearn import config_context, get_config
 from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
 
-from genbound.errors import GenboundError
-from genbound.learners.fingerprint import THREAD_PARAMETERS, describe
-from genbound.learners.inspection import is_estimator
-from genbound.learners.pretrained import freeze_prefit
-from genbound.learners.protocol import Model
-
-# Exactly these classes predict from coef_, intercept_ and classes_ alone; a subclass may not.
-_LINEAR = (
-    linear_model.ElasticNet,
-    linear_model.Lasso,
-    linear_model.LinearRegression,
-    linear_model.LogisticRegression,
-    linear_model.Perceptron,
-    linear_model.Ridge,
-    linear_model.RidgeClassifier,
-    linear_model.SGDClassifier,
-    linear_model.SGDRegressor,
-    svm.LinearSVC,
-    svm.LinearSVR,
+from genbound.data.dataset import Dataset, Features, TaskKind, class_labels
+from genbound.errors import Caution, GenboundError
+from genbound.learners.adapter import (
+    Adapted,
+    FittedModel,
+    asked_for,
+    linear_hypothesis,
+    metadata,
+    spare,
 )
+from genbound.learners.fingerprint import THREAD_PARAMETERS, describe
+from genbound.learners.inspection import (
+    STATEMENT,
+    fitted_parts,
+    held_cautions,
+    is_estimator,
+    is_fitted,
+    is_scikit_learns,
+    is_users,
+    reachable,
+    stated_caution,
+)
+from genbound.learners.protocol import TrainingSet
+
+_METADATA = ("groups", "sample_weight")
+_SEEDS = {"random_state", "random_seed", "seed"}
 
 
 @dataclass(frozen=True)
-class EstimatorLearner:
+class EstimatorTrainer(Adapted):
     template: Any  # never fitted by us, and sharing nothing with the user's object
+    labels: NDArray[Any] | None  # all the data's classes, if it may be given their numbers
+    keywords: Mapping[str, str]  # a keyword of its `fit` -> `groups` or `sample_weight`
+    pairwise: bool  # X holds a kernel, or distances, between all the data's rows
+    y_is_column: bool
 
-    @classmethod
-    def of(cls, estimator: Any) -> "EstimatorLearner":
-        try:
-            private = copy.deepcopy(estimator)
-            for part in list(_parts(private)):
-                if is_estimator(part):
-                    freeze_prefit(part)
-            template = clone(private)
-        except Exception as error:
-            raise GenboundError(
-                f"Cannot make a fresh copy of the {type(estimator).__name__} for each training "
-                f"({error}). Make sklearn.base.clone work on it, or build it inside a function "
-                "fit(X, y, seed)."
-            ) from error
-        for part in _parts(template):
-            if is_estimator(part):
-                _use_one_thread(part)
-        return cls(template)
+    @property
+    def takes_weights(self) -> bool:
+        return "sample_weight" in self.keywords.values()
+
+    @property
+    def has_own_code(self) -> bool:
+        # Other libraries can be told to resume from a file; scikit-learn cannot.
+        return any(
+            is_users(part) if isinstance(part, FunctionType | type) else _is_foreign(part)
+            for _, part in reachable(self.template)
+        )
 
     def describe(self) -> dict[str, Any]:
         return dict(describe(self.template))
 
-    def fit(self, X: Any, y: NDArray[Any], *, seed: int) -> Model:
-        estimator = copy.deepcopy(clone(self.template))  # a custom clone may return its original
-        seeds = np.random.default_rng(seed)
+    def fit_one(self, training: TrainingSet) -> FittedModel:
+        if not self.pairwise:
+            return self._fit_any_labels(training)
+        assert training.rows is not None
+        columns = partial(_columns, training.rows)
+        fitted = self._fit_any_labels(replace(training, X=columns(training.X)))
+        return replace(fitted, prepare=columns)
+
+    def _fit_any_labels(self, training: TrainingSet) -> FittedModel:
+        """On the user's labels, which its parameters may name. Failing that, on 0, 1, 2, ..."""
+        *earlier, last = self._labellings(training.y)
+        errors = []
+        for labels, y in earlier:
+            try:
+                return self._fit(replace(training, X=spare(training.X), y=y), labels)
+            except Exception as error:
+                errors.append(error)
+        try:
+            return self._fit(replace(training, y=last[1]), last[0])
+        except Exception as error:
+            # A complaint about labels has been answered, so another says more.
+            about_labels = ("label", "class", "target")
+            others = (e for e in errors if not any(word in str(e).lower() for word in about_labels))
+            cause = next(others, error)
+        raise cause
+
+    def _labellings(self, y: NDArray[Any]) -> list[tuple[NDArray[Any] | None, NDArray[Any]]]:
+        """The labels as they are; numbered among all classes; and among this training's."""
+        if self.labels is None:
+            return [(None, y)]
+        found: list[tuple[NDArray[Any] | None, NDArray[Any]]] = [(None, y)]
+        codes = pd.Index(self.labels).get_indexer(y).astype(np.int64)
+        if y.dtype != np.int64 or not np.array_equal(codes, y):
+            found.append((self.labels, codes))
+        present, dense = np.unique(codes, return_inverse=True)
+        return found if present[-1] < len(present) else [*found, (self.labels[present], dense)]
+
+    def _fit(self, training: TrainingSet, labels: NDArray[Any] | None) -> FittedModel:
+        estimator = copy.deepcopy(_unfitted(self.template))  # a custom clone may be its original
+        seeds = np.random.default_rng(training.seed)
         for part in _parts(estimator):
-            if _lacks_seed(part):
+            unlisted = _unlisted_parameters(part)
+            if _lacks_seed(part, unlisted):
                 _assign(part, "random_state", int(seeds.integers(2**31 - 1)))
-        estimator.fit(X, y)
-        return SimpleNamespace(**model_attributes(estimator))
+            for name in unlisted.intersection(THREAD_PARAMETERS):
+                _assign(part, name, 1)
+            if "allow_writing_files" in unlisted:  # all trainings would share one folder of logs
+                _assign(part, "allow_writing_files", False)
+        given = metadata(training)
+        extras = {key: given[name] for key, name in self.keywords.items()}
+        y = training.y[:, None] if self.y_is_column else training.y
+        estimator.fit(training.X, y, **{k: v for k, v in extras.items() if v is not None})
+        hypothesis = linear_hypothesis(estimator) if labels is None else None
+        return FittedModel(estimator, labels=labels, hypothesis=hypothesis)
 
 
-def model_attributes(fitted: Any) -> dict[str, Any]:
-    """What a fitted estimator offers, under the names of the Model protocol."""
-    offered = {"predict": fitted.predict}
-    classes = getattr(fitted, "classes_", None)
-    if classes is not None and hasattr(fitted, "predict_proba"):
-        # Boosted trees give two columns even after seeing one class.
-        scores = fitted.predict_proba if len(classes) > 1 else _certain
-        offered |= {"scores": scores, "classes": classes}
-    if type(fitted) in _LINEAR:
-        offered["hypothesis"] = lambda: (fitted.coef_, fitted.intercept_, classes)
-    return offered
+def adapt_estimator(
+    estimator: Any, name: str, dataset: Dataset, *, pretrained_elsewhere: bool
+) -> tuple[EstimatorTrainer, tuple[Caution, ...]]:
+    implied = estimator_task(estimator)
+    # A stacking ensemble shows predict only once fitted, so its class is asked too.
+    predicts = hasattr(estimator, "predict") or (implied and hasattr(type(estimator), "predict"))
+    if not predicts or not hasattr(estimator, "fit"):
+        raise GenboundError(
+            f"The learner {name} does not have both fit and predict. Put a transformer in a "
+            "Pipeline that ends with a classifier or a regressor."
+        )
+    if implied not in (None, dataset.task):
+        raise GenboundError(
+            f"The learner {name} is for {implied}, but the task is {dataset.task}. Choose a "
+            f"learner for {dataset.task}, or another target."
+        )
+    template = _template(estimator)
+    pairwise = bool((tags := _tags(template)) and tags.input_tags.pairwise)
+    if pairwise and dataset.X.shape != (len(dataset),) * 2:
+        raise GenboundError(
+            f"The learner {name} takes a precomputed kernel or distances, but X has the shape "
+            f"{dataset.X.shape}. Give it a square X, with a column for each row."
+        )
+    keywords, config = _routes(template)
+    trainer = EstimatorTrainer(
+        template,
+        class_labels(dataset) if dataset.classes and _may_renumber(template) else None,
+        keywords,
+        pairwise,
+        y_is_column=dataset.y_is_column and _needs_column(template, dataset.task),
+        table=None if pairwise else dataset.table_kind,
+        config=config,
+    )
+    parts = fitted_parts(template)
+    if parts and not pretrained_elsewhere:
+        # Nothing tells a network's new weights from trained ones, unless its estimator was fitted.
+        if not fitted_parts(template, networks=False) and not fitted_parts(
+            estimator, networks=False
+        ):
+            return trainer, held_cautions(template, pretrained_elsewhere=False)
+        raise GenboundError(
+            f"Part of the learner stays fitted in every training ({', '.join(parts)}). If it saw "
+            "these rows, held-out rows leak and every figure is false. Pass it unfitted and "
+            f"unfrozen, or state that it never saw these rows with {STATEMENT}."
+        )
+    return trainer, (stated_caution(parts),) if parts else ()
 
 
-def _certain(X: Any) -> NDArray[np.float64]:
-    return np.ones((np.shape(X)[0], 1))
+def estimator_task(estimator: Any) -> TaskKind | None:
+    tasks: dict[str, TaskKind] = {"classifier": "classification", "regressor": "regression"}
+    return tasks.get(tags.estimator_type) if (tags := _tags(estimator)) else None
+
+
+def reads_cells_itself(estimator: Any) -> bool:
+    """Whether some part of it may expect a table's lists, dictionaries or images as they are."""
+    return any(
+        isinstance(part, ColumnTransformer | FunctionTransformer)
+        or is_users(type(part))
+        or "embedding_features" in part.get_params(deep=False)
+        or bool((tags := _tags(part)) and not tags.input_tags.two_d_array)
+        for part in _parts(estimator)
+        if is_estimator(part)
+    )
+
+
+def _is_foreign(part: Any) -> bool:
+    return is_estimator(part) and not is_scikit_learns(type(part))
+
+
+def _needs_column(estimator: Any, task: TaskKind) -> bool:
+    """Whether a y of shape (rows, 1) must keep it. A network's squared error would broadcast."""
+    if (tags := _tags(estimator)) and not tags.target_tags.single_output:
+        return True
+    return task == "regression" and any(map(_is_foreign, _parts(estimator)))
+
+
+def _may_renumber(estimator: Any) -> bool:
+    """Scikit-learn takes any labels; and a weight for one label must not land on another."""
+    parts = list(filter(is_estimator, _parts(estimator)))
+    return any(map(_is_foreign, parts)) and not any(
+        isinstance(value, dict) and name.startswith(("class_weight", "sampling_strategy"))
+        for part in parts
+        for name, value in part.get_params(deep=False).items()
+    )
+
+
+def _tags(estimator: Any) -> Any:
+    with suppress(AttributeError, IndexError):  # it has no tags, or is an empty Pipeline
+        return get_tags(estimator)
+    return None
+
+
+def _columns(rows: NDArray[np.intp], X: Features) -> Features:
+    """Those of the training rows, so that a training sees nothing of a held-out one."""
+    return (X if sparse.issparse(X) else np.asarray(X))[:, rows]
+
+
+def _template(estimator: Any) -> Any:
+    try:
+        private = copy.deepcopy(estimator)
+        for part in filter(is_estimator, list(_parts(private))):
+            _freeze_prefit(part)
+        template = _unfitted(private)
+    except Exception as error:
+        raise GenboundError(
+            f"Cannot make a fresh copy of the {type(estimator).__name__} for each training "
+            f"({error}). Make sklearn.base.clone work on it, or build it inside a function "
+            "fit(X, y, seed)."
+        ) from error
+    for part in filter(is_estimator, _parts(template)):
+        # To scikit-learn None means one thread, and any other value may be deprecated.
+        # To LightGBM and XGBoost it means every core.
+        one = None if is_scikit_learns(getattr(type(part), "fit", None)) else 1
+        for name in part.get_params(deep=False).keys() & THREAD_PARAMETERS:
+            _assign(part, name, one)
+    return template
+
+
+def _unfitted(value: Any) -> Any:
+    """`clone`, also of an estimator that keeps a copy of a parameter in place of the original."""
+    try:
+        return clone(value, safe=False)
+    except RuntimeError:
+        if type(value) in (list, tuple):
+            return type(value)(map(_unfitted, value))
+        if not is_estimator(value):
+            raise
+        given = {name: _unfitted(part) for name, part in value.get_params(deep=False).items()}
+        rebuilt = type(value)(**given)
+        if describe(rebuilt.get_params(deep=False)) != describe(given):
+            raise
+        return rebuilt
+
+
+def _freeze_prefit(estimator: Any) -> None:
+    """Make the parts that this estimator expects to be fitted already survive `clone`."""
+    parameters = estimator.get_params(deep=False)
+    cv = parameters.get("cv")
+    if (
+        parameters.get("prefit") is True
+        or (isinstance(cv, str) and cv == "prefit")
+        or isinstance(estimator, FunctionTransformer)
+    ):
+        for name, value in parameters.items():
+            if fitted_parts(value):
+                setattr(estimator, name, _frozen(value))
+
+
+def _frozen(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_frozen, value))
+    if isinstance(value, dict):
+        return {key: _frozen(item) for key, item in value.items()}
+    if is_estimator(value) and not isinstance(value, FrozenEstimator) and fitted_parts(value):
+        return FrozenEstimator(value)
+    return value
+
+
+def _routes(estimator: Any) -> tuple[dict[str, str], dict[str, Any]]:
+    """The keywords by which groups and weights reach it, and the settings under which they do."""
+    config = get_config()
+    if not config["enable_metadata_routing"]:
+        keywords = {key: name for name in _METADATA for key in _keywords(estimator, name)}
+        if "groups" in keywords.values() or not any(map(_splits_by_group, _parts(estimator))):
+            return keywords, config
+        config["enable_metadata_routing"] = True  # the only way to a splitter deep inside
+    with config_context(**config), suppress(NotImplementedError):
+        asked = get_routing_for_object(estimator).consumes("fit", _METADATA)
+        return {name: name for name in asked}, config
+    return {}, get_config()
+
+
+def _keywords(estimator: Any, name: str) -> list[str]:
+    """How `name` reaches those who ask for it, without scikit-learn's metadata routing."""
+    if not is_estimator(estimator) or not hasattr(estimator, "fit"):
+        return []
+    if isinstance(estimator, Pipeline):
+        steps = estimator.steps if name == "groups" else estimator.steps[-1:]
+        if name != "groups" and any(hasattr(step, "fit_resample") for _, step in estimator.steps):
+            return []  # the rows change on the way, and the weights would not
+        return [f"{step}__{key}" for step, part in steps for key in _keywords(part, name)]
+    signature = inspect.signature(estimator.fit)
+    if name == "groups" and is_scikit_learns(type(estimator)):
+        takes = _is_search(estimator) or name in signature.parameters
+        return [name] if takes and _splits_by_group(getattr(estimator, "cv", None)) else []
+    if name in asked_for(signature):
+        return [name]
+    if name == "groups" or not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+        return []
+    # A wrapper hands its keywords on to the estimator that it wraps.
+    inner = [value for value in estimator.get_params(deep=False).values() if is_estimator(value)]
+    return _keywords(inner[0], name) if inner else []
+
+
+def _is_search(estimator: Any) -> bool:
+    return hasattr(type(estimator), "_run_search")
+
+
+def _splits_by_group(part: Any) -> bool:
+    splits = hasattr(type(part), "get_n_splits")
+    return splits and bool(get_routing_for_object(part).consumes("split", ["groups"]))
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -101,19 +347,21 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _lacks_seed(part: Any) -> bool:
-    if is_estimator(part):
-        return part.get_params(deep=False).get("random_state", 0) is None
-    return getattr(part, "random_state", 0) is None and bool(getattr(part, "shuffle", True))
+def _unlisted_parameters(part: Any) -> set[str]:
+    """Those that a library's `get_params` leaves out while they are unset."""
+    cls = type(part)
+    if not _is_foreign(part) or is_users(cls) or is_fitted(part):
+        return set()
+    return set(inspect.signature(cls).parameters) - set(part.get_params(deep=False))
 
 
-def _use_one_thread(estimator: Any) -> None:
-    # To scikit-learn None means one thread, and any other value may be deprecated.
-    # To LightGBM and XGBoost it means every core.
-    fit = getattr(type(estimator), "fit", None)
-    one = None if str(getattr(fit, "__module__", "")).startswith("sklearn.") else 1
-    for name in estimator.get_params(deep=False).keys() & THREAD_PARAMETERS:
-        _assign(estimator, name, one)
+def _lacks_seed(part: Any, unlisted: set[str]) -> bool:
+    if not is_estimator(part):
+        return getattr(part, "random_state", 0) is None and bool(getattr(part, "shuffle", True))
+    parameters = part.get_params(deep=False)
+    if "random_state" in unlisted:
+        return not _SEEDS & parameters.keys()
+    return parameters.get("random_state", 0) is None
 
 
 def _assign(part: Any, name: str, value: Any) -> None:

@@ -11,10 +11,12 @@ import pandas as pd
 from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
+from PIL.Image import Image
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from genbound.data.dataset import Features
+from genbound.data.source import as_features
 from genbound.data.wording import listing
 from genbound.errors import GenboundError
 
@@ -123,6 +125,8 @@ class Featurizer(Struct, frozen=True, omit_defaults=True):
         """X in the form that the rules were learned on."""
         if self.takes_sparse:
             return X
+        if not isinstance(X, pd.DataFrame) or not set(self.names or ()) <= set(map(str, X)):
+            X = as_features(X)  # new rows from a user, whose vectors are not yet columns
         rows = _tabular(X.toarray() if sparse.issparse(X) else X)
         if not isinstance(X, pd.DataFrame) or self.names is None:
             if rows.shape[1] != (width := len(self.names or self.centre)):
@@ -261,7 +265,7 @@ def _rule(at: int, column: pd.Series, most_words: int = MOST_WORDS) -> Rule:
         return Seconds(at)
     if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
         return Dates(at)
-    if shape := array_shape(column):
+    if shape := _array_shape(column):
         return Vectors(at, int(np.prod(shape)))
     present = column.dropna()
     texts = as_texts(present)
@@ -284,11 +288,11 @@ def is_free_text(texts: pd.Series) -> bool:
     return bool(varied and texts.str.count(r"\S+").mean() >= 2 and texts.str.contains(r"\w").any())
 
 
-def array_shape(column: pd.Series) -> tuple[int, ...] | None:
+def _array_shape(column: pd.Series) -> tuple[int, ...] | None:
     """The shape of the column's cells, if they are vectors or images of one shape."""
     shapes = set()
     for cell in column.dropna() if column.dtype.kind == "O" else ():
-        if not isinstance(cell, np.ndarray | list | tuple):
+        if not isinstance(cell, np.ndarray | list | tuple | Image):
             return None
         try:
             array = np.asarray(cell)

@@ -1,4 +1,4 @@
-"""Describe a learner as JSON, so that a stored run is resumed only by the same learner."""
+"""Stand-ins that need only be compared: JSON for a learner, and a digest for a hypothesis."""
 
 import copyreg
 import enum
@@ -8,6 +8,7 @@ import json
 import logging
 import math
 import random
+from numbers import Number
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -17,17 +18,15 @@ import pandas as pd
 from scipy import sparse
 
 from genbound.errors import GenboundError
-from genbound.learners.digests import hypothesis_digest
 from genbound.learners.inspection import (
     class_members,
     function_parts,
+    has_learned_state,
     instructions,
     is_estimator,
     is_users,
+    learned_state,
 )
-from genbound.learners.pretrained import is_fitted, learned_state
-
-__all__ = ["THREAD_PARAMETERS", "describe", "hypothesis_digest"]
 
 THREAD_PARAMETERS = ("n_jobs", "nthread", "nthreads", "num_thread", "num_threads", "thread_count")
 _WITHOUT_EFFECT = {*THREAD_PARAMETERS, "pre_dispatch", "verbose", "verbosity", "verbose_interval"}
@@ -174,7 +173,7 @@ class _Describer:
         }
         if output := getattr(estimator, "__dict__", {}).get("_sklearn_output_config"):
             found["output"] = self.describe(output)
-        if is_fitted(estimator):
+        if has_learned_state(estimator):
             found["fitted"] = _hash(self.describe(learned_state(estimator)))
         return found
 
@@ -230,3 +229,58 @@ def _imported_neighbours(function: FunctionType) -> dict[str, bytes]:
         if step.opname == "IMPORT_NAME"
     }
     return {name: path.read_bytes() for name, path in paths.items() if path.is_file()}
+
+
+def hypothesis_digest(value: object) -> bytes:
+    """32 bytes that are equal for equal values: 1 and 1.0, -0.0 and 0.0, any two NaNs."""
+    kind, content = _canonical(value)
+    return hashlib.sha256(kind.encode() + b":" + content).digest()
+
+
+def _canonical(value: Any) -> tuple[str, bytes]:
+    if value is None:
+        return "none", b""
+    if isinstance(value, str):
+        return "text", value.encode(errors="surrogatepass")
+    if isinstance(value, bytes):
+        return "bytes", value
+    if isinstance(value, list | tuple):
+        return "sequence", b"".join(map(hypothesis_digest, value))
+    if isinstance(value, set | frozenset):
+        return "set", b"".join(sorted(map(hypothesis_digest, value)))
+    if isinstance(value, dict):
+        return "mapping", b"".join(sorted(map(hypothesis_digest, value.items())))
+    if sparse.issparse(value):
+        matrix = sparse.csr_matrix(value, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return "sparse", hypothesis_digest(
+            (value.shape, matrix.indptr, matrix.indices, matrix.data)
+        )
+    if isinstance(value, np.generic) and value.dtype.kind in "biufc":
+        value = value.item()
+    if isinstance(value, complex):
+        return _canonical(value.real if value.imag == 0 else ("complex", value.real, value.imag))
+    if isinstance(value, Number) and hasattr(value, "as_integer_ratio"):
+        try:
+            return "number", b"%x/%x" % value.as_integer_ratio()
+        except (OverflowError, ValueError):  # infinite or NaN
+            return "number", str(value).encode()
+    if hasattr(value, "__array__"):
+        return _canonical_array(np.asarray(value))
+    raise GenboundError(
+        f"hypothesis() returned a {type(value).__name__}, which cannot be compared between "
+        "trainings. Return numbers, strings, arrays, or tuples of them."
+    )
+
+
+def _canonical_array(array: Any) -> tuple[str, bytes]:
+    if array.dtype.kind in "mM":
+        return f"{array.dtype}{array.shape}", array.tobytes()
+    if array.ndim == 0 or array.dtype.kind not in "biuf":
+        return _canonical(array.tolist())
+    numbers = array.astype(np.float64) + 0.0  # the sum turns -0.0 into 0.0
+    if array.dtype.kind in "iu" and (np.abs(numbers) >= 2**53).any():
+        return _canonical(array.tolist())  # floats would merge neighbouring integers
+    numbers[np.isnan(numbers)] = np.nan
+    return f"array{array.shape}", numbers.tobytes()

@@ -1,4 +1,4 @@
-"""Look inside a learner: which code is the user's, and which objects it holds."""
+"""Look inside a learner: which code is the user's, what it holds, and what was fitted before."""
 
 import dis
 import functools
@@ -11,7 +11,13 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 
+from genbound.errors import Caution
+
+STATEMENT = "pretrained_elsewhere=True / --pretrained-elsewhere"
+_SETTINGS = ("_sklearn_", "_skl_", "_metadata_request")
 _LIBRARY_FOLDERS = (
     Path(sysconfig.get_path("stdlib")).resolve(),
     Path(__file__).resolve().parents[1],
@@ -21,7 +27,7 @@ _ATOMS = (str, bytes, int, float, complex, type(None), np.generic)
 
 
 @functools.cache
-def _is_library_file(file: str) -> bool:
+def is_library_file(file: str) -> bool:
     path = Path(file).resolve()
     return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(
         path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS
@@ -32,7 +38,7 @@ def is_users(code: FunctionType | type | ModuleType) -> bool:
     """Whether this is the user's own code, which may be edited, and not an installed library."""
     if isinstance(code, FunctionType):
         file = code.__globals__.get("__file__")
-        return not (file and _is_library_file(file))
+        return not (file and is_library_file(file))
     if isinstance(code, type):
         name = str(code.__module__)
         module = sys.modules.get(name) or sys.modules.get(name.partition(".")[0])
@@ -42,8 +48,12 @@ def is_users(code: FunctionType | type | ModuleType) -> bool:
     package = sys.modules.get(code.__name__.partition(".")[0], code)
     for module in (code, package):
         if file := vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), ""):
-            return not _is_library_file(file)
+            return not is_library_file(file)
     return package.__name__ not in sys.stdlib_module_names
+
+
+def is_scikit_learns(code: Any) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("sklearn.")
 
 
 def is_estimator(value: Any) -> bool:
@@ -159,3 +169,85 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
         for name in vars(cls).get("__slots__", ())
     ]
     return [*getattr(value, "__dict__", {}).items(), *slots, ("", type(value))]
+
+
+def learned_state(estimator: Any) -> dict[str, Any]:
+    """An estimator's attributes other than its parameters and settings."""
+    parameters = estimator.get_params(deep=False)
+    return {
+        name: value
+        for name, value in getattr(estimator, "__dict__", {}).items()
+        if name not in parameters and value is not None and not name.startswith(_SETTINGS)
+    }
+
+
+def has_learned_state(estimator: Any) -> bool:
+    """By scikit-learn's conventions. Stored fingerprints rest on this rule."""
+    state = learned_state(estimator)
+    if isinstance(estimator, FrozenEstimator) or any(
+        name.endswith("_") and not name.startswith("__") for name in state
+    ):
+        return True
+    # Whoever overrides cloning can carry state across under any name.
+    cloning = getattr(type(estimator), "__sklearn_clone__", BaseEstimator.__sklearn_clone__)
+    if cloning is not BaseEstimator.__sklearn_clone__:
+        return bool(state)
+    return bool(state) and getattr(estimator, "__sklearn_is_fitted__", bool)()
+
+
+def is_fitted(value: Any) -> bool:
+    """Whether this object itself, leaving aside its parameters, has learned from some rows."""
+    if isinstance(value, type | ModuleType | FunctionType):
+        return False
+    if is_module(value):  # nothing tells trained weights from new ones
+        return next(value.parameters(), None) is not None
+    cls = type(value)
+    if not is_estimator(value):  # a library's bare model, such as a LightGBM Booster
+        return hasattr(cls, "predict") and not hasattr(cls, "fit") and not is_users(cls)
+    # Other libraries name their attributes as they like, so they are asked.
+    ask = getattr(cls, "__sklearn_is_fitted__", None) or getattr(cls, "is_fitted", None)
+    if isinstance(ask, FunctionType) and not is_users(ask) and not is_scikit_learns(ask):
+        return bool(learned_state(value) and ask(value))
+    return has_learned_state(value)
+
+
+def fitted_parts(value: Any, *, networks: bool = True) -> list[str]:
+    """Names for the outermost fitted objects that `value` holds."""
+    found: dict[str, str] = {}
+    for path, part in reachable(value):
+        inner = any(not outer or path.startswith(f"{outer}.") for outer in found)
+        if not inner and is_fitted(part) and (networks or not is_module(part)):
+            found[path] = type(part).__name__
+    return [f"{name} at {path}" if path else name for path, name in found.items()]
+
+
+def stated_caution(parts: list[str]) -> Caution:
+    held = f"The learner has a part that was already fitted ({', '.join(parts)})."
+    return Caution(
+        "pretrained",
+        f"{held} You stated that it never saw these rows; the guarantees rest on that statement.",
+    )
+
+
+def held_cautions(code: Any, *, pretrained_elsewhere: bool) -> tuple[Caution, ...]:
+    """Cautions for a user's code, which may or may not start afresh from what it holds."""
+    cautions = []
+    if (parts := fitted_parts(code)) and pretrained_elsewhere:
+        cautions.append(stated_caution(parts))
+    elif parts:
+        message = (
+            f"The learner holds a fitted estimator or a network's weights ({', '.join(parts)}). "
+            "If that part saw these rows and is used as it is, held-out rows leak and no guarantee "
+            "holds. Build it inside fit or build, or state that it never saw them with "
+            f"{STATEMENT}."
+        )
+        cautions.append(Caution("fitted_part", message, doubts_guarantee=True))
+    for path, part in reachable(code):
+        if is_estimator(part) and part.get_params(deep=False).get("warm_start"):
+            message = (
+                f"The learner holds an estimator with warm_start=True ({type(part).__name__} at "
+                f"{path}). Unless it is cloned, each training goes on from the last, held-out "
+                "rows leak and no guarantee holds. Build it inside fit."
+            )
+            return (*cautions, Caution("warm_start", message, doubts_guarantee=True))
+    return tuple(cautions)

@@ -1,21 +1,27 @@
-"""Load "file.py:object", in a way that lets the object travel to workers without the file."""
+"""The user's code by value: loaded from a file, sent to workers, and copied for a training."""
 
 import copyreg
 import functools
 import hashlib
 import importlib
+import io
+import pickle
 import sys
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 
 from genbound.errors import GenboundError
 from genbound.learners.inspection import is_users, reachable
 from genbound.learners.remedies import remedy_for_import
+
+T = TypeVar("T")
 
 # Modules that the last loaded file imported from its folder. The next file may have others
 # of the same names.
@@ -75,6 +81,51 @@ def send_by_value(learner: object) -> None:
     except Exception:  # a global such as a lock cannot travel, but a local worker can import it
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def copier(value: T) -> Callable[[], T] | None:
+    """A function that returns a new copy of `value` as it is now; None if it cannot be copied.
+
+    Unlike deepcopy, this copies a function's closure, and the globals that it uses.
+    """
+    shared: list[object] = []
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, part: object) -> int | None:
+            # Unpickling a class in its own process would overwrite the user's class.
+            if isinstance(part, type | ModuleType):
+                shared.append(part)
+                return len(shared) - 1
+            return None
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: Any) -> object:
+            return shared[place]
+
+    def copy() -> T:
+        fresh: T = Unpickler(io.BytesIO(content)).load()
+        return fresh
+
+    homes = {
+        part.__module__
+        for _, part in reachable(value)
+        if isinstance(part, FunctionType) and is_users(part)
+    }
+    names = homes - cloudpickle.list_registry_pickle_by_value()
+    modules = [sys.modules[name] for name in names if name in sys.modules]
+    try:
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        Pickler(buffer := io.BytesIO()).dump(value)
+        content = buffer.getvalue()
+        copy()
+    except Exception:
+        return None
+    finally:
+        for module in modules:
+            with suppress(ValueError):
+                cloudpickle.unregister_pickle_by_value(module)
+    return copy
 
 
 def _run(path: Path, source: bytes) -> ModuleType:

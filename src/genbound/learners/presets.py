@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn import dummy, ensemble, linear_model, neighbors, neural_network
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import has_fit_parameter
 
 from genbound.data.dataset import TaskKind
-from genbound.learners.featurizer import Featurizer, featurize
-from genbound.learners.protocol import Model
+from genbound.learners.adapter import Adapted, FittedModel
+from genbound.learners.featurizer import featurize
+from genbound.learners.protocol import TrainingSet
 
 PRESETS = ("linear", "forest", "boosting", "knn", "mlp")
 # Raise this when a recipe or the encoding changes, so that older runs are not resumed with it.
@@ -19,30 +20,40 @@ _RECIPE_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Preset:
+class Preset(Adapted):
     name: str
     task: TaskKind
 
     def describe(self) -> dict[str, Any]:
         return {"preset": self.name, "task": self.task, "recipe": _RECIPE_VERSION}
 
-    def fit(self, X: Any, y: NDArray[Any], *, seed: int) -> Model:
-        is_trees = self.name in ("forest", "boosting")
-        encoder, features = featurize(X, scale=not is_trees, dense=self.name == "boosting")
-        estimator = self._estimator(len(y), seed)
+    @property
+    def has_own_code(self) -> bool:
+        return False
+
+    @property
+    def takes_weights(self) -> bool:
+        return bool(has_fit_parameter(self._estimator(1, 0), "sample_weight"))
+
+    def fit_one(self, training: TrainingSet) -> FittedModel:
+        scale, dense = self.name not in ("forest", "boosting"), self.name == "boosting"
+        featurizer, features = featurize(training.X, scale=scale, dense=dense)
+        estimator = self._estimator(len(training.y), training.seed)
+        weights = {} if training.weights is None else {"sample_weight": training.weights}
         with warnings.catch_warnings():
             # A recipe's budget of steps is part of it, and the task has been settled already.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")
             if self.task == "regression":
-                values = np.asarray(y, dtype=np.float64)
+                values = np.asarray(training.y, dtype=np.float64)
                 centre, spread = float(values.mean()), float(values.std()) or 1.0
-                estimator.fit(features, (values - centre) / spread)
-                return _Regressor(encoder, estimator, centre, spread)
-            classes, codes = np.unique(y, return_inverse=True)
+                estimator.fit(features, (values - centre) / spread, **weights)
+                return FittedModel(_Rescaled(estimator, centre, spread), featurizer.transform)
+            classes, codes = np.unique(training.y, return_inverse=True)
             if len(classes) == 1:
                 estimator = dummy.DummyClassifier()
-            return _Classifier(encoder, estimator.fit(features, codes), classes)
+            estimator.fit(features, codes, **weights)
+            return FittedModel(estimator, featurizer.transform, labels=classes)
 
     def _estimator(self, rows: int, seed: int) -> Any:
         classify = self.task == "classification"
@@ -78,24 +89,10 @@ class Preset:
 
 
 @dataclass(frozen=True)
-class _Classifier:
-    encoder: Featurizer
-    estimator: Any
-    classes: NDArray[Any]
-
-    def predict(self, X: Any) -> Any:
-        return self.classes[self.estimator.predict(self.encoder.transform(X))]
-
-    def scores(self, X: Any) -> Any:
-        return self.estimator.predict_proba(self.encoder.transform(X))
-
-
-@dataclass(frozen=True)
-class _Regressor:
-    encoder: Featurizer
+class _Rescaled:
     estimator: Any
     centre: float
     spread: float
 
     def predict(self, X: Any) -> Any:
-        return self.centre + self.spread * self.estimator.predict(self.encoder.transform(X))
+        return self.centre + self.spread * self.estimator.predict(X)

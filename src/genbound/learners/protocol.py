@@ -110,6 +110,11 @@ class Trainer(ABC):
     ) -> Iterator[tuple[int, int | None, Fitted]]:
         """Yield (place in `trainings`, checkpoint, model). Use each model before the next."""
 
+    def fit(self, X: Features, y: NDArray[Any], *, seed: int) -> Fitted:
+        """One training's final model."""
+        *_, (_, _, fitted) = self.fit_many([TrainingSet(X, y, seed)])
+        return fitted
+
     @property
     def checkpoints(self) -> tuple[int | None, ...]:
         """The epochs at which it yields, or (None,) if there is only the final model."""
@@ -127,6 +132,11 @@ class Trainer(ABC):
     def has_own_code(self) -> bool:
         """Whether it runs the user's code, which could carry state between trainings."""
         return True
+
+    @property
+    def takes_weights(self) -> bool:
+        """Whether a training's `weights` reach it. If not, a run with weights is refused."""
+        return False
 
     def fixed_features(self, X: Features) -> Features:
         """The rows as it takes them. Each depends on its own row alone, and on no training."""

@@ -1,6 +1,11 @@
 """What to tell a user whose learner raised."""
 
 import re
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from genbound.learners.inspection import is_library_file
 
 # The first pattern that matches wins, so the specific ones come first.
 _REMEDIES = (
@@ -13,12 +18,12 @@ _REMEDIES = (
     (
         r"input (x )?contains (nan|infinity)|does not accept missing values|natype",
         "X has missing or infinite values: put a SimpleImputer in a Pipeline before the model "
-        "(with infinities replaced by NaN), or use a preset such as 'forest'.",
+        "(with infinities replaced by NaN), or use a preset, which does so itself.",
     ),
     (
-        r"could not convert string|dtypes must be int, float|bytes/strings|non-numeric data",
+        r"could not convert string|dtypes .*must be int, float|bytes/strings|non-numeric data",
         "X has text: put an encoder such as OneHotEncoder(handle_unknown='ignore') in a Pipeline "
-        "before the model, or use a preset such as 'forest'.",
+        "before the model, or use a preset, which does so itself.",
     ),
     (
         r"cannot center sparse",
@@ -27,7 +32,7 @@ _REMEDIES = (
     (
         r"dense data is required|sparse (data|matri|input|array).*not (supported|accepted)"
         r"|not (support|accept).*sparse",
-        "The learner refuses sparse matrices: pass X.toarray(), or use a preset such as 'linear'.",
+        "The learner refuses sparse matrices: pass X.toarray(), or use a preset.",
     ),
     (
         r"n_neighbors *(<=|<|=).*n_samples|n_samples.*n_neighbors",
@@ -37,6 +42,14 @@ _REMEDIES = (
         r"n_splits=\d+.*greater than|least populated class|-fold cross-validation but",
         "Each training has at most half the rows, too few for the learner's own folds or "
         "validation split: use fewer folds (cv), turn off early stopping, or raise n= / --n.",
+    ),
+    (
+        r"'groups' parameter should not be none",
+        "The learner's own folds need groups: name them with groups= / --groups.",
+    ),
+    (
+        r"same dtype, but got double and float|found dtype double but expected float",
+        "The network takes 32-bit floats: pass X.astype('float32'), and y too for regression.",
     ),
     (
         r"shapes cannot be multiplied|expected input.* to have \d+ channels|is invalid for input",
@@ -51,7 +64,7 @@ _REMEDIES = (
 )
 _GENERAL = (
     "Check that the learner can fit half of these rows and predict the other half, or try a "
-    "preset such as learner='forest' / --learner forest."
+    "preset as learner= / --learner."
 )
 
 
@@ -63,11 +76,24 @@ def remedy_for_import(error: BaseException) -> str | None:
 
 
 def remedy_for(error: BaseException) -> str:
-    """One sentence of advice for an exception that a learner raised, or for what caused it."""
+    """For an exception that a learner raised: the user's own line, if it has one, and advice."""
     chain: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and link not in chain:
         chain.append(link)
         link = link.__cause__
     text = "\n".join(map(str, chain)).lower()
-    return next((remedy for pattern, remedy in _REMEDIES if re.search(pattern, text)), _GENERAL)
+    remedy = next((remedy for pattern, remedy in _REMEDIES if re.search(pattern, text)), _GENERAL)
+    places = [place for link in chain for place in _users_lines(link)]
+    return f"It came from {places[-1]}. {remedy}" if places else remedy
+
+
+def _users_lines(error: BaseException) -> Iterator[str]:
+    """From the outermost call inwards."""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        # A function that was copied by value knows its file only through its globals.
+        file, place = frame.f_globals.get("__file__"), f"line {line}, in {frame.f_code.co_name}"
+        if file and not is_library_file(file):
+            yield f"{Path(file).name}, {place}"
+        elif not file and frame.f_globals.get("__name__") == "__main__":  # a notebook
+            yield place

@@ -1,35 +1,29 @@
-"""Whatever a user passes as a learner, turned into a checked Learner with a fingerprint."""
+"""Whatever a user passes as a learner, turned into a checked Trainer with a fingerprint."""
 
 import inspect
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
 from genbound.data.dataset import Dataset, TaskKind
 from genbound.errors import Caution, GenboundError
-from genbound.learners.estimators import EstimatorLearner
-from genbound.learners.fingerprint import describe
-from genbound.learners.functions import FunctionLearner, accepts
-from genbound.learners.inspection import is_estimator
+from genbound.learners.adapter import Adapted, CodeTrainer, accepts
+from genbound.learners.estimators import adapt_estimator, estimator_task, reads_cells_itself
+from genbound.learners.inspection import held_cautions, is_estimator, is_module
 from genbound.learners.loading import LoadedObject, load_object, send_by_value
 from genbound.learners.presets import PRESETS, Preset
-from genbound.learners.pretrained import STATEMENT, fitted_parts, held_cautions, stated_caution
-from genbound.learners.protocol import Learner, checkpoints_of
-from genbound.learners.recognition import NETWORK_PRESETS, is_network, preset_name
-
-_CHOICES = (
-    f"For learner= / --learner give a preset ({', '.join(PRESETS + NETWORK_PRESETS)}), a "
-    "scikit-learn estimator, a TorchLearner, a function fit(X, y, seed), or file.py:object."
-)
+from genbound.learners.protocol import Trainer
+from genbound.learners.remedies import remedy_for_import
+from genbound.learners.seeding import seeded
 
 
 @dataclass(frozen=True)
 class Resolved:
-    learner: Learner
+    learner: Trainer
     name: str
     fingerprint: dict[str, Any]
     cautions: tuple[Caution, ...]
@@ -39,24 +33,40 @@ def load_learner(learner: object) -> object:
     """Load "file.py:object". A preset's name, and anything but text, is returned as it is."""
     if isinstance(learner, os.PathLike):
         learner = os.fspath(learner)
-    if not isinstance(learner, str) or learner in PRESETS + NETWORK_PRESETS:
+    if not isinstance(learner, str) or learner in PRESETS:
         return learner
     if ":" in learner or learner.endswith(".py"):
         return load_object(learner)
-    raise GenboundError(f"There is no learner named {learner!r}. {_CHOICES}")
+    if learner in _network_presets():
+        return learner
+    raise GenboundError(f"There is no learner named {learner!r}. {_choices()}")
 
 
 def task_of(loaded: object) -> TaskKind | None:
     """The task that a scikit-learn classifier or regressor implies; None for anything else."""
-    value = loaded.value if isinstance(loaded, LoadedObject) else loaded
-    if not is_estimator(value):
-        return None
-    try:
-        if is_classifier(value):
-            return "classification"
-        return "regression" if is_regressor(value) else None
-    except (AttributeError, IndexError):  # it has no tags, or is an empty Pipeline
-        return None
+    value = _value(loaded)
+    return estimator_task(value) if is_estimator(value) else None
+
+
+def takes_raw_cells(loaded: object) -> bool:
+    """Whether the learner may expect a table's lists, dictionaries or images as they are."""
+    value = _value(loaded)
+    if is_estimator(value):
+        return reads_cells_itself(value)
+    return not isinstance(value, str) and not is_network(value, "the learner")
+
+
+def is_network(value: Any, name: str) -> bool:
+    """Whether this is a network's name, a TorchLearner, an nn.Module, or what builds one."""
+    if isinstance(value, str):
+        return value not in PRESETS and value in _network_presets()
+    if _is_torch_learner(value):
+        return True
+    if hasattr(value, "fit") or not callable(value):
+        return False
+    if isinstance(value, type):
+        return "torch" in sys.modules and issubclass(value, sys.modules["torch"].nn.Module)
+    return is_module(value) or _builds_network(value, name)
 
 
 def resolve_learner(
@@ -73,11 +83,11 @@ def resolve_learner(
     if learner_id is not None and not (isinstance(learner_id, str) and learner_id.strip()):
         raise GenboundError(f"learner_id= / --learner-id is {learner_id!r}. Give it a name.")
     loaded = load_learner(loaded)
-    value = loaded.value if isinstance(loaded, LoadedObject) else loaded
+    value = _value(loaded)
     name = loaded.name if isinstance(loaded, LoadedObject) else _name_of(value)
-    learner: Learner
+    learner: Any
     if network := is_network(value, name):
-        from genbound.learners.torch.resolved import bind
+        from genbound.learners.torch.learner import bind
 
         learner, cautions = bind(
             value,
@@ -88,15 +98,15 @@ def resolve_learner(
             pretrained_elsewhere=pretrained_elsewhere,
         )
     else:
-        learner, cautions = _adapt(value, name, dataset.task, pretrained_elsewhere)
+        learner, cautions = _adapt(value, name, dataset, pretrained_elsewhere)
         _refuse_network_options(name, epochs, checkpoints, device)
     send_by_value(learner)
     if learner_id is not None:
         # The name stands for the user's code, which --epochs and --checkpoints are no part of.
-        stored = {"checkpoints": list(checkpoints_of(learner))} if network else {}
+        stored = {"checkpoints": list(learner.checkpoints)} if network else {}
         return Resolved(learner, name, {"learner_id": learner_id, **stored}, cautions)
     try:
-        fingerprint = learner.describe() if network else _fingerprint(learner)
+        fingerprint = learner.describe()
     except GenboundError:
         if need_fingerprint:
             raise
@@ -104,6 +114,38 @@ def resolve_learner(
     if isinstance(loaded, LoadedObject):
         fingerprint["file_hash"] = loaded.file_hash
     return Resolved(learner, name, fingerprint, cautions)
+
+
+def _adapt(
+    value: Any, name: str, dataset: Dataset, pretrained_elsewhere: bool
+) -> tuple[Adapted, tuple[Caution, ...]]:
+    if isinstance(value, str) and value in PRESETS:
+        return Preset(value, dataset.task), ()
+    if isinstance(value, type):
+        raise GenboundError(
+            f"The learner {name} is a class. Pass an instance of it: {value.__name__}()."
+        )
+    is_object = all(callable(getattr(value, method, None)) for method in ("describe", "fit"))
+    is_code = is_object or (callable(value) and not is_estimator(value))
+    if is_code and (trainer := CodeTrainer.of(value, dataset.table_kind, is_object=is_object)):
+        return trainer, held_cautions(value, pretrained_elsewhere=pretrained_elsewhere)
+    if is_estimator(value):
+        return adapt_estimator(value, name, dataset, pretrained_elsewhere=pretrained_elsewhere)
+    if is_object:
+        signature = inspect.signature(value.fit)
+        raise GenboundError(f"{name}.fit takes {signature}. Have it take (X, y, *, seed).")
+    if is_code:
+        raise GenboundError(
+            f"The learner {name} takes {inspect.signature(value)}, but a function must take "
+            "(X, y, seed) and return a function that predicts. If it builds an estimator, pass "
+            "what it returns."
+        )
+    if hasattr(value, "fit"):
+        raise GenboundError(
+            f"The learner {name} has fit, but neither get_params nor describe. Derive it from "
+            "sklearn.base.BaseEstimator, or build it inside a function fit(X, y, seed)."
+        )
+    raise GenboundError(f"An object of type {type(value).__name__} is not a learner. {_choices()}")
 
 
 def _refuse_network_options(
@@ -117,84 +159,55 @@ def _refuse_network_options(
         if given:
             raise GenboundError(
                 f"{option}= / --{option} is for networks that genbound trains, and {name} is not "
-                "one. Leave it out, or use a TorchLearner or a preset such as tabular-net."
+                "one. Leave it out, or use a TorchLearner or a network's preset."
             )
 
 
-def _adapt(
-    value: Any, name: str, task: TaskKind, pretrained_elsewhere: bool
-) -> tuple[Learner, tuple[Caution, ...]]:
-    if isinstance(value, str) and value in PRESETS:
-        return Preset(value, task), ()
-    if isinstance(value, type):
-        raise GenboundError(
-            f"The learner {name} is a class. Pass an instance of it: {value.__name__}()."
-        )
-    if all(callable(getattr(value, method, None)) for method in ("describe", "fit")):
-        signature = inspect.signature(value.fit)
-        if accepts(signature, "X", "y", seed=0):
-            return value, held_cautions(value, pretrained_elsewhere=pretrained_elsewhere)
-        if not is_estimator(value):
-            raise GenboundError(f"{name}.fit takes {signature}. Have it take (X, y, *, seed).")
-    if is_estimator(value):
-        return _adapt_estimator(value, name, task, pretrained_elsewhere)
-    if callable(value):
-        cautions = held_cautions(value, pretrained_elsewhere=pretrained_elsewhere)
-        return FunctionLearner.of(value, name), cautions
-    if hasattr(value, "fit"):
-        raise GenboundError(
-            f"The learner {name} has fit, but neither get_params nor describe. Derive it from "
-            "sklearn.base.BaseEstimator, or build it inside a function fit(X, y, seed)."
-        )
-    raise GenboundError(f"An object of type {type(value).__name__} is not a learner. {_CHOICES}")
-
-
-def _adapt_estimator(
-    estimator: Any, name: str, task: TaskKind, pretrained_elsewhere: bool
-) -> tuple[Learner, tuple[Caution, ...]]:
-    # A stacking ensemble shows predict only once fitted, so its class is asked too.
-    predicts = hasattr(estimator, "predict") or (
-        task_of(estimator) is not None and hasattr(type(estimator), "predict")
-    )
-    if not predicts or not hasattr(estimator, "fit"):
-        raise GenboundError(
-            f"The learner {name} does not have both fit and predict. Put a transformer in a "
-            "Pipeline that ends with a classifier or a regressor."
-        )
-    if (implied := task_of(estimator)) not in (None, task):
-        raise GenboundError(
-            f"The learner {name} is for {implied}, but the task is {task}. Choose a learner "
-            f"for {task}, or another target."
-        )
-    learner = EstimatorLearner.of(estimator)
-    parts = fitted_parts(learner.template)
-    if parts and not pretrained_elsewhere:
-        raise GenboundError(
-            f"Part of the learner stays fitted in every training ({', '.join(parts)}). If it saw "
-            "these rows, held-out rows leak and every figure is false. Pass it unfitted and "
-            f"unfrozen, or state that it never saw these rows with {STATEMENT}."
-        )
-    return learner, (stated_caution(parts),) if parts else ()
-
-
-def _fingerprint(learner: Learner) -> dict[str, Any]:
-    if isinstance(learner, Preset | EstimatorLearner | FunctionLearner):
-        return learner.describe()
+def _network_presets() -> tuple[str, ...]:
+    """Their names. This loads PyTorch, and without it there are none."""
     try:
-        stated = learner.describe()
-    except Exception as error:
+        from genbound.learners.torch.presets import PRESETS as NETWORKS
+    except GenboundError:
+        return ()
+    return tuple(NETWORKS)
+
+
+def _choices() -> str:
+    networks = _network_presets()
+    return (
+        f"For learner= / --learner give a preset ({', '.join(PRESETS + networks)}), a "
+        "scikit-learn estimator, a TorchLearner, a function fit(X, y, seed), or file.py:object."
+        + ("" if networks else ' Networks need PyTorch. Install it with: pip install ".[torch]"')
+    )
+
+
+def _value(loaded: object) -> Any:
+    return loaded.value if isinstance(loaded, LoadedObject) else loaded
+
+
+def _is_torch_learner(value: Any) -> bool:
+    module = sys.modules.get("genbound.learners.torch.learner")
+    return module is not None and isinstance(value, module.TorchLearner)
+
+
+def _builds_network(function: Any, name: str) -> bool:
+    if CodeTrainer.of(function, None, is_object=False) or not accepts(inspect.signature(function)):
+        return False
+    try:
+        with seeded(0):
+            return is_module(function())
+    except (Exception, SystemExit) as error:
+        remedy = remedy_for_import(error) or "Have it return an nn.Module."
         raise GenboundError(
-            f"The learner's describe() raised {type(error).__name__}: {error}. Mend it, or name "
-            "the learner with learner_id= / --learner-id."
+            f"Calling {name} raised {type(error).__name__}: {str(error).rstrip('.')}. {remedy}"
         ) from error
-    return {"class": type(learner).__name__, "parameters": describe(stated)}
 
 
 def _name_of(value: Any) -> str:
     if isinstance(value, str):
         return value
-    if preset := preset_name(value):
-        return preset
+    if _is_torch_learner(value) and not callable(value._build):  # a built-in network
+        return str(value._build.name)
     if isinstance(value, Pipeline) and value.steps:
         return f"Pipeline({_name_of(value.steps[-1][1])})"
     if not is_estimator(value):
