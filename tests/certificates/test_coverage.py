@@ -10,11 +10,12 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from certificates.stored import tensors
 from scipy import stats
 from support import certify
 from torch import nn
 
-from genbound.certificates import gaussians
+from genbound.certificates import ledger
 from genbound.learners import TorchLearner
 
 DELTA = 0.2
@@ -35,7 +36,7 @@ def failures(method, seed, *, points, rows):
     result = certificate.to_dict()
 
     def risk(name, sigma=1e-30):
-        no, yes = certificate._folder.tensors[name]["weight"].astype(float)
+        no, yes = tensors(certificate, name)["weight"].astype(float)
         says_yes = stats.norm.cdf((yes - no) / (sigma * 2**0.5))
         return np.mean(says_yes * (1 - chance) + (1 - says_yes) * chance)
 
@@ -66,7 +67,7 @@ def test_coverage(method):
 @pytest.mark.parametrize("broken", [False, True])
 def test_leaving_k_out_is_caught(monkeypatch, broken):
     if broken:
-        monkeypatch.setattr(gaussians, "gaussian_kl", lambda distance, sigma, *_: 0 * sigma)
+        monkeypatch.setattr(ledger, "gaussian_kl", lambda distance, sigma, *_: 0 * sigma)
     sets = 8
     count = sum(
         (failures("paired", seed, points=2000, rows=1200) for seed in range(sets)), Counter()

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from certificates.stored import manifest
 from scipy import stats
 from support import blobs, certify, small_network, table, warned
 from torch import nn
@@ -104,7 +105,7 @@ def test_a_dense_layer_that_runs_twice_once_trained_gets_real_draws():
     fast = partial(torch.optim.Adam, lr=1)
     learner = TorchLearner(partial(Routed, twice), epochs=8, optimizer=fast)
     certificate = certify(learner, *blobs(40), sigma=0.1)
-    assert json.loads((certificate.path / "certificate.json").read_text())["network"]["dense"] == []
+    assert manifest(certificate)["network"]["dense"] == []
 
 
 def test_a_network_that_resumes_from_a_file_is_refused(tmp_path):
@@ -174,24 +175,15 @@ def test_a_stored_certificate_that_contradicts_its_heldout_rows_is_withheld(cli,
         assert f"{math.ceil(stated['risk_bound'] * 1000) / 1000:.3f}" not in text
 
 
-def edited(certificate, change):
-    """The certificate as an older release would have stated it, had it counted otherwise."""
-    from genbound.certificates.statement import certification
-
-    path = certificate.path / "certificate.json"
-    manifest = json.loads(path.read_text())
-    change(manifest)
-    manifest["result"] = certification(manifest, as_counted=True).to_dict()
-    path.write_text(json.dumps(manifest))
-    return genbound.load(certificate.path)
-
-
 @pytest.mark.parametrize("more", [0, 1])
 def test_the_single_draw_is_withheld_just_beyond_the_limit(more):
     made = certify(small_network, *blobs(600, shift=3), epochs=3)
     bound = made.to_dict()["single_draw"]["risk_bound"]
     errors = stats.binom.isf(0.001, 300, bound) + more
-    again = edited(made, lambda m: m["counts"]["draw"].update(heldout_loss=errors / 300))
+    stored = manifest(made) | {"result": {}}  # so that no stated figure disagrees
+    stored["counts"]["draw"]["heldout_loss"] = errors / 300
+    (made.path / "certificate.json").write_text(json.dumps(stored))
+    again = genbound.load(made.path)
     assert (again.to_dict()["single_draw"]["risk_bound"] is None) == bool(more)
 
 

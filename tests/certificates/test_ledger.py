@@ -5,9 +5,10 @@ import pytest
 from mpmath import log, sqrt
 from scipy import stats
 
-from genbound.certificates import ledger, sigmas
+from genbound.certificates.methods import METHODS, published
+from genbound.certificates.methods.pac_bayes import Drawn, Measured
 from genbound.certificates.partition import make_partition
-from genbound.certificates.records import Design, Drawn, Measured
+from genbound.certificates.spec import Design
 
 N, K = 30_000, 200
 AT = Measured(1, 0.02, 0.02, 2 * K * 0.02**2, 0.05, 240_000, 0.052, N)
@@ -25,8 +26,8 @@ def psi(p, q):
     return (p * log(2 * p / (p + q)) if p else 0) + q * log(2 * q / (p + q))
 
 
-def design(method, sigmas=13, checkpoints=3, zero_one=True):
-    return Design(method, N, 837_610, 0.05, sigmas, checkpoints, zero_one)
+def accounts(method, sigmas=13, checkpoints=3, zero_one=True):
+    return METHODS[method](Design(method, N, 837_610, 0.05, sigmas, checkpoints, zero_one))
 
 
 def close(value):
@@ -36,7 +37,7 @@ def close(value):
 def test_paired():
     p = inverse(kl, 0.05, log(3 / 0.02) / 240_000)
     q = inverse(psi, p, (K + log(2 * sqrt(N) * 39 / 0.01)) / N)
-    bound = ledger.epoch_bound(design("paired"), AT)
+    bound = accounts("paired").epoch_bound(AT)
     assert bound.heldout_loss_bound == close(q)
     assert bound.risk_bound == close(inverse(kl, q, log(39 / 0.02) / N))
 
@@ -44,11 +45,11 @@ def test_paired():
 def test_self():
     p = inverse(kl, 0.05, log(3 / 0.025) / 240_000)
     expected = inverse(kl, p, (K + log(2 * sqrt(N) * 39 / 0.025)) / N)
-    assert ledger.epoch_bound(design("self"), AT).risk_bound == close(expected)
+    assert accounts("self").epoch_bound(AT).risk_bound == close(expected)
 
 
 def test_published():
-    bound, delta = ledger.epoch_bound(design("published", 27), AT), 0.05 / 54
+    bound, delta = accounts("published", 27).epoch_bound(AT), 0.05 / 54
     assert bound.slow == close(0.05 + sqrt(2 * (K + log(sqrt(N) / delta)) / (N - 1)))
     assert bound.fast == close(1.795 * 0.05 + 2.98 * (K + log(1 / delta)) / N)
     assert (bound.risk_bound, bound.heldout_loss_bound) == (None, min(bound.slow, bound.fast))
@@ -57,8 +58,8 @@ def test_published():
 @pytest.mark.parametrize("method", ["paired", "self", "published"])
 def test_every_ledger_sums_to_delta(method):
     for lines in (
-        ledger.ledger(design(method)),
-        ledger.single_draw(design(method), Drawn(K, 0.05, None)).ledger,
+        accounts(method).ledger(),
+        accounts(method).single_draw(Drawn(K, 0.05, None)).ledger,
     ):
         assert sum(line.each * line.choices for line in lines) == pytest.approx(0.05)
 
@@ -67,14 +68,14 @@ def test_every_ledger_sums_to_delta(method):
 def test_single_draw(p, form):
     each = 0.05 / 3 / 78
     q = inverse(psi, p, (K + log(2 * sqrt(N) / each)) / N) if p else (K - log(each)) / N / log(2)
-    draw = ledger.single_draw(design("paired"), Drawn(K, p, 0.05))
+    draw = accounts("paired").single_draw(Drawn(K, p, 0.05))
     assert (draw.form, draw.heldout_loss_bound) == (form, close(q))
     assert draw.risk_bound == close(inverse(kl, q, log(39 / (0.1 / 3)) / N))
 
 
 def test_the_heldout_guarantee_pays_for_the_choice_of_posterior():
     def risk(count, **options):
-        return ledger.heldout_guarantee(design("paired", **options), "", 0.05, count).risk
+        return accounts("paired", **options).heldout_risk(0.05, count)
 
     assert risk(N) == close(stats.beta.isf(0.05 / 39, 1501, N - 1500))
     assert risk(N, zero_one=False) == close(inverse(kl, 0.05, log(39 / 0.05) / N))
@@ -86,8 +87,8 @@ def test_the_heldout_guarantee_pays_for_the_choice_of_posterior():
     ("limit", "found"), [(0.0349, 0.03), (0.0075, 0.007), (2.5, 2), (0.01, 0.01)]
 )
 def test_the_published_sigma_is_the_largest_of_one_digit(limit, found):
-    assert sigmas.largest_tolerated(lambda sigma: sigma / limit * 0.05, 0.05) == found
-    grid = sigmas.three_decades(found)
+    assert published.largest_tolerated(lambda sigma: sigma / limit * 0.05, 0.05) == found
+    grid = published.three_decades(found)
     assert len(set(grid)) == 27
     assert found in grid[9:18]
 
@@ -95,4 +96,5 @@ def test_the_published_sigma_is_the_largest_of_one_digit(limit, found):
 def test_the_windows_slide_from_the_first_n_rows_to_the_last():
     rows = make_partition(180, n=None, seed=0, split=0, prior_share=None, learns=False)
     expected = [rows.everything[start : start + 90].tolist() for start in range(0, 91, 10)]
-    assert [window.tolist() for window in rows.windows()] == expected
+    *windows, _ = accounts("published").trainings(rows).values()
+    assert [window.tolist() for (window,) in windows] == expected

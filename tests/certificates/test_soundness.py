@@ -7,15 +7,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from certificates.stored import manifest
 from scipy import stats
 from support import blobs, certify, small_network, stored_weights, table
 from torch import nn
 
 import genbound
 from genbound import GenboundError
-from genbound.certificates import gaussians, ledger, partition
-from genbound.certificates.noisy import NoisyNetwork, dense_layers
-from genbound.certificates.records import Design, Drawn, Measured
+from genbound.certificates import ledger, partition
+from genbound.certificates.checks import dense_layers
+from genbound.certificates.methods import METHODS
+from genbound.certificates.methods.pac_bayes import Drawn, Measured
+from genbound.certificates.network import NoisyNetwork
+from genbound.certificates.spec import Design
 from genbound.learners import TorchLearner
 
 
@@ -25,11 +29,11 @@ def test_the_kl_and_the_density_ratio_agree_with_torch():
         torch.distributions.Normal(torch.tensor(m).double(), s)
         for m, s in ((mean, 0.3), (prior, 0.7))
     )
-    kl = gaussians.gaussian_kl(gaussians.squared_distance(mean, prior), 0.3, 0.7, 1000)
+    kl = ledger.gaussian_kl(ledger.squared_distance(mean, prior), 0.3, 0.7, 1000)
     assert kl == pytest.approx(float(torch.distributions.kl_divergence(P, Q).sum()), rel=1e-12)
     w = torch.tensor(draw).double()
     expected = float((P.log_prob(w) - Q.log_prob(w)).sum())
-    assert gaussians.log_density_ratio(draw, mean, 0.3, prior, 0.7) == pytest.approx(expected)
+    assert ledger.log_density_ratio(draw, mean, 0.3, prior, 0.7) == pytest.approx(expected)
 
 
 def with_dropout():
@@ -109,14 +113,14 @@ def test_the_loss_is_the_mean_over_rows_not_batches():
 
 @pytest.mark.parametrize("method", ["paired", "self", "published"])
 def test_extreme_values_give_a_number(method):
-    design = Design(method, 1000, 10, 0.05, 13, 1, zero_one=True)
+    accounts = METHODS[method](Design(method, 1000, 10, 0.05, 13, 1, zero_one=True))
     for sigma, kl, p in [(s, k, p) for s in (1e-8, 100) for k in (0, 1e9) for p in (0, 1)]:
         at = Measured(1, sigma, sigma, 2 * kl * sigma**2, p, 1000, p, 1000)
-        bound = ledger.epoch_bound(design, at)
+        bound = accounts.epoch_bound(at)
         assert bound.kl == pytest.approx(kl)
         assert 0 < bound.value < math.inf
         assert (bound.value >= 1) == bool(kl or p)
-        draw = ledger.single_draw(design, Drawn(kl - 100, p, p))
+        draw = accounts.single_draw(Drawn(kl - 100, p, p))
         assert math.isfinite(
             draw.heldout_loss_bound if draw.risk_bound is None else draw.risk_bound
         )
@@ -159,23 +163,23 @@ def test_noise_on_the_outputs_has_the_law_of_a_weight_draw():
     torch.manual_seed(0)
     network, row = small_network(), torch.full((1, 3), 0.3)
     with torch.no_grad():
-        drawing = NoisyNetwork(network, ())
+        drawing = NoisyNetwork(network, None, ())
         real = torch.cat([drawing(row, 0.5) for _ in range(1500)])
-        local = NoisyNetwork(network, dense_layers(network, row.expand(3, 3)))
+        local = NoisyNetwork(network, None, dense_layers(network, row.expand(3, 3)))
         assert (local.drawn_size, drawing.drawn_size) == (0, 50)
         assert stats.ks_2samp(real[:, 0], local(row.expand(20_000, 3), 0.5)[:, 0]).pvalue > 0.01
 
 
 def test_rows_that_share_a_draw_count_once(monkeypatch):
-    monkeypatch.setattr("genbound.certificates.evaluation._MOST_DRAWS", 10)
-    monkeypatch.setattr("genbound.certificates.evaluation._LEAST_DRAWS", 10)
+    monkeypatch.setattr("genbound.certificates.network._MOST_DRAWS", 10)
+    monkeypatch.setattr("genbound.certificates.network._LEAST_DRAWS", 10)
     X = np.random.default_rng(0).integers(256, size=(90, 4, 4), dtype=np.uint8)
 
     def convolution():
         return nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(8, 2))
 
     certificate = certify(convolution, X, np.arange(90) % 2, epochs=1)
-    assert certificate._folder.manifest["counts"]["checkpoints"][0]["train_count"] == 45 / 5
+    assert manifest(certificate)["counts"]["checkpoints"][0]["train_count"] == 45 / 5
 
 
 class Centred(nn.Linear):
@@ -258,7 +262,8 @@ def mixing_behind_zeros():
         (small_network, {"n": 61}, "at most 60"),
         (lambda: nn.Linear(5, 2), {}, r"shape \(3,\)"),
         (lambda: nn.Linear(3, 1), {}, "2 classes"),
-        ("forest", {}, "PyTorch network"),
+        ("forest", {"method": "paired"}, "PyTorch network"),
+        (small_network, {"loss": "brier"}, "class probabilities"),
     ],
 )
 def test_refusals_give_their_reason(model, options, reason):

@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from certificates.stored import manifest, vector
 from support import blobs, certify, line, small_network, snapshot, stored_weights, table
 from torch import nn
 
 import genbound
 from genbound import GenboundError
-from genbound.certificates.evaluation import Evaluator
+from genbound.certificates.job import CertificateJob
+from genbound.certificates.network import Evaluator
 from genbound.learners import TorchLearner
 
 DATA = blobs(400, shift=2)
@@ -84,22 +86,22 @@ def test_the_published_method_is_called_an_estimate():
     assert certificate.statement.startswith("An estimate, not a guarantee")
     assert certificate.to_dict()["ledger"][0]["each"] == 0.05 / 54
     windows = [stored_weights(certificate, f"window-{k}")[-1] for k in range(10)]
-    assert certificate._folder.vector("prior") == pytest.approx(np.mean(windows, axis=0), abs=1e-6)
+    assert vector(certificate, "prior") == pytest.approx(np.mean(windows, axis=0), abs=1e-6)
 
 
 @pytest.mark.parametrize("method", ["paired", "self"])
 def test_regression(method):
     certificate = certify("tabular-net", *line(600), method=method)
     X, y = line(2000, seed=1)
-    scale = certificate._folder.manifest["identity"]["loss"]["scale"]
+    scale = manifest(certificate)["identity"]["loss"]["scale"]
     risk = np.minimum(abs(certificate.predict(X, seed=0) - y) / scale, 1).mean()
     assert risk < certificate.risk_bound < 0.5
 
 
 def edit(folder, change):
-    manifest = json.loads((folder / "certificate.json").read_text())
-    change(manifest)
-    (folder / "certificate.json").write_text(json.dumps(manifest))
+    stored = json.loads((folder / "certificate.json").read_text())
+    change(stored)
+    (folder / "certificate.json").write_text(json.dumps(stored))
 
 
 def move_a_weight(folder):
@@ -133,6 +135,13 @@ def test_all_bounds_is_refused_for_a_certificate(folder, cli):
     assert "--all-bounds is for runs" in outcome.err
 
 
+def retrain(monkeypatch, which, instead):
+    train = CertificateJob._train
+    monkeypatch.setattr(
+        CertificateJob, "_train", lambda job, key: instead() if key == which else train(job, key)
+    )
+
+
 def test_trainings_resume(original, folder):
     for name in ("trainings/posterior.npz", "trainings/draw.npz", "draw.safetensors"):
         (folder / name).unlink()
@@ -142,12 +151,10 @@ def test_trainings_resume(original, folder):
     assert snapshot(folder)[folder / "trainings" / "prior.npz"] == prior
 
 
-@pytest.mark.parametrize(("lost", "task"), [("posterior", "_posterior"), ("prior", "_prior")])
-def test_weights_that_retrain_differently_are_measured_again(
-    original, folder, monkeypatch, lost, task
-):
+@pytest.mark.parametrize("lost", ["posterior", "prior"])
+def test_weights_that_retrain_differently_are_measured_again(original, folder, monkeypatch, lost):
     moved = {"weights": stored_weights(original, lost) * 0}
-    monkeypatch.setattr(f"genbound.certificates.job.CertificateJob.{task}", lambda _: moved)
+    retrain(monkeypatch, lost, lambda: dict(moved))
     (folder / "trainings" / f"{lost}.npz").unlink()
     resumed = certify(small_network, *DATA, checkpoints=[2], out=folder).to_dict()
     assert resumed == certify(small_network, *DATA, checkpoints=[2]).to_dict()
@@ -164,7 +171,7 @@ def test_another_delta_is_refused_untouched(folder):
 def test_a_prior_serves_another_split(original, monkeypatch):
     options = {"checkpoints": [2], "split": 1}
     expected = certify(small_network, *DATA, **options).to_dict()
-    monkeypatch.setattr("genbound.certificates.job.CertificateJob._prior", None)
+    retrain(monkeypatch, "prior", pytest.fail)
     assert certify(small_network, *DATA, prior_from=original.path, **options).to_dict() == expected
     with pytest.raises(GenboundError, match="seed was 0"):
         certify(small_network, *DATA, prior_from=original.path, seed=1, **options)
@@ -173,14 +180,14 @@ def test_a_prior_serves_another_split(original, monkeypatch):
 def test_splits_share_the_priors_weight_draws_and_no_others(monkeypatch):
     whole_draws, on_half, on_all, noise = Evaluator.whole_draws, ([], []), ([], []), []
 
-    def spy(on, mean, sigma, seed):
+    def spy(on, mean, sigma, seed, draws):
         (on_all if len(on.rows) == len(DATA[0]) else on_half)[split].append(seed)
-        return whole_draws(on, mean, sigma, seed)
+        return whole_draws(on, mean, sigma, seed, draws)
 
     monkeypatch.setattr(Evaluator, "whole_draws", spy)
     for split in (0, 1):
         made = certify(small_network, *DATA, method="published", epochs=1, split=split)
-        noise.append(made._folder.vector("draw") - made._folder.vector("posterior"))
+        noise.append(vector(made, "draw") - vector(made, "posterior"))
     assert on_all[0] == on_all[1] != []
     assert set(on_half[0]).isdisjoint(on_half[1])
     assert abs(np.corrcoef(*noise)[0, 1]) < 0.5

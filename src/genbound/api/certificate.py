@@ -8,17 +8,15 @@ from numpy.typing import NDArray
 
 from genbound.api.result import Destination, Result
 from genbound.certificates.folder import CertificateFolder
+from genbound.certificates.methods.method import Predictor
 from genbound.errors import Caution
 from genbound.learners.loading import LoadedObject
 from genbound.learners.resolve import load_learner
-from genbound.report import reproduction
 from genbound.report.blocks import Page
-from genbound.report.page_certificate import certificate_page
+from genbound.report.certificate import certificate_page
 
 if TYPE_CHECKING:
     from torch import nn
-
-    from genbound.certificates.predictor import Predictor
 
 
 class Certificate(Result):
@@ -29,8 +27,8 @@ class Certificate(Result):
 
     def __init__(self, destination: Destination, model: Any = None) -> None:
         self._destination = destination
-        self._folder = CertificateFolder(destination.path.absolute())
-        self._record = self._folder.record
+        self._folder = CertificateFolder(destination.path)
+        self._record, self._tensors = self._folder.checked()
         self._model = model
 
     @property
@@ -39,20 +37,20 @@ class Certificate(Result):
 
     @property
     def risk_bound(self) -> float | None:
-        """Holds with probability 1 − delta. None for `published`, which is no guarantee."""
-        return self._record.chosen.risk_bound
+        """Holds with probability 1 − delta. None for an estimate, and where it is withheld."""
+        return self._record.risk_bound
 
     @property
     def delta(self) -> float:
         return self._record.delta
 
     @property
-    def kl(self) -> float:
-        return self._record.chosen.kl
+    def kl(self) -> float | None:
+        return self._record.posterior.chosen.kl if self._record.posterior else None
 
     @property
-    def train_loss(self) -> float:
-        return self._record.chosen.train_loss
+    def train_loss(self) -> float | None:
+        return self._record.train_loss
 
     @property
     def statement(self) -> str:
@@ -77,13 +75,11 @@ class Certificate(Result):
         return self._predictor.network()
 
     @cached_property
-    def _predictor(self) -> "Predictor":
-        import genbound.learners.torch  # noqa: F401  (says what to install)
-        from genbound.certificates.predictor import Predictor
-
+    def _predictor(self) -> Predictor:
         model = load_learner(self._model)
-        return Predictor(self._folder, model.value if isinstance(model, LoadedObject) else model)
+        given = model.value if isinstance(model, LoadedObject) else model
+        return self._folder.method.predictor(self._folder.manifest, self._tensors, given)
 
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
-        how = reproduction.of_certificate(self._folder.manifest)
-        return certificate_page(self._record, reproduction=how, show_rows=show_rows)
+        folder = self._folder
+        return certificate_page(self._record, folder.method, folder.manifest, show_rows=show_rows)

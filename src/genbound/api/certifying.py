@@ -1,28 +1,31 @@
-"""certify: train a network, and bound its risk."""
+"""certify: train a model, and bound its risk."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any, Literal
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from genbound.api.certificate import Certificate
-from genbound.api.inputs import as_dataset, as_loss
-from genbound.api.placement import placed
-from genbound.api.request import COMMAND
-from genbound.api.run import Destination, PathLike
-from genbound.certificates.options import CertifyOptions
+from genbound.api.result import Destination, PathLike
+from genbound.certificates.folder import CertificateFolder
+from genbound.certificates.methods import METHODS
+from genbound.certificates.methods.method import Request
+from genbound.certificates.spec import CertificateSpec, Identity, Manifest
 from genbound.data.checks import check_rows
 from genbound.data.dataset import TaskKind
 from genbound.data.fingerprint import data_fingerprint
-from genbound.errors import GenboundError
+from genbound.data.source import as_dataset
+from genbound.errors import COMMAND, GenboundError
+from genbound.execution.files import make_folder
 from genbound.execution.folder import library_versions
-from genbound.execution.store import Store
-from genbound.learners.fingerprint import describe
+from genbound.execution.placement import placed
 from genbound.learners.loading import LoadedObject
-from genbound.learners.recognition import is_network
 from genbound.learners.resolve import load_learner
 from genbound.report.progress import ProgressReport
-from genbound.runs.losses import LossFunction, choose_loss
-from genbound.runs.needs import certificate_needs
+from genbound.runs.folder import DataFingerprint
+from genbound.runs.losses import GivenLoss, LossFunction
 
 
 def certify(
@@ -30,7 +33,7 @@ def certify(
     X: Any,
     y: Any = None,
     *,
-    method: Literal["paired", "published", "self"] = "paired",
+    method: str = "paired",
     delta: float = 0.05,
     n: int | None = None,
     seed: int = 0,
@@ -74,96 +77,57 @@ def certify(
     Raises:
         GenboundError: with the cause and the remedy. Finished trainings stay in `out`.
     """
-    import genbound.learners.torch  # noqa: F401  (says what to install)
-    from genbound.certificates.issuing import issue
-    from genbound.certificates.preparation import MODELS, prepare
-    from genbound.certificates.procedure import training_keys
-    from genbound.learners.torch.learner import as_epochs
-
-    options = CertifyOptions(
-        method=method,
-        delta=delta,
-        n=n,
-        seed=seed,
-        split=split,
-        epochs=epochs,
-        checkpoints=as_epochs(checkpoints),
-        sigma=sigma,
-        sigma_threshold=sigma_threshold,
-        prior_share=prior_share,
-        pretrained_elsewhere=pretrained_elsewhere,
-    )
-    is_file = isinstance(model, str) and ".py" in model
-    loaded, given_loss = load_learner(model) if is_file else model, as_loss(loss)
-    value = loaded.value if isinstance(loaded, LoadedObject) else loaded
-    if not is_network(value, "the model"):
-        raise GenboundError(
-            f"A certificate is for a PyTorch network, and {getattr(value, '__name__', value)!r} "
-            f"is none. For --model or model=, give {', '.join(MODELS)}, or a function without "
-            "arguments that builds an nn.Module (file.py:function)."
-        )
-    observer = ProgressReport(shown=progress, what="tasks")
+    spec = CertificateSpec(
+        delta=delta, n=n, seed=seed, split=split, epochs=epochs, checkpoints=checkpoints,
+        sigma=sigma, sigma_threshold=sigma_threshold, prior_share=prior_share,
+        loss_scale=loss_scale, pretrained_elsewhere=pretrained_elsewhere,
+    )  # fmt: skip
+    if method not in METHODS:
+        raise GenboundError(f"method is {method!r}. Choose {', '.join(METHODS)}.")
+    destination, observer = Destination(out), ProgressReport(shown=progress, what="tasks")
+    folder, kept = CertificateFolder(destination.path), out is not None
     with placed(jobs, cluster, observer) as placement:
-        dataset = as_dataset(X, y, task=task or given_loss.task)
-        resolved = placement.resolve(
-            loaded,
-            dataset,
-            learner_id=learner_id,
-            pretrained_elsewhere=pretrained_elsewhere,
-            need_fingerprint=out is not None,
-            device=device,
+        loaded, given = load_learner(model), GivenLoss.of(loss)
+        value = loaded.value if isinstance(loaded, LoadedObject) else loaded
+        dataset = as_dataset(X, y, task=task or given.task)
+        resolve = partial(
+            placement.resolve, loaded, dataset, learner_id=learner_id, need_fingerprint=kept,
+            pretrained_elsewhere=pretrained_elsewhere, device=device,
+        )  # fmt: skip
+        identity = partial(
+            Identity,
+            data=msgspec.convert(data_fingerprint(dataset), DataFingerprint),
+            classes=None if dataset.classes is None else list(dataset.classes),
+            loss_function=given.fingerprint(learner_id, needed=kept),
+            sigma_threshold=spec.sigma_threshold,
+            seed=spec.seed,
+            split=spec.split,
         )
-        learner: Any = resolved.learner
-        chosen_loss = choose_loss(
-            given_loss.name, loss_scale, dataset, own=bool(given_loss.function)
+        as_before = folder.exists() and folder.manifest.text_as_categories
+        work = METHODS[method].prepare(
+            Request(spec, value, dataset, given, resolve, identity, as_before)
         )
-        prepared = prepare(value, learner, dataset, chosen_loss, given_loss.function, options)
-        job, recipe = prepared.job, prepared.job.subject.problem.recipe
-        own_recipe = hasattr(value, "_recipe")
-        manifest = {
-            "identity": {
-                "model": resolved.fingerprint,
-                # A user's recipe is in the model's fingerprint.
-                "recipe": None if own_recipe else describe(vars(recipe)),
-                "epochs": list(recipe.stored_epochs),
-                "data": data_fingerprint(dataset),
-                "classes": None if dataset.classes is None else list(dataset.classes),
-                "rows_set_aside": len(job.partition.aside),
-                "prior_rows": job.partition.prior_rows,
-                "design": asdict(job.design),
-                "loss": asdict(job.loss),
-                "loss_function": given_loss.fingerprint(learner_id, needed=out is not None),
-                "pretrained": prepared.pretrained,
-                "sigma": job.sigma,
-                "sigma_threshold": options.sigma_threshold,
-                "seed": options.seed,
-                "split": options.split,
-            },
-            "model_name": resolved.name,
-            "data_name": dataset.name,
-            "notes": list(dataset.notes),
-            "cautions": [
-                asdict(c) for c in (*resolved.cautions, *dataset.cautions, *check_rows(dataset))
-            ],
-            "command": COMMAND.get(),
-            "versions": library_versions(),
-        }
-        destination = Destination(out)
-        source = None if prior_from is None else Destination(prior_from).path
-        needs = certificate_needs(
-            job.dataset.X,
-            parameters=job.design.parameters,
-            checkpoints=job.design.checkpoints,
-            trainings=len(training_keys(job)),
-            finished=Store(destination.path / "trainings", owner="").count(),
+        manifest = Manifest(
+            identity=work.identity,
+            model_name=work.resolved.name,
+            data_name=dataset.name,
+            notes=list(dataset.notes),
+            cautions=[*work.resolved.cautions, *dataset.cautions, *check_rows(dataset)],
+            command=COMMAND.get(),
+            versions=library_versions(),
+            text_as_categories=as_before,
         )
-        placement.reserve(needs, destination.path, learner)
-        executor = placement.executor(learner)
-        with (
-            observer,
-            issue(destination.path, manifest, job, executor, observer, prior_from=source),
-        ):
+        trainer, finished = work.resolved.learner, folder.earlier(manifest) and folder.store.count()
+        placement.reserve(work.needs(finished or 0), folder.path, trainer)
+        with observer, folder.resume(manifest) as earlier:
+            if earlier is None:
+                folder.write_manifest(manifest)
+            make_folder(folder.store.folder)
+            if prior_from is not None:
+                folder.borrow(Path(prior_from), work.prior_keys)
+            outcome = work.carry_out(folder.store, placement.executor(trainer), observer)
+            folder.finish(manifest, outcome)
             certificate = Certificate(destination, value)
-            if not destination.temporary:
-                certificate._save(destination.path)
+            if kept:
+                certificate._save(folder.path)
     return certificate

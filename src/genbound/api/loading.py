@@ -5,7 +5,7 @@ from typing import Any
 from genbound.api.certificate import Certificate
 from genbound.api.result import Destination, PathLike
 from genbound.api.run import Run
-from genbound.certificates.folder import CERTIFICATE_FORMAT
+from genbound.certificates.folder import CertificateFolder
 from genbound.errors import GenboundError
 from genbound.runs.folder import run_folders_in
 
@@ -24,7 +24,7 @@ def load(path: PathLike, *, model: Any = None) -> Run | Certificate:
         True
     """
     destination = Destination(path)
-    if CERTIFICATE_FORMAT.holds(destination.path):
+    if CertificateFolder(destination.path).exists():
         return Certificate(destination, model)
     if runs := run_folders_in(destination.path):
         raise GenboundError(f"{path} is a sweep. Load one of its runs, such as {runs[0]}.")

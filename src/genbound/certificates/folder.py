@@ -2,110 +2,113 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from genbound.certificates import gaussians
+from genbound.certificates.methods import METHODS
+from genbound.certificates.methods.method import Method, Outcome, Tensors
 from genbound.certificates.records import Certification
-from genbound.certificates.statement import certification
+from genbound.certificates.spec import Manifest
 from genbound.errors import GenboundError
-from genbound.execution.files import Arrays, DamagedFileError, read_file, write_file
-from genbound.execution.folder import Format
+from genbound.execution.files import Arrays, DamagedFileError, read_file, require, write_file
+from genbound.execution.folder import Folder, require_same
+from genbound.learners.featurizer import from_format_1
 
-CERTIFICATE_FORMAT = Format("certificate", 1)
 _TOLERANCE = 1e-9
+_REMEDY = "Do not rely on it: restore it from a copy, or repeat the command that made it."
 
 
-def write_certificate(folder: Path, manifest: dict[str, Any], files: dict[str, Arrays]) -> None:
-    """`files` are posterior, prior, draw and fixed: each a tensor for every name."""
-    hashes = {}
-    for name, tensors in files.items():
-        # safetensors would scramble an array that is not in C order.
-        content = save({key: np.array(value, order="C") for key, value in tensors.items()})
-        write_file(folder / f"{name}.safetensors", content)
-        hashes[name] = hashlib.sha256(content).hexdigest()
-    complete = manifest | {"hashes": hashes}
-    CERTIFICATE_FORMAT.write(folder, {"result": certification(complete).to_dict()} | complete)
+class CertificateFolder(Folder[Manifest]):
+    KIND = "certificate"
+    VERSION = 2
+    MANIFEST = Manifest
 
+    def migrated(self, stored: Any, version: int) -> object:
+        if version == 1:
+            stored["text_as_categories"] = True
+            if network := stored.get("network"):
+                old = network.pop("preprocessing")
+                featurizer = None if old["columns"] is None else from_format_1(old["columns"])
+                network["featurizer"] = msgspec.to_builtins(featurizer)
+                network["target_scale"] = old["target_centre"], old["target_spread"]
+        require(stored["identity"]["design"]["method"] in METHODS, "the method")
+        return stored
 
-class CertificateFolder:
-    """A finished certificate, recomputed as it is read. Reading it runs no code from it."""
+    @cached_property
+    def method(self) -> Method:
+        identity = self.manifest.identity
+        kind = METHODS[identity.design.method]
+        return kind(identity.design, kind.search_behind(identity))
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.manifest = CERTIFICATE_FORMAT.read(path)
-        if "result" not in self.manifest:
+    def check_result(self, key: str, result: Arrays) -> None:
+        self.method.check_result(key, result)
+
+    def borrow(self, other: Path, keys: Sequence[str]) -> None:
+        """Copy results from a certificate that differs only in its split."""
+        source = CertificateFolder(other)
+        theirs = source.manifest.identity
+        require_same(other, theirs, replace(self.manifest.identity, split=theirs.split))
+        for key in source.store.survey(keys)[0] - self.store.survey(keys)[0]:
+            self.store.write(key, source.store.read(key))
+
+    def finish(self, manifest: Manifest, outcome: Outcome) -> None:
+        hashes = {}
+        for name, tensors in outcome.tensors.items():
+            # safetensors would scramble an array that is not in C order.
+            content = save({key: np.array(value, order="C") for key, value in tensors.items()})
+            write_file(self.path / f"{name}.safetensors", content)
+            hashes[name] = hashlib.sha256(content).hexdigest()
+        counts, network = msgspec.to_builtins([outcome.counts, outcome.network])
+        manifest = replace(manifest, counts=counts, network=network, hashes=hashes)
+        self.write_manifest(replace(manifest, result=self.method.conclude(manifest).to_dict()))
+
+    def checked(self) -> tuple[Certification, Tensors]:
+        """What the finished certificate states, worked out again."""
+        manifest, tensors, faults = self.manifest, {}, []
+        if manifest.result is None:
             raise GenboundError(
-                f"The certificate in {path} is unfinished, and states nothing yet. "
+                f"The certificate in {self.path} is unfinished, and states nothing yet. "
                 "Repeat the command that began it."
             )
-        self.tensors: dict[str, Arrays] = {}
-        try:
-            faults = [*self._read_tensors(), *self._recompute()]
-        except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-            raise DamagedFileError(
-                f"The certificate in {path} is damaged ({type(error).__name__}: {error}). Do not "
-                "rely on it: restore it from a copy, or repeat the command that made it."
-            ) from error
+        with self.checking("certificate.json", _REMEDY):
+            for name, digest in manifest.hashes.items():
+                require(name.isalpha(), "a file's name")
+                content = read_file(path := self.path / f"{name}.safetensors")
+                if hashlib.sha256(content).hexdigest() != digest:
+                    faults.append(f"{path.name} does not match its hash")
+                try:
+                    tensors[name] = load(content)
+                except SafetensorError as error:
+                    raise DamagedFileError(f"{path.name} is truncated or damaged.") from error
+            again = replace(manifest, counts=self.method.recount(manifest, tensors))
+            # A result of format 1 was never withheld, and paid for no search.
+            then = type(self.method)(self.method.design).conclude(again, withholds=False)
+            results = self.method.conclude(again).to_dict(), then.to_dict()
+            today, before = ([*_disagreements(manifest.result, each)] for each in results)
+            faults += today if before else []
+            faults += _disagreements(manifest.counts, again.counts, "counts.")
         if faults:
             raise DamagedFileError(
-                f"The certificate in {path} and its stored weights and counts disagree: "
-                f"{'; '.join(faults[:5])}. Do not rely on it: restore it from a copy, or repeat "
-                "the command that made it."
+                f"The certificate in {self.path} and its stored weights and counts disagree: "
+                f"{'; '.join(faults[:5])}. {_REMEDY}"
             )
-        self.record: Certification = certification(self.manifest)
-
-    def vector(self, name: str) -> gaussians.Vector:
-        """The posterior's mean, the prior's, or the draw, in the network's order of weights."""
-        tensors = self.tensors[name]
-        return np.concatenate([tensors[key].ravel() for key in self.manifest["network"]["weights"]])
-
-    def _read_tensors(self) -> Iterator[str]:
-        for name in ("posterior", "prior", "draw", "fixed"):
-            path = self.path / f"{name}.safetensors"
-            content = read_file(path)
-            if hashlib.sha256(content).hexdigest() != self.manifest["hashes"][name]:
-                yield f"{path.name} does not match its hash"
-            try:
-                self.tensors[name] = load(content)
-            except SafetensorError as error:
-                raise DamagedFileError(f"{path.name} is truncated or damaged") from error
-
-    def _recompute(self) -> Iterator[str]:
-        stated, counts = self.manifest["result"], self.manifest["counts"]
-        posterior, prior, draw = map(self.vector, ("posterior", "prior", "draw"))
-        distance = gaussians.squared_distance(posterior, prior)
-        checkpoints = [
-            each | {"squared_distance": distance} if each["epoch"] == stated["epoch"] else each
-            for each in counts["checkpoints"]
-        ]
-        ratio = gaussians.log_density_ratio(
-            draw, posterior, stated["sigma"], prior, stated["prior_sigma"]
-        )
-        from_weights = counts | {
-            "design": counts["design"] | {"parameters": len(posterior)},
-            "checkpoints": checkpoints,
-            "draw": counts["draw"] | {"log_ratio": ratio},
-        }
-        again = [
-            certification(self.manifest | {"counts": from_weights}, as_counted=each).to_dict()
-            for each in (False, True)
-        ]
-        yield from min((list(_disagreements(stated, each, "")) for each in again), key=len)
-        yield from _disagreements(counts, from_weights, "counts.")
+        return self.method.conclude(manifest), tensors
 
 
-def _disagreements(stated: Any, again: Any, where: str) -> Iterator[str]:
-    """Figures only: a later release may word things differently, and add keys."""
+def _disagreements(stated: Any, again: Any, where: str = "") -> Iterator[str]:
+    """Figures only: a later release may word things differently, add keys, and warn otherwise."""
     if isinstance(stated, list) and isinstance(again, list):
         stated, again = dict(enumerate(stated)), dict(enumerate(again))
     if isinstance(stated, dict) and isinstance(again, dict):
-        for key in stated:
+        for key in (key for key in stated if key != "warnings"):
             yield from _disagreements(stated[key], again.get(key), f"{where}{key}.")
     elif isinstance(stated, int | float) or isinstance(again, int | float):
         numbers = isinstance(stated, int | float) and isinstance(again, int | float)

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from genbound.errors import GenboundError
-from genbound.runs.settings import choose_settings
+from genbound.runs.spec import choose_n
 
 Rows = NDArray[np.intp]
-_WINDOWS = 10
 
 
 def stream(seed: int, name: str) -> int:
@@ -24,7 +23,7 @@ class Partition:
     aside: Rows  # for fitting scalers and vocabularies
     supersample: Rows  # (2, n): each pair's first row, then its second
     coins: NDArray[np.intp]
-    prior_rows: int = 0  # for `self`: how many of the rows make part A
+    prior_rows: int = 0  # how many of the rows make part A, where none are held out
 
     @property
     def n(self) -> int:
@@ -54,18 +53,14 @@ class Partition:
         """The rows from which something fixed may be learned."""
         return self.part_a if self.prior_rows else self.aside
 
-    def windows(self) -> list[Rows]:
-        starts = np.linspace(0, self.n, _WINDOWS).round().astype(int)
-        return [self.everything[start : start + self.n] for start in starts]
-
 
 def make_partition(
     rows: int, *, n: int | None, seed: int, split: int, prior_share: float | None, learns: bool
 ) -> Partition:
-    """`learns` says that some preprocessing is fitted; `prior_share` is for `self`."""
+    """`learns` says that some preprocessing is fitted; a `prior_share` makes a part A."""
     aside = min(max(20, rows // 20), 2000) if learns and prior_share is None else 0
     try:
-        n = choose_settings(units=max(rows - aside, 0), grouped=False, n=n, seed=seed).n
+        n = choose_n(max(rows - aside, 0), n)
     except GenboundError as error:
         if not aside:
             raise

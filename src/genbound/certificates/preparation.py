@@ -1,158 +1,154 @@
 """From a user's network and data to a job that may be certified, or to a refusal."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from genbound.certificates import recipes, sigmas
-from genbound.certificates.evaluation import Evaluator
-from genbound.certificates.job import UNREACHED, CertificateJob
-from genbound.certificates.noisy import dense_layers
-from genbound.certificates.options import CertifyOptions
-from genbound.certificates.partition import Partition, make_partition, stream
-from genbound.certificates.preprocessing import Preprocessing, fit_preprocessing
-from genbound.certificates.records import Design
-from genbound.certificates.subject import Subject, feed_for, tensor_rows
-from genbound.certificates.validation import check_network
-from genbound.data.dataset import Dataset, take_rows
+from genbound.certificates import checks, recipes
+from genbound.certificates.job import CertificateJob
+from genbound.certificates.methods.method import Request, Work
+from genbound.certificates.methods.pac_bayes import PacBayes
+from genbound.certificates.network import NetworkBuilder
+from genbound.certificates.partition import make_partition, stream
+from genbound.certificates.spec import Design
+from genbound.data.dataset import take_rows
 from genbound.errors import GenboundError
-from genbound.learners.pretrained import fitted_parts
-from genbound.learners.torch.inputs import row_shape
-from genbound.learners.torch.learner import TorchLearner
-from genbound.learners.torch.problem import Problem, starts_with_embedding
-from genbound.learners.torch.resolved import NetworkLearner
-from genbound.runs.losses import Loss, LossFunction, default_scale
+from genbound.learners.featurizer import certificate_featurizer
+from genbound.learners.fingerprint import describe
+from genbound.learners.resolve import is_network
+from genbound.learners.torch.layers import starts_with_embedding
+from genbound.learners.torch.learner import NetworkLearner, TorchLearner
+from genbound.learners.torch.model import row_shape
+from genbound.learners.torch.presets import PRESETS
+from genbound.learners.torch.recipe import Setup, as_epochs
+from genbound.runs.losses import Loss, asks_for_probabilities, default_scale
+from genbound.runs.needs import certificate_needs
 
-MODELS = ("fcnn", "lenet", "tabular-net", "resnet50-frozen")
+_MODELS = ", ".join(name for name, preset in PRESETS.items() if not preset.batch_norm)
 _PROBED_ROWS = 16
 
 
-@dataclass(frozen=True)
-class Prepared:
-    job: CertificateJob
-    pretrained: bool
+def prepare(method: type[PacBayes], request: Request) -> Work:
+    spec, dataset, given = request.spec, request.dataset, request.model
+    if not is_network(given, "the model"):
+        raise GenboundError(
+            f"The {method.name} method is for a PyTorch network, and "
+            f"{getattr(given, '__name__', given)!r} is none. For --model or model=, give "
+            f"{_MODELS}, or a function without arguments that builds an nn.Module."
+        )
+    resolved = request.resolve()
+    learner = resolved.learner
+    assert isinstance(learner, NetworkLearner)
+    setup, loss = learner.setup, request.loss.chosen(spec.loss_scale, dataset)
+    _refuse_unsuitable(method, setup, request)
 
-
-def prepare(
-    given: Any,
-    learner: NetworkLearner,
-    dataset: Dataset,
-    loss: Loss,
-    loss_function: LossFunction | None,
-    options: CertifyOptions,
-) -> Prepared:
-    """`given` is what the user passed as the network, and `learner` is it bound to the data."""
-    problem = learner.problem
-    _refuse_unsuitable(problem, dataset, options.method)
-    X = learner.fixed_features(dataset.X) if hasattr(learner, "fixed_features") else dataset.X
-    encodes = _encodes(problem, X)
-    standardizes = dataset.classes is None and problem.preset is not None
-    partition = make_partition(
+    # Whatever is fitted beside the weights is fitted on rows outside the bound.
+    X = learner.fixed_features(dataset.X)
+    if setup.built_in:
+        encodes = setup.encodes(X)
+    else:
+        encodes = isinstance(X, pd.DataFrame) and not starts_with_embedding(setup.network(()))
+    standardizes = dataset.classes is None and setup.built_in is not None
+    rows = make_partition(
         len(dataset),
-        n=options.n,
-        seed=options.seed,
-        split=options.split,
-        prior_share=options.prior_share if options.method == "self" else None,
+        n=spec.n,
+        seed=spec.seed,
+        split=spec.split,
+        prior_share=None if method.holds_rows_out else spec.prior_share,
         learns=encodes or standardizes or loss.scale_from_data,
     )
-    free = partition.free
-    preprocessing = fit_preprocessing(
-        take_rows(X, free) if encodes else None, dataset.targets[free] if standardizes else None
+    featurizer, targets = None, dataset.targets[rows.free]
+    if encodes:
+        free = take_rows(X, rows.free)
+        featurizer = certificate_featurizer(free, only_categories=request.text_as_categories)
+        X = featurizer.transform(X)
+    if loss.scale_from_data:
+        loss = Loss(loss.name, scale=default_scale(targets))
+    builder = NetworkBuilder(
+        setup,
+        featurizer,
+        (float(targets.mean()), float(targets.std()) or 1.0) if standardizes else (0.0, 1.0),
+        row_shape(X),
+        stream(spec.seed, "initial weights"),
+        reinitialized=setup.built_in is not None and method.trains_under_noise,
+        device=learner.device,
     )
-    if loss.scale_from_data:  # from rows outside the bound, so that there is no choice to pay for
-        loss = Loss(loss.name, scale=default_scale(dataset.targets[free]))
-    X = preprocessing.features(X)
 
-    subject, pretrained = _checked_subject(
-        problem, preprocessing, X, partition, learner.device, options
-    )
-    noisy, _ = subject.start()
-    recipe = problem.recipe
-    if not isinstance(given, TorchLearner):
-        rows, classifies = partition.prior_rows or partition.n, dataset.classes is not None
+    probe = builder.evaluator(take_rows(X, np.resize(rows.everything, _PROBED_ROWS)))
+    network, batch = probe.noisy.network, probe.noisy.inputs.batch(probe.rows)
+    weights = probe.noisy.vector() if probe.noisy.weights else np.empty(0)
+    pretrained = checks.check_network(builder, batch, stated=spec.pretrained_elsewhere)
+    sigma = spec.sigma or recipes.default_sigma(weights)
+    if not checks.noise_reaches_weights(probe, weights, sigma):
+        raise GenboundError(f"This network cannot be certified. {checks.UNREACHED}")
+
+    if own_recipe := isinstance(given, TorchLearner):
+        recipe = setup.recipe
+    elif method.trains_under_noise:
+        size, classifies = rows.prior_rows or rows.n, dataset.classes is not None
         recipe = recipes.default_recipe(
-            options.method, noisy.network, rows, options.epochs, classifies=classifies
+            network, size, spec.epochs, method.sgd, classifies=classifies
         )
-    recipe = replace(
-        recipe,
-        epochs=options.epochs or recipe.epochs,
-        checkpoints=options.checkpoints or recipe.checkpoints,
-    )
-    subject = replace(subject, problem=replace(problem, recipe=recipe))
-
-    weights = noisy.vector()
-    sigma = options.sigma
-    if options.method == "published":
-        grid = 1 if sigma else len(sigmas.three_decades(1))
     else:
-        sigma = sigma or recipes.default_sigma(weights)
-        grid = len(sigmas.around(sigma))
-    if not problem.preset:
-        noisy, feed = replace(subject, dense=()).start()
-        some = tensor_rows(take_rows(X, partition.everything[:_PROBED_ROWS]), feed)
-        probe = Evaluator(subject, noisy, feed, some, np.asarray)
-        if not probe.noise_reaches_weights(weights, sigma or recipes.default_sigma(weights)):
-            raise GenboundError(f"This network cannot be certified. {UNREACHED}")
+        recipe = TorchLearner.preset("fcnn")._recipe
+    checkpoints = as_epochs(spec.checkpoints) or recipe.checkpoints
+    recipe = replace(recipe, epochs=spec.epochs or recipe.epochs, checkpoints=checkpoints)
+    dense = checks.dense_layers(builder.build(builder.seed), batch)
+    builder = replace(builder, setup=replace(setup, recipe=recipe), dense=dense)
+
+    noise = sigma if method.trains_under_noise else spec.sigma
     design = Design(
-        options.method,
-        len(partition.training),
-        len(weights),
-        options.delta,
-        grid,
-        len(recipe.stored_epochs),
-        zero_one=loss.name == "zero_one" and not loss.own,
-    )
-    job = CertificateJob(
-        subject, replace(dataset, X=X), partition, design, loss, loss_function, options.seed,
-        options.split, sigma, options.sigma_threshold, not isinstance(given, str),
+        method.name, len(rows.training), len(weights), spec.delta, len(method.sigmas(noise)),
+        len(recipe.stored_epochs), zero_one=loss.name == "zero_one" and not loss.own,
     )  # fmt: skip
-    return Prepared(job, pretrained or problem.preset == "resnet50-frozen")
+    job = CertificateJob(
+        method(design), spec, builder, replace(dataset, X=X), rows, loss, request.loss.function,
+        noise, own_code=not isinstance(given, str),
+    )  # fmt: skip
+    identity = request.identity(
+        model=resolved.fingerprint,
+        recipe=None if own_recipe else describe(vars(recipe)),
+        epochs=list(recipe.stored_epochs),
+        rows_set_aside=len(rows.aside),
+        prior_rows=rows.prior_rows,
+        design=design,
+        loss=loss,
+        pretrained=pretrained or bool(setup.built_in and setup.built_in.pretrained),
+        sigma=noise,
+    )
+    trainings = job.method.trainings(rows)
+    sizes = {"parameters": len(weights), "checkpoints": design.checkpoints}
+    return Work(
+        identity,
+        resolved,
+        lambda done: certificate_needs(X, **sizes, trainings=len(trainings), finished=done),
+        partial(job.method.carry_out, job),
+        [key for key in trainings if key != "posterior"],
+    )
 
 
-def _refuse_unsuitable(problem: Problem, dataset: Dataset, method: str) -> None:
-    if problem.preset not in (None, *MODELS):
+def _refuse_unsuitable(method: type[PacBayes], setup: Setup, request: Request) -> None:
+    if setup.built_in and setup.built_in.batch_norm:
         raise GenboundError(
-            f"{problem.preset} has batch norm, whose statistics are learned state outside the "
-            f"Gaussians. Certify {', '.join(MODELS)}, or a network of your own."
+            f"{setup.preset} has batch norm, whose statistics are learned state outside the "
+            f"Gaussians. Certify {_MODELS}, or a network of your own."
         )
-    if dataset.groups is not None:
+    if request.dataset.groups is not None:
         raise GenboundError(
-            "These rows come in groups, and a certificate needs independent rows. "
+            f"These rows come in groups, and the {method.name} method needs independent rows. "
             "Keep one row of each group."
         )
-    if problem.recipe.patience or (
-        problem.recipe.target_loss is not None and method != "published"
+    if asks_for_probabilities(request.loss.function):
+        raise GenboundError(
+            f"The loss {request.loss.name} needs class probabilities, and the {method.name} method "
+            "scores labels. Choose another loss."
+        )
+    if setup.recipe.patience or (
+        setup.recipe.target_loss is not None and method.trains_under_noise
     ):
         raise GenboundError(
             "The recipe stops early, and the prior may not copy a stopping time that depends on "
             "the coins. Use checkpoints instead: the certificate takes the best, and pays for it."
         )
-
-
-def _encodes(problem: Problem, X: Any) -> bool:
-    if problem.preset:
-        return problem.encodes(X)
-    return isinstance(X, pd.DataFrame) and not starts_with_embedding(problem.network(()))
-
-
-def _checked_subject(
-    problem: Problem,
-    preprocessing: Preprocessing,
-    X: Any,
-    partition: Partition,
-    device: str,
-    options: CertifyOptions,
-) -> tuple[Subject, bool]:
-    reinitialized = problem.preset is not None and options.method != "published"
-    seed = stream(options.seed, "initial weights")
-    subject = Subject(problem, preprocessing, row_shape(X), seed, reinitialized, device)
-    network = subject.build(seed)
-    feed = feed_for(network)
-    rows = np.resize(partition.everything, _PROBED_ROWS)
-    batch = feed.batch(tensor_rows(take_rows(X, rows), feed))
-    subject.check_outputs(network, batch)
-    held = [] if problem.preset else fitted_parts(problem.build)
-    pretrained = check_network(subject.build, batch, held=held, stated=options.pretrained_elsewhere)
-    return replace(subject, dense=dense_layers(network, batch)), pretrained

@@ -43,10 +43,6 @@ def made_by(command: str | None, lines: list[str], versions: list[dict[str, str]
     return [PageOnly([*how, *_versions(versions)])]
 
 
-def of_certificate(manifest: dict[str, Any]) -> list[Block]:
-    return made_by(manifest["command"], _certify(manifest), [manifest["versions"]])
-
-
 def _measure(run: RunFolder, given: Mapping[str, Any]) -> list[str]:
     manifest, spec = run.manifest, replace(run.spec, **given)
     options: dict[str, object] = {
@@ -74,27 +70,6 @@ def loss_options(loss: Loss, *, regression: bool) -> dict[str, object]:
         "loss": Name("loss") if loss.own else loss.name,
         "loss_scale": None if loss.scale_from_data else loss.scale,
     }
-
-
-def _certify(manifest: dict[str, Any]) -> list[str]:
-    identity = manifest["identity"]
-    design, method = identity["design"], identity["design"]["method"]
-    used = design["n"] + identity["prior_rows"] if method == "self" else 2 * design["n"]
-    left_over = identity["data"]["rows"] - identity["rows_set_aside"] - used
-    options = {
-        "method": method,
-        "delta": design["delta"],
-        "n": used // 2 if left_over > 1 else None,
-        "seed": identity["seed"],
-        "split": identity["split"] or None,
-        **_epochs(identity["epochs"]),
-        "sigma": identity["sigma"],
-        "sigma_threshold": identity["sigma_threshold"] if method == "published" else None,
-        "prior_share": identity["prior_rows"] / used if method == "self" else None,
-        **loss_options(Loss(**identity["loss"]), regression=identity["classes"] is None),
-        "pretrained_elsewhere": identity["pretrained"] or None,
-    }
-    return [f"# model: {manifest['model_name']}", *call("genbound.certify(model, X, y,", options)]
 
 
 def _epochs(epochs: list[int]) -> dict[str, object]:

@@ -1,23 +1,32 @@
 """Refuse networks for which a certificate would be false, with every reason at once."""
 
-from collections.abc import Callable
+import warnings
+from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
+from genbound.certificates.ledger import Vector
+from genbound.certificates.network import BATCH, Evaluator, NetworkBuilder, Noise
 from genbound.data.wording import listing
 from genbound.errors import GenboundError
-from genbound.learners.inspection import reachable
-from genbound.learners.pretrained import STATEMENT
+from genbound.learners.inspection import STATEMENT, fitted_parts, reachable
 from genbound.learners.seeding import seeded
+from genbound.learners.torch.layers import copy_of
 from genbound.learners.torch.model import outputs_of
 
 _OUTSIDE = (
     "Training changes {names}, which is learned state outside the Gaussians. Make it an "
     "nn.Parameter, or remove it. In place of batch norm, use GroupNorm or LayerNorm."
+)
+UNREACHED = (
+    "The noise does not reach every weight that the network uses: with one draw of the weights, it "
+    "gives other outputs than a new network that has those weights. Its forward pass reads weights "
+    "from a list, a closure or a copy. Have it read them from its layers, as self.layer.weight."
 )
 _MODULE_FIELDS = frozenset(vars(nn.Module()))
 
@@ -56,14 +65,21 @@ def _changed(network: nn.Module, before: dict[str, Tensor]) -> list[str]:
     return [k for k in after if k not in before or not torch.equal(before[k], after[k])]
 
 
-def check_network(
-    build: Callable[[int], nn.Module], batch: Tensor, *, held: list[str], stated: bool
-) -> bool:
-    """Return whether the network has pretrained parts, which the user has then vouched for.
-
-    `build` takes a seed. `held` names the fitted objects that it was found to refer to.
-    """
-    network, other = build(0), build(1)
+def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bool:
+    """Return whether the network has pretrained parts, which the user has then vouched for."""
+    setup, network, other = builder.setup, builder.build(0), builder.build(1)
+    try:
+        with torch.no_grad():
+            outputs = outputs_of(builder.build(0).eval()(batch))
+    except GenboundError:
+        raise
+    except Exception as error:
+        raise GenboundError(
+            f"The network raised {type(error).__name__}: {str(error).rstrip('.')}. It is "
+            f"given rows of shape {tuple(batch.shape[1:])}; nn.LazyLinear fits any width."
+        ) from error
+    setup.require_outputs(outputs, len(batch))
+    held = [] if setup.built_in else fitted_parts(setup.build)
     reasons = []
     if not any(weight.requires_grad for weight in network.parameters()):
         reasons.append("The network has no parameter to train. Unfreeze at least one layer.")
@@ -149,3 +165,61 @@ def prediction_faults(network: nn.Module, batch: Tensor) -> list[str]:
                 "needs each row to be predicted on its own: remove what mixes rows."
             ]
     return []
+
+
+def noise_reaches_weights(on: Evaluator, mean: Vector, sigma: float) -> bool:
+    """Whether a draw gives the outputs of a new network that has the drawn weights.
+
+    The second draw finds out a network that kept something of the first.
+    """
+    if on.builder.setup.built_in:
+        return True
+    with torch.no_grad(), seeded(0):
+        centre = on.outputs()
+        for _ in range(2):
+            noise: Noise = {w: torch.randn_like(w) for w in on.noisy.weights.values()}
+            new = replace(on.builder, dense=()).start(mean)
+            for weight, each in zip(new.weights.values(), noise.values(), strict=True):
+                weight.add_(each, alpha=sigma)
+            found, true = on.outputs(sigma, BATCH, noise), replace(on, noisy=new).outputs()
+            size, effect = true.abs().amax(dim=1), (true - centre).abs().amax(dim=1)
+            rounding = 100 * torch.finfo(true.dtype).eps * size.clamp_min(size.median())
+            if ((found - true).abs().amax(dim=1) > rounding + effect / 1000).any():
+                return False
+    return on.noisy.exact
+
+
+def dense_layers(network: nn.Module, batch: Tensor) -> tuple[str, ...]:
+    """The layers that provably see one vector for each row, once. `batch` has three rows."""
+    probe = copy_of(network).eval()
+    if type(probe) is nn.Linear:
+        called, read = Counter([""]), set[str]()
+    else:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                nodes = fx.Tracer().trace(probe).nodes
+        except Exception:  # what it runs depends on the rows, so no trace can show it
+            return ()
+        called = Counter(str(node.target) for node in nodes if node.op == "call_module")
+        read = {str(node.target) for node in nodes if node.op == "get_attr"}
+    named = {name for name, _ in (*network.named_parameters(), *network.named_buffers())}
+    if read - named or any(m._forward_hooks or m._forward_pre_hooks for m in probe.modules()):
+        return ()  # a weight may be used where the trace does not say
+    uses = Counter(id(weight) for _, weight in probe.named_parameters(remove_duplicate=False))
+    shapes: dict[str, list[tuple[int, ...]]] = {}
+    for name, times in called.items():
+        layer = probe.get_submodule(name)
+        if (
+            times == 1
+            and type(layer) is nn.Linear
+            and all(w.requires_grad and uses[id(w)] == 1 for w in layer.parameters())
+            and not any(target.startswith(f"{name}.") for target in read)
+        ):
+            seen = shapes[name] = []
+            layer.register_forward_pre_hook(
+                lambda _, given, seen=seen: seen.append(tuple(given[0].shape[:-1]) if given else ())
+            )
+    with torch.no_grad():
+        probe(batch[:2])
+        probe(batch[:3])
+    return tuple(name for name, seen in shapes.items() if seen == [(2,), (3,)])

@@ -1,0 +1,101 @@
+"""What was asked of a certificate, and the manifest that records it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType
+
+from genbound.errors import Caution, GenboundError, checked_delta, positive_number, whole_number
+from genbound.runs.folder import DataFingerprint
+from genbound.runs.losses import Loss
+
+Json = dict[str, Any]
+_SIGMA_RANGE = (1e-12, 1e6)  # so that K and the noise stay finite
+
+
+@dataclass(kw_only=True)
+class CertificateSpec:
+    """Each field is the argument of `certify` that has its name."""
+
+    delta: float = 0.05
+    seed: int = 0
+    epochs: int | None = None
+    loss_scale: float | None = None
+    pretrained_elsewhere: bool = False
+    n: int | None = None
+    checkpoints: Any = None
+    sigma: float | None = None
+    sigma_threshold: float = 0.05
+    prior_share: float = 0.5
+    split: int = 0
+
+    def __post_init__(self) -> None:
+        self.delta = checked_delta(self.delta)
+        self.seed = whole_number("seed", self.seed, least=0)
+        self.split = whole_number("split", self.split, least=0)
+        if self.epochs is not None:
+            self.epochs = whole_number("epochs", self.epochs, least=1)
+        if self.sigma is not None:
+            self.sigma = _between("sigma", self.sigma, *_SIGMA_RANGE)
+        self.sigma_threshold = _between("sigma_threshold", self.sigma_threshold)
+        self.prior_share = _between("prior_share", self.prior_share)
+
+
+def _between(name: str, value: float, low: float = 0, high: float = 1) -> float:
+    if not low < positive_number(name, value) < high:
+        raise GenboundError(f"{name} is {value!r}. Give a number between {low:g} and {high:g}.")
+    return float(value)
+
+
+class Design(Struct, frozen=True):
+    """The sizes that were fixed before any coin was seen."""
+
+    method: str
+    n: int  # what the bound counts: pairs, or the rows or groups that were kept from a training
+    parameters: int
+    delta: float
+    sigmas: int  # candidates for the prior's σ
+    checkpoints: int
+    zero_one: bool
+
+
+class Identity(Struct, frozen=True, kw_only=True):
+    """What a resumed folder must match. A key that is newer than format 1 defaults to UNSET."""
+
+    model: Json
+    recipe: Json | None = None  # a user's own recipe is in `model`
+    epochs: list[int] = []
+    data: DataFingerprint
+    classes: list[Any] | None
+    rows_set_aside: int = 0
+    prior_rows: int = 0
+    design: Design
+    loss: Loss
+    loss_function: Json | None
+    pretrained: bool
+    sigma: float | None = None
+    sigma_threshold: float
+    seed: int
+    split: int
+    options: Json | UnsetType = UNSET  # a method's further arguments of `certify`
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    """certificate.json. The method that its identity names gives `counts` and `network` a type."""
+
+    result: Json | None = None  # once it is finished
+    identity: Identity
+    model_name: str
+    data_name: str
+    notes: list[str]
+    cautions: list[Caution]
+    command: str | None
+    versions: dict[str, str]
+    text_as_categories: bool = False  # as format 1 had it
+    counts: Json | None = None
+    network: Json | None = None
+    hashes: dict[str, str] = {}  # of each file of tensors
+
+    @property
+    def binding(self) -> bool:
+        return self.result is not None
