@@ -163,20 +163,28 @@ class _Function:
     predict: Callable[[Any], ArrayLike]
 
 
-def as_fitted(result: Any, table: TableKind | None = None) -> FittedModel:
+def as_fitted(
+    result: Any, table: TableKind | None = None, all_classes: NDArray[Any] | None = None
+) -> FittedModel:
     """What a user's `fit` returned, or a model that was fitted elsewhere."""
-    predicts = callable(getattr(result, "predict", None))
-    if not predicts and not callable(result):
+    scores, stated = getattr(result, "scores", None), getattr(result, "hypothesis", None)
+    named = (getattr(result, "classes", None), getattr(result, "classes_", None), all_classes)
+    classes = next((each for each in named if each is not None), None)
+    if callable(getattr(result, "predict", None)):
+        inner = result
+    elif callable(result):
+        inner = _Function(result)
+    elif callable(scores) and classes is not None:
+        inner = _Function(lambda X: np.asarray(classes)[np.argmax(np.asarray(scores(X)), axis=1)])
+    else:
         raise GenboundError(
             f"The learner returned {type(result).__name__}, which cannot predict. Have "
             "fit(X, y, seed) return a function predict(X), or an object with that method."
         )
-    scores, stated = getattr(result, "scores", None), getattr(result, "hypothesis", None)
-    classes = getattr(result, "classes", None)
     return FittedModel(
-        result if predicts else _Function(result),
+        inner,
         scores=scores if callable(scores) else None,
-        classes=getattr(result, "classes_", None) if classes is None else classes,
+        classes=classes,
         hypothesis=stated if stated is None or callable(stated) else lambda: stated,
         table=table,
         config=get_config(),
@@ -216,14 +224,15 @@ class CodeTrainer(Adapted):
     is_object: bool
     seed_keyword: str | None  # None where the seed is the third positional argument
     asks: frozenset[str]  # of `groups` and `sample_weight`
+    classes: NDArray[Any] | None = None  # all the data's
 
     @classmethod
-    def of(cls, code: Any, table: TableKind | None, *, is_object: bool) -> "CodeTrainer | None":
+    def of(cls, code: Any, *, is_object: bool) -> "CodeTrainer | None":
         """None if it cannot be called with rows, labels and a seed."""
         try:
             signature = inspect.signature(code.fit if is_object else code)
         except ValueError:  # a compiled function, which may not tell
-            return cls(code, is_object, "seed" if is_object else None, frozenset(), table=table)
+            return cls(code, is_object, "seed" if is_object else None, frozenset())
         parameters, asks = signature.parameters, asked_for(signature)
         ways: list[str | None] = [key for key in ("seed", "random_state") if key in parameters]
         # The seed must not land in an option such as epochs=10.
@@ -232,7 +241,7 @@ class CodeTrainer(Adapted):
         for keyword in ["seed"] if is_object else [*ways, "seed"]:
             seed, named = ((), {keyword: 0}) if keyword else ((0,), {})
             if accepts(signature, "X", "y", *seed, **named, **dict.fromkeys(asks)):
-                return cls(code, is_object, keyword, asks, table=table)
+                return cls(code, is_object, keyword, asks)
         return None
 
     @property
@@ -256,7 +265,7 @@ class CodeTrainer(Adapted):
         seed, named = ((), {keyword: training.seed}) if keyword else ((training.seed,), {})
         extras = {name: value for name, value in metadata(training).items() if name in self.asks}
         result = fit(training.X, training.y, *seed, **named, **extras)
-        fitted = as_fitted(result)
+        fitted = as_fitted(result, all_classes=self.classes)
         if fitted.hypothesis or self.is_object:  # an object says itself what its hypothesis is
             return fitted
         return replace(fitted, hypothesis=linear_hypothesis(result))

@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 from zipfile import BadZipFile
@@ -28,6 +27,7 @@ from genbound.data.source import as_features
 from genbound.data.structures import image_columns
 from genbound.data.wording import counted, listing
 from genbound.errors import Caution, GenboundError
+from genbound.extras import require
 from genbound.learners.featurizer import as_texts, is_free_text
 
 Matrix = NDArray[np.float32]
@@ -190,10 +190,8 @@ def _cannot_load(model: str, cause: object) -> GenboundError:
 
 
 def _folder(model: str, revision: str | None) -> Path:
-    if not all(map(find_spec, ("torch", "transformers"))):
-        raise GenboundError(
-            'An encoder needs PyTorch and transformers. Install them with: pip install ".[encoder]"'
-        )
+    for library in ("torch", "transformers"):
+        require(library, "encoder", "An encoder")
     folder = Path(model)
     if not folder.is_absolute():
         hub = import_module("huggingface_hub")

@@ -147,8 +147,3 @@ class Trainer(ABC):
 
     def on_path(self, path: TrainingPath) -> Self:
         return self
-
-
-def checkpoints_of(learner: Learner) -> tuple[int | None, ...]:
-    listed = getattr(learner, "checkpoints", None) if hasattr(learner, "fit_many") else None
-    return tuple(int(epoch) for epoch in listed) if listed else (None,)

@@ -4,12 +4,12 @@ import inspect
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from genbound.data.dataset import Dataset, TaskKind
+from genbound.data.dataset import Dataset, TaskKind, class_labels
 from genbound.errors import Caution, GenboundError
 from genbound.learners.adapter import Adapted, CodeTrainer, accepts
 from genbound.learners.estimators import adapt_estimator, estimator_task, reads_cells_itself
@@ -127,7 +127,9 @@ def _adapt(
         )
     is_object = all(callable(getattr(value, method, None)) for method in ("describe", "fit"))
     is_code = is_object or (callable(value) and not is_estimator(value))
-    if is_code and (trainer := CodeTrainer.of(value, dataset.table_kind, is_object=is_object)):
+    if is_code and (trainer := CodeTrainer.of(value, is_object=is_object)):
+        classes = None if dataset.classes is None else class_labels(dataset)
+        trainer = replace(trainer, table=dataset.table_kind, classes=classes)
         return trainer, held_cautions(value, pretrained_elsewhere=pretrained_elsewhere)
     if is_estimator(value):
         return adapt_estimator(value, name, dataset, pretrained_elsewhere=pretrained_elsewhere)
@@ -191,7 +193,7 @@ def _is_torch_learner(value: Any) -> bool:
 
 
 def _builds_network(function: Any, name: str) -> bool:
-    if CodeTrainer.of(function, None, is_object=False) or not accepts(inspect.signature(function)):
+    if CodeTrainer.of(function, is_object=False) or not accepts(inspect.signature(function)):
         return False
     try:
         with seeded(0):
