@@ -159,13 +159,17 @@ def test_margins_for_pairs_of_classes_are_no_scores():
     assert scores("ovr").shape == (40, 3)
 
 
-def test_scores_that_fail_cost_only_the_scores():
-    class Shy(LogisticRegression):
-        def predict_proba(self, X):
-            raise NotImplementedError("never")
+class Shy(LogisticRegression):
+    def predict_proba(self, X):
+        raise NotImplementedError("never")
 
+    scores = predict_proba
+
+
+@pytest.mark.parametrize("learner", [Shy(), lambda X, y, seed: Shy().fit(X, y)])
+def test_scores_that_fail_cost_only_the_scores(learner):
     with pytest.warns(UserWarning, match="scores raised NotImplementedError: never"):
-        answer = trained(Shy()).answer(X, scores=True)
+        answer = trained(learner).answer(X, scores=True)
     assert answer.scores is None
     assert np.mean(answer.predictions == Y) > 0.9
 

@@ -319,8 +319,9 @@ def _keywords(estimator: Any, name: str) -> list[str]:
     if name == "groups" or not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
         return []
     # A wrapper hands its keywords on to the estimator that it wraps.
-    inner = [value for value in estimator.get_params(deep=False).values() if is_estimator(value)]
-    return _keywords(inner[0], name) if inner else []
+    return _keywords(
+        next(filter(is_estimator, _parts(estimator.get_params(deep=False))), None), name
+    )
 
 
 def _is_search(estimator: Any) -> bool:
