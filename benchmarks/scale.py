@@ -99,7 +99,7 @@ def _measure(rows: int, task: str) -> None:
 
     def recording(placement, needs, folder, learner):
         reserve(placement, needs, folder, learner)
-        estimate = needs.memory(placement.executor(learner).count)
+        estimate = needs.memory(placement.executor(learner).workers)
         figures.update(
             before=_memory(psutil.Process()), estimate=estimate, disk_estimate=needs.disk
         )

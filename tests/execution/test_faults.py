@@ -96,7 +96,9 @@ def test_the_task_that_kills_its_worker_is_named_and_not_one_beside_it(monkeypat
     monkeypatch.setattr(
         Backlog, "lost", lambda *given: (tmp_path / "alone").touch() or lost(*given)
     )
-    results = LocalExecutor(2).run(job, [Task((name,)) for name in ("first", "second", "third")])
+    results = filter(
+        None, LocalExecutor(2).run(job, [Task((name,)) for name in ("first", "second", "third")])
+    )
     assert next(results) == {"first": {}}
     with pytest.raises(GenboundError, match="died 2 times at second"):
         next(results)

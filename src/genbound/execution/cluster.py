@@ -86,6 +86,10 @@ class ClusterExecutor:
         self._needed = 0  # bytes, in each worker
         self._workers, self._stuck, self._joined = -1, 0, Counter[str]()
 
+    @property
+    def workers(self) -> int:
+        return max(self._workers, 1)
+
     def reserve(self, needs: Needs, folder: Path) -> None:
         sending = needs.job if needs.tasks else 0
         capacity.require_room(needs.main + max(needs.analysis, sending), needs, folder)
@@ -104,7 +108,7 @@ class ClusterExecutor:
     def ask(self, question: Callable[[], bool]) -> bool:
         """What a function of genbound's returns on one of the workers."""
         with shared():
-            (results,) = self.run(partial(_answer, question), [Task(("the start",))])
+            (results,) = filter(None, self.run(partial(_answer, question), [Task(("the start",))]))
         return bool(results["the start"]["answer"])
 
     def close(self) -> None:
@@ -123,6 +127,8 @@ class ClusterExecutor:
         self.close()
         buffer = io.BytesIO()
         pack(partial(_if_fit, self.requirement, job), buffer)
+        self._needed = max(self._needed, 2 * buffer.tell())  # the learner may be large too
+        self._require_memory(dask_worker.census(self._client, self._name).limits)
         self._monitored = True
         self._client.register_plugin(dask_worker.monitor(self._name, self._client.id), self._name)
         buffer.seek(0)
@@ -151,12 +157,14 @@ class ClusterExecutor:
                     self._count_workers()
                     next_count = time.monotonic() + _COUNT_SECONDS
                 # With no worker, tasks are still sent, and wake an adaptive cluster.
-                while task := backlog.next(running.values(), max(self._workers, 1)):
+                while task := backlog.next(running.values(), self.workers):
                     key = f"genbound-{uuid.uuid4().hex}"
                     future = self._client.submit(call, pickle.dumps(task), key=key, pure=False)
                     fetched = self._fetch(future)
                     running[fetched], remote[fetched] = task, future
                 done = wait(running, _COUNT_SECONDS, FIRST_COMPLETED).done
+                if not done:
+                    yield {}
                 for fetched in sorted(done, key=_failed):
                     task = running.pop(fetched)
                     remote.pop(fetched).release()

@@ -48,19 +48,19 @@ class LocalExecutor:
                 f"jobs is {jobs!r}. Give a number of workers, or leave it out to use all cores."
             )
         self._chosen, self._note = jobs not in (None, -1), note
-        self.count: int = jobs if jobs and self._chosen else loky.cpu_count()
+        self.workers: int = jobs if jobs and self._chosen else loky.cpu_count()
 
     def reserve(self, needs: Needs, folder: Path) -> None:
         """Refuse what cannot fit. Where the user named no number of workers, take fewer."""
         capacity.require_room(needs.memory(1), needs, folder)
-        asked, free = min(self.count, needs.tasks), capacity.free_memory()
+        asked, free = min(self.workers, needs.tasks), capacity.free_memory()
         fitting = next((count for count in range(asked, 1, -1) if needs.memory(count) <= free), 1)
         scratch = Path(tempfile.gettempdir())
         room = capacity.free_disk(scratch)
         if fitting > 1 and self._chosen:
             capacity.require_disk(needs.job, scratch, "The workers' copy of the data", _NO_ROOM)
         elif fitting > 1 and room is not None and needs.job > room:
-            self.count = 1
+            self.workers = 1
             self._note(f"Using one worker: {scratch} has no room for a copy of the data.")
             return
         if fitting < asked:
@@ -70,11 +70,11 @@ class LocalExecutor:
             )
             if self._chosen:
                 raise GenboundError(f"{lack} Use --jobs {fitting} or jobs={fitting}.")
-            self.count = fitting
+            self.workers = fitting
             self._note(f"{lack} Using {fitting}.")
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
-        workers = min(self.count, len(tasks))
+        workers = min(self.workers, len(tasks))
         if workers == 1:
             libraries = ThreadpoolController()  # slow to find
             for task in tasks:
@@ -126,6 +126,8 @@ def _run_pool(job: Path, backlog: Backlog, workers: int) -> Generator[Results, N
                     running[pool.submit(_work, job, task)] = task
             # On Windows, Ctrl-C cannot end a wait that has no timeout.
             finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
+            if not finished:
+                yield {}
             for future in sorted(finished, key=lambda each: each.exception() is not None):
                 yield future.result()
                 del running[future]

@@ -29,13 +29,13 @@ Cluster: TypeAlias = "str | Client"
 
 @dataclass(frozen=True)
 class Placement:
-    workers: "LocalExecutor | ClusterExecutor"
+    _executor: "LocalExecutor | ClusterExecutor"
 
     def resolve(self, loaded: object, dataset: Dataset, *, device: str, **options: Any) -> Resolved:
         """On a cluster it is the workers' GPUs that count, not this machine's."""
         value = loaded.value if isinstance(loaded, LoadedObject) else loaded
         if (
-            isinstance(self.workers, LocalExecutor)
+            isinstance(self._executor, LocalExecutor)
             or device not in ("auto", "cuda")
             or not is_network(value, "the learner")
         ):
@@ -44,8 +44,8 @@ class Placement:
 
         resolved = resolve_learner(loaded, dataset, device="auto", **options)
         if device == "cuda":
-            self.workers.requirement = partial(devices.require_device, device, "on a worker")
-        gpu = device == "cuda" or self.workers.ask(devices.has_gpu)
+            self._executor.requirement = partial(devices.require_device, device, "on a worker")
+        gpu = device == "cuda" or self._executor.ask(devices.has_gpu)
         network: Any = resolved.learner
         return replace(resolved, learner=replace(network, device=device, workers_have_gpu=gpu))
 
@@ -54,9 +54,9 @@ class Placement:
         self.executor(trainer).reserve(needs, folder)
 
     def executor(self, trainer: Trainer) -> "LocalExecutor | ClusterExecutor":
-        if trainer.max_workers and isinstance(self.workers, LocalExecutor):
-            self.workers.count = min(self.workers.count, trainer.max_workers)
-        return self.workers
+        if trainer.max_workers and isinstance(self._executor, LocalExecutor):
+            self._executor.workers = min(self._executor.workers, trainer.max_workers)
+        return self._executor
 
 
 def reached(cluster: "Cluster | None") -> AbstractContextManager["Client | None"]:
