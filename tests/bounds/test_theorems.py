@@ -1,11 +1,15 @@
 """The papers' results, on learners small enough to sum over every split."""
 
 import itertools
+import runpy
+from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.special import logsumexp, rel_entr, softmax
-from scipy.stats import binom, norm
+from scipy.stats import binom, laplace, logistic, norm
+from scipy.stats import t as student
 
 from genbound import bounds
 from genbound.information.exact import erasure_information, labels, subset_information
@@ -227,3 +231,41 @@ def test_stability_bounds_hold_for_the_mean():
         assert chance @ gap**2 <= bounds.stability_squared_gap_bound(
             beta, beta, beta, lipschitz=1, n=n
         )
+
+
+def test_gaussian_noise_hides_a_small_shift_best():
+    x, shift = np.linspace(-30, 30, 60_001), 0.05
+
+    def divergence(noise):
+        assert noise.var() == pytest.approx(1)
+        return np.trapezoid(noise.pdf(x) * (noise.logpdf(x) - noise.logpdf(x - shift)), x)
+
+    assert divergence(norm()) == pytest.approx(shift**2 / 2)
+    for noise in (laplace(0, 0.5**0.5), logistic(0, 3**0.5 / np.pi), student(5, 0, 0.6**0.5)):
+        assert divergence(noise) > 1.05 * shift**2 / 2
+
+
+@pytest.mark.parametrize("y", [(0, 0, 1, 1), (0, 1, 1, 1), (0, 1, 0, 1), (1, 0, 0, 1)])
+def test_corollaries_4_and_7_hold_given_the_pair_alone(y):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "pair_alone.py"))
+    found, chance = example["figures"](np.array(y)), example["CHANCE"]
+
+    # Given one row of the training set, the others are fresh draws: no supersample is needed.
+    laws = defaultdict(lambda: np.zeros(5))
+    for own, *others in itertools.product(range(4), repeat=3):
+        errors = [sum((row >= cut) != y[row] for row in (own, *others)) for cut in range(5)]
+        laws[own][np.argmin(errors)] += chance[others].prod()
+    nats = sum(
+        chance[a] * chance[b] * rel_entr(laws[a], (laws[a] + laws[b]) / 2).sum()
+        for a, b in itertools.product(range(4), repeat=2)
+    )
+    risks = [chance @ ((np.arange(4) >= cut) != y) for cut in range(5)]
+    assert found["risk"] == pytest.approx(sum(chance[a] * laws[a] @ risks for a in range(4)))
+    assert found["nats_pair"] == pytest.approx(3 * nats)
+
+    interpolates = list(y) == sorted(y)
+    assert ("corollary_7_pair" in found) == interpolates
+    for name in ("corollary_4", "corollary_7")[: 1 + interpolates]:
+        assert found["risk"] <= found[f"{name}_pair"] < found[f"{name}_supersample"]
+    best = bounds.fast_rate_bound(found["train_loss"], found["nats_pair"], n=3)
+    assert found["risk"] <= best <= found["corollary_4_pair"]

@@ -53,6 +53,7 @@ def test_each_form_of_matrix(form):
         *FORMS.values(),
         lambda X: X.astype(np.uint8).reshape(-1, 2, 2, 1),
         lambda X: pd.DataFrame(X).astype({0: str, 1: "category", 2: "Int64"}),
+        lambda X: pd.DataFrame(X).astype({0: bool, 1: np.int8, 2: np.float32}).assign(x=X[:, 0]),
         lambda X: [str(row) for row in X],
         lambda X: [dict(enumerate(row)) for row in X],
     ],

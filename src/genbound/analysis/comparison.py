@@ -25,10 +25,6 @@ class Analysed:
     findings: Findings
     rows: pd.DataFrame
 
-    @property
-    def folder(self) -> Any:  # BRIDGE
-        return self.evidence._folder
-
 
 @dataclass(frozen=True)
 class PairedDifference:

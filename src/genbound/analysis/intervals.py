@@ -1,5 +1,6 @@
 """Measured figures and their 95% intervals. docs/theory.md says why these are the right widths."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -63,6 +64,14 @@ def interval(mean: float, error: float, units: float = 0) -> list[float]:
     half = float(np.sqrt(pull * (max(spread, 0) + pull / 4)))
     low, high = ((mean + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
     return [max(min(low, mean), 0.0), min(max(high, mean), 1.0)]
+
+
+def gap_between(train: Spread, heldout: Spread, gaps: NDArray[Any]) -> Spread:
+    """`gaps` has one for each supersample. The sides share no row, so margins add in squares."""
+    (p_below, p_above), (q_below, q_above) = train.margins(), heldout.margins()
+    gap = Spread.of(gaps)
+    ends = [gap.mean - math.hypot(q_below, p_above), gap.mean + math.hypot(q_above, p_below)]
+    return Spread(gap.mean, gap.std, ends if train.interval and heldout.interval else None)
 
 
 def p_value(difference: float, error: float) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from genbound.analysis.intervals import Spread, standard_error
+from genbound.analysis.intervals import Spread, gap_between, standard_error
 from genbound.analysis.question import Found
 from genbound.bounds.catalogue import Values
 from genbound.errors import Caution
@@ -83,6 +83,16 @@ class Sides:
         self._pooled.append(ratio(total.sum(axis=0), weight.sum(axis=0)))
         self._each.append(np.stack([mean, variance, units]))
 
+    def add_rows(self, trainings: Trainings, classes: NDArray[Any]) -> None:
+        """Each row weighs the same. With groups, the unit is a group's rows of one class."""
+        if not trainings.grouped:
+            return self.add(trainings.losses, trainings.trained, classes)
+        keys = trainings.slots * self._classes + classes
+        order = np.argsort(keys, kind="stable")
+        _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+        means = np.add.reduceat(trainings.losses[:, order], starts, axis=1) / counts
+        return self.add(means, trainings.trained[:, order[starts]], classes[order[starts]], counts)
+
     def by_supersample(self, of: int = 0) -> Values:
         """(2, supersamples), for one class. Supersamples that lack a side of it are left out."""
         means = np.array([each[of] for each in self._pooled])
@@ -103,11 +113,7 @@ class Sides:
     def losses(self, of: int = 0) -> Losses:
         p, q = self.by_supersample(of)
         train, heldout = Spread.of(p, *self.error(0, of)), Spread.of(q, *self.error(1, of))
-        # The sides share no unit, so their margins add in squares (Newcombe's interval).
-        (p_below, p_above), (q_below, q_above) = train.margins(), heldout.margins()
-        gap = Spread.of(q - p)
-        ends = [gap.mean - np.hypot(q_below, p_above), gap.mean + np.hypot(q_above, p_below)]
-        return Losses(train, heldout, Spread(gap.mean, gap.std, [float(end) for end in ends]))
+        return Losses(train, heldout, gap_between(train, heldout, q - p))
 
 
 def ratio(sums: NDArray[Any], counts: NDArray[Any]) -> Values:
@@ -133,19 +139,11 @@ class LossTally:
     def add(self, trainings: Trainings) -> None:
         for sides, each in zip(self.by_checkpoint, (*trainings.earlier, trainings), strict=True):
             sides.add(*unit_losses(each))
-        sizes, classes = np.bincount(trainings.slots), self._evidence.classes
+        sizes = np.bincount(trainings.slots)
         if self._evidence.groups is not None:
             self._by_row.add(*unit_losses(trainings), weights=sizes)
-        if classes and trainings.grouped:
-            # The unit is a group's rows of one class.
-            keys = trainings.slots * len(classes) + trainings.labels
-            order = np.argsort(keys, kind="stable")
-            _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
-            means = np.add.reduceat(trainings.losses[:, order], starts, axis=1) / counts
-            first = order[starts]
-            self._by_class.add(means, trainings.trained[:, first], trainings.labels[first], counts)
-        elif classes:
-            self._by_class.add(trainings.losses, trainings.trained, trainings.labels)
+        if self._evidence.classes:
+            self._by_class.add_rows(trainings, trainings.labels)
         baseline = self._evidence.baseline_losses[trainings.rows]
         clipped = trainings.clipped.mean(), trainings.clipped.mean(where=~trainings.trained)
         self._shares.append([*clipped, np.average(baseline, weights=1 / sizes[trainings.slots])])

@@ -1,6 +1,6 @@
 """Whether the learner carries state from one training to the next, and so sees held-out rows.
 
-docs/theory.md has the two tests. Together they accuse a learner without state in at most 7 of
+docs/theory.md has the two tests. Together they accuse a learner without state in at most 3 of
 10,000 runs, however much its trainings differ.
 """
 
@@ -18,9 +18,8 @@ from genbound.errors import Caution
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec, count_units
 
-_COINS_LEVEL, _ORDER_LEVEL = 2e-4, 5e-4
-_MOST_SPLITS, _MOST_PAIRS = 60, 50_000  # more would cost time, and add little
-_ORDERS = 20_000
+_COINS_LEVEL, _ORDER_LEVEL = 1e-4, 2e-4
+_MOST_SPLITS, _MOST_PAIRS = 150, 20_000  # more would cost time, and add little
 
 
 @dataclass(frozen=True)
@@ -76,11 +75,11 @@ def about_repeat(first: Values, repeat: Values, between: Values) -> Iterator[Cau
         f"held-out loss fell from {before:.3f} to {after:.3f}."
     )
     # A learner that ignores its seed may just have been luckier. Then any order is as likely.
-    if _worst_come_first(np.r_[before, between, after]):
+    chance = _chance_of_order(np.r_[before, between[:_MOST_SPLITS], after])
+    stands_out = before - after > 1.5 * (between.max() - after)
+    if chance <= _ORDER_LEVEL:
         yield _carried_state(f"{seen} It fell in the course of the run too.")
-    elif before - after > 1.5 * (between.max() - after) and before - train > 4 * max(
-        after - train_again, 0.01
-    ):
+    elif (chance <= 0.01 or stands_out) and before - train > 4 * max(after - train_again, 0.01):
         yield Caution(
             "repeat_differs",
             f"{seen} Its gap all but vanished. Either the learner ignores its seed, or it keeps "
@@ -90,16 +89,15 @@ def about_repeat(first: Values, repeat: Values, between: Values) -> Iterator[Cau
         )
 
 
-def _worst_come_first(losses: Values) -> bool:
-    """A permutation test. State tells most on the earliest trainings, so they weigh most."""
-    weights = 1 / np.arange(1, min(len(losses), _MOST_SPLITS) + 1)
-    observed, generator, as_high = losses[: len(weights)] @ weights, np.random.default_rng(0), 1
-    for _ in range(_ORDERS // 200):
+def _chance_of_order(losses: Values) -> float:
+    """How often a random order puts the worst as early. The earliest trainings weigh most."""
+    weights = 1 / np.arange(1, len(losses) + 1)
+    generator, tried, as_early = np.random.default_rng(0), 1, 1
+    while as_early <= 10 and tried < 10 / _ORDER_LEVEL:
         orders = generator.permuted(np.tile(losses, (200, 1)), axis=1)
-        as_high += np.sum(orders[:, : len(weights)] @ weights >= observed - 1e-12)
-        if as_high > _ORDER_LEVEL * _ORDERS:
-            return False
-    return True
+        as_early += int(np.sum(orders @ weights >= losses @ weights - 1e-12))
+        tried += len(orders)
+    return as_early / tried
 
 
 def _carried_state(sign: str) -> Caution:

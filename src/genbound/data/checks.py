@@ -10,14 +10,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from genbound.data.canonical import (
+from genbound.data.dataset import Dataset, Features
+from genbound.data.fingerprint import (
     CHUNK_CELLS,
     canonical_column,
     canonical_csr,
     canonical_numbers,
     row_chunks,
 )
-from genbound.data.dataset import Dataset, Features
 from genbound.data.wording import listing
 from genbound.errors import Caution
 
@@ -111,10 +111,14 @@ def _subject(names: list[Any], singular: str, plural: str) -> str:
 
 
 def _columns(dataset: Dataset) -> Iterator[tuple[Any, pd.Series]]:
-    """The columns worth a look. A matrix may have millions, so they are sifted all at once."""
+    """The columns worth a look. There may be millions, so numbers are sifted all at once."""
     X = dataset.X
     if isinstance(X, pd.DataFrame):
-        for name, column in X.items():
+        numbers = np.array([_is_plain(dtype) for dtype in X.dtypes], dtype=bool)
+        looked_at = np.array([_is_telling(name) for name in X.columns], dtype=bool) | ~numbers
+        looked_at[numbers] |= _give_cause(X.iloc[:HEAD, numbers].to_numpy(np.float64), dataset)
+        for place in np.flatnonzero(looked_at):
+            name, column = X.columns[place], X.iloc[:, place]
             categorical = isinstance(column.dtype, pd.CategoricalDtype)
             yield name, column.astype(object).infer_objects() if categorical else column
     elif sparse.issparse(X):
@@ -132,7 +136,9 @@ def _columns(dataset: Dataset) -> Iterator[tuple[Any, pd.Series]]:
 
 def _give_cause(head: Any, dataset: Dataset) -> Any:
     ordered = np.sort(head, axis=0)
-    whole = (head == np.round(head)).all(axis=0) if head.dtype.kind == "f" else True
+    whole = (
+        ((head == np.round(head)) | np.isnan(head)).all(axis=0) if head.dtype.kind == "f" else True
+    )
     cause = whole & (ordered[1:] != ordered[:-1]).all(axis=0)
     cause |= _rises_evenly(head[:MIN_PATTERN_ROWS])
     cause |= ordered[0].astype(np.float64) >= UNIX_TIMES[0][0]
@@ -152,6 +158,14 @@ def _is_named_as_id(name: Any) -> bool:
     if ID_WORDS.intersection(words[:1] + words[-1:]):
         return True
     return re.sub(r"(id|no|nr|number|code|name)$", "", "".join(words)) in UNIT_WORDS
+
+
+def _is_telling(name: Any) -> bool:
+    return _is_named_as_id(name) or not (TIME_WORDS | DATE_WORDS).isdisjoint(_name_words(name))
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _is_number(column: pd.Series) -> bool:
@@ -308,8 +322,14 @@ def _feature_hashes(X: Features) -> Hashes:
         return np.concatenate([_mix(_words(rows) ^ salts).sum(axis=1) for rows in row_chunks(X)])
     frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X.reshape(len(X), -1))
     hashes = np.zeros(len(frame), dtype=np.uint64)
-    for _, column in frame.items():
-        hashes += canonical_column(column)[1].view(np.uint64)
+    dtypes, width = frame.dtypes.tolist(), max(1, CHUNK_CELLS // len(frame))
+    for dtype in dict.fromkeys(filter(_is_plain, dtypes)):
+        places = [place for place, each in enumerate(dtypes) if _is_plain(each) and each == dtype]
+        for start in range(0, len(places), width):
+            hashes += _feature_hashes(frame.iloc[:, places[start : start + width]].to_numpy())
+            _mix(hashes)
+    for place in (place for place, dtype in enumerate(dtypes) if not _is_plain(dtype)):
+        hashes += canonical_column(frame.iloc[:, place])[1].view(np.uint64)
         _mix(hashes)
     return hashes
 
