@@ -5,12 +5,15 @@ from typing import Any
 
 import pandas as pd
 
+from genbound.analysis.audit import AuditFindings, AuditTally
 from genbound.analysis.bounds import BoundFindings, BoundTally
 from genbound.analysis.guarantee import GuaranteeFindings, GuaranteeTally
 from genbound.analysis.losses import LossFindings, LossTally
+from genbound.analysis.metrics import MetricFindings, MetricTally
 from genbound.analysis.question import Found, Question
 from genbound.analysis.rows import RowFindings, RowTally
 from genbound.analysis.scope import ScopeFindings, ScopeTally
+from genbound.analysis.slices import SliceFindings, SliceTally
 from genbound.analysis.state import StateFindings, StateTally
 from genbound.errors import Caution, GenboundError
 from genbound.runs.evidence import Evidence
@@ -23,12 +26,18 @@ QUESTIONS: tuple[type[Question], ...] = (
     StateTally,
     BoundTally,
     RowTally,
+    MetricTally,
+    AuditTally,
+    SliceTally,
     GuaranteeTally,
 )
 
 
 @dataclass(frozen=True)
 class Findings(
+    SliceFindings,
+    AuditFindings,
+    MetricFindings,
     RowFindings,
     BoundFindings,
     GuaranteeFindings,

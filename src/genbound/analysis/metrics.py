@@ -1,0 +1,317 @@
+"""How good are the models, by the usual metrics, in training and held out?
+
+Each training's metric is scikit-learn's on the same predictions; a figure is their mean.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from genbound.analysis.influence import Estimate, Floats, Pairs, Partition, Segments
+from genbound.analysis.intervals import Spread, standard_error
+from genbound.analysis.losses import ratio
+from genbound.analysis.question import Found
+from genbound.information.indexing import chunks
+from genbound.runs.evidence import Evidence, Trainings
+from genbound.runs.spec import RunSpec
+
+OF_CLASSES = ("roc_auc", "average_precision", "log_loss", "brier", "balanced_accuracy")
+OF_NUMBERS = ("mae", "rmse", "r2")
+_MARGINS = (
+    "The learner's scores are margins, not probabilities. Give it predict_proba, for example "
+    "with CalibratedClassifierCV."
+)
+_NO_COLUMNS = (
+    "With so many classes, only a summary of each row's scores was stored. Start a run with "
+    "--keep-scores or keep_scores=True."
+)
+_RANKINGS, _PROBABILITIES = OF_CLASSES[:2], ("log_loss", "brier", "calibration")
+_SHARES = ("loss", *_RANKINGS, "balanced_accuracy")  # these lie in [0, 1]
+_WORST_LOG_LOSS = -np.log(np.finfo(np.float64).eps)  # where scikit-learn clips
+_FEW = 10
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`gap` is held-out minus training. All three are None where `reason` says why."""
+
+    train: Spread | None
+    heldout: Spread | None
+    gap: Spread | None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class CalibrationBin:
+    predicted: float  # the mean probability
+    observed: float  # how often it came true
+    share: float  # of the predictions
+
+
+@dataclass(frozen=True)
+class Calibration:
+    of: str
+    train: list[CalibrationBin]
+    heldout: list[CalibrationBin]
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class MetricFindings:
+    metrics: dict[str, Metric]
+    calibration: Calibration | None  # None for regression
+
+
+class MetricTally:
+    def __init__(self, evidence: Evidence, options: RunSpec) -> None:
+        self._classes = evidence.classes or []
+        self._figures = Figures(evidence, Partition.whole(len(evidence.labels)))
+        self._bins = np.zeros((3, _BINS * 2))  # count, predicted, observed; by bin and side
+
+    def add(self, trainings: Trainings) -> None:
+        self._figures.add(trainings)
+        scores = trainings.scores
+        if scores is None or "calibration" in self._figures.reasons:
+            return
+        for part in chunks(*trainings.trained.shape):
+            if len(self._classes) == 2:
+                happened = np.broadcast_to(trainings.labels == 1, scores.log_odds[part].shape)
+                predicted = expit(scores.log_odds[part] * np.where(happened, 1.0, -1.0))
+            else:
+                predicted = scores.top[part].astype(np.float64)
+                columns = scores.columns
+                top = trainings.predictions[part] if columns is None else columns[part].argmax(-1)
+                happened = top == trainings.labels
+            # A vote of 3 in 10 belongs to the bin that ends at 0.3, however it was rounded.
+            bins = np.clip(np.ceil(predicted * _BINS - 1e-5) - 1, 0, _BINS - 1).astype(np.intp)
+            at = (2 * bins + ~trainings.trained[part]).ravel()
+            for total, weights in zip(
+                self._bins, (None, predicted.ravel(), happened.ravel()), strict=True
+            ):
+                total += np.bincount(at, weights, 2 * _BINS)
+
+    def finish(self, found: Found) -> MetricFindings:
+        return MetricFindings(self._figures.metrics(0), self._calibration())
+
+    def _calibration(self) -> Calibration | None:
+        if not self._classes:
+            return None
+        binary = len(self._classes) == 2
+        of = f"the probability of class {self._classes[1]!r}" if binary else "the top probability"
+        if reason := self._figures.reasons.get("calibration"):
+            return Calibration(of, [], [], reason)
+        train, heldout = (
+            [
+                CalibrationBin(predicted / count, observed / count, count / float(side[0].sum()))
+                for count, predicted, observed in side.T.tolist()
+                if count
+            ]
+            for side in (self._bins[:, 0::2], self._bins[:, 1::2])
+        )
+        return Calibration(of, train, heldout)
+
+
+class Figures:
+    """The loss and the metrics of each slice of a partition, on each side of each training."""
+
+    def __init__(self, evidence: Evidence, partition: Partition, *, loss: bool = False) -> None:
+        self._evidence, self._partition, self._loss = evidence, partition, loss
+        self.reasons: dict[str, str] = {}
+        self._values: dict[str, list[Floats]] = defaultdict(list)  # (trainings, slices, 2)
+        self._variances: dict[str, list[Floats]] = defaultdict(list)  # (a few, slices, 3)
+        self._fewest: dict[str, list[Floats]] = defaultdict(list)  # (slices,)
+        self._units: list[NDArray[np.intp]] = []
+
+    @property
+    def units(self) -> Floats:
+        """How many rows of each slice, or groups if there are any, a supersample holds."""
+        return np.asarray(np.mean(self._units, axis=0))
+
+    def add(self, trainings: Trainings) -> None:
+        self.reasons |= _obstacles(self._evidence, trainings)
+        count, slices = self._partition.count, self._partition.codes[trainings.rows]
+        self._units.append(
+            np.bincount(pd.unique(trainings.slots * count + slices) % count, minlength=count)
+        )
+        pairs, values = Pairs(trainings.slots, slices, count), defaultdict(list)
+        for part in chunks(*trainings.trained.shape):
+            heldout, first = ~trainings.trained[part], part.start == 0
+            of = 2 * (np.arange(len(heldout))[:, None] * count + slices) + heldout
+            # The variance hardly differs between trainings, so the first few give it.
+            segments = Segments(of, 2 * count * len(heldout), influence=first)
+            for name, estimate in self._estimates(segments, trainings, part):
+                values[name].append(estimate.values.reshape(-1, count, 2))
+                if first:
+                    sides = (~heldout, heldout, 2 * heldout - 1)
+                    variances = np.stack(
+                        [pairs.variances(estimate.influence * s) for s in sides], -1
+                    )
+                    variances[np.isnan(values[name][0]).any(axis=-1)] = np.nan
+                    self._variances[name].append(variances)
+                    self._fewest[name].append(estimate.fewest.reshape(-1, count, 2).mean((0, 2)))
+        for name, parts in values.items():
+            self._values[name].append(np.concatenate(parts))
+
+    def _estimates(
+        self, segments: Segments, trainings: Trainings, part: slice
+    ) -> Iterator[tuple[str, Estimate]]:
+        labels, scores = trainings.labels, trainings.scores
+        classes = len(self._evidence.classes or ())
+        if self._loss:
+            yield "loss", segments.mean(trainings.losses[part])
+        if not classes:
+            errors = _errors(segments, labels, trainings.predictions[part])
+            yield from zip(OF_NUMBERS, errors, strict=True)
+            return
+        right = trainings.predictions[part] == labels
+        yield "balanced_accuracy", _balanced_accuracy(segments, labels, right, classes)
+        if scores is None:
+            return
+        odds = scores.log_odds[part]
+        if "roc_auc" not in self.reasons:
+            if classes == 2:  # log-odds tell apart probabilities that round to 1
+                rankings = segments.ranking(np.where(labels == 1, odds, -odds), labels == 1)
+            else:
+                assert scores.columns is not None
+                columns = scores.columns[part]
+                each = (segments.ranking(columns[..., c], labels == c) for c in np.unique(labels))
+                rankings = _macro(segments, each)
+            yield from zip(_RANKINGS, rankings, strict=True)
+        if "brier" not in self.reasons:
+            surprise = np.logaddexp(0, -odds.astype(np.float64))
+            yield "log_loss", segments.mean(np.minimum(surprise, _WORST_LOG_LOSS))
+            own = np.exp(-surprise)
+            squares = (1 - own) ** 2 if classes == 2 else scores.squares[part] - 2 * own + 1
+            yield "brier", segments.mean(np.maximum(squares, 0))
+
+    def metrics(self, place: int) -> dict[str, Metric]:
+        names = OF_CLASSES if self._evidence.classes else OF_NUMBERS
+        return {name: self.metric(name, place)[0] for name in names}
+
+    def metric(self, name: str, place: int) -> tuple[Metric, list[float]]:
+        """In one slice; and the standard errors of its three figures."""
+        if reason := self.reasons.get(name):
+            return Metric(None, None, None, reason), []
+        both = [
+            each[:, place][~np.isnan(each[:, place].sum(axis=1))] for each in self._values[name]
+        ]
+        lines = [np.column_stack([each, np.diff(each)]) for each in both if len(each)]
+        if 2 * sum(map(len, lines)) <= sum(map(len, self._values[name])):
+            return Metric(None, None, None, _why_undefined(name)), []
+        variances = np.concatenate(self._variances[name])[:, place]
+        variances = variances[~np.isnan(variances[:, 0])]
+        fewest = np.mean(self._fewest[name], axis=0)[place]
+        units = max(min(float(fewest), self.units[place] / 2), 1)
+        figures, share = np.concatenate(lines), name in _SHARES
+        if share and units < _FEW:
+            # Too few to show their own variance: take the most that such a share can have.
+            most = figures[:, :2].mean(axis=0) * (1 - figures[:, :2].mean(axis=0)) / units
+            variances = np.append(most, most.sum())[None]
+        errors = [
+            standard_error(variances[:, side], figures[:, side]) if len(variances) else np.nan
+            for side in range(3)
+        ]
+        if self._evidence.classes:
+            # To see no wrong row is no proof of none. A share's score interval allows for that.
+            errors = [
+                e if share and side < 2 else max(e, 1 / units) for side, e in enumerate(errors)
+            ]
+        means = np.array([each.mean(axis=0) for each in lines])
+        train, heldout = (
+            _within_range(name, Spread.of(means[:, side], errors[side], units * share))
+            for side in (0, 1)
+        )
+        return Metric(train, heldout, Spread.of(means[:, 2], errors[2])), errors
+
+
+def _obstacles(evidence: Evidence, trainings: Trainings) -> dict[str, str]:
+    """Why a figure that needs scores cannot be had from these."""
+    scores, reasons = trainings.scores, dict[str, str]()
+    if scores is None:
+        return dict.fromkeys((*_RANKINGS, *_PROBABILITIES), str(evidence.no_scores))
+    if scores.margins:
+        reasons |= dict.fromkeys(_PROBABILITIES, _MARGINS)
+    if scores.columns is None and len(evidence.classes or ()) != 2:
+        reasons |= dict.fromkeys(_RANKINGS, _NO_COLUMNS)
+    return reasons
+
+
+def _why_undefined(name: str) -> str:
+    lack = (
+        "have one class" if name in _RANKINGS else "share one label" if name == "r2" else "are none"
+    )
+    return f"In half the trainings or more, the training rows or the held-out rows {lack}."
+
+
+def _within_range(name: str, figure: Spread) -> Spread:
+    if figure.interval is None:
+        return figure
+    low, high = figure.interval
+    return replace(
+        figure, interval=[low, min(high, 1.0)] if name == "r2" else [max(low, 0.0), high]
+    )
+
+
+def _errors(segments: Segments, labels: Floats, predictions: Floats) -> list[Estimate]:
+    """MAE, RMSE and R²."""
+    errors = predictions - labels
+    squared = segments.mean(errors**2)
+    root = np.sqrt(squared.values)
+    centre = segments.mean(np.broadcast_to(labels, errors.shape)).values
+    spread = segments.mean((labels - centre[segments.of]) ** 2)
+    # Rounding leaves equal labels a tiny variance.
+    inverse = ratio(np.ones(segments.count), spread.values * (spread.values > 1e-22 * centre**2))
+    unexplained = squared.values * inverse
+    on_root = squared.influence * segments.at_cells(ratio(np.ones(segments.count), 2 * root))
+    on_r2 = spread.influence * segments.at_cells(unexplained) - squared.influence
+    return [
+        segments.mean(np.abs(errors)),
+        Estimate(root, segments.sizes, on_root),
+        Estimate(1 - unexplained, segments.sizes, on_r2 * segments.at_cells(inverse)),
+    ]
+
+
+def _balanced_accuracy(
+    segments: Segments, labels: NDArray[Any], right: NDArray[np.bool_], classes: int
+) -> Estimate:
+    of = segments.of * classes + labels
+    recalls = Segments(of, segments.count * classes, influence=segments.influence).mean(right)
+    sizes = recalls.fewest.reshape(-1, classes)
+    weight = ratio(np.ones(segments.count), np.count_nonzero(sizes, axis=1))
+    values = np.nansum(recalls.values.reshape(-1, classes), axis=1) * weight
+    fewest = _balanced_size(ratio(np.ones(sizes.shape), sizes).T)
+    return Estimate(values, fewest, recalls.influence * segments.at_cells(weight))
+
+
+def _macro(segments: Segments, by_class: Iterable[Sequence[Estimate]]) -> list[Estimate]:
+    """The means of several estimates over the classes that have them."""
+    values, inverses, influences = (
+        [],
+        [],
+        np.zeros((2, *segments.of.shape) if segments.influence else 2),
+    )
+    for estimates in by_class:
+        values.append([estimate.values for estimate in estimates])
+        inverses.append(ratio(np.ones(segments.count), estimates[0].fewest))
+        influences += np.array([estimate.influence for estimate in estimates])
+    weight = ratio(np.ones(segments.count), np.isfinite(inverses).sum(axis=0))
+    return [
+        Estimate(
+            total * weight,
+            _balanced_size(np.array(inverses)),
+            influence * segments.at_cells(weight),
+        )
+        for total, influence in zip(np.nansum(values, axis=0), influences, strict=True)
+    ]
+
+
+def _balanced_size(inverses: Floats) -> Floats:
+    """As many values as would be worth a mean over classes, from 1 over each class's count."""
+    return np.nan_to_num(ratio(np.isfinite(inverses).sum(axis=0) ** 2, np.nansum(inverses, axis=0)))

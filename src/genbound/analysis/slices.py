@@ -1,0 +1,179 @@
+"""On whom do the models err, overfit and leak? The figures for each value of a column."""
+
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from genbound.analysis.audit import Audit, AuditTally, Curves, Roc
+from genbound.analysis.influence import Codes, Partition
+from genbound.analysis.intervals import LEVEL, Spread, holm, interval, p_value
+from genbound.analysis.metrics import Figures, Metric
+from genbound.analysis.question import Found
+from genbound.runs.evidence import Evidence, Trainings
+from genbound.runs.spec import RunSpec
+
+LEAST_ROWS = 20
+MOST_VALUES = 20
+MOST_NUMBERS = 10  # a column with more distinct numbers is cut at its quartiles
+MISSING, OTHER = "(missing)", "(other)"
+_TOO_FEW = f"Too few rows: figures need {LEAST_ROWS} in a supersample, or as many groups."
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A slice's figure minus that of its column's other slices."""
+
+    mean: float
+    interval: list[float]  # for this difference alone
+    p_value: float  # by Holm, over all differences of all slices
+    verdict: str  # "higher", "lower" or "cannot_tell"
+
+
+@dataclass(frozen=True)
+class Slice:
+    column: str
+    value: str
+    rows: int
+    train_loss: Spread | None = None
+    heldout_loss: Spread | None = None
+    gap: Spread | None = None
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    audit: Audit | None = None
+    differences: dict[str, Difference] = field(default_factory=dict)
+    reason: str | None = None  # why it has no figures
+
+
+@dataclass(frozen=True)
+class SliceFindings:
+    slices: list[Slice]
+
+
+@dataclass(frozen=True)
+class _Measured:
+    slice: Slice
+    name: str
+    mean: float
+    error: float
+    units: float
+
+
+class SliceTally:
+    def __init__(self, evidence: Evidence, options: RunSpec) -> None:
+        self._evidence = evidence
+
+    def add(self, trainings: Trainings) -> None:
+        """Nothing yet: the slices' pass needs the finished attack."""
+
+    def finish(self, found: Found) -> SliceFindings:
+        if found.slices is None:
+            return SliceFindings([])
+        audit = found.of(AuditTally)
+        columns = [_Column(str(name), each, self._evidence) for name, each in found.slices.items()]
+        for trainings in self._evidence:
+            for column in columns:
+                column.figures.add(trainings)
+            for guesses in audit.attack(trainings):
+                for column in columns:
+                    column.curves.add(guesses)
+            del trainings  # before the next is read
+        slices = [each for column in columns for each in column.slices(audit, found.rows)]
+        _compare([column.measured for column in columns])
+        return SliceFindings(slices)
+
+
+class _Column:
+    def __init__(self, name: str, column: pd.Series, evidence: Evidence) -> None:
+        self._name, (self._codes, self._values) = name, cut(column)
+        partition = Partition(self._codes, len(self._values))
+        self.figures, self.curves = Figures(evidence, partition, loss=True), Curves(partition)
+        self.measured: list[_Measured] = []
+
+    def slices(self, attack: AuditTally, rows: pd.DataFrame) -> list[Slice]:
+        sizes, found = np.bincount(self._codes).tolist(), []
+        for place, (value, units) in enumerate(zip(self._values, self.figures.units, strict=True)):
+            if units < LEAST_ROWS:
+                found.append(Slice(self._name, value, sizes[place], reason=_TOO_FEW))
+                continue
+            loss, (_, heldout_error, gap_error) = self.figures.metric("loss", place)
+            assert loss.heldout
+            assert loss.gap
+            audit = replace(self.curves.audit(place, attack, rows), roc=Roc())
+            figures = (loss.train, loss.heldout, loss.gap, self.figures.metrics(place), audit)
+            found.append(Slice(self._name, value, sizes[place], *figures))
+            self.measured += [
+                _Measured(found[-1], name, mean, error, float(units))
+                for name, mean, error in (
+                    ("heldout_loss", loss.heldout.mean, heldout_error),
+                    ("gap", loss.gap.mean, gap_error),
+                    ("audit", audit.auc, audit.standard_error),
+                )
+                if mean is not None and error is not None and not np.isnan(error)
+            ]
+        return found
+
+
+def _compare(columns: list[list[_Measured]]) -> None:
+    """Give each slice its differences from the rest of its column."""
+    tests = []
+    for column in columns:
+        for one in column:
+            rest = [each for each in column if each.name == one.name and each is not one]
+            if not rest:
+                continue
+            means, errors, units = np.array([(e.mean, e.error, e.units) for e in rest]).T
+            shares = units / units.sum()
+            variance = shares**2 @ errors**2
+            # By chance a small slice shows no errors, and so no variance: allow it the rest's.
+            own = max(one.error**2, variance * units.sum() / one.units)
+            tests.append((one, float(one.mean - shares @ means), float(np.sqrt(own + variance))))
+    adjusted = holm([p_value(mean, error) for _, mean, error in tests]).tolist()
+    for (one, mean, error), p in zip(tests, adjusted, strict=True):
+        verdict = "cannot_tell" if p > LEVEL else "higher" if mean > 0 else "lower"
+        one.slice.differences[one.name] = Difference(mean, interval(mean, error), p, verdict)
+
+
+def cut(column: pd.Series) -> tuple[Codes, list[str]]:
+    """Each row's slice, and the slices' names. None of them is empty."""
+    ordered = column.dtype.kind in "iufM"
+    if ordered and column.nunique() > MOST_NUMBERS:
+        codes, names = _quartiles(column)
+    else:
+        codes, values = pd.factorize(column if ordered else column.map(str, "ignore"), sort=True)
+        names = [_name(value) for value in values]
+    sizes = np.bincount(codes[codes >= 0], minlength=len(names))
+    if len(names) > MOST_VALUES:
+        common = np.argsort(-sizes, kind="stable")[: MOST_VALUES - 1]
+        codes = np.where(np.isin(codes, common[sizes[common] >= LEAST_ROWS]), codes, len(names))
+    names += [OTHER, MISSING]
+    used, codes = np.unique(np.where(column.isna(), len(names) - 1, codes), return_inverse=True)
+    return codes, [names[code] for code in used]
+
+
+def _quartiles(column: pd.Series) -> tuple[Codes, list[str]]:
+    values = column.dropna().sort_values()
+    edges = sorted({_round_edge(values, share) for share in (0.25, 0.5, 0.75)})
+    codes = np.sum([(column > edge).fillna(False).to_numpy(bool) for edge in edges], axis=0)
+    ends = [_name(edge) for edge in edges]
+    between = (f"> {low}, ≤ {high}" for low, high in pairwise(ends))
+    return codes, [f"≤ {ends[0]}", *between, f"> {ends[-1]}"]
+
+
+def _round_edge(values: pd.Series, share: float) -> Any:
+    """The roundest value that cuts off this share of the sorted values, to within 0.2% of them."""
+    place = min(int(share * (len(values) - 1)), (values < values.iloc[-1]).sum() - 1)
+    slack = min(len(values) // 500, place)
+    low, edge, high = values.iloc[[place - slack, place, place + slack + 1]].tolist()
+    if isinstance(edge, pd.Timestamp):
+        rounded = [high.normalize()]
+    else:
+        rounded = [type(edge)(float(f"{(low + high) / 2:.{digits}g}")) for digits in range(1, 16)]
+    return next((each for each in rounded if low <= each < high), edge)
+
+
+def _name(value: object) -> str:
+    if isinstance(value, float | np.floating):
+        return np.format_float_positional(value, trim="-")
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else str(value)
