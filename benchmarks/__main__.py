@@ -5,7 +5,17 @@ import os
 import platform
 import sys
 
-NAMES = ("forest", "estimator", "networks", "certificates", "scale", "cluster")
+NAMES = (
+    "forest",
+    "estimator",
+    "networks",
+    "certificates",
+    "scale",
+    "cluster",
+    "reading",
+    "audit",
+    "labels",
+)
 
 
 def main(names: list[str]) -> None:
@@ -14,7 +24,7 @@ def main(names: list[str]) -> None:
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     for name in names or NAMES:
         for ratio in importlib.import_module(f"benchmarks.{name}").run():
-            print(f"{ratio.name}: {ratio.value:.2f} (target: {ratio.target})", flush=True)
+            print(f"{ratio.name}: {ratio.value:.3f} (target: {ratio.target})", flush=True)
             print(f"    {ratio.detail}", flush=True)
 
 

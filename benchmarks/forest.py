@@ -1,4 +1,7 @@
-"""What genbound adds to the trainings: a whole run against cross_validate on the same fits."""
+"""What genbound adds to the trainings: a whole run against cross_validate on the same fits.
+
+cross_validate scores the same metrics, in training and held out. The run adds its audit and bounds.
+"""
 
 import tempfile
 
@@ -12,6 +15,14 @@ import genbound
 from benchmarks.harness import Ratio, timed
 
 ROUNDS = 3  # a single timing varies by more than the difference that is looked for
+SCORING = [
+    "accuracy",
+    "roc_auc",
+    "average_precision",
+    "neg_log_loss",
+    "neg_brier_score",
+    "balanced_accuracy",
+]
 
 
 def run() -> list[Ratio]:
@@ -29,7 +40,9 @@ def run() -> list[Ratio]:
     def validate() -> None:
         # Idle workers leave, so that each round starts its own, as genbound does.
         with joblib.parallel_config("loky", idle_worker_timeout=2):
-            cross_validate(forest, X, y, cv=folds, n_jobs=-1, return_train_score=True)
+            cross_validate(
+                forest, X, y, scoring=SCORING, cv=folds, n_jobs=-1, return_train_score=True
+            )
 
     rounds = [(timed(validate), timed(measure)) for _ in range(ROUNDS)]
     theirs, ours = (sum(seconds) / ROUNDS for seconds in zip(*rounds, strict=True))
