@@ -15,7 +15,7 @@ from support import blobs, line, nearest, run, snapshot, warned
 import genbound
 from genbound import GenboundError
 from genbound.execution.files import read_arrays, write_arrays
-from genbound.execution.folder import identity_hash
+from genbound.runs.folder import RunFolder
 
 RESULT = "trainings/s1-split0.npz"
 OPTIONS = {"splits": 2, "flips": 2}
@@ -49,21 +49,19 @@ class Forger:
     def __init__(self, original, path):
         self.path = Path(shutil.copytree(original.path, path))
         self.manifest = json.loads((path / "run.json").read_text())
-        owner = identity_hash(self.manifest["identity"])
+        self.owner = RunFolder(path).id
         self.files = {
-            file.relative_to(path).as_posix(): read_arrays(file, label=f"{owner}/{file.stem}")
+            file.relative_to(path).as_posix(): read_arrays(file, label=f"{self.owner}/{file.stem}")
             for file in path.rglob("*.npz")
         }
 
-    def write(self, name, arrays, identity=None):
-        owner = identity_hash(identity or self.manifest["identity"])
-        write_arrays(self.path / name, arrays, label=f"{owner}/{Path(name).stem}")
+    def write(self, name, arrays):
+        write_arrays(self.path / name, arrays, label=f"{self.owner}/{Path(name).stem}")
 
-    def write_manifest(self, manifest):
-        (self.path / "run.json").write_text(json.dumps(manifest))
-        if identity := manifest.get("identity"):
-            for name, arrays in self.files.items():
-                self.write(name, arrays, identity)
+    def match_the_manifest(self):
+        self.owner = RunFolder(self.path).id
+        for name, arrays in self.files.items():
+            self.write(name, arrays)
 
 
 def places(value, at=()):
@@ -89,7 +87,7 @@ def test_any_value_in_the_manifest_is_read_or_refused(originals, tmp_path, kind)
             tried += 1
             try:
                 genbound.load(forger.path)
-                forger.write_manifest(manifest)
+                forger.match_the_manifest()
                 genbound.load(forger.path).summary()
             except GenboundError:
                 refused += 1
@@ -252,10 +250,10 @@ def test_a_plan_is_not_exported_through_a_link(tmp_path):
 
 def test_a_newer_run_is_refused_by_name(folder, cli):
     manifest = json.loads((folder / "run.json").read_text())
-    (folder / "run.json").write_text(json.dumps(manifest | {"format_version": 2, "new": 1}))
+    (folder / "run.json").write_text(json.dumps(manifest | {"format_version": 3, "new": 1}))
     before = snapshot(folder)
-    assert "run format version 2" in cli("report", folder).err
-    with pytest.raises(GenboundError, match=r"run format version 2.*Upgrade genbound"):
+    assert "run format version 3" in cli("report", folder).err
+    with pytest.raises(GenboundError, match=r"run format version 3.*Upgrade genbound"):
         measure(folder)
     assert snapshot(folder) == before
 

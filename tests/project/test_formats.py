@@ -4,11 +4,13 @@ Never regenerate a fixture: add one for a new version.
 """
 
 import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-from support import table
+from support import snapshot, summary, table
 
 import genbound
 
@@ -51,3 +53,32 @@ def test_a_stored_certificate_still_predicts():
     folder = FIXTURES / "certificate-1"
     said = genbound.load(folder).predict(table(12, seed=1).assign(town="Oslo"), single_draw=True)
     assert said.tolist() == json.loads((folder / "predictions.json").read_text())
+
+
+def test_a_run_of_format_1_resumes_and_grows(tmp_path):
+    folder = shutil.copytree(FIXTURES / "run-1", tmp_path / "run")
+    before = snapshot(folder / "trainings")
+    options = {"supersamples": 1, "splits": 2, "flips": 2, "draw_labels": True}
+    resumed = summary("linear", table(40), "label", out=folder, **options)
+    assert resumed.to_dict() == genbound.load(FIXTURES / "run-1").summary().to_dict()
+    grown = summary("linear", table(40), "label", out=folder, **options | {"supersamples": 2})
+    assert before.items() < snapshot(folder / "trainings").items()
+    fresh = summary("linear", table(40), "label", **options | {"supersamples": 2})
+    assert (grown.gap, grown.bounds["fcmi"]) == (fresh.gap, fresh.bounds["fcmi"])
+
+
+def test_a_plan_of_format_1_takes_its_predictions(tmp_path):
+    folder = shutil.copytree(FIXTURES / "plan-1", tmp_path / "run")
+    always = np.full(20, "yes")
+    np.savez(tmp_path / "said.npz", **{"s0-split0": always, "s0-split1": always})
+    found = genbound.import_predictions(folder, tmp_path / "said.npz").summary()
+    assert found.heldout_loss.mean == pytest.approx((table(20)["label"] == "no").mean())
+
+
+def test_a_lost_plan_of_format_1_is_not_guessed_at(tmp_path):
+    """That format does not say how the run grew, and the coins depend on it."""
+    folder = shutil.copytree(FIXTURES / "run-1", tmp_path / "run")
+    (folder / "plan.npz").unlink()
+    options = {"supersamples": 1, "splits": 2, "flips": 2, "draw_labels": True}
+    with pytest.raises(genbound.GenboundError, match=r"plan\.npz is lost"):
+        summary("linear", table(40), "label", out=folder, **options)

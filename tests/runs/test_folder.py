@@ -1,10 +1,11 @@
 """Resuming, extending and reopening."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import blobs, nearest, run, snapshot, summary, warned
+from support import blobs, nearest, run, snapshot, summary, table, warned
 
 import genbound
 from genbound import GenboundError
@@ -102,3 +103,52 @@ def test_a_temporary_folder_goes_with_its_run():
     assert path.exists()
     del finished
     assert not path.exists()
+
+
+@pytest.mark.parametrize("lost", [["plan"], ["data"], ["plan", "data"]])
+def test_a_lost_plan_or_data_file_is_rebuilt(tmp_path, lost):
+    run(Counted(), *DATA, out=tmp_path, splits=4, flips=6)
+    larger = {"splits": 12, "flips": 8}  # its blocks and flips are not those of a new run
+    before = summary(Counted(), *DATA, out=tmp_path, **larger).to_dict()
+    for name in lost:
+        (tmp_path / f"{name}.npz").unlink()
+    with pytest.raises(GenboundError, match="Repeat the command"):
+        genbound.load(tmp_path).summary()
+    learner = Counted()
+    assert summary(learner, *DATA, out=tmp_path, **larger).to_dict() == before
+    assert learner.fits == 0
+
+
+def test_a_learner_may_change_the_working_directory(cli, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "m.py").write_text(
+        "import os\n"
+        "def fit(X, y, seed):\n"
+        f"    os.chdir({str(tmp_path / 'elsewhere')!r})\n"
+        "    return lambda rows: y[[0] * len(rows)]\n"
+    )
+    flags = ("--learner", "m.py:fit", "--splits", 2, "--jobs", 1, "--out", "run", "--json")
+    assert cli("measure", "wine", *flags).json["finished"]
+    assert (tmp_path / "run" / "report.html").exists()
+    assert not list((tmp_path / "elsewhere").iterdir())
+
+
+def test_one_long_id_takes_only_its_own_room(tmp_path):
+    ids = ["x" * 5000, *map(str, range(1999))]
+    run("linear", table(2000).set_axis(ids), "label", out=tmp_path, supersamples=1, splits=2)
+    assert (tmp_path / "data.npz").stat().st_size < 60_000
+    assert genbound.load(tmp_path).summary().rows.index.tolist() == ids
+
+
+def test_a_file_that_is_open_elsewhere_is_named(tmp_path, monkeypatch):
+    replace = Path.replace
+
+    def as_on_windows(self, target):
+        if target.name == "rows.csv":
+            raise PermissionError(13, "Access is denied")
+        return replace(self, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    with pytest.raises(GenboundError, match=r"rows\.csv.*kept.*Excel"):
+        run("knn", *DATA, out=tmp_path)
+    assert genbound.load(tmp_path).summary().to_dict()["finished"]
