@@ -3,30 +3,33 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from genbound.api.result import Destination, PathLike
-from genbound.api.run import Comparison, Run
+from genbound.api.run import Comparison, Run, Stopped
 from genbound.capacity import require_room
 from genbound.data.checks import check_rows
 from genbound.data.dataset import Dataset, TaskKind, as_images, class_labels
 from genbound.data.fingerprint import data_fingerprint
-from genbound.data.source import as_dataset
-from genbound.errors import COMMAND, GenboundError, whole_number
+from genbound.data.source import as_columns, as_dataset
+from genbound.errors import COMMAND, GenboundError, positive_number, whole_number
 from genbound.execution.folder import locked
-from genbound.execution.placement import placed, reached
+from genbound.execution.placement import Placement, placed, reached
 from genbound.learners.bridge import as_trainer
 from genbound.learners.resolve import load_learner, task_of
-from genbound.report.progress import ProgressReport
+from genbound.report.progress import RunProgress
+from genbound.runs.evidence import Evidence
 from genbound.runs.exchange import PLAN_FOLDER, store_predictions, write_plan_files
 from genbound.runs.folder import DataFingerprint, Manifest, RunFolder, run_folders_in
 from genbound.runs.losses import GivenLoss, LossFunction, asks_for_probabilities, baseline_losses
 from genbound.runs.needs import run_needs
 from genbound.runs.outputs import Scoring
 from genbound.runs.spec import Coins, RunSpec, choose_n, count_units
+from genbound.runs.timing import TimeLimit
 from genbound.runs.trainings import Fitter, TrainingJob
 
 
@@ -53,6 +56,9 @@ def measure(
     draw_labels: bool = False,
     keep_scores: bool = False,
     thumbnails: bool = True,
+    slices: Any = None,
+    show: Any = None,
+    time_limit: float | None = None,
     delta: float = 0.05,
     threshold: float | None = None,
     vc_dimension: int | None = None,
@@ -90,6 +96,10 @@ def measure(
         draw_labels: score labels drawn from the class probabilities.
         keep_scores: store every class's score, also above 20 classes and at every checkpoint.
         thumbnails: for images, store small copies of the rows that the report shows.
+        slices: columns whose values or quantiles are subgroups: their names, or a table of them.
+        show: columns that the report shows of the rows that it lists, given in the same way.
+        time_limit: seconds after which to end, with fewer trainings and, unless `n` is given, a
+            smaller n. The guarantee pays for both. The same call with more time goes on.
         delta: the chance that the guarantee fails.
         threshold: the least memorization that is flagged: 0.5, or 0.25 for regression.
         vc_dimension: of the class from which a binary learner picks.
@@ -115,7 +125,8 @@ def measure(
     """
     if isinstance(n, list | tuple | range):
         raise GenboundError(f"n is {n!r}. Give one number, or call genbound.sweep for several.")
-    destination, observer = Destination(out), ProgressReport(shown=progress)
+    limit = None if time_limit is None else TimeLimit(positive_number("time_limit", time_limit))
+    destination, observer = Destination(out), RunProgress(shown=progress)
     folder = RunFolder(destination.path)
     with placed(jobs, cluster, observer) as placement:
         loaded, given = load_learner(learner), GivenLoss.of(loss)
@@ -126,13 +137,16 @@ def measure(
             draw_labels=draw_labels, keep_scores=keep_scores, delta=delta, threshold=threshold,
             vc_dimension=vc_dimension, lipschitz=lipschitz,
         )  # fmt: skip
+        cut_by = as_columns(slices, "slices", dataset.index, dataset)
+        shown = as_columns(show, "show", dataset.index, dataset)
         resolved = placement.resolve(
             loaded, dataset, learner_id=learner_id, pretrained_elsewhere=pretrained_elsewhere,
             need_fingerprint=out is not None, epochs=epochs, checkpoints=checkpoints, device=device,
         )  # fmt: skip
-        trainer = as_trainer(resolved.learner)
-        manifest = _manifest(spec, dataset, given, loss_scale)
-        taken = replace(dataset, X=trainer.fixed_features(dataset.X))
+        trainer, manifest = (
+            as_trainer(resolved.learner),
+            _manifest(spec, dataset, given, loss_scale),
+        )
         manifest = msgspec.structs.replace(
             manifest,
             learner=resolved.fingerprint,
@@ -140,27 +154,68 @@ def measure(
             loss_function=given.fingerprint(learner_id, needed=out is not None),
             checkpoints=list(trainer.checkpoints),
             cautions=[*resolved.cautions, *manifest.cautions],
-            training_path=trainer.choose_path(taken.X, spec.n),
         )
+        classes = None if dataset.classes is None else class_labels(dataset)
+        fitter = Fitter(
+            trainer,
+            replace(dataset, X=trainer.fixed_features(dataset.X)),
+            Scoring(classes, manifest.loss, given.function, spec.keep_scores, spec.draw_labels),
+        )
+        free_n = n is None and not spec.exact
+        if limit:
+            manifest = limit.fitted(manifest, folder, fitter, placement.executor(trainer), free_n)
+            if manifest.spec.n < spec.n:
+                observer.note(f"To fit the time limit, n is {manifest.spec.n:,}, not {spec.n:,}.")
+        path = trainer.choose_path(fitter.dataset.X, manifest.spec.n)
+        manifest = msgspec.structs.replace(manifest, training_path=path)
         finished = folder.store.count() if folder.earlier(manifest) else 0
-        placement.reserve(run_needs(taken, manifest, finished=finished), folder.path, trainer)
+        needs = run_needs(fitter.dataset, manifest, finished=finished)
+        placement.reserve(needs, folder.path, trainer)
         baseline = baseline_losses(dataset, manifest.loss, given.function)
         with folder.writing(manifest, dataset, baseline):
-            if path := folder.manifest.training_path:  # as stored, so that a resumed run repeats
-                trainer = trainer.on_path(path)
-            classes = None if dataset.classes is None else class_labels(dataset)
-            scoring = Scoring(
-                classes, manifest.loss, given.function, spec.keep_scores, spec.draw_labels
-            )
-            job = TrainingJob(Fitter(trainer, taken, scoring), folder.plan)
-            with observer:
-                job.carry_out(folder.store, placement.executor(trainer), observer)
+            folder.keep_columns("slices", cut_by)
+            folder.keep_columns("shown", shown)
             run = Run(destination, dataset.index)
+            stopped = _train(folder, fitter, placement, observer, limit, needs_a_block=free_n)
             if not destination.temporary or as_images(dataset.X) is not None:
                 run._keep_thumbnails(dataset.X if thumbnails else None)
             if not destination.temporary:
                 run.summary()._save(folder.path)
+            if stopped:
+                raise Stopped(run.summary())
     return run
+
+
+def _train(
+    folder: RunFolder,
+    fitter: Fitter,
+    placement: Placement,
+    observer: RunProgress,
+    limit: TimeLimit | None,
+    *,
+    needs_a_block: bool,
+) -> bool:
+    """Whether Ctrl-C stopped it. If there is then nothing to report on, the interrupt goes on."""
+    if path := folder.manifest.training_path:  # as stored, so that a resumed run repeats
+        fitter = replace(fitter, trainer=fitter.trainer.on_path(path))
+    plan, store, executor = folder.plan, folder.store, placement.executor(fitter.trainer)
+    observer.follow(folder, executor.workers * fitter.trainer.trainings_at_once, timed=bool(limit))
+    until = partial(limit.is_up, plan, store, needs_a_block=needs_a_block) if limit else bool
+    try:
+        with observer:
+            TrainingJob(fitter, plan).carry_out(store, executor, observer, until)
+    except KeyboardInterrupt:
+        if Evidence(folder).trainings:
+            return True
+        observer.say_figures()
+        raise
+    if limit and not Evidence(folder).trainings:
+        observer.say_figures()
+        raise GenboundError(
+            f"No block of {plan.blocks[0]} trainings fits into {limit.seconds:g} seconds at "
+            f"n = {plan.n:,}. Repeat the command with more time, or leave out n to have it chosen."
+        )
+    return False
 
 
 def _manifest(spec: RunSpec, dataset: Dataset, loss: GivenLoss, scale: float | None) -> Manifest:
@@ -203,7 +258,7 @@ def sweep(
         n: the sizes.
         out: gets a run folder for each, such as n75 and n250, and a page that compares them.
 
-    The other arguments are those of `measure`.
+    The other arguments are those of `measure`. A time limit is divided equally.
 
     Examples:
         >>> import genbound
@@ -214,6 +269,8 @@ def sweep(
     if not isinstance(n, Iterable) or not (sizes := {whole_number("n", x, least=2) for x in n}):
         raise GenboundError(f"n is {n!r}. Give a list of sizes, such as [75, 250].")
     folder = None if out is None else Destination(out).path
+    if options.get("time_limit") is not None:
+        options["time_limit"] = positive_number("time_limit", options["time_limit"]) / len(sizes)
     loaded = load_learner(learner)
     task = options.pop("task", None) or task_of(loaded) or GivenLoss.of(options.get("loss")).task
     dataset = as_dataset(X, y, task=task, groups=options.pop("groups", None))

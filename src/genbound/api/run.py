@@ -16,6 +16,7 @@ from genbound.api.result import Destination as Destination  # MOVED
 from genbound.api.result import PathLike as PathLike  # MOVED
 from genbound.api.result import Result
 from genbound.data.dataset import Features
+from genbound.data.source import as_columns
 from genbound.errors import Caution, GenboundError
 from genbound.execution.files import write_file
 from genbound.learners.seeding import exclusive
@@ -56,17 +57,24 @@ class Run:
 
     def evidence(self) -> Evidence:
         """Who trained, and the predictions, scores and losses, for analyses of your own."""
-        return Evidence(self._folder)
+        return Evidence(self._folder, self)
 
     def summary(
         self,
         *,
+        slices: Any = None,
         delta: float | None = None,
         threshold: float | None = None,
         vc_dimension: int | None = None,
         lipschitz: float | None = None,
     ) -> "Summary":
-        """Analyse the stored predictions. An option left out is as it was given to `measure`."""
+        """Analyse the stored predictions. It needs no training.
+
+        Args:
+            slices: a table or a column with a value for each row, such as X[["sex", "age"]].
+
+        The others are arguments of `measure`. Any that is left out is as it was given there.
+        """
         given: dict[str, Any] = {
             "delta": delta,
             "threshold": threshold,
@@ -75,10 +83,14 @@ class Run:
         }
         given = {name: value for name, value in given.items() if value is not None}
         spec = replace(self._spec, **given)
+        index = pd.Index(self._folder.data["ids"]) if self._index is None else self._index
+        columns = as_columns(slices, "slices", index)
         # An unfinished run may have grown since.
-        if not (self._last and self._last[0] == spec and self._last[1].finished):
+        key = spec, self._folder.store.count(), columns is None or object()
+        if not (self._last and self._last[0] == key):
+            columns = self._folder.columns("slices") if columns is None else columns
             with exclusive():  # pandas swaps the warning filters, which a training may be using
-                self._last = spec, *summarize(self.evidence(), spec, self._folder.slices())
+                self._last = key, *summarize(self.evidence(), spec, columns)
         return Summary(self, *self._last[1:], given)
 
     def _keep_thumbnails(self, X: Features) -> None:
@@ -177,6 +189,14 @@ class Summary(Result):
     def _save(self, folder: Path, *, show_rows: bool = True, all_bounds: bool = False) -> None:
         super()._save(folder, show_rows=show_rows, all_bounds=all_bounds)
         write_file(folder / "rows.csv", rows_csv(self._stored_rows))
+
+
+class Stopped(KeyboardInterrupt):
+    """Ctrl-C, with the figures of the blocks that had finished."""
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__()
+        self.summary = summary
 
 
 class Comparison(Result):

@@ -31,6 +31,7 @@ class Output:
     record: dict[str, Any]
     as_json: bool
     cautions: Iterable[Caution] = field(default_factory=list)
+    stopped: bool = False  # by Ctrl-C, so that this is only what was known by then
 
 
 def guarded(command: Callable[Parameters, Output]) -> Callable[Parameters, None]:
@@ -76,6 +77,8 @@ def _show(command: Callable[[], Output]) -> None:
         console.print(*output.shown, sep="\n")
     for line in warning_lines(output.cautions):
         errors.print(line)
+    if output.stopped:
+        raise KeyboardInterrupt
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The commands that make a run: demo, measure, export and import."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -53,6 +54,16 @@ def measure(
     no_thumbnails: Annotated[
         bool, o.flag("--no-thumbnails", None, "Store no small copies of images for the report.")
     ] = False,
+    slices: Annotated[
+        list[str] | None,
+        o.flag("--slice", "COLUMN", "Figures for each value or quantile. May be repeated."),
+    ] = None,
+    show: Annotated[
+        list[str] | None, o.flag("--show", "COLUMN", "Show it beside listed rows. May be repeated.")
+    ] = None,
+    time_limit: Annotated[
+        float | None, o.flag("--time-limit", "SECONDS", "End near this time, with what fits.")
+    ] = None,
     analysing: o.Analysing,
     placing: o.Placing,
     out: o.Out = None,
@@ -60,21 +71,27 @@ def measure(
     as_json: o.Json = False,
 ) -> Output:
     """Retrain a learner on random halves of DATA: its gap, bounds and memorized rows."""
-    from genbound.api.run import Comparison
+    from genbound.api.run import Comparison, Stopped
     from genbound.runs.spec import FREE_OPTIONS
 
     source, sizes = reading.source(data, groups), o.whole_numbers("--n", n) or []
     given = scoring.given() | planning.given() | learning.given() | storing.given()
     fixed = {name: value for name, value in given.items() if value and name not in FREE_OPTIONS}
+    fixed |= {} if time_limit is None else {"timed": True}  # its n may be another
     out = (out or o.default_folder(source, learner, fixed=fixed, more=f"{sizes}, ")).expanduser()
     given |= analysing.given() | placing.given() | {"thumbnails": not no_thumbnails}
+    given |= {"slices": slices, "show": show, "time_limit": time_limit}
+    show_it = partial(shown, all_bounds=all_bounds, as_json=as_json)
     page = out.absolute() / "report.html"
-    if len(sizes) > 1:
-        runs = genbound.sweep(learner, source, n=sizes, out=out, **given)
-        compared = Comparison([run.summary() for run in runs])
-        return shown(compared, all_bounds=all_bounds, as_json=as_json, page=page)
-    run = genbound.measure(learner, source, n=sizes[0] if sizes else None, out=out, **given)
-    return shown(run.summary(), all_bounds=all_bounds, as_json=as_json, page=page)
+    try:
+        if len(sizes) > 1:
+            runs = genbound.sweep(learner, source, n=sizes, out=out, **given)
+            return show_it(Comparison([run.summary() for run in runs]), page=page)
+        run = genbound.measure(learner, source, n=sizes[0] if sizes else None, out=out, **given)
+    except Stopped as stop:
+        page = stop.summary._run.path / "report.html"
+        return replace(show_it(stop.summary, page=page), stopped=True)
+    return show_it(run.summary(), page=page)
 
 
 def export(

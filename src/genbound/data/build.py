@@ -24,7 +24,7 @@ def make_dataset(
     features = plain_features(X)
     rows = features.shape[0]
     y = _from_other_library(y)
-    label_column = _one_column(y, "y", rows, index)
+    label_column = one_column(y, "y", rows, index)
     if rows < MIN_ROWS:
         raise GenboundError(
             f"The data has {counted(rows, 'row')}, and at least {MIN_ROWS} are needed to make "
@@ -42,7 +42,7 @@ def make_dataset(
         targets=labels.targets,
         classes=labels.classes,
         index=pd.RangeIndex(rows) if index is None else index,
-        groups=None if groups is None else _group_codes(_one_column(groups, "groups", rows, index)),
+        groups=None if groups is None else _group_codes(one_column(groups, "groups", rows, index)),
         name=name,
         cautions=labels.cautions,
         y_is_column=np.ndim(y) == 2,
@@ -94,7 +94,7 @@ def _list_as_array(rows: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
     return np.array(rows, dtype=object) if array.dtype.kind in "US" else array
 
 
-def _one_column(values: Any, argument: str, rows: int, index: pd.Index | None) -> pd.Series:
+def one_column(values: Any, argument: str, rows: int, index: pd.Index | None) -> pd.Series:
     values = _from_other_library(values)
     if isinstance(values, list | tuple):
         values = np.array(values, dtype=object)

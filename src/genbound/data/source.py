@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from genbound.data.build import make_dataset, plain_features
+from genbound.data.build import make_dataset, one_column, plain_features
 from genbound.data.builtin import BUILT_IN, read_built_in
 from genbound.data.columns import ColumnReader
 from genbound.data.dataset import Dataset, Features, TableKind, TaskKind
@@ -77,6 +77,28 @@ def as_dataset(
         aside={name: column.copy for name, column in named.items()},
         table_kind=kind if kind and features.ndim == 2 and not image_columns(features) else None,
     )
+
+
+def as_columns(
+    given: Any, argument: str, index: pd.Index, dataset: Dataset | None = None
+) -> pd.DataFrame | None:
+    """Names of the data's columns, or a table or column of values for its rows. None if empty."""
+    given = [given] if isinstance(given, str) else _in_pandas(given)[0]
+    if given is None or (isinstance(given, list | tuple) and not given):
+        return None
+    if isinstance(given, list | tuple) and len(given) != len(index):
+        if dataset is None:
+            raise GenboundError(
+                f"A run keeps no features, so {argument} needs their values, as in X[['sex']]."
+            )
+        flag = f"{argument}= / --{argument.removesuffix('s')}"
+        given = {name: dataset.column(name, flag) for name in given}
+    elif not isinstance(given, pd.DataFrame | dict):
+        given = {getattr(given, "name", None) or argument: given}
+    return pd.DataFrame({
+        str(name): one_column(values, argument, len(index), index).reset_index(drop=True)
+        for name, values in given.items()
+    })  # fmt: skip
 
 
 def as_features(X: Any, unpack: bool = True) -> Features:

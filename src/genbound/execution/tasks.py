@@ -31,13 +31,18 @@ class Executor(Protocol):
 class Observer(Protocol):
     def start(self, done: int, total: int) -> None: ...
 
-    def advance(self, count: int) -> None: ...
+    def advance(self, key: str, result: Arrays) -> None: ...
 
     def note(self, message: str) -> None: ...
 
 
 def complete(
-    job: Job, tasks: Sequence[Task], store: Store, executor: Executor, observer: Observer
+    job: Job,
+    tasks: Sequence[Task],
+    store: Store,
+    executor: Executor,
+    observer: Observer,
+    until: Callable[[], bool] = bool,
 ) -> None:
     """Fill the store. A task is redone whole, so its results never depend on an interruption."""
     keys = [key for task in tasks for key in task.keys]
@@ -45,7 +50,7 @@ def complete(
     for path in damaged:
         observer.note(f"{path} is damaged, and will be trained again.")
     pending = [task for task in tasks if not done.issuperset(task.keys)]
-    if not pending:
+    if not pending or until():
         return
     observer.start(len(done), len(keys))
     with interrupts_watched() as check, shared(), closing(executor.run(job, pending)) as outcomes:
@@ -54,7 +59,9 @@ def complete(
             for key, arrays in results.items():
                 if key not in done:
                     store.write(key, arrays)
-                    observer.advance(1)
+                    observer.advance(key, arrays)
+            if until():
+                return
 
 
 class Backlog:

@@ -1,17 +1,26 @@
 """Progress on standard error: a bar on a terminal, a line now and then in a log."""
 
+import threading
 import time
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
 
-from rich.console import Console
+from rich.console import Console, Group
+from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
 
-from genbound.report.text import plain
+from genbound.analysis.losses import Sides, unit_losses
+from genbound.execution.files import Arrays
+from genbound.report.text import number, plain
+from genbound.runs.evidence import Evidence
+from genbound.runs.folder import RunFolder
 
 _FIRST_LINE_SECONDS = 5
 _LINE_SECONDS = 30
+_LONG_SECONDS = 300
+_STARTUP_SECONDS = 4
+_QUIET_SECONDS = 2  # a run that has results sooner will soon have them all
 
 
 class ProgressReport:
@@ -27,6 +36,10 @@ class ProgressReport:
             "left",
             console=self._console,
             speed_estimate_period=24 * 3600,  # a training may take hours
+        )
+        self._display = Live(
+            get_renderable=lambda: Group(self._bar, *map(plain, self._figures())),
+            console=self._console,
             transient=True,
             redirect_stdout=False,
             redirect_stderr=False,
@@ -43,7 +56,7 @@ class ProgressReport:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         if self._task is not None:
-            self._bar.stop()
+            self._display.stop()
 
     def start(self, done: int, total: int) -> None:
         self._done, self._total, self._first = done, total, None
@@ -53,13 +66,13 @@ class ProgressReport:
             if self._task is not None:
                 self._bar.remove_task(self._task)
             self._task = self._bar.add_task("", total=total, completed=done)
-            self._bar.start()
+            self._display.start()
 
-    def advance(self, count: int) -> None:
-        self._done += count
+    def advance(self, key: str, result: Arrays) -> None:
+        self._done += 1
         now = time.monotonic()
         if self._task is not None:
-            self._bar.advance(self._task, count)
+            self._bar.advance(self._task)
         elif self._first is None:  # the pace is taken from here, without the workers' start
             self._first, self._next_line = (now, self._done), now + _FIRST_LINE_SECONDS
         elif self._shown and now >= self._next_line and self._done < self._total:
@@ -67,6 +80,88 @@ class ProgressReport:
             pace = (now - self._first[0]) / (self._done - self._first[1])
             left = timedelta(seconds=round(pace * (self._total - self._done)))
             self.note(f"{self._done:,} of {self._total:,} {self._what}, about {left} left")
+            self.say_figures()
+
+    def _figures(self) -> list[str]:
+        return []
+
+    def say_figures(self) -> None:
+        for line in self._figures() if self._shown else ():
+            self.note(line)
 
     def note(self, message: str) -> None:
         self._console.print(plain(message), soft_wrap=True)
+
+
+class RunProgress(ProgressReport):
+    """With the losses of the trainings so far, and a word to whoever would wait for long."""
+
+    def __init__(self, *, shown: bool) -> None:
+        self._sides, self._count, self._so_far = Sides(), 0, list[str]()
+        self._evidence: Evidence | None = None
+        self._ended = threading.Event()
+        self._began, self._next_figures, self._said = time.monotonic(), 0.0, False
+        super().__init__(shown=shown)
+
+    def follow(self, folder: RunFolder, at_a_time: int, *, timed: bool) -> None:
+        self._evidence = Evidence(folder) if self._shown else None
+        self._at_a_time, self._timed = at_a_time, timed
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._ended.set()
+        super().__exit__(kind, error, _)
+
+    def start(self, done: int, total: int) -> None:
+        if self._total:  # the repeated training is too short to need a bar of its own
+            return
+        super().start(done, total)
+        if self._shown and not self._timed:
+            threading.Thread(target=self._warn_if_long, args=(done,), daemon=True).start()
+
+    def _warn_if_long(self, done_before: int) -> None:
+        """It need not wait for a result: those under way could at best end this instant."""
+        started = time.monotonic() + _STARTUP_SECONDS
+        while not self._ended.wait(0.5):
+            share = (self._done - done_before + self._at_a_time) / (self._total - done_before)
+            if share < 1 and (time.monotonic() - started) / share > _LONG_SECONDS:
+                return self.note(
+                    "This run will take over five minutes. Ctrl-C reports on what has finished, "
+                    "and --time-limit SECONDS (time_limit=) gives the best result that fits."
+                )
+        return None
+
+    def advance(self, key: str, result: Arrays) -> None:
+        evidence = self._evidence
+        if evidence and key not in evidence.plan.by_key:
+            return
+        if evidence and evidence.plan.by_key[key].kind == "sampled":
+            self._sides.add(*unit_losses(evidence.of_one(key, result)))
+            self._count += 1
+            if (now := time.monotonic()) >= self._next_figures:
+                self._next_figures = now + 0.25
+                self._refine()
+            if not (self._live or self._said) and now >= self._began + _QUIET_SECONDS:
+                self._said = True
+                self.say_figures()
+        super().advance(key, result)
+
+    def _refine(self) -> None:
+        found = self._sides.losses()
+        loss, gap = (
+            f"{number(each.mean)} ({' to '.join(map(number, each.interval or ()))})"
+            for each in (found.heldout_loss, found.gap)
+        )
+        self._so_far = [
+            f"So far, from {self._count:,} of {self._total:,} trainings, with 95% intervals: "
+            f"held-out loss {loss}, gap {gap}"
+        ]
+
+    def _figures(self) -> list[str]:
+        return self._so_far
+
+    def say_figures(self) -> None:
+        if self._count:
+            self._refine()
+        super().say_figures()

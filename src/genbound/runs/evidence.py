@@ -116,8 +116,8 @@ class Evidence:
         [(4, 178), (4, 178)]
     """
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, owner: object = None) -> None:
+        self._folder, self._owner = folder, owner  # a temporary folder goes with its owner
         self.manifest, self.spec, self.plan = folder.manifest, folder.spec, folder.plan
         self.loss, self.classes = self.manifest.loss, self.manifest.classes
         self.labels, self.groups = folder.data["targets"], folder.data.get("groups")
@@ -132,9 +132,26 @@ class Evidence:
         self.learner_warnings = Counter[str]()
         self.damaged: list[str] = []
         self.seconds = 0.0
-        self._usable = [self._survey(number) for number in range(len(self.plan.pairs))]
+        self.timed = self.manifest.n_share is not None
+        self._usable: list[list[Training]] = []
+        for number in range(len(self.plan.pairs)):
+            self._usable.append(self._survey(number))
+            if self.timed and len(self._usable[-1]) < self.spec.splits:
+                break  # only a stop after a leading part of the plan is paid for
         self.trainings = sum(map(len, self._usable))
         self.finished = self.trainings == len(self.plan.trainings)
+
+    @property
+    def delta_share(self) -> float:
+        """What a time limit leaves of δ: half for the whole plan, half over the stops before."""
+        if self.manifest.n_share is None:
+            return 1.0
+        stops = 1 if self.finished else len(self.plan.pairs) * len(self.plan.blocks)
+        return self.manifest.n_share / (2 * stops)
+
+    def of_one(self, key: str, result: Arrays) -> Trainings:
+        """A result that has just come in, without its scores."""
+        return self._arrays([self.plan.by_key[key]], [result])
 
     def __iter__(self) -> Iterator[Trainings]:
         for usable in filter(None, self._usable):
@@ -143,7 +160,7 @@ class Evidence:
     @cached_property
     def repeat(self) -> Trainings | None:
         """Two lines: the first training, and the same again after the last. None if not done."""
-        again = self._read(REPEAT) if self.finished else None
+        again = self._read(REPEAT) if self.finished or (self.timed and self.trainings) else None
         if again is None:
             return None
         first = self.plan.trainings[0]

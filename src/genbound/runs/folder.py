@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -72,6 +72,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     versions: list[dict[str, str]] = []  # each set that has trained
     sizes: list[Size] = []  # each that the plan has had, from which a lost one is drawn again
     plan_digest: str | None = None
+    n_share: float | None = None  # of δ, for a time limit's choice of n. None if there was no limit
 
     def __post_init__(self) -> None:
         classes, loss = self.classes, self.loss
@@ -84,6 +85,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         epochs = self.checkpoints
         require(epochs == [None] or (epochs and None not in epochs), "checkpoints")
         require(not self.training_path or self.training_path.at_once >= 1, "training_path")
+        require(self.n_share is None or 0 < self.n_share <= 1, "n_share")
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -97,11 +99,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def binding(self) -> bool:
         return self.learner is None  # an exported plan may be training elsewhere
-
-    @property
-    def analysis(self) -> dict[str, Any]:  # BRIDGE
-        names = ("delta", "threshold", "vc_dimension", "lipschitz")
-        return {name: getattr(self.spec, name) for name in names}
 
 
 class RunFolder(Folder[Manifest]):
@@ -186,7 +183,11 @@ class RunFolder(Folder[Manifest]):
                 added = versions if trains and versions[0] not in earlier.versions else []
                 versions = earlier.versions + added
                 sizes = list(dict.fromkeys([*earlier.sizes, before.size, *sizes]))
-                asked = msgspec.structs.replace(asked, training_path=earlier.training_path)
+                asked = msgspec.structs.replace(
+                    asked,
+                    training_path=earlier.training_path,
+                    n_share=earlier.n_share or asked.n_share,
+                )
             files, run_id = {"data": data, "plan": plan.to_arrays()}, identity_hash(asked.identity)
             for name, arrays in files.items():
                 path = self.path / f"{name}.npz"
@@ -215,53 +216,25 @@ class RunFolder(Folder[Manifest]):
                 "that would be drawn today. Restore it from a copy, or name a new folder."
             ) from error
 
-    def keep_slices(self, columns: pd.DataFrame) -> None:
-        """The columns that a report cuts the rows by. With none, remove any that were kept."""
-        path = self.path / "slices.npz"
-        if not columns.shape[1]:
+    def keep_columns(self, kind: Literal["slices", "shown"], columns: pd.DataFrame | None) -> None:
+        """Those that a report cuts the rows by, or shows of them. None removes any."""
+        path = self.path / f"{kind}.npz"
+        if columns is None:
             return path.unlink(missing_ok=True)
         arrays = _packed("names", pd.Index(columns.columns.map(str), dtype=object))
         for place, (_, column) in enumerate(columns.items()):
             arrays |= _packed(f"column{place}", column)
-        return write_arrays(path, arrays, label=f"{self.id}/slices")
+        return write_arrays(path, arrays, label=f"{self.id}/{kind}")
 
-    def slices(self) -> pd.DataFrame | None:
-        if not (self.path / "slices.npz").exists():
+    def columns(self, kind: Literal["slices", "shown"]) -> pd.DataFrame | None:
+        if not (self.path / f"{kind}.npz").exists():
             return None
         rows = len(self.data["targets"])
-        with self._reading("slices") as arrays:
+        with self._reading(kind) as arrays:
             names = _unpacked(arrays, "names", len(arrays) - 1)
             return pd.DataFrame(
                 {name: _unpacked(arrays, f"column{at}", rows) for at, name in enumerate(names)}
             )
-
-    @property
-    def settings(self) -> RunSpec:  # BRIDGE
-        return self.manifest.spec
-
-    @property
-    def loss(self) -> Loss:  # BRIDGE
-        return self.manifest.loss
-
-    @property
-    def classes(self) -> list[Any] | None:  # BRIDGE
-        return self.manifest.classes
-
-    @property
-    def checkpoints(self) -> list[int | None]:  # BRIDGE
-        return self.manifest.checkpoints
-
-    @property
-    def draw_labels(self) -> bool:  # BRIDGE
-        return self.manifest.spec.draw_labels
-
-    @property
-    def cautions(self) -> list[Caution]:  # BRIDGE
-        return self.manifest.cautions
-
-
-def stored_index(run: RunFolder) -> pd.Index:  # BRIDGE
-    return pd.Index(run.data["ids"])
 
 
 def run_folders_in(sweep: Path) -> list[Path]:
@@ -283,8 +256,10 @@ def _packed(name: str, values: pd.Index | pd.Series) -> Arrays:
     """Text goes as JSON, since an array of strings is as wide as its longest."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biufM":
         return {name: values.to_numpy()}
-    texts = [None if each is pd.NA or each != each else each for each in values]
-    texts = [each if isinstance(each, str | None) else str(each) for each in texts]
+    if values.dtype.kind in "iuf" and isinstance(values, pd.Series):  # with gaps of pandas' kind
+        return {name: values.to_numpy(float, na_value=np.nan)}
+    gaps = np.zeros(len(values), bool) if isinstance(values, pd.MultiIndex) else pd.isna(values)
+    texts = [None if gap else str(each) for each, gap in zip(values, gaps, strict=True)]
     return {f"{name}_json": np.frombuffer(json.dumps(texts).encode(), np.uint8)}
 
 

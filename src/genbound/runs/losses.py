@@ -24,7 +24,6 @@ TASK_OF_LOSS: dict[str, TaskKind] = {
     "squared": "regression",
 }
 _FORMULAS = {"zero_one": "0-1 loss", "brier": "Brier score, scaled to [0, 1]"}
-POWERS_OF_TWO = 2098  # in float64, from 2^-1074 to 2^1023
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,6 @@ class Loss:
     own: bool = False
     scale: float | None = None
     scale_from_data: bool = False
-
-    @property
-    def choices(self) -> int:
-        """How many losses the held-out labels helped to choose from. A guarantee pays for them."""
-        return POWERS_OF_TWO if self.scale_from_data else 1
 
     @property
     def stored(self) -> bool:

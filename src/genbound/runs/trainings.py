@@ -126,12 +126,14 @@ class TrainingJob:
     fitter: Fitter
     plan: Plan
 
-    def carry_out(self, store: Store, executor: Executor, observer: Observer) -> None:
+    def carry_out(
+        self, store: Store, executor: Executor, observer: Observer, until: Callable[[], bool] = bool
+    ) -> None:
         keys, at_once = list(self.plan.by_key), self.fitter.trainer.trainings_at_once
         if not all(key in store for key in keys):
             store.path(REPEAT).unlink(missing_ok=True)  # it must come after the last
         tasks = [Task(tuple(keys[at : at + at_once])) for at in range(0, len(keys), at_once)]
-        complete(self, tasks, store, executor, observer)
+        complete(self, tasks, store, executor, observer, until)
         if self.fitter.trainer.has_own_code:
             complete(self, [Task((REPEAT,))], store, executor, observer)
 
