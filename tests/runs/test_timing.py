@@ -69,7 +69,9 @@ def test_more_time_goes_on_at_the_same_n_and_still_pays_for_it(tmp_path):
     assert more.heldout_guarantee.risk == pytest.approx(
         plain.summary(delta=0.05 * share / 2).heldout_guarantee.risk
     )
-    errors = np.concatenate([(each.losses * ~each.trained).sum(axis=1) for each in plain.evidence()])
+    errors = np.concatenate(
+        [(each.losses * ~each.trained).sum(axis=1) for each in plain.evidence()]
+    )
     stopped = errors[: first.to_dict()["trainings"]]
     assert first.heldout_guarantee.risk == pytest.approx(
         bounds.mean_clopper_pearson(stopped, n=first.n, delta=0.05 * share / 30)

@@ -15,12 +15,13 @@ from genbound.capacity import require_room
 from genbound.data.checks import check_rows
 from genbound.data.dataset import Dataset, TaskKind, as_images, class_labels
 from genbound.data.fingerprint import data_fingerprint
-from genbound.data.source import as_columns, as_dataset
+from genbound.data.source import as_columns, as_dataset, split_off_weights
 from genbound.errors import COMMAND, GenboundError, positive_number, whole_number
+from genbound.execution.files import digest_of
 from genbound.execution.folder import locked
 from genbound.execution.placement import Placement, placed, reached
-from genbound.learners.bridge import as_trainer
-from genbound.learners.resolve import load_learner, task_of
+from genbound.learners.encoders import encode_dataset
+from genbound.learners.resolve import is_network, load_learner, takes_raw_cells, task_of
 from genbound.report.progress import RunProgress
 from genbound.runs.evidence import Evidence
 from genbound.runs.exchange import PLAN_FOLDER, store_predictions, write_plan_files
@@ -49,6 +50,8 @@ def measure(
     loss: str | LossFunction | None = None,
     loss_scale: float | None = None,
     groups: Any = None,
+    sample_weight: Any = None,
+    encoder: PathLike | None = None,
     coins: Coins = "balanced",
     fixed_seed: bool = False,
     flips: int = 0,
@@ -89,6 +92,10 @@ def measure(
             each row, loss(labels, predictions) or loss(labels, probabilities).
         loss_scale: c in min(loss / c, 1).
         groups: each row's group, or the name of their column. Whole groups are paired.
+        sample_weight: each row's weight in training, or the name of their column. The figures
+            weigh rows equally all the same.
+        encoder: a pretrained model that turns text or images into features: its name on Hugging
+            Face, or its folder.
         coins: "independent" gives the published estimator.
         fixed_seed: give all trainings one seed, not one each.
         flips: further trainings for each supersample, each with one coin flipped.
@@ -130,7 +137,7 @@ def measure(
     folder = RunFolder(destination.path)
     with placed(jobs, cluster, observer) as placement:
         loaded, given = load_learner(learner), GivenLoss.of(loss)
-        dataset = as_dataset(X, y, task=task or task_of(loaded) or given.task, groups=groups)
+        dataset = _dataset(loaded, X, y, task or task_of(loaded) or given.task, groups, encoder)
         spec = RunSpec.for_rows(
             len(dataset), dataset.groups, n=n, supersamples=supersamples, splits=splits,
             flips=flips, seed=seed, coins=coins, fixed_seed=fixed_seed, exact=exact,
@@ -139,27 +146,40 @@ def measure(
         )  # fmt: skip
         cut_by = as_columns(slices, "slices", dataset.index, dataset)
         shown = as_columns(show, "show", dataset.index, dataset)
+        dataset, weights = split_off_weights(dataset, sample_weight)
+        taken, extras = dataset, dict[str, Any]()
+        if weights is not None:
+            extras["sample_weight"] = digest_of({"weights": weights})
+        if encoder is not None:
+            encoded = encode_dataset(dataset, os.fspath(encoder), device=device, say=observer.note)
+            taken, extras["encoder"] = encoded.dataset, encoded.fingerprint
+            dataset = replace(taken, X=dataset.X)
+            device = device if is_network(loaded, "the learner") else "auto"
         resolved = placement.resolve(
-            loaded, dataset, learner_id=learner_id, pretrained_elsewhere=pretrained_elsewhere,
+            loaded, taken, learner_id=learner_id, pretrained_elsewhere=pretrained_elsewhere,
             need_fingerprint=out is not None, epochs=epochs, checkpoints=checkpoints, device=device,
         )  # fmt: skip
-        trainer, manifest = (
-            as_trainer(resolved.learner),
-            _manifest(spec, dataset, given, loss_scale),
-        )
+        trainer, manifest = resolved.learner, _manifest(spec, dataset, given, loss_scale)
+        if weights is not None and not trainer.takes_weights:
+            raise GenboundError(
+                f"{resolved.name} takes no sample weights. Use a learner whose fit has "
+                "sample_weight, or leave out sample_weight= / --sample-weight."
+            )
         manifest = msgspec.structs.replace(
             manifest,
             learner=resolved.fingerprint,
             learner_name=resolved.name,
             loss_function=given.fingerprint(learner_id, needed=out is not None),
             checkpoints=list(trainer.checkpoints),
+            extras=manifest.extras | extras,
             cautions=[*resolved.cautions, *manifest.cautions],
         )
         classes = None if dataset.classes is None else class_labels(dataset)
         fitter = Fitter(
             trainer,
-            replace(dataset, X=trainer.fixed_features(dataset.X)),
+            replace(taken, X=trainer.fixed_features(taken.X)),
             Scoring(classes, manifest.loss, given.function, spec.keep_scores, spec.draw_labels),
+            weights,
         )
         free_n = n is None and not spec.exact
         if limit:
@@ -184,6 +204,13 @@ def measure(
             if stopped:
                 raise Stopped(run.summary())
     return run
+
+
+def _dataset(
+    loaded: object, X: Any, y: Any, task: TaskKind | None, groups: Any, encoder: PathLike | None
+) -> Dataset:
+    unpack = encoder is not None or not takes_raw_cells(loaded)
+    return as_dataset(X, y, task=task, groups=groups, unpack=unpack)
 
 
 def _train(
@@ -273,7 +300,7 @@ def sweep(
         options["time_limit"] = positive_number("time_limit", options["time_limit"]) / len(sizes)
     loaded = load_learner(learner)
     task = options.pop("task", None) or task_of(loaded) or GivenLoss.of(options.get("loss")).task
-    dataset = as_dataset(X, y, task=task, groups=options.pop("groups", None))
+    dataset = _dataset(loaded, X, y, task, options.pop("groups", None), options.get("encoder"))
     # The largest n is refused now, not after the smaller ones have trained.
     units, exact = count_units(len(dataset), dataset.groups), options.get("exact", False)
     choose_n(units, max(sizes), grouped=dataset.groups is not None, exact=exact)
@@ -322,7 +349,7 @@ def export_plan(
         ['s0-split0.csv', 's0-split1.csv', 'trainings.csv']
     """
     folder, given = RunFolder(Path(out)), GivenLoss.of(loss)
-    dataset = as_dataset(X, y, task=task or given.task, groups=groups)
+    dataset = as_dataset(X, y, task=task or given.task, groups=groups, unpack=False)
     spec = RunSpec.for_rows(
         len(dataset), dataset.groups, n=n, supersamples=supersamples, splits=splits, flips=flips,
         seed=seed, coins=coins, fixed_seed=fixed_seed, exact=exact,

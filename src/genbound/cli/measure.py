@@ -50,7 +50,7 @@ def measure(
     scoring: o.Scoring,
     planning: o.Planning,
     learning: o.Learning,
-    storing: o.Storing,
+    training: o.Training,
     no_thumbnails: Annotated[
         bool, o.flag("--no-thumbnails", None, "Store no small copies of images for the report.")
     ] = False,
@@ -75,7 +75,7 @@ def measure(
     from genbound.runs.spec import FREE_OPTIONS
 
     source, sizes = reading.source(data, groups), o.whole_numbers("--n", n) or []
-    given = scoring.given() | planning.given() | learning.given() | storing.given()
+    given = scoring.given() | planning.given() | learning.given() | training.given()
     fixed = {name: value for name, value in given.items() if value and name not in FREE_OPTIONS}
     fixed |= {} if time_limit is None else {"timed": True}  # its n may be another
     out = (out or o.default_folder(source, learner, fixed=fixed, more=f"{sizes}, ")).expanduser()

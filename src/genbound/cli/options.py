@@ -102,6 +102,9 @@ class Learning(Flags):
     checkpoints: Annotated[
         str | None, flag("--checkpoints", "E,E", "Further epochs at which a network is measured.")
     ] = None
+    encoder: Annotated[
+        str | None, flag("--encoder", "MODEL", "A pretrained model for text or images.")
+    ] = None
     learner_id: Annotated[
         str | None, flag("--learner-id", "NAME", "Names a learner that has no fingerprint.")
     ] = None
@@ -137,7 +140,10 @@ class Planning(Flags):
 
 
 @dataclass(frozen=True)
-class Storing(Flags):
+class Training(Flags):
+    sample_weight: Annotated[
+        str | None, flag("--sample-weight", "COLUMN", "Each row's weight in training.")
+    ] = None
     draw_labels: Annotated[
         bool, flag("--draw-labels", None, "Score labels drawn from the class probabilities.")
     ] = False

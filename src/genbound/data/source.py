@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from genbound.data.build import make_dataset, one_column, plain_features
 from genbound.data.builtin import BUILT_IN, read_built_in
@@ -91,7 +92,7 @@ def as_columns(
             raise GenboundError(
                 f"A run keeps no features, so {argument} needs their values, as in X[['sex']]."
             )
-        flag = f"{argument}= / --{argument.removesuffix('s')}"
+        flag = f"{argument}= / --{argument.removesuffix('s').replace('_', '-')}"
         given = {name: dataset.column(name, flag) for name in given}
     elif not isinstance(given, pd.DataFrame | dict):
         given = {getattr(given, "name", None) or argument: given}
@@ -99,6 +100,22 @@ def as_columns(
         str(name): one_column(values, argument, len(index), index).reset_index(drop=True)
         for name, values in given.items()
     })  # fmt: skip
+
+
+def split_off_weights(dataset: Dataset, given: Any) -> tuple[Dataset, NDArray[np.float64] | None]:
+    """The rows' weights. A column that holds them is then no feature."""
+    if (table := as_columns(given, "sample_weight", dataset.index, dataset)) is None:
+        return dataset, None
+    weights = pd.to_numeric(table.iloc[:, 0], errors="coerce").to_numpy(float, na_value=np.nan)
+    if table.shape[1] > 1 or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise GenboundError(
+            "sample_weight= / --sample-weight must be one column of numbers, each 0 or more. "
+            "Correct it, and fill in any gaps."
+        )
+    if isinstance(given, str) and isinstance(dataset.X, pd.DataFrame):
+        name = dataset.column(given, "--sample-weight").name
+        dataset = replace(dataset, X=dataset.X.loc[:, dataset.X.columns.map(str) != name])
+    return dataset, weights
 
 
 def as_features(X: Any, unpack: bool = True) -> Features:

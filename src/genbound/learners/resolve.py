@@ -58,6 +58,7 @@ def takes_raw_cells(loaded: object) -> bool:
 
 def is_network(value: Any, name: str) -> bool:
     """Whether this is a network's name, a TorchLearner, an nn.Module, or what builds one."""
+    value = _value(value)
     if isinstance(value, str):
         return value not in PRESETS and value in _network_presets()
     if _is_torch_learner(value):
