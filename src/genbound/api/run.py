@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from genbound.analysis import comparison
+from genbound.analysis.audit import Audit
+from genbound.analysis.metrics import Calibration, Metric
+from genbound.analysis.slices import Slice
 from genbound.analysis.bounds import Bound
 from genbound.analysis.guarantee import Guarantee
 from genbound.analysis.intervals import Spread
@@ -159,6 +162,26 @@ class Summary(Result):
         return self._findings.classes
 
     @property
+    def audit(self) -> Audit:
+        """How well an attack tells the rows that trained from the others."""
+        return self._findings.audit
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """AUC, RMSE and the like, in training and held out, by scikit-learn's names."""
+        return self._findings.metrics
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """How often a stated probability comes true. None for regression."""
+        return self._findings.calibration
+
+    @property
+    def slices(self) -> list[Slice]:
+        """The figures of each subgroup."""
+        return self._findings.slices
+
+    @property
     def warnings(self) -> list[Caution]:
         """Reasons why the figures may mislead, by name."""
         return self._findings.warnings
@@ -171,7 +194,8 @@ class Summary(Result):
         """Draw one of the report's charts, and return its axes.
 
         Args:
-            kind: "gap", "memorization", "classes" or "epochs".
+            kind: "gap", "metrics", "calibration", "roc", "slices", "memorization", "classes" or
+                "epochs".
             ax: Matplotlib's axes to draw on. A new figure by default.
         """
         return plots.plot(kind, self._findings, self._rows, ax)

@@ -23,8 +23,11 @@ Job = Callable[[Task], Results]  # holds the data, and goes to each worker once
 
 
 class Executor(Protocol):
+    @property
+    def workers(self) -> int: ...
+
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
-        """Yield each task's results as they come. Closing the generator stops the workers."""
+        """Yield each task's results as they come, and none now and then. Closing it stops the work."""
         ...
 
 
