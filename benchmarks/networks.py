@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import genbound
 from benchmarks.harness import Ratio, timed
-from genbound.execution.threads import one_thread
+from genbound.execution.process import one_thread
 from genbound.learners.torch.model import InputFormat, row_shape
 from genbound.learners.torch.presets import PRESETS
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from genbound.analysis.cautions import MOSTLY_NOISE
+from genbound.analysis.bounds import MOSTLY_NOISE
 from genbound.papers.experiments import EXPERIMENTS
 from genbound.papers.outcome import LEGEND, Outcome, Point, figure_png, grid, markdown, reversals
 

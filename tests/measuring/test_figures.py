@@ -17,7 +17,7 @@ from support import SMALL, blobs, line, nearest, run, summary, warned
 
 import genbound
 from genbound import GenboundError
-from genbound.data.demo import flipped_breast_cancer
+from genbound.data.builtin import flipped_breast_cancer
 
 
 def stored(finished, supersample):

@@ -8,16 +8,14 @@ import pandas as pd
 
 from genbound.analysis import comparison
 from genbound.analysis.audit import Audit
-from genbound.analysis.metrics import Calibration, Metric
-from genbound.analysis.slices import Slice
 from genbound.analysis.bounds import Bound
 from genbound.analysis.guarantee import Guarantee
 from genbound.analysis.intervals import Spread
+from genbound.analysis.metrics import Calibration, Metric
 from genbound.analysis.rows import ClassFigures
+from genbound.analysis.slices import Slice
 from genbound.analysis.summarize import Findings, summarize
-from genbound.api.result import Destination as Destination  # MOVED
-from genbound.api.result import PathLike as PathLike  # MOVED
-from genbound.api.result import Result
+from genbound.api.result import Destination, Result
 from genbound.data.dataset import Features
 from genbound.data.source import as_columns
 from genbound.errors import Caution, GenboundError

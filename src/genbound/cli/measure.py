@@ -20,7 +20,7 @@ _LEARNERS = (
 
 def demo(jobs: o.Jobs = None, out: o.Out = None, as_json: o.Json = False) -> Output:
     """Measure a random forest on the breast cancer table, with a few labels flipped."""
-    from genbound.data.demo import flipped_breast_cancer
+    from genbound.data.builtin import flipped_breast_cancer
     from genbound.report.terminal import heading
 
     dataset, flipped = flipped_breast_cancer()

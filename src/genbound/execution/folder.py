@@ -6,7 +6,6 @@ import math
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -37,73 +36,6 @@ _NONSENSE = (
 
 class FolderBusyError(GenboundError):
     """Another process is writing the folder."""
-
-
-@dataclass(frozen=True)
-class Format:
-    """A kind of folder. `first_files` are written before the manifest, so may outlive a crash."""
-
-    kind: str
-    version: int
-    first_files: tuple[str, ...] = ()
-
-    def manifest_path(self, folder: Path) -> Path:
-        return folder / f"{self.kind}.json"
-
-    def holds(self, folder: Path) -> bool:
-        path = self.manifest_path(folder)
-        try:
-            return path.is_symlink() or path.exists()
-        except OSError as error:
-            raise GenboundError(
-                f"Cannot look into {folder}: {error.strerror}. Check its name and permissions."
-            ) from error
-
-    def write(self, folder: Path, manifest: dict[str, Any]) -> None:
-        content = {"format": f"genbound-{self.kind}", "format_version": self.version} | manifest
-        write_json(self.manifest_path(folder), content, durable=True)
-
-    def read(self, folder: Path) -> dict[str, Any]:
-        path = self.manifest_path(folder)
-        if not self.holds(folder):
-            raise GenboundError(
-                f"{folder} is not a {self.kind} folder: it has no {path.name}. "
-                "Give the folder that was named with --out or out=."
-            )
-        content = read_file(path)
-        try:
-            manifest: dict[str, Any] = json.loads(
-                content, parse_float=_finite, parse_constant=_finite
-            )
-            name, version = manifest.pop("format"), int(manifest.pop("format_version"))
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise DamagedFileError(
-                f"{path} is damaged, or was not written by genbound. Restore it from a copy."
-            ) from error
-        if name != f"genbound-{self.kind}":
-            raise GenboundError(f"{path} was not written by genbound. Choose another folder.")
-        if version > self.version:
-            raise GenboundError(
-                f"{folder} has {self.kind} format version {version}, and this genbound reads "
-                f"up to version {self.version}. Upgrade genbound."
-            )
-        return manifest
-
-    def require_unused(self, folder: Path) -> None:
-        """Refuse to start in a folder that holds someone's other files."""
-        if folder.exists() and not folder.is_dir():
-            raise GenboundError(f"{folder} is a file. Name a folder with --out or out=.")
-        ours = (_LOCK, ".DS_Store", *self.first_files)
-        others = sorted(
-            path.name
-            for path in (folder.iterdir() if folder.exists() else ())
-            if path.name not in ours and path.suffix != PARTIAL_SUFFIX
-        )
-        if others:
-            raise GenboundError(
-                f"{folder} is not a {self.kind} folder, and holds other files ({others[0]!r}). "
-                "Name a new or empty folder with --out or out=."
-            )
 
 
 class Manifest(Protocol):

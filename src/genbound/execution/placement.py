@@ -15,8 +15,7 @@ from genbound.execution.tasks import Observer
 from genbound.extras import require
 from genbound.learners.loading import LoadedObject
 from genbound.learners.protocol import Trainer
-from genbound.learners.recognition import is_network
-from genbound.learners.resolve import Resolved, resolve_learner
+from genbound.learners.resolve import Resolved, is_network, resolve_learner
 from genbound.learners.seeding import exclusive
 
 if TYPE_CHECKING:

@@ -6,9 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from genbound.execution.files import Arrays
+from genbound.execution.files import Arrays, Store
 from genbound.execution.process import interrupts_watched
-from genbound.execution.store import Store
 from genbound.learners.seeding import shared
 
 
@@ -27,7 +26,7 @@ class Executor(Protocol):
     def workers(self) -> int: ...
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
-        """Yield each task's results as they come, and none now and then. Closing it stops the work."""
+        """Yield each task's results as they come, and {} while waiting. Closing it stops them."""
         ...
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import loky
 
-from genbound.api.placement import reached
 from genbound.data.wording import suggestion
 from genbound.errors import GenboundError
 from genbound.execution.files import write_file, write_json
 from genbound.execution.folder import locked
+from genbound.execution.placement import reached
 from genbound.papers.lab import Lab, spelled
 from genbound.papers.outcome import LEGEND, Outcome, figure_png, markdown
 

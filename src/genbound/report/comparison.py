@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from genbound.analysis.comparison import Analysed, Comparison, PairedDifference
-from genbound.analysis.guarantee import confidence
-from genbound.analysis.records import Findings, Guarantee, Spread
+from genbound.analysis.guarantee import Guarantee, confidence
+from genbound.analysis.intervals import Spread
+from genbound.analysis.summarize import Findings
 from genbound.bounds.catalogue import HEADLINE
 from genbound.data.wording import counted
 from genbound.errors import Caution

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from genbound.analysis.records import Findings
+from genbound.analysis.summarize import Findings
 from genbound.report import run
 from genbound.report.blocks import COLOURS, Bars, Curves
 from genbound.report.text import printable

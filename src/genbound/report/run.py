@@ -6,7 +6,10 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from genbound.analysis.records import Bound, ClassFigures, EpochFigures, Findings, Losses
+from genbound.analysis.bounds import Bound, EpochFigures
+from genbound.analysis.losses import Losses
+from genbound.analysis.rows import ClassFigures
+from genbound.analysis.summarize import Findings
 from genbound.bounds.catalogue import HEADLINE
 from genbound.errors import GenboundError
 from genbound.report import sharing

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from genbound.analysis.records import Findings
+from genbound.analysis.summarize import Findings
 from genbound.errors import Caution
 
 NOTICE = "This page was written for sharing. It shows no row, ID or thumbnail."

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from genbound.analysis.bounds import Bound
 from genbound.analysis.guarantee import rounded_up
-from genbound.analysis.records import Bound, Spread
+from genbound.analysis.intervals import Spread
 from genbound.report.blocks import Block, Heading, Items
 
 RISK = "Risk is the loss to expect on new rows from the same population."

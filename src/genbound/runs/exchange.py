@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from genbound.capacity import require_memory
 from genbound.data.dataset import TaskKind
-from genbound.data.options import ReadOptions
-from genbound.data.tables.reader import read_cells
+from genbound.data.files import ReadOptions
+from genbound.data.source import read_cells
 from genbound.data.wording import folded, listing
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays, make_folder, write_file

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from genbound.data.dataset import Dataset, TaskKind, class_labels
-from genbound.errors import GenboundError
-from genbound.errors import positive_number as positive_number  # MOVED
+from genbound.errors import GenboundError, positive_number
 from genbound.learners.fingerprint import describe
 from genbound.learners.loading import load_object, send_by_value
 
@@ -138,11 +137,6 @@ class GivenLoss:
         if scale is not None:
             raise GenboundError(f"The {loss.formula} is never clipped. Leave out the loss's scale.")
         return loss
-
-
-def choose_loss(name: str | None, scale: float | None, dataset: Dataset, *, own: bool) -> Loss:
-    """BRIDGE"""
-    return GivenLoss(name, len if own else None).chosen(scale, dataset)
 
 
 def _parameters(function: LossFunction | None) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from genbound.data.layout import as_images
+from genbound.data.dataset import as_images
 from genbound.execution.files import Arrays, DamagedFileError, read_arrays, write_arrays
 from genbound.runs.folder import RunFolder
 

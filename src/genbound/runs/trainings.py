@@ -15,7 +15,7 @@ from genbound.data.dataset import Dataset, Features, take_rows
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays, Store
 from genbound.execution.tasks import Executor, Observer, Results, Task, complete
-from genbound.learners.copying import copier
+from genbound.learners.loading import copier
 from genbound.learners.protocol import Answer, Fitted, Trainer, TrainingSet
 from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded

@@ -11,8 +11,7 @@ from torch import Tensor, nn, optim
 from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.errors import Caution, GenboundError
 from genbound.learners.fingerprint import describe
-from genbound.learners.inspection import is_users, reachable
-from genbound.learners.pretrained import held_cautions
+from genbound.learners.inspection import held_cautions, is_users, reachable
 from genbound.learners.protocol import Fitted, Trainer, TrainingPath, TrainingSet
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices, presets, resnet, training
@@ -132,8 +131,6 @@ class NetworkLearner(Trainer):
     device: str = "auto"
     at_once: int = 1
     workers_have_gpu: bool | None = None  # on a cluster; None if this machine trains
-
-    problem = property(lambda self: self.setup)  # MOVED
 
     @property
     def checkpoints(self) -> tuple[int, ...]:

@@ -192,6 +192,3 @@ class TrainedNetwork(Fitted):
             digest.update(values.view(torch.uint8).numpy().data)
         parts = digest.digest(), featurizer and msgspec.json.encode(featurizer)
         return hypothesis_digest((*parts, *self.target_scale) if self.classes is None else parts)
-
-
-Feed = InputFormat  # MOVED

@@ -178,4 +178,3 @@ PRESETS = {
         Preset("resnet50-frozen", _linear, _MOMENTUM, pretrained="frozen"),
     )
 }
-RECIPES = PRESETS  # MOVED

@@ -1,5 +1,0 @@
-"""MOVED"""
-
-# ruff: noqa
-
-__all__ = []

@@ -1,6 +1,0 @@
-"""MOVED"""
-
-# ruff: noqa
-from genbound.learners.loading import copier as copier
-
-__all__ = ["copier"]
