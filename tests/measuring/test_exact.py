@@ -14,6 +14,7 @@ from support import blobs, line, nearest, run, summary, warned
 
 from genbound import GenboundError
 from genbound.bounds.catalogue import CATALOGUE
+from genbound.runs.losses import Loss, brier
 
 N = 5
 EXACT = {"n": N, "exact": True, "splits": None, "supersamples": 1}
@@ -64,14 +65,14 @@ class BruteForce:
 
     def __init__(self, learner, seed=0):
         X, y = data_for(learner)
-        folder = enumerated(learner, seed)._folder
-        pairs = folder.plan.pairs[0]
+        evidence = enumerated(learner, seed).evidence()
+        pairs = evidence.plan.pairs[0]
         self.coins = np.array(list(itertools.product((0, 1), repeat=N)))
         rows = pairs[np.arange(N), self.coins]
-        models = [learner(X[each], y[each], folder.plan.trainings[0].seed) for each in rows]
+        models = [learner(X[each], y[each], evidence.plan.trainings[0].seed) for each in rows]
         self.hypotheses = [repr(each.hypothesis()) for each in models]
         self.said = np.array([m.predict(X[pairs.ravel()]).reshape(N, 2) for m in models])
-        losses = np.minimum(abs(self.said - y[pairs]) / (folder.loss.scale or 1), 1)
+        losses = np.minimum(abs(self.said - y[pairs]) / (evidence.loss.scale or 1), 1)
         self.trained = np.arange(2) == self.coins[..., None]
         self.p = losses[self.trained].reshape(-1, N).mean(axis=1)
         self.q = losses[~self.trained].reshape(-1, N).mean(axis=1)
@@ -171,6 +172,47 @@ def test_stability_agrees_with_brute_force():
     )
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+def test_stability_of_class_probabilities(classes):
+    X, y = blobs(40)[0], np.arange(40) % classes
+
+    def smooth(X, y, seed):
+        def scores(rows):
+            weights = np.exp(-((rows[:, None] - X) ** 2).sum(axis=2)) @ np.eye(classes)[y] + 2
+            return weights / weights.sum(axis=1, keepdims=True)
+
+        return SimpleNamespace(predict=lambda rows: scores(rows).argmax(axis=1), scores=scores)
+
+    finished = run(smooth, X, y, loss="brier", **EXACT)
+    pairs = next(iter(finished.evidence())).rows.reshape(N, 2)
+    coins = np.arange(2**N)[:, None] >> np.arange(N) & 1
+    laws = np.array(
+        [smooth(X[r], y[r], 0).scores(X[pairs.ravel()]) for r in pairs[range(N), coins]]
+    )
+    laws = laws.reshape(-1, N, 2, classes)
+    moves = [((laws - laws[np.arange(2**N) ^ 1 << i]) ** 2).sum(axis=3)[:, i] for i in range(N)]
+    beta, result = np.sqrt(np.mean(moves)), finished.summary().to_dict()
+    constants = np.array([each["value"] for each in result["stability"].values()])
+    assert constants[0] == pytest.approx(beta, rel=1e-5)
+    expected = 2**1.5 * (classes - 1) ** 0.25 * math.sqrt(2**0.5 * beta)
+    assert result["gap"]["mean"] < result["bounds"]["stability"]["gap"] == pytest.approx(expected)
+    expected = 32 / N + 12**1.5 * math.sqrt(2 * (classes - 1) * constants**2 @ [2, N, N])
+    squared = result["squared_gap_bounds"]["stability_squared"]["squared_gap"]
+    assert squared == pytest.approx(expected)
+
+    sampled = summary(smooth, X, y, loss="brier", n=N, supersamples=1, splits=30, flips=30)
+    found = sampled.to_dict()["stability"]["beta"]
+    assert abs(found["value"] - beta) < 3 * found["standard_error"]
+
+
+def test_the_brier_scores_lipschitz_constant_is_reached_and_never_passed():
+    p, q = np.random.default_rng(0).dirichlet([0.1] * 4, size=(2, 5000))
+    q = 0.99 * p + 0.01 * q
+    one, other = (brier(np.zeros(5000), each, np.arange(4)) for each in (p, q))
+    steepest = np.max(abs(one - other) / np.linalg.norm(p - q, axis=1))
+    assert 0.99 * Loss("brier").lipschitz < steepest <= Loss("brier").lipschitz
+
+
 def test_proposition_4_uses_the_law_that_is_scored():
     X, y = blobs(40, shift=0.8)
 
@@ -187,7 +229,7 @@ def test_proposition_4_uses_the_law_that_is_scored():
         in summary(smooth, X, y, **EXACT).to_dict()["not_applicable"]["law_erasure"]
     )
     finished = run(smooth, X, y, draw_labels=True, **EXACT)
-    pairs = finished._folder.plan.pairs[0]
+    pairs = finished.evidence().plan.pairs[0]
     coins = np.arange(2**N)[:, None] >> np.arange(N) & 1
     rows = pairs[np.arange(N), coins]
     laws = np.array([smooth(X[r], y[r], 0).scores(X[pairs.ravel()]) for r in rows])
@@ -241,7 +283,7 @@ def test_sampled_flips_are_within_their_error_of_the_exact_values(learner):
 
 def test_a_flip_shares_its_seed_and_differs_in_one_coin():
     finished = run(nearest, *blobs(), flips=15)
-    plan = finished._folder.plan
+    plan = finished.evidence().plan
     assert len(plan.flips(1)) == 15
     for flip in plan.flips(1):
         base = plan.splits(1)[flip.base]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.metrics import mutual_info_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from support import SMALL, blobs, line, nearest, run, summary, warned
@@ -22,10 +22,8 @@ from genbound.data.builtin import flipped_breast_cancer
 
 def stored(finished, supersample):
     """Pairs, coins (splits, n) and predictions (splits, rows)."""
-    plan, store = finished._folder.plan, finished._folder.store
-    splits = plan.splits(supersample)
-    predictions = [store.read(split.key)["predictions"][-1] for split in splits]
-    return plan.pairs[supersample], np.array([plan.coins(s) for s in splits]), np.array(predictions)
+    trainings = list(finished.evidence())[supersample]
+    return trainings.rows.reshape(-1, 2), trainings.coins, trainings.predictions
 
 
 def kl_inverse(p, c):
@@ -309,7 +307,9 @@ def test_label_quality_is_the_labels_mean_probability_while_held_out():
     assert result.to_dict()["label_quality"] == {"basis": "probabilities", "reason": None}
 
 
-@pytest.mark.parametrize(("learner", "basis"), [(nearest, "predictions")])
+@pytest.mark.parametrize(
+    ("learner", "basis"), [(RidgeClassifier(), "margins"), (nearest, "predictions")]
+)
 def test_without_probabilities_labels_are_ranked_all_the_same(learner, basis):
     result = summary(learner, *three_classes())
     record = result.to_dict()["label_quality"]

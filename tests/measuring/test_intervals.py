@@ -118,3 +118,14 @@ def test_verdicts():
     expected = [differences.mean() - half, differences.mean() + half]
     assert paired[1]["interval"] == pytest.approx(expected, abs=half / 10)
     assert paired[1]["gap"]["interval"] == pytest.approx([-half * 2**0.5, half * 2**0.5], rel=0.1)
+
+
+def test_the_difference_in_leakage():
+    X, y = blobs(300, shift=0.3)
+    stump, tree = (DecisionTreeClassifier(max_depth=depth) for depth in (1, None))
+    runs = [run(learner, X, y) for learner in (stump, tree, nearest)]
+    leaky, unlike, _ = (pair.leakage for pair in genbound.compare(*runs).paired)
+    assert leaky.mean == pytest.approx(runs[1].summary().audit.auc - runs[0].summary().audit.auc)
+    assert 0 < leaky.interval[0] < leaky.mean < leaky.interval[1]
+    assert (unlike.mean, unlike.interval) == (None, None)
+    assert "probabilities and the other labels" in unlike.reason

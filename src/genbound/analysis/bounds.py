@@ -89,7 +89,10 @@ class BoundTally:
     def __init__(self, evidence: Evidence, options: RunSpec) -> None:
         self._evidence, self._flips = evidence, flips.SampledFlips()
         self._earlier = [_Checkpoint(HEADLINE) for _ in evidence.manifest.checkpoints[:-1]]
-        self._final = _Checkpoint(lipschitz=evidence.loss.lipschitz or options.lipschitz)
+        # The probabilities of C classes sum to 1, so they have C − 1 dimensions.
+        dimension = max(len(evidence.classes or ()) - 1, 1)
+        self._lipschitz = evidence.loss.lipschitz or options.lipschitz
+        self._final = _Checkpoint(None, self._lipschitz, dimension)
         self._enumerations: list[flips.Enumeration] = []
         self._label_pairs = self._has_hypothesis = True
         self._stated: Terms = {}
@@ -118,7 +121,10 @@ class BoundTally:
             each = joined([{k: v[None] for k, v in e.terms.items()} for e in self._enumerations])
             mean = {name: values.mean(axis=0) for name, values in each.items()}
         reasons = _obstacles(
-            evidence, has_flips=bool(self._flips), has_hypothesis=self._has_hypothesis
+            evidence,
+            has_flips=bool(self._flips),
+            has_hypothesis=self._has_hypothesis,
+            has_lipschitz=bool(self._lipschitz),
         )
         exact = evidence.spec.exact and "repeatable" not in evidence.failed_checks
         tables = [
@@ -210,9 +216,11 @@ class _Values:
 class _Checkpoint:
     """Collects each bound's value on one supersample after another."""
 
-    def __init__(self, names: Sequence[str] | None = None, lipschitz: float | None = None) -> None:
+    def __init__(
+        self, names: Sequence[str] | None, lipschitz: float | None = None, dimension: int = 1
+    ) -> None:
         self._entries = [entry for entry in CATALOGUE if names is None or entry.name in names]
-        self._lipschitz = lipschitz
+        self._lipschitz, self._dimension = lipschitz, dimension
         self._tallies: defaultdict[str, _Values] = defaultdict(_Values)
         self._supersamples = 0
         self._interpolates = True
@@ -252,7 +260,8 @@ class _Checkpoint:
         ]
 
     def _value(self, entry: Entry, terms: Terms, train_loss: Values) -> float:
-        return float(entry.form.formula(terms[entry.term], Context(train_loss, self._lipschitz)))
+        context = Context(train_loss, self._lipschitz, self._dimension)
+        return float(entry.form.formula(terms[entry.term], context))
 
     def tables(self, *, exact: bool, label_pairs: bool, reasons: dict[str, str]) -> BoundTables:
         tables = BoundTables({}, {}, {})
@@ -311,7 +320,9 @@ def _vc_obstacle(evidence: Evidence) -> str | None:
     return None
 
 
-def _obstacles(evidence: Evidence, *, has_flips: bool, has_hypothesis: bool) -> dict[str, str]:
+def _obstacles(
+    evidence: Evidence, *, has_flips: bool, has_hypothesis: bool, has_lipschitz: bool
+) -> dict[str, str]:
     """For each term, the reason to give if it turns out to be missing."""
     has = {"flips": has_flips or evidence.spec.exact, "exact": evidence.spec.exact}
     reasons = {term: _NEEDS[needs] for term, (_, needs) in TERMS.items()}
@@ -329,10 +340,17 @@ def _obstacles(evidence: Evidence, *, has_flips: bool, has_hypothesis: bool) -> 
                 "Needs the law of the prediction that is scored: draw the labels from the class "
                 "probabilities (--draw-labels or draw_labels=True)."
             )
-    if evidence.classes is not None:
-        reasons["stability"] = "Needs real predictions and a Lipschitz loss, and these are labels."
+    if evidence.classes and not evidence.loss_of_scores:
+        reasons["stability"] = (
+            "Needs real predictions and a Lipschitz loss, and these are labels. A loss of the "
+            "probabilities has them, such as --loss brier or loss='brier'."
+        )
     elif evidence.groups is not None:
         reasons["stability"] = "Needs one prediction for each side of a pair, not a group's."
+    elif has["flips"] and evidence.classes and has_lipschitz:
+        reasons["stability"] = (
+            "Needs every class's probability (--keep-scores or keep_scores=True)."
+        )
     elif has["flips"]:
         reasons["stability"] = "Needs the loss's Lipschitz constant (--lipschitz or lipschitz=)."
     reasons["vc"] = _vc_obstacle(evidence) or reasons["vc"]

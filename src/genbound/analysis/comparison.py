@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from genbound.analysis.intervals import LEVEL, Spread, Z, holm, p_value
+from genbound.analysis.audit import Audit
+from genbound.analysis.intervals import LEVEL, Spread, Z, holm, interval, p_value
 from genbound.analysis.losses import Sides, unit_losses
 from genbound.analysis.summarize import Findings
 from genbound.bounds.catalogue import Values
@@ -27,6 +28,15 @@ class Analysed:
 
 
 @dataclass(frozen=True)
+class Leakage:
+    """The difference of two audits' AUCs. Its figures are None where `reason` says why."""
+
+    mean: float | None = None
+    interval: list[float] | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
 class PairedDifference:
     """The second run's figure minus the first's. Each interval holds on its own."""
 
@@ -35,6 +45,7 @@ class PairedDifference:
     train_loss: Spread
     heldout_loss: Spread
     gap: Spread
+    leakage: Leakage
     interval: list[float] | None  # that of the held-out loss
     p_value: float  # of equal held-out losses, corrected for the number of pairs (Holm)
     verdict: Verdict  # on the second's held-out loss
@@ -144,6 +155,7 @@ def _paired(a: Analysed, b: Analysed, tally: Differences, corrected: float) -> P
         train_loss=Spread.of(p, errors[0]),
         heldout_loss=heldout,
         gap=Spread.of(q - p, math.hypot(*errors)),
+        leakage=_leakage(a.findings.audit, b.findings.audit),
         interval=heldout.interval,
         p_value=corrected,
         verdict=verdict,
@@ -151,3 +163,13 @@ def _paired(a: Analysed, b: Analysed, tally: Differences, corrected: float) -> P
         only_second=clearest_first(second & ~first),
         both=int((first & second).sum()),
     )
+
+
+def _leakage(a: Audit, b: Audit) -> Leakage:
+    if a.auc is None or b.auc is None:
+        return Leakage(reason=f"One of them has no audit. {a.reason or b.reason}")
+    if a.signal != b.signal:
+        return Leakage(reason=f"One attack read {a.signal} and the other {b.signal}.")
+    # On shared rows the two AUCs tend to move together, so this errs on the wide side.
+    error = math.hypot(a.standard_error or 0, b.standard_error or 0)
+    return Leakage(b.auc - a.auc, interval(b.auc - a.auc, error))

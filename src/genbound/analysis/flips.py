@@ -57,11 +57,20 @@ def flip_terms(a: Trainings, in_a: Lines, b: Trainings, in_b: Lines, pair: int) 
         terms["law_erasure"] = by_row[:, own].sum(axis=1)
         terms["law_erasure_sum"] = n * by_row.sum(axis=1)
     terms = {name: values[:, None] for name, values in terms.items()}
-    if a.predictions.dtype.kind == "f" and not a.grouped:
-        squares, trained = (before - after) ** 2, a.trained[in_a]
+    here, there = _points(a), _points(b)
+    if here is not None and there is not None and not a.grouped:
+        moves = here[in_a].astype(np.float64) - there[in_b]
+        squares, trained = (moves**2).sum(axis=2), a.trained[in_a]
         places = (np.broadcast_to(own, squares.shape), ~own & ~trained, ~own & trained)
         terms["stability"] = np.stack([squares.mean(axis=1, where=at) for at in places], axis=1)
     return terms
+
+
+def _points(trainings: Trainings) -> NDArray[Any] | None:
+    """(trainings, rows, coordinates): the real predictions that the loss reads, if it reads any."""
+    if trainings.loss_of_scores:
+        return trainings.laws
+    return trainings.predictions[..., None] if trainings.predictions.dtype.kind == "f" else None
 
 
 def _normalized(laws: NDArray[np.float32]) -> Values:

@@ -53,6 +53,8 @@ class GuaranteeTally:
             "but state left from before it cannot be seen)",
             "each row is predicted on its own",
         ]
+        if self._evidence.timed:
+            assumptions.append("the time limit chose only n and where to stop, which is paid for")
         risk, statement = self._stated(found)
         doubts = doubt_names(found.warnings)
         return GuaranteeFindings(Guarantee(risk, self._delta, statement, assumptions, doubts))
@@ -62,11 +64,12 @@ class GuaranteeTally:
         if broken := [_BROKEN[name] for name in doubts if name in _BROKEN]:
             return None, f"There is none: {'; '.join(broken)}."
         n, loss = self._evidence.spec.n, self._evidence.loss
+        left = delta * self._evidence.delta_share * scale_share(loss)
         heldout, by_row = found.of(LossTally).final.heldout(), found.of(LossFindings).by_row
         if loss == Loss("zero_one") and self._unit == "rows":
-            risk = mean_clopper_pearson(np.rint(heldout * n), n=n, delta=delta)
+            risk = mean_clopper_pearson(np.rint(heldout * n), n=n, delta=left)
         else:
-            risk = mean_risk_guarantee(heldout.mean(), n=n, delta=delta * scale_share(loss))
+            risk = mean_risk_guarantee(heldout.mean(), n=n, delta=left)
         statement = (
             f"With probability {confidence(delta)}, the mean risk of this run's models, each "
             f"trained on {n:,} {self._unit}, is at most {rounded_up(risk)}"

@@ -71,7 +71,13 @@ def _cautions(evidence: Evidence, one_class: int) -> Iterator[Caution]:
             f"{', '.join(evidence.damaged)}. Repeat the command that made the run to train it "
             "again.",
         )
-    if not evidence.finished:
+    if not evidence.finished and evidence.timed:
+        yield Caution(
+            "time_limited",
+            f"The time limit chose n = {spec.n:,} and {evidence.trainings} of {planned} trainings. "
+            "Repeat the command with more time to go on.",
+        )
+    elif not evidence.finished:
         yield Caution(
             "unfinished",
             f"This run is unfinished: the figures rest on {evidence.trainings} of {planned} "

@@ -21,6 +21,7 @@ class Context:
 
     train_loss: Values  # of each pair
     lipschitz: float | None = None
+    dimension: int = 1  # of a real prediction
 
     @property
     def n(self) -> int:
@@ -69,14 +70,21 @@ TERMS: dict[str, tuple[str, Needs]] = {
 
 def _stability_gap(squares: Values, context: Context) -> Any:
     assert context.lipschitz is not None
-    return bounds.stability_gap_bound(np.sqrt(squares[0]), lipschitz=context.lipschitz)
+    return bounds.stability_gap_bound(
+        np.sqrt(squares[0]), lipschitz=context.lipschitz, dimension=context.dimension
+    )
 
 
 def _stability_squared_gap(squares: Values, context: Context) -> Any:
     assert context.lipschitz is not None
     beta, beta_test, beta_train = np.sqrt(squares)
     return bounds.stability_squared_gap_bound(
-        beta, beta_test, beta_train, lipschitz=context.lipschitz, n=context.n
+        beta,
+        beta_test,
+        beta_train,
+        lipschitz=context.lipschitz,
+        n=context.n,
+        dimension=context.dimension,
     )
 
 

@@ -68,7 +68,7 @@ class Trainings:
     clipped: NDArray[np.bool_]
     scores: Scores | None = None
     loss_of_scores: bool = False  # the loss is then no function of `predictions`
-    laws: NDArray[np.float32] | None = None  # (trainings, rows, classes), if labels were drawn
+    laws: NDArray[np.float32] | None = None  # (trainings, rows, classes), if drawn from or flipped
     hypotheses: NDArray[np.uint8] | None = None  # (trainings, 32)
     earlier: tuple["Trainings", ...] = ()  # the same trainings at each checkpoint but the last
     flips: dict[Training, "Trainings"] = field(default_factory=dict)  # of one line each
@@ -229,6 +229,7 @@ class Evidence:
             return None
 
         number = trainings[0].supersample
+        compared = self.loss_of_scores and (self.spec.flips or self.spec.exact)
         supersample = self.plan.supersample(number, self.groups)
         labels, predictions = self.labels[supersample.rows], lines("predictions")
         raw = lines("losses") if self.loss.stored else self.loss.of_predictions(labels, predictions)
@@ -244,7 +245,7 @@ class Evidence:
             self.loss.clip(raw),
             raw > (self.loss.scale or 1),
             loss_of_scores=self.loss_of_scores,
-            laws=lines("scores") if self.spec.draw_labels else None,
+            laws=lines("scores") if self.spec.draw_labels or compared else None,
             hypotheses=lines("hypothesis"),
             **more,
         )

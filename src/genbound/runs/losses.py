@@ -43,7 +43,7 @@ class Loss:
     def lipschitz(self) -> float | None:
         """The most that the clipped loss changes for a unit change of a real prediction."""
         if self.own or self.scale is None:
-            return None
+            return math.sqrt(2) if self == Loss("brier") else None  # of all probabilities together
         return (2 if self.name == "squared" else 1) / self.scale
 
     @property
