@@ -13,6 +13,7 @@ NAMES = (
     "scale",
     "cluster",
     "reading",
+    "waiting",
     "audit",
     "labels",
 )
