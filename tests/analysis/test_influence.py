@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from genbound.analysis.influence import Pairs, Segments
+from genbound.analysis.influence import Segments, Units
 
 
 @pytest.mark.parametrize("which", [0, 1])
@@ -27,7 +27,7 @@ def test_an_influence_is_the_slope_of_the_metric_in_the_weight_of_its_row(which)
         assert found.influence[0, inside] == pytest.approx(slopes, abs=1e-6)
 
 
-def test_the_rows_of_a_pair_and_its_groups_are_one_unit_in_each_slice():
-    slots, slices = np.array([0, 0, 1, 2, 3, 3]), np.array([0, 1, 0, 0, 0, 1])
-    variances = Pairs(slots, slices, 3).variances(np.array([[1.0, 2, 3, 4, 5, 6]]))
+def test_the_rows_of_a_group_are_one_unit_in_each_slice():
+    slots, slices = np.array([0, 0, 0, 1, 1, 2]), np.array([0, 1, 0, 0, 0, 1])
+    variances = Units(slots, slices, 3).variances(np.array([[1.0, 2, 3, 4, 5, 6]]))
     assert variances.tolist() == [[(1 + 3) ** 2 + (4 + 5) ** 2, 2**2 + 6**2, 0]]

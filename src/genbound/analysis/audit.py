@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from genbound.analysis.influence import Codes, Floats, Pairs, Partition, Segments
+from genbound.analysis.influence import Codes, Floats, Partition, Segments, Units
 from genbound.analysis.intervals import interval, standard_error
 from genbound.analysis.losses import ratio
 from genbound.analysis.question import Found
@@ -208,7 +208,7 @@ class Curves:
         auc, _ = segments.ranking(guesses.levels[:1], guesses.members[:1])
         self._aucs.append(auc.values)
         if segments.influence:
-            variances = Pairs(guesses.slots, slices, count).variances(np.asarray(auc.influence))
+            variances = Units(guesses.slots, slices, count).variances(np.asarray(auc.influence))
             self._variances.append(np.where(np.isnan(auc.values), np.nan, variances[0]))
 
     def audit(self, place: int, attack: AuditTally, rows: pd.DataFrame) -> Audit:

@@ -1,7 +1,7 @@
 """Means and rank statistics of many trainings and slices at once, with their standard errors.
 
 A cell is one row in one training. A figure's error is, to first order, the sum of its cells'
-influences, so its variance is the sum of their squares, after adding up those of each pair. For
+influences, so its variance is the sum of their squares, after adding up those of each group. For
 an AUC that is DeLong's variance.
 """
 
@@ -93,12 +93,13 @@ class Segments:
         ]
 
 
-class Pairs:
-    """The independent units of a supersample in each slice: a pair's rows, groups and all."""
+class Units:
+    """What is independent in each slice of a supersample: a row, or a group's rows."""
 
     def __init__(self, slots: Codes, slices: Codes, count: int) -> None:
-        self._unit, keys = pd.factorize((slots >> 1) * count + slices)
+        self._unit, keys = pd.factorize(slots * count + slices)
         self._slice, self._count = keys % count, count
+        self.sizes = np.bincount(self._slice, minlength=count)
 
     def variances(self, influence: NDArray[Any]) -> Floats:
         """(trainings, slices), from influences of shape (trainings, rows)."""

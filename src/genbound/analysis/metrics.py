@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from genbound.analysis.influence import Estimate, Floats, Pairs, Partition, Segments
-from genbound.analysis.intervals import Spread, standard_error
+from genbound.analysis.influence import Estimate, Floats, Partition, Segments, Units
+from genbound.analysis.intervals import Spread, gap_between, standard_error
 from genbound.analysis.losses import ratio
 from genbound.analysis.question import Found
 from genbound.information.indexing import chunks
@@ -31,8 +30,10 @@ _NO_COLUMNS = (
     "With so many classes, only a summary of each row's scores was stored. Start a run with "
     "--keep-scores or keep_scores=True."
 )
+_ONE_CLASS = "In half the trainings or more, the training or the held-out rows have one class."
+_ONE_LABEL = "In half the trainings or more, the training or the held-out labels are all equal."
 _RANKINGS, _PROBABILITIES = OF_CLASSES[:2], ("log_loss", "brier", "calibration")
-_SHARES = ("loss", *_RANKINGS, "balanced_accuracy")  # these lie in [0, 1]
+_SHARES = (*_RANKINGS, "balanced_accuracy")  # these lie in [0, 1]
 _WORST_LOG_LOSS = -np.log(np.finfo(np.float64).eps)  # where scikit-learn clips
 _FEW = 10
 _BINS = 10
@@ -119,13 +120,13 @@ class MetricTally:
 
 
 class Figures:
-    """The loss and the metrics of each slice of a partition, on each side of each training."""
+    """The metrics of each slice of a partition, on each side of each training."""
 
-    def __init__(self, evidence: Evidence, partition: Partition, *, loss: bool = False) -> None:
-        self._evidence, self._partition, self._loss = evidence, partition, loss
+    def __init__(self, evidence: Evidence, partition: Partition) -> None:
+        self._evidence, self._partition = evidence, partition
         self.reasons: dict[str, str] = {}
         self._values: dict[str, list[Floats]] = defaultdict(list)  # (trainings, slices, 2)
-        self._variances: dict[str, list[Floats]] = defaultdict(list)  # (a few, slices, 3)
+        self._variances: dict[str, list[Floats]] = defaultdict(list)  # (a few, slices, 2)
         self._fewest: dict[str, list[Floats]] = defaultdict(list)  # (slices,)
         self._units: list[NDArray[np.intp]] = []
 
@@ -137,10 +138,8 @@ class Figures:
     def add(self, trainings: Trainings) -> None:
         self.reasons |= _obstacles(self._evidence, trainings)
         count, slices = self._partition.count, self._partition.codes[trainings.rows]
-        self._units.append(
-            np.bincount(pd.unique(trainings.slots * count + slices) % count, minlength=count)
-        )
-        pairs, values = Pairs(trainings.slots, slices, count), defaultdict(list)
+        units, values = Units(trainings.slots, slices, count), defaultdict(list)
+        self._units.append(units.sizes)
         for part in chunks(*trainings.trained.shape):
             heldout, first = ~trainings.trained[part], part.start == 0
             of = 2 * (np.arange(len(heldout))[:, None] * count + slices) + heldout
@@ -149,10 +148,8 @@ class Figures:
             for name, estimate in self._estimates(segments, trainings, part):
                 values[name].append(estimate.values.reshape(-1, count, 2))
                 if first:
-                    sides = (~heldout, heldout, 2 * heldout - 1)
-                    variances = np.stack(
-                        [pairs.variances(estimate.influence * s) for s in sides], -1
-                    )
+                    sides = (estimate.influence * side for side in (~heldout, heldout))
+                    variances = np.stack([units.variances(side) for side in sides], axis=-1)
                     variances[np.isnan(values[name][0]).any(axis=-1)] = np.nan
                     self._variances[name].append(variances)
                     self._fewest[name].append(estimate.fewest.reshape(-1, count, 2).mean((0, 2)))
@@ -164,8 +161,6 @@ class Figures:
     ) -> Iterator[tuple[str, Estimate]]:
         labels, scores = trainings.labels, trainings.scores
         classes = len(self._evidence.classes or ())
-        if self._loss:
-            yield "loss", segments.mean(trainings.losses[part])
         if not classes:
             errors = _errors(segments, labels, trainings.predictions[part])
             yield from zip(OF_NUMBERS, errors, strict=True)
@@ -193,42 +188,39 @@ class Figures:
 
     def metrics(self, place: int) -> dict[str, Metric]:
         names = OF_CLASSES if self._evidence.classes else OF_NUMBERS
-        return {name: self.metric(name, place)[0] for name in names}
+        return {name: self._metric(name, place) for name in names}
 
-    def metric(self, name: str, place: int) -> tuple[Metric, list[float]]:
-        """In one slice; and the standard errors of its three figures."""
+    def _metric(self, name: str, place: int) -> Metric:
         if reason := self.reasons.get(name):
-            return Metric(None, None, None, reason), []
-        both = [
-            each[:, place][~np.isnan(each[:, place].sum(axis=1))] for each in self._values[name]
-        ]
-        lines = [np.column_stack([each, np.diff(each)]) for each in both if len(each)]
-        if 2 * sum(map(len, lines)) <= sum(map(len, self._values[name])):
-            return Metric(None, None, None, _why_undefined(name)), []
-        variances = np.concatenate(self._variances[name])[:, place]
-        variances = variances[~np.isnan(variances[:, 0])]
+            return Metric(None, None, None, reason)
+        by_supersample = [_defined(each[:, place]) for each in self._values[name]]
+        figures = np.concatenate(by_supersample)
+        variances = _defined(np.concatenate(self._variances[name])[:, place])
+        if 2 * len(figures) <= sum(map(len, self._values[name])) or not len(variances):
+            return Metric(None, None, None, _ONE_CLASS if name in _RANKINGS else _ONE_LABEL)
         fewest = np.mean(self._fewest[name], axis=0)[place]
-        units = max(min(float(fewest), self.units[place] / 2), 1)
-        figures, share = np.concatenate(lines), name in _SHARES
-        if share and units < _FEW:
+        units = float(max(min(fewest, self.units[place] / 2), 1))
+        if name in _SHARES and units < _FEW:
             # Too few to show their own variance: take the most that such a share can have.
-            most = figures[:, :2].mean(axis=0) * (1 - figures[:, :2].mean(axis=0)) / units
-            variances = np.append(most, most.sum())[None]
-        errors = [
-            standard_error(variances[:, side], figures[:, side]) if len(variances) else np.nan
-            for side in range(3)
-        ]
-        if self._evidence.classes:
-            # To see no wrong row is no proof of none. A share's score interval allows for that.
-            errors = [
-                e if share and side < 2 else max(e, 1 / units) for side, e in enumerate(errors)
-            ]
-        means = np.array([each.mean(axis=0) for each in lines])
-        train, heldout = (
-            _within_range(name, Spread.of(means[:, side], errors[side], units * share))
-            for side in (0, 1)
-        )
-        return Metric(train, heldout, Spread.of(means[:, 2], errors[2])), errors
+            variances = (figures.mean(axis=0) * (1 - figures.mean(axis=0)) / units)[None]
+        means = np.array([each.mean(axis=0) for each in by_supersample if len(each)]).T
+        errors = map(standard_error, variances.T, figures.T)
+        train, heldout = (_spread(name, *side, units) for side in zip(means, errors, strict=True))
+        return Metric(train, heldout, gap_between(train, heldout, means[1] - means[0]))
+
+
+def _defined(sides: Floats) -> Floats:
+    """The trainings that have a figure on both sides."""
+    return np.asarray(sides[~np.isnan(sides).any(axis=1)])
+
+
+def _spread(name: str, means: Floats, error: float, units: float) -> Spread:
+    if name in _SHARES:
+        return Spread.of(means, error, units)
+    # To see no wrong row is no proof that there is none.
+    figure = Spread.of(means, max(error, 1 / units) if name in OF_CLASSES else error)
+    ends = np.clip(figure.interval or [], *((-np.inf, 1) if name == "r2" else (0, np.inf)))
+    return replace(figure, interval=ends.tolist())
 
 
 def _obstacles(evidence: Evidence, trainings: Trainings) -> dict[str, str]:
@@ -241,22 +233,6 @@ def _obstacles(evidence: Evidence, trainings: Trainings) -> dict[str, str]:
     if scores.columns is None and len(evidence.classes or ()) != 2:
         reasons |= dict.fromkeys(_RANKINGS, _NO_COLUMNS)
     return reasons
-
-
-def _why_undefined(name: str) -> str:
-    lack = (
-        "have one class" if name in _RANKINGS else "share one label" if name == "r2" else "are none"
-    )
-    return f"In half the trainings or more, the training rows or the held-out rows {lack}."
-
-
-def _within_range(name: str, figure: Spread) -> Spread:
-    if figure.interval is None:
-        return figure
-    low, high = figure.interval
-    return replace(
-        figure, interval=[low, min(high, 1.0)] if name == "r2" else [max(low, 0.0), high]
-    )
 
 
 def _errors(segments: Segments, labels: Floats, predictions: Floats) -> list[Estimate]:

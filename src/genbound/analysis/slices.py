@@ -10,6 +10,7 @@ import pandas as pd
 from genbound.analysis.audit import Audit, AuditTally, Curves, Roc
 from genbound.analysis.influence import Codes, Partition
 from genbound.analysis.intervals import LEVEL, Spread, holm, interval, p_value
+from genbound.analysis.losses import Sides
 from genbound.analysis.metrics import Figures, Metric
 from genbound.analysis.question import Found
 from genbound.runs.evidence import Evidence, Trainings
@@ -74,7 +75,7 @@ class SliceTally:
         columns = [_Column(str(name), each, self._evidence) for name, each in found.slices.items()]
         for trainings in self._evidence:
             for column in columns:
-                column.figures.add(trainings)
+                column.add(trainings)
             for guesses in audit.attack(trainings):
                 for column in columns:
                     column.curves.add(guesses)
@@ -88,29 +89,33 @@ class _Column:
     def __init__(self, name: str, column: pd.Series, evidence: Evidence) -> None:
         self._name, (self._codes, self._values) = name, cut(column)
         partition = Partition(self._codes, len(self._values))
-        self.figures, self.curves = Figures(evidence, partition, loss=True), Curves(partition)
+        self._losses, self._figures = Sides(partition.count), Figures(evidence, partition)
+        self.curves = Curves(partition)
         self.measured: list[_Measured] = []
+
+    def add(self, trainings: Trainings) -> None:
+        self._losses.add_rows(trainings, self._codes[trainings.rows])
+        self._figures.add(trainings)
 
     def slices(self, attack: AuditTally, rows: pd.DataFrame) -> list[Slice]:
         sizes, found = np.bincount(self._codes).tolist(), []
-        for place, (value, units) in enumerate(zip(self._values, self.figures.units, strict=True)):
+        for place, (value, units) in enumerate(zip(self._values, self._figures.units, strict=True)):
             if units < LEAST_ROWS:
                 found.append(Slice(self._name, value, sizes[place], reason=_TOO_FEW))
                 continue
-            loss, (_, heldout_error, gap_error) = self.figures.metric("loss", place)
-            assert loss.heldout
-            assert loss.gap
+            loss = self._losses.losses(place)
             audit = replace(self.curves.audit(place, attack, rows), roc=Roc())
-            figures = (loss.train, loss.heldout, loss.gap, self.figures.metrics(place), audit)
-            found.append(Slice(self._name, value, sizes[place], *figures))
+            figures = {**vars(loss), "metrics": self._figures.metrics(place), "audit": audit}
+            found.append(Slice(self._name, value, sizes[place], **figures))
+            train_error, heldout_error = (self._losses.error(side, place)[0] for side in (0, 1))
             self.measured += [
                 _Measured(found[-1], name, mean, error, float(units))
                 for name, mean, error in (
-                    ("heldout_loss", loss.heldout.mean, heldout_error),
-                    ("gap", loss.gap.mean, gap_error),
+                    ("heldout_loss", loss.heldout_loss.mean, heldout_error),
+                    ("gap", loss.gap.mean, float(np.hypot(train_error, heldout_error))),
                     ("audit", audit.auc, audit.standard_error),
                 )
-                if mean is not None and error is not None and not np.isnan(error)
+                if mean is not None and error is not None
             ]
         return found
 
