@@ -1,9 +1,11 @@
 """A stored certificate, for Python."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from genbound.api.result import Destination, Result
@@ -11,6 +13,7 @@ from genbound.certificates.folder import CertificateFolder
 from genbound.certificates.methods.method import Predictor
 from genbound.errors import Caution
 from genbound.learners.loading import LoadedObject
+from genbound.learners.protocol import Model
 from genbound.learners.resolve import load_learner
 from genbound.report.blocks import Page
 from genbound.report.certificate import certificate_page
@@ -20,16 +23,26 @@ if TYPE_CHECKING:
 
 
 class Certificate(Result):
-    """A bound on a network's risk, with the network. `certify` and `load` return one.
+    """A bound on a model's risk, with the model. `certify` and `load` return one.
 
-    Its figures are recomputed from the stored weights and counts when it is opened.
+    Its figures are recomputed from what is stored when it is opened.
+
+    Examples:
+        >>> import genbound
+        >>> certificate = genbound.certify("linear", "wine", delta=0.1, progress=False)
+        >>> certificate.statement
+        'With probability at least 90%, this one fitted linear has an expected error rate of at ...'
+        >>> genbound.load(certificate.path).risk_bound == certificate.risk_bound
+        True
     """
 
-    def __init__(self, destination: Destination, model: Any = None) -> None:
+    def __init__(
+        self, destination: Destination, model: Any = None, fitted: Callable[[], Model] | None = None
+    ) -> None:
         self._destination = destination
         self._folder = CertificateFolder(destination.path)
         self._record, self._tensors = self._folder.checked()
-        self._model = model
+        self._model, self._fitted = model, fitted
 
     @property
     def path(self) -> Path:
@@ -46,6 +59,7 @@ class Certificate(Result):
 
     @property
     def kl(self) -> float | None:
+        """From the posterior to the prior, in nats. None for `holdout`, which has neither."""
         return self._record.posterior.chosen.kl if self._record.posterior else None
 
     @property
@@ -64,10 +78,24 @@ class Certificate(Result):
     def to_dict(self) -> dict[str, Any]:
         return self._record.to_dict()
 
+    @cached_property
+    def model(self) -> Model:
+        """What is certified. It takes rows in the form in which `certify` was given them."""
+        return self._fitted() if self._fitted else self._predictor
+
     def predict(
         self, X: Any, *, single_draw: bool = False, seed: int | None = None
     ) -> NDArray[Any]:
-        """Predict as certified, with fresh weights for each row; or with the single draw."""
+        """Predict as certified.
+
+        Args:
+            X: rows like those that `certify` was given.
+            single_draw: for a network with noisy weights, use the single draw, in place of fresh
+                weights for each row.
+            seed: fixes those fresh weights.
+        """
+        if self._fitted and not single_draw:
+            return np.asarray(self.model.predict(X))
         return self._predictor.predict(X, single_draw=single_draw, seed=seed)
 
     def network(self) -> "nn.Module":

@@ -1,5 +1,6 @@
 """certify: train a model, and bound its risk."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,19 +11,20 @@ import msgspec
 from genbound.api.certificate import Certificate
 from genbound.api.result import Destination, PathLike
 from genbound.certificates.folder import CertificateFolder
-from genbound.certificates.methods import METHODS
+from genbound.certificates.methods import METHODS, find_method
 from genbound.certificates.methods.method import Request
 from genbound.certificates.spec import CertificateSpec, Identity, Manifest
 from genbound.data.checks import check_rows
 from genbound.data.dataset import TaskKind
 from genbound.data.fingerprint import data_fingerprint
 from genbound.data.source import as_dataset
-from genbound.errors import COMMAND, GenboundError
+from genbound.errors import COMMAND
 from genbound.execution.files import make_folder
 from genbound.execution.folder import library_versions
 from genbound.execution.placement import placed
+from genbound.learners.encoders import encode_dataset
 from genbound.learners.loading import LoadedObject
-from genbound.learners.resolve import load_learner
+from genbound.learners.resolve import is_network, load_learner, takes_raw_cells, task_of
 from genbound.report.progress import ProgressReport
 from genbound.runs.folder import DataFingerprint
 from genbound.runs.losses import GivenLoss, LossFunction
@@ -33,7 +35,7 @@ def certify(
     X: Any,
     y: Any = None,
     *,
-    method: str = "paired",
+    method: str | None = None,
     delta: float = 0.05,
     n: int | None = None,
     seed: int = 0,
@@ -44,6 +46,11 @@ def certify(
     prior_share: float = 0.5,
     split: int = 0,
     prior_from: PathLike | None = None,
+    holdout_share: float = 0.25,
+    already_fitted: bool = False,
+    save_model: PathLike | None = None,
+    groups: Any = None,
+    encoder: PathLike | None = None,
     task: TaskKind | None = None,
     loss: str | LossFunction | None = None,
     loss_scale: float | None = None,
@@ -55,13 +62,13 @@ def certify(
     cluster: Any = None,
     progress: bool = True,
 ) -> Certificate:
-    """Train a network on (X, y), and return a bound on its risk.
+    """Train a model on (X, y), and return a bound on its risk.
 
     Args:
-        model: a function without arguments that builds an nn.Module, a preset's name,
-            "file.py:object", or a TorchLearner, whose recipe then replaces the method's.
-        method: "paired"; "self", which holds no rows out; or "published", which gives only an
-            estimate of a bound on the held-out loss.
+        model: any learner that `measure` takes. A TorchLearner's recipe replaces the method's.
+        method: "holdout", for one fitted model of any kind; or, for a network with noisy weights,
+            "paired"; "self", which holds no rows out; or "published", which gives only an
+            estimate. By default "paired" for a network, and otherwise "holdout".
         delta: the chance that the guarantee fails.
         n: 2n rows are used. As many as there are by default.
         epochs: in place of the recipe's. For "self", of the prior's training.
@@ -71,27 +78,49 @@ def certify(
         prior_share: for "self", the share of the rows that the prior learns from.
         split: which draw of the coins to use. The prior is the same for all.
         prior_from: a certificate that differs only in `split`, whose prior need not train again.
+        holdout_share: for "holdout", the share of the rows, or of the groups, that is held out.
+        already_fitted: states that `model` is fitted, and that no part of it ever saw these rows.
+            Nothing is trained, and every row is held out.
+        save_model: for "holdout", a file to pickle the model in. Its hash is recorded.
 
     The other arguments are those of `measure`.
 
     Raises:
         GenboundError: with the cause and the remedy. Finished trainings stay in `out`.
+
+    Examples:
+        >>> import genbound
+        >>> from sklearn.datasets import load_wine
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> X, y = load_wine(return_X_y=True)
+        >>> certificate = genbound.certify(GaussianNB(), X, y, progress=False)
+        >>> certificate.risk_bound < 0.2, certificate.model.predict(X[:2]).tolist()
+        (True, [0, 0])
     """
     spec = CertificateSpec(
         delta=delta, n=n, seed=seed, split=split, epochs=epochs, checkpoints=checkpoints,
         sigma=sigma, sigma_threshold=sigma_threshold, prior_share=prior_share,
-        loss_scale=loss_scale, pretrained_elsewhere=pretrained_elsewhere,
+        loss_scale=loss_scale, pretrained_elsewhere=pretrained_elsewhere, cluster=cluster,
+        holdout_share=holdout_share, already_fitted=already_fitted,
+        prior_from=_absolute(prior_from), save_model=_absolute(save_model),
     )  # fmt: skip
-    if method not in METHODS:
-        raise GenboundError(f"method is {method!r}. Choose {', '.join(METHODS)}.")
     destination, observer = Destination(out), ProgressReport(shown=progress, what="tasks")
     folder, kept = CertificateFolder(destination.path), out is not None
     with placed(jobs, cluster, observer) as placement:
         loaded, given = load_learner(model), GivenLoss.of(loss)
         value = loaded.value if isinstance(loaded, LoadedObject) else loaded
-        dataset = as_dataset(X, y, task=task or given.task)
+        kind = find_method(method, loaded, already_fitted=spec.already_fitted)
+        others = {name for each in METHODS.values() for name in each.takes} - set(kind.takes)
+        spec.refuse(others, f"the {kind.name} method")
+        unpack = encoder is not None or not takes_raw_cells(loaded)
+        task = task or task_of(loaded) or given.task
+        dataset = taken = as_dataset(X, y, task=task, groups=groups, unpack=unpack)
+        encoded = None
+        if encoder is not None:
+            encoded = encode_dataset(dataset, os.fspath(encoder), device=device, say=observer.note)
+            taken, device = encoded.dataset, device if is_network(value, "the model") else "auto"
         resolve = partial(
-            placement.resolve, loaded, dataset, learner_id=learner_id, need_fingerprint=kept,
+            placement.resolve, loaded, taken, learner_id=learner_id, need_fingerprint=kept,
             pretrained_elsewhere=pretrained_elsewhere, device=device,
         )  # fmt: skip
         identity = partial(
@@ -102,20 +131,21 @@ def certify(
             sigma_threshold=spec.sigma_threshold,
             seed=spec.seed,
             split=spec.split,
+            encoder=encoded.fingerprint if encoded else msgspec.UNSET,
         )
         as_before = folder.exists() and folder.manifest.text_as_categories
-        work = METHODS[method].prepare(
-            Request(spec, value, dataset, given, resolve, identity, as_before)
-        )
+        steps = [encoded.encoder.transform] if encoded else []
+        work = kind.prepare(Request(spec, value, taken, given, resolve, identity, as_before, steps))
         manifest = Manifest(
             identity=work.identity,
             model_name=work.resolved.name,
             data_name=dataset.name,
-            notes=list(dataset.notes),
-            cautions=[*work.resolved.cautions, *dataset.cautions, *check_rows(dataset)],
+            notes=list(taken.notes),
+            cautions=[*work.resolved.cautions, *taken.cautions, *check_rows(dataset)],
             command=COMMAND.get(),
             versions=library_versions(),
             text_as_categories=as_before,
+            encoder=encoded.encoder if encoded else None,
         )
         trainer, finished = work.resolved.learner, folder.earlier(manifest) and folder.store.count()
         placement.reserve(work.needs(finished or 0), folder.path, trainer)
@@ -123,11 +153,16 @@ def certify(
             if earlier is None:
                 folder.write_manifest(manifest)
             make_folder(folder.store.folder)
-            if prior_from is not None:
-                folder.borrow(Path(prior_from), work.prior_keys)
+            if spec.prior_from:
+                folder.borrow(spec.prior_from, work.prior_keys)
             outcome = work.carry_out(folder.store, placement.executor(trainer), observer)
             folder.finish(manifest, outcome)
-            certificate = Certificate(destination, value)
+            certificate = Certificate(destination, value, outcome.model)
             if kept:
                 certificate._save(folder.path)
     return certificate
+
+
+def _absolute(path: PathLike | None) -> Path | None:
+    """A learner may change the working directory."""
+    return None if path is None else Path(path).expanduser().absolute()

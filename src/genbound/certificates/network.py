@@ -16,10 +16,12 @@ from genbound.certificates.recipes import initialize
 from genbound.data.dataset import Features
 from genbound.errors import GenboundError
 from genbound.learners.featurizer import Featurizer
+from genbound.learners.protocol import Trainer
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices
 from genbound.learners.torch.layers import lay_out
-from genbound.learners.torch.model import InputFormat, outputs_of
+from genbound.learners.torch.learner import NetworkLearner
+from genbound.learners.torch.model import InputFormat, TrainedNetwork, outputs_of
 from genbound.learners.torch.recipe import Setup
 
 Noise = dict[Tensor, Tensor]  # standard normal, for each weight
@@ -139,6 +141,14 @@ class NetworkBuilder:
         noisy = self.start(weights)
         outputs = Evaluator(self, noisy, self.made_up_rows(noisy.inputs)).outputs()
         return outputs.flatten()[:100].double().nan_to_num().cpu().numpy()
+
+
+def as_trained(learner: Trainer) -> TrainedNetwork:
+    """A copy of the user's own nn.Module, with the weights that it has."""
+    assert isinstance(learner, NetworkLearner)
+    setup, device = learner.setup, devices.present(learner.device)
+    network = setup.network(()).to(device).eval()
+    return TrainedNetwork(network, setup.input_format(network, device), setup.classes, (0.0, 1.0))
 
 
 @dataclass(frozen=True)

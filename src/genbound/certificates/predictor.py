@@ -17,6 +17,7 @@ from genbound.certificates.methods.pac_bayes import StoredNetwork
 from genbound.certificates.network import BATCH, NetworkBuilder
 from genbound.certificates.spec import Manifest
 from genbound.data.dataset import Features, as_images
+from genbound.data.source import as_features
 from genbound.errors import GenboundError
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices, resnet
@@ -60,6 +61,7 @@ class NetworkPredictor:
     def __init__(self, manifest: Manifest, tensors: Tensors, sigma: float, model: Any) -> None:
         stored = self._stored = msgspec.convert(manifest.network, StoredNetwork)
         self._tensors, self._sigma, classes = tensors, sigma, manifest.identity.classes
+        self._encoder = manifest.encoder
         if stored.preset:
             model = TorchLearner.preset(stored.preset)
         elif model is None:
@@ -95,9 +97,11 @@ class NetworkPredictor:
             found, stored.outputs, 0, tolerance
         )
 
-    def predict(self, X: Features, *, single_draw: bool, seed: int | None) -> NDArray[Any]:
+    def predict(
+        self, X: Features, *, single_draw: bool = False, seed: int | None = None
+    ) -> NDArray[Any]:
         stored, setup = self._stored, self._builder.setup
-        X = X if hasattr(X, "shape") else np.asarray(X)
+        X = self._encoder.transform(X) if self._encoder else as_features(X)
         if setup.built_in and setup.built_in.pretrained:
             X = resnet.features(X, devices.present("auto"))
         X = stored.featurizer.transform(X) if stored.featurizer else X

@@ -36,7 +36,8 @@ def prepare(method: type[PacBayes], request: Request) -> Work:
         raise GenboundError(
             f"The {method.name} method is for a PyTorch network, and "
             f"{getattr(given, '__name__', given)!r} is none. For --model or model=, give "
-            f"{_MODELS}, or a function without arguments that builds an nn.Module."
+            f"{_MODELS}, or a function without arguments that builds an nn.Module. The holdout "
+            "method takes any learner."
         )
     resolved = request.resolve()
     learner = resolved.learner
@@ -133,17 +134,17 @@ def _refuse_unsuitable(method: type[PacBayes], setup: Setup, request: Request) -
     if setup.built_in and setup.built_in.batch_norm:
         raise GenboundError(
             f"{setup.preset} has batch norm, whose statistics are learned state outside the "
-            f"Gaussians. Certify {_MODELS}, or a network of your own."
+            f"Gaussians. Certify {_MODELS}, or a network of your own; or use the holdout method."
         )
     if request.dataset.groups is not None:
         raise GenboundError(
             f"These rows come in groups, and the {method.name} method needs independent rows. "
-            "Keep one row of each group."
+            "Keep one row of each group, or use the holdout method."
         )
     if asks_for_probabilities(request.loss.function):
         raise GenboundError(
             f"The loss {request.loss.name} needs class probabilities, and the {method.name} method "
-            "scores labels. Choose another loss."
+            "scores labels. Choose another loss, or the holdout method."
         )
     if setup.recipe.patience or (
         setup.recipe.target_loss is not None and method.trains_under_noise

@@ -69,6 +69,26 @@ class Posterior:
     heldout_guarantee: HeldoutGuarantee
     single_draw: SingleDraw
     by_epoch: list[EpochBound]
+    advice: str | None
+
+
+@dataclass(frozen=True)
+class ClassBound:
+    label: Any
+    n: int  # held-out rows of the class, or groups that hold it
+    heldout_loss: float | None
+    risk_bound: float
+
+
+@dataclass(frozen=True)
+class OneModel:
+    """What only a certificate of one fitted model has."""
+
+    trained_on: int
+    heldout_loss_on_rows: float | None  # where groups are the units
+    classes: list[ClassBound]
+    classes_statement: str | None
+    model_sha256: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,8 +117,9 @@ class Certification:
     notes: list[str]
     warnings: list[Caution]
     posterior: Posterior | None = None
+    one_model: OneModel | None = None
 
     def to_dict(self) -> dict[str, Any]:
         record = asdict(self)
-        posterior = record.pop("posterior") or {}
-        return {**record, **posterior.pop("chosen", {}), **posterior}
+        parts = (record.pop("posterior") or {}) | (record.pop("one_model") or {})
+        return {**record, **parts.pop("chosen", {}), **parts}

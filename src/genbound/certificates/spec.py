@@ -1,11 +1,14 @@
 """What was asked of a certificate, and the manifest that records it."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
 from genbound.errors import Caution, GenboundError, checked_delta, positive_number, whole_number
+from genbound.learners.encoders import Encoder
 from genbound.runs.folder import DataFingerprint
 from genbound.runs.losses import Loss
 
@@ -28,6 +31,11 @@ class CertificateSpec:
     sigma_threshold: float = 0.05
     prior_share: float = 0.5
     split: int = 0
+    prior_from: Path | None = None
+    cluster: Any = None
+    holdout_share: float = 0.25
+    already_fitted: bool = False
+    save_model: Path | None = None
 
     def __post_init__(self) -> None:
         self.delta = checked_delta(self.delta)
@@ -39,6 +47,20 @@ class CertificateSpec:
             self.sigma = _between("sigma", self.sigma, *_SIGMA_RANGE)
         self.sigma_threshold = _between("sigma_threshold", self.sigma_threshold)
         self.prior_share = _between("prior_share", self.prior_share)
+        self.holdout_share = _between("holdout_share", self.holdout_share)
+        self.already_fitted = bool(self.already_fitted)
+        if self.already_fitted:
+            self.refuse(("holdout_share", "epochs"), "a model that is already fitted")
+
+    def refuse(self, names: Collection[str], by: str) -> None:
+        """Any of these options that was given."""
+        for option in fields(self):
+            value, default = getattr(self, option.name), option.default
+            if option.name in names and value is not None and (default is None or value != default):
+                raise GenboundError(
+                    f"{option.name}= / --{option.name.replace('_', '-')} is not for {by}. Leave it "
+                    "out, or choose another method."
+                )
 
 
 def _between(name: str, value: float, low: float = 0, high: float = 1) -> float:
@@ -77,6 +99,7 @@ class Identity(Struct, frozen=True, kw_only=True):
     sigma_threshold: float
     seed: int
     split: int
+    encoder: Json | UnsetType = UNSET
     options: Json | UnsetType = UNSET  # a method's further arguments of `certify`
 
 
@@ -92,6 +115,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     command: str | None
     versions: dict[str, str]
     text_as_categories: bool = False  # as format 1 had it
+    encoder: Encoder | None = None
     counts: Json | None = None
     network: Json | None = None
     hashes: dict[str, str] = {}  # of each file of tensors

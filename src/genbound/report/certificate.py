@@ -5,14 +5,15 @@ from dataclasses import replace
 
 from genbound.analysis.guarantee import confidence, doubt_clause, rounded_up
 from genbound.certificates.methods.method import Method
-from genbound.certificates.records import Certification, LedgerLine, Posterior
+from genbound.certificates.records import Certification, LedgerLine, OneModel, Posterior
 from genbound.certificates.spec import Manifest
 from genbound.report import blocks as b
 from genbound.report import sharing
-from genbound.report.reproduction import call, loss_options, made_by
-from genbound.report.text import RISK, assumptions, bound, guarantee_mark, number
+from genbound.report.reproduction import Name, call, loss_options, made_by
+from genbound.report.text import RISK, assumptions, bound, cell, guarantee_mark, number
 
 _EACH_ALONE = "Each statement has its own δ. To quote the least of several, divide δ among them."
+_CLASSES = 20
 _K = (
     "K is the Kullback–Leibler divergence of the posterior, a Gaussian around the trained "
     "weights, from the prior."
@@ -33,6 +34,9 @@ def certificate_page(
     if posterior:
         answers += _beside(record, posterior)
         sections += _posterior(record, posterior)
+    if one := record.one_model:
+        answers += _losses(record, one)
+        sections.append(b.Section("Each class", list(_classes(one, show_rows))))
     how: list[b.Block] = [
         b.PageOnly([method.about]),
         *assumptions(record.assumptions, f"The {record.kind}"),
@@ -73,7 +77,27 @@ def _beside(record: Certification, posterior: Posterior) -> Iterator[b.Answer]:
     start = f"The bound starts from a training loss of {number(record.train_loss)}."
     yield b.Answer("Training loss", start)
     mark = guarantee_mark(plain.risk, doubted=bool(record.doubts))
-    yield b.Answer("Held-out guarantee", sentence, mark)
+    yield b.Answer("Held-out guarantee", f"{sentence} {posterior.advice or ''}".rstrip(), mark)
+
+
+def _losses(record: Certification, one: OneModel) -> Iterator[b.Answer]:
+    trained = f", and {number(record.train_loss)} in training" * bool(one.trained_on)
+    yield b.Answer("Measured loss", f"It is {number(record.heldout_loss)} when held out{trained}.")
+    if one.model_sha256:
+        yield b.Answer("Saved model", f"Its file has the SHA-256 {one.model_sha256}.")
+
+
+def _classes(one: OneModel, show_rows: bool) -> Iterator[b.Block]:
+    if one.classes_statement:
+        lines = [
+            (cell(each.label), f"{each.n:,}", number(each.heldout_loss), bound(each.risk_bound))
+            for each in one.classes
+            if show_rows or each.n >= sharing._SMALLEST_CLASS
+        ]
+        yield one.classes_statement
+        yield b.Table(("class", "held out", "loss", "risk ≤"), lines, brief_lines=_CLASSES)
+        if len(lines) > _CLASSES:
+            yield b.Note(f"The page and the JSON list all {len(lines):,} classes.")
 
 
 def _posterior(record: Certification, posterior: Posterior) -> Iterator[b.Section]:
@@ -149,6 +173,8 @@ def _reproduction(method: Method, manifest: Manifest) -> list[b.Block]:
         "seed": identity.seed,
         "epochs": identity.epochs[-1] if identity.epochs else None,
         **method.arguments(identity),
+        "groups": Name("groups") if identity.data.groups else None,
+        "encoder": manifest.encoder and manifest.encoder.model,
         **loss_options(identity.loss, regression=identity.classes is None),
         "pretrained_elsewhere": identity.pretrained or None,
     }

@@ -1,8 +1,24 @@
 """The certificate methods, by name. Importing them loads no PyTorch."""
 
+from genbound.certificates.methods.holdout import Holdout
 from genbound.certificates.methods.method import Method
 from genbound.certificates.methods.paired import Paired
 from genbound.certificates.methods.published import Published
 from genbound.certificates.methods.self_certified import SelfCertified
+from genbound.errors import GenboundError
+from genbound.learners.loading import LoadedObject
+from genbound.learners.resolve import is_network
 
-METHODS: dict[str, type[Method]] = {each.name: each for each in (Paired, Published, SelfCertified)}
+METHODS: dict[str, type[Method]] = {
+    each.name: each for each in (Paired, Published, SelfCertified, Holdout)
+}
+
+
+def find_method(name: str | None, loaded: object, *, already_fitted: bool) -> type[Method]:
+    """The one that is named, or else the default for this model."""
+    if name is None:
+        model = loaded.value if isinstance(loaded, LoadedObject) else loaded
+        return Paired if not already_fitted and is_network(model, "the model") else Holdout
+    if name not in METHODS:
+        raise GenboundError(f"method is {name!r}. Choose {', '.join(METHODS)}.")
+    return METHODS[name]

@@ -17,6 +17,7 @@ from genbound.data.dataset import Dataset, Features
 from genbound.errors import Caution
 from genbound.execution.files import Arrays, Store
 from genbound.execution.tasks import Executor, Observer
+from genbound.learners.protocol import Model
 from genbound.learners.resolve import Resolved
 from genbound.runs.losses import GivenLoss
 
@@ -27,6 +28,7 @@ Tensors = dict[str, Arrays]  # for each file, a tensor for each name
 # The default recipe and the pixels' scaling come from MNIST's training rows, which have these
 # labels. docs/certificates.md says why a union over 10³⁰ recipes covers that.
 _MNIST = "abe6926193106e572cd5a6ecfb7676b5e4f473097e1cff6cab8e623e64ae2d33"
+_MNIST_SEARCH = 10**30
 _MNIST_NOTE = (
     "genbound's recipe and its scaling of pixels were chosen on these rows. To pay for that, each "
     "guarantee on the risk divides its δ by 10³⁰."
@@ -42,6 +44,7 @@ class Request:
     resolve: Callable[..., Resolved]  # takes `epochs` and `checkpoints`
     identity: Callable[..., Identity]  # takes the fields that depend on the method
     text_as_categories: bool
+    preprocessing: Sequence[Callable[[Features], Features]]  # that made `dataset` of the user's
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Outcome:
     counts: msgspec.Struct
     network: msgspec.Struct | None = None
     tensors: Tensors = field(default_factory=dict)
+    model: Callable[[], Model] | None = None  # gives a model that the folder cannot hold
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,9 @@ class Work:
 
 
 class Predictor(Protocol):
-    def predict(self, X: Features, *, single_draw: bool, seed: int | None) -> NDArray[Any]: ...
+    def predict(
+        self, X: Features, *, single_draw: bool = False, seed: int | None = None
+    ) -> NDArray[Any]: ...
 
     def network(self) -> "nn.Module": ...
 
@@ -73,11 +79,12 @@ class Method(ABC):
     """`prepare` makes a certificate. An instance does the accounting for one."""
 
     design: Design
-    searched: int = 1  # how many recipes these very rows may have helped to choose from
+    searched: int = 1  # among how many recipes or losses these very rows helped to choose
 
     name: ClassVar[str]
     about: ClassVar[str]  # a paragraph for the page
     kind: ClassVar[str] = "guarantee"
+    takes: ClassVar[tuple[str, ...]]  # of the options that are not for every method
 
     @classmethod
     @abstractmethod
@@ -106,7 +113,7 @@ class Method(ABC):
 
     @classmethod
     def search_behind(cls, identity: Identity) -> int:
-        return 10**30 if identity.data.labels == _MNIST else 1
+        return _MNIST_SEARCH if identity.data.labels == _MNIST else 1
 
     def sentence(self, predictor: str, value: float, what: str, where: str = "new rows") -> str:
         return (
@@ -128,7 +135,7 @@ class Method(ABC):
         """`cautions` are all the warnings, the one that withholds it included."""
         identity, doubts = manifest.identity, doubt_names(cautions)
         assumptions = [*assumptions, "the classes and the form of a row were known beforehand"]
-        if identity.pretrained:
+        if identity.pretrained or manifest.encoder:
             assumptions.append("the model's pretrained or fixed parts never saw these rows")
         return Certification(
             withheld=withheld_by is not None,
@@ -148,7 +155,7 @@ class Method(ABC):
             assumptions=assumptions,
             doubts=doubts,
             data_fingerprint=msgspec.to_builtins(identity.data),
-            notes=manifest.notes + [_MNIST_NOTE] * (self.searched > 1),
+            notes=manifest.notes + [_MNIST_NOTE] * (self.searched >= _MNIST_SEARCH),
             warnings=cautions,
             **figures,
         )

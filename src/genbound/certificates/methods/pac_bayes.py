@@ -48,6 +48,10 @@ if TYPE_CHECKING:
 
 PAC_BAYES = "the PAC-Bayes bound, over the candidate priors"
 SAMPLING = "the sampling error of the training loss, over the checkpoints"
+_ADVICE = (
+    "Held-out rows alone give the tighter figure here. To certify one ordinary network by them, "
+    'use --method holdout or method="holdout".'
+)
 _MISSED_TARGET = Caution(
     "missed_target", "The training ran out of epochs before it reached its target loss."
 )
@@ -106,6 +110,16 @@ class StoredNetwork(Struct, frozen=True, kw_only=True):
 
 
 class PacBayes(Method):
+    takes = (
+        "n",
+        "checkpoints",
+        "sigma",
+        "sigma_threshold",
+        "prior_share",
+        "split",
+        "prior_from",
+        "cluster",
+    )
     holds_rows_out: ClassVar[bool] = True  # otherwise the prior learns from a part of them
     trains_under_noise: ClassVar[bool] = True  # otherwise as the paper did, which may stop early
     sgd: ClassVar[tuple[float, float]] = (0.1, 0.0)  # the default recipe's top rate, and momentum
@@ -243,7 +257,12 @@ class PacBayes(Method):
             train_loss=chosen.train_loss,
             heldout_loss=chosen.heldout_loss,
             posterior=Posterior(
-                chosen, design.parameters, beside, replace(draw, doubts=doubts), by_epoch
+                chosen,
+                design.parameters,
+                beside,
+                replace(draw, doubts=doubts),
+                by_epoch,
+                _ADVICE if fault or beside.risk < chosen.value else None,
             ),
         )
 

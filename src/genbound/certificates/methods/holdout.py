@@ -1,0 +1,355 @@
+"""Holdout: train any learner once, and bound that model's risk by the rows that it never saw."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import cloudpickle
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from genbound.analysis.guarantee import confidence, doubt_clause, doubt_names, scale_share
+from genbound.certificates.ledger import line, risk_at_most
+from genbound.certificates.methods.method import (
+    Method,
+    Outcome,
+    Request,
+    Tensors,
+    Work,
+    warnings_of,
+)
+from genbound.certificates.partition import Rows, stream
+from genbound.certificates.records import Certification, ClassBound, LedgerLine, OneModel
+from genbound.certificates.spec import Design, Identity, Json, Manifest
+from genbound.data.dataset import Dataset, Features, class_labels
+from genbound.errors import Caution, GenboundError
+from genbound.execution.files import Arrays, Store, make_folder, write_file
+from genbound.execution.local import LocalExecutor
+from genbound.execution.process import interrupts_watched
+from genbound.execution.tasks import Executor, Observer, Results, Task, complete
+from genbound.learners.adapter import as_fitted
+from genbound.learners.inspection import is_module
+from genbound.learners.protocol import Fitted, Model, Trainer, TrainingSet
+from genbound.learners.resolve import Resolved, is_network
+from genbound.learners.seeding import seeded
+from genbound.runs.losses import Loss, default_scale
+from genbound.runs.needs import certificate_needs
+from genbound.runs.outputs import Scoring
+from genbound.runs.spec import count_units
+from genbound.runs.trainings import Fitter, blamed_on_learner
+
+_KEY, _SAVED = "holdout", "saved"
+_NOT_ROWWISE = Caution(
+    "predictions_not_rowwise",
+    "A row's prediction changes with the other rows that are predicted, so the held-out rows say "
+    "nothing certain of a new one. Have the model predict each row on its own.",
+    doubts_guarantee=True,
+)
+
+
+class Counts(msgspec.Struct, frozen=True):
+    trained_on: int  # rows or groups
+    train_loss: float | None
+    heldout_loss: float
+    loss_on_rows: float | None  # where groups are the units
+    classes: list[tuple[int, float]]  # for each, the held-out units that hold it, and their loss
+    rowwise: bool
+    model_sha256: str | None
+
+
+@dataclass(frozen=True)
+class Holdout(Method):
+    name = "holdout"
+    about = (
+        "Rows are set aside at random, and the model never sees them. Its loss on them bounds its "
+        "risk: by the Clopper–Pearson limit for an error rate, and otherwise by Hoeffding's "
+        "inequality in its kl form. The model is never refitted."
+    )
+    takes = ("holdout_share", "already_fitted", "save_model")
+
+    @classmethod
+    def search_behind(cls, identity: Identity) -> int:
+        """Only a network gets genbound's scaling of pixels. A loss's scale may be chosen too."""
+        recipes = super().search_behind(identity) if identity.epochs else 1
+        return recipes * round(1 / scale_share(identity.loss))
+
+    def ledger(self) -> list[LedgerLine]:
+        return [line("from the held-out loss to the risk", self.design.delta, self.searched)]
+
+    def conclude(self, manifest: Manifest, *, withholds: bool = True) -> Certification:
+        counts, identity, design = (
+            msgspec.convert(manifest.counts, Counts),
+            manifest.identity,
+            self.design,
+        )
+        fault = None if counts.rowwise else _NOT_ROWWISE
+        cautions, (spent,) = warnings_of(manifest, fault), self.ledger()
+        at_most = partial(risk_at_most, zero_one=design.zero_one)
+        risk, labels = at_most(counts.heldout_loss, design.n, spent.each), identity.classes or []
+        classes = [
+            ClassBound(
+                label,
+                n,
+                loss if n else None,
+                at_most(loss, n, spent.each / len(labels)) if n else 1.0,
+            )
+            for label, (n, loss) in zip(labels, counts.classes, strict=True)
+            if not fault
+        ]
+
+        errors = identity.loss == Loss("zero_one")
+        unit = "rows" if counts.loss_on_rows is None else "groups"
+        predictor = f"this one fitted {manifest.model_name}"
+        what = "error rate" if errors else identity.loss.formula
+        statement = self.sentence(predictor, risk, what, f"new {unit}")
+        if counts.loss_on_rows is not None:
+            statement += (
+                " Groups weigh equally, whatever their size. With rows weighing equally the "
+                f"held-out loss is {counts.loss_on_rows:.3f}, which has no guarantee."
+            )
+        together = (
+            f"With probability at least {confidence(design.delta)}, these bounds on each class's "
+            f"{what} all hold together. That is a statement of its own, with its own δ."
+            + " A class's recall is 1 minus its error rate."
+            * errors
+        )
+        return self.certification(
+            manifest,
+            cautions,
+            statement=statement,
+            assumptions=[
+                f"the {unit} are independent draws from one population",
+                "the model, the loss and the seed were chosen without looking at them",
+                "the training started afresh, with no state left from before it"
+                if counts.trained_on
+                else "no part of the model ever saw them",
+                "each row is predicted on its own",
+            ],
+            withheld_by=fault,
+            risk_bound=None if fault else risk,
+            vacuous=risk >= 1,
+            predictor=predictor,
+            scope=(
+                f"The model trained on {counts.trained_on:,} {unit}, and n = {design.n:,} were"
+                if counts.trained_on
+                else f"The model was already fitted, and all n = {design.n:,} {unit} were"
+            )
+            + f" held out. Loss: {identity.loss.formula}.",
+            train_loss=counts.train_loss,
+            heldout_loss=counts.heldout_loss,
+            one_model=OneModel(
+                counts.trained_on,
+                counts.loss_on_rows,
+                classes,
+                together + doubt_clause(doubt_names(cautions)) if classes else None,
+                counts.model_sha256,
+            ),
+        )
+
+    def arguments(self, identity: Identity) -> Json:
+        return identity.options or {}
+
+    def predictor(self, manifest: Manifest, tensors: Tensors, model: Any) -> NoReturn:
+        raise GenboundError(
+            "A holdout certificate is for one fitted model, which its folder does not hold, since "
+            "opening it runs no code. Use the `model` of what certify returned, or the file that "
+            "save_model= / --save-model wrote."
+        )
+
+    def check_result(self, key: str, result: Arrays) -> None:
+        if not result.keys() >= ({"hash"} if key == _SAVED else {"said", "losses", "rowwise"}):
+            raise ValueError("it lacks an array")
+
+    @classmethod
+    def prepare(cls, request: Request) -> Work:
+        spec, dataset = request.spec, request.dataset
+        if spec.save_model and spec.save_model.is_dir():
+            raise GenboundError(f"{spec.save_model} is a folder. Name a file for the model.")
+        # Blind: from the seed and the number of units alone.
+        generator = np.random.default_rng(stream(spec.seed, "holdout"))
+        units = n = count_units(len(dataset), dataset.groups)
+        if not spec.already_fitted:
+            if units < 2:
+                raise GenboundError("There is only one group, so none to hold out. Bring more.")
+            n = min(max(round(spec.holdout_share * units), 1), units - 1)
+        rows = generator.permutation(len(dataset))
+        unit = np.arange(units) if dataset.groups is None else dataset.groups
+        is_out = (generator.permutation(units) < n)[unit[rows]]
+        training, heldout = rows[~is_out], rows[is_out]
+
+        loss = request.loss.chosen(spec.loss_scale, dataset)
+        if loss.scale_from_data and len(training):  # then there is no choice to pay for
+            loss = Loss(loss.name, scale=default_scale(dataset.targets[training]))
+        resolved = (
+            _as_it_is(request) if spec.already_fitted else request.resolve(epochs=spec.epochs)
+        )
+        trainer, X = resolved.learner, resolved.learner.fixed_features(dataset.X)
+        steps = [*request.preprocessing, *[trainer.fixed_features] * (X is not dataset.X)]
+        scoring = Scoring(_classes(dataset, trainer), loss, request.loss.function)
+        fitter = Fitter(trainer, replace(dataset, X=X), scoring)
+        job = _Job(fitter, training, heldout, stream(spec.seed, "training"), steps)
+
+        zero_one = loss == Loss("zero_one") and dataset.groups is None
+        option = "already_fitted" if spec.already_fitted else "holdout_share"
+        identity = request.identity(
+            model=resolved.fingerprint,
+            epochs=[epoch for epoch in trainer.checkpoints if epoch],
+            design=Design(cls.name, n, 0, spec.delta, 0, 1, zero_one),
+            loss=loss,
+            pretrained=any(each.name == "pretrained" for each in resolved.cautions),
+            options={option: getattr(spec, option)},
+        )
+        needs = certificate_needs(X, parameters=0, checkpoints=1, trainings=1, finished=0)
+        needs = replace(needs, remedy="Use fewer rows.")
+        return Work(identity, resolved, lambda _: needs, partial(job.carry_out, spec.save_model))
+
+
+@dataclass(frozen=True)
+class _Job:
+    """It runs in this process, so that the very model that was tested is the one returned."""
+
+    fitter: Fitter
+    training: Rows
+    heldout: Rows
+    seed: int
+    steps: list[Callable[[Features], Features]]  # from the user's rows to the learner's
+    tested: list[Fitted] = field(default_factory=list)
+
+    def __call__(self, task: Task) -> Results:
+        fitter, result = self.fitter, {}
+        with (
+            blamed_on_learner("the training" if len(self.training) else "predicting"),
+            seeded(self.seed),
+        ):
+            if isinstance(fitter.trainer, _AlreadyFitted):
+                model = fitter.trainer.fitted
+            else:
+                *_, (_, _, model) = fitter.fit([(self.training, self.seed)])
+                result["train_losses"] = self._scored(model, self.training)["losses"]
+            result |= self._scored(model, self.heldout)
+            result["rowwise"] = np.array(fitter.predicts_rowwise(model, self.heldout, self.seed))
+        self.tested.append(model)
+        return {_KEY: result}
+
+    def _scored(self, model: Fitted, rows: Rows) -> Arrays:
+        outputs, loss = self.fitter.outputs(model, rows, self.seed), self.fitter.scoring.loss
+        said, targets = outputs["predictions"], self.fitter.dataset.targets[rows]
+        raw = outputs["losses"] if loss.stored else loss.of_predictions(targets, said)
+        return {"said": said, "losses": loss.clip(raw)}
+
+    def carry_out(
+        self, save_as: Path | None, store: Store, executor: Executor, observer: Observer
+    ) -> Outcome:
+        if _KEY not in store:
+            store.path(_SAVED).unlink(missing_ok=True)
+        complete(self, [Task((_KEY,))], store, LocalExecutor(1), observer)
+        result, data = store.read(_KEY), self.fitter.dataset
+        model = partial(self._model, result, store.folder.parent)
+        if not len(self.training):  # only its predictions tell it from another model
+            model()
+        if save_as:
+            store.write(_SAVED, {"hash": np.array(_save(model(), save_as))})
+
+        def table(rows: Rows, losses: ArrayLike) -> pd.DataFrame:
+            units = rows if data.groups is None else data.groups[rows]
+            return pd.DataFrame({"unit": units, "label": data.targets[rows], "loss": losses})
+
+        def by_unit(rows: pd.DataFrame) -> pd.Series:
+            return rows.groupby("unit")["loss"].mean()
+
+        heldout = table(self.heldout, result["losses"])
+        trained = by_unit(table(self.training, result.get("train_losses", [])))
+        classes = [(0, 0.0)] * len(data.classes or ())
+        for label, rows in heldout.groupby("label") if classes else ():
+            classes[label] = len(losses := by_unit(rows)), float(losses.mean())
+        counts = Counts(
+            len(trained),
+            float(trained.mean()) if len(trained) else None,
+            float(by_unit(heldout).mean()),
+            None if data.groups is None else float(heldout["loss"].mean()),
+            classes,
+            bool(result["rowwise"]),
+            str(store.read(_SAVED)["hash"]) if store.survey([_SAVED])[0] else None,
+        )
+        return Outcome(counts, model=model)
+
+    def _model(self, certified: Arrays, folder: Path) -> Model:
+        """After resuming there is no model yet. It is made again, and must predict the same."""
+        if not self.tested:
+            again = replace(self, tested=[])
+            with interrupts_watched():
+                (results,) = LocalExecutor(1).run(again, [Task((_KEY,))])
+            if not all(np.array_equal(v, certified.get(k, [])) for k, v in results[_KEY].items()):
+                raise GenboundError(
+                    f"{folder} certifies a model that predicts otherwise than this one, and was "
+                    "left untouched. The model has changed, or its training does not repeat from "
+                    "its seed. Use the model that was saved, or name a new folder with --out or "
+                    "out=."
+                )
+            self.tested.extend(again.tested)
+        model = self.tested[-1].model
+        return _Preprocessed(self.steps, model) if self.steps else model
+
+
+@dataclass(frozen=True)
+class _Preprocessed:
+    steps: list[Callable[[Features], Features]]
+    model: Model
+
+    def predict(self, X: Features) -> ArrayLike:
+        for step in self.steps:
+            X = step(X)
+        return self.model.predict(X)
+
+
+@dataclass(frozen=True)
+class _AlreadyFitted(Trainer):
+    fitted: Fitted
+
+    def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[tuple[int, None, Fitted]]:
+        yield 0, None, self.fitted
+
+
+def _as_it_is(request: Request) -> Resolved:
+    model, name = request.model, getattr(request.model, "__name__", type(request.model).__name__)
+    if is_module(model):
+        from genbound.certificates.network import as_trained
+
+        fitted: Fitted = as_trained(request.resolve().learner)
+    elif not (hasattr(model, "predict") or callable(model)) or is_network(model, name):
+        raise GenboundError(
+            f"already_fitted= / --already-fitted needs a fitted model, and {model!r} is none. Give "
+            "an object with predict, a function predict(X), or a trained nn.Module."
+        )
+    else:
+        fitted = as_fitted(model, request.dataset.table_kind)
+    return Resolved(_AlreadyFitted(fitted), name, {"already_fitted": name}, ())
+
+
+def _classes(dataset: Dataset, trainer: Trainer) -> Any:
+    """The data's, then any others that a fitted model may answer, each of which is an error."""
+    if dataset.classes is None:
+        return None
+    ours = class_labels(dataset)
+    model = trainer.fitted.model if isinstance(trainer, _AlreadyFitted) else None
+    theirs = np.asarray(getattr(model, "classes_", []))
+    unseen = ~pd.Index(theirs).isin(ours)
+    return np.concatenate([ours, theirs[unseen]]) if unseen.any() and not unseen.all() else ours
+
+
+def _save(model: Model, path: Path) -> str:
+    try:
+        content = cloudpickle.dumps(model)
+    except Exception as error:
+        raise GenboundError(
+            f"The model cannot be saved ({type(error).__name__}: {error}). Leave out save_model= / "
+            "--save-model, and save the certificate's `model` in its library's own way."
+        ) from error
+    make_folder(path.parent.resolve())
+    write_file(path, content, durable=True)
+    return hashlib.sha256(content).hexdigest()
