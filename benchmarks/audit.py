@@ -31,7 +31,7 @@ def run() -> Iterator[Ratio]:
             X, y = table(name)
             summary = genbound.measure(LEARNERS[learner], X, y, progress=False).summary()
             ours = summary.audit
-            theirs, found = sacroml(LEARNERS[learner], X, y, summary.trainings)
+            theirs, found = sacroml(LEARNERS[learner], X, y, summary.to_dict()["trainings"])
             detail = (
                 f"AUC {ours.auc:.3f} against {theirs:.3f}; at 1% false positives, "
                 f"{ours.tpr['0.01']:.1%} of members against {found:.1%}"

@@ -61,6 +61,7 @@ def scikit_learn(name, model, X, y):
         (RidgeClassifier(), blobs(shift=0.7), ["log_loss", "brier"]),
         (RidgeClassifier(), classes(3), ["log_loss", "brier"]),
         (Ridge(), line(), []),
+        (Ridge(), (line()[0], line()[1] + 1e12), []),
     ],
 )
 def test_metrics_equal_scikit_learns(learner, data, lacking):

@@ -237,7 +237,7 @@ def _obstacles(evidence: Evidence, trainings: Trainings) -> dict[str, str]:
 
 def _errors(segments: Segments, labels: Floats, predictions: Floats) -> list[Estimate]:
     """MAE, RMSE and R²."""
-    errors = predictions - labels
+    errors, labels = predictions - labels, labels - labels[0]
     squared = segments.mean(errors**2)
     root = np.sqrt(squared.values)
     centre = segments.mean(np.broadcast_to(labels, errors.shape)).values

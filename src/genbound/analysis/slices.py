@@ -142,7 +142,7 @@ def _compare(columns: list[list[_Measured]]) -> None:
 
 def cut(column: pd.Series) -> tuple[Codes, list[str]]:
     """Each row's slice, and the slices' names. None of them is empty."""
-    ordered = column.dtype.kind in "iufM"
+    ordered = column.dtype.kind in "iufmM"
     if ordered and column.nunique() > MOST_NUMBERS:
         codes, names = _quartiles(column)
     else:
@@ -173,6 +173,8 @@ def _round_edge(values: pd.Series, share: float) -> Any:
     low, edge, high = values.iloc[[place - slack, place, place + slack + 1]].tolist()
     if isinstance(edge, pd.Timestamp):
         rounded = [high.normalize()]
+    elif isinstance(edge, pd.Timedelta):
+        rounded = []
     else:
         rounded = [type(edge)(float(f"{(low + high) / 2:.{digits}g}")) for digits in range(1, 16)]
     return next((each for each in rounded if low <= each < high), edge)
