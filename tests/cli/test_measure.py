@@ -147,3 +147,8 @@ def test_the_demo_finds_the_flipped_labels(cli):
     assert len(found) == result["demo"]["found"] >= 16
     assert len(suspects) < 40
     assert f"{len(found)} of them" in " ".join(cli("demo", "--out", "demo").out.split())
+
+
+def test_help_loads_none_of_the_library():
+    code = "import sys, genbound.cli.app; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

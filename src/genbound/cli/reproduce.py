@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from itertools import pairwise
 from shutil import get_terminal_size
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
-from rich.console import RenderableType
 
 from genbound.cli import options as o
 from genbound.cli.command import Output
 from genbound.errors import whole_number
-from genbound.papers import experiments
-from genbound.papers import outcome as presenting
-from genbound.papers.experiments import EXPERIMENTS
-from genbound.report.terminal import table
-from genbound.report.text import plain
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from genbound.papers.outcome import Table
 
 
 def reproduce(
@@ -38,6 +37,10 @@ def reproduce(
     as_json: o.Json = False,
 ) -> Output:
     """Run an experiment of the two papers, with the published values beside ours."""
+    from genbound.papers import experiments
+    from genbound.papers import outcome as presenting
+    from genbound.report.text import plain
+
     if name is None:
         return _listing(as_json)
     outcome, lab, stem = experiments.reproduce(
@@ -60,8 +63,10 @@ def reproduce(
     return Output(shown, outcome.to_dict() | {"results": results}, as_json, lab.cautions)
 
 
-def _fitted(whole: presenting.Table, width: int) -> Iterator[RenderableType]:
+def _fitted(whole: "Table", width: int) -> Iterator["RenderableType"]:
     """As many tables as it takes for no figure to be folded. Each repeats the labels."""
+    from genbound.report.terminal import table
+
     columns = list(zip(whole.headings, *whole.lines, strict=True))
     # A column without a heading has the published values, and stays beside ours.
     starts = [at for at in range(whole.labels, len(columns)) if whole.headings[at]]
@@ -75,6 +80,10 @@ def _fitted(whole: presenting.Table, width: int) -> Iterator[RenderableType]:
 
 
 def _listing(as_json: bool) -> Output:
+    from genbound.papers.experiments import EXPERIMENTS
+    from genbound.report.terminal import table
+    from genbound.report.text import plain
+
     listed = [
         {"name": each.name, "title": each.title, "source": each.source, "full_cost": each.cost}
         for each in EXPERIMENTS.values()
