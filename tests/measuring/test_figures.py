@@ -1,5 +1,6 @@
 """A run's figures, against plain loops over its stored predictions."""
 
+import json
 import math
 import threading
 
@@ -165,11 +166,21 @@ def test_a_sorted_table_with_its_row_number_puts_the_guarantee_in_doubt(numbered
     assert "in doubt: see id_column" in result.heldout_guarantee.statement
 
 
+def test_a_row_id_that_was_stored_without_doubt_casts_it_on_opening(tmp_path):
+    X, y = blobs()
+    run(DecisionTreeClassifier(), np.c_[X, np.arange(120)], y, splits=2, out=tmp_path)
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    manifest["cautions"][0]["doubts_guarantee"] = False
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    assert genbound.load(tmp_path).summary().heldout_guarantee.doubts == ["id_column"]
+
+
 def test_the_demos_guarantee_is_close_to_a_single_models():
     result = genbound.measure("forest", flipped_breast_cancer()[0], **SMALL).summary()
     errors = result.heldout_loss.mean * result.n
     single = stats.beta.isf(0.05, errors + 1, result.n - errors)
     assert single < result.heldout_guarantee.risk < single + 0.01
+    assert result.heldout_guarantee.risk <= 0.120
 
 
 def test_the_guarantee_covers_the_true_risk():

@@ -1,9 +1,11 @@
 """State carried between trainings is seen, and a learner without any is not accused."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import blobs, line, summary, warned
 
+import genbound
 from genbound.analysis.state import about_repeat, follows_other_coins
 
 LOOKUP = """
@@ -67,6 +69,19 @@ def test_a_lookup_table_that_outlives_a_training(lookup, place, jobs):
     result = summary(lookup(place), *blobs(600, shift=0), jobs=jobs)
     assert result.heldout_loss.mean < 0.15
     assert_withheld(result)
+
+
+def test_trainings_done_elsewhere_have_no_repeat_and_are_caught_too(tmp_path):
+    X, y = blobs(600, shift=0)
+    plan = genbound.export_plan(X, y, out=tmp_path / "run", supersamples=1, splits=10)
+    known, predictions = np.zeros(600, int), {}
+    for training in pd.read_csv(plan / "trainings.csv")[::-1].itertuples():
+        rows = pd.read_csv(plan / training.file)
+        used = rows["row"][rows["train"] == 1]
+        known[used] = y[used]
+        predictions[training.training] = known[rows["row"]]
+    np.savez(tmp_path / "said.npz", **predictions)
+    assert_withheld(genbound.import_predictions(tmp_path / "run", tmp_path / "said.npz").summary())
 
 
 def test_a_small_table_needs_the_repeat(lookup):
