@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from support import SMALL, blobs, line, nearest, run
 
 import genbound
@@ -57,6 +58,27 @@ def made(tmp_path_factory):
     max((root / "unfinished/trainings").iterdir()).unlink()
     genbound.load(root / "unfinished").summary()._save(root / "unfinished")
     return SimpleNamespace(root=root, X=X, y=y, images=images, labels=LABELS)
+
+
+@pytest.fixture(scope="session")
+def sliced(made):
+    """A tree that gives probabilities. At the noisy site, labels are coin tosses."""
+    generator = np.random.default_rng(1)
+    X, y = blobs(400, shift=3)
+    site = np.repeat(["clean", "noisy", LABELS[0], LABELS[2]], [160, 160, 40, 40])
+    y = np.where(site == "noisy", generator.integers(2, size=400), y)
+    columns = pd.DataFrame({
+        "<site>": site,
+        "income": generator.uniform(1e4, 9e4, 400).round(2),
+        "who": [f"patient{row}" for row in range(400)],
+        "town": ["Smallville"] + ["east"] * 149 + ["west"] * 250,
+    })  # fmt: skip
+    tree = DecisionTreeClassifier(min_samples_leaf=2)
+    labels = np.array(["=no", "yes"])[y]
+    summary = run(tree, X, labels, splits=20, out=made.root / "slices").summary(slices=columns)
+    summary._save(made.root / "slices")
+    run(DecisionTreeRegressor(), X, 1e5 * X[:, 0] + 1e4 * y, out=made.root / "regression")
+    return summary
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import Error, sync_playwright
 
@@ -56,7 +57,7 @@ def check(tab, folder):
         too_wide, smallest_text = tab.evaluate(MEASURE)
         assert too_wide == [], width
         assert smallest_text >= 12
-    assert tab.locator("dd").count() == 3
+    assert tab.locator("dd").count() >= 3
     assert tab.locator("figure").count() > 0
     assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert complaints == []
@@ -73,13 +74,35 @@ def test_a_networks_page_is_quiet_offline_and_fits(tab, networks, kind):
     check(tab, networks.root / kind)
 
 
+@pytest.mark.parametrize("kind", ["slices", "regression"])
+def test_a_page_with_metrics_and_subgroups_is_quiet_offline_and_fits(tab, made, sliced, kind):
+    check(tab, made.root / kind)
+    assert tab.locator("script, img").count() == 0
+
+
+def test_the_roc_curve_is_drawn_on_logarithmic_axes(tab, made, sliced):
+    tab.goto((made.root / "slices/report.html").as_uri())
+    svg = tab.locator("figure", has_text="ROC curve").locator("svg")
+    drawn = (
+        svg.locator("g")
+        .last.locator("line")
+        .evaluate_all(
+            "lines => lines.map(e => ['x2', 'y2'].map(name => parseFloat(e.getAttribute(name))))"
+        )
+    )
+    roc = sliced.audit.roc
+    points = np.log10([roc.fpr, roc.tpr]).T[-len(drawn) :]
+    assert len(drawn) > 5
+    np.testing.assert_allclose(drawn, [100, 0] + points * [100, -100] / 3, atol=0.01)
+
+
 def test_hostile_labels_are_only_text(tab, made):
     tab.goto((made.root / "hostile/report.html").as_uri())
     text = tab.inner_text("body")
     for label in made.labels:
         assert label.replace("\x1b", r"\x1b") in text
     assert "+<i>patient-" in text
-    assert tab.locator("script, img, td *").count() == 0
+    assert tab.locator("script, img, td :not(.gb-interval)").count() == 0
     assert tab.evaluate("window.ran") is None
 
 

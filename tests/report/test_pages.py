@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from report.reading import words
 from support import nearest, run, snapshot, table
 
 import genbound
@@ -20,12 +21,6 @@ from genbound.report.html import of_values
 from genbound.report.run import CARRIED, run_page
 from genbound.report.terminal import plain_text, terminal
 from genbound.report.text import as_text
-
-
-def words(page):
-    source = page if isinstance(page, str) else page.read_text(encoding="utf-8")
-    tagless = re.sub(r"<style>.*?</style>|<[^>]*>", " ", source, flags=re.DOTALL)
-    return " ".join(html.unescape(tagless).split())
 
 
 def page(made, kind):
@@ -42,10 +37,11 @@ def test_a_run_reads_in_order(made):
     top = summary.rows.sort_values(["flagged", "memorization"], ascending=False, kind="stable")
     first = top.iloc[0]
     parts = [
-        f"a gap of {summary.gap.mean:.3f}.",
+        f"a gap of {summary.gap.mean:.3f} [",
         summary.heldout_guarantee.statement,
+        "Training and held-out",
         "Mean memorization by class",
-        f"flagged {first['row']} {first['label']} {first['usual_prediction']} ",
+        f"exposed {first['row']} {first['label']} {first['memorization']:.3f} ",
         "estimate of a bound, not a guarantee",
         *summary.heldout_guarantee.assumptions,
         "genbound.measure(",
@@ -76,7 +72,7 @@ def test_bounds_are_rounded_up_and_called_vacuous_on_the_page_and_in_the_termina
     shown = words(document(run_page(findings, rows, thumbnails={})).decode())
     for text in (shown, plain_text(run_page(findings, rows, thumbnails={}))):
         assert re.search(r"difference_psi +0\.124", text)
-        assert re.search(r"fcmi +1\.000( ± [\d.]+)? \(vacuous\)", text)
+        assert re.search(r"fcmi +1\.000 \(vacuous\)", text)
 
 
 @pytest.mark.parametrize("kind", ["plain", "exact", "flips", "hostile"])
@@ -196,7 +192,7 @@ def test_several_runs_get_a_page_and_their_folders_stay_as_they_are(cli, made):
     text = words(Path("comparison.html"))
     assert text.index("unfinished is unfinished") < text.index("Held-out loss")
     assert '<b onclick="x">other minus plain' in text
-    assert f"{pair['gap']['mean']:.3f} ± {pair['gap']['std']:.3f}" in text
+    assert "{mean:.3f} [{interval[0]:.3f}, {interval[1]:.3f}]".format(**pair["gap"]) in text
     assert f"in the other run {pair['only_first'][0]} " in text
     assert "One of them is unfinished." in text
     assert cli("report", *folders, "--out", "pages/all.html").code == 0

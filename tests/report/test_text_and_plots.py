@@ -38,7 +38,7 @@ def test_no_cell_of_rows_csv_is_a_formula(made):
         lines = list(csv.DictReader(file))
     assert lines[4]["label"] == "'=1+1"
     for each in lines:
-        for name in ("id", "label", "usual_prediction"):
+        for name in ("id", "label", "usual_prediction", "suggested_label"):
             assert not each[name].startswith(("=", "+", "-", "@"))
 
 

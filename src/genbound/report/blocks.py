@@ -75,6 +75,7 @@ class Bar:
     tone: Tone = "measured"
     start: float = 0.0
     part: float = 0.0  # drawn over the bar, from 0
+    interval: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -92,15 +93,22 @@ class Curve:
     values: Sequence[float]
     tone: Tone
     dashed: bool = False
+    x: Sequence[float] = ()  # its own, in place of the chart's
+
+    @property
+    def dotted(self) -> bool:
+        return not self.dashed and len(self.values) <= 25
 
 
 @dataclass(frozen=True)
 class Curves:
     title: str
     axis: str
-    x: Sequence[int]  # rising, and at least two
+    x: Sequence[float]  # rising, and at least two
     curves: Sequence[Curve]
     logarithmic: bool = False
+    # Naming this axis makes a chart of one share against another. Both have `x` as their ticks.
+    upward: str = ""
 
 
 @dataclass(frozen=True)

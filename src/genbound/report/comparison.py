@@ -1,17 +1,15 @@
 """The report on several runs: a sweep over n, or any runs side by side."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from genbound.analysis.comparison import Analysed, Comparison, PairedDifference
 from genbound.analysis.guarantee import Guarantee, confidence
-from genbound.analysis.intervals import Spread
-from genbound.analysis.summarize import Findings
 from genbound.bounds.catalogue import HEADLINE
 from genbound.data.wording import counted
 from genbound.errors import Caution
+from genbound.report import bounds, sharing
 from genbound.report import run as single
-from genbound.report import sharing
 from genbound.report.blocks import (
     Answer,
     Bar,
@@ -28,7 +26,15 @@ from genbound.report.blocks import (
     Table,
 )
 from genbound.report.rows import Thumbnails, has_ids, row_table
-from genbound.report.text import assumptions, bound, number, spread
+from genbound.report.text import (
+    INTERVALS,
+    assumptions,
+    bound,
+    figure,
+    number,
+    reasons,
+    with_interval,
+)
 
 _ROWS = 8
 
@@ -51,19 +57,13 @@ def comparison_page(
     alerts = [alert for run in runs for alert in single.alerts(run.findings, run.name)]
     warnings, runs = _warnings(runs), [named[run.name] for run in runs]
     sweep = sweep and len(runs) > 1
-    grouped = [run.name for run in runs if run.findings.groups]
-    weights = f" In {', '.join(grouped)}, groups weigh equally, and risk is for a new group."
     sections = {
-        "The runs": [
-            *([] if sweep else [_bars(runs)]),
-            _overview(runs),
-            Note(single.ONE_AT_A_TIME),
-        ],
+        "The runs": _overview(runs, charts=not sweep),
         "Over n": _curves(runs) if sweep else (),
         "Paired differences": () if sweep else _pairs(comparison, named, thumbnails, show_rows),
         "Bounds on the gap": () if sweep else _bounds(runs),
         **{
-            f"The bounds of {run.name}": single.bounds(run.findings, all_bounds=True)
+            f"The bounds of {run.name}": bounds.section(run.findings, all_bounds=True)
             for run in runs
             if all_bounds
         },
@@ -73,11 +73,11 @@ def comparison_page(
     return Page(
         kind="sweep" if sweep else "comparison",
         title=single.title(runs[0].findings) if sweep else f"{counted(len(runs), 'run')} compared",
-        scope="Each run's figures are for training on its n rows. ± is the spread over "
-        "supersamples." + ("" if show_rows else f" {sharing.NOTICE}"),
+        scope=f"Each run's figures are for training on its n rows. {INTERVALS}"
+        + ("" if show_rows else f" {sharing.NOTICE}"),
         alerts=alerts,
-        answers=_answers(runs, sweep),
-        terms="The gap is the held-out loss minus the training loss." + weights * bool(grouped),
+        answers=[*([] if sweep else [_verdict(comparison, named)]), *_ranges(runs, sweep)],
+        terms="The gap is the held-out loss minus the training loss.",
         warnings=warnings,
         sections=[Section(name, list(blocks)) for name, blocks in sections.items()],
         mark=single.CARRIED * (sweep and any(run.findings.carried_state for run in runs)),
@@ -100,12 +100,45 @@ def _method(runs: list[Analysed]) -> Block:
     )
 
 
-def _answers(runs: list[Analysed], sweep: bool) -> list[Answer]:
-    def span(what: str, values: list[float], form: str = "") -> str:
-        places = sorted(range(len(runs)), key=lambda i: i if sweep else values[i])
-        ends = [(format(values[i], form) if form else number(values[i]), runs[i]) for i in places]
+def _verdict(comparison: Comparison, runs: Mapping[str, Analysed]) -> Answer:
+    pairs = comparison.paired
+    if not pairs:
+        why = " ".join(dict.fromkeys(each["reason"] for each in comparison.unpaired))
+        return Answer("Verdict", f"It takes two runs on the same splits. {why}".strip(), "none")
+    beats: dict[str, list[str]] = {}
+    for pair in pairs:
+        better, worse = (pair.second, pair.first)[:: 1 if pair.verdict == "lower" else -1]
+        if pair.verdict != "cannot_tell":
+            beats.setdefault(better, []).append(worse)
+    said = [
+        f"{name} has a lower held-out loss than {' and '.join(others)}, beyond chance."
+        for name, others in sorted(beats.items(), key=lambda each: -len(each[1]))
+    ]
+    if not beats:
+        said = ["These rows cannot tell which run has the lower held-out loss."]
+    elif undecided := sum(pair.verdict == "cannot_tell" for pair in pairs):
+        said.append(f"For {counted(undecided, 'other pair')}, these rows cannot tell.")
+    if len(pairs) == 1:
+        (pair,) = pairs
+        said.append(f"{pair.second} minus {pair.first} is {figure(pair.heldout_loss)}.")
+    else:
+        said.append(f"This allows for comparing {len(pairs)} pairs.")
+    carried = any(runs[name].findings.carried_state for p in pairs for name in (p.first, p.second))
+    if carried:
+        said.append("A run that carries state gets no verdict.")
+    return Answer("Verdict", " ".join(said), single.CARRIED * (carried and len(pairs) == 1))
+
+
+def _ranges(runs: list[Analysed], sweep: bool) -> list[Answer]:
+    def span(what: str, values: Sequence[float | None], form: str = "") -> str:
+        known = [(value, run) for value, run in zip(values, runs, strict=True) if value is not None]
+        ordered = known if sweep else sorted(known, key=lambda each: each[0])
+        ends = [(with_interval(value, None, form), run) for value, run in ordered]
+        if not ends:
+            return f"{what} is known for no run. {runs[0].findings.audit.reason}"
         if len({text for text, _ in ends}) == 1:
-            return f"{what} is {ends[0][0]} in every run."
+            where = "every run" if len(ends) == len(runs) else ", ".join(r.name for _, r in ends)
+            return f"{what} is {ends[0][0]} in {where}."
         first, last = (
             f"{text} at n = {run.findings.n:,}" if sweep else f"{text} ({run.name})"
             for text, run in (ends[0], ends[-1])
@@ -116,18 +149,17 @@ def _answers(runs: list[Analysed], sweep: bool) -> list[Answer]:
 
     found = [run.findings for run in runs]
     # A run's loss and labels are its own: the figures of unlike runs are not a ranking.
-    unlike = len({(run.findings.loss.formula, _labels(run)) for run in runs}) > 1
+    unlike = (
+        len({(run.findings.loss.formula, run.evidence.manifest.data.labels) for run in runs}) > 1
+    )
     mark = "unlike data or losses" if unlike else ""
-    flagged: list[float] = [each.memorization.flagged for each in found]
+    flagged = [each.memorization.flagged for each in found]
     return [
         Answer("Held-out loss", span("The loss", [f.heldout_loss.mean for f in found]), mark),
         Answer("Gap", span("The gap", [each.gap.mean for each in found])),
+        Answer("Leakage", span("The attack's AUC", [each.audit.auc for each in found])),
         Answer("Memorization", span("The number of rows flagged as memorized", flagged, ",")),
     ]
-
-
-def _labels(run: Analysed) -> str:
-    return run.evidence.manifest.data.labels
 
 
 def _warnings(runs: list[Analysed]) -> list[Caution]:
@@ -141,34 +173,18 @@ def _warnings(runs: list[Analysed]) -> list[Caution]:
 
 def _curves(runs: list[Analysed]) -> list[Block]:
     found = [run.findings for run in runs]
-    return [*single.curves("n", [each.n for each in found], found), single.bounds_note(found)]
+    return [*bounds.curves("n", [each.n for each in found], found), bounds.note(found)]
 
 
 def _bounds(runs: list[Analysed]) -> list[Block]:
     found = [run.findings for run in runs]
     bars = [
-        single.bound_bar(f"{run.name}: {name}", run.findings.bounds[name])
+        bounds.bar(f"{run.name}: {name}", run.findings.bounds[name])
         for name in reversed(HEADLINE)
         for run in runs
     ]
-    chart = Bars("The bounds of each run", "gap", bars, single.bounds_legend(found))
-    return [chart, single.bounds_note(found)]
-
-
-def _bars(runs: list[Analysed]) -> Block:
-    def measured(title: str, values: list[Spread]) -> Bars:
-        bars = [
-            Bar(run.name, value.mean, spread(value, run.findings.supersamples))
-            for run, value in zip(runs, values, strict=True)
-        ]
-        return Bars(title, "loss", bars)
-
-    heldout = measured("Held-out loss", [run.findings.heldout_loss for run in runs])
-    return PageOnly([Beside([heldout, measured("Measured gap", [r.findings.gap for r in runs])])])
-
-
-def _by_row(findings: Findings) -> str:
-    return f", by row {number(findings.by_row.heldout_loss.mean)}" if findings.by_row else ""
+    chart = Bars("The bounds of each run", "gap", bars, bounds.legend(found))
+    return [chart, bounds.note(found)]
 
 
 def _guarantee(guarantee: Guarantee) -> str:
@@ -178,22 +194,48 @@ def _guarantee(guarantee: Guarantee) -> str:
     return f"{bound(guarantee.risk)} ({confidence(guarantee.delta)}{doubt})"
 
 
-def _overview(runs: list[Analysed]) -> Table:
-    return Table(
-        ("run", "n", "training loss", "held-out loss", "gap", "flagged", "guaranteed risk ≤"),
-        [
-            (
-                run.name,
-                f"{run.findings.n:,}",
-                number(run.findings.train_loss.mean),
-                number(run.findings.heldout_loss.mean) + _by_row(run.findings),
-                spread(run.findings.gap, run.findings.supersamples),
-                f"{run.findings.memorization.flagged:,}",
-                _guarantee(run.findings.heldout_guarantee),
+def _overview(runs: list[Analysed], *, charts: bool) -> Iterator[Block]:
+    def bars(title: str, values: Iterable[tuple[float | None, list[float] | None]]) -> Bars:
+        shown = [
+            Bar(run.name, mean, number(mean), interval=interval)
+            for run, (mean, interval) in zip(runs, values, strict=True)
+            if mean is not None
+        ]
+        return Bars(title, "", shown)
+
+    found = [run.findings for run in runs]
+    drawn = [
+        bars("Held-out loss", ((f.heldout_loss.mean, f.heldout_loss.interval) for f in found)),
+        bars("Gap", ((f.gap.mean, f.gap.interval) for f in found)),
+        bars("The attack's AUC (guessing: 0.5)", ((f.audit.auc, f.audit.interval) for f in found)),
+    ]
+    if charts:
+        yield PageOnly([Beside([each for each in drawn if each.bars])])
+    headings = ("run", "n", "held-out loss", "gap", "guaranteed risk ≤", "attack's AUC", "flagged")
+    lines = [
+        (
+            run.name,
+            f"{each.n:,}",
+            figure(each.heldout_loss),
+            figure(each.gap),
+            _guarantee(each.heldout_guarantee),
+            with_interval(each.audit.auc, each.audit.interval),
+            f"{each.memorization.flagged:,}",
+        )
+        for run, each in zip(runs, found, strict=True)
+    ]
+    yield Table(headings, lines, brief_columns=5)
+    for run in runs:
+        if by_row := run.findings.by_row:
+            yield (
+                f"In {run.name}, groups weigh equally, and risk is for a new group. By row, its "
+                f"held-out loss is {figure(by_row.heldout_loss)}."
             )
-            for run in runs
-        ],
+    unaudited = reasons(
+        (r.name, r.findings.audit.reason) for r in runs if r.findings.audit.auc is None
     )
+    yield from (Note(f"No attack on {sentence}") for sentence in unaudited)
+    yield Note(f"{single.ONE_AT_A_TIME} An attack shows a leak, never privacy.")
 
 
 def _pairs(
@@ -204,10 +246,20 @@ def _pairs(
 ) -> Iterator[Block]:
     for pair in comparison.paired:
         first, second = runs[pair.first], runs[pair.second]
-        values = (pair.train_loss, pair.heldout_loss, pair.gap)
+        a, b, leakage = first.findings, second.findings, pair.leakage
+        lines = [
+            (name, number(one), number(other), with_interval(change.mean, change.interval))
+            for name, one, other, change in (
+                ("held-out loss", a.heldout_loss.mean, b.heldout_loss.mean, pair.heldout_loss),
+                ("training loss", a.train_loss.mean, b.train_loss.mean, pair.train_loss),
+                ("gap", a.gap.mean, b.gap.mean, pair.gap),
+                ("attack's AUC", a.audit.auc, b.audit.auc, leakage),
+            )
+        ]
         yield Heading(f"{second.name} minus {first.name}, on the same splits")
-        line = [spread(value, first.findings.supersamples) for value in values]
-        yield Table(("training loss", "held-out loss", "gap"), [line], left=3)
+        yield Table(("", f" {first.name}", f" {second.name}", "difference"), lines)  # no leading <
+        if leakage.reason:
+            yield Note(leakage.reason)
         yield (
             f"Rows flagged as memorized: {pair.both:,} by both, {len(pair.only_first):,} only by "
             f"{pair.first}, and {len(pair.only_second):,} only by {pair.second}."
@@ -232,4 +284,6 @@ def _only(
             table = row_table(run.rows.iloc[shown], columns, pictures, ids=has_ids(run.rows))
             some = f": the clearest {len(shown)}" if len(shown) < len(only) else ""
             title = f"Rows that only {run.name} memorizes{some}"
-            yield from (Folded(title, [table]),) if fold else (Heading(title), table)
+            yield PageOnly([Folded(title, [table])]) if fold else Heading(title)
+            if not fold:
+                yield replace(table, brief_lines=3)

@@ -10,7 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from genbound.report.blocks import COLOURS, Bars, Curves, Page
-from genbound.report.text import printable
+from genbound.report.text import percent, printable
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -41,7 +41,9 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         finalize=_shown,
     )
-    environment.globals.update(of_bars=of_bars, across=across, up=up, colours=COLOURS)
+    environment.globals.update(
+        of_bars=of_bars, across=across, up=up, percent=percent, colours=COLOURS
+    )
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment
@@ -79,10 +81,13 @@ def of_values(values: list[float]) -> Scale:
 
 def of_bars(chart: Bars) -> Scale:
     ends = [0.0, *(end for bar in chart.bars for end in (bar.start, bar.value, bar.part))]
+    ends += [end for bar in chart.bars for end in bar.interval or ()]
     return Scale(min(ends), max(0.001, *ends), [])
 
 
 def up(chart: Curves) -> Scale:
+    if chart.upward:
+        return across(chart)
     return of_values([value for curve in chart.curves for value in curve.values])
 
 

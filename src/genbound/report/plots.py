@@ -8,7 +8,7 @@ import pandas as pd
 from genbound.analysis.summarize import Findings
 from genbound.report import run
 from genbound.report.blocks import COLOURS, Bars, Curves
-from genbound.report.text import printable
+from genbound.report.text import percent, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +26,8 @@ def plot(kind: str, findings: Findings, rows: pd.DataFrame, ax: "Axes | None") -
         _bars(chart, ax)
     else:
         _curves(chart, ax)
-    ax.set_title(chart.title + run.marks(findings), loc="left")
+    title = textwrap.fill(printable(chart.title + run.marks(findings)), 60)
+    ax.set_title(title, loc="left", parse_math=False, usetex=False)
     ax.set_xlabel(chart.axis)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
@@ -34,15 +35,21 @@ def plot(kind: str, findings: Findings, rows: pd.DataFrame, ax: "Axes | None") -
 
 def _bars(chart: Bars, ax: "Axes") -> None:
     from matplotlib.patches import Patch
+    from matplotlib.patheffects import withStroke
 
+    outlined = withStroke(linewidth=3, foreground="white")
     bars, places = chart.bars, range(len(chart.bars))
     ax.barh(places, [bar.value for bar in bars], 0.6, color=[COLOURS[bar.tone] for bar in bars])
     ax.barh(places, [bar.part for bar in bars], 0.6, color=COLOURS[chart.part_tone])
     for place, bar in enumerate(bars):
         if bar.part > bar.value > 0:  # its noise floor hides it
             ax.vlines(bar.value, place - 0.3, place + 0.3, color=COLOURS[bar.tone], linewidth=3)
-        end = (max(0, bar.value, bar.part), place)
-        text = bar.text.replace(", ", "\n")
+        if bar.interval:
+            ax.hlines(
+                place, bar.interval[0], bar.interval[1], color="black", path_effects=[outlined]
+            )
+        end = (max(0, bar.value, bar.part, *bar.interval or ()), place)
+        text = bar.text.replace(", noise", "\nnoise")
         ax.annotate(text, end, (4, 0), textcoords="offset points", va="center", fontsize="small")
     # A label such as "$5 to $10" must reach neither mathtext nor TeX.
     labels = [textwrap.fill(printable(bar.label), _LABEL_WIDTH, max_lines=2) for bar in bars]
@@ -56,7 +63,15 @@ def _bars(chart: Bars, ax: "Axes") -> None:
 
 def _curves(chart: Curves, ax: "Axes") -> None:
     for curve in chart.curves:
-        style = "--" if curve.dashed else "o-"
-        ax.plot(chart.x, curve.values, style, color=COLOURS[curve.tone], label=curve.label)
-    ax.locator_params(axis="x", integer=True)
+        style = "--" if curve.dashed else "o-" if curve.dotted else "-"
+        x = curve.x or chart.x
+        ax.plot(x, curve.values, style, color=COLOURS[curve.tone], label=curve.label)
+    if chart.logarithmic:
+        ax.set(xscale="log", yscale="log" if chart.upward else "linear")
+    if chart.upward:
+        ax.set_ylabel(chart.upward)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_ticks(chart.x, map(percent, chart.x))
+    else:
+        ax.locator_params(axis="x", integer=True)
     ax.legend(frameon=False, fontsize="small")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -9,7 +10,7 @@ from genbound.report.blocks import Block, Heading, Note, PageOnly, Picture, Tabl
 from genbound.report.text import cell, number, printable
 
 Thumbnails = Mapping[int, bytes]  # a PNG file for some of the rows
-_MEMORIZED, _SUSPECT, _BRIEF = 12, 8, 5
+_LISTED, _BRIEF = 10, 5
 _FORMULA_MARKS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
@@ -19,8 +20,14 @@ def most_memorized(rows: pd.DataFrame, count: int) -> pd.DataFrame:
     return _highest(rows[rows["memorization"] > 0], ["flagged", "memorization"], count)
 
 
-def most_suspect(rows: pd.DataFrame, count: int) -> pd.DataFrame:
-    return _highest(rows[rows["suspect"]], ["heldout_loss"], count)
+def most_exposed(rows: pd.DataFrame, count: int) -> pd.DataFrame:
+    return _highest(rows[rows["exposed"]], ["exposure"], count)
+
+
+def least_likely(rows: pd.DataFrame, count: int) -> pd.DataFrame:
+    """The labels of the lowest quality, of those that the models doubt at all."""
+    doubted = rows[rows["suspect"] | (rows["label_quality"] < 0.5)]
+    return _highest(doubted.assign(doubt=-doubted["label_quality"]), ["doubt"], count)
 
 
 def _highest(rows: pd.DataFrame, by: list[str], count: int) -> pd.DataFrame:
@@ -32,8 +39,12 @@ def _highest(rows: pd.DataFrame, by: list[str], count: int) -> pd.DataFrame:
 
 def worth_a_picture(rows: pd.DataFrame, count: int) -> list[int]:
     """The rows that this report, or a later one with another threshold, is likely to show."""
-    suspect = most_suspect(rows, count // 4)["row"].tolist()
-    return list(dict.fromkeys([*suspect, *most_memorized(rows, count)["row"].tolist()]))[:count]
+    lists = (
+        least_likely(rows, count // 4),
+        most_exposed(rows, _LISTED),
+        most_memorized(rows, count),
+    )
+    return list(dict.fromkeys(row for each in lists for row in each["row"].tolist()))[:count]
 
 
 def has_ids(rows: pd.DataFrame) -> bool:
@@ -58,35 +69,50 @@ def row_table(
     return Table([*which, *columns], lines, left=len(which), brief_lines=_BRIEF)
 
 
+def wrong_labels(rows: pd.DataFrame, thumbnails: Thumbnails, caveat: str | None) -> Iterator[Block]:
+    if (shown := least_likely(rows, _LISTED)).empty:
+        return
+    columns = {
+        "<suggested label": [cell(each) for each in shown["suggested_label"]],
+        "label quality": [number(each) for each in shown["label_quality"]],
+        "held-out loss": [number(each) for each in shown["heldout_loss"]],
+        "suspect": ["yes" if each else "no" for each in shown["suspect"]],
+    }
+    note = (
+        "Quality is how likely the models find the label while the row is held out, and the "
+        "suggestion is what they then favour. A label is suspect if its held-out loss is 0.8 or "
+        "more: it may be wrong, or only rare or hard. Rows are counted from 0, and rows.csv has "
+        "them all."
+    )
+    table = row_table(shown, columns, thumbnails, ids=has_ids(rows))
+    blocks: list[Block] = [table, PageOnly([Note(note)]), *([Note(caveat)] if caveat else [])]
+    yield from blocks if rows["suspect"].any() else [PageOnly(blocks)]
+
+
 def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
-    memorized = most_memorized(rows, _MEMORIZED)
-    suspect = most_suspect(rows[~rows["row"].isin(memorized["row"])], _SUSPECT)
-    others = "Other suspect labels" if memorized["suspect"].any() else "The most suspect labels"
-    for title, shown in (("The most memorized", memorized), (others, suspect)):
+    """Rows that are neither flagged nor exposed are no finding, so the terminal has none."""
+    for title, shown, finding in (
+        ("The most memorized", most_memorized(rows, _LISTED), "flagged"),
+        ("The most exposed", most_exposed(rows, _LISTED), "exposed"),
+    ):
         if len(shown):
             columns = {
-                "<usual prediction": [cell(each) for each in shown["usual_prediction"]],
-                "held-out loss": [number(each) for each in shown["heldout_loss"]],
                 "memorization": [number(each) for each in shown["memorization"]],
                 "flagged": ["yes" if each else "no" for each in shown["flagged"]],
+                "exposure": [number(each) for each in shown["exposure"]],
+                "exposed": ["yes" if each else "no" for each in shown["exposed"]],
             }
-            yield Heading(title)
-            yield row_table(shown, columns, thumbnails, ids=has_ids(rows))
-    if len(memorized) or len(suspect):
-        note = (
-            "Rows are counted from 0. The usual prediction is the one made while the row was "
-            "held out. A label is suspect if its held-out loss is 0.8 or more: it may be wrong, "
-            "or only rare or hard. rows.csv has every row."
-        )
-        yield PageOnly([Note(note)])
+            table = row_table(shown, columns, thumbnails, ids=has_ids(rows))
+            blocks: list[Block] = [Heading(title), replace(table, brief_lines=3)]
+            yield from blocks if shown[finding].any() else [PageOnly(blocks)]
 
 
 def rows_csv(rows: pd.DataFrame) -> bytes:
     """No user's text in it can become a formula."""
     table = rows.reset_index(drop=True)
     table.insert(1, "id", rows.index)
-    for name in ("id", "label", "usual_prediction"):
-        if table[name].dtype.kind not in "biufM":
+    for name, dtype in table.dtypes.items():
+        if dtype.kind not in "biufM":
             table[name] = table[name].map(_inert, na_action="ignore")
     return str(table.to_csv(index=False, lineterminator="\n")).encode()
 

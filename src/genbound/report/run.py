@@ -1,18 +1,19 @@
 """A run's report. Each section is one function of the findings, listed in `run_page`."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 import pandas as pd
 
-from genbound.analysis.bounds import Bound, EpochFigures
-from genbound.analysis.losses import Losses
+from genbound.analysis.intervals import Spread
 from genbound.analysis.rows import ClassFigures
+from genbound.analysis.slices import Slice
 from genbound.analysis.summarize import Findings
-from genbound.bounds.catalogue import HEADLINE
+from genbound.data.wording import counted
 from genbound.errors import GenboundError
-from genbound.report import sharing
+from genbound.report import bounds, sharing
 from genbound.report.blocks import (
     Answer,
     Bar,
@@ -31,17 +32,19 @@ from genbound.report.blocks import (
     Table,
     Tone,
 )
-from genbound.report.rows import Thumbnails, listed
+from genbound.report.rows import Thumbnails, listed, wrong_labels
 from genbound.report.text import (
     GROUP_RISK,
+    INTERVALS,
     RISK,
     assumptions,
-    bound,
-    bound_with_error,
     cell,
+    figure,
     guarantee_mark,
     number,
-    spread,
+    percent,
+    reasons,
+    with_interval,
 )
 
 METHOD = (
@@ -56,9 +59,18 @@ ONE_AT_A_TIME = (
 )
 CARRIED = "too good: carried state"
 _BRIEF_CLASSES, _CLASSES, _BINS = 12, 30, 10
-_TONES: dict[str, Tone] = dict(zip(HEADLINE, ("second", "estimate"), strict=True))
-
-Points = Sequence[Findings | EpochFigures]
+_METRICS = {
+    "roc_auc": "AUC",
+    "average_precision": "average precision",
+    "log_loss": "log loss",
+    "brier": "Brier score",
+    "balanced_accuracy": "balanced accuracy",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "r2": "R²",
+}
+_COMPARED = {"heldout_loss": "held-out loss", "gap": "gap", "audit": "attack's AUC"}
+_ARROWS = {"higher": "↑ ", "lower": "↓ "}
 
 
 def run_page(
@@ -72,18 +84,26 @@ def run_page(
 ) -> Page:
     findings = findings if show_rows else sharing.without_rows(findings)
     sections = {
-        "Training against held-out": _losses(findings),
+        "Training against held-out": _fit(findings),
         "Over the epochs": _epochs(findings),
-        "Memorization": _memorization(findings, rows),
-        "Rows": listed(rows, thumbnails) if show_rows else (),
-        "Bounds on the gap": bounds(findings, all_bounds=all_bounds),
+        "Privacy audit": _audit(findings),
+        "Classes": _classes(findings),
+        "Subgroups": _subgroups(findings),
+        "Labels to check": wrong_labels(rows, thumbnails, findings.label_quality.reason)
+        if show_rows
+        else (),
+        "Memorized and exposed rows": [
+            _memorization(findings, rows),
+            *(listed(rows, thumbnails) if show_rows else ()),
+        ],
+        "Bounds on the gap": bounds.section(findings, all_bounds=all_bounds),
         "Method and assumptions": _method(findings),
         "To reproduce this": reproduction,
     }
     return Page(
         kind="run",
         title=title(findings),
-        scope=scope(findings),
+        scope=f"{scope(findings)} {INTERVALS}",
         alerts=alerts(findings),
         answers=_answers(findings),
         terms=f"{GROUP_RISK if findings.groups else RISK} {loss(findings)}",
@@ -97,7 +117,11 @@ def chart(kind: str, findings: Findings, rows: pd.DataFrame) -> Bars | Curves:
     """One of the report's charts, for `Summary.plot`."""
     # Each gives its chart, or the reason why there is none.
     kinds: dict[str, Callable[[], Bars | Curves | str]] = {
-        "gap": lambda: _gap_chart(findings),
+        "gap": lambda: bounds.gap_chart(findings),
+        "metrics": lambda: _metric_chart(findings),
+        "calibration": lambda: _calibration_chart(findings),
+        "roc": lambda: _roc_chart(findings),
+        "slices": lambda: _slice_chart(findings),
         "memorization": lambda: _memorization_chart(rows),
         "classes": lambda: _class_chart(findings),
         "epochs": lambda: _epoch_chart(findings),
@@ -127,7 +151,7 @@ def scope(findings: Findings) -> str:
         f"{total:,}, over {findings.supersamples} supersample{plural} × {splits} splits"
         + (f", and {findings.flips} flips each" if findings.flips else "")
         + (", with independent coins" if findings.coins == "independent" else "")
-        + ("; ± is the spread over supersamples." if plural else ".")
+        + "."
     )
 
 
@@ -168,120 +192,326 @@ def _answers(findings: Findings) -> list[Answer]:
     what = "an error rate" if findings.loss.formula == "0-1 loss" else "a loss"
     gap = (
         f"The learner has {what} of {number(findings.train_loss.mean)} on the rows it trains on "
-        f"and {number(findings.heldout_loss.mean)} on held-out rows: a gap of "
-        f"{number(findings.gap.mean)}."
+        f"and {figure(findings.heldout_loss)} on held-out rows: a gap of "
+        f"{figure(findings.gap)}."
     )
     labels = {0: "no label looks", 1: "1 label looks"}.get(
         rows.suspect, f"{rows.suspect:,} labels look"
     )
+    share = f" ({rows.scored_share:.1%} of all)" * (rows.scored < findings.rows)
+    flagged = {0: "none is", 1: "1 is"}.get(rows.flagged, f"{rows.flagged:,} are")
     memorized = (
-        f"Of the {rows.scored:,} rows scored, {f'{rows.flagged:,}' if rows.flagged else 'none'} "
-        f"{'are' if rows.flagged > 1 else 'is'} flagged as memorized, and {labels} suspect."
+        f"Of the {rows.scored:,} rows scored{share}, {flagged} flagged as memorized, and "
+        f"{labels} suspect."
     )
     mark = guarantee_mark(guarantee.risk, doubted=bool(guarantee.doubts))
     return [
         Answer("Gap", gap),
+        _leak(findings),
         Answer("Memorization", memorized),
         Answer("Guarantee", guarantee.statement, mark),
     ]
 
 
-# Losses
+# Training against held-out
 
 
-def _losses(findings: Findings) -> Iterator[Block]:
-    classes = findings.classes
-    if len(classes) > _BRIEF_CLASSES:
-        classes = sorted(classes, key=lambda c: -c.heldout_loss.mean if c.heldout_loss else 1)
-    whole = (findings.rows, findings.memorization.flagged, findings.memorization.suspect)
-    parts: list[tuple[str, Findings | Losses | ClassFigures, int, int, int]] = [
-        ("all, by group" if findings.by_row else "all", findings, *whole),
-        *([("all, by row", findings.by_row, *whole)] if findings.by_row else []),
-        *((f"class {cell(c.label)}", c, c.rows, c.flagged, c.suspect) for c in classes[:_CLASSES]),
-    ]
+def _fit(findings: Findings) -> Iterator[Block]:
+    calibration = _calibration_chart(findings)
+    charts = [each for each in (_metric_chart(findings), calibration) if not isinstance(each, str)]
+    yield PageOnly([Beside(charts)])
+    by_row = findings.by_row
     lines = [
-        (
-            name,
-            f"{rows:,}",
-            *(
-                spread(value, findings.supersamples)
-                for value in (part.train_loss, part.heldout_loss, part.gap)
-            ),
-            f"{flagged:,}",
-            f"{suspect:,}",
-        )
-        for name, part, rows, flagged, suspect in parts
+        _sides(
+            "loss by group" if by_row else "loss",
+            findings.train_loss,
+            findings.heldout_loss,
+            findings.gap,
+        ),
+        *(
+            [_sides("loss by row", by_row.train_loss, by_row.heldout_loss, by_row.gap)]
+            if by_row
+            else []
+        ),
+        *(
+            _sides(_METRICS[name], each.train, each.heldout, each.gap, _form(findings, name))
+            for name, each in findings.metrics.items()
+            if each.heldout
+        ),
     ]
-    headings = ("", "rows", "training loss", "held-out loss", "gap", "flagged", "suspect")
-    yield Table(headings, lines, brief_lines=2 + _BRIEF_CLASSES, brief_columns=5)
-    if len(classes) > _BRIEF_CLASSES:
-        yield Note(f"Of {len(classes):,} classes, those with the highest held-out loss come first.")
+    yield Table(("", "training", "held-out", "gap"), lines)
+    lacking = [(_METRICS[name], each.reason) for name, each in findings.metrics.items()]
+    lacking += [("calibration", findings.calibration.reason)] if findings.calibration else []
+    yield from (Note(f"No {sentence}") for sentence in reasons(lacking))
+    regression = findings.task == "regression"
+    note = (
+        f"Always predicting the {'median' if regression else 'majority class'} would give a loss "
+        f"of {number(findings.loss.baseline)}. A gap is held-out minus training, so overfitting "
+        "makes it negative where more is better."
+    ) + " MAE and RMSE are in the label's own units." * regression
+    yield PageOnly([Note(note), *_calibration_table(findings)])
 
 
-def curves(axis: str, x: list[int], points: Points) -> list[Block]:
-    """The gap, its bounds and the losses, over epochs or over n."""
-    losses = [
-        Curve("held-out loss", [at.heldout_loss.mean for at in points], "measured"),
-        Curve("training loss", [at.train_loss.mean for at in points], "measured", dashed=True),
-    ]
-    lines = [
-        (
-            f"{place:,}",
-            *(number(each.mean) for each in (at.train_loss, at.heldout_loss, at.gap)),
-            *headline_cells(at),
-        )
-        for place, at in zip(x, points, strict=True)
-    ]
-    table = Table((axis, "training loss", "held-out loss", "gap", *HEADLINE_HEADINGS), lines)
-    return [
-        Beside([_gap_curves(axis, x, points), Curves("The losses", axis, x, losses, axis == "n")]),
-        Folded("The figures", [table]),
-    ]
+def _sides(
+    name: str, train: Spread | None, heldout: Spread | None, gap: Spread | None, form: str = ""
+) -> tuple[str, ...]:
+    """A third interval would not fit 80 columns. The charts and the JSON have it."""
+    mean = with_interval(train.mean if train else None, None, form)
+    return name, mean, figure(heldout, form), figure(gap, form)
 
 
-def _gap_curves(axis: str, x: list[int], points: Points) -> Curves:
-    lines = [Curve("measured gap", [at.gap.mean for at in points], "measured")]
-    for name in reversed(HEADLINE):
-        found = [at.bounds[name] for at in points]
-        lines.append(Curve(f"{name} ({found[0].kind})", [b.gap for b in found], _TONES[name]))
-        if any(floors := [each.noise_floor for each in found]):
-            lines.append(Curve(f"{name} noise floor", floors, _TONES[name], dashed=True))
-    return Curves("The gap and its bounds (not guarantees)", axis, x, lines, axis == "n")
+def _form(findings: Findings, metric: str) -> str:
+    """Four digits of a figure in the label's units, which may be millions or millionths."""
+    heldout = findings.metrics[metric].heldout
+    if metric not in ("mae", "rmse") or not heldout or not heldout.mean:
+        return ""
+    power = math.floor(math.log10(heldout.mean))
+    return f"z.{max(0, 3 - power)}f" if -4 < power < 9 else "z.3g"
+
+
+def _metric_chart(findings: Findings) -> Bars:
+    """Only what shares a scale: the label's units, or 0 to 1."""
+    pairs = [
+        (_METRICS[name], each.train, each.heldout, _form(findings, name))
+        for name, each in findings.metrics.items()
+        if name not in ("log_loss", "r2")
+    ]
+    if findings.task != "regression":
+        pairs.insert(0, ("loss", findings.train_loss, findings.heldout_loss, ""))
+    legend: list[tuple[Tone, str]] = [("faint", "training"), ("measured", "held-out")]
+    bars = [
+        Bar(label, each.mean, with_interval(each.mean, None, form), tone, interval=each.interval)
+        for name, *sides, form in pairs
+        for label, each, (tone, _) in zip((name, ""), sides, legend, strict=True)
+        if isinstance(each, Spread)
+    ]
+    return Bars("Training and held-out, with 95% intervals", "", bars, legend)
+
+
+def _calibration_chart(findings: Findings) -> Curves | str:
+    found = findings.calibration
+    if found is None or found.reason:
+        return str(found.reason) if found else "Regression has no probabilities to calibrate."
+    sides: list[tuple[str, Tone]] = [("training", "faint"), ("held-out", "measured")]
+    lines = [Curve("calibrated", [0, 1], "estimate", dashed=True, x=[0, 1])]
+    for (side, tone), bins in zip(sides, (found.train, found.heldout), strict=True):
+        # A bin that a training seldom fills is all noise.
+        if shown := [each for each in bins if each.share * findings.n >= 1]:
+            x = [each.predicted for each in shown]
+            lines.append(Curve(side, [each.observed for each in shown], tone, x=x))
+    ticks = [0, 0.25, 0.5, 0.75, 1]
+    return Curves(f"Calibration of {found.of}", "predicted", ticks, lines, upward="came true")
+
+
+def _calibration_table(findings: Findings) -> Iterator[Block]:
+    if (found := findings.calibration) and found.heldout:
+        lines = [
+            (side, f"{each.predicted:.1%}", f"{each.observed:.1%}", f"{each.share:.1%}")
+            for side, bins in (("held-out", found.heldout), ("training", found.train))
+            for each in bins
+        ]
+        table = Table(("rows", "predicted", "came true", "share of predictions"), lines)
+        yield Folded("The figures of the calibration curve", [table])
 
 
 def _epochs(findings: Findings) -> Iterator[Block]:
     if len(points := findings.by_epoch) > 1:
-        yield from curves("epoch", [at.epoch for at in points], points)
+        yield from bounds.curves("epoch", [at.epoch for at in points], points)
         yield Note("All other figures are for the last epoch.")
 
 
 def _epoch_chart(findings: Findings) -> Curves | str:
     if len(points := findings.by_epoch) > 1:
-        return _gap_curves("epoch", [at.epoch for at in points], points)
+        return bounds.gap_curves("epoch", [at.epoch for at in points], points)
     return (
         "This run has no checkpoints to plot. Measure a network with checkpoints= (--checkpoints)."
     )
 
 
+# Privacy audit
+
+
+def _leak(findings: Findings) -> Answer:
+    audit = findings.audit
+    if audit.auc is None:
+        return Answer("Leakage", f"No attack could be run. {audit.reason}", "not audited")
+    share = audit.tpr["0.01"]
+    found = "" if share is None else f" It finds {share:.1%} of them at 1% false positives."
+    return Answer(
+        "Leakage",
+        f"An attack tells training rows from others with an AUC of "
+        f"{with_interval(audit.auc, audit.interval)}, where guessing gives 0.5.{found}",
+    )
+
+
+def _audit(findings: Findings) -> Iterator[Block]:
+    audit = findings.audit
+    if audit.auc is None:
+        return
+    method = (
+        f"The attack ({audit.attack}) sees a model's {audit.signal} on a labelled row, and guesses "
+        "whether the row trained it. A row's exposure is the attack's AUC on that row alone. It is "
+        f"exposed if that is {audit.threshold:g} or more"
+        + ("." if findings.coins == "all" else ", and beyond chance.")
+    )
+    drawn: list[Block] = []
+    if isinstance(curve := _roc_chart(findings), Curves):
+        attack = curve.curves[-1]
+        lines = [(percent(x), percent(y)) for x, y in zip(attack.x, attack.values, strict=True)]
+        table = Table((curve.axis, curve.upward), lines, left=0)
+        drawn = [curve, Folded("The figures of this curve", [table])]
+    figures = {
+        "AUC": with_interval(audit.auc, audit.interval),
+        **{
+            f"found at {percent(float(rate))} false positives": "–"
+            if share is None
+            else f"{share:.1%}"
+            for rate, share in audit.tpr.items()
+        },
+        "exposed rows": f"{audit.exposed:,} of {audit.rows:,}",
+    }
+    yield from (PageOnly([method]), Table(("", ""), list(figures.items())), PageOnly(drawn))
+    yield Note(" ".join(filter(None, [*audit.notes, audit.reason])))
+
+
+def _roc_chart(findings: Findings) -> Curves | str:
+    audit = findings.audit
+    if audit.auc is None:
+        return str(audit.reason)
+    # The curve pools all trainings, but a rate below one row's share says little.
+    points = zip(audit.roc.fpr, audit.roc.tpr, strict=True)
+    shown = [point for point in points if min(point) >= max(1 / audit.rows, 1e-4)]
+    if len(shown) < 2:
+        return "The attack gives too few different answers for a curve. See summary.audit."
+    ticks = [10.0**power for power in range(math.floor(math.log10(min(shown[0]))), 1)]
+    fpr, tpr = zip(*shown, strict=True)
+    lines = [
+        Curve("guessing", ticks, "estimate", dashed=True),
+        Curve(f"the attack, AUC {audit.auc:.3f}", tpr, "flagged", x=fpr),
+    ]
+    axes = ("false positives", "training rows found")
+    return Curves("The attack's ROC curve", axes[0], ticks, lines, True, axes[1])
+
+
+# Classes and subgroups
+
+
+def _classes(findings: Findings) -> Iterator[Block]:
+    def badness(each: ClassFigures) -> float:
+        return each.heldout_loss.mean if each.heldout_loss else -1
+
+    many = len(classes := findings.classes) > _BRIEF_CLASSES
+    lines = [
+        (label, f"{c.rows:,}", *losses, f"{c.flagged:,}", f"{c.suspect:,}")
+        for c in (sorted(classes, key=badness, reverse=True)[:_CLASSES] if many else classes)
+        for label, *losses in [_sides(cell(c.label), c.train_loss, c.heldout_loss, c.gap)]
+    ]
+    headings = ("class", "rows", "training loss", "held-out loss", "gap", "flagged", "suspect")
+    if lines:
+        yield Table(headings, lines, brief_lines=_BRIEF_CLASSES, brief_columns=5)
+    if many:
+        yield Note(f"These have the highest held-out loss of {len(classes):,} classes.")
+
+
+def _subgroups(findings: Findings) -> Iterator[Block]:
+    if isinstance(drawn := _slice_chart(findings), Bars):
+        yield PageOnly([drawn])
+    for column, members in groupby(findings.slices, lambda each: each.column):
+        slices = list(members)
+        yield Heading(f"By {column}")
+        headings = ("", "rows", "held-out loss", "gap", "attack's AUC", "exposed rows")
+        yield Table(headings, list(map(_slice_line, slices)), brief_columns=5)
+        lacking = reasons((each.value, each.reason) for each in slices)
+        yield from (Note(f"No figures for {sentence}") for sentence in lacking)
+        if measured := [each for each in slices if each.heldout_loss]:
+            details = list(_slice_details(findings, measured))
+            yield PageOnly([Folded(f"Metrics and differences by {column}", details)])
+    if any(each.differences for each in findings.slices):
+        differ = sum(any(_arrow(s, name) for name in _COMPARED) for s in findings.slices)
+        yield Note(
+            f"{counted(differ, 'subgroup')} {'differs' if differ == 1 else 'differ'} beyond chance "
+            "from the rest of the column: ↑ marks a higher figure, and ↓ a lower one. The test "
+            "allows for the number of comparisons."
+            if differ
+            else "No subgroup differs beyond chance from the rest of its column."
+        )
+
+
+def _arrow(each: Slice, name: str) -> str:
+    return _ARROWS.get(each.differences[name].verdict, "") if name in each.differences else ""
+
+
+def _slice_line(each: Slice) -> tuple[str, ...]:
+    audit = each.audit if each.audit and each.audit.auc is not None else None
+    return (
+        each.value,
+        f"{each.rows:,}",
+        _arrow(each, "heldout_loss") + figure(each.heldout_loss),
+        _arrow(each, "gap") + figure(each.gap),
+        _arrow(each, "audit") + number(audit.auc if audit else None),
+        f"{audit.exposed:,}" if audit else "–",
+    )
+
+
+def _slice_details(findings: Findings, slices: list[Slice]) -> Iterator[Block]:
+    names = [name for name, each in findings.metrics.items() if each.heldout]
+    lines = [
+        (
+            each.value,
+            figure(each.train_loss),
+            *(figure(each.metrics[name].heldout, _form(findings, name)) for name in names),
+        )
+        for each in slices
+    ]
+    yield Table(("", "training loss", *(f"held-out {_METRICS[n]}" for n in names)), lines)
+    for each in slices:
+        lacking = reasons((_METRICS[name], each.metrics[name].reason) for name in names)
+        yield from (Note(f"For {each.value}, no {sentence}") for sentence in lacking)
+    differences = [
+        (each.value, _COMPARED[name], with_interval(d.mean, d.interval), number(d.p_value))
+        for each in slices
+        for name, d in each.differences.items()
+    ]
+    if differences:
+        yield Table(("", "figure", "minus the rest's", "p, by Holm"), differences, left=2)
+
+
+def _slice_chart(findings: Findings) -> Bars | str:
+    def bar(name: str, loss: Spread, tone: Tone) -> Bar:
+        return Bar(name, loss.mean, figure(loss), tone, interval=loss.interval)
+
+    bars = [
+        bar(
+            f"{each.column}: {each.value}",
+            each.heldout_loss,
+            "flagged" if _arrow(each, "heldout_loss") == _ARROWS["higher"] else "measured",
+        )
+        for each in findings.slices
+        if each.heldout_loss
+    ]
+    if not bars:
+        return "No subgroup has figures to plot. Give columns as summary(slices=...) or --slice."
+    worse: list[tuple[Tone, str]] = [("flagged", "higher than the rest, beyond chance")]
+    legend = worse * any(each.tone == "flagged" for each in bars)
+    return Bars("Held-out loss by subgroup", "held-out loss", bars, legend)
+
+
 # Memorization
 
 
-def _memorization(findings: Findings, rows: pd.DataFrame) -> Iterator[Block]:
-    figures = findings.memorization
+def _memorization(findings: Findings, rows: pd.DataFrame) -> Block:
     drawn = [_memorization_chart(rows)] if (rows["memorization"] > 0).any() else []
     drawn += [each for each in [_class_chart(findings)] if isinstance(each, Bars)]
     meaning = (
         "A row's memorization is its mean loss when held out, minus its mean loss when trained "
         "on. Near 1, the learner gets the row right only if it has seen it."
     )
-    undrawn = f"Rows with a memorization of 0 or less: {(rows['memorization'] <= 0).sum():,}."
-    yield PageOnly([meaning, Beside(drawn), Note(undrawn)])
-    test = "" if findings.coins == "all" else " and significant"
-    yield Note(
-        f"{figures.scored:,} of {findings.rows:,} rows were scored ({figures.scored_share:.1%}). "
-        f"{figures.flagged:,} flagged as memorized (memorization ≥ {figures.threshold:g}{test}); "
-        f"{figures.suspect:,} suspect labels (held-out loss ≥ 0.8)."
+    note = (
+        f"A row is flagged if its memorization is {findings.memorization.threshold:g} or more"
+        f"{'' if findings.coins == 'all' else ', and beyond chance'}. Rows with a memorization of "
+        f"0 or less: {(rows['memorization'] <= 0).sum():,}."
     )
+    return PageOnly([meaning, Beside(drawn), Note(note)])
 
 
 def _memorization_chart(rows: pd.DataFrame) -> Bars:
@@ -310,135 +540,8 @@ def _class_chart(findings: Findings) -> Bars | str:
     return Bars(f"Mean memorization by class{which}", "mean memorization", bars)
 
 
-# Bounds
-
-HEADLINE_HEADINGS = [text for name in reversed(HEADLINE) for text in (name, "noise floor")]
-
-
-def headline_cells(at: Findings | EpochFigures) -> list[str]:
-    found = (at.bounds[name] for name in reversed(HEADLINE))
-    return [text for each in found for text in (bound(each.gap), number(each.noise_floor))]
-
-
-def bounds(findings: Findings, *, all_bounds: bool) -> Iterator[Block]:
-    yield _gap_chart(findings)
-    yield bounds_note([findings])
-    if all_bounds or findings.flips > 0 or findings.exact is not None:
-        yield from (Heading("Every bound"), *_every_bound(findings))
-    else:
-        rest = Folded("Every bound, and those that do not apply", list(_every_bound(findings)))
-        yield PageOnly([rest])
-
-
-def bound_bar(name: str, each: Bound) -> Bar:
-    floor = f", noise floor {number(each.noise_floor)}" if each.noise_floor else ""
-    return Bar(name, each.gap, bound(each.gap) + floor, "estimate", part=each.noise_floor)
-
-
-def bounds_legend(runs: Sequence[Findings]) -> list[tuple[Tone, str]]:
-    what = "exact bound" if _all_exact(runs) else "estimate of a bound"
-    legend: list[tuple[Tone, str]] = [("estimate", f"{what}, not a guarantee")]
-    if any(run.bounds[name].noise_floor for run in runs for name in HEADLINE):
-        legend.append(("faint", "its noise floor"))
-    return legend
-
-
-def bounds_note(runs: Sequence[Findings]) -> Note:
-    kind = (
-        "These bound the gap averaged over all splits, and are exact for these supersamples and "
-        "seeds. They have no confidence level: they are not guarantees."
-        if _all_exact(runs)
-        else "These are estimates of bounds on the expected gap, with no confidence level: not "
-        "guarantees. The noise floor is what coins with no effect would give."
-    )
-    vacuous = any(run.bounds[name].gap >= 1 for run in runs for name in HEADLINE)
-    return Note(
-        f"fcmi is the bound of Harutyunyan et al. (2021), and difference_psi a tighter one. {kind}"
-        + " A bound of 1 or more is vacuous: no gap can exceed 1." * vacuous
-    )
-
-
-def _all_exact(runs: Sequence[Findings]) -> bool:
-    return all(run.bounds["fcmi"].kind == "exact" for run in runs)
-
-
-def _gap_chart(findings: Findings) -> Bars:
-    measured = Bar("measured gap", findings.gap.mean, spread(findings.gap, findings.supersamples))
-    stated = [name for name, each in findings.bounds.items() if each.kind == "stated"]
-    bars = [bound_bar(name, findings.bounds[name]) for name in (*reversed(HEADLINE), *stated)]
-    return Bars("The gap and its bounds", "gap", [measured, *bars], bounds_legend([findings]))
-
-
-def _every_bound(findings: Findings) -> Iterator[Block]:
-    yield Table(
-        ("bound", "gap ≤", "noise floor", "<kind", "<information in", "<source"),
-        [
-            (
-                name,
-                bound_with_error(each, findings.supersamples),
-                number(each.noise_floor),
-                each.kind,
-                each.information,
-                each.source,
-            )
-            for name, each in findings.bounds.items()
-        ],
-        brief_columns=5,
-    )
-    errors = " s.e. is the standard error from sampling the flips." if findings.flips else ""
-    yield Note(f"None of these has a confidence level: they are not guarantees.{errors}")
-    yield from _squared(findings)
-    if findings.stability:
-        places = ("β, on that row", "β₁, on a fresh row", "β₂, on another training row")
-        lines = [
-            (place, number(each["value"]), number(each["standard_error"]))
-            for place, each in zip(places, findings.stability.values(), strict=True)
-        ]
-        yield Heading("Stability")
-        yield "The change of a prediction when one training row is replaced."
-        yield Table(("constant", "value", "s.e."), lines)
-    if findings.exact:
-        by_m = findings.exact["by_m"]
-        yield Heading("The square-root bound for each m")
-        yield Table(
-            list(by_m[0]), [(str(m), *map(bound, rest)) for m, *rest in map(dict.values, by_m)]
-        )
-        yield Note("m is the number of pairs taken together. Here fcmi is in the raw predictions.")
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in findings.not_applicable.items():
-        by_reason.setdefault(reason, []).append(name)
-    yield Heading("Bounds that do not apply")
-    yield Items([f"{', '.join(names)}: {reason}" for reason, names in by_reason.items()])
-
-
-def _squared(findings: Findings) -> Iterator[Block]:
-    if not findings.squared_gap_bounds:
-        return
-    yield Heading("Bounds on the squared gap")
-    yield Table(
-        ("bound", "E gap² ≤", "s.e.", "P(|gap| ≥ 0.5) ≤", "<kind", "<source"),
-        [
-            (
-                name,
-                bound(each.squared_gap),
-                number(each.standard_error),
-                bound(min(1, each.tails[-1]["probability"])),
-                each.kind,
-                each.source,
-            )
-            for name, each in findings.squared_gap_bounds.items()
-        ],
-        brief_columns=5,
-    )
-    yield Note("Here the gap is risk minus training loss. The tail is Markov's inequality.")
-
-
 def _method(findings: Findings) -> Iterator[Block]:
-    usual = "median" if findings.task == "regression" else "majority class"
-    baseline = (
-        f"Always predicting the {usual} would give a loss of {number(findings.loss.baseline)}."
-    )
-    yield PageOnly([METHOD, baseline])
+    yield PageOnly([METHOD])
     subject = "A guarantee" if findings.heldout_guarantee.risk is None else "The guarantee"
     yield from assumptions(findings.heldout_guarantee.assumptions, subject)
     yield PageOnly([Note(ONE_AT_A_TIME)])

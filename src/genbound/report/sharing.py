@@ -1,16 +1,23 @@
 """Findings for a page that must show nothing of any single row."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress, groupby
+from typing import TypeVar
 
+from genbound.analysis.audit import Audit, Roc
+from genbound.analysis.rows import ClassFigures
+from genbound.analysis.slices import Slice
 from genbound.analysis.summarize import Findings
 from genbound.errors import Caution
 
 NOTICE = "This page was written for sharing. It shows no row, ID or thumbnail."
-_SMALLEST_CLASS = 10  # the figures of a smaller one are nearly those of its rows
+_FEWEST = 10  # rows behind any figure: those of fewer are nearly the rows' own
+Part = TypeVar("Part", ClassFigures, Slice)
 
 # Only these are known to quote nothing from a row. A new warning is withheld until it is listed.
 _QUOTE_NO_ROW = frozenset({
-    "carried_state", "contradicts_heldout", "repeat_differs",
+    "carried_state", "contradicts_heldout", "repeat_differs", "time_limited",
     "damaged_files", "drawn_labels", "fitted_part", "id_column", "many_classes", "mixed_versions",
     "mostly_noise_floor", "much_clipped", "no_better_than_baseline", "no_flip_changed",
     "not_published_set", "not_repeatable", "one_class_training", "possible_groups",
@@ -38,8 +45,61 @@ def warnings(cautions: list[Caution]) -> list[Caution]:
 
 
 def without_rows(findings: Findings) -> Findings:
-    classes = [each for each in findings.classes if each.rows >= _SMALLEST_CLASS]
+    classes = _large(findings.classes, [each.rows >= _FEWEST for each in findings.classes])
+    columns = groupby(findings.slices, lambda each: each.column)
+    slices = [each for _, column in columns for each in _column(list(column))]
     notes = [NOTICE]
-    if len(classes) < len(findings.classes):
-        notes.append(f"Classes of fewer than {_SMALLEST_CLASS} rows are left out too.")
-    return replace(findings, classes=classes, notes=notes, warnings=warnings(findings.warnings))
+    if len(classes) + len(slices) < len(findings.classes) + len(findings.slices):
+        notes.append(
+            "Small classes and subgroups are left out too, and any that would give theirs away."
+        )
+    calibration = findings.calibration
+    if calibration:
+        train, heldout = (
+            [each for each in bins if each.share * findings.n >= _FEWEST]
+            for bins in (calibration.train, calibration.heldout)
+        )
+        hidden = len(findings.classes) == 2 and not classes  # `of` names one of them
+        of = "the probability of one class" if hidden else calibration.of
+        calibration = replace(calibration, of=of, train=train, heldout=heldout)
+    return replace(
+        findings,
+        classes=classes,
+        slices=slices,
+        calibration=calibration,
+        audit=replace(findings.audit, roc=_coarse(findings.audit)),
+        notes=notes,
+        warnings=warnings(findings.warnings),
+    )
+
+
+def _large(parts: Sequence[Part], enough: list[bool]) -> list[Part]:
+    """Where few rows are left out, the next smallest part goes too: the whole minus all the other
+    parts would give their figures."""
+    kept = list(compress(parts, enough))
+    if kept and 0 < sum(p.rows for p in parts) - sum(p.rows for p in kept) < _FEWEST:
+        kept.remove(min(kept, key=lambda each: each.rows))
+    return kept
+
+
+def _column(slices: list[Slice]) -> list[Slice]:
+    """The edges of a number's ranges are the values of single rows."""
+    ranges = [each for each in slices if each.value.startswith(("≤ ", "> "))]
+    names = {
+        each.value: f"range {place} of {len(ranges)}" + " (lowest)" * (place == 1)
+        for place, each in enumerate(ranges, 1)
+    }
+    kept = _large(slices, [each.reason is None for each in slices])
+    return [replace(each, value=names.get(each.value, each.value)) for each in kept]
+
+
+def _coarse(audit: Audit) -> Roc:
+    """Only the points between which the guesses on ten rows, or more, change."""
+    kept, last = Roc(), 0.0
+    for fpr, tpr in zip(audit.roc.fpr, audit.roc.tpr, strict=True):
+        rows = (fpr + tpr) / 2 * audit.rows
+        if rows - last >= _FEWEST and not 0 < audit.rows - rows < _FEWEST:
+            kept.fpr.append(fpr)
+            kept.tpr.append(tpr)
+            last = rows
+    return kept

@@ -2,17 +2,17 @@
 
 import io
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from genbound.analysis.bounds import Bound
 from genbound.analysis.guarantee import rounded_up
 from genbound.analysis.intervals import Spread
 from genbound.report.blocks import Block, Heading, Items
 
 RISK = "Risk is the loss to expect on new rows from the same population."
+INTERVALS = "Brackets hold approximate 95% intervals."
 GROUP_RISK = "Risk is the loss to expect on a new group from the same population."
 _DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
@@ -44,21 +44,32 @@ def number(value: float | None) -> str:
     return "<0.001" if 1e-12 < value < 5e-4 else f"{value:z.3f}"
 
 
-def spread(value: Spread | None, supersamples: int) -> str:
-    if value is None:
-        return "–"
-    return number(value.mean) + (f" ± {value.std:.3f}" if supersamples > 1 else "")
+def figure(value: Spread | None, form: str = "") -> str:
+    return "–" if value is None else with_interval(value.mean, value.interval, form)
+
+
+def with_interval(mean: float | None, interval: Sequence[float] | None, form: str = "") -> str:
+    ends = ", ".join(format(end, form or "z.3f") for end in interval or ())
+    shown = format(mean, form) if form and mean is not None else number(mean)
+    return f"{shown} [{ends}]" if ends else shown
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def reasons(why: Iterable[tuple[str, str | None]], stop: str = ".") -> list[str]:
+    """From names and reasons, each reason once, after the names that share it."""
+    names: dict[str, list[str]] = {}
+    for name, reason in why:
+        if reason:
+            names.setdefault(reason, []).append(name)
+    return [f"{', '.join(each)}{stop} {reason}" for reason, each in names.items()]
 
 
 def bound(value: float, error: str = "") -> str:
     """Any upper bound on a loss, a gap or a probability: rounded up, and 1 says nothing."""
     return rounded_up(value) + error + (" (vacuous)" if value >= 1 else "")
-
-
-def bound_with_error(each: Bound, supersamples: int) -> str:
-    if each.standard_error is not None:
-        return bound(each.gap, f" (s.e. {number(each.standard_error)})")
-    return bound(each.gap, f" ± {each.std:.3f}" if supersamples > 1 else "")
 
 
 def cell(value: object) -> str:
