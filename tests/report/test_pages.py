@@ -9,7 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from report.reading import words
 from support import nearest, run, snapshot, table
 
@@ -109,6 +111,11 @@ def test_only_a_real_certificate_is_called_one(networks):
     text = page(networks, "published")
     assert "Estimate not a guarantee" in text
     assert not re.search("genbound · certificate|risk ≤|The guarantee assumes", text)
+
+
+def test_the_call_on_a_page_names_the_weights(made, tmp_path):
+    weighted = run("linear", made.X, made.y, sample_weight=made.y + 1.0, splits=2, out=tmp_path)
+    assert "sample_weight=sample_weight" in call_on(weighted.path)
 
 
 def test_the_call_on_a_page_makes_the_same_run(made, tmp_path):
@@ -261,6 +268,11 @@ def test_carried_state_marks_every_figure(cli, made):
         r"<(?:dt|h2)>(.*?)</[dh]", Path("run/report.html").read_text(encoding="utf-8")
     )
     assert [title for title in titles if CARRIED not in title] == ["Warnings"]
+    assert pd.read_csv("run/rows.csv")["carried_state"].all()
+    assert "carried_state" not in pd.read_csv(made.root / "plain/rows.csv")
+    assert CARRIED in genbound.load("run").summary().plot(ax=Figure().add_subplot()).get_title(
+        "left"
+    )
 
     compared = " ".join(cli("report", "run", made.root / "plain").out.split())
     for text in (compared, words(Path("comparison.html"))):

@@ -92,7 +92,7 @@ def _classes(one: OneModel, show_rows: bool) -> Iterator[b.Block]:
         lines = [
             (cell(each.label), f"{each.n:,}", number(each.heldout_loss), bound(each.risk_bound))
             for each in one.classes
-            if show_rows or each.n >= sharing._SMALLEST_CLASS
+            if show_rows or each.n >= sharing.FEWEST_ROWS
         ]
         yield one.classes_statement
         yield b.Table(("class", "held out", "loss", "risk ≤"), lines, brief_lines=_CLASSES)

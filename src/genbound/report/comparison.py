@@ -282,7 +282,7 @@ def _only(
                 for place, each in (("memorization", run), ("in the other run", other))
             }
             table = row_table(run.rows.iloc[shown], columns, pictures, ids=has_ids(run.rows))
-            some = f": the clearest {len(shown)}" if len(shown) < len(only) else ""
+            some = ", the clearest first" * (len(only) > 1)
             title = f"Rows that only {run.name} memorizes{some}"
             yield PageOnly([Folded(title, [table])]) if fold else Heading(title)
             if not fold:

@@ -54,6 +54,8 @@ def _measure(run: RunFolder, given: Mapping[str, Any]) -> list[str]:
     options |= _epochs([epoch for epoch in manifest.checkpoints if epoch is not None])
     options |= loss_options(manifest.loss, regression=manifest.classes is None)
     options |= {"groups": Name("groups")} if manifest.data.groups else {}
+    # Only a fingerprint of these is stored. The loss itself says whether it takes scores.
+    options |= {name: Name(name) for name in manifest.extras if name != "loss_of_scores"}
     if manifest.learner is None:  # a plan has no analysis
         options = {name: value for name, value in options.items() if name not in given}
         return call("genbound.export_plan(X, y,", options | {"out": "plan"})

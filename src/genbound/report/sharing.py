@@ -12,12 +12,12 @@ from genbound.analysis.summarize import Findings
 from genbound.errors import Caution
 
 NOTICE = "This page was written for sharing. It shows no row, ID or thumbnail."
-_FEWEST = 10  # rows behind any figure: those of fewer are nearly the rows' own
+FEWEST_ROWS = 10  # rows behind any figure: those of fewer are nearly the rows' own
 Part = TypeVar("Part", ClassFigures, Slice)
 
 # Only these are known to quote nothing from a row. A new warning is withheld until it is listed.
 _QUOTE_NO_ROW = frozenset({
-    "carried_state", "contradicts_heldout", "repeat_differs", "time_limited",
+    "carried_state", "contradicts_heldout", "repeat_differs", "missed_target", "time_limited",
     "damaged_files", "drawn_labels", "fitted_part", "id_column", "many_classes", "mixed_versions",
     "mostly_noise_floor", "much_clipped", "no_better_than_baseline", "no_flip_changed",
     "not_published_set", "not_repeatable", "one_class_training", "possible_groups",
@@ -45,7 +45,7 @@ def warnings(cautions: list[Caution]) -> list[Caution]:
 
 
 def without_rows(findings: Findings) -> Findings:
-    classes = _large(findings.classes, [each.rows >= _FEWEST for each in findings.classes])
+    classes = _large(findings.classes, [each.rows >= FEWEST_ROWS for each in findings.classes])
     columns = groupby(findings.slices, lambda each: each.column)
     slices = [each for _, column in columns for each in _column(list(column))]
     notes = [NOTICE]
@@ -56,7 +56,7 @@ def without_rows(findings: Findings) -> Findings:
     calibration = findings.calibration
     if calibration:
         train, heldout = (
-            [each for each in bins if each.share * findings.n >= _FEWEST]
+            [each for each in bins if each.share * findings.n >= FEWEST_ROWS]
             for bins in (calibration.train, calibration.heldout)
         )
         hidden = len(findings.classes) == 2 and not classes  # `of` names one of them
@@ -77,7 +77,7 @@ def _large(parts: Sequence[Part], enough: list[bool]) -> list[Part]:
     """Where few rows are left out, the next smallest part goes too: the whole minus all the other
     parts would give their figures."""
     kept = list(compress(parts, enough))
-    if kept and 0 < sum(p.rows for p in parts) - sum(p.rows for p in kept) < _FEWEST:
+    if kept and 0 < sum(p.rows for p in parts) - sum(p.rows for p in kept) < FEWEST_ROWS:
         kept.remove(min(kept, key=lambda each: each.rows))
     return kept
 
@@ -98,7 +98,7 @@ def _coarse(audit: Audit) -> Roc:
     kept, last = Roc(), 0.0
     for fpr, tpr in zip(audit.roc.fpr, audit.roc.tpr, strict=True):
         rows = (fpr + tpr) / 2 * audit.rows
-        if rows - last >= _FEWEST and not 0 < audit.rows - rows < _FEWEST:
+        if rows - last >= FEWEST_ROWS and not 0 < audit.rows - rows < FEWEST_ROWS:
             kept.fpr.append(fpr)
             kept.tpr.append(tpr)
             last = rows
