@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 import threading
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -68,7 +67,8 @@ def client(processes, tmp_path_factory):
 
 def leftovers(client):
     def on_scheduler(dask_scheduler):
-        return [*dask_scheduler.worker_plugins, *dask_scheduler.plugins, *dask_scheduler.tasks]
+        kinds = ("worker_plugins", "plugins", "tasks", "handlers")
+        return [name for kind in kinds for name in getattr(dask_scheduler, kind)]
 
     on_workers = client.run(lambda dask_worker: [*dask_worker.plugins, *dask_worker.data])
     names = [
@@ -186,15 +186,17 @@ def test_scikit_learns_settings_reach_the_workers(client, needs_frames):
     ("change", "said"),
     [
         ({"limits": [0, 10**8, 10**12]}, r"needs about .* only 80% of its 100\.0 MB"),
-        ({"joined": Counter(["a nanny"])}, "restarted again and again"),
-        ({"stuck": True}, "all paused"),
+        ({"joined": ["a nanny"]}, "restarted again and again"),
+        ({"paused": True}, "all paused"),
+        ({"threads": []}, "died before finishing anything"),
     ],
 )
 def test_workers_that_are_too_small_stop_the_run(client, bench, monkeypatch, change, said):
-    census = dask_side.dask_worker.census
-    monkeypatch.setattr(dask_side.dask_worker, "census", lambda *a: census(*a)._replace(**change))
+    call = dask_side.ClusterExecutor._call
+    monkeypatch.setattr(dask_side.ClusterExecutor, "_call", lambda *a: (call(*a) or {}) | change)
     monkeypatch.setattr(dask_side, "_COUNT_SECONDS", 0.01)
     bench.order("hang")
+    (bench.orders / "fits").write_text("0\n" * 4)  # so that the first hangs
     with pytest.raises(GenboundError, match=f"{said}.*--memory-limit"):
         bench.measure(cluster=client)
     assert bench.out.exists() != ("limits" in change)

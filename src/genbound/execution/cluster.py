@@ -12,6 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import distributed
 import numpy as np
@@ -20,7 +21,7 @@ from genbound import capacity
 from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
 from genbound.execution import dask_worker
-from genbound.execution.dask_worker import Reply
+from genbound.execution.dask_worker import Census, Reply
 from genbound.execution.folder import library_versions
 from genbound.execution.packing import pack
 from genbound.execution.tasks import Backlog, Job, Results, Task
@@ -28,7 +29,7 @@ from genbound.learners.seeding import shared
 
 _CONNECT_SECONDS = 5
 _COUNT_SECONDS = 1  # between two counts of the workers
-_STUCK_COUNTS = 30
+_STUCK_COUNTS = 60
 _RESTARTS = 6  # of one worker, with no task finished or blamed in between
 _USABLE = 0.8  # of a worker's memory limit. There Dask pauses it, and at 0.95 kills it.
 _PART_BYTES = 2**28  # Dask cannot send gigabytes as one value
@@ -77,11 +78,11 @@ class ClusterExecutor:
         self.requirement: Callable[[], None] | None = None  # raises on a worker that is unfit
         self._client, self._note = client, note
         self._address = client.scheduler.address
-        self._name = f"genbound-{uuid.uuid4().hex}"
+        self._name: str | None = None  # of the monitor on the scheduler
         self._versions = library_versions()
         self._job: Job | None = None
         self._parts: list[str] = []
-        self._monitored = False
+        self._tried = self._finished = False  # has any worker had this job, or done a task?
         self._said: set[str] = set()
         self._needed = 0  # bytes, in each worker
         self._workers, self._stuck, self._joined = -1, 0, Counter[str]()
@@ -97,7 +98,7 @@ class ClusterExecutor:
             # The job is held twice while it is unpacked.
             self._needed = needs.process + needs.job + max(needs.job, needs.task)
             with self._faults_explained():
-                self._require_memory(dask_worker.census(self._client, self._name).limits)
+                self._census()
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
         with self._faults_explained():
@@ -113,24 +114,39 @@ class ClusterExecutor:
 
     def close(self) -> None:
         """Take the job off the workers, which stops any training that is under way."""
-        self._job = None
-        client = self._client
-        removals = [(client.unregister_worker_plugin, part) for part in self._parts]
-        removals += [(client.unregister_scheduler_plugin, self._name)] * self._monitored
-        self._parts, self._monitored = [], False
-        for remove, name in removals:
-            if client.status == "running":
-                with suppress(OSError, ValueError, KeyError):  # it, or its worker, has gone
-                    remove(name)
+        name, self._name, self._job, self._parts = self._name, None, None, []
+        if name and self._client.status == "running":
+            with suppress(OSError):
+                self._call(f"{name}_end")
+
+    def _call(self, handler: str) -> Any:
+        ask = getattr(self._client.scheduler, handler)
+        return self._client.sync(ask, callback_timeout=_CONNECT_SECONDS)
+
+    def _census(self) -> Census:
+        """It refuses the smallest worker too, since each is sent the job."""
+        if not self._name:
+            name = f"genbound-{uuid.uuid4().hex}"
+            self._client.register_plugin(dask_worker.monitor(name, self._client.id), name)
+            self._name = name
+        census: Census = self._call(self._name)
+        self._tried |= bool(census["limits"])
+        self._joined.update(census["joined"])
+        least = min(filter(None, census["limits"]), default=None)
+        if least and self._needed > _USABLE * least:
+            raise GenboundError(
+                f"Each worker needs about {in_units(self._needed)} of memory, and one may use "
+                f"only {_USABLE:.0%} of its {in_units(least)}. {_MORE_MEMORY}."
+            )
+        return census
 
     def _send(self, job: Job) -> None:
         self.close()
         buffer = io.BytesIO()
         pack(partial(_if_fit, self.requirement, job), buffer)
         self._needed = max(self._needed, 2 * buffer.tell())  # the learner may be large too
-        self._require_memory(dask_worker.census(self._client, self._name).limits)
-        self._monitored = True
-        self._client.register_plugin(dask_worker.monitor(self._name, self._client.id), self._name)
+        self._tried = self._finished = False
+        self._census()
         buffer.seek(0)
         while content := buffer.read(_PART_BYTES):
             self._parts.append(f"{self._name}-{uuid.uuid4().hex}")
@@ -140,7 +156,7 @@ class ClusterExecutor:
                     break
                 except OSError as error:  # a worker died while it was being sent to
                     if not attempts_left:
-                        dask_worker.census(self._client, self._name)  # unless the scheduler did
+                        self._census()  # raises if it was the scheduler
                         raise _out_of_memory("die when the data reach them") from error
         self._job = job
 
@@ -170,6 +186,7 @@ class ClusterExecutor:
                     remote.pop(fetched).release()
                     self._joined.clear()
                     if (results := self._opened(fetched, task)) is not None:
+                        self._finished = True
                         yield results
                     elif backlog.lost([task], deaths=Backlog.SUSPECT):
                         raise GenboundError(
@@ -218,37 +235,30 @@ class ClusterExecutor:
 
     def _count_workers(self) -> None:
         try:
-            census = dask_worker.census(self._client, self._name)
+            census = self._census()
         except OSError:  # it may only be busy; if it has gone, the client will notice
             return
-        self._require_memory(census.limits)
-        self._joined += census.joined
+        threads = census["threads"]
         if max(self._joined.values(), default=0) >= _RESTARTS:
             raise _out_of_memory("are restarted again and again, and finish nothing")
-        self._stuck = self._stuck + 1 if census.stuck else 0
+        in_vain = self._tried and not self._finished and not threads
+        self._stuck = self._stuck + 1 if in_vain or census["paused"] else 0
         if self._stuck >= _STUCK_COUNTS:
-            raise _out_of_memory("are all paused")
-        if not census.threads and self._workers:
+            raise _out_of_memory("died before finishing anything" if in_vain else "are all paused")
+        if in_vain:
+            self._say_once("The workers died, perhaps for want of memory. Waiting for a restart.")
+        elif not threads and self._workers:
             gone = "All workers have died or left. " if self._workers > 0 else ""
             self._note(
                 f"{gone}Waiting for workers: the scheduler has none. Start some with "
                 f"`dask worker {self._address} --nthreads 1`, or stop with Ctrl-C."
             )
-        if any(count > 1 for count in census.threads):
+        if any(count > 1 for count in threads):
             self._say_once(
                 "A worker runs one training at a time, however many threads it has. To use more "
                 "cores, start more workers, with --nthreads 1."
             )
-        self._workers = len(census.threads)
-
-    def _require_memory(self, limits: list[int]) -> None:
-        """The smallest counts, since each worker is sent the job."""
-        least = min(filter(None, limits), default=None)
-        if least and self._needed > _USABLE * least:
-            raise GenboundError(
-                f"Each worker needs about {in_units(self._needed)} of memory, and one may use "
-                f"only {_USABLE:.0%} of its {in_units(least)}. {_MORE_MEMORY}."
-            )
+        self._workers = len(threads)
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:

@@ -10,10 +10,9 @@ import importlib
 import pickle
 import socket
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 import distributed
 
@@ -51,51 +50,48 @@ def job_part(content: bytes) -> distributed.WorkerPlugin:
     return part
 
 
+class Census(TypedDict):
+    threads: list[int]  # of each worker
+    limits: list[int]  # of memory, also of those that have come and gone. 0 is none.
+    paused: bool  # all are, for want of memory, and none is training
+    joined: list[str]  # since the last census. A restarted worker keeps its name.
+
+
 def monitor(name: str, owner: str) -> distributed.SchedulerPlugin:
-    """Notes the workers that join, and removes the job of a client that was killed."""
+    """Answers to `name` with a census, and removes the job when its client leaves or is killed."""
 
     class Monitor(distributed.SchedulerPlugin):  # type: ignore[misc]
-        def __init__(self) -> None:
-            self.joined: list[tuple[str, int]] = []
+        async def start(self, scheduler: Any) -> None:
+            self.scheduler = scheduler
+            self.joined: list[Any] = []
+            scheduler.handlers |= {name: self.census, f"{name}_end": self.end}
 
         def add_worker(self, scheduler: Any, worker: str) -> None:
-            state = scheduler.workers[worker]  # its nanny's address outlasts a restart
-            self.joined.append((state.nanny or worker, state.memory_limit or 0))
+            self.joined.append(scheduler.workers[worker])
+
+        def census(self) -> "Census":
+            workers, joined, self.joined = list(self.scheduler.workers.values()), self.joined, []
+            paused = [each.status.name == "paused" and not each.executing for each in workers]
+            return {
+                "threads": [each.nthreads for each in workers],
+                "limits": [each.memory_limit or 0 for each in workers + joined],
+                "paused": bool(paused) and all(paused),
+                "joined": [each.nanny or each.address for each in joined],
+            }
 
         def remove_client(self, scheduler: Any, client: str) -> None:
             if client == owner:
-                self.work = asyncio.ensure_future(self.clear(scheduler))
+                self.work = asyncio.ensure_future(self.end())
 
-        async def clear(self, scheduler: Any) -> None:
-            for plugin in [each for each in scheduler.worker_plugins if each.startswith(name)]:
-                with suppress(OSError, ValueError):
-                    await scheduler.unregister_worker_plugin(None, plugin)
+        async def end(self) -> None:
+            scheduler = self.scheduler
+            del scheduler.handlers[name], scheduler.handlers[f"{name}_end"]
             scheduler.remove_plugin(name)
+            for plugin in [each for each in scheduler.worker_plugins if each.startswith(name)]:
+                with suppress(OSError, ValueError):  # its worker has gone
+                    await scheduler.unregister_worker_plugin(None, plugin)
 
     return Monitor()
-
-
-class Census(NamedTuple):
-    threads: list[int]  # of each worker
-    limits: list[int]  # of memory, also of those that have come and gone. 0 is none.
-    stuck: bool  # all are paused for want of memory, and none is training
-    joined: Counter[str]  # since the last census
-
-
-def census(client: distributed.Client, name: str) -> Census:
-    def count(dask_scheduler: Any) -> tuple[Any, ...]:
-        workers, joined = dask_scheduler.workers.values(), []
-        if plugin := dask_scheduler.plugins.get(name):
-            joined, plugin.joined = plugin.joined, []
-        idle = [each.status.name == "paused" and not each.executing for each in workers]
-        return (
-            [each.nthreads for each in workers],
-            [each.memory_limit or 0 for each in workers] + [limit for _, limit in joined],
-            bool(idle) and all(idle),
-            Counter(place for place, _ in joined),
-        )
-
-    return Census(*client.run_on_scheduler(count))
 
 
 def trainer(parts: Sequence[str]) -> Callable[[bytes], Reply]:
