@@ -48,7 +48,9 @@ def offline(tiny_sets, monkeypatch):
     monkeypatch.setattr("genbound.learners.torch.resnet.pretrained", lambda: None)
     monkeypatch.setattr("genbound.learners.torch.resnet.classifier", stand_in)
     # The search for σ has its own test, and on noise it would walk through every value.
-    monkeypatch.setattr("genbound.certificates.sigmas.largest_tolerated", lambda *_: 0.01)
+    monkeypatch.setattr(
+        "genbound.certificates.methods.published.largest_tolerated", lambda *_: 0.01
+    )
 
 
 CELLS = {
