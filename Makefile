@@ -5,8 +5,9 @@ LOCK := requirements-dev.lock
 # A second install: the oldest Python and libraries that pyproject.toml allows, and no PyTorch.
 FLOORS ?= $(VENV)/floors
 FLOOR_EXTRAS ?= cluster
-FLOOR_TESTS ?= tests/data tests/runs tests/information tests/measuring/test_cases.py \
-	tests/cli/test_measure.py tests/execution/test_cluster.py -k "not (kill or stop_with)"
+FLOOR_TESTS ?= tests/analysis tests/cli tests/data tests/runs tests/certificates/test_holdout.py \
+	tests/execution/test_cluster.py tests/learners/test_presets.py tests/measuring/test_cases.py \
+	tests/report/test_pages.py -k "not (kill or stop_with or the_demo)"
 ADULT := $(wildcard $(GENBOUND_DATA)/tables/adult.csv.gz)
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
