@@ -1,7 +1,11 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from support import certify, run, warned
 
 from genbound import GenboundError
 from genbound.data.source import as_dataset
@@ -42,6 +46,7 @@ def encoded(X, model):
 def test_text_gets_the_model_cards_features_whatever_its_neighbours():
     result = encoded(TABLE, TEXT)
     X = result.dataset.X
+    assert "first 256 tokens" in result.dataset.notes[-1]
     assert list(X) == ["size", *(f"thing.{item}" for item in range(384)), "shop"]
     tokens = transformers.AutoTokenizer.from_pretrained(TEXT)(
         THINGS, padding=True, return_tensors="pt"
@@ -54,6 +59,37 @@ def test_text_gets_the_model_cards_features_whatever_its_neighbours():
     pd.testing.assert_series_equal(
         result.encoder.transform(others).loc[3], X.loc[3], check_exact=True
     )
+
+
+def test_a_run_is_encoded_once_and_resumes_with_the_same_model_alone(tmp_path, monkeypatch):
+    stored = encoded(TABLE, TEXT).encoder
+    monkeypatch.setattr(encoders, "_load", None)
+
+    def measured(encoder):
+        return run("linear", TABLE, KINDS, encoder=encoder, out=tmp_path / "run", **TWO).summary()
+
+    result = measured(TEXT)
+    assert (
+        result.heldout_loss.mean
+        < 0.15
+        < run("linear", TABLE, KINDS, **TWO).summary().heldout_loss.mean
+    )
+    assert TEXT in warned(result)["pretrained"]
+    copy = shutil.copytree(encoders._folder(TEXT, stored.revision), tmp_path / "copy")
+    assert measured(copy).heldout_loss == result.heldout_loss
+    with pytest.raises(GenboundError, match="encoder"):
+        measured(None)
+    monkeypatch.undo()
+    (copy / "sentence_bert_config.json").write_text('{"max_seq_length": 3}')
+    with pytest.raises(GenboundError, match="encoder"):
+        measured(copy)
+
+
+def test_a_certificate_encodes_new_rows_and_counts_the_encoder_as_pretrained(tmp_path):
+    encoded(TABLE, TEXT)
+    made = certify(LogisticRegression(C=100), THINGS, KINDS, encoder=TEXT, out=tmp_path / "made")
+    assert TEXT in warned(made)["pretrained"]
+    assert made.predict(["a goat", "some oranges"]).tolist() == ["animal", "fruit"]
 
 
 def test_images_in_an_array_or_a_column_get_the_models_pooled_features():

@@ -14,9 +14,10 @@ from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from lightgbm import LGBMClassifier
 from scipy import sparse
-from sklearn.base import ClassifierMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.neighbors import KNeighborsClassifier
@@ -195,11 +196,52 @@ def test_the_training_rows_groups_reach_a_splitter(place):
         assert heldout(learner, np.c_[GROUPS, X], groups=GROUPS) < 0.2
 
 
+class Asking(ClassifierMixin, BaseEstimator):
+    def fit(self, X, y, groups=None, sample_weight=None):
+        np.testing.assert_array_equal(np.c_[groups, sample_weight], X)
+        self.asked_ = True
+        return self
+
+    def predict(self, X):
+        return np.zeros(len(X), int)
+
+
+def asking(X, y, seed, *, groups, sample_weight=None):
+    return Asking().fit(X, y, groups, sample_weight)
+
+
+@pytest.mark.parametrize("learner", [Asking(), make_pipeline("passthrough", Asking()), asking])
+def test_groups_and_weights_reach_whoever_names_them(learner):
+    weights = np.arange(1.0, 81)
+    assert heldout(learner, np.c_[GROUPS, weights], groups=GROUPS, sample_weight=weights)
+
+
 def test_an_option_named_groups_is_left_alone():
     def fit(X, y, seed, groups=1):
         return lambda rows: np.full(len(rows), groups)
 
     assert heldout(fit, groups=GROUPS) > 0
+
+
+@pytest.mark.parametrize("kind", ["preset", "search", "routed"])
+def test_weights_change_what_is_learned(kind):
+    with sklearn.config_context(enable_metadata_routing=kind == "routed"):
+        model = DummyClassifier()
+        if kind == "routed":
+            learner = make_pipeline(
+                FunctionTransformer(), model.set_fit_request(sample_weight=True)
+            )
+        else:
+            search = GridSearchCV(make_pipeline(StandardScaler(), model), {}, cv=2)
+            learner = "linear" if kind == "preset" else search
+        rare = (np.arange(80) % 4 == 0).astype(int)
+        assert heldout(learner, 0 * X, rare, sample_weight=1 + 99 * rare) == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize("learner", ["knn", KNeighborsClassifier(), lambda X, y, seed: len])
+def test_weights_are_never_dropped_in_silence(learner):
+    with pytest.raises(GenboundError, match="weights"):
+        heldout(learner, sample_weight=np.ones(80))
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.Table])

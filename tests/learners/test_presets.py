@@ -4,7 +4,9 @@ import decimal
 import msgspec
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from PIL import Image
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -12,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from genbound.data.source import as_features
 from genbound.errors import GenboundError
 from genbound.learners.featurizer import (
     Featurizer,
@@ -46,6 +49,7 @@ COLUMNS = {
     "mixed": [1 if bit else "a" for bit in BIT],
     "lists": [[bit] for bit in BIT],
     "vectors": pd.Series(list(np.c_[SIGNAL, -SIGNAL])).mask(GAP),
+    "images": [Image.new("RGB", (2, 2), (200 * int(bit), 0, 0)) for bit in BIT],
     "ragged lists": [[0] * (1 + bit) for bit in BIT],
     "numbered category with a late gap": pd.Categorical([*BIT[:-1], None]),
     "text": pd.Series(SENTENCES).mask(GAP),
@@ -152,6 +156,12 @@ def test_text_is_scikit_learns_tf_idf_and_vectors_are_their_columns():
     column = pd.DataFrame({"x": list(numbers)})
     for fit in FITS.values():
         np.testing.assert_allclose(fit(column).transform(column), fit(numbers).transform(numbers))
+
+
+def test_new_rows_may_come_as_the_user_first_gave_them():
+    given = pl.DataFrame({"word": WORDS, "vector": np.c_[SIGNAL, BIT].tolist()})
+    fitted, features = featurize(as_features(given), scale=True, dense=True)
+    np.testing.assert_array_equal(fitted.transform(given[["vector", "word"]]), features)
 
 
 def test_a_format_1_certificates_columns_keep_their_order_and_are_found_by_name():

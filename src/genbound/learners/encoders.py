@@ -120,6 +120,7 @@ def encode_dataset(
     columns = _columns(dataset.X, kind, name)
     encoder = Encoder(model, None if local else folder.name, _digest(folder), kind, columns)
     what = f"the {kind}" + (f" in {listing(columns)}" if columns else "")
+    cut = f", which reads at most the first {_most_tokens(folder):,} tokens" * (kind == "text")
     caution = Caution(
         "pretrained",
         f"The encoder {name} was trained beforehand. The guarantees rest on none of these rows "
@@ -128,7 +129,7 @@ def encode_dataset(
     encoded = replace(
         dataset,
         X=encoder._encode(dataset.X, folder, device, say),
-        notes=(*dataset.notes, f"Encoded {what} with {name}."),
+        notes=(*dataset.notes, f"Encoded {what} with {name}{cut}."),
         cautions=(*dataset.cautions, caution),
     )
     return Encoded(encoded, encoder)
@@ -194,14 +195,16 @@ def _folder(model: str, revision: str | None) -> Path:
         require(library, "encoder", "An encoder")
     folder = Path(model)
     if not folder.is_absolute():
-        hub = import_module("huggingface_hub")
+        hub, bars = import_module("huggingface_hub"), import_module("huggingface_hub.utils")
+        had_bars = not bars.are_progress_bars_disabled()
+        bars.disable_progress_bars()  # it would show one for each run, with nothing to fetch
         try:
-            with hub.utils.disable_progress_bars():
-                folder = Path(
-                    hub.snapshot_download(model, revision=revision, allow_patterns=_FILES)
-                )
+            folder = Path(hub.snapshot_download(model, revision=revision, allow_patterns=[*_FILES]))
         except Exception as error:
             raise _cannot_load(model, error) from error
+        finally:
+            if had_bars:
+                bars.enable_progress_bars()
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise GenboundError(
             f"The encoder {model} lacks config.json or model.safetensors. Give a model's name on "
@@ -216,6 +219,17 @@ def _digest(folder: Path) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise GenboundError(f"Cannot read {path} ({error}). Fetch the encoder again.") from error
+
+
+def _most_tokens(folder: Path) -> int:
+    return int(_settings(folder / _TEXT_SETTINGS).get("max_seq_length") or 512)
 
 
 def _columns(X: Features, kind: str, model: str) -> tuple[str, ...] | None:
@@ -283,15 +297,11 @@ def _load(encoder: Encoder, folder: Path, device: Any) -> Callable[[NDArray[Any]
         )
     network.to(device, torch.float32).eval()
 
-    def settings(name: str) -> dict[str, Any]:
-        return json.loads((folder / name).read_bytes()) if (folder / name).exists() else {}
-
-    longest = settings(_TEXT_SETTINGS).get("max_seq_length", 512)
-    first_token = settings(_POOLING).get("pooling_mode_cls_token")
+    first_token = _settings(folder / _POOLING).get("pooling_mode_cls_token")
+    longest = min(_most_tokens(folder), prepare.model_max_length) if is_text else None
 
     def of_text(text: str) -> Any:
-        most = min(longest, prepare.model_max_length)
-        tokens = prepare(text, truncation=True, max_length=most, return_tensors="pt")
+        tokens = prepare(text, truncation=True, max_length=longest, return_tensors="pt")
         states = network(**tokens.to(device)).last_hidden_state[0]
         return torch.nn.functional.normalize(states[0] if first_token else states.mean(0), dim=0)
 

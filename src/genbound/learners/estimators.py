@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -83,21 +84,16 @@ class EstimatorTrainer(Adapted):
 
     def _fit_any_labels(self, training: TrainingSet) -> FittedModel:
         """On the user's labels, which its parameters may name. Failing that, on 0, 1, 2, ..."""
-        *earlier, last = self._labellings(training.y)
-        errors = []
-        for labels, y in earlier:
+        ways, errors = self._labellings(training.y), list[Exception]()
+        for labels, y in ways:
+            X = spare(training.X) if len(errors) + 1 < len(ways) else training.X
             try:
-                return self._fit(replace(training, X=spare(training.X), y=y), labels)
+                return self._fit(replace(training, X=X, y=y), labels)
             except Exception as error:
                 errors.append(error)
-        try:
-            return self._fit(replace(training, y=last[1]), last[0])
-        except Exception as error:
-            # A complaint about labels has been answered, so another says more.
-            about_labels = ("label", "class", "target")
-            others = (e for e in errors if not any(word in str(e).lower() for word in about_labels))
-            cause = next(others, error)
-        raise cause
+        # A complaint about labels has been answered, so another says more.
+        others = (e for e in errors if not re.search("label|class|target", str(e).lower()))
+        raise next(others, errors[-1])
 
     def _labellings(self, y: NDArray[Any]) -> list[tuple[NDArray[Any] | None, NDArray[Any]]]:
         """The labels as they are; numbered among all classes; and among this training's."""

@@ -65,14 +65,13 @@ class Vectors(_Rule, frozen=True):
 
     def apply(self, column: pd.Series) -> Floats:
         values = np.full((len(column), self.width), np.nan)
-        for row, cell in enumerate(column):
-            if np.ndim(cell):
-                if np.size(cell) != self.width:
-                    raise GenboundError(
-                        f"Column {column.name!r} has cells of {self.width} and of {np.size(cell)} "
-                        "numbers. Give them all one length."
-                    )
-                values[row] = np.ravel(cell)
+        for row, cell in enumerate(map(np.asarray, column)):
+            if cell.ndim and cell.size != self.width:
+                raise GenboundError(
+                    f"Column {column.name!r} has cells of {self.width} and of {cell.size} numbers. "
+                    "Give them all one size."
+                )
+            values[row] = cell.ravel() if cell.ndim else np.nan
         return values
 
 
