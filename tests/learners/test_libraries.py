@@ -268,6 +268,13 @@ def test_scikit_learns_settings_reach_the_workers():
         assert heldout(pipeline, table(), "label", jobs=2) == heldout(pipeline, table(), "label")
 
 
+def test_a_returned_model_keeps_the_settings_that_it_was_fitted_under():
+    by_name = make_column_transformer(("passthrough", ["x0"]))
+    with sklearn.config_context(transform_output="pandas"):
+        model = fitted(make_pipeline(StandardScaler(), by_name, LogisticRegression()))
+    assert np.mean(model.predict(X) == Y) > 0.8
+
+
 def test_an_error_names_the_users_own_line(tmp_path):
     (tmp_path / "model.py").write_text(
         "def column(X):\n    return X['absent']\n\ndef fit(X, y, seed):\n    column(X)\n"

@@ -158,6 +158,18 @@ def test_text_is_scikit_learns_tf_idf_and_vectors_are_their_columns():
         np.testing.assert_allclose(fit(column).transform(column), fit(numbers).transform(numbers))
 
 
+@pytest.mark.parametrize("fit", FITS)
+def test_categories_as_another_reader_spells_them(fit):
+    ours = pd.DataFrame({"word": WORDS, "code": pd.Categorical(BIT)})
+    theirs = pd.DataFrame({"word": [f" {word}" for word in WORDS], "code": BIT.astype(float)})
+    fitted = FITS[fit](ours)
+    np.testing.assert_array_equal(fitted.transform(theirs), fitted.transform(ours))
+    with pytest.warns(UserWarning, match="every value in column 'word' is new"):
+        fitted.transform(ours.assign(word=np.char.upper(WORDS)))
+    ids = pd.DataFrame({"id": [f"id{row}" for row in range(ROWS)]})
+    assert not FITS[fit](ids[:20]).transform(ids[20:]).any()  # as expected, so no warning
+
+
 def test_new_rows_may_come_as_the_user_first_gave_them():
     given = pl.DataFrame({"word": WORDS, "vector": np.c_[SIGNAL, BIT].tolist()})
     fitted, features = featurize(as_features(given), scale=True, dense=True)

@@ -62,7 +62,8 @@ class FittedModel(Fitted):
 
     @property
     def model(self) -> Model:
-        return self.inner if self.prepare is None and self.labels is None else self
+        usual = self.config.get("transform_output", "default") == "default"
+        return self.inner if usual and self.prepare is None and self.labels is None else self
 
     def hypothesis_digest(self) -> bytes | None:
         return hypothesis_digest(self.hypothesis()) if self.hypothesis else None

@@ -3,7 +3,9 @@
 A fitted `Featurizer` is a record of plain values: msgspec writes it as JSON and reads it back.
 """
 
-from collections.abc import Mapping, Sequence
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -78,13 +80,36 @@ class Vectors(_Rule, frozen=True):
 class Categories(_Rule, frozen=True):
     values: tuple[str, ...]
     gap: str | None = ""  # the value that a missing one counts as
+    settled: bool = False  # the fitted rows suggest that a new value is rare
     counts: ClassVar[bool] = True
 
     def apply(self, column: pd.Series) -> Sparse:
-        codes = pd.Index(self.values, dtype=object).get_indexer(as_texts(column, self.gap))
+        texts = as_texts(column, self.gap)
+        codes = pd.Index(self.values, dtype=object).get_indexer(texts)
+        present = column.notna().to_numpy()
+        if (unseen := (codes < 0) & present).any():
+            known = {_respelled(value): code for code, value in enumerate(self.values)}
+            codes[unseen] = [known.get(_respelled(text), -1) for text in texts[unseen]]
+        if self.settled and present.sum() >= 10 and np.mean(codes[present] < 0) >= 0.9:
+            warnings.warn(
+                f"Nearly every value in column {column.name!r} is new to the model, which ignores "
+                "such values. Write them as they were when it was fitted.",
+                stacklevel=1,
+            )
         rows = np.flatnonzero(codes >= 0)  # a rare, unseen or missing value is all zeros
         shape = (len(column), len(self.values))
         return sparse.csr_matrix((np.ones(len(rows)), (rows, codes[rows])), shape=shape)
+
+
+def _respelled(text: str) -> str:
+    """One spelling for a value that two readers of a file return differently."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
+
+
+def _categories(at: int, texts: pd.Series, values: Iterable[str], gap: str | None) -> Categories:
+    kept = tuple(values)
+    repeated = texts.duplicated(keep=False) & texts.isin(kept)
+    return Categories(at, kept, gap, settled=bool(repeated.sum() > 0.9 * len(texts)))
 
 
 class Words(_Rule, frozen=True):
@@ -230,8 +255,9 @@ def certificate_featurizer(X: Features, *, only_categories: bool = False) -> Fea
     for at, column in _other_columns(rows, "biufmM"):
         rule = None if only_categories else _rule(at, column, MOST_DENSE_COLUMNS)
         if not isinstance(rule, Words | Vectors):
-            common = as_texts(column.dropna()).value_counts().index[:MOST_CATEGORIES]
-            rule = Categories(at, tuple(sorted(common)), gap=None)
+            texts = as_texts(column.dropna())
+            common = texts.value_counts().index[:MOST_CATEGORIES]
+            rule = _categories(at, texts, sorted(common), gap=None)
         rules.append(rule)
     fitted = Featurizer(names, tuple(rules), for_certificate=True)
     blocks = fitted._blocks(rows)
@@ -279,7 +305,7 @@ def _rule(at: int, column: pd.Series, most_words: int = MOST_WORDS) -> Rule:
             return Words(at, _values(words.get_feature_names_out()), _values(words.idf_))
     counts = texts.value_counts(sort=False).sort_index()
     common = counts.sort_values(ascending=False, kind="stable").index[:MOST_CATEGORIES]
-    return Categories(at, tuple(common))
+    return _categories(at, texts, common, gap="")
 
 
 def is_free_text(texts: pd.Series) -> bool:
