@@ -3,11 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOCK := requirements-dev.lock
 # A second install: the oldest Python and libraries that pyproject.toml allows, and no PyTorch.
+# To try PyTorch's floor too, 3 GB more, give another FLOORS, with FLOOR_EXTRAS and FLOOR_TESTS.
 FLOORS ?= $(VENV)/floors
 FLOOR_EXTRAS ?= cluster
-FLOOR_TESTS ?= tests/analysis tests/cli tests/data tests/runs tests/certificates/test_holdout.py \
-	tests/execution/test_cluster.py tests/learners/test_presets.py tests/measuring/test_cases.py \
-	tests/report/test_pages.py -k "not (kill or stop_with or the_demo)"
+FLOOR_TESTS ?= tests/cli tests/data tests/runs tests/analysis/test_audit.py \
+	tests/execution/test_cluster.py tests/measuring/test_cases.py \
+	-k "not (kill or stop_with or the_demo)"
 ADULT := $(wildcard $(GENBOUND_DATA)/tables/adult.csv.gz)
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
@@ -58,7 +59,7 @@ $(FLOORS)/.installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct \
 		--editable '.[$(FLOOR_EXTRAS)]'
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --constraint $(LOCK) \
-		hypothesis lightgbm mpmath openpyxl pytest pytest-xdist
+		hypothesis lightgbm mpmath openpyxl polars pytest pytest-xdist
 	touch $@
 
 # The tools that the benchmarks compare with. They use the libraries of the development install.
