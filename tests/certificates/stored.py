@@ -1,8 +1,9 @@
-"""Read a certificate's folder as any program could."""
+"""Read a certificate's folder as any program could, and make the rows of the stored ones."""
 
 import json
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 
 
@@ -19,3 +20,10 @@ def vector(certificate, name):
     return np.concatenate(
         [found[key].ravel() for key in manifest(certificate)["network"]["weights"]]
     )
+
+
+def reviews(rows=200, seed=0):
+    generator = np.random.default_rng(seed)
+    y, hours = generator.integers(2, size=rows), generator.permutation(rows)
+    text = [f"a {['dull', 'fine'][k]} film of {hour} hours" for k, hour in zip(y, hours, strict=True)]
+    return pd.DataFrame({"price": generator.normal(size=rows).round(3), "text": text, "label": y})

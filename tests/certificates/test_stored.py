@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from certificates.stored import manifest, vector
+from certificates.stored import manifest, reviews, vector
 from support import blobs, certify, line, small_network, snapshot, stored_weights, table
 from torch import nn
 
@@ -233,3 +233,19 @@ def test_a_target_loss_that_is_not_reached_is_pointed_out(target):
     learner = TorchLearner(small_network, epochs=1, target_loss=target)
     names = [each.name for each in certify(learner, *DATA, method="published").warnings]
     assert names == ["missed_target"] * (target == 0)
+
+
+@pytest.mark.parametrize("name", ["text-1", "text-2", "holdout-2"])
+def test_each_format_opens_predicts_and_resumes(name, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "fixtures" / name, tmp_path / name)
+    opened, trained = genbound.load(folder), snapshot(folder / "trainings")
+    assert opened.risk_bound == pytest.approx(manifest(opened)["result"]["risk_bound"])
+    model, options = "linear", {}
+    if name.startswith("text"):
+        model, options = "tabular-net", {"epochs": 2}
+        said = opened.predict(reviews(20, seed=1), single_draw=True).tolist()
+        assert said == json.loads((folder / "predictions.json").read_text())
+    for _ in range(2):  # the first time writes it in today's format
+        again = certify(model, reviews(), "label", out=folder, **options)
+        assert again.risk_bound == pytest.approx(opened.risk_bound)
+    assert snapshot(folder / "trainings") == trained
