@@ -25,5 +25,7 @@ def vector(certificate, name):
 def reviews(rows=200, seed=0):
     generator = np.random.default_rng(seed)
     y, hours = generator.integers(2, size=rows), generator.permutation(rows)
-    text = [f"a {['dull', 'fine'][k]} film of {hour} hours" for k, hour in zip(y, hours, strict=True)]
+    text = [
+        f"a {['dull', 'fine'][k]} film of {hour} hours" for k, hour in zip(y, hours, strict=True)
+    ]
     return pd.DataFrame({"price": generator.normal(size=rows).round(3), "text": text, "label": y})

@@ -48,10 +48,14 @@ def test_rows_of_steps_keep_their_shape():
 @pytest.mark.parametrize("model", ["tabular-net", "linear"])
 def test_an_encoder_counts_as_pretrained_and_serves_new_rows(model, tmp_path, monkeypatch):
     pytest.importorskip("transformers")
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path.parent / "encoded")
+    monkeypatch.setattr(
+        "platformdirs.user_cache_path", lambda *_, **__: tmp_path.parent / "encoded"
+    )
     frame, out = reviews(60).drop(columns="price"), tmp_path / "c"
     try:
-        made = certify(model, frame, "label", encoder="sentence-transformers/all-MiniLM-L6-v2", out=out)
+        made = certify(
+            model, frame, "label", encoder="sentence-transformers/all-MiniLM-L6-v2", out=out
+        )
     except GenboundError as error:
         if "Cannot load" not in str(error):
             raise

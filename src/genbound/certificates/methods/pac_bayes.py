@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
-from genbound import bounds
+from genbound import bounds, extras
 from genbound.analysis.guarantee import doubt_names
 from genbound.certificates import ledger
 from genbound.certificates.ledger import Vector, line, mean_at_most, risk_at_most
@@ -296,7 +296,7 @@ class PacBayes(Method):
         return again
 
     def predictor(self, manifest: Manifest, tensors: Tensors, model: Any) -> Predictor:
-        import genbound.learners.torch  # noqa: F401  (says what to install)
+        extras.require("torch", "torch", f"The {self.name} method")
         from genbound.certificates.predictor import NetworkPredictor
 
         counts = msgspec.convert(manifest.counts, Counts)
@@ -307,8 +307,8 @@ class PacBayes(Method):
 
     @classmethod
     def prepare(cls, request: Request) -> Work:
-        import genbound.learners.torch  # noqa: F401  (says what to install)
-        from genbound.certificates.preparation import prepare
+        extras.require("torch", "torch", f"The {cls.name} method")
+        from genbound.certificates.job import prepare
 
         return prepare(cls, request)
 
