@@ -42,11 +42,13 @@ def failures(method, seed, *, points, rows):
 
     randomized, draw = risk("posterior", result["sigma"]), result["single_draw"]
     tested = risk("prior") if method == "self" else randomized
+    bound = result["steps"][-1]["value"]  # also where it is withheld
     failed = {
-        "certificate": result["risk_bound"] < randomized,
+        "certificate": bound < randomized,
+        "withheld": result["withheld"],
         "held-out guarantee": result["heldout_guarantee"]["risk"] < tested,
-        "single draw": draw["risk_bound"] < risk("draw"),
-        "informative": result["risk_bound"] < 0.5,
+        "single draw": not result["withheld"] and draw["risk_bound"] < risk("draw"),
+        "informative": bound < 0.5,
     }
     if method == "paired":
         failed["single draw, held out"] = draw["heldout_guarantee"]["risk"] < risk("draw")
@@ -61,6 +63,7 @@ def test_coverage(method):
         Counter(),
     )
     assert count.pop("informative") > sets / 4
+    assert count["withheld"] <= 2
     assert max(count.values(), default=0) <= stats.binom.ppf(0.999, sets, DELTA), count
 
 
@@ -73,3 +76,4 @@ def test_leaving_k_out_is_caught(monkeypatch, broken):
         (failures("paired", seed, points=2000, rows=1200) for seed in range(sets)), Counter()
     )
     assert (count["certificate"] > stats.binom.ppf(0.999, sets, DELTA)) == broken
+    assert bool(count["withheld"]) == broken
