@@ -146,6 +146,10 @@ def test_the_demo_finds_the_flipped_labels(cli):
     found = np.intersect1d(suspects, result["demo"]["flipped_rows"])
     assert len(found) == result["demo"]["found"] >= 16
     assert len(suspects) < 40
+    assert result["heldout_guarantee"]["risk"] <= 0.120
+    difference = result["demo"]["difference"]
+    assert difference["leakage"]["interval"][1] < -0.05
+    assert difference["verdict"] == "cannot_tell"
     assert f"{len(found)} of them" in " ".join(cli("demo", "--out", "demo").out.split())
 
 

@@ -114,3 +114,19 @@ def test_bars_are_drawn_to_scale(tab, made):
     bounds = [summary.bounds[name] for name in ("difference_psi", "fcmi")]
     values = [summary.gap.mean, *(x for each in bounds for x in (each.gap, each.noise_floor))]
     assert widths == pytest.approx([widths[0] * value / values[0] for value in values], abs=1)
+
+
+def test_the_findings_open_the_page_and_the_model_card_follows(tab, made, sliced):
+    tab.goto((made.root / "slices/report.html").as_uri())
+    for shown, finding in zip(tab.locator("dd").all(), sliced.findings, strict=True):
+        assert shown.inner_text().startswith(finding.statement)
+    assert tab.locator(".gb-next").first.is_visible()
+    assert "min_samples_leaf=2" in tab.locator("section", has_text="For a model card").inner_text()
+
+
+def test_a_comparison_places_each_run_by_its_leakage(tab, made):
+    tab.goto((made.root / "comparison/report.html").as_uri())
+    points = tab.locator("figure", has_text="against leakage").locator("circle").all()
+    leaky, constant = (point.bounding_box() for point in points)
+    assert leaky["x"] > constant["x"]
+    assert leaky["y"] > constant["y"]  # further down, as its loss is lower

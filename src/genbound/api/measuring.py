@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import pandas as pd
 
 from genbound.api.result import Destination, PathLike
 from genbound.api.run import Comparison, Run, Stopped
@@ -32,6 +33,8 @@ from genbound.runs.outputs import Scoring
 from genbound.runs.spec import Coins, RunSpec, choose_n, count_units
 from genbound.runs.timing import TimeLimit
 from genbound.runs.trainings import Fitter, TrainingJob
+
+_SHOWN_CHARACTERS = 160
 
 
 def measure(
@@ -187,14 +190,16 @@ def measure(
             if manifest.spec.n < spec.n:
                 observer.note(f"To fit the time limit, n is {manifest.spec.n:,}, not {spec.n:,}.")
         path = trainer.choose_path(fitter.dataset.X, manifest.spec.n)
-        manifest = msgspec.structs.replace(manifest, training_path=path)
+        manifest = msgspec.structs.replace(
+            manifest, training_path=path, parameters=trainer.parameters(manifest.spec.n)
+        )
         finished = folder.store.count() if folder.earlier(manifest) else 0
         needs = run_needs(fitter.dataset, manifest, finished=finished)
         placement.reserve(needs, folder.path, trainer)
         baseline = baseline_losses(dataset, manifest.loss, given.function)
         with folder.writing(manifest, dataset, baseline):
             folder.keep_columns("slices", cut_by)
-            folder.keep_columns("shown", shown)
+            folder.keep_columns("shown", None if shown is None else shown.apply(_abridged))
             run = Run(destination, dataset.index)
             stopped = _train(folder, fitter, placement, observer, limit, needs_a_block=free_n)
             if not destination.temporary or as_images(dataset.X) is not None:
@@ -204,6 +209,17 @@ def measure(
             if stopped:
                 raise Stopped(run.summary())
     return run
+
+
+def _abridged(column: pd.Series) -> pd.Series:
+    def short(cell: object) -> object:
+        return (
+            f"{cell[:_SHOWN_CHARACTERS]}…"
+            if isinstance(cell, str) and cell[_SHOWN_CHARACTERS:]
+            else cell
+        )
+
+    return column.map(short) if column.dtype.kind == "O" else column
 
 
 def _dataset(

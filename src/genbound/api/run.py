@@ -1,6 +1,6 @@
 """Stored runs for Python: one, its summary, and several compared."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,8 @@ from genbound.learners.seeding import exclusive
 from genbound.report import plots, reproduction
 from genbound.report.blocks import Page
 from genbound.report.comparison import comparison_page
-from genbound.report.rows import rows_csv, worth_a_picture
+from genbound.report.findings import Finding, findings_of
+from genbound.report.rows import SHOWN, rows_csv, worth_a_picture
 from genbound.report.run import run_page
 from genbound.runs.evidence import Evidence
 from genbound.runs.folder import RunFolder
@@ -125,6 +126,11 @@ class Summary(Result):
         return self._rows
 
     @property
+    def findings(self) -> list[Finding]:
+        """The answers that the report opens with, worst first."""
+        return findings_of(self._findings)
+
+    @property
     def n(self) -> int:
         """How many rows, or groups, each training had."""
         return self._findings.n
@@ -186,7 +192,7 @@ class Summary(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the rows, as in summary.json."""
-        return self._findings.to_dict()
+        return {"findings": list(map(asdict, self.findings))} | self._findings.to_dict()
 
     def plot(self, kind: str = "gap", *, ax: "Axes | None" = None) -> "Axes":
         """Draw one of the report's charts, and return its axes.
@@ -199,11 +205,15 @@ class Summary(Result):
         return plots.plot(kind, self._findings, self._rows, ax)
 
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
+        folder, rows = self._run._folder, self._stored_rows
+        if (shown := folder.columns("shown")) is not None:
+            rows = rows.assign(**{SHOWN + name: shown[name].to_numpy() for name in shown})
         return run_page(
             self._findings,
-            self._stored_rows,
-            thumbnails=read_thumbnails(self._run._folder),
-            reproduction=reproduction.of_runs([self._run._folder], self._options),
+            rows,
+            thumbnails=read_thumbnails(folder),
+            parameters=folder.manifest.parameters,
+            reproduction=reproduction.of_runs([folder], self._options),
             show_rows=show_rows,
             all_bounds=all_bounds,
         )

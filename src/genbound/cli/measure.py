@@ -1,6 +1,6 @@
 """The commands that make a run: demo, measure, export and import."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -19,23 +19,36 @@ _LEARNERS = (
 
 
 def demo(jobs: o.Jobs = None, out: o.Out = None, as_json: o.Json = False) -> Output:
-    """Measure a random forest on the breast cancer table, with a few labels flipped."""
+    """Audit two forests on the breast cancer table, and find the labels that were flipped."""
+    from sklearn.ensemble import RandomForestClassifier
+
     from genbound.data.builtin import flipped_breast_cancer
     from genbound.report.terminal import heading
+    from genbound.report.text import figure, with_interval
 
     dataset, flipped = flipped_breast_cancer()
     run = genbound.measure("forest", dataset, jobs=jobs, out=out or Path("genbound-runs/demo"))
-    suspect = run.summary().rows["suspect"].to_numpy()
+    smoother = RandomForestClassifier(30, min_samples_leaf=10)
+    other = genbound.measure(smoother, dataset, jobs=jobs, out=run.path / "smoother")
+    rough, smooth, (pair,) = run.summary(), other.summary(), genbound.compare(run, other).paired
+    suspect = rough.rows["suspect"].to_numpy()
     found, suspects = int(suspect[flipped].sum()), int(suspect.sum())
-    output = shown(run.summary(), as_json=as_json, page=run.path / "report.html")
-    verdict = heading(
-        "The check.",
-        f"{len(flipped)} labels were flipped on purpose, and {found} of them are among the "
-        f"{suspects} suspects.",
-    )
+    output = shown(rough, as_json=as_json, page=run.path / "report.html")
+    output.shown[1:1] = [
+        heading(
+            "A smoother forest,",
+            f"with 10 rows in each leaf, has an error rate of {figure(smooth.heldout_loss)}, and "
+            f"the attack's AUC on it is {with_interval(smooth.audit.auc, smooth.audit.interval)}.",
+        ),
+        heading(
+            "The check.",
+            f"{len(flipped)} labels were flipped on purpose, and {found} of them are among the "
+            f"{suspects} suspects.",
+        ),
+    ]
     counts = {"flipped_rows": flipped.tolist(), "found": found, "suspects": suspects}
-    body, *footer = output.shown
-    return replace(output, shown=[body, verdict, *footer], record=output.record | {"demo": counts})
+    both = {"smoother": smooth.to_dict(), "difference": asdict(pair)}
+    return replace(output, record=output.record | {"demo": counts | both})
 
 
 def measure(

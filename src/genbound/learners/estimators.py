@@ -74,6 +74,9 @@ class EstimatorTrainer(Adapted):
     def describe(self) -> dict[str, Any]:
         return dict(describe(self.template))
 
+    def parameters(self, n: int) -> str:
+        return re.sub(r" at 0x\w+", "", " ".join(repr(self.template).split()))[:1000]
+
     def fit_one(self, training: TrainingSet) -> FittedModel:
         if not self.pairwise:
             return self._fit_any_labels(training)

@@ -35,6 +35,9 @@ class Preset(Adapted):
     def takes_weights(self) -> bool:
         return bool(has_fit_parameter(self._estimator(1, 0), "sample_weight"))
 
+    def parameters(self, n: int) -> str:
+        return " ".join(repr(self._estimator(n, None)).split())
+
     def fit_one(self, training: TrainingSet) -> FittedModel:
         scale, dense = self.name not in ("forest", "boosting"), self.name == "boosting"
         featurizer, features = featurize(training.X, scale=scale, dense=dense)
@@ -55,7 +58,7 @@ class Preset(Adapted):
             estimator.fit(features, codes, **weights)
             return FittedModel(estimator, featurizer.transform, labels=classes)
 
-    def _estimator(self, rows: int, seed: int) -> Any:
+    def _estimator(self, rows: int, seed: int | None) -> Any:
         classify = self.task == "classification"
         if self.name == "linear":
             if classify:

@@ -138,6 +138,10 @@ class Trainer(ABC):
         """Whether a training's `weights` reach it. If not, a run with weights is refused."""
         return False
 
+    def parameters(self, n: int) -> str:
+        """Its settings for n training rows, for people to read. Empty if they are not known."""
+        return ""
+
     def fixed_features(self, X: Features) -> Features:
         """The rows as it takes them. Each depends on its own row alone, and on no training."""
         return X

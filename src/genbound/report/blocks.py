@@ -94,6 +94,7 @@ class Curve:
     tone: Tone
     dashed: bool = False
     x: Sequence[float] = ()  # its own, in place of the chart's
+    tag: str = ""  # written beside a single point
 
     @property
     def dotted(self) -> bool:
@@ -147,6 +148,7 @@ class Answer:
     topic: str
     sentence: str
     mark: str = ""  # such as "in doubt"
+    next_step: str | None = None
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,12 @@ from genbound.report.text import bound, figure, number, reasons
 
 Points = Sequence[Findings | EpochFigures]
 _SHOWN: dict[str, Tone] = dict(zip(reversed(HEADLINE), ("estimate", "second"), strict=True))
+_WORDS = {"fcmi": "f-CMI bound", "difference_psi": "loss-difference bound", "vc": "VC bound"}
+
+
+def in_words(name: str) -> str:
+    """With the name that the JSON and the table of every bound have."""
+    return f"{_WORDS[name]} ({name})"
 
 
 def section(findings: Findings, *, all_bounds: bool) -> Iterator[Block]:
@@ -59,7 +65,7 @@ def note(runs: Sequence[Findings]) -> Note:
     )
     vacuous = any(run.bounds[name].gap >= 1 for run in runs for name in HEADLINE)
     return Note(
-        f"fcmi is the bound of Harutyunyan et al. (2021), and difference_psi a tighter one. {kind}"
+        f"Both rest on how much the models give away of which rows they trained on. {kind}"
         + " A bound of 1 or more is vacuous: no gap can exceed 1." * vacuous
     )
 
@@ -73,7 +79,7 @@ def gap_chart(findings: Findings) -> Bars:
         "measured gap", findings.gap.mean, figure(findings.gap), interval=findings.gap.interval
     )
     stated = [name for name, each in findings.bounds.items() if each.kind == "stated"]
-    bars = [bar(name, findings.bounds[name]) for name in (*_SHOWN, *stated)]
+    bars = [bar(in_words(name), findings.bounds[name]) for name in (*_SHOWN, *stated)]
     return Bars("The gap and its bounds", "gap", [measured, *bars], legend([findings]))
 
 
@@ -166,7 +172,7 @@ def curves(axis: str, x: list[int], points: Points) -> list[Block]:
         )
         for place, at in zip(x, points, strict=True)
     ]
-    headings = (text for name in _SHOWN for text in (name, "noise floor"))
+    headings = (text for name in _SHOWN for text in (_WORDS[name], "noise floor"))
     table = Table((axis, "training loss", "held-out loss", "gap", *headings), lines)
     return [
         Beside([gap_curves(axis, x, points), Curves("The losses", axis, x, losses, axis == "n")]),
@@ -178,7 +184,9 @@ def gap_curves(axis: str, x: list[int], points: Points) -> Curves:
     lines = [Curve("measured gap", [at.gap.mean for at in points], "measured")]
     for name in _SHOWN:
         found = [at.bounds[name] for at in points]
-        lines.append(Curve(f"{name} ({found[0].kind})", [b.gap for b in found], _SHOWN[name]))
+        lines.append(
+            Curve(f"{_WORDS[name]} ({found[0].kind})", [b.gap for b in found], _SHOWN[name])
+        )
         if any(floors := [each.noise_floor for each in found]):
-            lines.append(Curve(f"{name} noise floor", floors, _SHOWN[name], dashed=True))
+            lines.append(Curve("its noise floor", floors, _SHOWN[name], dashed=True))
     return Curves("The gap and its bounds (not guarantees)", axis, x, lines, axis == "n")

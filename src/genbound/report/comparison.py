@@ -1,5 +1,6 @@
 """The report on several runs: a sweep over n, or any runs side by side."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,8 @@ from genbound.report.blocks import (
     Bars,
     Beside,
     Block,
+    Curve,
+    Curves,
     Folded,
     Heading,
     Items,
@@ -179,7 +182,7 @@ def _curves(runs: list[Analysed]) -> list[Block]:
 def _bounds(runs: list[Analysed]) -> list[Block]:
     found = [run.findings for run in runs]
     bars = [
-        bounds.bar(f"{run.name}: {name}", run.findings.bounds[name])
+        bounds.bar(f"{run.name}: {bounds.in_words(name)}", run.findings.bounds[name])
         for name in reversed(HEADLINE)
         for run in runs
     ]
@@ -192,6 +195,25 @@ def _guarantee(guarantee: Guarantee) -> str:
         return "none"
     doubt = ", in doubt" if guarantee.doubts else ""
     return f"{bound(guarantee.risk)} ({confidence(guarantee.delta)}{doubt})"
+
+
+def _against_leakage(runs: list[Analysed]) -> Iterator[Block]:
+    """A point for each run, with its two intervals as a cross."""
+    marks, names = list[Curve](), list[str]()
+    for run in runs:
+        loss, audit = run.findings.heldout_loss, run.findings.audit
+        if audit.auc is not None and audit.interval and loss.interval:
+            names.append(f"{len(names) + 1} is {run.name}")
+            marks += [
+                Curve("", loss.interval, "faint", dashed=True, x=[audit.auc] * 2),
+                Curve("", [loss.mean] * 2, "faint", dashed=True, x=audit.interval),
+                Curve("", [loss.mean], "measured", x=[audit.auc], tag=str(len(names))),
+            ]
+    if len(names) > 1:
+        lowest = min(0.5, *(x for mark in marks for x in mark.x))
+        ticks = [tenth / 10 for tenth in range(math.floor(10 * lowest), 11)]
+        yield Curves("Held-out loss against leakage", "the attack's AUC", ticks, marks)
+        yield Note(f"{', '.join(names)}. Lower and further left is better; guessing gives 0.5.")
 
 
 def _overview(runs: list[Analysed], *, charts: bool) -> Iterator[Block]:
@@ -210,7 +232,7 @@ def _overview(runs: list[Analysed], *, charts: bool) -> Iterator[Block]:
         bars("The attack's AUC (guessing: 0.5)", ((f.audit.auc, f.audit.interval) for f in found)),
     ]
     if charts:
-        yield PageOnly([Beside([each for each in drawn if each.bars])])
+        yield PageOnly([*_against_leakage(runs), Beside([each for each in drawn if each.bars])])
     headings = ("run", "n", "held-out loss", "gap", "guaranteed risk ≤", "attack's AUC", "flagged")
     lines = [
         (
@@ -284,6 +306,4 @@ def _only(
             table = row_table(run.rows.iloc[shown], columns, pictures, ids=has_ids(run.rows))
             some = ", the clearest first" * (len(only) > 1)
             title = f"Rows that only {run.name} memorizes{some}"
-            yield PageOnly([Folded(title, [table])]) if fold else Heading(title)
-            if not fold:
-                yield replace(table, brief_lines=3)
+            yield PageOnly([Folded(title, [table])] if fold else [Heading(title), table])

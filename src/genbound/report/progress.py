@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeR
 
 from genbound.analysis.losses import Sides, unit_losses
 from genbound.execution.files import Arrays
-from genbound.report.text import number, plain
+from genbound.report.text import figure, plain
 from genbound.runs.evidence import Evidence
 from genbound.runs.folder import RunFolder
 
@@ -149,10 +149,7 @@ class RunProgress(ProgressReport):
 
     def _refine(self) -> None:
         found = self._sides.losses()
-        loss, gap = (
-            f"{number(each.mean)} ({' to '.join(map(number, each.interval or ()))})"
-            for each in (found.heldout_loss, found.gap)
-        )
+        loss, gap = figure(found.heldout_loss), figure(found.gap)
         self._so_far = [
             f"So far, from {self._count:,} of {self._total:,} trainings, with 95% intervals: "
             f"held-out loss {loss}, gap {gap}"

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import pandas as pd
 
@@ -10,7 +9,8 @@ from genbound.report.blocks import Block, Heading, Note, PageOnly, Picture, Tabl
 from genbound.report.text import cell, number, printable
 
 Thumbnails = Mapping[int, bytes]  # a PNG file for some of the rows
-_LISTED, _BRIEF = 10, 5
+SHOWN = "shown "  # before the name of a user's column among the rows
+_LISTED, _BRIEF = 10, 3
 _FORMULA_MARKS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
@@ -27,12 +27,14 @@ def most_exposed(rows: pd.DataFrame, count: int) -> pd.DataFrame:
 def least_likely(rows: pd.DataFrame, count: int) -> pd.DataFrame:
     """The labels of the lowest quality, of those that the models doubt at all."""
     doubted = rows[rows["suspect"] | (rows["label_quality"] < 0.5)]
-    return _highest(doubted.assign(doubt=-doubted["label_quality"]), ["doubt"], count)
+    return _highest(doubted, [], count)
 
 
 def _highest(rows: pd.DataFrame, by: list[str], count: int) -> pd.DataFrame:
-    """Tied rows take turns by label, or data sorted by class would show only the first class."""
-    keys = rows[[*by, "label"]].reset_index(drop=True)
+    """The less likely label goes first. Rows that still tie take turns by label, or data sorted
+    by class would show only the first class."""
+    by = [*by, "doubt"]
+    keys = rows.assign(doubt=-rows["label_quality"])[[*by, "label"]].reset_index(drop=True)
     keys["turn"] = -keys.groupby([*by, "label"], sort=False).cumcount()
     return rows.iloc[keys.sort_values([*by, "turn"], ascending=False, kind="stable").index[:count]]
 
@@ -65,8 +67,14 @@ def row_table(
     if ids:
         which["ID"] = [cell(each) for each in shown.index]
     which["label"] = [cell(each) for each in shown["label"]]
-    lines = list(zip(*which.values(), *columns.values(), strict=True))
-    return Table([*which, *columns], lines, left=len(which), brief_lines=_BRIEF)
+    # In a list, since a user's column may have the name of one of ours.
+    own = [
+        (f"<{name.removeprefix(SHOWN)}", shown[name]) for name in shown if name.startswith(SHOWN)
+    ]
+    cells = (["" if pd.isna(each) else cell(each) for each in values] for _, values in own)
+    lines = list(zip(*which.values(), *columns.values(), *cells, strict=True))
+    headings = [*which, *columns, *(name for name, _ in own)]
+    return Table(headings, lines, left=len(which), brief_lines=_BRIEF)
 
 
 def wrong_labels(rows: pd.DataFrame, thumbnails: Thumbnails, caveat: str | None) -> Iterator[Block]:
@@ -85,26 +93,24 @@ def wrong_labels(rows: pd.DataFrame, thumbnails: Thumbnails, caveat: str | None)
         "them all."
     )
     table = row_table(shown, columns, thumbnails, ids=has_ids(rows))
-    blocks: list[Block] = [table, PageOnly([Note(note)]), *([Note(caveat)] if caveat else [])]
-    yield from blocks if rows["suspect"].any() else [PageOnly(blocks)]
+    yield from (table, PageOnly([Note(f"{note} {caveat or ''}".strip())]))
 
 
 def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
-    """Rows that are neither flagged nor exposed are no finding, so the terminal has none."""
-    for title, shown, finding in (
-        ("The most memorized", most_memorized(rows, _LISTED), "flagged"),
-        ("The most exposed", most_exposed(rows, _LISTED), "exposed"),
+    for title, shown in (
+        ("The most memorized", most_memorized(rows, _LISTED)),
+        ("The most exposed", most_exposed(rows, _LISTED)),
     ):
         if len(shown):
             columns = {
                 "memorization": [number(each) for each in shown["memorization"]],
                 "flagged": ["yes" if each else "no" for each in shown["flagged"]],
                 "exposure": [number(each) for each in shown["exposure"]],
-                "exposed": ["yes" if each else "no" for each in shown["exposed"]],
+                "label quality": [number(each) for each in shown["label_quality"]],
             }
-            table = row_table(shown, columns, thumbnails, ids=has_ids(rows))
-            blocks: list[Block] = [Heading(title), replace(table, brief_lines=3)]
-            yield from blocks if shown[finding].any() else [PageOnly(blocks)]
+            yield from (Heading(title), row_table(shown, columns, thumbnails, ids=has_ids(rows)))
+    if (rows["memorization"] > 0).any():
+        yield Note("Of rows with the same figure, the one with the less likely label comes first.")
 
 
 def rows_csv(rows: pd.DataFrame) -> bytes:

@@ -1,7 +1,7 @@
 """A run's report. Each section is one function of the findings, listed in `run_page`."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -32,12 +32,12 @@ from genbound.report.blocks import (
     Table,
     Tone,
 )
-from genbound.report.rows import Thumbnails, listed, wrong_labels
+from genbound.report.findings import findings_of, model_card
+from genbound.report.rows import SHOWN, Thumbnails, listed, wrong_labels
 from genbound.report.text import (
     GROUP_RISK,
     INTERVALS,
     RISK,
-    assumptions,
     cell,
     figure,
     guarantee_mark,
@@ -78,35 +78,42 @@ def run_page(
     rows: pd.DataFrame,
     *,
     thumbnails: Thumbnails,
+    parameters: str = "",
     reproduction: Sequence[Block] = (),
     show_rows: bool = True,
     all_bounds: bool = False,
 ) -> Page:
     findings = findings if show_rows else sharing.without_rows(findings)
-    sections = {
+    rows = rows if show_rows else rows[["memorization", "flagged"]]
+    labels = (
+        list(wrong_labels(rows, thumbnails, findings.label_quality.reason)) if show_rows else []
+    )
+    asked_for_rows = any(name.startswith(SHOWN) for name in rows)
+    sections: dict[str, Iterable[Block]] = {
         "Training against held-out": _fit(findings),
         "Over the epochs": _epochs(findings),
-        "Privacy audit": _audit(findings),
-        "Classes": _classes(findings),
+        "Privacy audit": [PageOnly(list(_audit(findings)))] * (findings.audit.auc is not None),
+        "Classes": [PageOnly(list(_classes(findings)))] * bool(findings.classes),
         "Subgroups": _subgroups(findings),
-        "Labels to check": wrong_labels(rows, thumbnails, findings.label_quality.reason)
-        if show_rows
-        else (),
+        "Labels to check": labels if asked_for_rows or not labels else [PageOnly(labels)],
         "Memorized and exposed rows": [
-            _memorization(findings, rows),
-            *(listed(rows, thumbnails) if show_rows else ()),
+            PageOnly(
+                [*_memorization(findings, rows), *(listed(rows, thumbnails) if show_rows else ())]
+            )
         ],
         "Bounds on the gap": bounds.section(findings, all_bounds=all_bounds),
-        "Method and assumptions": _method(findings),
+        "For a model card": [PageOnly([model_card(findings, parameters)])],
+        "Method": [PageOnly(list(_method(findings, parameters)))],
         "To reproduce this": reproduction,
     }
+    assumed = f"A guarantee assumes that {'; '.join(findings.heldout_guarantee.assumptions)}."
     return Page(
         kind="run",
         title=title(findings),
         scope=f"{scope(findings)} {INTERVALS}",
         alerts=alerts(findings),
-        answers=_answers(findings),
-        terms=f"{GROUP_RISK if findings.groups else RISK} {loss(findings)}",
+        answers=list(_answers(findings)),
+        terms=f"{GROUP_RISK if findings.groups else RISK} {loss(findings)} {assumed}",
         warnings=findings.warnings,
         sections=[Section(name, list(blocks)) for name, blocks in sections.items()],
         mark=CARRIED * findings.carried_state,
@@ -156,8 +163,10 @@ def scope(findings: Findings) -> str:
 
 
 def alerts(findings: Findings, name: str = "This run") -> list[str]:
+    timed = any(caution.name == "time_limited" for caution in findings.warnings)
     unfinished = (
-        f"{name} is unfinished. Its figures rest on the {findings.trainings:,} trainings so far, "
+        f"{name} {'ended at its time limit' if timed else 'is unfinished'}. Its figures rest on "
+        f"the {findings.trainings:,} trainings so far, "
         "and may change. Repeat the command that made it to go on."
     )
     carried = (
@@ -187,30 +196,15 @@ def loss(findings: Findings) -> str:
     )
 
 
-def _answers(findings: Findings) -> list[Answer]:
-    guarantee, rows = findings.heldout_guarantee, findings.memorization
-    what = "an error rate" if findings.loss.formula == "0-1 loss" else "a loss"
-    gap = (
-        f"The learner has {what} of {number(findings.train_loss.mean)} on the rows it trains on "
-        f"and {figure(findings.heldout_loss)} on held-out rows: a gap of "
-        f"{figure(findings.gap)}."
-    )
-    labels = {0: "no label looks", 1: "1 label looks"}.get(
-        rows.suspect, f"{rows.suspect:,} labels look"
-    )
-    share = f" ({rows.scored_share:.1%} of all)" * (rows.scored < findings.rows)
-    flagged = {0: "none is", 1: "1 is"}.get(rows.flagged, f"{rows.flagged:,} are")
-    memorized = (
-        f"Of the {rows.scored:,} rows scored{share}, {flagged} flagged as memorized, and "
-        f"{labels} suspect."
-    )
-    mark = guarantee_mark(guarantee.risk, doubted=bool(guarantee.doubts))
-    return [
-        Answer("Gap", gap),
-        _leak(findings),
-        Answer("Memorization", memorized),
-        Answer("Guarantee", guarantee.statement, mark),
-    ]
+def _answers(findings: Findings) -> Iterator[Answer]:
+    guarantee = findings.heldout_guarantee
+    for each in findings_of(findings):
+        mark: str = "" if each.level == "none" else each.level
+        if each.topic == "guarantee":
+            mark = guarantee_mark(guarantee.risk, doubted=bool(guarantee.doubts)) or mark
+        elif each.topic == "leakage" and each.value is None:
+            mark = "not audited"
+        yield Answer(each.topic.title(), each.statement, mark, each.next_step)
 
 
 # Training against held-out
@@ -331,23 +325,8 @@ def _epoch_chart(findings: Findings) -> Curves | str:
 # Privacy audit
 
 
-def _leak(findings: Findings) -> Answer:
-    audit = findings.audit
-    if audit.auc is None:
-        return Answer("Leakage", f"No attack could be run. {audit.reason}", "not audited")
-    share = audit.tpr["0.01"]
-    found = "" if share is None else f" It finds {share:.1%} of them at 1% false positives."
-    return Answer(
-        "Leakage",
-        f"An attack tells training rows from others with an AUC of "
-        f"{with_interval(audit.auc, audit.interval)}, where guessing gives 0.5.{found}",
-    )
-
-
 def _audit(findings: Findings) -> Iterator[Block]:
     audit = findings.audit
-    if audit.auc is None:
-        return
     method = (
         f"The attack ({audit.attack}) sees a model's {audit.signal} on a labelled row, and guesses "
         "whether the row trained it. A row's exposure is the attack's AUC on that row alone. It is "
@@ -370,7 +349,7 @@ def _audit(findings: Findings) -> Iterator[Block]:
         },
         "exposed rows": f"{audit.exposed:,} of {audit.rows:,}",
     }
-    yield from (PageOnly([method]), Table(("", ""), list(figures.items())), PageOnly(drawn))
+    yield from (method, Table(("", ""), list(figures.items())), *drawn)
     yield Note(" ".join(filter(None, [*audit.notes, audit.reason])))
 
 
@@ -407,8 +386,7 @@ def _classes(findings: Findings) -> Iterator[Block]:
         for label, *losses in [_sides(cell(c.label), c.train_loss, c.heldout_loss, c.gap)]
     ]
     headings = ("class", "rows", "training loss", "held-out loss", "gap", "flagged", "suspect")
-    if lines:
-        yield Table(headings, lines, brief_lines=_BRIEF_CLASSES, brief_columns=5)
+    yield Table(headings, lines)
     if many:
         yield Note(f"These have the highest held-out loss of {len(classes):,} classes.")
 
@@ -499,7 +477,7 @@ def _slice_chart(findings: Findings) -> Bars | str:
 # Memorization
 
 
-def _memorization(findings: Findings, rows: pd.DataFrame) -> Block:
+def _memorization(findings: Findings, rows: pd.DataFrame) -> list[Block]:
     drawn = [_memorization_chart(rows)] if (rows["memorization"] > 0).any() else []
     drawn += [each for each in [_class_chart(findings)] if isinstance(each, Bars)]
     meaning = (
@@ -507,11 +485,14 @@ def _memorization(findings: Findings, rows: pd.DataFrame) -> Block:
         "on. Near 1, the learner gets the row right only if it has seen it."
     )
     note = (
+        f"Flagged as memorized: {findings.memorization.flagged:,} of the "
+        f"{findings.memorization.scored:,} rows scored "
+        f"({findings.memorization.scored_share:.1%} of all). "
         f"A row is flagged if its memorization is {findings.memorization.threshold:g} or more"
         f"{'' if findings.coins == 'all' else ', and beyond chance'}. Rows with a memorization of "
         f"0 or less: {(rows['memorization'] <= 0).sum():,}."
     )
-    return PageOnly([meaning, Beside(drawn), Note(note)])
+    return [meaning, Beside(drawn), Note(note)]
 
 
 def _memorization_chart(rows: pd.DataFrame) -> Bars:
@@ -540,10 +521,9 @@ def _class_chart(findings: Findings) -> Bars | str:
     return Bars(f"Mean memorization by class{which}", "mean memorization", bars)
 
 
-def _method(findings: Findings) -> Iterator[Block]:
-    yield PageOnly([METHOD])
-    subject = "A guarantee" if findings.heldout_guarantee.risk is None else "The guarantee"
-    yield from assumptions(findings.heldout_guarantee.assumptions, subject)
-    yield PageOnly([Note(ONE_AT_A_TIME)])
+def _method(findings: Findings, parameters: str) -> Iterator[Block]:
+    yield from (METHOD, Note(ONE_AT_A_TIME))
+    if parameters:
+        yield from (Heading("The learner"), parameters)
     if findings.notes:
         yield from (Heading("About the data"), Items(findings.notes))

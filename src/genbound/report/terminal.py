@@ -20,12 +20,16 @@ def terminal(page: b.Page) -> Group:
         marks = ", ".join(filter(None, (mark, page.mark)))
         return plain(title, "bold") + plain(f" ({marks})" if marks else "", "yellow")
 
+    def answered(each: b.Answer) -> Text:
+        step = plain(f" Next: {each.next_step}" if each.next_step else "", "italic")
+        return titled(each.topic, each.mark) + plain(f": {each.sentence}") + step
+
     lines: list[RenderableType] = [
         plain(page.title, "bold"),
         *(plain(alert, "bold red") for alert in page.alerts),
         plain(page.scope),
         "",
-        *(titled(each.topic, each.mark) + plain(f": {each.sentence}") for each in page.answers),
+        *map(answered, page.answers),
         plain(page.terms, "dim"),
     ]
     for section in page.sections:

@@ -64,6 +64,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     # What else a resumed run must match, by name. Empty in the simplest run, as in format 1.
     extras: Fingerprint = {}
     learner_name: str
+    parameters: str = ""  # the learner's, for people to read
     data_name: str
     notes: list[str]
     cautions: list[Caution]

@@ -159,6 +159,17 @@ class NetworkLearner(Trainer):
             **(preset.options if preset else {}),
         }
 
+    def parameters(self, n: int) -> str:
+        recipe, preset = self.setup.recipe, self.setup.built_in
+        kind = getattr(
+            recipe.optimizer, "func", getattr(recipe.optimizer, "kind", recipe.optimizer)
+        )
+        settings: dict[str, object] = {"epochs": recipe.epochs, "batch_size": recipe.batch_size}
+        settings |= {"optimizer": getattr(kind, "__name__", "own")}
+        settings |= getattr(recipe.optimizer, "keywords", {})
+        listed = (f"{name}={value}" for name, value in settings.items() if not callable(value))
+        return f"{preset.name if preset else 'TorchLearner'}({', '.join(listed)})"
+
     def fixed_features(self, X: Features) -> Features:
         frozen = self.setup.built_in and self.setup.built_in.pretrained == "frozen"
         return resnet.features(X, devices.present(self.device)) if frozen else X
