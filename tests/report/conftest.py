@@ -43,7 +43,13 @@ def made(tmp_path_factory):
 
     ids = [f"+<i>patient-{row}</i>" for row in range(120)]
     hostile = pd.DataFrame(X, index=ids), np.array(LABELS * 20)
-    run(nearest, *hostile, splits=20, out=root / "hostile")
+    run(
+        nearest,
+        *hostile,
+        splits=20,
+        slices=pd.Series(hostile[1], name="kind"),
+        out=root / "hostile",
+    )
 
     images = generator.integers(256, size=(120, 6, 6), dtype=np.uint8)
     pictured = run(nearest_image, images, y, out=root / "images")

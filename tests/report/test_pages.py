@@ -36,16 +36,18 @@ def call_on(folder):
 
 def test_a_run_reads_in_order(made):
     text, summary = page(made, "flips"), genbound.load(made.root / "flips").summary()
-    top = summary.rows.sort_values(["flagged", "memorization"], ascending=False, kind="stable")
+    keys = ["flagged", "memorization", "label_quality"]
+    top = summary.rows.sort_values(keys, ascending=[False, False, True], kind="stable")
     first = top.iloc[0]
     parts = [
         f"a gap of {summary.gap.mean:.3f} [",
         summary.heldout_guarantee.statement,
+        *summary.heldout_guarantee.assumptions,
         "Training and held-out",
         "Mean memorization by class",
-        f"exposed {first['row']} {first['label']} {first['memorization']:.3f} ",
+        f"label quality {first['row']} {first['label']} {first['memorization']:.3f} ",
         "estimate of a bound, not a guarantee",
-        *summary.heldout_guarantee.assumptions,
+        "For a model card",
         "genbound.measure(",
     ]
     places = [text.index(part) for part in parts]
@@ -73,8 +75,8 @@ def test_bounds_are_rounded_up_and_called_vacuous_on_the_page_and_in_the_termina
     findings = replace(findings, bounds=bounds)
     shown = words(document(run_page(findings, rows, thumbnails={})).decode())
     for text in (shown, plain_text(run_page(findings, rows, thumbnails={}))):
-        assert re.search(r"difference_psi +0\.124", text)
-        assert re.search(r"fcmi +1\.000 \(vacuous\)", text)
+        assert re.search(r"difference_psi\) +0\.124", text)
+        assert re.search(r"fcmi\) +1\.000 \(vacuous\)", text)
 
 
 @pytest.mark.parametrize("kind", ["plain", "exact", "flips", "hostile"])
@@ -231,7 +233,7 @@ def test_a_notebook_gets_the_same_answers_and_keeps_its_styles(networks):
 def test_a_learner_that_is_never_wrong_gets_a_page(tmp_path):
     y = np.arange(40) % 2
     run(lambda X, y, seed: lambda rows: rows[:, 0], y[:, None], y, out=tmp_path / "run")
-    assert "none is flagged as memorized" in words(tmp_path / "run/report.html")
+    assert "Flagged as memorized: 0 of" in words(tmp_path / "run/report.html")
 
 
 @pytest.mark.parametrize("values", [[0], [-0.03, 0.4], [0.0004], [1, 1], [-0.2], [7e4]])
@@ -262,7 +264,7 @@ def test_carried_state_marks_every_figure(cli, made):
     table(600).to_csv("t.csv", index=False)
     options = ("--target", "label", "--learner", "m.py:fit", "--jobs", 1, "--supersamples", 1)
     printed = cli("measure", "t.csv", *options, "--out", "run").out
-    assert printed.index("cannot be trusted") < printed.index(f"Gap ({CARRIED})")
+    assert printed.index("cannot be trusted") < printed.index(f"Overfitting ({CARRIED})")
     assert f"Bounds on the gap ({CARRIED})" in printed
     titles = re.findall(
         r"<(?:dt|h2)>(.*?)</[dh]", Path("run/report.html").read_text(encoding="utf-8")
@@ -277,7 +279,7 @@ def test_carried_state_marks_every_figure(cli, made):
     compared = " ".join(cli("report", "run", made.root / "plain").out.split())
     for text in (compared, words(Path("comparison.html"))):
         assert "run cannot be trusted" in text
-        assert f"run ({CARRIED}): fcmi" in text
+        assert f"run ({CARRIED}): f-CMI bound" in text
         assert "plain: fcmi" in text
 
 

@@ -140,7 +140,7 @@ def _paired(a: Analysed, b: Analysed, tally: Differences, corrected: float) -> P
     (p, q), errors = tally.by_supersample(), tally.errors()
     heldout = Spread.of(q, errors[1])
     verdict: Verdict = "lower" if heldout.mean < 0 else "higher"
-    if corrected > LEVEL or a.findings.carried_state or b.findings.carried_state:
+    if corrected > LEVEL or any(run.findings.heldout_guarantee.risk is None for run in (a, b)):
         verdict = "cannot_tell"
     first, second = (run.rows["flagged"].to_numpy() for run in (a, b))
     contrast = (a.rows["memorization"] - b.rows["memorization"].to_numpy()).abs().to_numpy()

@@ -9,10 +9,11 @@ import numpy as np
 from genbound.analysis.losses import LossFindings, LossTally
 from genbound.analysis.question import Found
 from genbound.bounds import mean_clopper_pearson, mean_risk_guarantee
+from genbound.data.checks import reconsidered
 from genbound.errors import Caution
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.losses import Loss
-from genbound.runs.spec import RunSpec
+from genbound.runs.spec import RunSpec, count_units
 
 # The warnings that show an assumption to be false, not just doubtful.
 _BROKEN = {
@@ -44,9 +45,12 @@ class GuaranteeTally:
         """The losses' tally has all that is needed."""
 
     def finish(self, found: Found) -> GuaranteeFindings:
+        units = count_units(len(self._evidence.labels), self._evidence.groups)
+        loss = found.of(LossFindings).heldout_loss.mean
+        found.warnings[:] = reconsidered(found.warnings, loss, units)
         assumptions = [
             f"the {self._unit} are independent draws from one population",
-            "the learner and the loss were chosen without looking at them",
+            "the learner, the loss and the features were chosen without looking at them",
             "each training, run elsewhere, used only the rows that the plan gave it"
             if self._evidence.manifest.learner is None
             else "each training starts afresh (state that builds up during the run is looked for, "

@@ -63,7 +63,12 @@ def interval(mean: float, error: float, units: float = 0) -> list[float]:
     pull = Z**2 * (error**2 / spread if spread > 1e-12 else 1 / units)
     half = float(np.sqrt(pull * (max(spread, 0) + pull / 4)))
     low, high = ((mean + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
-    return [max(min(low, mean), 0.0), min(max(high, mean), 1.0)]
+    # However alike the values are, a share of the population this small may have gone unseen.
+    unseen = Z**2 / (units + Z**2)
+    return [
+        max(min(low, mean * (1 - unseen)), 0.0),
+        min(max(high, mean + (1 - mean) * unseen), 1.0),
+    ]
 
 
 def gap_between(train: Spread, heldout: Spread, gaps: NDArray[Any]) -> Spread:

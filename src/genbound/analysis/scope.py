@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from genbound.analysis.question import Found
-from genbound.data.checks import reconsidered
 from genbound.errors import Caution
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
@@ -43,7 +42,7 @@ class ScopeTally:
 
     def finish(self, found: Found) -> ScopeFindings:
         evidence, manifest, spec = self._evidence, self._evidence.manifest, self._evidence.spec
-        found.warnings += [*_cautions(evidence, self._one_class), *reconsidered(manifest.cautions)]
+        found.warnings += [*_cautions(evidence, self._one_class), *manifest.cautions]
         return ScopeFindings(
             learner=manifest.learner_name,
             data=manifest.data_name,
@@ -74,8 +73,8 @@ def _cautions(evidence: Evidence, one_class: int) -> Iterator[Caution]:
     if not evidence.finished and evidence.timed:
         yield Caution(
             "time_limited",
-            f"The time limit chose n = {spec.n:,} and {evidence.trainings} of {planned} trainings. "
-            "Repeat the command with more time to go on.",
+            f"The time limit ended the run at {evidence.trainings} of {planned} trainings, with "
+            f"n = {spec.n:,}. Repeat the command with more time to go on.",
         )
     elif not evidence.finished:
         yield Caution(
@@ -88,9 +87,10 @@ def _cautions(evidence: Evidence, one_class: int) -> Iterator[Caution]:
     if "rowwise" in evidence.failed_checks:
         yield Caution(
             "predictions_not_rowwise",
-            "A row's prediction changes with the other rows that are predicted, so the held-out "
-            "loss says nothing certain about new rows, and there is no guarantee. Fit every "
-            "scaler and threshold on the training rows, not while predicting.",
+            "A row's prediction changes with the other rows that are predicted, or shares a "
+            "random draw with them. So the held-out loss says nothing certain about new rows, and "
+            "there is no guarantee. Fit every scaler and threshold on the training rows, not while "
+            "predicting, and draw any noise for each row.",
             doubts_guarantee=True,
         )
     if "isolated" in evidence.failed_checks:

@@ -20,6 +20,13 @@ from genbound.runs.spec import RunSpec, count_units
 
 _COINS_LEVEL, _ORDER_LEVEL = 1e-4, 2e-4
 _MOST_SPLITS, _MOST_PAIRS = 150, 20_000  # more would cost time, and add little
+_AFTER_PILOT = Caution(
+    "same_model",
+    "Every training predicts exactly alike. If the learner keeps its model between fits, that is "
+    "the one from the time limit's pilot, which saw other rows. Keep nothing between fits; if the "
+    "learner ignores its rows, give n, which needs no pilot.",
+    doubts_guarantee=True,
+)
 
 
 @dataclass(frozen=True)
@@ -29,12 +36,14 @@ class StateFindings:
 
 class StateTally:
     def __init__(self, evidence: Evidence, options: RunSpec) -> None:
-        self._evidence, self._follows = evidence, False
+        self._evidence, self._follows, self._one_model = evidence, False, False
 
     def add(self, trainings: Trainings) -> None:
         if trainings.supersample == 0 and not self._evidence.spec.exact:
             coins = trainings.coins
             self._follows = follows_other_coins(coins, trainings.train_losses(~coins))
+            said = trainings.scores.log_odds if trainings.scores else trainings.predictions
+            self._one_model = bool((said == said[0]).all() and np.ptp(trainings.predictions))
 
     def finish(self, found: Found) -> StateFindings:
         evidence, spec, cautions = self._evidence, self._evidence.spec, []
@@ -45,7 +54,14 @@ class StateTally:
             # Supersamples of a larger table differ in difficulty, which would look like a trend.
             same_rows = spec.n == count_units(len(evidence.labels), evidence.groups) // 2
             between = found.of(LossTally).final.heldout()[1 : None if same_rows else spec.splits]
-            cautions += about_repeat(sides[0], sides[1], between)
+            cautions += about_repeat(
+                sides[0],
+                sides[1],
+                between,
+                spec.exact and "repeatable" not in evidence.failed_checks,
+            )
+            if self._one_model and (evidence.manifest.n_share or 1) < 1:
+                cautions.append(_AFTER_PILOT)
         found.warnings[:0] = cautions
         return StateFindings(any(each.name == "carried_state" for each in cautions))
 
@@ -63,11 +79,13 @@ def follows_other_coins(coins: NDArray[np.bool_], heldout: Values) -> bool:
     return bool(nats.max() > np.log(nats.size / _COINS_LEVEL))
 
 
-def about_repeat(first: Values, repeat: Values, between: Values) -> Iterator[Caution]:
+def about_repeat(
+    first: Values, repeat: Values, between: Values, deterministic: bool = False
+) -> Iterator[Caution]:
     """`first` and `repeat` are (2, pairs): the training and held-out losses of one split, trained
     first and again last. `between` has the mean held-out loss of each training in between."""
     fell, rose = np.sum(repeat[1] < first[1]), np.sum(repeat[1] > first[1])
-    if not fell or bdtr(rose, fell + rose, 0.5) > 0.01:
+    if fell <= rose or not (deterministic or bdtr(rose, fell + rose, 0.5) <= 0.01):
         return
     (train, before), (train_again, after) = first.mean(axis=1), repeat.mean(axis=1)
     seen = (
@@ -79,10 +97,12 @@ def about_repeat(first: Values, repeat: Values, between: Values) -> Iterator[Cau
     stands_out = before - after > 1.5 * (between.max() - after)
     if chance <= _ORDER_LEVEL:
         yield _carried_state(f"{seen} It fell in the course of the run too.")
-    elif (chance <= 0.01 or stands_out) and before - train > 4 * max(after - train_again, 0.01):
+    elif deterministic or (
+        (chance <= 0.01 or stands_out) and before - train > 4 * max(after - train_again, 0.01)
+    ):
         yield Caution(
             "repeat_differs",
-            f"{seen} Its gap all but vanished. Either the learner ignores its seed, or it keeps "
+            f"{seen} Either the learner ignores its seed, or it keeps "
             "rows from one training to the next. Draw its randomness from the seed, keep nothing "
             "between fits, and measure again with more splits.",
             doubts_guarantee=True,

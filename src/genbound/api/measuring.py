@@ -320,17 +320,30 @@ def sweep(
     # The largest n is refused now, not after the smaller ones have trained.
     units, exact = count_units(len(dataset), dataset.groups), options.get("exact", False)
     choose_n(units, max(sizes), grouped=dataset.groups is not None, exact=exact)
+
+    def measured() -> list[Run]:
+        runs: list[Run] = []
+        for size in sorted(sizes):
+            if runs and runs[-1].summary().to_dict()["carried_state"]:
+                raise GenboundError(
+                    f"The learner carries state between trainings, as the run at n = "
+                    f"{runs[-1].summary().n:,} shows, so a larger one would start from rows that "
+                    "it has seen. Keep nothing between fits, remove what was kept, and sweep again."
+                )
+            runs.append(
+                measure(loaded, dataset, n=size, out=folder and folder / f"n{size}", **options)
+            )
+        return runs
+
     if folder is None:
-        return [measure(loaded, dataset, n=size, **options) for size in sorted(sizes)]
+        return measured()
     if RunFolder(folder).exists():
         raise GenboundError(f"{folder} holds one run. Name a new folder for the sweep.")
     if not run_folders_in(folder):
         RunFolder(folder).require_unused()
     with reached(options.get("cluster")) as client, locked(folder):
         options["cluster"] = client
-        runs = [
-            measure(loaded, dataset, n=x, out=folder / f"n{x}", **options) for x in sorted(sizes)
-        ]
+        runs = measured()
         Comparison([run.summary() for run in runs])._save(folder)
     return runs
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ Hashes = NDArray[np.uint64]
 HEAD = 200  # a whole column is examined only if its first rows give cause
 MIN_PATTERN_ROWS = 12  # fewer values are distinct or sorted by chance
 MIN_GROUPS = 5
+_HARMLESS = ", too little to put the guarantee in doubt"
 UNIX_TIMES = ((6e8, 4e9), (6e11, 4e12))  # 1989 to 2096, in seconds and in milliseconds
 
 ID_WORDS = {"id", "uuid", "guid", "identifier"}
@@ -49,13 +49,13 @@ def check_rows(dataset: Dataset) -> list[Caution]:
             times.append(name)
         elif _is_row_id(name, column):
             ids.append(name)
-        elif dataset.groups is None and _is_group_id(name, column):
+        elif _is_group_id(name, column) and _crosses_groups(column, dataset):
             units.append(name)
     for level in range(dataset.index.nlevels):
         index = dataset.index.get_level_values(level)
         if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
             times.append(index.name or "index")
-        elif dataset.groups is None and index.name is not None and not index.is_unique:
+        elif index.name is not None and _crosses_groups(index, dataset):
             units.append(index.name)
 
     cautions = _duplicates(dataset)
@@ -90,18 +90,27 @@ def check_rows(dataset: Dataset) -> list[Caution]:
     return cautions
 
 
-def reconsidered(stored: Iterable[Caution]) -> list[Caution]:
-    """A folder's warnings, each with the doubt that it casts today, whichever version wrote it."""
+def reconsidered(
+    stored: Iterable[Caution], loss: float = 0.5, units: int | None = None
+) -> list[Caution]:
+    """A folder's warnings, each with the doubt that it casts today, whichever version wrote it.
 
-    def doubts(caution: Caution) -> bool:
-        counted = re.search(r"an earlier row recur in ([\d,]+) of ([\d,]+)", caution.message)
+    The lower the `loss`, the fewer copies among the rows or groups it takes to matter.
+    """
+
+    def judged(caution: Caution) -> Caution:
+        message, doubts = caution.message, caution.doubts_guarantee
+        counted = re.search(r"an earlier row recur in ([\d,]+) of ([\d,]+)", message)
+        stated = re.search(r"by up to about ([\d.e-]*\d)", message)
         if caution.name == "duplicate_rows" and counted:
             repeats, rows = (int(count.replace(",", "")) for count in counted.groups())
-            return _moves_the_loss(repeats / rows, rows)
-        unlike_new_rows = ("id_column", "target_in_features", "random_transform")
-        return caution.doubts_guarantee or caution.name in unlike_new_rows
+            doubts = _moves_the_loss(repeats / rows, rows, loss)
+        elif caution.name == "duplicate_rows" and stated and units:
+            doubts = doubts or _moves_the_loss(float(stated[1]), units, loss)
+        doubts |= caution.name in ("id_column", "target_in_features", "random_transform")
+        return Caution(caution.name, message.replace(_HARMLESS, "") if doubts else message, doubts)
 
-    return [replace(caution, doubts_guarantee=doubts(caution)) for caution in stored]
+    return list(map(judged, stored))
 
 
 def _subject(names: list[Any], singular: str, plural: str) -> str:
@@ -259,6 +268,13 @@ def _is_group_id(name: Any, column: pd.Series) -> bool:
     return bool(fewest <= column.nunique() < column.count())
 
 
+def _crosses_groups(ids: pd.Series | pd.Index, dataset: Dataset) -> bool:
+    """Whether rows that share an ID can fall on both sides of a split."""
+    groups = np.arange(len(dataset)) if dataset.groups is None else dataset.groups
+    pairs = pd.DataFrame({"id": np.asarray(ids), "group": groups}).dropna().drop_duplicates()
+    return not pairs["id"].is_unique
+
+
 def _duplicates(dataset: Dataset) -> list[Caution]:
     later, earlier = repeated_rows(dataset)
     if not len(later):
@@ -273,16 +289,17 @@ def _duplicates(dataset: Dataset) -> list[Caution]:
         f"The features and label of an earlier row{where} recur in {len(later):,} of "
         f"{len(dataset):,} rows ({listing(later, 3)}; counted from 0). Copies straddle the "
         f"split and hide the gap: these can lower the held-out loss by up to about {share:.2g}"
-        f"{'' if matters else ', too little to put the guarantee in doubt'}. If they are copies "
+        f"{'' if matters else _HARMLESS}. If they are copies "
         "of one record, remove them or keep them together with groups= (--groups). Chance "
         "repeats in discrete data do no harm, and must stay."
     )
     return [Caution("duplicate_rows", message, doubts_guarantee=matters)]
 
 
-def _moves_the_loss(share: float, units: int) -> bool:
-    """By over a third of the standard error of a loss of ½ on half the units."""
-    return bool(share > 0.25 / np.sqrt(units))
+def _moves_the_loss(share: float, units: int, loss: float = 0.5) -> bool:
+    """By over a third of the loss's standard error on half the units, and by over two units."""
+    loss = min(max(loss, 16 / units), 0.5)
+    return bool(share > np.sqrt(loss * (1 - loss) / units) / 2)
 
 
 def repeated_rows(dataset: Dataset) -> list[NDArray[np.intp]]:

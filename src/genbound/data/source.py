@@ -112,9 +112,10 @@ def split_off_weights(dataset: Dataset, given: Any) -> tuple[Dataset, NDArray[np
             "sample_weight= / --sample-weight must be one column of numbers, each 0 or more. "
             "Correct it, and fill in any gaps."
         )
-    if isinstance(given, str) and isinstance(dataset.X, pd.DataFrame):
-        name = dataset.column(given, "--sample-weight").name
-        dataset = replace(dataset, X=dataset.X.loc[:, dataset.X.columns.map(str) != name])
+    if isinstance(given, str | list | tuple) and np.size(given) == 1:
+        name = dataset.column(table.columns[0], "--sample-weight").name
+        if isinstance(X := dataset.X, pd.DataFrame):
+            dataset = replace(dataset, X=X.loc[:, X.columns.map(str) != name])
     return dataset, weights
 
 

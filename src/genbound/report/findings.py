@@ -108,7 +108,7 @@ def _leakage(found: Findings) -> Finding:
     )
     if level == "none":
         statement = (
-            f"An attack tells training rows from others {figures} A stronger one may do more."
+            f"An attack tells training rows from others {figures} A stronger one may find more."
         )
         return Finding("leakage", level, statement, audit.auc, audit.interval)
     statement = (

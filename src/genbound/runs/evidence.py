@@ -136,7 +136,7 @@ class Evidence:
         self._usable: list[list[Training]] = []
         for number in range(len(self.plan.pairs)):
             self._usable.append(self._survey(number))
-            if self.timed and len(self._usable[-1]) < self.spec.splits:
+            if self.timed and self._usable[-1][: self.spec.splits] != self.plan.splits(number):
                 break  # only a stop after a leading part of the plan is paid for
         self.trainings = sum(map(len, self._usable))
         self.finished = self.trainings == len(self.plan.trainings)

@@ -184,10 +184,9 @@ class RunFolder(Folder[Manifest]):
                 added = versions if trains and versions[0] not in earlier.versions else []
                 versions = earlier.versions + added
                 sizes = list(dict.fromkeys([*earlier.sizes, before.size, *sizes]))
+                share = earlier.n_share or (asked.n_share if trains else None)
                 asked = msgspec.structs.replace(
-                    asked,
-                    training_path=earlier.training_path,
-                    n_share=earlier.n_share or asked.n_share,
+                    asked, training_path=earlier.training_path, n_share=share
                 )
             files, run_id = {"data": data, "plan": plan.to_arrays()}, identity_hash(asked.identity)
             for name, arrays in files.items():

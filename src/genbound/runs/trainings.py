@@ -26,6 +26,8 @@ from genbound.runs.plan import REPEAT, Plan, Training
 Rows = NDArray[np.intp]
 _KEPT_WARNINGS = 5
 _PROBED_ROWS = 2000
+_REPEATS = 12  # of a prediction that is random
+_SHARED = 6  # times the variance of independent rows, which chance gives once in a billion
 
 
 @contextmanager
@@ -92,27 +94,48 @@ class Fitter:
             outputs["hypothesis"] = np.frombuffer(digest, np.uint8)
         return outputs
 
-    def predicts_rowwise(self, model: Fitted, rows: Rows, seed: int) -> bool:
-        """False if what is scored of a row is seen to depend on which other rows are predicted."""
+    def predicts_rowwise(
+        self, model: Fitted, rows: Rows, seed: int, *, scores: bool = False
+    ) -> bool:
+        """False if what is scored of a row, or else its scores, is seen to depend on which other
+        rows are predicted, or on a random draw that they share."""
         rows, scoring = rows[:_PROBED_ROWS], self.scoring
-        scored = scoring.draw_labels or asks_for_probabilities(scoring.function)
-        plain = Scoring(scoring.classes, scoring.loss)
+        scores = scores or scoring.draw_labels or asks_for_probabilities(scoring.function)
+        plain, targets = Scoring(scoring.classes, scoring.loss), self.dataset.targets[rows]
 
-        def answers(asked: Rows) -> NDArray[Any]:
-            with seeded(seed):
-                answer = model.answer(self._features(asked), scores=scored)
-            if scored:
+        def answers(asked: Rows, call: int) -> NDArray[Any]:
+            with seeded(seed ^ call):
+                answer = model.answer(self._features(asked), scores=scores)
+            if scores:
                 return scoring.scores(answer, len(asked))
-            return plain.outputs(answer, self.dataset.targets[asked])["predictions"].astype(float)
+            return plain.outputs(answer, targets)["predictions"].astype(float)[:, None]
 
-        usual = answers(rows)
-        tolerance = 1e-5 * float(np.ptp(usual)) if scored or scoring.classes is None else 0
-        if not np.allclose(usual, answers(rows), rtol=0, atol=tolerance):
-            return True  # it predicts at random, so a change would show nothing
+        usual = answers(rows, 0)
+        labels = scoring.classes is not None and not scores
+        tolerance = 0 if labels else 1e-5 * float(np.ptp(usual[usual > -1e38]))
         # A random half keep their places, so that noise drawn for each place stays as it was.
         kept = np.random.default_rng(seed).permutation(len(rows)) % 2 == 0
-        among_others = answers(np.where(kept, rows, rows[0]))
-        return bool(np.allclose(usual[kept], among_others[kept], rtol=0, atol=tolerance))
+
+        def change(said: NDArray[Any]) -> NDArray[Any]:
+            distance = np.abs(said - usual).max(axis=1)
+            return np.asarray(distance > 0 if labels else distance * (distance > tolerance), float)
+
+        if change(answers(rows, 1)).any():
+            repeats = np.stack([answers(rows, call) for call in range(2, 2 + _REPEATS)])
+            # Independent rows vary in sum as much as they do one by one.
+            if scores:
+                misses = repeats[:, np.arange(len(rows)), targets]
+            else:
+                misses = np.abs(repeats[..., 0] - targets).clip(max=1 if labels else np.inf)
+            if misses.sum(axis=1).var() > _SHARED * misses.var(axis=0).sum() + 1e-12:
+                return False
+            if change(answers(rows, 0)).any():  # it has a generator of its own
+                noise = np.stack([change(each)[kept] for each in repeats])
+                among = (answers(np.where(kept, rows, other), 0) for other in rows[:_REPEATS])
+                most = max(change(said)[kept].sum() for said in among)
+                spread = np.sqrt(noise.var(axis=0).sum()) + noise.max()
+                return bool(most <= noise.sum(axis=1).mean() + 8 * spread)
+        return not change(answers(np.where(kept, rows, rows[0]), 0))[kept].any()
 
     def _features(self, rows: Rows) -> Features:
         X = self.dataset.X
@@ -194,6 +217,7 @@ class TrainingJob:
         self, trainings: list[Training], models: Iterator[tuple[int, int | None, Fitted]]
     ) -> list[Arrays]:
         fitter, checkpoints = self.fitter, self.fitter.trainer.checkpoints
+        probe = fitter.predicts_rowwise
         outputs: list[dict[int | None, Arrays]] = [{} for _ in trainings]
         for place, checkpoint, model in models:
             training = trainings[place]
@@ -203,7 +227,15 @@ class TrainingJob:
                 model, rows, training.seed, scores=final, probe_loss=training.number == 0
             )
             if final and training.number == 0:
-                found["rowwise"] = np.array(fitter.predicts_rowwise(model, rows, training.seed))
+                found["rowwise"] = np.array(probe(model, rows, training.seed))
+                scored = "no_scores" not in found and fitter.dataset.classes is not None
+                if (
+                    scored
+                    and fitter.trainer.has_own_code
+                    and not probe(model, rows, 0, scores=True)
+                ):
+                    reason = "A row's scores change with the other rows that are predicted."
+                    found["no_scores"] = np.array(reason)
         if any(set(output) != set(checkpoints) for output in outputs):
             raise BadOutputError(
                 "did not yield a model for each training and checkpoint. Mend its fit_many."
