@@ -1,7 +1,7 @@
 """Write docs/results.md, and its figures, from the files in results/.
 
 To add a result, copy the JSON file that `genbound reproduce` saves into results/, and run this.
-A Markdown file of the same name, if there is one, is put under its table.
+A Markdown file of the same name, if there is one, is a note on it.
 """
 
 import math
@@ -42,8 +42,9 @@ that tolerance is 20%, or two standard errors of the difference, taking the pape
 ours. For a cell of Table 1 it is 0.04, or the paper's interval if that is wider.
 """
 TRENDS = """\
-Quick runs are too small to compare with published values, and can only show a trend. For the second
-paper, "the bound" is the lesser of the slow and the fast one.
+Quick runs are too small to compare with published values, and can only show a trend. One that shows
+none is a smoke test: it proves that the recipe runs, and no more. For the second paper, "the bound"
+is the lesser of the slow and the fast one. `results/` has their figures.
 """
 
 
@@ -64,8 +65,8 @@ def coverage(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
             for each in own
             if each.scale == "full"
         ]
-        quick = "yes" if any(each.scale == "quick" for each in own) else "no"
-        link = f"[`{name}`](#{name})" if own else f"`{name}`"
+        quick = "shows a trend" if any(map(shows_a_trend, own)) else "smoke test"
+        link = f"[`{name}`](#{name})" if full else f"`{name}`"
         yield link, ". ".join(full) or "**not run**", quick
 
 
@@ -95,11 +96,14 @@ def tolerance(point: Point, name: str) -> float:
     return max(0.2 * theirs.mean, 2 * math.sqrt(2) * error)
 
 
+def shows_a_trend(outcome: Outcome) -> bool:
+    shown = outcome.scale == "quick" and any(holds for *_, holds in trends_of(outcome))
+    return shown and not uninformative(outcome)
+
+
 def trends(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
-    for outcome in (each for each in found.values() if each.scale == "quick"):
+    for outcome in filter(shows_a_trend, found.values()):
         for trend, values, holds in trends_of(outcome):
-            if holds and (doubt := uninformative(outcome)):
-                holds, trend = False, f"{trend}; but {doubt}"
             shown = ", ".join(f"{value:.3f}" if value < 100 else f"{value:.0f}" for value in values)
             yield f"`{outcome.experiment}`", trend, shown, "yes" if holds else "**no**"
 
@@ -138,15 +142,14 @@ def falls(values: list[float]) -> bool:
     return len(values) > 1 and all(a > b for a, b in pairwise(values))
 
 
-def uninformative(outcome: Outcome) -> str:
-    """Why a change in these figures would show no trend, if it would not."""
+def uninformative(outcome: Outcome) -> bool:
+    """Whether the figures are all noise floor, miss their target, or are all vacuous."""
     if mostly_floor(outcome):
-        return "every estimate is mostly noise floor"
+        return True
     if outcome.experiment == "kl-by-n":
-        return "a target was missed" * any(w.name == "missed_target" for w in outcome.warnings)
-    if outcome.experiment == "random-labels":
-        return ""
-    return "every bound is vacuous" * all(least_bound(point) >= 1 for point in outcome.points)
+        return any(w.name == "missed_target" for w in outcome.warnings)
+    vacuous = all(least_bound(point) >= 1 for point in outcome.points)
+    return vacuous and outcome.experiment != "random-labels"
 
 
 def mostly_floor(outcome: Outcome) -> bool:
@@ -182,18 +185,24 @@ def page(found: dict[str, Outcome]) -> str:
         TRENDS,
         grid(("experiment", "the paper's trend", "ours", "shown"), *trends(found)),
     ]
-    for name, own in groupby(found.items(), lambda item: item[1].experiment):
-        parts += [f"## {name}\n", f"{EXPERIMENTS[name].title}: {EXPERIMENTS[name].source}.\n"]
-        for stem, outcome in own:
-            parts.append(f"### {outcome.scale.capitalize()} scale\n")
-            parts.append(markdown(outcome, f"images/{stem}.png"))
-            if (note := ROOT / "results" / f"{stem}.md").exists():
-                parts.append(note.read_text())
-    return "\n".join(parts)
+    sections = []
+    for stem, outcome in found.items():
+        name, note = outcome.experiment, ROOT / "results" / f"{stem}.md"
+        notes = [note.read_text()] if note.exists() else []
+        if outcome.scale == "quick":
+            parts += [f"**`{name}`.** {text}" for text in notes]
+        else:
+            sections += [
+                f"## {name}\n",
+                f"{EXPERIMENTS[name].title}: {EXPERIMENTS[name].source}.\n",
+            ]
+            sections += [markdown(outcome, f"images/{stem}.png"), *notes]
+    return "\n".join(parts + sections)
 
 
 if __name__ == "__main__":
     results = outcomes()
     PAGE.write_text(page(results))
     for stem, outcome in results.items():
-        (PAGE.parent / "images" / f"{stem}.png").write_bytes(figure_png(outcome))
+        if outcome.scale == "full":
+            (PAGE.parent / "images" / f"{stem}.png").write_bytes(figure_png(outcome))
