@@ -152,3 +152,13 @@ def test_rows_without_references_have_no_exposure():
     twice = two.rows["times_trained"] == 10
     assert two.rows["exposure"].notna().equals(twice)
     assert two.audit.rows == twice.sum() > 0
+
+
+def test_an_exact_run_of_an_unseeded_learner_has_no_audit():
+    def noise(X, y, seed):
+        phase = np.random.default_rng().random()
+        return lambda rows: np.sin(1e4 * phase * rows[:, 0])
+
+    found = summary(noise, *line(40), n=2, exact=True, splits=None)
+    assert (found.audit.auc, found.audit.exposed) == (None, 0)
+    assert "does not repeat itself" in found.audit.reason

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
+from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -83,6 +84,18 @@ def test_metrics_equal_scikit_learns(learner, data, lacking):
             [train, heldout, heldout - train], abs=1e-6
         )
         assert all(each.interval[0] <= each.mean <= each.interval[1] for each in figures)
+
+
+@pytest.mark.parametrize("eights", [True, False])
+def test_probabilities_near_one_tie_as_the_learners_own_do(eights):
+    X, y = load_digits(return_X_y=True)
+    learner, y = GaussianNB(), (y == 8) * 1 if eights else y
+    measured = run(learner, X, y, supersamples=1, splits=2)
+    for name in ("roc_auc", "average_precision"):
+        expected = [scikit_learn(name, *heldout) for _, heldout in sides(measured, learner, X, y)]
+        found = measured.summary().metrics[name].heldout.mean
+        # Its own arithmetic rounds to 1 a little sooner than float64 must, and that is not stored.
+        assert found == pytest.approx(np.mean(expected), abs=0.015)
 
 
 @pytest.mark.parametrize("count", [2, 4])

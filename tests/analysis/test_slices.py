@@ -113,3 +113,29 @@ def test_a_slice_of_one_class_has_a_reason_for_its_auc(noisy_north):
     assert first.gap == found.classes[0].gap
     assert "one class" in first.metrics["roc_auc"].reason
     assert first.metrics["brier"].heldout.mean > 0
+
+
+def verdicts(found):
+    return {each.verdict for part in found.slices for each in part.differences.values()}
+
+
+def test_a_small_slice_without_errors_makes_no_other_slice_differ():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(1030, 2))
+    y = (X[:, 0] > 0) ^ (generator.random(1030) < 0.05)
+    measured = run(lambda X, y, seed: lambda rows: rows[:, 0] > 0, X, y, supersamples=1, splits=4)
+    # Slices of 30 rows at random. One in five has no error.
+    found = [measured.summary(slices=generator.permutation(1030) < 30) for _ in range(30)]
+    assert sum(each.slices[1].heldout_loss.mean == 0 for each in found) >= 3
+    assert sum(verdicts(each) != {"cannot_tell"} for each in found) <= 1
+
+
+@pytest.mark.parametrize(("centred", "expected"), [(0, {"higher", "lower"}), (1, set())])
+def test_predictions_that_depend_on_other_rows_get_no_verdict(centred, expected):
+    X = np.random.default_rng(0).normal(size=(400, 2))
+
+    def fit(X, y, seed):
+        return lambda rows: rows[:, 0] > centred * rows[:, 0].mean()
+
+    found = run(fit, X, (X[:, 0] > 0) ^ (X[:, 1] > 0), splits=2).summary(slices=X[:, 1] > 0)
+    assert verdicts(found) - {"cannot_tell"} == expected

@@ -32,6 +32,10 @@ _NO_REFERENCES = (
     "The attack learns from other blocks of ten splits than its target's, and no row is in two. "
     "Use --splits 20 or more: the run is extended, not repeated."
 )
+_NOT_EXACT = (
+    "The learner does not repeat itself, so an exact run would take its noise for a leak. Seed "
+    "it, or leave out --exact."
+)
 _TOO_FEW = "A false positive rate of {:g}% needs {:,.0f} rows, and {} were audited."
 _NEVER_PRIVACY = "An attack shows a leak, never privacy: a stronger one may find more."
 _LABELS_ONLY = "This attack saw only whether each prediction is right, which understates the leak."
@@ -90,7 +94,10 @@ class AuditTally:
         self._scale = 0.0
         self._weights: Signals | None = None  # of the two attacks, for each row
         self.name, self.signal = "LiRA and RMIA combined", "labels"
-        if self._exact:
+        self.reason = ""  # why there can be no attack
+        if self._exact and "repeatable" in evidence.failed_checks:
+            self.reason = _NOT_EXACT
+        elif self._exact:
             # The laws are known, and among so few rows a rank would tell of the row's partner.
             self.name = "LiRA"
             self._weights = np.tile(np.array([[1], [0]], np.float32), len(evidence.labels))
@@ -124,6 +131,8 @@ class AuditTally:
 
     def attack(self, trainings: Trainings) -> Iterator[Guesses]:
         """Guess at each block in turn, on the rows that have references of both kinds."""
+        if self.reason:
+            return
         signals, totals = self._signals(trainings), self._totals[..., trainings.rows]
         for block in block_slices(trainings.blocks, len(signals)):
             own, members = signals[block], trainings.trained[block]
@@ -216,7 +225,7 @@ class Curves:
         inside = rows.loc[self._audited & (self._partition.codes == place), ["exposure", "exposed"]]
         counts = self._counts[place, :, ::-1]
         if not counts.any(axis=1).all():
-            return Audit(attack.name, attack.signal, reason=_NO_REFERENCES)
+            return Audit(attack.name, attack.signal, reason=attack.reason or _NO_REFERENCES)
         # A level is one threshold, so no point of the curve splits a tie.
         fpr, tpr = (np.append(0, each.cumsum()) / each.sum() for each in counts)
         shown = np.unique(fpr.searchsorted(np.logspace(-5, 0, 61), "right") - 1)

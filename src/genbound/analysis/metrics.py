@@ -169,18 +169,13 @@ class Figures:
         yield "balanced_accuracy", _balanced_accuracy(segments, labels, right, classes)
         if scores is None:
             return
-        odds = scores.log_odds[part]
-        if "roc_auc" not in self.reasons:
-            if classes == 2:  # log-odds tell apart probabilities that round to 1
-                rankings = segments.ranking(np.where(labels == 1, odds, -odds), labels == 1)
-            else:
-                assert scores.columns is not None
-                columns = scores.columns[part]
-                each = (segments.ranking(columns[..., c], labels == c) for c in np.unique(labels))
-                rankings = _macro(segments, each)
-            yield from zip(_RANKINGS, rankings, strict=True)
+        if scores.columns is not None:
+            columns = scores.columns[part] if scores.margins else _untied(scores.columns[part])
+            ranked = [1] if classes == 2 else np.unique(labels)
+            each = (segments.ranking(columns[..., c], labels == c) for c in ranked)
+            yield from zip(_RANKINGS, _macro(segments, each), strict=True)
         if "brier" not in self.reasons:
-            surprise = np.logaddexp(0, -odds.astype(np.float64))
+            surprise = np.logaddexp(0, -scores.log_odds[part].astype(np.float64))
             yield "log_loss", segments.mean(np.minimum(surprise, _WORST_LOG_LOSS))
             own = np.exp(-surprise)
             squares = (1 - own) ** 2 if classes == 2 else scores.squares[part] - 2 * own + 1
@@ -230,9 +225,19 @@ def _obstacles(evidence: Evidence, trainings: Trainings) -> dict[str, str]:
         return dict.fromkeys((*_RANKINGS, *_PROBABILITIES), str(evidence.no_scores))
     if scores.margins:
         reasons |= dict.fromkeys(_PROBABILITIES, _MARGINS)
-    if scores.columns is None and len(evidence.classes or ()) != 2:
+    if scores.columns is None:
         reasons |= dict.fromkeys(_RANKINGS, _NO_COLUMNS)
     return reasons
+
+
+def _untied(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Numbers in the order of the learner's own probabilities, before they were stored as float32.
+
+    That ties all within 1e-7 of 1, but the other classes still show how far from 1 each was.
+    """
+    sure = probabilities > 0.999
+    rest = np.einsum("...c->...", probabilities * ~sure)[..., None]
+    return np.where(sure, -np.log(np.maximum(rest, 2.0**-53)), probabilities)
 
 
 def _errors(segments: Segments, labels: Floats, predictions: Floats) -> list[Estimate]:

@@ -20,6 +20,7 @@ LEAST_ROWS = 20
 MOST_VALUES = 20
 MOST_NUMBERS = 10  # a column with more distinct numbers is cut at its quartiles
 MISSING, OTHER = "(missing)", "(other)"
+_UNSOUND = ("carried_state", "predictions_not_rowwise")  # held-out rows are then not independent
 _TOO_FEW = f"Too few rows: figures need {LEAST_ROWS} in a supersample, or as many groups."
 
 
@@ -81,7 +82,8 @@ class SliceTally:
                     column.curves.add(guesses)
             del trainings  # before the next is read
         slices = [each for column in columns for each in column.slices(audit, found.rows)]
-        _compare([column.measured for column in columns])
+        sound = not any(warning.name in _UNSOUND for warning in found.warnings)
+        _compare([column.measured for column in columns], sound=sound)
         return SliceFindings(slices)
 
 
@@ -120,23 +122,23 @@ class _Column:
         return found
 
 
-def _compare(columns: list[list[_Measured]]) -> None:
-    """Give each slice its differences from the rest of its column."""
+def _compare(columns: list[list[_Measured]], *, sound: bool) -> None:
+    """Give each slice its differences from the rest of its column. Verdicts need `sound`."""
     tests = []
     for column in columns:
         for one in column:
-            rest = [each for each in column if each.name == one.name and each is not one]
-            if not rest:
+            alike = [each for each in column if each.name == one.name]
+            if len(alike) < 2:
                 continue
-            means, errors, units = np.array([(e.mean, e.error, e.units) for e in rest]).T
-            shares = units / units.sum()
-            variance = shares**2 @ errors**2
-            # By chance a small slice shows no errors, and so no variance: allow it the rest's.
-            own = max(one.error**2, variance * units.sum() / one.units)
-            tests.append((one, float(one.mean - shares @ means), float(np.sqrt(own + variance))))
+            means, errors, units = np.array([(e.mean, e.error, e.units) for e in alike]).T
+            # By chance a small slice shows no errors, and so no variance: allow it the column's.
+            variances = np.maximum(errors**2, np.average(errors**2 * units, weights=units) / units)
+            rest = units.sum() - one.units
+            contrast = np.where([each is one for each in alike], 1, -units / rest)
+            tests.append((one, float(contrast @ means), float(np.sqrt(contrast**2 @ variances))))
     adjusted = holm([p_value(mean, error) for _, mean, error in tests]).tolist()
     for (one, mean, error), p in zip(tests, adjusted, strict=True):
-        verdict = "cannot_tell" if p > LEVEL else "higher" if mean > 0 else "lower"
+        verdict = "cannot_tell" if p > LEVEL or not sound else "higher" if mean > 0 else "lower"
         one.slice.differences[one.name] = Difference(mean, interval(mean, error), p, verdict)
 
 
