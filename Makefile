@@ -12,7 +12,7 @@ FLOOR_TESTS ?= tests/cli tests/data tests/runs tests/analysis/test_audit.py \
 ADULT := $(wildcard $(GENBOUND_DATA)/tables/adult.csv.gz)
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test floors bench lock
+.PHONY: demo test docs floors bench lock
 
 demo: $(VENV)/.base
 	$(BIN)/genbound demo
@@ -30,6 +30,9 @@ floors: $(FLOORS)/.installed
 	$(FLOORS)/bin/genbound certify $(if $(ADULT),$(ADULT) --target income,breast-cancer) \
 		--model boosting --out $(FLOORS)/runs/certificate
 	$(ONE_THREAD) $(FLOORS)/bin/pytest -q -n 2 --dist loadfile $(FLOOR_TESTS)
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
 
 # One benchmark alone: make bench ONLY=forest
 bench: $(VENV)/.dev $(VENV)/.peers

@@ -78,7 +78,7 @@ def test_labels_are_listed_by_quality_with_a_suggestion(sliced):
     worst = sliced.rows.nsmallest(1, "label_quality", keep="all")
     lines = [f"{r.row} {r.label} {r.suggested_label} " for r in worst.itertuples()]
     assert (worst["label"] != worst["suggested_label"]).all()
-    assert any(f"label quality held-out loss suspect {line}" in both(sliced)[0] for line in lines)
+    assert any(f"label quality suspect {line}" in both(sliced)[0] for line in lines)
 
 
 def test_errors_of_a_regression_are_in_the_labels_units(made, sliced):

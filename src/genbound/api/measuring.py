@@ -212,14 +212,11 @@ def measure(
 
 
 def _abridged(column: pd.Series) -> pd.Series:
-    def short(cell: object) -> object:
-        return (
-            f"{cell[:_SHOWN_CHARACTERS]}…"
-            if isinstance(cell, str) and cell[_SHOWN_CHARACTERS:]
-            else cell
-        )
+    def short(cell: object) -> str:
+        text = " ".join(str(cell).split())
+        return text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)
 
-    return column.map(short) if column.dtype.kind == "O" else column
+    return column.map(short, na_action="ignore") if column.dtype.kind == "O" else column
 
 
 def _dataset(

@@ -236,9 +236,15 @@ class Comparison(Result):
 
     def __init__(self, summaries: list[Summary]) -> None:
         paths = [summary._run.path for summary in summaries]
-        names = [path.name for path in paths]
+        names = [
+            each._findings.learner if each._run._destination.temporary else path.name
+            for each, path in zip(summaries, paths, strict=True)
+        ]
         if len(set(names)) < len(names):
-            names = [f"{at}: {path.parent.name}/{path.name}" for at, path in enumerate(paths, 1)]
+            names = [
+                f"{at}: {f'{path.parent.name}/' * (name == path.name)}{name}"
+                for at, (name, path) in enumerate(zip(names, paths, strict=True), 1)
+            ]
         self._summaries = dict(zip(names, summaries, strict=True))
         self._found = comparison.compare([
             comparison.Analysed(name, each._run.evidence(), each._findings, each._stored_rows)

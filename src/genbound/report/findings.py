@@ -14,9 +14,9 @@ Level = Literal["serious", "notable", "none"]
 _LEVELS: tuple[Level, ...] = ("serious", "notable", "none")
 # From where a figure is notable, and from where it is serious.
 _GAP = (0.02, 0.1)
-_EXCESS = (0.05, 0.2)
+_EXCESS = (0.05, 0.15)
 _AUC = (0.55, 0.7)
-_SUSPECT_SHARE = (0.01, 0.1)
+_SUSPECT_SHARE = (0.01, 1.0)  # never serious, since a hard row looks like a wrong label
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def _overfitting(found: Findings) -> Finding:
         level, step = "serious", "Check the features and the labels, or try another learner."
         statement += f" That is no better than a constant guess, at {baseline}."
     else:
-        statement += f" A constant guess has {baseline}."
+        statement += f" A constant guess gets {baseline}."
     return Finding("overfitting", level, statement, found.gap.mean, found.gap.interval, step)
 
 
@@ -142,7 +142,7 @@ def _guarantee(found: Findings) -> Finding:
     elif guarantee.risk >= found.loss.baseline:
         level, step = (
             "notable",
-            "That is no better than a constant guess: add rows, or lower the loss.",
+            "Add rows or lower the loss, to promise more than a constant guess.",
         )
     return Finding("guarantee", level, guarantee.statement, guarantee.risk, None, step)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from genbound.report.blocks import Block, Heading, Note, PageOnly, Picture, Table
+from genbound.report.blocks import Block, Folded, Heading, Note, PageOnly, Picture, Table
 from genbound.report.text import cell, number, printable
 
 Thumbnails = Mapping[int, bytes]  # a PNG file for some of the rows
@@ -43,7 +43,7 @@ def worth_a_picture(rows: pd.DataFrame, count: int) -> list[int]:
     """The rows that this report, or a later one with another threshold, is likely to show."""
     lists = (
         least_likely(rows, count // 4),
-        most_exposed(rows, _LISTED),
+        most_exposed(rows, 2 * _LISTED),
         most_memorized(rows, count),
     )
     return list(dict.fromkeys(row for each in lists for row in each["row"].tolist()))[:count]
@@ -83,7 +83,6 @@ def wrong_labels(rows: pd.DataFrame, thumbnails: Thumbnails, caveat: str | None)
     columns = {
         "<suggested label": [cell(each) for each in shown["suggested_label"]],
         "label quality": [number(each) for each in shown["label_quality"]],
-        "held-out loss": [number(each) for each in shown["heldout_loss"]],
         "suspect": ["yes" if each else "no" for each in shown["suspect"]],
     }
     note = (
@@ -97,10 +96,10 @@ def wrong_labels(rows: pd.DataFrame, thumbnails: Thumbnails, caveat: str | None)
 
 
 def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
-    for title, shown in (
-        ("The most memorized", most_memorized(rows, _LISTED)),
-        ("The most exposed", most_exposed(rows, _LISTED)),
-    ):
+    memorized = most_memorized(rows, _LISTED)
+    exposed = most_exposed(rows[~rows["row"].isin(memorized["row"])], _LISTED)
+    others = "Other exposed rows" if memorized["exposed"].any() else "The most exposed"
+    for title, shown in (("The most memorized", memorized), (others, exposed)):
         if len(shown):
             columns = {
                 "memorization": [number(each) for each in shown["memorization"]],
@@ -108,7 +107,8 @@ def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
                 "exposure": [number(each) for each in shown["exposure"]],
                 "label quality": [number(each) for each in shown["label_quality"]],
             }
-            yield from (Heading(title), row_table(shown, columns, thumbnails, ids=has_ids(rows)))
+            table = row_table(shown, columns, thumbnails, ids=has_ids(rows))
+            yield from [Folded(title, [table])] if shown is exposed else [Heading(title), table]
     if (rows["memorization"] > 0).any():
         yield Note("Of rows with the same figure, the one with the less likely label comes first.")
 
