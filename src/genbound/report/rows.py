@@ -108,7 +108,10 @@ def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
                 "label quality": [number(each) for each in shown["label_quality"]],
             }
             table = row_table(shown, columns, thumbnails, ids=has_ids(rows))
-            yield from [Folded(title, [table])] if shown is exposed else [Heading(title), table]
+            if shown is exposed:
+                yield Folded(title, [table])
+            else:
+                yield from (Heading(title), table)
     if (rows["memorization"] > 0).any():
         yield Note("Of rows with the same figure, the one with the less likely label comes first.")
 
