@@ -42,7 +42,7 @@ def failures(method, seed, *, points, rows):
 
     randomized, draw = risk("posterior", result["sigma"]), result["single_draw"]
     tested = risk("prior") if method == "self" else randomized
-    bound = result["steps"][-1]["value"]  # also where it is withheld
+    bound = result["risk_bound"] or 0  # one that its held-out rows contradict has failed too
     failed = {
         "certificate": bound < randomized,
         "withheld": result["withheld"],

@@ -14,7 +14,7 @@ import pytest
 import torch
 from certificates.stored import manifest
 from scipy import stats
-from support import blobs, certify, small_network, table, warned
+from support import blobs, certify, small_network, snapshot, table, warned
 from torch import nn
 from torch.nn import functional
 
@@ -81,6 +81,7 @@ ROUTES = {
     "first forward": on_first_forward,
     "one row": for_one_row,
     "trained weights": far_from_the_start,
+    "behind a huge logit": lambda net, x: functional.pad(x @ net.hidden().T, (0, 1), value=-1e9),
     "behind an offset": lambda net, x: x @ net.hidden().T + 1000,
 }
 
@@ -95,6 +96,38 @@ def test_every_route_that_the_noise_misses_is_refused(route, method):
     learner = TorchLearner(partial(Routed, ROUTES[route]), epochs=8, optimizer=fast)
     with pytest.raises(GenboundError, match="noise does not reach"):
         certify(learner, X, y, method=method, sigma=0.1, seed=1)
+
+
+def centred_once(net, x):
+    net.copy.append(float(x.mean()))
+    return net.layer(x - net.copy[0])
+
+
+@pytest.mark.parametrize(
+    ("route", "reason"),
+    [
+        (lambda net, x: x @ (net.hidden() if len(x) == 1 else net.layer.weight).T, "noise does"),
+        (lambda net, x: functional.pad(net.layer(x - x.mean(0)), (0, 1), value=-1e9), "other rows"),
+        (lambda net, x: net.layer(x) * (-1 if len(x) == 1 else 1), "other rows"),
+        (centred_once, "other rows"),
+    ],
+)
+def test_a_network_that_minds_its_batch_is_refused(route, reason):
+    with pytest.raises(GenboundError, match=reason):
+        certify(partial(Routed, route), *blobs(), epochs=1)
+
+
+def test_a_certificate_from_before_the_noise_was_checked_is_in_doubt_until_resumed(tmp_path):
+    folder = shutil.copytree(FIXTURES / "own-network-1", tmp_path / "c")
+    opened, prior = genbound.load(folder), snapshot(folder)[folder / "trainings" / "prior.npz"]
+    assert opened.to_dict()["doubts"] == ["noise_unchecked"]
+    again = certify(
+        small_network, *blobs(), method="self", epochs=2, learner_id="small", out=folder
+    )
+    assert (again.warnings, again.risk_bound) == ([], pytest.approx(opened.risk_bound, rel=0.02))
+    assert snapshot(folder)[folder / "trainings" / "prior.npz"] == prior
+    with np.load(folder / "trainings" / "measure-2.npz") as measured:
+        assert "real_draws" in measured
 
 
 def test_a_dense_layer_that_runs_twice_once_trained_gets_real_draws():
@@ -170,6 +203,7 @@ def test_a_stored_certificate_that_contradicts_its_heldout_rows_is_withheld(cli,
     result = cli("report", folder, "--json").json
     bounded = [result, result["single_draw"], *result["by_epoch"]]
     assert {each[key] for each in bounded for key in ("risk_bound", "heldout_loss_bound")} == {None}
+    assert str(stated["risk_bound"])[:8] not in json.dumps(result)
     for text in (cli("report", folder).out, (folder / "report.html").read_text()):
         assert "withheld" in text
         assert f"{math.ceil(stated['risk_bound'] * 1000) / 1000:.3f}" not in text
@@ -204,6 +238,7 @@ def test_the_search_on_mnist_is_paid_for(method, line):
         pytest.skip("needs mnist under GENBOUND_DATA")
     labels = read_dataset("mnist", ReadOptions()).y
     X = np.eye(10, dtype=np.float32)[labels]
+    labels = labels if method == "paired" else labels.astype(str)
     paid, unpaid = (
         certify(partial(nn.Linear, 10, 10), X[rows], labels[rows], n=300, method=method).to_dict()
         for rows in (slice(None), slice(-1))

@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -88,6 +89,7 @@ def test_groups_are_held_out_whole_and_weigh_equally():
         means = part.groupby("group")["wrong"].mean()
         delta = 0.05 if figures is result else 0.025
         assert figures["risk_bound"] == kl_limit(means.mean(), len(means), delta)
+    assert "recall" not in result["classes_statement"]
     assert f"held-out loss is {rows['wrong'].mean():.3f}" in certificate.statement
 
 
@@ -157,6 +159,55 @@ def test_a_loss_on_probabilities():
     )
 
 
+def test_probabilities_keep_their_order_where_the_rows_lack_a_class():
+    def miss(labels, probabilities):
+        return 1 - probabilities[np.arange(len(labels)), labels]
+
+    X, y = blobs()
+    model = LogisticRegression().fit(X, y + (X[:, 0] > 1.5))
+    made = certify(model, X, y + 1, already_fitted=True, loss=miss)
+    assert made.risk_bound == kl_limit(miss(y + 1, model.predict_proba(X)).mean(), 120)
+    assert [(each["label"], each["n"]) for each in made.to_dict()["classes"]] == [
+        (1, 120 - y.sum()),
+        (2, y.sum()),
+    ]
+
+
+def test_the_model_takes_the_rows_that_were_certified_and_gives_what_was_scored():
+    X, y = blobs()
+    made = certify(LogisticRegression(), frame := pd.DataFrame({"v": list(X)}), y, loss="brier")
+    result, brier = made.to_dict(), np.mean((made.model.predict_proba(frame)[:, 1] - y) ** 2)
+    assert brier == pytest.approx(0.75 * result["train_loss"] + 0.25 * result["heldout_loss"])
+    assert np.mean(made.predict(frame) == y) > 0.8
+
+
+def test_a_learner_that_would_train_in_place_is_refused():
+    lock = threading.Lock()
+    with pytest.raises(GenboundError, match="cannot be copied"):
+        certify(lambda X, y, seed: lock and nearest(X, y, seed), *blobs())
+
+
+def test_a_fitted_module_whose_reading_would_be_a_guess_is_refused():
+    from torch import nn
+
+    X, y = blobs()
+    for network, rows in (
+        (nn.Linear(3, 3), X),
+        (nn.Linear(3, 1), X),
+        (nn.Linear(4, 2), np.ones((120, 4, 4), "u1")),
+    ):
+        with pytest.raises(GenboundError, match="Give a function predict"):
+            certify(network, rows, y, already_fitted=True)
+
+
+def test_a_page_to_share_gives_no_small_class_away(cli):
+    X, y = blobs()
+    certify("knn", X, np.where(np.arange(120) < 12, "rare", y.astype(str)), out="c")
+    for flags, shown in ((), True), (("--no-rows",), False):
+        cli("report", "c", *flags)
+        assert ("all hold together" in Path("c/report.html").read_text()) == shown
+
+
 def test_predictions_that_depend_on_other_rows_get_no_certificate():
     def ranks(X, y, seed):
         return lambda rows: (rows[:, 0] > rows[:, 0].mean()).astype(int)
@@ -200,6 +251,11 @@ def test_the_saved_model_has_its_hash_recorded_and_is_never_opened(cli):
     )
     wrong = (pickle.loads(content).predict(frame) != frame["label"]).sum()
     assert wrong == round(50 * saved["heldout_loss"] + 150 * saved["train_loss"])
+    before = snapshot(Path("models"))
+    assert (cli(*command, "--save-model", "models/m.pkl").json, snapshot(Path("models"))) == (
+        saved,
+        before,
+    )
     (folder,) = Path("genbound-runs").glob("t-csv-forest-holdout-*")
     assert saved["model_sha256"] in "".join(cli("report", folder).out.split())
     with pytest.raises(GenboundError, match="runs no code"):

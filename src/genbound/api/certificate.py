@@ -31,7 +31,7 @@ class Certificate(Result):
         >>> import genbound
         >>> certificate = genbound.certify("linear", "wine", delta=0.1, progress=False)
         >>> certificate.statement
-        'With probability at least 90%, this one fitted linear has an expected error rate of at ...'
+        'With probability at least 90%, this one fitted model (linear) has an expected error ...'
         >>> genbound.load(certificate.path).risk_bound == certificate.risk_bound
         True
     """

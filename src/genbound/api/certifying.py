@@ -1,7 +1,7 @@
 """certify: train a model, and bound its risk."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from genbound.certificates.spec import CertificateSpec, Identity, Manifest
 from genbound.data.checks import check_rows
 from genbound.data.dataset import TaskKind
 from genbound.data.fingerprint import data_fingerprint
-from genbound.data.source import as_dataset
+from genbound.data.source import as_dataset, as_features
 from genbound.errors import COMMAND
 from genbound.execution.files import make_folder
 from genbound.execution.folder import library_versions
@@ -134,7 +134,14 @@ def certify(
             encoder=encoded.fingerprint if encoded else msgspec.UNSET,
         )
         as_before = folder.exists() and folder.manifest.text_as_categories
-        steps = [encoded.encoder.transform] if encoded else []
+        steps: list[Callable[[Any], Any]] = [encoded.encoder.transform] if encoded else []
+        if (
+            unpack
+            and not encoded
+            and hasattr(X, "shape")
+            and as_features(X).shape != as_features(X, False).shape
+        ):
+            steps = [as_features]  # which spreads out vectors and images
         work = kind.prepare(Request(spec, value, taken, given, resolve, identity, as_before, steps))
         manifest = Manifest(
             identity=work.identity,

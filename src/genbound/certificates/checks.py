@@ -2,8 +2,8 @@
 
 import warnings
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from genbound.data.wording import listing
 from genbound.errors import GenboundError
 from genbound.learners.inspection import STATEMENT, fitted_parts, reachable
 from genbound.learners.seeding import seeded
+from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.layers import copy_of
 from genbound.learners.torch.model import outputs_of
 
@@ -140,51 +141,67 @@ def _arrays_in_reach(network: nn.Module) -> list[str]:
     return found
 
 
+def _differ(found: Tensor, true: Tensor, share: float, slack: Tensor | float = 0) -> bool:
+    """Beyond rounding. Each output has its own tolerance, so that a huge one hides no other."""
+    size = true.abs().clamp_min(true.abs().median(dim=0).values)
+    tolerance = max(share, 100 * torch.finfo(true.dtype).eps) * size + slack
+    other_class = int((found.argmax(dim=1) != true.argmax(dim=1)).sum())
+    return bool(((found - true).abs() > tolerance).any()) or other_class > max(1, len(true) // 200)
+
+
 def prediction_faults(network: nn.Module, batch: Tensor) -> list[str]:
-    """Given its weights, a network must predict each row on its own, and always the same way."""
+    """Given its weights, a new network must predict each row on its own, always the same way."""
 
-    def outputs(rows: Tensor, seed: int = 0) -> Tensor:
-        with torch.no_grad(), seeded(seed):
-            return outputs_of(network.eval()(rows))
+    def outputs(rows: Tensor, seed: int = 0, of: nn.Module = network) -> Tensor:
+        with torch.no_grad(), seeded(seed), repeatable(batch.device):
+            return outputs_of(of.eval()(rows)).reshape(len(rows), -1)
 
-    usual = outputs(batch)
+    unused, usual = copy_of(network), outputs(batch)
     if not usual.isfinite().all():
         return []  # reported where the losses are taken
-    same = partial(torch.allclose, rtol=0, atol=1e-4 * float(usual.abs().max()))
-    if not same(usual, outputs(batch, seed=1)):
+    if _differ(outputs(batch, seed=1), usual, 1e-4):
         return [
             "The network is random in eval mode, so its losses would be neither exact nor "
             "independent. Leave the noise to genbound, and use dropout only while training."
         ]
+    among_others = usual.clone()
     for start in (0, 1):
         changed = batch[:1].expand_as(batch).clone()
         changed[start::2] = batch[start::2]
-        if not same(usual[start::2], outputs(changed)[start::2]):
-            return [
-                "In eval mode, a row's output changes with the other rows in its batch. The bound "
-                "needs each row to be predicted on its own: remove what mixes rows."
-            ]
+        among_others[start::2] = outputs(changed)[start::2]
+    alone = usual
+    with suppress(Exception):  # one that cannot take a lone row gives it no other answer
+        alone = torch.cat([outputs(row[None], of=unused) for row in batch])
+    if _differ(among_others, usual, 1e-4) or _differ(alone, usual, 1e-3):
+        return [
+            "In eval mode, a row's output changes with the other rows in its batch, or in an "
+            "earlier one. The bound needs each row to be predicted on its own: remove what mixes "
+            "rows."
+        ]
     return []
 
 
 def noise_reaches_weights(on: Evaluator, mean: Vector, sigma: float) -> bool:
     """Whether a draw gives the outputs of a new network that has the drawn weights.
 
-    The second draw finds out a network that kept something of the first.
+    Later draws find out a network that kept something of the first. They also take each size of
+    batch that measures a loss.
     """
     if on.builder.setup.built_in:
         return True
+    chunks = {on.sampling(most_passes=1)[1], on.sampling()[1]} - {BATCH}
+    trials = [(BATCH, None), (BATCH, None), *((each, 50 * each) for each in sorted(chunks))]
     with torch.no_grad(), seeded(0):
         centre = on.outputs()
-        for _ in range(2):
+        for chunk, count in trials:
             noise: Noise = {w: torch.randn_like(w) for w in on.noisy.weights.values()}
-            new = replace(on.builder, dense=()).start(mean)
+            some, new = replace(on, rows=on.rows[:count]), replace(on.builder, dense=()).start(mean)
             for weight, each in zip(new.weights.values(), noise.values(), strict=True):
                 weight.add_(each, alpha=sigma)
-            found, true = on.outputs(sigma, BATCH, noise), replace(on, noisy=new).outputs()
-            size, effect = true.abs().amax(dim=1), (true - centre).abs().amax(dim=1)
-            rounding = 100 * torch.finfo(true.dtype).eps * size.clamp_min(size.median())
-            if ((found - true).abs().amax(dim=1) > rounding + effect / 1000).any():
+            true = replace(some, noisy=new).outputs(0, chunk)
+            effect = (true - centre[:count]).abs()
+            slack = effect.clamp_min(effect.median(dim=0).values) / 1000
+            if _differ(some.outputs(sigma, chunk, noise), true, 0, slack):
                 return False
     return on.noisy.exact
 

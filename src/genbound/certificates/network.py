@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from genbound.certificates.ledger import Vector
 from genbound.certificates.recipes import initialize
-from genbound.data.dataset import Features
+from genbound.data.dataset import Features, as_images
 from genbound.errors import GenboundError
 from genbound.learners.featurizer import Featurizer
 from genbound.learners.protocol import Trainer
@@ -21,7 +21,7 @@ from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices
 from genbound.learners.torch.layers import lay_out
 from genbound.learners.torch.learner import NetworkLearner
-from genbound.learners.torch.model import InputFormat, TrainedNetwork, outputs_of
+from genbound.learners.torch.model import InputFormat, TrainedNetwork, evaluate, outputs_of
 from genbound.learners.torch.recipe import Setup
 
 Noise = dict[Tensor, Tensor]  # standard normal, for each weight
@@ -143,12 +143,25 @@ class NetworkBuilder:
         return outputs.flatten()[:100].double().nan_to_num().cpu().numpy()
 
 
-def as_trained(learner: Trainer) -> TrainedNetwork:
-    """A copy of the user's own nn.Module, with the weights that it has."""
+def as_trained(learner: Trainer, X: Features) -> TrainedNetwork:
+    """A copy of the user's trained nn.Module, where it is plain what that takes and says."""
     assert isinstance(learner, NetworkLearner)
     setup, device = learner.setup, devices.present(learner.device)
     network = setup.network(()).to(device).eval()
-    return TrainedNetwork(network, setup.input_format(network, device), setup.classes, (0.0, 1.0))
+    inputs, width = (
+        setup.input_format(network, device),
+        1 if setup.classes is None else len(setup.classes),
+    )
+    if as_images(X) is not None:
+        fault = "genbound cannot know how its images were scaled and laid out"
+    elif (outputs := evaluate(network, inputs, inputs.rows(X[:2])).numel() // 2) != width:
+        fault = f"it has {outputs} outputs, where these labels call for {width}"
+    else:
+        return TrainedNetwork(network, inputs, setup.classes, (0.0, 1.0))
+    raise GenboundError(
+        f"This fitted network cannot be certified as it is: {fault}. Give a function predict(X) "
+        "that prepares the rows, calls it, and returns the labels."
+    )
 
 
 @dataclass(frozen=True)

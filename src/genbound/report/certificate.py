@@ -88,11 +88,14 @@ def _losses(record: Certification, one: OneModel) -> Iterator[b.Answer]:
 
 
 def _classes(one: OneModel, show_rows: bool) -> Iterator[b.Block]:
-    if one.classes_statement:
+    # A small class's figures are nearly its rows' own, and the others' would give them away.
+    if not show_rows and any(0 < each.n < sharing.FEWEST_ROWS for each in one.classes):
+        yield b.Note("The classes are left out, since one has few rows.")
+    elif one.classes_statement:
         lines = [
             (cell(each.label), f"{each.n:,}", number(each.heldout_loss), bound(each.risk_bound))
             for each in one.classes
-            if show_rows or each.n >= sharing.FEWEST_ROWS
+            if show_rows or each.n
         ]
         yield one.classes_statement
         yield b.Table(("class", "held out", "loss", "risk ≤"), lines, brief_lines=_CLASSES)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,7 +11,7 @@ import cloudpickle
 import msgspec
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from genbound.analysis.guarantee import confidence, doubt_clause, doubt_names, scale_share
 from genbound.certificates.ledger import line, risk_at_most
@@ -21,11 +21,11 @@ from genbound.certificates.methods.method import (
     Request,
     Tensors,
     Work,
-    warnings_of,
 )
 from genbound.certificates.partition import Rows, stream
 from genbound.certificates.records import Certification, ClassBound, LedgerLine, OneModel
 from genbound.certificates.spec import Design, Identity, Json, Manifest
+from genbound.data.checks import reconsidered
 from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.errors import Caution, GenboundError
 from genbound.execution.files import Arrays, Store, make_folder, write_file
@@ -37,7 +37,7 @@ from genbound.learners.inspection import is_module
 from genbound.learners.protocol import Fitted, Model, Trainer, TrainingSet
 from genbound.learners.resolve import Resolved, is_network
 from genbound.learners.seeding import seeded
-from genbound.runs.losses import Loss, default_scale
+from genbound.runs.losses import Loss, brier, default_scale
 from genbound.runs.needs import certificate_needs
 from genbound.runs.outputs import Scoring
 from genbound.runs.spec import count_units
@@ -46,8 +46,9 @@ from genbound.runs.trainings import Fitter, blamed_on_learner
 _KEY, _SAVED = "holdout", "saved"
 _NOT_ROWWISE = Caution(
     "predictions_not_rowwise",
-    "A row's prediction changes with the other rows that are predicted, so the held-out rows say "
-    "nothing certain of a new one. Have the model predict each row on its own.",
+    "A row's prediction changes with the other rows that are predicted, or shares a random draw "
+    "with them, so the held-out rows say nothing certain of a new one. Have the model predict each "
+    "row on its own.",
     doubts_guarantee=True,
 )
 
@@ -88,7 +89,9 @@ class Holdout(Method):
             self.design,
         )
         fault = None if counts.rowwise else _NOT_ROWWISE
-        cautions, (spent,) = warnings_of(manifest, fault), self.ledger()
+        units, (spent,) = design.n + counts.trained_on, self.ledger()
+        cautions = reconsidered(manifest.cautions, counts.heldout_loss, units)
+        cautions += [fault] if fault else []
         at_most = partial(risk_at_most, zero_one=design.zero_one)
         risk, labels = at_most(counts.heldout_loss, design.n, spent.each), identity.classes or []
         classes = [
@@ -104,7 +107,7 @@ class Holdout(Method):
 
         errors = identity.loss == Loss("zero_one")
         unit = "rows" if counts.loss_on_rows is None else "groups"
-        predictor = f"this one fitted {manifest.model_name}"
+        predictor = f"this one fitted model ({manifest.model_name})"
         what = "error rate" if errors else identity.loss.formula
         statement = self.sentence(predictor, risk, what, f"new {unit}")
         if counts.loss_on_rows is not None:
@@ -112,11 +115,12 @@ class Holdout(Method):
                 " Groups weigh equally, whatever their size. With rows weighing equally the "
                 f"held-out loss is {counts.loss_on_rows:.3f}, which has no guarantee."
             )
+        recall = " A class's recall is 1 minus its error rate." * design.zero_one
+        weighing = " The groups that hold a class weigh equally." * (unit == "groups")
         together = (
             f"With probability at least {confidence(design.delta)}, these bounds on each class's "
             f"{what} all hold together. That is a statement of its own, with its own δ."
-            + " A class's recall is 1 minus its error rate."
-            * errors
+            f"{recall}{weighing}"
         )
         return self.certification(
             manifest,
@@ -190,9 +194,14 @@ class Holdout(Method):
         )
         trainer, X = resolved.learner, resolved.learner.fixed_features(dataset.X)
         steps = [*request.preprocessing, *[trainer.fixed_features] * (X is not dataset.X)]
-        scoring = Scoring(_classes(dataset, trainer), loss, request.loss.function)
-        fitter = Fitter(trainer, replace(dataset, X=X), scoring)
-        job = _Job(fitter, training, heldout, stream(spec.seed, "training"), steps)
+        scored, classes = _with_all_classes(replace(dataset, X=X), trainer)
+        fitter = Fitter(trainer, scored, Scoring(classes, loss, request.loss.function))
+        if len(training) and fitter.copy_trainer is None:
+            raise GenboundError(
+                "The learner cannot be copied, so it would train in place, with whatever it has "
+                "seen before. Create locks and the like inside fit."
+            )
+        job = _Job(fitter, dataset, training, heldout, stream(spec.seed, "training"), steps)
 
         zero_one = loss == Loss("zero_one") and dataset.groups is None
         option = "already_fitted" if spec.already_fitted else "holdout_share"
@@ -214,6 +223,7 @@ class _Job:
     """It runs in this process, so that the very model that was tested is the one returned."""
 
     fitter: Fitter
+    dataset: Dataset
     training: Rows
     heldout: Rows
     seed: int
@@ -248,12 +258,14 @@ class _Job:
         if _KEY not in store:
             store.path(_SAVED).unlink(missing_ok=True)
         complete(self, [Task((_KEY,))], store, LocalExecutor(1), observer)
-        result, data = store.read(_KEY), self.fitter.dataset
+        result, data = store.read(_KEY), self.dataset
         model = partial(self._model, result, store.folder.parent)
         if not len(self.training):  # only its predictions tell it from another model
             model()
-        if save_as:
-            store.write(_SAVED, {"hash": np.array(_save(model(), save_as))})
+        saved = str(store.read(_SAVED)["hash"]) if store.survey([_SAVED])[0] else None
+        if save_as and not (save_as.is_file() and _hash(save_as.read_bytes()) == saved):
+            saved = _save(model(), save_as)
+            store.write(_SAVED, {"hash": np.array(saved)})
 
         def table(rows: Rows, losses: ArrayLike) -> pd.DataFrame:
             units = rows if data.groups is None else data.groups[rows]
@@ -274,7 +286,7 @@ class _Job:
             None if data.groups is None else float(heldout["loss"].mean()),
             classes,
             bool(result["rowwise"]),
-            str(store.read(_SAVED)["hash"]) if store.survey([_SAVED])[0] else None,
+            saved,
         )
         return Outcome(counts, model=model)
 
@@ -292,19 +304,30 @@ class _Job:
                     "out=."
                 )
             self.tested.extend(again.tested)
-        model = self.tested[-1].model
-        return _Preprocessed(self.steps, model) if self.steps else model
+        fitted, scoring = self.tested[-1], self.fitter.scoring
+        if self.steps or (scoring.needs_scores and not hasattr(fitted.model, "predict_proba")):
+            return _Certified(self.steps, fitted, scoring.classes)
+        return fitted.model
 
 
 @dataclass(frozen=True)
-class _Preprocessed:
+class _Certified:
+    """For a model that takes other rows than the user's, or gives its probabilities otherwise."""
+
     steps: list[Callable[[Features], Features]]
-    model: Model
+    fitted: Fitted
+    classes_: NDArray[Any] | None
 
     def predict(self, X: Features) -> ArrayLike:
-        for step in self.steps:
-            X = step(X)
-        return self.model.predict(X)
+        return self.fitted.predict(self._prepared(X))
+
+    def predict_proba(self, X: Features) -> ArrayLike:
+        answer = self.fitted.answer(self._prepared(X), scores=True)
+        scoring = Scoring(self.classes_, Loss("brier"), brier)
+        return scoring.scores(answer, len(np.asarray(answer.predictions)))
+
+    def _prepared(self, X: Features) -> Features:
+        return reduce(lambda rows, step: step(rows), self.steps, X)
 
 
 @dataclass(frozen=True)
@@ -320,7 +343,7 @@ def _as_it_is(request: Request) -> Resolved:
     if is_module(model):
         from genbound.certificates.network import as_trained
 
-        fitted: Fitted = as_trained(request.resolve().learner)
+        fitted: Fitted = as_trained(request.resolve().learner, request.dataset.X)
     elif not (hasattr(model, "predict") or callable(model)) or is_network(model, name):
         raise GenboundError(
             f"already_fitted= / --already-fitted needs a fitted model, and {model!r} is none. Give "
@@ -331,15 +354,16 @@ def _as_it_is(request: Request) -> Resolved:
     return Resolved(_AlreadyFitted(fitted), name, {"already_fitted": name}, ())
 
 
-def _classes(dataset: Dataset, trainer: Trainer) -> Any:
-    """The data's, then any others that a fitted model may answer, each of which is an error."""
+def _with_all_classes(dataset: Dataset, trainer: Trainer) -> tuple[Dataset, NDArray[Any] | None]:
+    """A fitted model may answer classes that these rows lack. All are scored in sorted order."""
     if dataset.classes is None:
-        return None
-    ours = class_labels(dataset)
+        return dataset, None
     model = trainer.fitted.model if isinstance(trainer, _AlreadyFitted) else None
-    theirs = np.asarray(getattr(model, "classes_", []))
-    unseen = ~pd.Index(theirs).isin(ours)
-    return np.concatenate([ours, theirs[unseen]]) if unseen.any() and not unseen.all() else ours
+    ours, theirs = class_labels(dataset), np.asarray(getattr(model, "classes_", []))
+    if (known := pd.Index(theirs).isin(ours)).all() or not known.any():
+        return dataset, ours
+    both = np.union1d(ours, theirs)
+    return replace(dataset, targets=np.searchsorted(both, ours)[dataset.targets]), both
 
 
 def _save(model: Model, path: Path) -> str:
@@ -352,4 +376,8 @@ def _save(model: Model, path: Path) -> str:
         ) from error
     make_folder(path.parent.resolve())
     write_file(path, content, durable=True)
+    return _hash(content)
+
+
+def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()

@@ -12,7 +12,6 @@ from genbound.analysis.guarantee import confidence, doubt_clause, doubt_names, r
 from genbound.capacity import Needs
 from genbound.certificates.records import Certification, LedgerLine
 from genbound.certificates.spec import CertificateSpec, Design, Identity, Json, Manifest
-from genbound.data.checks import reconsidered
 from genbound.data.dataset import Dataset, Features
 from genbound.errors import Caution
 from genbound.execution.files import Arrays, Store
@@ -25,9 +24,13 @@ if TYPE_CHECKING:
     from torch import nn
 
 Tensors = dict[str, Arrays]  # for each file, a tensor for each name
-# The default recipe and the pixels' scaling come from MNIST's training rows, which have these
-# labels. docs/certificates.md says why a union over 10³⁰ recipes covers that.
-_MNIST = "abe6926193106e572cd5a6ecfb7676b5e4f473097e1cff6cab8e623e64ae2d33"
+# The default recipe and the pixels' scaling come from MNIST's training rows. These begin the hashes
+# of their labels, as numbers and as text, and of their pixels, in four shapes.
+# docs/certificates.md says why a union over 10³⁰ recipes covers that search.
+_MNIST = (
+    *("abe6926193106e57", "bb163aec83bf7798"),
+    *("7bd23026467e84d2", "60a01561a0eb0d95", "aa624041896e88f7", "30af8c5736577822"),
+)
 _MNIST_SEARCH = 10**30
 _MNIST_NOTE = (
     "genbound's recipe and its scaling of pixels were chosen on these rows. To pay for that, each "
@@ -113,7 +116,8 @@ class Method(ABC):
 
     @classmethod
     def search_behind(cls, identity: Identity) -> int:
-        return _MNIST_SEARCH if identity.data.labels == _MNIST else 1
+        hashes = identity.data.labels, str(identity.data.features)
+        return _MNIST_SEARCH if any(each.startswith(_MNIST) for each in hashes) else 1
 
     def sentence(self, predictor: str, value: float, what: str, where: str = "new rows") -> str:
         return (
@@ -159,7 +163,3 @@ class Method(ABC):
             warnings=cautions,
             **figures,
         )
-
-
-def warnings_of(manifest: Manifest, *found: Caution | None) -> list[Caution]:
-    return [*reconsidered(manifest.cautions), *filter(None, found)]

@@ -25,7 +25,6 @@ from genbound.certificates.methods.method import (
     Request,
     Tensors,
     Work,
-    warnings_of,
 )
 from genbound.certificates.partition import Partition, Rows
 from genbound.certificates.records import (
@@ -37,6 +36,7 @@ from genbound.certificates.records import (
     Step,
 )
 from genbound.certificates.spec import Design, Identity, Json, Manifest
+from genbound.data.checks import reconsidered
 from genbound.errors import Caution
 from genbound.execution.files import Arrays, Store
 from genbound.execution.tasks import Executor, Observer, Task, complete
@@ -48,12 +48,20 @@ if TYPE_CHECKING:
 
 PAC_BAYES = "the PAC-Bayes bound, over the candidate priors"
 SAMPLING = "the sampling error of the training loss, over the checkpoints"
+_NO_BOUND: Json = dict.fromkeys(("risk_bound", "heldout_loss_bound", "slow", "fast"))
 _ADVICE = (
     "Held-out rows alone give the tighter figure here. To certify one ordinary network by them, "
     'use --method holdout or method="holdout".'
 )
 _MISSED_TARGET = Caution(
     "missed_target", "The training ran out of epochs before it reached its target loss."
+)
+_UNCHECKED = Caution(
+    "noise_unchecked",
+    "The version that made this certificate did not check that the noise reaches every weight "
+    "that the network uses. If the network reads weights from a list, a closure or a copy, the "
+    "bound is false. Repeat the command that made it, to have that checked.",
+    doubts_guarantee=True,
 )
 _CONTRADICTED = Caution(
     "contradicts_heldout",
@@ -90,6 +98,7 @@ class Counts(Struct, frozen=True):
     checkpoints: list[Measured]
     draw: Drawn
     missed_target: bool = False
+    noise_checked: bool = False  # whether it was seen to reach the weights. Format 1 did not look
 
 
 class StoredNetwork(Struct, frozen=True, kw_only=True):
@@ -222,9 +231,16 @@ class PacBayes(Method):
         fault = None
         if withholds and any(self._contradicted(*test) for test in tests):
             fault, draw = _CONTRADICTED, replace(draw, risk_bound=None, heldout_loss_bound=None)
-            by_epoch = [replace(at, risk_bound=None, heldout_loss_bound=None) for at in by_epoch]
-        cautions = warnings_of(manifest, _MISSED_TARGET if counts.missed_target else None, fault)
-        doubts, place = doubt_names(cautions), self.chosen_place(counts.checkpoints)
+            by_epoch = [replace(at, **_NO_BOUND, steps=at.steps[:1]) for at in by_epoch]
+        place = self.chosen_place(counts.checkpoints)
+        chosen, at, identity = by_epoch[place], counts.checkpoints[place], manifest.identity
+        checked = counts.noise_checked or msgspec.convert(manifest.network, StoredNetwork).preset
+        cautions = [
+            *reconsidered(manifest.cautions, at.heldout_loss, identity.data.rows),
+            *[_MISSED_TARGET] * counts.missed_target,
+            *([fault] if fault else [_UNCHECKED] * (not checked)),
+        ]
+        doubts = doubt_names(cautions)
 
         def plain(predictor: str, loss: float, count: float) -> HeldoutGuarantee:
             risk = self.heldout_risk(loss, count)
@@ -232,7 +248,6 @@ class PacBayes(Method):
 
         if drawn_loss is not None:
             draw = replace(draw, heldout_guarantee=plain("the single draw", drawn_loss, design.n))
-        chosen, at, identity = by_epoch[place], counts.checkpoints[place], manifest.identity
         beside = plain(self.tested, at.heldout_loss, at.heldout_count)
         predictor = (
             f"{manifest.model_name} with its weights drawn afresh for each row from the stored "
@@ -292,7 +307,9 @@ class PacBayes(Method):
             change(self.design, parameters=len(mean)),
             change(counts.draw, log_ratio=ratio),
         )
-        again: Json = msgspec.to_builtins(Counts(design, checkpoints, drawn, counts.missed_target))
+        again: Json = msgspec.to_builtins(
+            change(counts, design=design, checkpoints=checkpoints, draw=drawn)
+        )
         return again
 
     def predictor(self, manifest: Manifest, tensors: Tensors, model: Any) -> Predictor:
@@ -358,6 +375,9 @@ class PacBayes(Method):
             complete(job, tasks, store, executor, observer)
             return [store.read(task.keys[0]) for task in tasks]
 
+        for key in () if job.builder.setup.built_in else store.survey(keys)[0]:
+            if "real_draws" not in store.read(key):  # measured without checking the noise
+                store.path(key).unlink()
         trained = results([Task((key,)) for key in trainings], keys)
         weights = {key: each["weights"] for key, each in zip(trainings, trained, strict=True)}
         means = {"posterior": weights.pop("posterior")} if "posterior" in weights else {}
@@ -381,7 +401,7 @@ class PacBayes(Method):
             float(draw["train_loss"]),
             float(draw["heldout_loss"]) if self.holds_rows_out else None,
         )
-        counts = Counts(self.design, measured, drawn, bool(chosen.get("missed_target")))
+        counts = Counts(self.design, measured, drawn, bool(chosen.get("missed_target")), True)
         vectors = {"posterior": mean, "prior": prior, "draw": draw["draw"]}
         return Outcome(counts, *job.stored(vectors, real_draws=bool(chosen.get("real_draws"))))
 
