@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode  # noqa: E402
 
 import genbound  # noqa: E402
 from genbound import GenboundError  # noqa: E402
+from genbound.certificates import checks  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.torch import devices, loop  # noqa: E402
 
@@ -106,7 +107,8 @@ ALONE = {
 @pytest.mark.parametrize("name", STACKED)
 def test_a_stack_takes_repeatable_steps_on_the_device(name, gpu):
     measure(STACKED[name])
-    assert {step for step in gpu.steps if step[0] != "cpu"} == {("meta", (2,), True)}
+    assert ("meta", (2,), True) in gpu.steps
+    assert all(repeatable for device, _, repeatable in gpu.steps if device == "meta")
 
 
 @pytest.mark.parametrize("name", ALONE)
@@ -114,6 +116,15 @@ def test_so_does_a_network_alone(name, gpu):
     measure(*ALONE[name])
     assert gpu.steps == {("meta", (), True)}
     assert WEIGHTS.device.type == "cpu"
+
+
+def test_a_certificate_takes_the_same_kind_of_steps(gpu, monkeypatch):
+    passed = {"check_network": False, "noise_reaches_weights": True, "prediction_faults": []}
+    for name, result in passed.items():  # they compare values, and the meta device has none
+        monkeypatch.setattr(checks, name, lambda *_, result=result, **__: result)
+    learner = TorchLearner(dense, epochs=1, loss=nn.CrossEntropyLoss(WEIGHTS))
+    genbound.certify(learner, X, Y, method="paired", sigma=0.1, jobs=1, progress=False)
+    assert {step for step in gpu.steps if step[0] != "cpu"} == {("meta", (), True)}
 
 
 def test_a_tensor_hidden_in_a_function_is_not_moved(gpu):

@@ -407,6 +407,7 @@ def test_the_fingerprint_holds_the_recipe_and_not_the_device():
         fingerprint("fcnn", checkpoints=[3]),
         fingerprint(TorchLearner.preset("fcnn", schedule=None)),
         fingerprint(TorchLearner.preset("fcnn", optimizer=partial(torch.optim.SGD, lr=0.02))),
+        fingerprint(TorchLearner.preset("fcnn", precision="bfloat16")),
         fingerprint(small),
         fingerprint(Spy),
         fingerprint(network),
@@ -454,6 +455,7 @@ def test_a_diverged_run_is_reported():
         (lambda: TorchLearner(small, optimizer=FAST(small().parameters())), "of its own"),
         (lambda: TorchLearner(small(), optimizer=FAST(small().parameters())), "another network"),
         (lambda: TorchLearner(small, batch_size=0), "batch_size= is 0"),
+        (lambda: TorchLearner(small, precision="half"), "float32 or bfloat16"),
         (lambda: TorchLearner(small, loss="mse"), "Give a function"),
         (lambda: TorchLearner(small, checkpoints=5), "list of epochs"),
         (lambda: TorchLearner.preset("cnn", lr=1), "has no lr"),
@@ -486,4 +488,4 @@ except genbound.errors.GenboundError as error:
     print(error)
 """
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert said.stdout == 'Networks need PyTorch. Install it with: pip install ".[torch]"\n'
+    assert said.stdout == 'A network needs torch. Install it with: pip install ".[torch]"\n'

@@ -29,7 +29,7 @@ def body(monkeypatch, tmp_path):
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
     network = transformers.ResNetModel(config).eval()
     monkeypatch.setattr(resnet, "pretrained", lambda: network)
-    monkeypatch.setattr(resnet, "_cache_folder", lambda: tmp_path / "features")
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path)
     return network
 
 
@@ -46,7 +46,7 @@ def test_a_rows_features_depend_on_that_row_alone(channels):
 def test_features_are_cached_by_content_and_damage_is_mended(monkeypatch, tmp_path):
     computed, compute = [], resnet._compute
     monkeypatch.setattr(resnet, "_compute", lambda *given: computed.append(1) or compute(*given))
-    monkeypatch.setattr(resnet, "_ROWS_IN_A_FILE", 5)
+    monkeypatch.setattr("genbound.learners.encoders._ROWS_IN_A_FILE", 5)
     features = resolve("resnet50-frozen").learner.fixed_features
     first = features(IMAGES)
     assert np.array_equal(features(IMAGES.copy()), first)
@@ -62,6 +62,15 @@ def test_features_are_cached_by_content_and_damage_is_mended(monkeypatch, tmp_pa
     changed[9, 0, 0, 0] ^= 255
     assert not np.array_equal(features(changed), first)
     assert len(computed) == 5
+
+
+def test_features_of_one_device_are_not_used_for_another(monkeypatch):
+    def compute(images, side, device):
+        return np.full((len(images), 1), device.type == "cuda", np.float32)
+
+    monkeypatch.setattr(resnet, "_compute", compute)
+    found = [resnet.features(IMAGES, torch.device(kind)).mean() for kind in ("cpu", "cuda")]
+    assert found == [0, 1]
 
 
 def test_fine_tuning_trains_a_copy_and_names_the_pretraining(body):

@@ -14,7 +14,7 @@ from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingPath, TrainingSet  # noqa: E402
 from genbound.learners.resolve import resolve_learner  # noqa: E402
-from genbound.learners.torch import layers, training  # noqa: E402
+from genbound.learners.torch import devices, layers, training  # noqa: E402
 from genbound.learners.torch.optimizers import _ELEMENTWISE  # noqa: E402
 from genbound.learners.torch.presets import PRESETS  # noqa: E402
 
@@ -274,9 +274,8 @@ def test_short_memory_shrinks_the_batches_of_predictions_but_never_of_steps():
 )
 def test_the_path_follows_the_size_and_the_device(name, rows, on_cpu, on_gpu, monkeypatch):
     learner = resolve(name, rows)
-    monkeypatch.setattr(torch.cuda, "get_rng_state_all", list)
     for gpu, device, at_once in ((False, "cpu", on_cpu), (True, "cuda", on_gpu)):
-        monkeypatch.setattr(torch.cuda, "is_available", lambda gpu=gpu: gpu)
+        monkeypatch.setattr(devices, "has_gpu", lambda gpu=gpu: gpu)
         path = learner.choose_path(rows, 60)
         method = "vmap" if at_once > 1 else "loop"
         assert path == TrainingPath(method, at_once, device)
@@ -292,7 +291,7 @@ def test_stacks_shrink_where_the_rows_are_many_or_wide():
 
 
 def test_a_path_from_a_gpu_is_kept_on_a_machine_without_one(finished, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(devices, "has_gpu", lambda: False)
     assert_same(outputs(recipe(), 3, device="cuda"), outputs(recipe(), 3), 0)
     assert set(finished) == {3}
     with pytest.raises(GenboundError, match="no GPU"):

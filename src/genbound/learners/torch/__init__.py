@@ -1,12 +1,9 @@
 """Networks as learners. Importing this package loads PyTorch, and guards its convolutions."""
 
-from importlib.util import find_spec
+from genbound.extras import require
 
-from genbound.errors import GenboundError
+require("torch", "torch", "A network")
 
-if find_spec("torch") is None:
-    raise GenboundError('Networks need PyTorch. Install it with: pip install ".[torch]"')
-
-from genbound.learners.torch.devices import guard_convolutions
+from genbound.learners.torch.devices import guard_convolutions  # noqa: E402
 
 guard_convolutions()

@@ -1,15 +1,10 @@
-"""Look into a network, and change its layers in ways that keep its arithmetic, up to rounding."""
+"""Look into a network, copy it, lay out its weights, and give its dropout its own generators."""
 
 import copy
-from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-
-# Their backward passes do not read their outputs.
-_OVERWRITABLE = (nn.Linear, nn.Conv2d, nn.BatchNorm1d, nn.BatchNorm2d)
 
 
 def copy_of(network: nn.Module) -> nn.Module:
@@ -41,44 +36,6 @@ def lay_out(network: nn.Module, layout: torch.memory_format) -> None:
     for weight in network.parameters():
         if weight.ndim == 4:
             weight.data = torch.empty_like(weight, memory_format=layout).copy_(weight.data)
-
-
-class _Conv2d(nn.Conv2d):
-    """A kernel as large as its input is one matrix product, which is several times as fast."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.ndim != 4 or input.shape[2:] != self.kernel_size:
-            return super().forward(input)
-        rows, weight = (each.permute(0, 2, 3, 1).flatten(1) for each in (input, self.weight))
-        return functional.linear(rows, weight, self.bias)[:, :, None, None]
-
-
-def tune(network: nn.Module) -> None:
-    if _runs_in_order(network):
-        for before, after in pairwise(network.children()):
-            if type(after) is nn.ReLU and type(before) in _OVERWRITABLE:
-                after.inplace = True
-    for module in network.modules():
-        if type(module) is nn.Conv2d:
-            plain = module.padding == (0, 0) and module.dilation == (1, 1) and module.groups == 1
-            if plain:
-                module.__class__ = _Conv2d
-
-
-def _runs_in_order(network: nn.Module) -> bool:
-    """Whether no other code can hold a layer's output: no hooks, and each layer used once."""
-    layers = [layer for _, layer in network.named_modules(remove_duplicate=False)][1:]
-    return (
-        type(network) is nn.Sequential
-        and layers == list(network.children())
-        and not any(
-            layer._forward_hooks
-            or layer._forward_pre_hooks
-            or layer._backward_hooks
-            or layer._backward_pre_hooks
-            for layer in layers
-        )
-    )
 
 
 class OwnDropout(nn.Dropout):

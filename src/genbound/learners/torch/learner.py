@@ -16,7 +16,7 @@ from genbound.learners.protocol import Fitted, Trainer, TrainingPath, TrainingSe
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices, presets, resnet, training
 from genbound.learners.torch.optimizers import Blueprint
-from genbound.learners.torch.recipe import Build, Recipe, Setup
+from genbound.learners.torch.recipe import PRECISIONS, Build, Recipe, Setup, as_precision
 from genbound.learners.torch.recipe import as_epochs as as_epochs
 
 # Raise this when a recipe's steps change, so that older runs are not resumed with it.
@@ -44,6 +44,8 @@ class TorchLearner:
             this many epochs, and keep the best weights.
         validation_share: the size of that part.
         checkpoints: epochs after which predictions are stored too.
+        precision: "bfloat16" runs each step's forward pass under autocast, which is faster on a
+            device that has it. The weights, the loss and all predictions keep their precision.
 
     Example:
         >>> import genbound
@@ -72,6 +74,7 @@ class TorchLearner:
         patience: int | None = None,
         validation_share: float = 0.1,
         checkpoints: Iterable[int] | None = None,
+        precision: str = "float32",
     ) -> None:
         if not (callable(build) or isinstance(build, presets.Preset)):
             raise GenboundError(
@@ -79,6 +82,7 @@ class TorchLearner:
                 "or name a built-in network with TorchLearner.preset."
             )
         self._build: Build = build
+        self._precision = as_precision(precision)
         self._recipe = Recipe(
             epochs=epochs,
             batch_size=batch_size,
@@ -105,9 +109,9 @@ class TorchLearner:
             >>> learner = TorchLearner.preset("tabular-net", epochs=50, patience=5)
         """
         preset: Any = presets.find(name, side=side, augments=bool(overrides.get("augment")))
-        if unknown := sorted(overrides.keys() - Recipe.__dataclass_fields__.keys()):
-            known = ", ".join(Recipe.__dataclass_fields__)
-            raise GenboundError(f"A recipe has no {unknown[0]}. It has {known}.")
+        known = [*Recipe.__dataclass_fields__, "precision"]
+        if unknown := sorted(overrides.keys() - known):
+            raise GenboundError(f"A recipe has no {unknown[0]}. It has {', '.join(known)}.")
         return cls(preset, **{**preset.recipe, **overrides})
 
 
@@ -155,8 +159,9 @@ class NetworkLearner(Trainer):
             "network": preset.name if preset else describe(self.setup.build),
             "task": "regression" if self.setup.classes is None else "classification",
             "recipe": _RECIPE_VERSION,
-            **describe(vars(self.setup.recipe) | {"checkpoints": self.checkpoints}),
+            **describe(vars(self.setup.recipe)),
             **(preset.options if preset else {}),
+            **describe(self.settings()),
         }
 
     def parameters(self, n: int) -> str:
@@ -167,8 +172,16 @@ class NetworkLearner(Trainer):
         settings: dict[str, object] = {"epochs": recipe.epochs, "batch_size": recipe.batch_size}
         settings |= {"optimizer": getattr(kind, "__name__", "own")}
         settings |= getattr(recipe.optimizer, "keywords", {})
+        if self.setup.precision != PRECISIONS[0]:
+            settings["precision"] = self.setup.precision
         listed = (f"{name}={value}" for name, value in settings.items() if not callable(value))
         return f"{preset.name if preset else 'TorchLearner'}({', '.join(listed)})"
+
+    def settings(self) -> dict[str, Any]:
+        """What a run's options change beside the user's code. Defaults are left out."""
+        precision = self.setup.precision
+        lowered = {} if precision == PRECISIONS[0] else {"precision": precision}
+        return {"checkpoints": list(self.checkpoints), **lowered}
 
     def fixed_features(self, X: Features) -> Features:
         frozen = self.setup.built_in and self.setup.built_in.pretrained == "frozen"
@@ -203,6 +216,7 @@ def bind(
     checkpoints: Sequence[int] | None,
     device: str,
     pretrained_elsewhere: bool,
+    precision: str | None = None,
 ) -> tuple[NetworkLearner, tuple[Caution, ...]]:
     """`given` is a preset's name, a TorchLearner, an nn.Module, or what builds one."""
     devices.require_device(device)
@@ -215,6 +229,7 @@ def bind(
         checkpoints=recipe.checkpoints if checkpoints is None else as_epochs(checkpoints),
     )
     classes = None if dataset.classes is None else class_labels(dataset)
+    setup = Setup(build, recipe, classes, precision=as_precision(precision or given._precision))
     if isinstance(build, presets.Preset):
         cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
         if build.pretrained:
@@ -222,12 +237,12 @@ def bind(
             cautions = (*cautions, resnet.CAUTION)
         if build.pretrained == "fine-tuned":
             resnet.pretrained()  # one download, before the workers start
-        return NetworkLearner(Setup(build, recipe, classes), device), cautions
+        return NetworkLearner(setup, device), cautions
     shared = _shared_network(build)
     cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
     if shared is not None and not cautions:  # hidden from inspection, as in a cache
         cautions = held_cautions(shared, pretrained_elsewhere=pretrained_elsewhere)
-    setup = Setup(build, recipe, classes, shares_weights=shared is not None)
+    setup = replace(setup, shares_weights=shared is not None)
     return NetworkLearner(setup.for_rows(dataset.X, devices.present(device)), device), cautions
 
 

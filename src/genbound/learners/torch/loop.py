@@ -22,6 +22,7 @@ from genbound.learners.torch.optimizers import (
 )
 from genbound.learners.torch.recipe import Recipe, Setup
 from genbound.learners.torch.sgld import SGLD
+from genbound.learners.torch.tuning import tune
 
 _BOOKKEEPING = {*vars(nn.Module()), "generators"}
 BatchLoss = Callable[[Tensor], Tensor]  # from the positions of a batch's rows, to each model's loss
@@ -50,7 +51,7 @@ def train_network(
     forward: Callable[[Tensor], Any] | None = None,
     train_mode: Callable[[], object] | None = None,
 ) -> Iterator[int]:
-    """Train `network` in place, and yield each epoch's number, from 1, once it is over.
+    """Tune `network`, train it in place, and yield each epoch's number, from 1, once it is over.
 
     Args:
         sides: sets of rows, all of one size. Each step follows the mean of their losses. They
@@ -61,7 +62,7 @@ def train_network(
         train_mode: is called before each epoch, in place of `network.train`.
     """
     setup = setup.placed(inputs)
-    augment, outputs = setup.recipe.augment, network if forward is None else forward
+    augment, compute = setup.recipe.augment, network if forward is None else forward
     optimizer = make_optimizer(setup.recipe.optimizer, network)
     if needs_closure(optimizer):  # LBFGS takes flat views of the gradients
         lay_out(network, torch.contiguous_format)
@@ -73,7 +74,8 @@ def train_network(
 
     def loss(side: Examples, which: Tensor) -> Tensor:
         batch = inputs.batch(inputs.take(side.rows, which))
-        return setup.loss(outputs(augment(batch) if augment else batch), side.targets[which])
+        outputs = setup.step_outputs(compute, augment(batch) if augment else batch)
+        return setup.loss(outputs, side.targets[which])
 
     losses = [partial(loss, side) for side in sides]
     return _epochs(setup.recipe, optimizer, start, losses, running=lambda: [True])
@@ -126,7 +128,8 @@ def train_stack(
     def losses(which: Tensor) -> Tensor:
         flat = inputs.batch(rows.index_select(0, which.flatten()))
         batches = flat.view(*which.shape, *flat.shape[1:])
-        outputs, wanted = vmap(forward, randomness="error")(stack, batches), targets[which]
+        outputs = setup.step_outputs(partial(vmap(forward, randomness="error"), stack), batches)
+        wanted = targets[which]
         if recipe.loss is None and setup.classes is not None:
             # With the rows last, the softmax is vectorized along them: classes are few.
             logits = outputs.transpose(1, 2)
@@ -144,6 +147,7 @@ def _prepare(
     optimizer: optim.Optimizer, network: nn.Module, noises: Sequence[torch.Generator]
 ) -> None:
     keep_freed_memory()
+    tune(network)
     fuse(optimizer, network)
     if noises:
         draw_masks_from(network, list(noises))

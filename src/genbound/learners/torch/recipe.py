@@ -21,6 +21,7 @@ from genbound.learners.torch.model import InputFormat, evaluate, outputs_of, row
 from genbound.learners.torch.optimizers import Blueprint
 from genbound.learners.torch.presets import Preset
 
+PRECISIONS = ("float32", "bfloat16")
 Build = Preset | nn.Module | Callable[[], nn.Module]
 
 
@@ -85,6 +86,13 @@ def _require_count(name: str, value: object) -> None:
         raise GenboundError(f"{name} is {value!r}. Give a whole number of at least 1.")
 
 
+def as_precision(precision: str) -> str:
+    if precision not in PRECISIONS:
+        choices = " or ".join(PRECISIONS)
+        raise GenboundError(f"precision= / --precision is {precision!r}. Choose {choices}.")
+    return precision
+
+
 def as_epochs(checkpoints: Iterable[int] | None) -> tuple[int, ...]:
     if checkpoints is not None and not isinstance(checkpoints, Iterable):
         raise GenboundError(f"checkpoints= is {checkpoints!r}. Give a list of epochs.")
@@ -100,6 +108,7 @@ class Setup:
     classes: NDArray[Any] | None  # all the data's, sorted; None for regression
     shares_weights: bool = False  # whether two calls of `build` return any of the same tensors
     own_shape: tuple[int, ...] | None = None  # see `for_rows`
+    precision: str = PRECISIONS[0]
 
     @property
     def built_in(self) -> Preset | None:
@@ -148,6 +157,14 @@ class Setup:
         """With the tensors of the loss and the augmentation, such as class weights, in place."""
         loss, augment = (_placed(each, inputs) for each in (self.recipe.loss, self.recipe.augment))
         return replace(self, recipe=replace(self.recipe, loss=loss, augment=augment))
+
+    def step_outputs(self, forward: Callable[[Tensor], Any], batch: Tensor) -> Tensor:
+        """The forward pass of a training step, which alone may run in a lower precision."""
+        if self.precision == PRECISIONS[0]:
+            return outputs_of(forward(batch))
+        with torch.autocast(batch.device.type, torch.bfloat16):
+            outputs = outputs_of(forward(batch))
+        return outputs.float() if outputs.dtype == torch.bfloat16 else outputs
 
     def loss(self, result: Any, targets: Tensor) -> Tensor:
         outputs = outputs_of(result)

@@ -1,25 +1,20 @@
 """The pretrained ResNet-50: fine-tuned, or frozen with its features computed once."""
 
 import copy
-import hashlib
-import tempfile
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
-import platformdirs
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from genbound import extras
 from genbound.data.dataset import as_images
 from genbound.errors import Caution, GenboundError
+from genbound.learners.encoders import cached_features, loading_quietly
 from genbound.learners.torch.devices import keep_freed_memory
 from genbound.learners.torch.model import InputFormat, evaluate
 
@@ -32,7 +27,6 @@ CAUTION = Caution(
 IMAGENET_SIDE = 224
 _SIDES = (64, IMAGENET_SIDE)  # the frozen network sees the images' longer side, within these
 _FEATURES_VERSION = 1  # raise this when the features change, so that cached ones are not used
-_ROWS_IN_A_FILE = 1024
 
 
 class _Pooled(nn.Module):
@@ -52,8 +46,7 @@ class _Pooled(nn.Module):
 
 
 def require(name: str, X: Any) -> None:
-    if find_spec("transformers") is None:
-        raise GenboundError(f'{name} needs transformers. Install it with: pip install ".[resnet]"')
+    extras.require("transformers", "resnet", name)
     if as_images(X) is None:
         raise GenboundError(
             f"{name} needs images, but a row has the shape {tuple(X.shape[1:])}. Give it an "
@@ -63,26 +56,10 @@ def require(name: str, X: Any) -> None:
 
 @cache
 def pretrained() -> Any:
-    transformers = import_module("transformers")
-    logs = transformers.utils.logging
-    verbosity, had_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()  # it would report that the ImageNet head goes unused
-    logs.disable_progress_bar()
-    try:
-        with torch.random.fork_rng(devices=[]):  # only a process's first training loads it
-            with suppress(OSError):
-                return transformers.ResNetModel.from_pretrained(MODEL, local_files_only=True)
-            return transformers.ResNetModel.from_pretrained(MODEL)
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise GenboundError(
-            f"Cannot load {MODEL} ({reason}). Connect to the Hugging Face Hub once, or point "
-            "HF_HOME at a cache that has the model."
-        ) from error
-    finally:
-        logs.set_verbosity(verbosity)
-        if had_bars:
-            logs.enable_progress_bar()
+    with loading_quietly(MODEL) as transformers:
+        with suppress(OSError):
+            return transformers.ResNetModel.from_pretrained(MODEL, local_files_only=True)
+        return transformers.ResNetModel.from_pretrained(MODEL)
 
 
 def classifier(outputs: int, side: int) -> nn.Module:
@@ -95,17 +72,8 @@ def features(X: Any, device: torch.device) -> NDArray[np.float32]:
     images = as_images(X)
     assert images is not None
     side = int(np.clip(max(images.shape[1:3]), *_SIDES))
-    parts = []
-    for start in range(0, len(images), _ROWS_IN_A_FILE):
-        chunk = np.ascontiguousarray(images[start : start + _ROWS_IN_A_FILE])
-        key = hashlib.sha256(f"{MODEL} {_FEATURES_VERSION} {chunk.shape} {chunk.dtype}".encode())
-        key.update(chunk.data)
-        path = _cache_folder() / f"{key.hexdigest()}.npz"
-        if (part := _read(path)) is None:
-            part = _compute(chunk, side, device)
-            _write(path, part)
-        parts.append(part)
-    return np.concatenate(parts)
+    key = f"{MODEL} {_FEATURES_VERSION} {device.type}"
+    return cached_features(images, lambda chunk: _compute(chunk, side, device), key=key)
 
 
 def _compute(images: NDArray[Any], side: int, device: torch.device) -> NDArray[np.float32]:
@@ -114,23 +82,3 @@ def _compute(images: NDArray[Any], side: int, device: torch.device) -> NDArray[n
     network.to(device, memory_format=torch.channels_last)
     inputs = InputFormat(device, channels_last=True)
     return evaluate(network, inputs, inputs.rows(images)).cpu().numpy()
-
-
-def _cache_folder() -> Path:
-    return platformdirs.user_cache_path("genbound", appauthor=False) / "features"
-
-
-def _read(path: Path) -> NDArray[np.float32] | None:
-    try:
-        with path.open("rb") as file:
-            return np.asarray(np.load(file)["features"])  # the archive checks its CRC
-    except (OSError, ValueError, EOFError, LookupError, RuntimeError, BadZipFile):
-        return None
-
-
-def _write(path: Path, values: NDArray[np.float32]) -> None:
-    with suppress(OSError):  # without a cache, a later run only takes longer
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            np.savez(Path(scratch) / path.name, features=values)
-            (Path(scratch) / path.name).replace(path)

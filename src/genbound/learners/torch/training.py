@@ -16,7 +16,7 @@ from genbound.errors import GenboundError
 from genbound.learners.featurizer import featurize
 from genbound.learners.protocol import TrainingSet
 from genbound.learners.seeding import seeded
-from genbound.learners.torch.layers import copy_of, has_convolution, lay_out, tune
+from genbound.learners.torch.layers import copy_of, has_convolution, lay_out
 from genbound.learners.torch.loop import Examples, train_network, train_stack
 from genbound.learners.torch.model import (
     DivergedError,
@@ -72,7 +72,6 @@ class Training:
         """Check the outputs, size any lazy layers, and take the faster layout if it works."""
         outputs = evaluate(self.network, self.inputs, self.inputs.laid_out(rows))
         self.setup.require_outputs(outputs, len(rows))
-        tune(self.network)
         if not (channels_last and rows.ndim == 4 and has_convolution(self.network)):
             return
         faster = replace(self.inputs, channels_last=True)
