@@ -149,7 +149,8 @@ def cut(column: pd.Series) -> tuple[Codes, list[str]]:
         codes, names = _quartiles(column)
     else:
         codes, values = pd.factorize(column if ordered else column.map(str, "ignore"), sort=True)
-        names = [_name(value) for value in values]
+        names = [_name(value, digits=6) for value in values]
+        names = names if len(set(names)) == len(names) else [_name(value) for value in values]
     sizes = np.bincount(codes[codes >= 0], minlength=len(names))
     if len(names) > MOST_VALUES:
         common = np.argsort(-sizes, kind="stable")[: MOST_VALUES - 1]
@@ -182,7 +183,9 @@ def _round_edge(values: pd.Series, share: float) -> Any:
     return next((each for each in rounded if low <= each < high), edge)
 
 
-def _name(value: object) -> str:
+def _name(value: object, digits: int | None = None) -> str:
     if isinstance(value, float | np.floating):
-        return np.format_float_positional(value, trim="-")
+        return np.format_float_positional(
+            value, None if value.is_integer() else digits, fractional=False, trim="-"
+        )
     return str(value).removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else str(value)
