@@ -207,6 +207,8 @@ def test_a_learner_cannot_end_a_program_with_success(bench, monkeypatch, capfd, 
 def test_an_exit_outside_a_training_is_an_error_too():
     with pytest.raises(GenboundError, match="SystemExit"):
         run(nearest, *blobs(), loss=lambda labels, predictions: sys.exit(0), loss_scale=1)
+    with pytest.raises(GenboundError, match="SystemExit"):
+        certify(lambda: sys.exit(0), *blobs())
 
 
 def test_one_job_takes_a_learner_that_cannot_be_pickled_or_that_forks():
