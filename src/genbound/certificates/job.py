@@ -134,7 +134,7 @@ def prepare(method: type[PacBayes], request: Request) -> Work:
     )  # fmt: skip
     job = CertificateJob(
         method(design), spec, builder, replace(dataset, X=X), rows, loss, request.loss.function,
-        noise, own_code=not isinstance(given, str),
+        noise, own_code=learner.has_own_code or not setup.built_in,
     )  # fmt: skip
     identity = request.identity(
         model=resolved.fingerprint,
