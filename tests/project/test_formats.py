@@ -27,7 +27,7 @@ def figures(value, where=""):
         yield where, value
 
 
-@pytest.mark.parametrize("name", ["run-1", "run-1-groups", "certificate-1"])
+@pytest.mark.parametrize("name", ["run-1", "run-1-groups", "run-2", "certificate-1"])
 def test_the_figures_are_as_they_were(name):
     opened = genbound.load(FIXTURES / name)
     now = dict(figures((opened.summary() if name.startswith("run") else opened).to_dict()))
@@ -40,7 +40,7 @@ def test_the_figures_are_as_they_were(name):
     assert {key: now[key] for key in steady} == pytest.approx(steady, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", ["run-1", "run-1-groups"])
+@pytest.mark.parametrize("name", ["run-1", "run-1-groups", "run-2"])
 def test_the_rows_are_as_they_were(name):
     then = pd.read_csv(FIXTURES / name / "rows.csv", index_col="id").rename_axis(None)
     now = genbound.load(FIXTURES / name).summary().rows
@@ -55,12 +55,18 @@ def test_a_stored_certificate_still_predicts():
     assert said.tolist() == json.loads((folder / "predictions.json").read_text())
 
 
-def test_a_run_of_format_1_resumes_and_grows(tmp_path):
-    folder = shutil.copytree(FIXTURES / "run-1", tmp_path / "run")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("run-1", {"splits": 2, "flips": 2, "draw_labels": True}),
+        ("run-2", {"splits": 12, "slices": "a", "show": "b"}),
+    ],
+)
+def test_a_stored_run_resumes_and_grows(tmp_path, name, options):
+    folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
     before = snapshot(folder / "trainings")
-    options = {"supersamples": 1, "splits": 2, "flips": 2, "draw_labels": True}
-    resumed = summary("linear", table(40), "label", out=folder, **options)
-    assert resumed.to_dict() == genbound.load(FIXTURES / "run-1").summary().to_dict()
+    resumed = summary("linear", table(40), "label", out=folder, supersamples=1, **options)
+    assert resumed.to_dict() == genbound.load(FIXTURES / name).summary().to_dict()
     grown = summary("linear", table(40), "label", out=folder, **options | {"supersamples": 2})
     assert before.items() < snapshot(folder / "trainings").items()
     fresh = summary("linear", table(40), "label", **options | {"supersamples": 2})

@@ -18,7 +18,7 @@ Part = TypeVar("Part", ClassFigures, Slice)
 # Only these are known to quote nothing from a row. A new warning is withheld until it is listed.
 _QUOTE_NO_ROW = frozenset({
     "carried_state", "contradicts_heldout", "repeat_differs", "same_model",
-    "missed_target", "time_limited",
+    "missed_target", "noise_unchecked", "time_limited",
     "damaged_files", "drawn_labels", "fitted_part", "id_column", "many_classes", "mixed_versions",
     "mostly_noise_floor", "much_clipped", "no_better_than_baseline", "no_flip_changed",
     "not_published_set", "not_repeatable", "one_class_training", "possible_groups",
