@@ -10,6 +10,7 @@ NAMES = (
     "estimator",
     "networks",
     "certificates",
+    "release",
     "scale",
     "cluster",
     "reading",

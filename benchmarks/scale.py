@@ -83,7 +83,7 @@ class _Logistic:
     def predict(self, rows):
         return (rows @ self.weights > 0).astype(int)
 
-    def predict_proba(self, rows):
+    def scores(self, rows):
         chance = 1 / (1 + np.exp(-rows @ self.weights))
         return np.column_stack([1 - chance, chance])
 

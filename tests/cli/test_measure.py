@@ -156,3 +156,28 @@ def test_the_demo_finds_the_flipped_labels(cli):
 def test_help_loads_none_of_the_library():
     code = "import sys, genbound.cli.app; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("command", [("measure", "--learner"), ("certify", "--model")])
+def test_the_precision_is_part_of_what_a_folder_holds(cli, command):
+    pytest.importorskip("torch")
+    name, flag = command
+    call = [
+        name,
+        "t.csv",
+        "--target",
+        "label",
+        "--learner-id",
+        "mine",
+        "--out",
+        "run",
+        "--jobs",
+        "1",
+    ]
+    call += (
+        ["--splits", "2", "--supersamples", "1"] if name == "measure" else ["--method", "holdout"]
+    )
+    assert "is for networks" in cli(*call, flag, "linear", "--precision", "bfloat16").err
+    call += [flag, "fcnn", "--epochs", "1"]
+    assert cli(*call, "--precision", "bfloat16").code == 0
+    assert "precision" in cli(*call).err

@@ -26,6 +26,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
+from support import run
 
 from genbound.data.dataset import Dataset
 from genbound.errors import GenboundError
@@ -168,10 +169,9 @@ class Shy(LogisticRegression):
 
 @pytest.mark.parametrize("learner", [Shy(), lambda X, y, seed: Shy().fit(X, y)])
 def test_scores_that_fail_cost_only_the_scores(learner):
-    with pytest.warns(UserWarning, match="scores raised NotImplementedError: never"):
-        answer = trained(learner).answer(X, scores=True)
-    assert answer.scores is None
-    assert np.mean(answer.predictions == Y) > 0.9
+    measured = run(learner, X, Y, splits=2)
+    assert "raised NotImplementedError" in measured.evidence().no_scores
+    assert measured.summary().train_loss.mean < 0.1
 
 
 class Sticky(ClassifierMixin, BaseEstimator):

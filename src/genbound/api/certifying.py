@@ -57,6 +57,7 @@ def certify(
     learner_id: str | None = None,
     pretrained_elsewhere: bool = False,
     device: str = "auto",
+    precision: str | None = None,
     out: PathLike | None = None,
     jobs: int | None = None,
     cluster: Any = None,
@@ -101,7 +102,7 @@ def certify(
         delta=delta, n=n, seed=seed, split=split, epochs=epochs, checkpoints=checkpoints,
         sigma=sigma, sigma_threshold=sigma_threshold, prior_share=prior_share,
         loss_scale=loss_scale, pretrained_elsewhere=pretrained_elsewhere, cluster=cluster,
-        holdout_share=holdout_share, already_fitted=already_fitted,
+        holdout_share=holdout_share, already_fitted=already_fitted, precision=precision,
         prior_from=_absolute(prior_from), save_model=_absolute(save_model),
     )  # fmt: skip
     destination, observer = Destination(out), ProgressReport(shown=progress, what="tasks")
@@ -121,7 +122,7 @@ def certify(
             taken, device = encoded.dataset, device if is_network(value, "the model") else "auto"
         resolve = partial(
             placement.resolve, loaded, taken, learner_id=learner_id, need_fingerprint=kept,
-            pretrained_elsewhere=pretrained_elsewhere, device=device,
+            pretrained_elsewhere=pretrained_elsewhere, device=device, precision=precision,
         )  # fmt: skip
         identity = partial(
             Identity,

@@ -49,6 +49,7 @@ def measure(
     epochs: int | None = None,
     checkpoints: Sequence[int] | None = None,
     device: str = "auto",
+    precision: str | None = None,
     task: TaskKind | None = None,
     loss: str | LossFunction | None = None,
     loss_scale: float | None = None,
@@ -90,6 +91,8 @@ def measure(
         epochs: for a network, in place of its recipe's.
         checkpoints: for a network, further epochs at which predictions are stored.
         device: for a network: "auto", "cpu" or "cuda".
+        precision: for a network, of its training steps: "float32", or "bfloat16", which is faster
+            on a device that has it. Predictions keep their precision.
         task: by default, as the learner, the loss or the labels imply.
         loss: "zero_one", "brier", "absolute" or "squared"; or a function that gives a number for
             each row, loss(labels, predictions) or loss(labels, probabilities).
@@ -161,6 +164,7 @@ def measure(
         resolved = placement.resolve(
             loaded, taken, learner_id=learner_id, pretrained_elsewhere=pretrained_elsewhere,
             need_fingerprint=out is not None, epochs=epochs, checkpoints=checkpoints, device=device,
+            precision=precision,
         )  # fmt: skip
         trainer, manifest = resolved.learner, _manifest(spec, dataset, given, loss_scale)
         if weights is not None and not trainer.takes_weights:

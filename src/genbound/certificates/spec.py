@@ -23,6 +23,7 @@ class CertificateSpec:
     delta: float = 0.05
     seed: int = 0
     epochs: int | None = None
+    precision: str | None = None
     loss_scale: float | None = None
     pretrained_elsewhere: bool = False
     n: int | None = None
@@ -50,7 +51,7 @@ class CertificateSpec:
         self.holdout_share = _between("holdout_share", self.holdout_share)
         self.already_fitted = bool(self.already_fitted)
         if self.already_fitted:
-            self.refuse(("holdout_share", "epochs"), "a model that is already fitted")
+            self.refuse(("holdout_share", "epochs", "precision"), "a model that is already fitted")
 
     def refuse(self, names: Collection[str], by: str) -> None:
         """Any of these options that was given."""

@@ -102,6 +102,10 @@ class Learning(Flags):
     checkpoints: Annotated[
         str | None, flag("--checkpoints", "E,E", "Further epochs at which a network is measured.")
     ] = None
+    precision: Annotated[
+        Literal["float32", "bfloat16"] | None,
+        flag("--precision", None, "Of a network's training steps. [default: float32]"),
+    ] = None
     encoder: Annotated[
         str | None, flag("--encoder", "MODEL", "A pretrained model for text or images.")
     ] = None

@@ -1,10 +1,8 @@
 """A user's function or object as a Trainer, and whatever it returns as a Fitted."""
 
 import inspect
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -72,10 +70,7 @@ class FittedModel(Fitted):
         with config_context(**self.config):
             model, X = self.inner, _as_given(self.prepare(X) if self.prepare else X, self.table)
             if scores and self.scores:
-                answer = Answer(model.predict(spare(X)), classes=self.classes)
-                with _scores_may_fail():
-                    return replace(answer, scores=self.scores(X))
-                return answer
+                return Answer(model.predict(spare(X)), self.scores(X), classes=self.classes)
             if not scores or np.ndim(known := getattr(model, "classes_", 0)) != 1:
                 return Answer(self._decoded(_ask(model.predict, X)))
             while type(model) is Pipeline:  # so that the rows are transformed once
@@ -112,28 +107,16 @@ def _scored(model: Any, X: Any, classes: NDArray[Any]) -> Answer:
     predictions = _ask(model.predict, spare(X))
     if len(classes) == 1:  # boosted trees would give two columns
         return Answer(predictions, np.ones((len(predictions), 1)))
-    with _scores_may_fail():
-        if hasattr(model, "predict_proba"):
-            table = np.asarray(_ask(model.predict_proba, X))
-            if table.shape[1] > len(classes):  # a network has outputs for classes it never saw
-                table = table[:, classes] / table[:, classes].sum(axis=1, keepdims=True)
-            return Answer(predictions, table)
-        # One against one has a column for each pair of classes, and none for a class.
-        pairs = len(classes) > 2 and _setting(model, "decision_function_shape") == "ovo"
-        if hasattr(model, "decision_function") and not pairs:
-            return Answer(predictions, model.decision_function(X), margins=True)
+    if hasattr(model, "predict_proba"):
+        table = np.asarray(_ask(model.predict_proba, X))
+        if table.shape[1] > len(classes):  # a network has outputs for classes it never saw
+            table = table[:, classes] / table[:, classes].sum(axis=1, keepdims=True)
+        return Answer(predictions, table)
+    # One against one has a column for each pair of classes, and none for a class.
+    pairs = len(classes) > 2 and _setting(model, "decision_function_shape") == "ovo"
+    if hasattr(model, "decision_function") and not pairs:
+        return Answer(predictions, model.decision_function(X), margins=True)
     return Answer(predictions)
-
-
-@contextmanager
-def _scores_may_fail() -> Iterator[None]:
-    """The predictions are sound, and most figures need no more."""
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:
-        warnings.warn(f"Asking for scores raised {type(error).__name__}: {error}", stacklevel=1)
 
 
 def _votes(model: Any) -> bool:

@@ -80,6 +80,7 @@ def resolve_learner(
     epochs: int | None = None,
     checkpoints: Sequence[int] | None = None,
     device: str = "auto",
+    precision: str | None = None,
 ) -> Resolved:
     if learner_id is not None and not (isinstance(learner_id, str) and learner_id.strip()):
         raise GenboundError(f"learner_id= / --learner-id is {learner_id!r}. Give it a name.")
@@ -96,15 +97,17 @@ def resolve_learner(
             epochs=epochs,
             checkpoints=checkpoints,
             device=device,
+            precision=precision,
             pretrained_elsewhere=pretrained_elsewhere,
         )
     else:
         learner, cautions = _adapt(value, name, dataset, pretrained_elsewhere)
-        _refuse_network_options(name, epochs, checkpoints, device)
+        gpu = None if device in ("auto", "cpu") else device
+        _refuse(name, epochs=epochs, checkpoints=checkpoints, device=gpu, precision=precision)
     send_by_value(learner)
     if learner_id is not None:
-        # The name stands for the user's code, which --epochs and --checkpoints are no part of.
-        stored = {"checkpoints": list(learner.checkpoints)} if network else {}
+        # The name stands for the user's code, which options such as --epochs are no part of.
+        stored = learner.settings() if network else {}
         return Resolved(learner, name, {"learner_id": learner_id, **stored}, cautions)
     try:
         fingerprint = learner.describe()
@@ -151,15 +154,9 @@ def _adapt(
     raise GenboundError(f"An object of type {type(value).__name__} is not a learner. {_choices()}")
 
 
-def _refuse_network_options(
-    name: str, epochs: int | None, checkpoints: Sequence[int] | None, device: str
-) -> None:
-    for option, given in (
-        ("epochs", epochs is not None),
-        ("checkpoints", checkpoints is not None),
-        ("device", device not in ("auto", "cpu")),
-    ):
-        if given:
+def _refuse(name: str, **network_options: object) -> None:
+    for option, given in network_options.items():
+        if given is not None:
             raise GenboundError(
                 f"{option}= / --{option} is for networks that genbound trains, and {name} is not "
                 "one. Leave it out, or use a TorchLearner or a network's preset."

@@ -175,6 +175,7 @@ def _reproduction(method: Method, manifest: Manifest) -> list[b.Block]:
         "delta": method.design.delta,
         "seed": identity.seed,
         "epochs": identity.epochs[-1] if identity.epochs else None,
+        "precision": identity.model.get("precision"),
         **method.arguments(identity),
         "groups": Name("groups") if identity.data.groups else None,
         "encoder": manifest.encoder and manifest.encoder.model,

@@ -52,6 +52,7 @@ def _measure(run: RunFolder, given: Mapping[str, Any]) -> list[str]:
     }
     options |= {"splits": None} if spec.exact else {}
     options |= _epochs([epoch for epoch in manifest.checkpoints if epoch is not None])
+    options |= {"precision": (manifest.learner or {}).get("precision")}
     options |= loss_options(manifest.loss, regression=manifest.classes is None)
     options |= {"groups": Name("groups")} if manifest.data.groups else {}
     # Only a fingerprint of these is stored. The loss itself says whether it takes scores.

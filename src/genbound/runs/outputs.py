@@ -75,7 +75,7 @@ class Scoring:
         probabilities_needed = self.draw_labels or asks_for_probabilities(self.function)
         if answer.scores is None or (answer.margins and probabilities_needed):
             raise BadOutputError(
-                "gives no class probabilities. Use one with predict_proba or scores(X)"
+                "gives no class probabilities. Give it predict_proba and classes_, or scores(X)"
                 + (", or ask for nothing that needs them." if self.needs_scores else ".")
             )
         try:

@@ -82,7 +82,7 @@ class Fitter:
         try:
             answer = model.answer(self._features(rows), scores=wanted)
         except Exception as error:
-            if needed or not wanted:
+            if needed or not wanted or isinstance(error, MemoryError):
                 raise
             answer, failure = model.answer(self._features(rows), scores=False), error
         targets = self.dataset.targets[rows]
