@@ -1,5 +1,10 @@
-"""The docs' examples run, and the reference leaves nothing out."""
+"""The manual's examples run, and the reference leaves nothing out.
 
+A page's examples run in order, in a folder of small made-up files. A block with a title is a file
+of that name. `<!-- not run: why -->` before a block exempts it, but its commands must still parse.
+"""
+
+import ast
 import re
 import runpy
 import shlex
@@ -7,61 +12,155 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import typer
+from PIL import Image
 
 import genbound
+from genbound.api import certifying, measuring
 from genbound.bounds.catalogue import CATALOGUE
 from genbound.cli.app import app
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(<!-- not run: [^\n]+ -->\n+)?```(\w+)\n(.*?)```", re.DOTALL)
+DOCS = ROOT / "docs"
+# `make docs` fails on a page that is not listed there.
+LISTED = re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text())
+PAGES = [ROOT / "README.md", *(DOCS / name for name in LISTED)]
+BLOCK = re.compile(
+    r'(<!-- not run: [^\n]+ -->\n+)?```(\w+)(?: title="(\S+)")?\n(.*?)```', re.DOTALL
+)
 COMMANDS = typer.main.get_command(app).commands
 
 
-def blocks(page, language):
-    found = BLOCK.findall(page.read_text())
-    return [code for skipped, kind, code in found if kind == language and not skipped]
+def blocks(page):
+    """Each is (exempt, language, title, code)."""
+    return BLOCK.findall(page.read_text())
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def commands(code):
+    lines = (shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines())
+    return [words for words in lines if words]
+
+
+def examples(page):
+    if page.name == "results.md":  # the papers' experiments, which tests/papers runs
+        return []
+    return [rest for exempt, *rest in blocks(page) if not exempt and rest[0] in ("python", "sh")]
+
+
+@pytest.fixture
+def small(page, monkeypatch):
+    """Few trainings, and no workers to start. An audit needs two blocks."""
+    measure, certify = measuring.measure, certifying.certify
+    splits = 20 if page.stem in ("privacy", "compare") else 4
+
+    def small_measure(*arguments, **options):
+        plan = {"supersamples": 1, "splits": None if options.get("exact") else splits}
+        return measure(*arguments, **{"jobs": 1, **plan, **options})
+
+    monkeypatch.setattr(measuring, "measure", small_measure)
+    monkeypatch.setattr(certifying, "certify", lambda *a, **k: certify(*a, **{"jobs": 1, **k}))
+
+
+@pytest.fixture
+def files(tmp_path):
+    generator = np.random.default_rng(0)
+
+    def patients(rows=120):
+        marker = generator.normal(size=rows)
+        ill = marker + generator.normal(size=rows) / 2 > 0
+        columns = {"age": generator.integers(20, 90, rows), "marker": marker}
+        columns["sex"] = generator.choice(["F", "M"], rows)
+        return pd.DataFrame(columns).assign(outcome=np.where(ill, "ill", "well"))
+
+    tables = {"patients": patients(), "new": patients(), "table": patients().drop(columns="sex")}
+    tables["visits"] = patients().assign(patient=generator.integers(50, size=120))
+    for name, table in tables.items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    for number in range(12):
+        (folder := tmp_path / "photos" / ("cat", "dog")[number % 2]).mkdir(
+            parents=True, exist_ok=True
+        )
+        pixels = generator.integers(256, size=(28, 28), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+
+
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.stem)
+@pytest.mark.usefixtures("small", "files")
+def test_examples_run(page, cli, capfd):
     namespace = {"__name__": "__main__"}
-    for code in blocks(page, "python"):
-        exec(compile(code, page.name, "exec"), namespace)
-    assert len(namespace) > 2
+    for language, title, code in examples(page):
+        if title:
+            Path(title).write_text(code)
+        elif language == "python":
+            capfd.readouterr()
+            exec(compile(code, page.name, "exec"), namespace)
+            assert capfd.readouterr().out or "print(" not in code
+        else:
+            for program, *arguments in commands(code):
+                if program == "genbound":
+                    assert "--cluster" not in arguments, "no scheduler is there"
+                    outcome = cli(*arguments)
+                    assert outcome.code == 0, outcome.err
+                    assert outcome.out
+                elif program == "python":
+                    subprocess.run(
+                        [sys.executable, ROOT / arguments[0], *arguments[1:]], check=True
+                    )
+                else:
+                    assert program in ("make", "pip")  # how these tests came to run
 
 
-def test_command_examples_parse():
-    lines = [
-        shlex.split(line, comments=True)
-        for page in PAGES
-        for code in blocks(page, "sh")
-        for line in code.replace("\\\n", " ").splitlines()
-        if line.startswith("genbound ")
-    ]
+def test_every_example_parses():
+    found = [(language, code) for page in PAGES for _, language, _, code in blocks(page)]
+    lines = [words for language, code in found if language == "sh" for words in commands(code)]
+    lines = [words[1:] for words in lines if words[0] == "genbound"]
     assert lines
-    for _, name, *arguments in lines:
+    for name, *arguments in lines:
         COMMANDS[name].make_context(name, arguments)
+    assert all(ast.parse(code).body for language, code in found if language == "python")
 
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
+                slugs = [
+                    re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+                ]
+                assert anchor in slugs, f"{page.name}: {target}#{anchor}"
 
 
 def test_the_reference_names_every_flag_and_public_name():
-    text = (ROOT / "docs" / "reference.md").read_text()
+    text = (DOCS / "reference.md").read_text()
     flags = {flag for c in COMMANDS.values() for p in c.params for flag in p.opts if "--" in flag}
     for name in (*flags, *genbound.__all__):
-        assert re.search(rf"`(genbound\.)?{name}\b", text), name
+        assert re.search(rf"`(genbound\.)?{name}(?![\w-])", text), name
+
+
+def test_the_python_reference_has_every_public_name():
+    text = "".join(page.read_text() for page in (DOCS / "python").glob("*.md"))
+    for name in genbound.__all__:
+        assert f"::: genbound.{name}\n" in text, name
+
+
+def test_the_manual_names_every_key_and_column():
+    summary = genbound.measure("knn", "wine", supersamples=1, splits=2, jobs=1).summary()
+    text = (DOCS / "reference.md").read_text()
+    for key in (*summary.to_dict(), *genbound.certify("knn", "wine").to_dict()):
+        assert f"`{key}`" in text, key
+    text = (DOCS / "guide" / "metrics.md").read_text()
+    for column in summary.rows:
+        assert f"`{column}`" in text, column
 
 
 def test_the_table_of_reported_bounds_is_the_catalogue():
-    text = (ROOT / "docs" / "theorists.md").read_text()
+    text = (DOCS / "theory" / "every-bound.md").read_text()
     for entry in CATALOGUE:
         assert f"`{entry.name}`" in text, entry.name
 

@@ -1,0 +1,77 @@
+site_name: genbound
+site_description: How much does a learner overfit, whom does it expose, and what can be promised?
+use_directory_urls: false  # so that site/ opens from disk
+
+theme:
+  name: material
+  font: false  # no request to a font host
+  features: [content.code.copy, navigation.footer, navigation.sections]
+
+nav:
+  - Start: index.md
+  - Tutorial: tutorial.md
+  - Tasks:
+      - tasks/overfitting.md
+      - tasks/privacy.md
+      - tasks/labels.md
+      - tasks/compare.md
+      - tasks/certify.md
+      - tasks/papers.md
+      - tasks/cluster.md
+  - Guide:
+      - guide/data.md
+      - guide/images.md
+      - guide/learners.md
+      - guide/networks.md
+      - guide/metrics.md
+      - guide/reports.md
+      - guide/warnings.md
+      - guide/certificates.md
+      - guide/running.md
+      - guide/elsewhere.md
+  - Theory:
+      - theory/glossary.md
+      - theory/every-bound.md
+      - theory/proofs.md
+      - theory/methods.md
+      - theory/functions.md
+  - Reference:
+      - Commands and JSON: reference.md
+      - run-folder.md
+      - Python:
+          - python/index.md
+          - python/results.md
+          - python/learners.md
+          - python/bounds.md
+  - Project:
+      - results.md
+      - performance.md
+      - architecture.md
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_"]
+            merge_init_into_class: false
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            docstring_section_style: list
