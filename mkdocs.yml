@@ -66,6 +66,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [scripts/docstring_examples.py]
             filters: ["!^_"]
             merge_init_into_class: false
             members_order: source
