@@ -30,7 +30,7 @@ def table(name: str) -> tuple[np.ndarray, np.ndarray]:
         return X[:-1], y[:-1]
     path = Path(os.environ.get("GENBOUND_DATA", "."), "tables", f"{name}.csv.gz")
     if not path.exists():
-        sys.exit(f"There is no {path}. docs/audit.md says what it holds.")
+        sys.exit(f"There is no {path}. docs/performance.md says what it holds.")
     frame = pd.read_csv(path).sample(ROWS, random_state=0)
     y = pd.factorize(frame.pop(_TARGETS[name]), sort=True)[0]
     return pd.get_dummies(frame).to_numpy(float), y

@@ -202,7 +202,7 @@ def test_docstring_has_assumptions_a_reference_and_an_example_that_runs(name):
 
 
 def test_the_table_of_results_names_real_functions_and_tests():
-    page = (ROOT / "docs/bounds.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/theory/functions.md").read_text(encoding="utf-8")
     rows = [line.split("|")[1:-1] for line in page.splitlines() if line.startswith("|")][2:]
     named = {name for row in rows for name in re.findall(r"`(.+?)`", row[2])}
     assert named == set(bounds.__all__)

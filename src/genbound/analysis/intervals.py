@@ -1,4 +1,4 @@
-"""Measured figures and their 95% intervals. docs/theory.md says why these are the right widths."""
+"""Measured figures and their 95% intervals. docs/theory/methods.md explains the widths."""
 
 import math
 from collections.abc import Sequence

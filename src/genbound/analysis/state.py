@@ -1,7 +1,7 @@
 """Whether the learner carries state from one training to the next, and so sees held-out rows.
 
-docs/theory.md has the two tests. Together they accuse a learner without state in at most 3 of
-10,000 runs, however much its trainings differ.
+docs/theory/methods.md has the two tests. Together they accuse a learner without state in at most
+3 of 10,000 runs, however much its trainings differ.
 """
 
 from collections.abc import Iterator

@@ -101,8 +101,8 @@ def certify(
     spec = CertificateSpec(
         delta=delta, n=n, seed=seed, split=split, epochs=epochs, checkpoints=checkpoints,
         sigma=sigma, sigma_threshold=sigma_threshold, prior_share=prior_share,
-        loss_scale=loss_scale, pretrained_elsewhere=pretrained_elsewhere, cluster=cluster,
-        holdout_share=holdout_share, already_fitted=already_fitted, precision=precision,
+        loss_scale=loss_scale, pretrained_elsewhere=pretrained_elsewhere, precision=precision,
+        holdout_share=holdout_share, already_fitted=already_fitted, cluster=cluster is not None,
         prior_from=_absolute(prior_from), save_model=_absolute(save_model),
     )  # fmt: skip
     destination, observer = Destination(out), ProgressReport(shown=progress, what="tasks")

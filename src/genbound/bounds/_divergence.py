@@ -73,7 +73,7 @@ def psi(p: ArrayLike, q: ArrayLike) -> Result:
     >>> round(psi(0, 1), 4)
     0.6931
 
-    Reference: "The Ψ bound" in docs/theory.md.
+    Reference: "The Ψ bound" in docs/theory/proofs.md.
     """
     return result(raw_psi(*together(unit("p", p), unit("q", q))))
 
@@ -150,6 +150,6 @@ def psi_inverse(p: ArrayLike, c: ArrayLike) -> Result:
     >>> round(psi_inverse(0, 0.1), 4)
     0.1443
 
-    Reference: "The Ψ bound" in docs/theory.md.
+    Reference: "The Ψ bound" in docs/theory/proofs.md.
     """
     return result(upper_inverse(raw_psi, *together(unit("p", p), nonnegative("c", c))))

@@ -40,7 +40,7 @@ def heldout_guarantee(heldout_loss: ArrayLike, *, n: ArrayLike, delta: ArrayLike
     >>> round(heldout_guarantee(0.05, n=1000, delta=0.05), 4)
     0.0804
 
-    Reference: Maurer (2004), with the convexity of kl; see docs/theory.md.
+    Reference: Maurer (2004), with the convexity of kl; see docs/theory/proofs.md.
     """
     q, n, delta = together(unit("heldout_loss", heldout_loss), whole("n", n), failure_chance(delta))
     return kl_inverse(q, _maurer_term(n, delta) / n)
@@ -58,7 +58,7 @@ def mean_risk_guarantee(heldout_loss: ArrayLike, *, n: ArrayLike, delta: ArrayLi
     >>> round(mean_risk_guarantee(0.05, n=1000, delta=0.05), 4)
     0.0719
 
-    Reference: "The held-out guarantee" in docs/theory.md; Vovk and Wang (2020).
+    Reference: "The held-out guarantee" in docs/theory/methods.md; Vovk and Wang (2020).
     """
     q, n, delta = together(unit("heldout_loss", heldout_loss), whole("n", n), failure_chance(delta))
     return kl_inverse(q, (1 - np.log(delta)) / n)
@@ -76,7 +76,7 @@ def mean_clopper_pearson(errors: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -
     >>> round(mean_clopper_pearson([45, 50, 55], n=1000, delta=0.05), 4)
     0.0664
 
-    Reference: "The held-out guarantee" in docs/theory.md.
+    Reference: "The held-out guarantee" in docs/theory/methods.md.
     """
     errors = whole("errors", errors, 0)
     if errors.ndim == 0 or errors.shape[-1] == 0:
@@ -234,7 +234,7 @@ def pac_bayes_psi_bound(
     >>> round(pac_bayes_psi_bound(0.05, 100, n=10_000, delta=0.05), 4)
     0.1078
 
-    Reference: "PAC-Bayes" in docs/theory.md.
+    Reference: "PAC-Bayes" in docs/theory/proofs.md.
     """
     p, kl, n, delta = _inputs(train_loss, kl, n, delta)
     return psi_inverse(p, np.maximum(kl + _maurer_term(n, delta), 0) / n)

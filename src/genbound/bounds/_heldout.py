@@ -35,7 +35,7 @@ def psi_bound(train_loss: ArrayLike, information: ArrayLike) -> Result:
     >>> round(psi_bound(0.1, 0.02), 4)
     0.2102
 
-    Reference: "The Ψ bound" in docs/theory.md.
+    Reference: "The Ψ bound" in docs/theory/proofs.md.
     """
     p, information = together(
         unit("train_loss", train_loss), nonnegative("information", information)
@@ -53,7 +53,7 @@ def binary_kl_bound(train_loss: ArrayLike, information: ArrayLike) -> Result:
     >>> round(binary_kl_bound(0.1, 0.05), 4)
     0.3402
 
-    Reference: "The Ψ bound" in docs/theory.md, which derives it.
+    Reference: "The Ψ bound" in docs/theory/proofs.md, which derives it.
     """
     p, information = together(
         unit("train_loss", train_loss), nonnegative("information", information)
@@ -112,7 +112,7 @@ def fast_rate_condition(lam: ArrayLike, gamma: ArrayLike, *, published: bool = F
     >>> fast_rate_condition(0.5, 2.5), fast_rate_condition(0.5, 2.5, published=True)
     (True, False)
 
-    Reference: Hellström and Durisi (2021), Theorem 2; "The fast rate" in docs/theory.md.
+    Reference: Hellström and Durisi (2021), Theorem 2; "The fast rate" in docs/theory/proofs.md.
     """
     lam, gamma = together(positive("lam", lam), positive("gamma", gamma))
     lam = np.minimum(lam, 1.0)  # both conditions fail from log 2 upward
@@ -205,7 +205,7 @@ def fast_rate_constants(
     >>> [round(constant, 3) for constant in fast_rate_constants(0.1, 20, n=1000)]
     [0.304, 1.444]
 
-    Reference: "The fast rate" in docs/theory.md.
+    Reference: "The fast rate" in docs/theory/proofs.md.
     """
     p, rate = _loss_and_rate(train_loss, information, n)
     q = _uncapped_psi_inverse(p, rate)

@@ -1,4 +1,4 @@
-"""The arithmetic that the methods share. docs/certificates.md has the proofs."""
+"""The arithmetic that the methods share. docs/guide/certificates.md has the proofs."""
 
 import math
 from typing import Any

@@ -33,7 +33,7 @@ class CertificateSpec:
     prior_share: float = 0.5
     split: int = 0
     prior_from: Path | None = None
-    cluster: Any = None
+    cluster: bool = False  # only whether one was given: a client cannot be sent to workers
     holdout_share: float = 0.25
     already_fitted: bool = False
     save_model: Path | None = None

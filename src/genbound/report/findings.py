@@ -1,4 +1,4 @@
-"""What a reviewer should know of a run, worst first. docs/reports.md states the rules."""
+"""What a reviewer should know of a run, worst first. docs/guide/reports.md states the rules."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The memory and disk that a run will take, from its sizes alone. docs/limits.md explains it."""
+"""The memory and disk that a run will take, from its sizes alone. See docs/guide/running.md."""
 
 import sys
 

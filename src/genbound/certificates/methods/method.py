@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Tensors = dict[str, Arrays]  # for each file, a tensor for each name
 # The default recipe and the pixels' scaling come from MNIST's training rows. These begin the hashes
 # of their labels, as numbers and as text, and of their pixels, in four shapes.
-# docs/certificates.md says why a union over 10³⁰ recipes covers that search.
+# docs/guide/certificates.md says why a union over 10³⁰ recipes covers that search.
 _MNIST = (
     *("abe6926193106e57", "bb163aec83bf7798"),
     *("7bd23026467e84d2", "60a01561a0eb0d95", "aa624041896e88f7", "30af8c5736577822"),

@@ -47,7 +47,7 @@ class TorchLearner:
         precision: "bfloat16" runs each step's forward pass under autocast, which is faster on a
             device that has it. The weights, the loss and all predictions keep their precision.
 
-    Example:
+    Examples:
         >>> import genbound
         >>> from sklearn.datasets import load_iris
         >>> from torch import nn
@@ -101,11 +101,11 @@ class TorchLearner:
         """A built-in network, with its own recipe.
 
         Args:
-            name: one of the presets in docs/networks.md.
+            name: one of the presets in docs/guide/networks.md.
             side: the size in pixels to which resnet50 scales its images, in place of 224.
             **overrides: any of TorchLearner's keywords, to replace the recipe's.
 
-        Example:
+        Examples:
             >>> learner = TorchLearner.preset("tabular-net", epochs=50, patience=5)
         """
         preset: Any = presets.find(name, side=side, augments=bool(overrides.get("augment")))

@@ -19,7 +19,7 @@ class SGLD(torch.optim.Optimizer):
         lr: η. A TorchLearner's `schedule` scales it at each step.
         inverse_temperature: β, or a function that gives it for a step, counted from 0.
 
-    Example:
+    Examples:
         The weights come to follow exp(−β·loss), which here is a normal law of variance 1/4.
 
         >>> import torch

@@ -28,7 +28,7 @@ from genbound.learners.torch.model import (
 )
 from genbound.learners.torch.recipe import Setup
 
-# docs/networks.md has the measurements behind the three limits for a CPU.
+# docs/performance.md has the measurements behind the three limits for a CPU.
 _MOST_CPU_PARAMETERS = 100_000
 _MOST_CPU_WORK = 10_000_000  # parameters × rows in a batch
 _MOST_CPU_ROW_VALUES = 1024

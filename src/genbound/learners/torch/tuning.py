@@ -1,7 +1,7 @@
 """Faster ways to compute common layers on a CPU, which change only their rounding.
 
 A layer keeps its name and its weights, and decides at each call whether a faster way applies.
-docs/networks.md has what each one buys.
+docs/performance.md has what each one buys.
 """
 
 import math
