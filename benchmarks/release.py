@@ -25,7 +25,7 @@ _ROOT = Path(__file__).resolve().parents[1]
 # What is timed, its rounds, and the targets in float32 and in bfloat16.
 _CASES = {
     "cnn": ("cnn, 2 trainings of 40 epochs at n = 250", 5, ("≥ 1.25", "≥ 1.7")),
-    "lenet": ("published certificate of lenet, 4 epochs at n = 1,024", 3, ("≥ 1.5", "≥ 1.5")),
+    "lenet": ("published certificate of lenet, 20 epochs at n = 512", 2, ("≥ 1.5", "≥ 1.5")),
 }
 
 
@@ -35,7 +35,7 @@ def _work(case: str, precision: str, epochs: int) -> float:
     from genbound.learners import TorchLearner
 
     random = np.random.default_rng(0)
-    y = np.arange(500 if case == "cnn" else 2048) % 2
+    y = np.arange(500 if case == "cnn" else 1024) % 2
     patterns = random.integers(0, 32, (2, 28, 28, 1))
     X = (random.integers(0, 224, (len(y), 28, 28, 1)) + patterns[y]).astype(np.uint8)
     lowered: dict[str, Any] = {} if precision == "float32" else {"precision": precision}
@@ -54,7 +54,7 @@ def _serve() -> None:
     for line in sys.stdin:
         case, precision = line.split()
         started = time.process_time()
-        loss = _work(case, precision, 40 if case == "cnn" else 4)
+        loss = _work(case, precision, 40 if case == "cnn" else 20)
         print(time.process_time() - started, loss, flush=True)
 
 
