@@ -1,7 +1,6 @@
 """How long a user of the command line waits: for help, for a first figure, for a limited run."""
 
 import json
-import signal
 import subprocess
 import sys
 import tempfile
@@ -56,7 +55,7 @@ def _tall(folder: Path) -> list[Ratio]:
     with subprocess.Popen([*command, folder / "first"], stderr=subprocess.PIPE, text=True) as run:
         next(line for line in run.stderr if line.startswith("So far"))
         first = time.perf_counter() - started
-        run.send_signal(signal.SIGINT)
+        run.terminate()  # a job in the background ignores Ctrl-C
         run.communicate()
     theirs = timed(lambda: cross_validate(RandomForestClassifier(50), X, y, n_jobs=-1))
 

@@ -68,6 +68,29 @@ def test_a_subgroup_with_flipped_labels_is_named_and_they_are_counted():
     assert said(found, "labels").value == pytest.approx(flipped.mean(), abs=0.002)
 
 
+def test_a_few_exposed_rows_are_not_passed_off_as_a_general_leak():
+    def memorizing_outliers(X, y, seed):
+        known = {row.tobytes(): label for row, label in zip(X, y, strict=True) if row[0] > 90}
+        usual = GaussianNB().fit(X[X[:, 0] < 90], y[X[:, 0] < 90])
+        return lambda rows: [
+            known.get(row.tobytes(), 0) if row[0] > 90 else said
+            for row, said in zip(rows, usual.predict(rows), strict=True)
+        ]
+
+    odd = np.arange(1200) < 12
+    found = summary(memorizing_outliers, X + 99 * odd[:, None], Y | odd, supersamples=1, splits=30)
+    assert said(found, "leakage").statement.startswith("Some rows are exposed: 12 of 1,200.")
+    assert raised(found)["leakage"] == "notable"
+
+
+def test_the_subgroup_that_leaks_most_is_named():
+    noisy = pd.Series(np.where(NOISE < 0.3, "east", "west"), name="site")
+    labels = np.where(noisy == "east", np.arange(1200) % 2, Y)
+    rows = X + 20 * (noisy == "east").to_numpy()[:, None]
+    found = summary(DecisionTreeClassifier(), rows, labels, slices=noisy, **SIZE)
+    assert "On the subgroup site: east, its AUC is" in said(found, "leakage").statement
+
+
 def test_a_guarantee_in_doubt_comes_first():
     found = summary(GaussianNB(), np.tile(X[:300], (2, 1)), np.tile(Y[:300], 2), **SIZE)
     first = found.findings[0]

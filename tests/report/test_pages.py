@@ -280,7 +280,7 @@ def test_carried_state_marks_every_figure(cli, made):
     for text in (compared, words(Path("comparison.html"))):
         assert "run cannot be trusted" in text
         assert f"run ({CARRIED}): f-CMI bound" in text
-        assert "plain: fcmi" in text
+        assert "plain: f-CMI bound" in text
 
 
 def test_a_grouped_run_shows_the_loss_on_rows_too(made, tmp_path):

@@ -86,7 +86,7 @@ def _subgroups(found: Findings) -> Finding:
     _, name, loss = parts[0] if level != "none" else max(parts, key=lambda each: each[2].mean)
     statement = f"{name} fares worst, with a held-out {loss_name(found)} of {figure(loss)}"
     if level == "none":
-        statement += ", but none stands clearly apart."
+        statement += ", but none is clearly worse than the rest."
         return Finding("subgroups", level, statement, loss.mean, loss.interval, look)
     others = sum(excess > _EXCESS[0] for excess, *_ in parts[1:])
     statement += f" against {number((found.by_row or found).heldout_loss.mean)} overall."
@@ -100,23 +100,34 @@ def _leakage(found: Findings) -> Finding:
     if audit.auc is None:
         return Finding("leakage", "none", f"No attack could be run. {audit.reason}")
     level = _level(audit.interval[0] if audit.interval else audit.auc, _AUC)
-    level = "notable" if level == "none" and audit.exposed else level
     share = audit.tpr["0.01"]
     figures = (
         f"with an AUC of {with_interval(audit.auc, audit.interval)}, where guessing gives 0.5."
         + ("" if share is None else f" It finds {share:.1%} of them at 1% false positives.")
     )
-    if level == "none":
+    if level == "none" and not audit.exposed:
         statement = (
             f"An attack tells training rows from others {figures} A stronger one may find more."
         )
         return Finding("leakage", level, statement, audit.auc, audit.interval)
-    statement = (
-        f"An attack identifies training rows {figures} Rows exposed: {audit.exposed:,} of "
-        f"{audit.rows:,}."
-    )
+    exposed = f"{audit.exposed:,} of {audit.rows:,}"
+    statement = f"An attack identifies training rows {figures} Rows exposed: {exposed}."
     step = "Try a smoother learner, and show its scores only to those who may see the rows."
+    if level == "none":
+        level, step = "notable", "Look at the rows that are marked as exposed in rows.csv."
+        statement = f"Some rows are exposed: {exposed}. Overall, an attack guesses {figures}"
+    for _, name, auc in sorted(_leaking(found), reverse=True)[:1]:
+        statement += f" On the subgroup {name}, its AUC is {auc}."
     return Finding("leakage", level, statement, audit.auc, audit.interval, step)
+
+
+def _leaking(found: Findings) -> Iterator[tuple[float, str, str]]:
+    """The subgroups on which the attack does better, beyond chance."""
+    for part in found.slices:
+        more = part.differences.get("audit")
+        if more and more.verdict == "higher" and part.audit and part.audit.auc:
+            auc = with_interval(part.audit.auc, part.audit.interval)
+            yield more.mean, f"{part.column}: {part.value}", auc
 
 
 def _labels(found: Findings) -> Finding:

@@ -78,6 +78,7 @@ def store_predictions(run: RunFolder, sources: Sequence[Path], loss: LossFunctio
                 f"Training {key} is repeated: {origin[key]} differs from the predictions that "
                 "were imported before. For another learner, export the plan to a new folder."
             )
+    make_folder(run.store.folder)  # git and many archives drop an empty folder
     for key, result in results.items():
         if key not in stored or "no_scores" not in result:  # scores may be handed in later
             run.store.write(key, result)
