@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -19,7 +20,7 @@ FRAME = pd.DataFrame(
 
 
 def fingerprint(X, y=Y, **options):
-    return data_fingerprint(make_dataset(X, y, **options))
+    return msgspec.to_builtins(data_fingerprint(make_dataset(X, y, **options)))
 
 
 def test_layout_and_dtype_do_not_matter():

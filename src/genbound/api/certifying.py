@@ -26,7 +26,6 @@ from genbound.learners.encoders import encode_dataset
 from genbound.learners.loading import LoadedObject
 from genbound.learners.resolve import is_network, load_learner, takes_raw_cells, task_of
 from genbound.report.progress import ProgressReport
-from genbound.runs.folder import DataFingerprint
 from genbound.runs.losses import GivenLoss, LossFunction
 
 
@@ -126,7 +125,7 @@ def certify(
         )  # fmt: skip
         identity = partial(
             Identity,
-            data=msgspec.convert(data_fingerprint(dataset), DataFingerprint),
+            data=data_fingerprint(dataset),
             classes=None if dataset.classes is None else list(dataset.classes),
             loss_function=given.fingerprint(learner_id, needed=kept),
             sigma_threshold=spec.sigma_threshold,

@@ -26,7 +26,7 @@ from genbound.learners.resolve import is_network, load_learner, takes_raw_cells,
 from genbound.report.progress import RunProgress
 from genbound.runs.evidence import Evidence
 from genbound.runs.exchange import PLAN_FOLDER, store_predictions, write_plan_files
-from genbound.runs.folder import DataFingerprint, Manifest, RunFolder, run_folders_in
+from genbound.runs.folder import Manifest, RunFolder, run_folders_in
 from genbound.runs.losses import GivenLoss, LossFunction, asks_for_probabilities, baseline_losses
 from genbound.runs.needs import run_needs
 from genbound.runs.outputs import Scoring
@@ -272,7 +272,7 @@ def _manifest(spec: RunSpec, dataset: Dataset, loss: GivenLoss, scale: float | N
     return Manifest(
         spec=spec,
         learner=None,
-        data=msgspec.convert(data_fingerprint(dataset), DataFingerprint),
+        data=data_fingerprint(dataset),
         loss=loss.chosen(scale, dataset),
         loss_function=loss.fingerprint(None, needed=False),
         classes=None if dataset.classes is None else list(dataset.classes),

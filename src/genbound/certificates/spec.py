@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
+from genbound.data.fingerprint import DataFingerprint
 from genbound.errors import Caution, GenboundError, checked_delta, positive_number, whole_number
 from genbound.learners.encoders import Encoder
-from genbound.runs.folder import DataFingerprint
 from genbound.runs.losses import Loss
 
 Json = dict[str, Any]

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -24,19 +25,26 @@ COLUMN_ORDER = "(column order)"
 SHORT_HASH = 16
 
 
-def data_fingerprint(dataset: Dataset) -> dict[str, Any]:
+class DataFingerprint(msgspec.Struct, frozen=True):
+    rows: int
+    features: str | dict[str, str]
+    labels: str
+    groups: str | None
+
+
+def data_fingerprint(dataset: Dataset) -> DataFingerprint:
     """The number of rows, and SHA-256 hashes of the features, labels and groups.
 
     A frame's features are a hash for each column, and one for the columns' order. The index,
     the name and the memory layout are left out, and 1 is the same value as 1.0.
     """
     groups = dataset.groups
-    return {
-        "rows": len(dataset),
-        "features": _features(dataset.X),
-        "labels": _digest(dataset.task, _column_parts(pd.Series(dataset.y))),
-        "groups": None if groups is None else _digest("groups", _array_parts(groups)),
-    }
+    return DataFingerprint(
+        rows=len(dataset),
+        features=_features(dataset.X),
+        labels=_digest(dataset.task, _column_parts(pd.Series(dataset.y))),
+        groups=None if groups is None else _digest("groups", _array_parts(groups)),
+    )
 
 
 def _features(X: Features) -> str | dict[str, str]:

@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from genbound.data.dataset import Dataset
+from genbound.data.fingerprint import DataFingerprint
 from genbound.errors import Caution
 from genbound.execution.files import (
     Arrays,
@@ -42,13 +43,6 @@ _LOST = (
     "Either it or run.json has changed since the run began. Repeat the command that made the "
     "run, restore them from a copy, or measure again in a new folder."
 )
-
-
-class DataFingerprint(msgspec.Struct, frozen=True):
-    rows: int
-    features: str | dict[str, str]
-    labels: str
-    groups: str | None
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, Self
 
-from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 
 from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.errors import Caution, GenboundError
 from genbound.learners.fingerprint import describe
 from genbound.learners.inspection import held_cautions, is_users, reachable
-from genbound.learners.protocol import Fitted, Trainer, TrainingPath, TrainingSet
+from genbound.learners.protocol import Trainer, TrainingPath, TrainingSet
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices, presets, resnet, training
 from genbound.learners.torch.optimizers import Blueprint
@@ -199,9 +198,6 @@ class NetworkLearner(Trainer):
         """A device that the user named comes before the path's."""
         device = path.device if self.device == "auto" else self.device
         return replace(self, device=device, at_once=path.at_once)
-
-    def fit(self, X: Any, y: NDArray[Any], *, seed: int) -> Fitted:
-        return list(self.fit_many([TrainingSet(X, y, seed)]))[-1][2]
 
     def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[training.Checkpoint]:
         device = devices.present(self.device)
