@@ -15,8 +15,8 @@ from genbound.analysis.guarantee import rounded_up
 from genbound.analysis.intervals import Spread
 from genbound.analysis.losses import LossFindings, LossTally
 from genbound.analysis.question import Found
-from genbound.bounds import tail_bound, vc_information_bound
-from genbound.bounds.catalogue import CATALOGUE, HEADLINE, TERMS, Context, Entry, Values
+from genbound.bounds import sqrt_gap_bound, tail_bound, vc_information_bound
+from genbound.bounds.catalogue import BY_EPOCH, CATALOGUE, HEADLINE, TERMS, Context, Entry, Values
 from genbound.errors import Caution
 from genbound.information.samplewise import loss_information, outcome_information, shuffle_in_blocks
 from genbound.runs.evidence import Evidence, Trainings
@@ -29,6 +29,7 @@ _NEEDS = {
     "splits": "Needs a finished block of splits.",
     "flips": "Needs flips (--flips or flips=) or an exact run (--exact or exact=True).",
     "exact": "Needs an exact run (--exact or exact=True).",
+    "sgld": "Needs the gradients that a TorchLearner whose optimizer is SGLD stores.",
     "vc_dimension": "Needs the learner's VC dimension (--vc-dimension or vc_dimension=).",
     "closed_form": "Needs information about the rows themselves, which no run can estimate. "
     "Work it out, and call genbound.bounds.subgaussian_gap_bound.",
@@ -42,7 +43,7 @@ class Bound:
     gap: float
     std: float
     noise_floor: float
-    standard_error: float | None  # from sampling the flips
+    standard_error: float | None  # from sampling the flips, or the pairs whose gradients are seen
     information: str
     nats: float | None
     form: str
@@ -88,7 +89,7 @@ class BoundFindings(BoundTables):
 class BoundTally:
     def __init__(self, evidence: Evidence, options: RunSpec) -> None:
         self._evidence, self._flips = evidence, flips.SampledFlips()
-        self._earlier = [_Checkpoint(HEADLINE) for _ in evidence.manifest.checkpoints[:-1]]
+        self._earlier = [_Checkpoint(BY_EPOCH) for _ in evidence.manifest.checkpoints[:-1]]
         # The probabilities of C classes sum to 1, so they have C − 1 dimensions.
         dimension = max(len(evidence.classes or ()) - 1, 1)
         self._lipschitz = evidence.loss.lipschitz or options.lipschitz
@@ -142,7 +143,9 @@ class BoundTally:
             exact=flips.exact_figures(self._enumerations) if self._enumerations else None,
             by_epoch=[
                 EpochFigures(
-                    epoch, **vars(sides.losses()), bounds={k: table.bounds[k] for k in HEADLINE}
+                    epoch,
+                    **vars(sides.losses()),
+                    bounds={name: each for name, each in table.bounds.items() if name in BY_EPOCH},
                 )
                 for epoch, sides, table in epochs
                 if epoch is not None
@@ -193,15 +196,18 @@ def _estimate_and_floor(trainings: Trainings, spec: RunSpec) -> tuple[_Estimate,
         terms = {"predictions": predictions, "losses": losses, "difference": difference}
         return _Estimate(terms, trainings.train_losses(coins).mean(axis=0))
 
+    real = estimate(trainings.coins)
+    if trainings.gradients is not None:  # the mean over splits stays inside the root
+        real.terms["gradients"] = trainings.gradients.mean(axis=0)
     if spec.exact:
-        return estimate(trainings.coins), None
+        return real, None
     generator = np.random.default_rng((spec.seed, trainings.supersample))
     shuffles = [
         estimate(shuffle_in_blocks(trainings.coins, trainings.blocks, generator))
         for _ in range(min(_MOST_SHUFFLES, -(-_PAIRS_FOR_FLOOR // spec.n)))
     ]
     train_loss = np.concatenate([each.train_loss for each in shuffles])
-    return estimate(trainings.coins), _Estimate(joined([e.terms for e in shuffles]), train_loss)
+    return real, _Estimate(joined([e.terms for e in shuffles]), train_loss)
 
 
 @dataclass
@@ -211,6 +217,7 @@ class _Values:
     nats: list[float] = field(default_factory=list)
     pooled: float | None = None  # replaces the mean of `values`
     standard_error: float | None = None
+    variance: float = 0  # of the sum of `values`, where each rests on a sample of the pairs
 
 
 class _Checkpoint:
@@ -236,6 +243,10 @@ class _Checkpoint:
             tally.nats.append(float(estimate.terms[entry.term].mean()))
             if floor and entry.term in floor.terms:
                 tally.floors.append(self._value(entry, floor.terms, floor.train_loss))
+            if entry.term == "gradients" and (seen := len(estimate.terms[entry.term])) < self._n:
+                roots = sqrt_gap_bound(estimate.terms[entry.term])
+                tally.variance += float(np.var(roots, ddof=1)) * (1 / seen - 1 / self._n)
+                tally.standard_error = tally.variance**0.5 / self._supersamples
 
     def add_flips(self, mean: Terms, by_supersample: list[Terms], replicates: list[Terms]) -> None:
         """Flips are too few to take a root for each pair or supersample: it would come out low.
@@ -353,5 +364,11 @@ def _obstacles(
         )
     elif has["flips"]:
         reasons["stability"] = "Needs the loss's Lipschitz constant (--lipschitz or lipschitz=)."
+    if evidence.no_gradients:
+        reasons["gradients"] = evidence.no_gradients
+    elif evidence.spec.fixed_seed or evidence.spec.exact:
+        reasons["gradients"] = "Needs SGLD with fresh noise, and these trainings share a seed."
+    elif evidence.groups is not None:
+        reasons["gradients"] = "Needs SGLD, and a coin that picks one row, not a group."
     reasons["vc"] = _vc_obstacle(evidence) or reasons["vc"]
     return reasons

@@ -48,7 +48,7 @@ class Entry:
     source: str
 
 
-Needs = Literal["splits", "flips", "exact", "vc_dimension", "closed_form"]
+Needs = Literal["splits", "flips", "exact", "sgld", "vc_dimension", "closed_form"]
 # Each term, the information in it, and the least that a run must have to yield it.
 TERMS: dict[str, tuple[str, Needs]] = {
     "predictions": ("a pair's predictions", "splits"),
@@ -60,6 +60,7 @@ TERMS: dict[str, tuple[str, Needs]] = {
     "law_erasure": ("the law of a pair's predictions, given the other coins", "flips"),
     "law_erasure_sum": ("the law of all predictions, given the other coins", "flips"),
     "stability": ("none: the stability of the predictions", "flips"),
+    "gradients": ("SGLD's steps, given the other coins", "sgld"),
     "weights": ("the hypothesis", "exact"),
     "predictions_joint": ("all predictions, about all coins", "exact"),
     "weights_joint": ("the hypothesis, about all coins", "exact"),
@@ -132,6 +133,7 @@ CATALOGUE = (
     Entry("cmi_erasure_squared", "weights_erasure", _SQUARED_MEAN, _H + "Theorem A.1"),
     Entry("law_erasure", "law_erasure", _ROOT, _H + "Proposition 4"),
     Entry("law_erasure_squared", "law_erasure_sum", _SQUARED, _H + "Proposition 4"),
+    Entry("gradient", "gradients", _ROOT, "Haghifam et al. (2020)"),
     Entry("stability", "stability", _STABLE, _H + "Theorem 4.2"),
     Entry("stability_squared", "stability", _STABLE_SQUARED, _H + "Theorem 4.2"),
     Entry("fcmi_joint", "predictions_joint", _JOINT_ROOT, _H + "Theorem 3.1"),
@@ -150,3 +152,4 @@ CATALOGUE = (
     Entry("subgaussian", "rows", _ROOT, _H + "Theorems 2.2 and 2.3"),
 )
 HEADLINE = ("fcmi", "difference_psi")  # the paper's bound, and the tightest
+BY_EPOCH = (*HEADLINE, "gradient")

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
@@ -17,7 +16,7 @@ from genbound.errors import GenboundError
 from genbound.learners.inspection import STATEMENT, fitted_parts, reachable
 from genbound.learners.seeding import seeded
 from genbound.learners.torch.devices import repeatable
-from genbound.learners.torch.layers import copy_of
+from genbound.learners.torch.layers import changed_state, copy_of, fixed_state, is_array, own_fields
 from genbound.learners.torch.model import outputs_of
 
 _OUTSIDE = (
@@ -29,22 +28,6 @@ UNREACHED = (
     "gives other outputs than a new network that has those weights. Its forward pass reads weights "
     "from a list, a closure or a copy. Have it read them from its layers, as self.layer.weight."
 )
-_MODULE_FIELDS = frozenset(vars(nn.Module()))
-
-
-def _is_array(value: object) -> bool:
-    return torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
-
-
-def fixed_state(network: nn.Module) -> dict[str, Tensor]:
-    """A copy of every array that the network holds outside the Gaussians."""
-    state: dict[str, Any] = dict(network.named_buffers())
-    state |= {name: w for name, w in network.named_parameters() if not w.requires_grad}
-    for prefix, module in network.named_modules():
-        for name, value in vars(module).items():
-            if _is_array(value):
-                state[f"{prefix}.{name}".lstrip(".")] = value
-    return {name: torch.as_tensor(value).detach().cpu().clone() for name, value in state.items()}
 
 
 def start_training(network: nn.Module) -> None:
@@ -57,13 +40,8 @@ def start_training(network: nn.Module) -> None:
 
 
 def require_unchanged(network: nn.Module, before: dict[str, Tensor]) -> None:
-    if changed := _changed(network, before):
+    if changed := changed_state(network, before):
         raise GenboundError(_OUTSIDE.format(names=listing(changed)))
-
-
-def _changed(network: nn.Module, before: dict[str, Tensor]) -> list[str]:
-    after = fixed_state(network)
-    return [k for k in after if k not in before or not torch.equal(before[k], after[k])]
 
 
 def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bool:
@@ -101,7 +79,7 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
                 "The forward pass overwrites parameters, so the network that predicts would not "
                 "be the one that was drawn. Remove the data-dependent initialization or max_norm."
             )
-        if changed := _changed(other, before):
+        if changed := changed_state(other, before):
             reasons.append(_OUTSIDE.format(names=listing(changed)))
         for weight in network.parameters():
             if weight.requires_grad:  # a layer that starts at 0 would hide what comes before it
@@ -133,10 +111,9 @@ def _arrays_in_reach(network: nn.Module) -> list[str]:
     """Arrays that a layer keeps in a container, or that its forward pass reads from outside."""
     found = []
     for name, module in network.named_modules():
-        own = {key: value for key, value in vars(module).items() if key not in _MODULE_FIELDS}
-        kept = {key: value for key, value in own.items() if not _is_array(value)}
+        kept = {key: value for key, value in own_fields(module).items() if not is_array(value)}
         for path, part in reachable({"forward": type(module).forward} | kept):
-            if _is_array(part) and not isinstance(part, nn.Parameter) and _varies(part):
+            if is_array(part) and not isinstance(part, nn.Parameter) and _varies(part):
                 found.append(f"{name}.{path}".lstrip("."))
     return found
 

@@ -29,7 +29,7 @@ from genbound.learners.loading import copier
 from genbound.learners.resolve import is_network
 from genbound.learners.seeding import seeded
 from genbound.learners.torch.devices import repeatable
-from genbound.learners.torch.layers import starts_with_embedding
+from genbound.learners.torch.layers import fixed_state, starts_with_embedding
 from genbound.learners.torch.learner import NetworkLearner, TorchLearner
 from genbound.learners.torch.loop import Examples, train_network
 from genbound.learners.torch.model import DivergedError, row_shape
@@ -262,7 +262,7 @@ class CertificateJob:
         seed = self.blind_seed("training" if key in ("prior", "posterior") else key)
         on, sigma = self.evaluator(sides[0]), (self.sigma or 0) * self.method.trains_under_noise
         noisy, stored, target = on.noisy, setup.recipe.stored_epochs, setup.recipe.target_loss
-        before, kept = checks.fixed_state(noisy.network), []
+        before, kept = fixed_state(noisy.network), []
         epochs = train_network(
             setup,
             noisy.network,
@@ -294,7 +294,7 @@ class CertificateJob:
         )
         noisy, side = on.noisy, self._examples(on, self.partition.everything)
         error_scale = (self.loss.scale or 1) / self.builder.target_scale[1]
-        weights, before = list(noisy.weights.values()), checks.fixed_state(noisy.network)
+        weights, before = list(noisy.weights.values()), fixed_state(noisy.network)
         anchors = [weight.detach().clone() for weight in weights]
         steps = min(_BOUND_STEPS, 5 * self.builder.setup.recipe.epochs * -(-len(side.rows) // 256))
         schedule = recipes.DownToZero(steps)

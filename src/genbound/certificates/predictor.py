@@ -10,7 +10,6 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import nn
 
-from genbound.certificates.checks import fixed_state
 from genbound.certificates.ledger import Vector
 from genbound.certificates.methods.method import Tensors
 from genbound.certificates.methods.pac_bayes import StoredNetwork
@@ -20,7 +19,8 @@ from genbound.data.dataset import Features, as_images
 from genbound.data.source import as_features
 from genbound.errors import GenboundError
 from genbound.learners.seeding import seeded
-from genbound.learners.torch import devices, resnet
+from genbound.learners.torch import devices
+from genbound.learners.torch.layers import fixed_state
 from genbound.learners.torch.learner import TorchLearner
 from genbound.learners.torch.model import row_shape
 from genbound.learners.torch.recipe import Setup
@@ -102,8 +102,8 @@ class NetworkPredictor:
     ) -> NDArray[Any]:
         stored, setup = self._stored, self._builder.setup
         X = self._encoder.transform(X) if self._encoder else as_features(X)
-        if setup.built_in and setup.built_in.pretrained:
-            X = resnet.features(X, devices.present("auto"))
+        if setup.built_in:
+            X = setup.built_in.fixed_features(X, devices.present("auto"))
         X = stored.featurizer.transform(X) if stored.featurizer else X
         if row_shape(X) != stored.shape:
             raise GenboundError(

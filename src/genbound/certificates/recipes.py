@@ -78,7 +78,7 @@ def initialize(network: nn.Module, shape: tuple[int, ...]) -> None:
     images therefore starts as small edge filters.
     """
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    for layer in layers:
+    for layer in (each for each in layers if each.weight.any()):  # one that starts at 0 stays so
         nn.init.kaiming_normal_(
             layer.weight, nonlinearity="relu" if layer is layers[-1] else "linear"
         )

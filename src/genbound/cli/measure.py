@@ -14,7 +14,7 @@ from genbound.cli.report import shown
 
 _LEARNERS = (
     "linear, forest, boosting, knn, mlp; the networks cnn, cnn-wide, lenet, fcnn, tabular-net, "
-    "resnet50, resnet50-frozen; or file.py:object."
+    "scattering, resnet50, resnet50-frozen; or file.py:object."
 )
 
 

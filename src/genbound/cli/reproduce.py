@@ -31,6 +31,9 @@ def reproduce(
     splits: Annotated[
         int | None, typer.Option(metavar="K2", help="In place of the scale's number.")
     ] = None,
+    supersamples: Annotated[
+        int | None, typer.Option(metavar="K1", help="The same, for the first paper.")
+    ] = None,
     *,
     placing: o.Placing,
     out: o.Out = None,
@@ -43,12 +46,13 @@ def reproduce(
 
     if name is None:
         return _listing(as_json)
+    counts = {"supersamples": supersamples, "splits": splits}
     outcome, lab, stem = experiments.reproduce(
         name,
         scale=scale,
         n=o.whole_numbers("--n", n),
         cell=None if cell is None else list(dict.fromkeys(map(str.strip, cell.split(",")))),
-        overrides={} if splits is None else {"splits": whole_number("splits", splits, least=1)},
+        overrides={k: whole_number(k, v, least=1) for k, v in counts.items() if v is not None},
         out=out,
         **placing.given(),
     )

@@ -1,7 +1,7 @@
 """What a user's learner offers, and what the rest of genbound asks of any learner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -60,6 +60,8 @@ class TrainingSet:
     rows: NDArray[np.intp] | None = None  # their places in the data
     groups: NDArray[np.int64] | None = None
     weights: NDArray[np.float64] | None = None
+    # The held-out rows of the first pairs, and their labels: to be observed, never trained on.
+    partners: Callable[[], tuple[Features, NDArray[Any]]] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,9 @@ class Answer:
 
 class Fitted(ABC):
     """One training's model."""
+
+    # After steps of SGLD: what they gave away of each pair with a partner, or why that is unknown.
+    gradient_information: NDArray[np.float64] | str | None = None
 
     @abstractmethod
     def answer(self, X: Features, *, scores: bool) -> Answer:

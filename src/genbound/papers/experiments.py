@@ -113,6 +113,7 @@ def reproduce(
         list(lab.choices),
         lab.guarantees,
         list(lab.cautions),
+        list(lab.remarks),
     )
     stem = folder / name
     with locked(folder):

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from genbound.learners import SGLD, TorchLearner
+from genbound.learners.torch.presets import PRESETS, Shape
+from genbound.papers import langevin
 from genbound.papers.lab import Data, Lab, Measured
 from genbound.papers.outcome import Point, Value, Values
 
@@ -29,6 +32,14 @@ _MNIST_SEEDS = _published(
     _SIZES, (0.0892, 0.0363, 0.0155, 0.0081), (0.2427, 0.1073, 0.0467, 0.0257)
 )
 _CIFAR = _published((1000, 5000, 20000), (0.1325, 0.0954, 0.0499), (0.3469, 0.2807, 0.1591))
+
+
+def _without_batch_norm(shape: Shape, outputs: int) -> nn.Module:
+    layers = PRESETS["cnn"].layers(shape, outputs).children()
+    return nn.Sequential(*(layer for layer in layers if not isinstance(layer, nn.BatchNorm2d)))
+
+
+_PLAIN = replace(PRESETS["cnn"], name="no-batch-norm", layers=_without_batch_norm, batch_norm=False)
 
 
 def mnist(lab: Lab) -> Iterator[Point]:
@@ -68,10 +79,13 @@ def mnist_seeds(lab: Lab) -> Iterator[Point]:
 
 
 def mnist_sgld(lab: Lab) -> Iterator[Point]:
-    data, epochs = _fours_and_nines(lab), lab.pick("epochs", 40, 40)
-    learner = _langevin(lab, "cnn", 0.004, _Annealing(100, 4000), epochs, 10, batch_size=100)
-    for n in lab.sizes((4000,), (4000,)):  # with fewer rows it would end before the noise falls
-        yield from _curve(f"n = {n}", lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 5, 30)))
+    epochs, networks = lab.pick("epochs", 40, 40), {"cnn": PRESETS["cnn"], _PLAIN.name: _PLAIN}
+    recipe = _Annealing(100, 4000).recipe(0.004, epochs, 10) | {"batch_size": 100}
+    for cell in lab.cells(networks):
+        network: Any = networks[cell]
+        data, learner = _fours_and_nines(lab), TorchLearner(network, **recipe)
+        for n in lab.sizes((4000,), (4000,)):  # fewer rows would end before the noise falls
+            yield from _langevin(lab, cell, learner, data, n, _plan(lab, 5, 30, quick=(1, 2)))
 
 
 def cifar(lab: Lab) -> Iterator[Point]:
@@ -84,10 +98,10 @@ def cifar(lab: Lab) -> Iterator[Point]:
 
 def cifar_sgld(lab: Lab) -> Iterator[Point]:
     data, epochs = lab.data("cifar10"), lab.pick("epochs", 16, 4)
-    learner = _langevin(lab, "resnet50", 0.01, _Annealing(300, 16000), epochs, 8, side=_side(lab))
+    recipe = _Annealing(300, 16000).recipe(0.01, epochs, 8)
+    learner = TorchLearner.preset("resnet50", side=_side(lab), **recipe)
     for n in lab.sizes((20000,), (128,)):
-        result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, quick=(1, 4)))
-        yield from _curve(f"n = {n}", result)
+        yield from _langevin(lab, "resnet50", learner, data, n, _plan(lab, 1, 40, quick=(1, 4)))
 
 
 @dataclass(frozen=True)
@@ -103,20 +117,26 @@ class _Annealing:
     def inverse_temperature(self, step: int) -> float:
         return min(self.most, max(100, 10 * math.exp(min(step / self.period, 20))))
 
+    def recipe(self, rate: float, epochs: int, points: int) -> dict[str, Any]:
+        return {
+            "optimizer": partial(SGLD, lr=rate, inverse_temperature=self.inverse_temperature),
+            "schedule": self.rate,
+            "epochs": epochs,
+            "checkpoints": _evenly(epochs, points),
+        }
+
 
 def _langevin(
-    lab: Lab,
-    network: str,
-    rate: float,
-    annealing: _Annealing,
-    epochs: int,
-    points: int,
-    **recipe: Any,
-) -> TorchLearner:
+    lab: Lab, name: str, learner: TorchLearner, data: Data, n: int, plan: dict[str, Any]
+) -> Iterator[Point]:
     lab.assume("the true SGLD update, where the authors' code adds almost no noise")
-    optimizer = partial(SGLD, lr=rate, inverse_temperature=annealing.inverse_temperature)
-    recipe |= {"epochs": epochs, "checkpoints": _evenly(epochs, points)}
-    return TorchLearner.preset(network, optimizer=optimizer, schedule=annealing.rate, **recipe)
+    result = lab.measure(f"{name}-n{n}", learner, data, n=n, **plan)
+    lab.remarks[langevin.REMARK] = None
+    if reason := result.not_applicable.get("gradient"):
+        lab.remarks[f"The gradient bound does not apply to {name}. {reason}"] = None
+    theirs = langevin.published_curve(learner, data, n, lab.placement.get("device") or "auto")
+    for point in _curve(f"{name}, n = {n}", result):
+        yield replace(point, ours=point.ours | {"the published curve": Value(theirs[int(point.x)])})
 
 
 def _side(lab: Lab) -> int:
@@ -146,14 +166,14 @@ def _evenly(epochs: int, points: int) -> list[int]:
 
 
 def _values(at: Measured) -> Values:
-    fcmi, psi = at.bounds["fcmi"], at.bounds["difference_psi"]
+    fcmi, psi, gradient = at.bounds["fcmi"], at.bounds["difference_psi"], at.bounds.get("gradient")
     return {
         "held-out loss": at.heldout_loss,
         "gap": at.gap,
         "f-CMI bound": Value(fcmi.gap, fcmi.std),
         "its noise floor": Value(fcmi.noise_floor),
         "Ψ bound": Value(psi.gap, psi.std),
-    }
+    } | ({"gradient bound": Value(gradient.gap, gradient.std)} if gradient else {})
 
 
 def _point(series: str, n: int, result: Measured, theirs: dict[int, Values]) -> Point:

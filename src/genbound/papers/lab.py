@@ -38,6 +38,7 @@ class Measured(msgspec.Struct):
     supersamples: int = 0
     epoch: int = 0
     by_epoch: list["Measured"] = []
+    not_applicable: dict[str, str] = {}
 
 
 class Share(msgspec.Struct):
@@ -78,6 +79,7 @@ class Lab:
 
     reduced: dict[str, None] = field(default_factory=dict)  # an ordered set
     choices: dict[str, None] = field(default_factory=dict)
+    remarks: dict[str, None] = field(default_factory=dict)
     guarantees: dict[str, float] = field(default_factory=dict)
     results: list[dict[str, Any]] = field(default_factory=list)
     cautions: dict[Caution, None] = field(default_factory=dict)

@@ -54,6 +54,7 @@ class Outcome:
     choices: list[str]  # ours, where the paper says nothing or its code does otherwise
     guarantees: dict[str, float]  # by a figure's name, its δ. Every other figure is an estimate
     warnings: list[Caution]
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def scale_note(self) -> str:
@@ -75,7 +76,7 @@ class Table(NamedTuple):
 
 def caveats(outcome: Outcome) -> str:
     """Which figures are guarantees, where ours contradict the paper, and what was warned of."""
-    said = []
+    said = [*outcome.remarks]
     if outcome.guarantees:
         said.append(
             f"The `paired` and `self` figures are guarantees on the risk, each on its own at "
@@ -120,7 +121,7 @@ def table(outcome: Outcome) -> Table:
             theirs = (_cell(point.published, name, 2) for name in names)
             lines.append([*[""] * len(place), "published", *theirs])
     headings = [*[""] * several, outcome.axis, "", *(_heading(outcome, n) for n in names)]
-    if len(names) > 6:  # too wide to read across
+    if len(names) > max(6, len(lines)):  # too wide to read across
         headings, *lines = map(list, zip(headings, *lines, strict=True))
         return Table(headings, lines, 1)
     return Table(headings, lines, several + 2)

@@ -24,7 +24,18 @@ from genbound.report.text import bound, figure, number, reasons
 
 Points = Sequence[Findings | EpochFigures]
 _SHOWN: dict[str, Tone] = dict(zip(reversed(HEADLINE), ("estimate", "second"), strict=True))
-_WORDS = {"fcmi": "f-CMI bound", "difference_psi": "loss-difference bound", "vc": "VC bound"}
+_WORDS = {
+    "fcmi": "f-CMI bound",
+    "difference_psi": "loss-difference bound",
+    "vc": "VC bound",
+    "gradient": "gradient bound",
+}
+
+
+_GRADIENT = (
+    "The gradient bound is an estimate too. It rests on how far a pair's coin moves each step of "
+    "SGLD, against that step's noise, and is vacuous at 1 or more."
+)
 
 
 def in_words(name: str) -> str:
@@ -35,6 +46,8 @@ def in_words(name: str) -> str:
 def section(findings: Findings, *, all_bounds: bool) -> Iterator[Block]:
     yield gap_chart(findings)
     yield note([findings])
+    if "gradient" in findings.bounds:
+        yield Note(_GRADIENT)
     if all_bounds or findings.flips > 0 or findings.exact is not None:
         yield from (Heading("Every bound"), *_every_bound(findings))
     else:
@@ -44,7 +57,7 @@ def section(findings: Findings, *, all_bounds: bool) -> Iterator[Block]:
 
 def bar(name: str, each: Bound) -> Bar:
     floor = f", noise floor {number(each.noise_floor)}" if each.noise_floor else ""
-    return Bar(name, each.gap, bound(each.gap) + floor, "estimate", part=each.noise_floor)
+    return Bar(name, min(1, each.gap), bound(each.gap) + floor, "estimate", part=each.noise_floor)
 
 
 def legend(runs: Sequence[Findings]) -> list[tuple[Tone, str]]:
@@ -78,8 +91,8 @@ def gap_chart(findings: Findings) -> Bars:
     measured = Bar(
         "measured gap", findings.gap.mean, figure(findings.gap), interval=findings.gap.interval
     )
-    stated = [name for name, each in findings.bounds.items() if each.kind == "stated"]
-    bars = [bar(in_words(name), findings.bounds[name]) for name in (*_SHOWN, *stated)]
+    names = [name for name in (*_SHOWN, "gradient", "vc") if name in findings.bounds]
+    bars = [bar(in_words(name), findings.bounds[name]) for name in names]
     return Bars("The gap and its bounds", "gap", [measured, *bars], legend([findings]))
 
 
@@ -99,7 +112,8 @@ def _every_bound(findings: Findings) -> Iterator[Block]:
         ],
         brief_columns=5,
     )
-    errors = " s.e. is the standard error from sampling the flips." if findings.flips else ""
+    sampled = any(each.standard_error is not None for each in findings.bounds.values())
+    errors = " s.e. is the standard error from sampling flips or pairs." * sampled
     spreads = (
         " A spread is the standard deviation over supersamples, which share their rows: it is no "
         "interval."
@@ -160,6 +174,7 @@ def curves(axis: str, x: list[int], points: Points) -> list[Block]:
         Curve("held-out loss", [at.heldout_loss.mean for at in points], "measured"),
         Curve("training loss", [at.train_loss.mean for at in points], "measured", dashed=True),
     ]
+    gradient = ["gradient"] * all("gradient" in at.bounds for at in points)
     lines = [
         (
             f"{place:,}",
@@ -169,10 +184,12 @@ def curves(axis: str, x: list[int], points: Points) -> list[Block]:
                 for name in _SHOWN
                 for text in (bound(at.bounds[name].gap), number(at.bounds[name].noise_floor))
             ),
+            *(bound(at.bounds[name].gap) for name in gradient),
         )
         for place, at in zip(x, points, strict=True)
     ]
-    headings = (text for name in _SHOWN for text in (_WORDS[name], "noise floor"))
+    headings = [text for name in _SHOWN for text in (_WORDS[name], "noise floor")]
+    headings += map(_WORDS.__getitem__, gradient)
     table = Table((axis, "training loss", "held-out loss", "gap", *headings), lines)
     return [
         Beside([gap_curves(axis, x, points), Curves("The losses", axis, x, losses, axis == "n")]),
@@ -189,4 +206,7 @@ def gap_curves(axis: str, x: list[int], points: Points) -> Curves:
         )
         if any(floors := [each.noise_floor for each in found]):
             lines.append(Curve("its noise floor", floors, _SHOWN[name], dashed=True))
+    if all("gradient" in at.bounds for at in points):
+        capped = [min(1, at.bounds["gradient"].gap) for at in points]
+        lines.append(Curve("gradient bound (estimate, cut off at 1)", capped, "flagged"))
     return Curves("The gap and its bounds (not guarantees)", axis, x, lines, axis == "n")

@@ -70,6 +70,7 @@ class Trainings:
     loss_of_scores: bool = False  # the loss is then no function of `predictions`
     laws: NDArray[np.float32] | None = None  # (trainings, rows, classes), if drawn from or flipped
     hypotheses: NDArray[np.uint8] | None = None  # (trainings, 32)
+    gradients: NDArray[np.float64] | None = None  # (trainings, the first pairs): SGLD's sums
     earlier: tuple["Trainings", ...] = ()  # the same trainings at each checkpoint but the last
     flips: dict[Training, "Trainings"] = field(default_factory=dict)  # of one line each
 
@@ -127,6 +128,7 @@ class Evidence:
         )
         self.loss_of_scores = "loss_of_scores" in self.manifest.extras
         self.no_scores = None if self.classes else "Regression has no class scores."
+        self.no_gradients: str | None = None  # why SGLD's steps give no bound
         self.margins = False
         self.failed_checks: set[str] = set()  # of rowwise, isolated and repeatable
         self.learner_warnings = Counter[str]()
@@ -205,6 +207,8 @@ class Evidence:
             self.seconds += float(result.get("seconds", 0))
             if "no_scores" in result:
                 self.no_scores = self.no_scores or str(result["no_scores"])
+            if "no_gradients" in result:
+                self.no_gradients = self.no_gradients or str(result["no_gradients"])
         return list(results)
 
     def _supersample(self, usable: list[Training]) -> Trainings:
@@ -247,6 +251,7 @@ class Evidence:
             loss_of_scores=self.loss_of_scores,
             laws=lines("scores") if self.spec.draw_labels or compared else None,
             hypotheses=lines("hypothesis"),
+            gradients=None if self.spec.fixed_seed else lines("gradients"),
             **more,
         )
 

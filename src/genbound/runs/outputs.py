@@ -20,6 +20,7 @@ from genbound.runs.losses import (
 )
 
 MOST_SCORED_CLASSES = 20  # above it, three numbers for each row stand in for the scores
+WATCHED_PAIRS = 400  # by the gradient bound. Pairs are in random order, so the first are a sample
 _MOST_WARNINGS = 100
 _NO_MARGIN = float(np.finfo(np.float32).min)  # of a class that a training never saw
 
@@ -219,8 +220,11 @@ def check_outputs(
         require(stored_array(result, "hypothesis", "u", shape[0], 32).itemsize == 1, "hypothesis")
     for name in result.keys() & {"rowwise", "isolated", "repeatable", "margins"}:
         stored_array(result, name, "b")
-    if "no_scores" in result:
-        stored_array(result, "no_scores", "U")
+    if "gradients" in result:
+        sums = stored_array(result, "gradients", "f", shape[0], min(shape[1] // 2, WATCHED_PAIRS))
+        require(within(sums, 0, np.finfo(float).max), "gradients")
+    for name in result.keys() & {"no_scores", "no_gradients"}:
+        stored_array(result, name, "U")
     if "seconds" in result:
         require(within(stored_array(result, "seconds", "f"), 0, 1e12), "seconds")
     if "warnings" in result:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from genbound.learners.protocol import Answer, Fitted, Trainer, TrainingSet
 from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
 from genbound.runs.losses import asks_for_probabilities
-from genbound.runs.outputs import BadOutputError, Scoring
+from genbound.runs.outputs import WATCHED_PAIRS, BadOutputError, Scoring
 from genbound.runs.plan import REPEAT, Plan, Training
 
 Rows = NDArray[np.intp]
@@ -58,8 +58,13 @@ class Fitter:
     def copy_trainer(self) -> Callable[[], Trainer] | None:
         return copier(self.trainer)
 
-    def fit(self, sets: Sequence[tuple[Rows, int]]) -> Iterator[tuple[int, int | None, Fitted]]:
-        """A new copy of the learner gets each set's rows and seed."""
+    def fit(
+        self, sets: Sequence[tuple[Rows, int, Rows | None]]
+    ) -> Iterator[tuple[int, int | None, Fitted]]:
+        """A new copy of the learner gets each set's rows and seed, and may observe its partners."""
+
+        def observed(rows: Rows) -> tuple[Features, NDArray[Any]]:
+            return self._features(rows), data.y[rows]
 
         def of(values: NDArray[Any] | None, rows: Rows) -> NDArray[Any] | None:
             return None if values is None else values[rows]
@@ -68,9 +73,9 @@ class Fitter:
         return trainer.fit_many([
             TrainingSet(
                 self._features(rows), data.y[rows], seed, rows.copy(), of(data.groups, rows),
-                of(self.weights, rows),
+                of(self.weights, rows), None if partners is None else partial(observed, partners),
             )
-            for rows, seed in sets
+            for rows, seed, partners in sets
         ])  # fmt: skip
 
     def outputs(
@@ -92,6 +97,8 @@ class Fitter:
             outputs["no_scores"] = np.array(reason)
         if (digest := model.hypothesis_digest()) is not None:
             outputs["hypothesis"] = np.frombuffer(digest, np.uint8)
+        if (seen := model.gradient_information) is not None:
+            outputs["no_gradients" if isinstance(seen, str) else "gradients"] = np.asarray(seen)
         return outputs
 
     def predicts_rowwise(
@@ -199,7 +206,7 @@ class TrainingJob:
     def _train(self, trainings: list[Training]) -> list[Arrays]:
         first = trainings[0]
         where = f"training {first.key}" + (" or one beside it" if len(trainings) > 1 else "")
-        sets = [(self._training_rows(training), training.seed) for training in trainings]
+        sets = [self._training_set(training) for training in trainings]
         with blamed_on_learner(where), seeded(first.seed):
             try:
                 return self._results(trainings, self.fitter.fit(sets))
@@ -236,15 +243,15 @@ class TrainingJob:
                 ):
                     reason = "A row's scores change with the other rows that are predicted."
                     found["no_scores"] = np.array(reason)
-        if any(set(output) != set(checkpoints) for output in outputs):
-            raise BadOutputError(
-                "did not yield a model for each training and checkpoint. Mend its fit_many."
-            )
         return [stacked([output[checkpoint] for checkpoint in checkpoints]) for output in outputs]
 
-    def _training_rows(self, training: Training) -> Rows:
-        supersample = self.plan.supersample(training.supersample, self.fitter.dataset.groups)
-        return supersample.rows[supersample.trained(self.plan.coins(training))]
+    def _training_set(self, training: Training) -> tuple[Rows, int, Rows | None]:
+        groups = self.fitter.dataset.groups
+        supersample = self.plan.supersample(training.supersample, groups)
+        trained = supersample.trained(self.plan.coins(training))
+        watched = training.kind == "sampled" and groups is None
+        partners = supersample.rows[~trained][:WATCHED_PAIRS] if watched else None
+        return supersample.rows[trained], training.seed, partners
 
 
 @dataclass(frozen=True)

@@ -239,7 +239,7 @@ class _Job:
             if isinstance(fitter.trainer, _AlreadyFitted):
                 model = fitter.trainer.fitted
             else:
-                *_, (_, _, model) = fitter.fit([(self.training, self.seed)])
+                *_, (_, _, model) = fitter.fit([(self.training, self.seed, None)])
                 result["train_losses"] = self._scored(model, self.training)["losses"]
             result |= self._scored(model, self.heldout)
             result["rowwise"] = np.array(fitter.predicts_rowwise(model, self.heldout, self.seed))

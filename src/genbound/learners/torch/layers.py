@@ -3,8 +3,11 @@
 import copy
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+_MODULE_FIELDS = frozenset(vars(nn.Module()))
 
 
 def copy_of(network: nn.Module) -> nn.Module:
@@ -30,6 +33,31 @@ def has_convolution(network: nn.Module) -> bool:
 def dtype_of(network: nn.Module) -> torch.dtype:
     real = (weight.dtype for weight in network.parameters() if weight.is_floating_point())
     return next(real, torch.float32)
+
+
+def own_fields(module: nn.Module) -> dict[str, Any]:
+    """Its attributes, without PyTorch's bookkeeping."""
+    return {name: value for name, value in vars(module).items() if name not in _MODULE_FIELDS}
+
+
+def is_array(value: object) -> bool:
+    return torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
+
+
+def fixed_state(network: nn.Module) -> dict[str, Tensor]:
+    """A copy of every array that the network holds beside the weights that it trains."""
+    state: dict[str, Any] = dict(network.named_buffers())
+    state |= {name: w for name, w in network.named_parameters() if not w.requires_grad}
+    for prefix, module in network.named_modules():
+        for name, value in vars(module).items():
+            if is_array(value):
+                state[f"{prefix}.{name}".lstrip(".")] = value
+    return {name: torch.as_tensor(value).detach().cpu().clone() for name, value in state.items()}
+
+
+def changed_state(network: nn.Module, before: dict[str, Tensor]) -> list[str]:
+    after = fixed_state(network)
+    return [k for k in after if k not in before or not torch.equal(before[k], after[k])]
 
 
 def lay_out(network: nn.Module, layout: torch.memory_format) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from torch import Tensor, nn, optim
 
+from genbound import extras
 from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.errors import Caution, GenboundError
 from genbound.learners.fingerprint import describe
@@ -183,8 +184,8 @@ class NetworkLearner(Trainer):
         return {"checkpoints": list(self.checkpoints), **lowered}
 
     def fixed_features(self, X: Features) -> Features:
-        frozen = self.setup.built_in and self.setup.built_in.pretrained == "frozen"
-        return resnet.features(X, devices.present(self.device)) if frozen else X
+        preset = self.setup.built_in
+        return preset.fixed_features(X, devices.present(self.device)) if preset else X
 
     def choose_path(self, X: Features, n: int) -> TrainingPath:
         """Of X, only the shape and the dtype are read."""
@@ -228,10 +229,11 @@ def bind(
     setup = Setup(build, recipe, classes, precision=as_precision(precision or given._precision))
     if isinstance(build, presets.Preset):
         cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
+        build.require_images(dataset.X)
         if build.pretrained:
-            resnet.require(build.name, dataset.X)
+            extras.require("transformers", "resnet", build.name)
             cautions = (*cautions, resnet.CAUTION)
-        if build.pretrained == "fine-tuned":
+        if build.pretrained and not build.fixed_layers:
             resnet.pretrained()  # one download, before the workers start
         return NetworkLearner(setup, device), cautions
     shared = _shared_network(build)

@@ -11,7 +11,7 @@ from torch import Tensor, nn, optim
 from torch.func import functional_call, vmap
 
 from genbound.learners.torch.devices import keep_freed_memory, repeatable
-from genbound.learners.torch.layers import draw_masks_from, lay_out
+from genbound.learners.torch.layers import draw_masks_from, lay_out, own_fields
 from genbound.learners.torch.model import DivergedError, InputFormat, outputs_of
 from genbound.learners.torch.optimizers import (
     Blueprint,
@@ -24,8 +24,8 @@ from genbound.learners.torch.recipe import Recipe, Setup
 from genbound.learners.torch.sgld import SGLD
 from genbound.learners.torch.tuning import tune
 
-_BOOKKEEPING = {*vars(nn.Module()), "generators"}
 BatchLoss = Callable[[Tensor], Tensor]  # from the positions of a batch's rows, to each model's loss
+Watch = Callable[[SGLD, Tensor], object]  # gets those positions before each step of SGLD
 
 
 @dataclass
@@ -50,6 +50,7 @@ def train_network(
     noise: torch.Generator | None = None,
     forward: Callable[[Tensor], Any] | None = None,
     train_mode: Callable[[], object] | None = None,
+    watch: Watch | None = None,
 ) -> Iterator[int]:
     """Tune `network`, train it in place, and yield each epoch's number, from 1, once it is over.
 
@@ -78,7 +79,7 @@ def train_network(
         return setup.loss(outputs, side.targets[which])
 
     losses = [partial(loss, side) for side in sides]
-    return _epochs(setup.recipe, optimizer, start, losses, running=lambda: [True])
+    return _epochs(setup.recipe, optimizer, start, losses, lambda: [True], watch)
 
 
 def train_stack(
@@ -90,6 +91,7 @@ def train_stack(
     orders: Sequence[torch.Generator],
     noises: Sequence[torch.Generator],
     running: Callable[[], Sequence[bool]],
+    watches: Sequence[Watch | None],
 ) -> Iterator[int]:
     """As `train_network` for each network, but with each step taken by all at once.
 
@@ -137,7 +139,12 @@ def train_stack(
         each: Tensor = vmap(setup.loss, randomness="error")(outputs, wanted)
         return each
 
-    for epoch in _epochs(recipe, optimizer, start, [losses], running):
+    def watch(sgld: SGLD, which: Tensor) -> None:
+        for each, own in zip(watches, which % size, strict=True):
+            if each:
+                each(sgld, own)
+
+    for epoch in _epochs(recipe, optimizer, start, [losses], running, watch):
         if _settings(first) != settings:
             raise UnstackableError  # it keeps state in Python, which all would share
         yield epoch
@@ -161,6 +168,7 @@ def _epochs(
     start: Callable[[], Tensor],
     sides: Sequence[BatchLoss],
     running: Callable[[], Sequence[bool]],
+    watch: Watch | None,
 ) -> Iterator[int]:
     """`start` begins an epoch, and gives its order of rows along the last axis."""
     rates: list[Any] = [group.get("lr") for group in optimizer.param_groups]
@@ -173,6 +181,8 @@ def _epochs(
                     factor = float(recipe.schedule(step, epoch - 1))
                     for group, rate in zip(optimizer.param_groups, rates, strict=True):
                         group["lr"] = factor * rate
+                if watch and isinstance(optimizer, SGLD):
+                    watch(optimizer, order[..., batch])
                 losses.append(_step(optimizer, sides, order[..., batch], closure=closure))
                 step += 1
         # Read once an epoch, since reading makes the CPU wait for a GPU.
@@ -242,8 +252,8 @@ def _settings(network: nn.Module) -> list[Any]:
     return [
         (path, isinstance(module, nn.Dropout) or type(module).__qualname__, name, _plain(value))
         for path, module in network.named_modules()
-        for name, value in [("", len(module._forward_hooks)), *vars(module).items()]
-        if name not in _BOOKKEEPING
+        for name, value in [("", len(module._forward_hooks)), *own_fields(module).items()]
+        if name != "generators"
     ]
 
 

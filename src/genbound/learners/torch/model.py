@@ -170,6 +170,7 @@ class TrainedNetwork(Fitted):
     inputs: InputFormat
     classes: NDArray[Any] | None  # None for regression
     target_scale: tuple[float, float]  # for regression, the centre and spread of its outputs
+    gradient_information: NDArray[np.float64] | str | None = None
 
     def answer(self, X: Features, *, scores: bool) -> Answer:
         outputs = finite(evaluate(self.network, self.inputs, self.inputs.rows(X)).cpu().double())

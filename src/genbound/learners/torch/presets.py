@@ -12,8 +12,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from genbound.data.dataset import as_images
 from genbound.errors import GenboundError
-from genbound.learners.torch import resnet
+from genbound.learners.torch import resnet, scattering
 
 Shape = tuple[int, ...]  # of a row: (channels, height, width) or (features,)
 
@@ -29,7 +30,8 @@ class Preset:
     smallest_side: int = 0  # of the images that it needs
     featurizes: Literal["nothing", "tables", "everything"] = "nothing"
     batch_norm: bool = False  # whether its training learns statistics beside the weights
-    pretrained: Literal["fine-tuned", "frozen"] | None = None  # how it uses the ResNet
+    pretrained: bool = False  # whether it uses the ResNet
+    fixed_layers: Callable[[Any, torch.device], Any] | None = None  # run once on each image
 
     def build(self, shape: Shape, outputs: int) -> nn.Module:
         if (side := self.smallest_side) and (len(shape) != 3 or min(shape[1:]) < side):
@@ -39,13 +41,24 @@ class Preset:
             )
         return self.layers(shape, outputs, **self.options)
 
+    def require_images(self, X: Any) -> None:
+        if (self.pretrained or self.fixed_layers) and as_images(X) is None:
+            raise GenboundError(
+                f"{self.name} needs images, but a row has the shape {tuple(X.shape[1:])}. Give it "
+                "an image folder or an array of images, or choose tabular-net."
+            )
+
+    def fixed_features(self, X: Any, device: torch.device) -> Any:
+        self.require_images(X)
+        return self.fixed_layers(X, device) if self.fixed_layers else X
+
 
 def find(name: str, *, side: int | None = None, augments: bool = False) -> Preset:
     if name not in PRESETS:
         raise GenboundError(f"There is no network named {name!r}. Choose {', '.join(PRESETS)}.")
     preset = PRESETS[name]
-    if augments and preset.pretrained == "frozen":
-        raise GenboundError(f"{name} sees each image once, so it cannot augment. Use resnet50.")
+    if augments and preset.fixed_layers:
+        raise GenboundError(f"{name} sees each image once, so it cannot augment. Use another.")
     if side is None:
         return preset
     if "side" not in preset.options or not isinstance(side, int) or side < 1:
@@ -122,6 +135,13 @@ def _linear(shape: Shape, outputs: int) -> nn.Module:
     return nn.Linear(shape[0], outputs)
 
 
+def _linear_at_zero(shape: Shape, outputs: int) -> nn.Module:
+    layer = _linear(shape, outputs)
+    for weight in layer.parameters():
+        nn.init.zeros_(weight)
+    return layer
+
+
 def flip_and_crop(batch: Tensor) -> Tensor:
     """Mirror each image with probability 1/2, and keep a random 7/8 of each side: 28 of 32."""
     rows, _, height, width = batch.shape
@@ -173,8 +193,11 @@ PRESETS = {
             _MOMENTUM | {"augment": flip_and_crop},
             options={"side": resnet.IMAGENET_SIDE},
             batch_norm=True,
-            pretrained="fine-tuned",
+            pretrained=True,
         ),
-        Preset("resnet50-frozen", _linear, _MOMENTUM, pretrained="frozen"),
+        Preset(
+            "resnet50-frozen", _linear, _MOMENTUM, pretrained=True, fixed_layers=resnet.features
+        ),
+        Preset("scattering", _linear_at_zero, _MOMENTUM, fixed_layers=scattering.features),
     )
 }

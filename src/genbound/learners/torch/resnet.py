@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from genbound import extras
 from genbound.data.dataset import as_images
-from genbound.errors import Caution, GenboundError
+from genbound.errors import Caution
 from genbound.learners.encoders import cached_features, loading_quietly
 from genbound.learners.torch.devices import keep_freed_memory
 from genbound.learners.torch.model import InputFormat, evaluate
@@ -43,15 +42,6 @@ class _Pooled(nn.Module):
         images = images.contiguous(memory_format=torch.channels_last)
         pooled: Tensor = self.body(images).pooler_output
         return pooled.flatten(1)
-
-
-def require(name: str, X: Any) -> None:
-    extras.require("transformers", "resnet", name)
-    if as_images(X) is None:
-        raise GenboundError(
-            f"{name} needs images, but a row has the shape {tuple(X.shape[1:])}. Give it an "
-            "image folder or an array of images, or choose tabular-net."
-        )
 
 
 @cache

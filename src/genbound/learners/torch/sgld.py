@@ -69,6 +69,11 @@ class SGLD(torch.optim.Optimizer):
         return [part.reshape(weight.shape) for part, weight in zip(parts, weights, strict=True)]
 
 
+def rate_times_beta(group: dict[str, Any]) -> float:
+    """ηβ in the coming step, for one of SGLD's groups of parameters."""
+    return float(group["lr"]) * _beta(group["inverse_temperature"], group.get("step", 0))
+
+
 def _beta(inverse_temperature: float | Callable[[int], float], step: int) -> float:
     beta = inverse_temperature(step) if callable(inverse_temperature) else inverse_temperature
     if not (isinstance(beta, Real) and beta > 0):

@@ -16,6 +16,7 @@ from genbound.errors import GenboundError
 from genbound.learners.featurizer import featurize
 from genbound.learners.protocol import TrainingSet
 from genbound.learners.seeding import seeded
+from genbound.learners.torch.gradients import Watcher
 from genbound.learners.torch.layers import copy_of, has_convolution, lay_out
 from genbound.learners.torch.loop import Examples, train_network, train_stack
 from genbound.learners.torch.model import (
@@ -61,8 +62,20 @@ class Training:
             self._try_network(rows[:2], channels_last=not (stacked or setup.own_shape))
         self.inputs = replace(self.inputs, featurizer=featurizer)
         self._centre, self._spread = 0.0, 1.0
-        rows, targets = self.inputs.laid_out(rows), self._targets(given.y)
-        self.examples = Examples(rows.to(device), targets.to(device))
+        if self.setup.built_in and self.setup.classes is None:
+            values = np.asarray(given.y, dtype=np.float64)
+            self._centre, self._spread = float(values.mean()), float(values.std()) or 1.0
+        self.examples = self._examples(self.inputs.laid_out(rows), given.y)
+        self.watcher = None
+        if partners := given.partners:
+
+            def others() -> Examples:
+                X, y = partners()
+                return self._examples(self.inputs.rows(X), y)
+
+            self.watcher = Watcher(
+                self.setup, self.network, self.inputs, self.examples, others, given.seed
+            )
         self._validation = self._set_aside() if setup.recipe.patience else None
         self.stopped = False
         self._kept: nn.Module | None = None  # the best network so far, or the one that stopped
@@ -82,13 +95,13 @@ class Training:
             return
         lay_out(self.network, torch.contiguous_format)
 
-    def _targets(self, y: Any) -> Tensor:
+    def _examples(self, rows: Tensor, y: Any) -> Examples:
         if self.setup.classes is not None:
-            return torch.tensor(pd.Index(self.setup.classes).get_indexer(y), dtype=torch.int64)
-        values = np.asarray(y, dtype=np.float64)
-        if self.setup.built_in:
-            self._centre, self._spread = float(values.mean()), float(values.std()) or 1.0
-        return torch.tensor((values - self._centre) / self._spread, dtype=self.inputs.dtype)
+            targets = torch.tensor(pd.Index(self.setup.classes).get_indexer(y), dtype=torch.int64)
+        else:
+            values = (np.asarray(y, dtype=np.float64) - self._centre) / self._spread
+            targets = torch.tensor(values, dtype=self.inputs.dtype)
+        return Examples(rows.to(self.inputs.device), targets.to(self.inputs.device))
 
     def _set_aside(self) -> Examples:
         rows, targets = self.examples.rows, self.examples.targets
@@ -130,8 +143,8 @@ class Training:
         network = (self.network if self._kept is None else self._kept).eval()
         if not all(weight.isfinite().all() for weight in network.parameters()):
             raise DivergedError("its weights are not finite")
-        scale = self._centre, self._spread
-        return TrainedNetwork(network, self.inputs, self.setup.classes, scale)
+        scale, seen = (self._centre, self._spread), self.watcher and self.watcher.information()
+        return TrainedNetwork(network, self.inputs, self.setup.classes, scale, seen)
 
 
 def train(
@@ -192,7 +205,7 @@ def _epochs(trainings: Sequence[Training]) -> Iterator[int]:
     first = trainings[0]
     if len(trainings) == 1:
         given = first.setup, first.network, first.inputs, [first.examples]
-        return train_network(*given, order=first.order, noise=first.noise)
+        return train_network(*given, order=first.order, noise=first.noise, watch=first.watcher)
     return train_stack(
         first.setup,
         [each.network for each in trainings],
@@ -201,6 +214,7 @@ def _epochs(trainings: Sequence[Training]) -> Iterator[int]:
         orders=[each.order for each in trainings],
         noises=[each.noise for each in trainings],
         running=lambda: [not each.stopped for each in trainings],
+        watches=[each.watcher for each in trainings],
     )
 
 
@@ -209,7 +223,7 @@ def stack_size(setup: Setup, X: Any, n: int, device: str) -> int:
 
     It is a rule and not a timing, so that a run repeats.
     """
-    if setup.built_in and setup.built_in.pretrained == "fine-tuned":
+    if setup.built_in and setup.built_in.pretrained and not setup.built_in.fixed_layers:
         return 1
     # Zeros stand in for the rows: the choice must not depend on any that may be held out.
     integers = isinstance(X, np.ndarray) and X.dtype.kind in "iu"
