@@ -80,10 +80,10 @@ def mnist_seeds(lab: Lab) -> Iterator[Point]:
 
 def mnist_sgld(lab: Lab) -> Iterator[Point]:
     epochs, networks = lab.pick("epochs", 40, 40), {"cnn": PRESETS["cnn"], _PLAIN.name: _PLAIN}
-    recipe = _Annealing(100, 4000).recipe(0.004, epochs, 10) | {"batch_size": 100}
+    recipe = _Annealing(100, 4000).recipe(0.004, epochs, 10)
     for cell in lab.cells(networks):
         network: Any = networks[cell]
-        data, learner = _fours_and_nines(lab), TorchLearner(network, **recipe)
+        data, learner = _fours_and_nines(lab), TorchLearner(network, batch_size=100, **recipe)
         for n in lab.sizes((4000,), (4000,)):  # fewer rows would end before the noise falls
             yield from _langevin(lab, cell, learner, data, n, _plan(lab, 5, 30, quick=(1, 2)))
 

@@ -143,7 +143,8 @@ class Training:
         network = (self.network if self._kept is None else self._kept).eval()
         if not all(weight.isfinite().all() for weight in network.parameters()):
             raise DivergedError("its weights are not finite")
-        scale, seen = (self._centre, self._spread), self.watcher and self.watcher.information()
+        scale = self._centre, self._spread
+        seen = self.watcher.information() if self.watcher else None
         return TrainedNetwork(network, self.inputs, self.setup.classes, scale, seen)
 
 
