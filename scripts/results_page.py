@@ -1,9 +1,11 @@
 """Write docs/results.md, and its figures, from the files in results/.
 
 To add a result, copy the JSON file that `genbound reproduce` saves into results/, and run this.
-A Markdown file of the same name, if there is one, is a note on it.
+A Markdown file of the same name, if there is one, is a note on it. results/tightest/ has the output
+of `genbound certify --json`.
 """
 
+import json
 import math
 from collections.abc import Iterator
 from itertools import groupby, pairwise
@@ -12,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from genbound.analysis.bounds import MOSTLY_NOISE
+from genbound.analysis.guarantee import rounded_up
 from genbound.papers.experiments import EXPERIMENTS
 from genbound.papers.outcome import LEGEND, Outcome, Point, figure_png, grid, markdown, reversals
 
@@ -67,7 +70,26 @@ def coverage(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
         ]
         quick = "shows a trend" if any(map(shows_a_trend, own)) else "smoke test"
         link = f"[`{name}`](#{name})" if full else f"`{name}`"
-        yield link, ". ".join(full) or "**not run**", quick
+        yield link, ". ".join(full) or "**not run**", quick, EXPERIMENTS[name].cost
+
+
+def tightest() -> Iterator[tuple[str, ...]]:
+    for path in sorted((ROOT / "results" / "tightest").glob("*.json"), reverse=True):
+        made = json.loads(path.read_bytes())
+        assert (made["kind"], made["delta"], made["doubts"]) == ("guarantee", 0.05, [])
+        choices = max(line["choices"] for line in made["ledger"])
+        yield (
+            "`genbound certify {data} --model {model} --method {method}`".format(**made),
+            f"**{rounded_up(made['risk_bound'])}**",
+            f"{made['train_loss']:.4f}",
+            f"{made['kl']:.0f}",
+            f"{choices:.3g}",
+            rounded_up(made["heldout_guarantee"]["risk"]),
+        )
+
+
+def note(stem: str) -> list[str]:
+    return [path.read_text() for path in (ROOT / "results").glob(f"{stem}.md")]
 
 
 def compared(found: dict[str, Outcome]) -> list[Outcome]:
@@ -169,7 +191,14 @@ def page(found: dict[str, Outcome]) -> str:
         INTRODUCTION,
         LEGEND + "\n",
         "## What has run\n",
-        grid(("experiment", "at full scale", "quick"), *coverage(found)),
+        grid(("experiment", "at full scale", "quick", "in full, on two cores"), *coverage(found)),
+        *note("costs"),
+        "## The tightest certificates\n",
+        grid(
+            ("command", "risk ≤", "training loss", "K", "choices paid for", "held-out guarantee"),
+            *tightest(),
+        ),
+        *note("tightest"),
         "## Agreement at full scale\n",
         AGREEMENT,
         grid(
@@ -187,15 +216,12 @@ def page(found: dict[str, Outcome]) -> str:
     ]
     sections = []
     for stem, outcome in found.items():
-        name, note = outcome.experiment, ROOT / "results" / f"{stem}.md"
-        notes = [note.read_text()] if note.exists() else []
+        name, notes = outcome.experiment, note(stem)
         if outcome.scale == "quick":
             parts += [f"**`{name}`.** {text}" for text in notes]
         else:
-            sections += [
-                f"## {name}\n",
-                f"{EXPERIMENTS[name].title}: {EXPERIMENTS[name].source}.\n",
-            ]
+            if (heading := f"## {name}\n") not in sections:
+                sections += [heading, f"{EXPERIMENTS[name].title}: {EXPERIMENTS[name].source}.\n"]
             sections += [markdown(outcome, f"images/{stem}.png"), *notes]
     return "\n".join(parts + sections)
 

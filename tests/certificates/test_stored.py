@@ -177,6 +177,15 @@ def test_a_prior_serves_another_split(original, monkeypatch):
         certify(small_network, *DATA, prior_from=original.path, seed=1, **options)
 
 
+def test_the_windows_serve_another_threshold(monkeypatch):
+    published = {"method": "published", "epochs": 1}
+    first = certify(small_network, *DATA, **published)
+    expected = certify(small_network, *DATA, sigma_threshold=0.3, **published).to_dict()
+    retrain(monkeypatch, "window-0", pytest.fail)
+    again = certify(small_network, *DATA, sigma_threshold=0.3, prior_from=first.path, **published)
+    assert again.to_dict() == expected != first.to_dict()
+
+
 def test_splits_share_the_priors_weight_draws_and_no_others(monkeypatch):
     whole_draws, on_half, on_all, noise = Evaluator.whole_draws, ([], []), ([], []), []
 

@@ -77,7 +77,8 @@ def certify(
         sigma_threshold: for "published", how much σ may change the loss.
         prior_share: for "self", the share of the rows that the prior learns from.
         split: which draw of the coins to use. The prior is the same for all.
-        prior_from: a certificate that differs only in `split`, whose prior need not train again.
+        prior_from: a certificate that differs only in `split` or `sigma_threshold`, whose prior
+            need not train again.
         holdout_share: for "holdout", the share of the rows, or of the groups, that is held out.
         already_fitted: states that `model` is fitted, and that no part of it ever saw these rows.
             Nothing is trained, and every row is held out.

@@ -52,10 +52,11 @@ class CertificateFolder(Folder[Manifest]):
         self.method.check_result(key, result)
 
     def borrow(self, other: Path, keys: Sequence[str]) -> None:
-        """Copy results from a certificate that differs only in its split."""
+        """Copy results from a certificate that differs only in what its prior never reads."""
         source = CertificateFolder(other)
         theirs = source.manifest.identity
-        require_same(other, theirs, replace(self.manifest.identity, split=theirs.split))
+        unread = {"split": theirs.split, "sigma_threshold": theirs.sigma_threshold}
+        require_same(other, theirs, replace(self.manifest.identity, **unread))
         for key in source.store.survey(keys)[0] - self.store.survey(keys)[0]:
             self.store.write(key, source.store.read(key))
 

@@ -21,6 +21,7 @@ from genbound.certificates.partition import Partition, Rows, make_partition, str
 from genbound.certificates.predictor import stored_network
 from genbound.certificates.spec import CertificateSpec, Design
 from genbound.data.dataset import Dataset, take_rows
+from genbound.data.published import tuned_on
 from genbound.errors import GenboundError
 from genbound.execution.tasks import Results, Task
 from genbound.learners.featurizer import certificate_featurizer
@@ -120,6 +121,8 @@ def prepare(method: type[PacBayes], request: Request) -> Work:
         recipe = recipes.default_recipe(
             network, size, spec.epochs, method.sgd, classifies=classifies
         )
+        cautions = dict.fromkeys([*resolved.cautions, *tuned_on(dataset)])
+        resolved = replace(resolved, cautions=tuple(cautions))
     else:
         recipe = TorchLearner.preset("fcnn")._recipe
     checkpoints = as_epochs(spec.checkpoints) or recipe.checkpoints

@@ -34,6 +34,17 @@ class Published:
     class_names: tuple[str, ...] = ()
 
 
+def tuned_on(dataset: Dataset) -> tuple[Caution, ...]:
+    """For a recipe or preset that was chosen on MNIST's test images: a warning, if these are they."""
+    if len(dataset) != 10_000 or "".join(map(str, dataset.y[:20])) != "72104149590690159734":
+        return ()
+    message = (
+        "These are MNIST's test images, on which genbound's recipe and the preset scattering were "
+        "tuned. No guarantee pays for that. Use the training images, or your own network and recipe."
+    )
+    return (Caution("tuned_on_these_rows", message, doubts_guarantee=True),)
+
+
 NAMED_SETS = {
     "cifar10": Published(
         "CIFAR-10",

@@ -108,16 +108,16 @@ def by_target(lab: Lab) -> Iterator[Point]:
 
 def by_epoch(lab: Lab) -> Iterator[Point]:
     lab.assume("the grid of epochs")
-    for threshold in lab.cells(("0.05", "0.15")):
+    thresholds = lab.cells(("0.05", "0.15"))
+    for threshold in thresholds:
         data, epochs = lab.data("mnist"), lab.pick("epochs", 100, 8)
         step = max(1, epochs // lab.pick("checkpoints", 10, 4))
         model = _momentum(
             lab, _lenet(lab), 0.001, None, epochs, checkpoints=range(step, epochs, step)
         )
         for n in lab.sizes(_FULL, (8000,)):
-            results = _published(
-                lab, f"threshold{threshold}-n{n}", model, data, n, float(threshold)
-            )
+            name, first = (f"threshold{each}-n{n}" for each in (threshold, thresholds[0]))
+            results = _published(lab, name, model, data, n, float(threshold), prior=first)
             for at in zip(*(result.by_epoch for result in results), strict=True):
                 values = _values(results, at)
                 yield Point(f"threshold {threshold}, n = {n}", at[0].epoch, values, len(at))

@@ -134,17 +134,21 @@ class Lab:
         return msgspec.convert(self.results[-1], Measured)
 
     def certify(
-        self, name: str, model: Any, data: Data, splits: int, **options: Any
+        self, name: str, model: Any, data: Data, splits: int, prior: str = "", **options: Any
     ) -> list[Certified]:
-        """A certificate for each split. The prior never sees the coins, so it trains once."""
-        first = self._place(f"{name}-split0")
+        """A certificate for each split. The prior never sees the coins, so it trains once.
+
+        `prior` names earlier certificates that have the same one.
+        """
+        first = f"{prior or name}-split0"
         for split in range(splits):
             label = f"{name}-split{split}"
+            lender = None if label == first else self._place(first)
             made = certify(
-                model, data[0], data[1], split=split, prior_from=first if split else None,
+                model, data[0], data[1], split=split, prior_from=lender,
                 out=self._place(label), **options, **self.placement,
             )  # fmt: skip
-            own = "[!w]*" if split else "*"  # the windows were copied, not trained
+            own = "[!w]*" if lender else "*"  # the windows were copied, not trained
             self._keep(label, made.to_dict(), made.warnings, made.path, own)
         return msgspec.convert(self.results[-splits:], list[Certified])
 

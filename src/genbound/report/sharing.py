@@ -23,8 +23,8 @@ _QUOTE_NO_ROW = frozenset({
     "mostly_noise_floor", "much_clipped", "no_better_than_baseline", "no_flip_changed",
     "not_published_set", "not_repeatable", "one_class_training", "possible_groups",
     "predictions_not_rowwise", "pretrained", "shared_learner", "small_sample",
-    "target_in_features", "time_order", "too_few_splits", "unfinished", "vc_contradicted",
-    "warm_start",
+    "target_in_features", "time_order", "too_few_splits", "tuned_on_these_rows", "unfinished",
+    "vc_contradicted", "warm_start",
 })  # fmt: skip
 _GIST = {
     "duplicate_rows": "Some rows recur. Copies straddle the split and hide the gap. ",

@@ -9,6 +9,7 @@ from torch import Tensor, nn, optim
 
 from genbound import extras
 from genbound.data.dataset import Dataset, Features, class_labels
+from genbound.data.published import tuned_on
 from genbound.errors import Caution, GenboundError
 from genbound.learners.fingerprint import describe
 from genbound.learners.inspection import held_cautions, is_users, reachable
@@ -230,6 +231,8 @@ def bind(
     if isinstance(build, presets.Preset):
         cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
         build.require_images(dataset.X)
+        if build.name == "scattering":
+            cautions += tuned_on(dataset)
         if build.pretrained:
             extras.require("transformers", "resnet", build.name)
             cautions = (*cautions, resnet.CAUTION)
