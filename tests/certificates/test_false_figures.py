@@ -245,3 +245,18 @@ def test_the_search_on_mnist_is_paid_for(method, line):
     )
     assert paid["ledger"][line]["choices"] == 10**30 * unpaid["ledger"][line]["choices"]
     assert paid["heldout_guarantee"]["risk"] > 1 - 10 ** (-30 / 300)
+
+
+def test_a_second_name_for_a_layer_changes_no_certificate():
+    class Net(nn.Module):
+        def __init__(self, aliased):
+            super().__init__()
+            self.body = nn.Sequential(nn.Conv1d(1, 2, 1), nn.Flatten(), nn.LazyLinear(2))
+            self.first = self.body[0] if aliased else None
+
+        def forward(self, rows):
+            return self.body(rows[:, None])
+
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    plain, aliased = (certify(partial(Net, each), X, X[:, 0] > 0, epochs=2) for each in (0, 1))
+    assert aliased.to_dict()["steps"] == plain.to_dict()["steps"]

@@ -129,6 +129,13 @@ def dense(*middle):
     return nn.Sequential(nn.Linear(3, 5), *middle, nn.ReLU(), nn.Linear(5, 2))
 
 
+class Unused(nn.Sequential):
+    """Gives a layer a second name."""
+
+    def forward(self, rows):
+        return rows
+
+
 @pytest.mark.parametrize("stacked", [True, False])
 def test_a_network_against_a_plain_loop(stacked, monkeypatch):
     """Without noise to speak of and with one batch, the steps can be taken again by hand."""
@@ -137,6 +144,7 @@ def test_a_network_against_a_plain_loop(stacked, monkeypatch):
 
     def same_start():
         network = dense()
+        network.add_module("again", Unused(network[0]))
         for weight in network.parameters():
             weight.data = torch.arange(weight.numel()).sin().view_as(weight)
         return network
@@ -175,6 +183,22 @@ def test_watching_changes_no_training(monkeypatch):
     assert watched.gradients.all()
     assert unwatched.gradients is None
     assert np.array_equal(watched.scores.columns, unwatched.scores.columns)
+
+
+def test_the_weight_of_a_rare_class_is_seen():
+    y, loss = np.arange(200) < 12, nn.CrossEntropyLoss(torch.tensor([1.0, 50.0]))
+    for seed in range(3):
+        run = genbound.measure(case(loss=loss, epochs=1), np.tile(X, (5, 1)), y, seed=seed, **SMALL)
+        assert MIXED in run.summary().to_dict()["not_applicable"]["gradient"]
+
+
+def test_a_figure_far_below_the_gap_is_withheld(monkeypatch):
+    monkeypatch.setattr(SGLD, "_sharpness", lambda _: [1e-9])
+    noise = np.random.default_rng(5).normal(size=(200, 300))
+    optimizer = partial(SGLD, lr=0.5, inverse_temperature=1e9)
+    learner = case(partial(nn.Linear, 300, 2), optimizer=optimizer, batch_size=50)
+    summary = genbound.measure(learner, noise, np.arange(200) % 2, **SMALL).summary().to_dict()
+    assert "below the measured gap" in summary["not_applicable"]["gradient"]
 
 
 def test_many_pairs_are_sampled_with_a_standard_error():
@@ -219,6 +243,60 @@ class Branching(nn.Module):
         return rows if rows.sum() > -1e9 else -rows
 
 
+class FirstScale(nn.Module):
+    scale = None
+
+    def forward(self, rows):
+        self.scale = self.scale or float(rows.detach().abs().max()) or 1.0
+        return rows / self.scale
+
+
+class Box:
+    rows = None
+
+
+class Boxed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.box = Box()
+
+    def forward(self, rows):
+        self.box.rows = rows.detach() if self.training else self.box.rows
+        return rows
+
+
+class Shared(nn.Module):
+    def forward(self, rows):
+        Shared.last = rows.detach().mean()
+        return rows
+
+
+class Alternating(nn.Module):
+    odd = False
+
+    def forward(self, rows):
+        self.odd ^= self.training
+        return rows
+
+
+class Complex(nn.Linear):
+    def forward(self, rows):
+        return super().forward(rows.to(torch.cfloat)).abs()
+
+
+def warming_up():
+    state = {"weight": 0.0}
+
+    def schedule(step, epoch):
+        state["weight"] = min(1, 0.01 + step)
+        return 1
+
+    def loss(outputs, targets):
+        return state["weight"] * nn.functional.cross_entropy(outputs, targets)
+
+    return case(schedule=schedule, loss=loss)
+
+
 class Clipped(SGLD):
     pass
 
@@ -241,6 +319,13 @@ REFUSED = {
     "centring": (case(lambda: dense(Centred())), {}, MIXED),
     "a memory": (case(lambda: dense(Remembering())), {}, "changes '1.seen'"),
     "a start from rows": (case(lambda: nn.Sequential(StartsFromRows(3, 3))), {}, "initial weights"),
+    "a scale from rows": (case(lambda: dense(FirstScale())), {}, "changes '1.scale'"),
+    "a helper's memory": (case(lambda: dense(Boxed())), {}, "changes '1.box'"),
+    "a class's memory": (case(lambda: dense(Shared())), {"learner_id": "a"}, "changes 'Shared'"),
+    "state that returns": (case(lambda: dense(Alternating()), checkpoints=[1]), {}, "'1.odd'"),
+    "a loss that changes": (warming_up(), {}, "'loss='"),
+    "centring one row": (case(lambda: dense(Centred()), batch_size=1), {}, MIXED),
+    "complex weights": (case(lambda: Complex(3, 2, dtype=torch.cfloat)), {}, "complex"),
     "a branch": (case(lambda: dense(Branching())), {}, "torch.func"),
     "a hook": (case(hooked), {}, "A hook"),
     "a subclass": (case(optimizer=partial(Clipped, lr=0.1, inverse_temperature=1)), {}, "subclass"),
@@ -259,6 +344,8 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_where_an_assumption_fails_it_is_named_and_there_is_no_figure(name):
     learner, options, words = REFUSED[name]
-    summary = genbound.measure(learner, X, Y, **SMALL, **options).summary().to_dict()
+    shown = genbound.measure(learner, X, Y, **SMALL, **options).summary()
+    summary = shown.to_dict()
     assert words in summary["not_applicable"]["gradient"]
+    assert ("gradient bound does not apply" in " ".join(str(shown).split())) == (name != "Adam")
     assert not any("gradient" in at["bounds"] for at in (summary, *summary["by_epoch"]))

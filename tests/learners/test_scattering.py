@@ -50,6 +50,12 @@ def test_its_certificate_is_far_from_vacuous_and_predicts_from_images(tmp_path):
         loaded.predict(DIGITS.data[:2])
 
 
+def test_its_own_recipe_learns_a_number():
+    y = IMAGES[:200, 14:].mean(axis=(1, 2)) - IMAGES[:200, :14].mean(axis=(1, 2))
+    run = genbound.measure("scattering", IMAGES[:200], y, supersamples=1, splits=2, jobs=1)
+    assert all(np.corrcoef(t.predictions[0], t.labels)[0, 1] > 0.7 for t in run.evidence())
+
+
 @pytest.mark.parametrize("model", ["scattering", "fcnn"])
 def test_a_guarantee_on_the_images_that_a_recipe_was_tuned_on_is_in_doubt(model, monkeypatch):
     monkeypatch.setattr(

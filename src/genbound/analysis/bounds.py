@@ -23,13 +23,15 @@ from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
 
 MOSTLY_NOISE = 0.8
+NO_SGLD = "Needs the gradients that a TorchLearner whose optimizer is SGLD stores."
 _PAIRS_FOR_FLOOR = 1000  # fewer pairs are shuffled several times, to steady the floor
 _MOST_SHUFFLES = 10
+_BELOW_THE_GAP = "It lies far below the measured gap, so the rows reach the model by another way."
 _NEEDS = {
     "splits": "Needs a finished block of splits.",
     "flips": "Needs flips (--flips or flips=) or an exact run (--exact or exact=True).",
     "exact": "Needs an exact run (--exact or exact=True).",
-    "sgld": "Needs the gradients that a TorchLearner whose optimizer is SGLD stores.",
+    "sgld": NO_SGLD,
     "vc_dimension": "Needs the learner's VC dimension (--vc-dimension or vc_dimension=).",
     "closed_form": "Needs information about the rows themselves, which no run can estimate. "
     "Work it out, and call genbound.bounds.subgaussian_gap_bound.",
@@ -132,7 +134,13 @@ class BoundTally:
             checkpoint.tables(exact=exact, label_pairs=self._label_pairs, reasons=reasons)
             for checkpoint in (*self._earlier, self._final)
         ]
-        found.warnings += self._cautions(tables[-1].bounds, found.of(LossFindings).gap.mean)
+        gap, gradient = found.of(LossFindings).gap, tables[-1].bounds.get("gradient")
+        # At twice the interval's reach, chance will not do it.
+        if gradient and gap.interval and gradient.gap < 2 * gap.interval[0] - gap.mean:
+            for table in tables:
+                del table.bounds["gradient"]
+                table.not_applicable["gradient"] = _BELOW_THE_GAP
+        found.warnings += self._cautions(tables[-1].bounds, gap.mean)
         epochs = zip(
             evidence.manifest.checkpoints, found.of(LossTally).by_checkpoint, tables, strict=True
         )
@@ -364,11 +372,6 @@ def _obstacles(
         )
     elif has["flips"]:
         reasons["stability"] = "Needs the loss's Lipschitz constant (--lipschitz or lipschitz=)."
-    if evidence.no_gradients:
-        reasons["gradients"] = evidence.no_gradients
-    elif evidence.spec.fixed_seed or evidence.spec.exact:
-        reasons["gradients"] = "Needs SGLD with fresh noise, and these trainings share a seed."
-    elif evidence.groups is not None:
-        reasons["gradients"] = "Needs SGLD, and a coin that picks one row, not a group."
+    reasons["gradients"] = evidence.no_gradients or NO_SGLD
     reasons["vc"] = _vc_obstacle(evidence) or reasons["vc"]
     return reasons

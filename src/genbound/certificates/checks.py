@@ -16,7 +16,7 @@ from genbound.errors import GenboundError
 from genbound.learners.inspection import STATEMENT, fitted_parts, reachable
 from genbound.learners.seeding import seeded
 from genbound.learners.torch.devices import repeatable
-from genbound.learners.torch.layers import changed_state, copy_of, fixed_state, is_array, own_fields
+from genbound.learners.torch.layers import copy_of, fixed_state, is_array, own_fields
 from genbound.learners.torch.model import outputs_of
 
 _OUTSIDE = (
@@ -40,8 +40,13 @@ def start_training(network: nn.Module) -> None:
 
 
 def require_unchanged(network: nn.Module, before: dict[str, Tensor]) -> None:
-    if changed := changed_state(network, before):
+    if changed := _changed(network, before):
         raise GenboundError(_OUTSIDE.format(names=listing(changed)))
+
+
+def _changed(network: nn.Module, before: dict[str, Tensor]) -> list[str]:
+    after = fixed_state(network)
+    return [k for k in after if k not in before or not torch.equal(before[k], after[k])]
 
 
 def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bool:
@@ -79,7 +84,7 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
                 "The forward pass overwrites parameters, so the network that predicts would not "
                 "be the one that was drawn. Remove the data-dependent initialization or max_norm."
             )
-        if changed := changed_state(other, before):
+        if changed := _changed(other, before):
             reasons.append(_OUTSIDE.format(names=listing(changed)))
         for weight in network.parameters():
             if weight.requires_grad:  # a layer that starts at 0 would hide what comes before it

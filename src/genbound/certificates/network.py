@@ -19,7 +19,7 @@ from genbound.learners.featurizer import Featurizer
 from genbound.learners.protocol import Trainer
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices
-from genbound.learners.torch.layers import lay_out
+from genbound.learners.torch.layers import call_with, lay_out
 from genbound.learners.torch.learner import NetworkLearner
 from genbound.learners.torch.model import InputFormat, TrainedNetwork, evaluate, outputs_of
 from genbound.learners.torch.recipe import Setup
@@ -68,7 +68,7 @@ class NoisyNetwork:
             name: w.add(given[w] if given else torch.randn_like(w), alpha=sigma)
             for name, w in self._drawn.items()
         }
-        return outputs_of(torch.func.functional_call(self.network, drawn, (batch,)))
+        return outputs_of(call_with(self.network, drawn, batch))
 
     def _add_noise(self, layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         if not self._sigma:

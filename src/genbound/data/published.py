@@ -35,12 +35,12 @@ class Published:
 
 
 def tuned_on(dataset: Dataset) -> tuple[Caution, ...]:
-    """For a recipe or preset that was chosen on MNIST's test images: a warning, if these are they."""
+    """A warning if these are MNIST's test images, for a recipe that was chosen on them."""
     if len(dataset) != 10_000 or "".join(map(str, dataset.y[:20])) != "72104149590690159734":
         return ()
     message = (
         "These are MNIST's test images, on which genbound's recipe and the preset scattering were "
-        "tuned. No guarantee pays for that. Use the training images, or your own network and recipe."
+        "tuned. No guarantee pays for that. Use the training images, or a recipe of your own."
     )
     return (Caution("tuned_on_these_rows", message, doubts_guarantee=True),)
 

@@ -61,7 +61,8 @@ class TrainingSet:
     groups: NDArray[np.int64] | None = None
     weights: NDArray[np.float64] | None = None
     # The held-out rows of the first pairs, and their labels: to be observed, never trained on.
-    partners: Callable[[], tuple[Features, NDArray[Any]]] | None = None
+    # Or why their gradients would give no bound.
+    partners: Callable[[], tuple[Features, NDArray[Any]]] | str | None = None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from genbound.learners.torch import devices
 from genbound.learners.torch.gradients import RowGradients
 from genbound.learners.torch.loop import train_network
 from genbound.learners.torch.recipe import Setup
-from genbound.learners.torch.sgld import rate_times_beta
 from genbound.learners.torch.training import Training
 from genbound.papers.lab import Data
 
@@ -41,10 +40,10 @@ def published_curve(learner: TorchLearner, data: Data, n: int, device: str) -> d
         nonlocal total
         sides = torch.randint(n, (2, _PAIRS), device=which.device)
         batches = ((one.inputs.batch(examples.rows[at]), examples.targets[at]) for at in sides)
-        squares = RowGradients(setup, network.eval()).squares(*batches)
+        squares = RowGradients(setup, network.eval(), batch_size=1).squares(*batches)
         network.train()
         variance = float(sum(part.mean() for part in squares.values())) / 2  # of two free draws
-        total += rate_times_beta(optimizer.param_groups[0]) * variance
+        total += optimizer._sharpness()[0] * variance
 
     with seeded(0):
         epochs = train_network(setup, network, one.inputs, [examples], order=one.order, watch=watch)

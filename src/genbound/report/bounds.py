@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from genbound.analysis.bounds import Bound, EpochFigures
+from genbound.analysis.bounds import NO_SGLD, Bound, EpochFigures
 from genbound.analysis.summarize import Findings
 from genbound.bounds.catalogue import HEADLINE
 from genbound.report.blocks import (
@@ -48,6 +48,8 @@ def section(findings: Findings, *, all_bounds: bool) -> Iterator[Block]:
     yield note([findings])
     if "gradient" in findings.bounds:
         yield Note(_GRADIENT)
+    elif (reason := findings.not_applicable["gradient"]) != NO_SGLD:
+        yield Note(f"SGLD's gradient bound does not apply. {reason}")
     if all_bounds or findings.flips > 0 or findings.exact is not None:
         yield from (Heading("Every bound"), *_every_bound(findings))
     else:

@@ -251,7 +251,7 @@ class Evidence:
             loss_of_scores=self.loss_of_scores,
             laws=lines("scores") if self.spec.draw_labels or compared else None,
             hypotheses=lines("hypothesis"),
-            gradients=None if self.spec.fixed_seed else lines("gradients"),
+            gradients=lines("gradients"),
             **more,
         )
 

@@ -24,6 +24,7 @@ from genbound.runs.outputs import WATCHED_PAIRS, BadOutputError, Scoring
 from genbound.runs.plan import REPEAT, Plan, Training
 
 Rows = NDArray[np.intp]
+_Set = tuple[Rows, int, Rows | str | None]  # a training's rows, seed and partners
 _KEPT_WARNINGS = 5
 _PROBED_ROWS = 2000
 _REPEATS = 12  # of a prediction that is random
@@ -58,9 +59,7 @@ class Fitter:
     def copy_trainer(self) -> Callable[[], Trainer] | None:
         return copier(self.trainer)
 
-    def fit(
-        self, sets: Sequence[tuple[Rows, int, Rows | None]]
-    ) -> Iterator[tuple[int, int | None, Fitted]]:
+    def fit(self, sets: Sequence[_Set]) -> Iterator[tuple[int, int | None, Fitted]]:
         """A new copy of the learner gets each set's rows and seed, and may observe its partners."""
 
         def observed(rows: Rows) -> tuple[Features, NDArray[Any]]:
@@ -73,9 +72,10 @@ class Fitter:
         return trainer.fit_many([
             TrainingSet(
                 self._features(rows), data.y[rows], seed, rows.copy(), of(data.groups, rows),
-                of(self.weights, rows), None if partners is None else partial(observed, partners),
+                of(self.weights, rows),
+                partial(observed, others) if isinstance(others, np.ndarray) else others,
             )
-            for rows, seed, partners in sets
+            for rows, seed, others in sets
         ])  # fmt: skip
 
     def outputs(
@@ -245,12 +245,21 @@ class TrainingJob:
                     found["no_scores"] = np.array(reason)
         return [stacked([output[checkpoint] for checkpoint in checkpoints]) for output in outputs]
 
-    def _training_set(self, training: Training) -> tuple[Rows, int, Rows | None]:
+    @cached_property
+    def _shares_seeds(self) -> bool:
+        return len({split.seed for split in self.plan.splits(0)}) == 1
+
+    def _training_set(self, training: Training) -> _Set:
         groups = self.fitter.dataset.groups
         supersample = self.plan.supersample(training.supersample, groups)
         trained = supersample.trained(self.plan.coins(training))
-        watched = training.kind == "sampled" and groups is None
-        partners = supersample.rows[~trained][:WATCHED_PAIRS] if watched else None
+        partners: Rows | str | None = supersample.rows[~trained][:WATCHED_PAIRS]
+        if training.kind == "flip":
+            partners = None
+        elif groups is not None:
+            partners = "A coin must pick one row, not a group."
+        elif self._shares_seeds:
+            partners = "Each training needs fresh noise, and these share a seed."
         return supersample.rows[trained], training.seed, partners
 
 

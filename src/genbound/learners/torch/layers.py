@@ -36,8 +36,9 @@ def dtype_of(network: nn.Module) -> torch.dtype:
 
 
 def own_fields(module: nn.Module) -> dict[str, Any]:
-    """Its attributes, without PyTorch's bookkeeping."""
-    return {name: value for name, value in vars(module).items() if name not in _MODULE_FIELDS}
+    """Its attributes, without PyTorch's bookkeeping or our dropout's."""
+    skipped = _MODULE_FIELDS | {"generators"} if isinstance(module, OwnDropout) else _MODULE_FIELDS
+    return {name: value for name, value in vars(module).items() if name not in skipped}
 
 
 def is_array(value: object) -> bool:
@@ -55,9 +56,16 @@ def fixed_state(network: nn.Module) -> dict[str, Tensor]:
     return {name: torch.as_tensor(value).detach().cpu().clone() for name, value in state.items()}
 
 
-def changed_state(network: nn.Module, before: dict[str, Tensor]) -> list[str]:
-    after = fixed_state(network)
-    return [k for k in after if k not in before or not torch.equal(before[k], after[k])]
+def call_with(network: nn.Module, weights: dict[str, Tensor], batch: Tensor) -> Any:
+    """With these weights for its own. PyTorch's tying would corrupt a layer that has two names."""
+    names = {id(weight): name for name, weight in network.named_parameters() if name in weights}
+    places = {
+        f"{prefix}.{key}".lstrip("."): weights[names[id(weight)]]
+        for prefix, module in network.named_modules()
+        for key, weight in module._parameters.items()
+        if id(weight) in names
+    }
+    return torch.func.functional_call(network, places, (batch,), tie_weights=False)
 
 
 def lay_out(network: nn.Module, layout: torch.memory_format) -> None:

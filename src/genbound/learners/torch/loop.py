@@ -253,7 +253,6 @@ def _settings(network: nn.Module) -> list[Any]:
         (path, isinstance(module, nn.Dropout) or type(module).__qualname__, name, _plain(value))
         for path, module in network.named_modules()
         for name, value in [("", len(module._forward_hooks)), *own_fields(module).items()]
-        if name != "generators"
     ]
 
 

@@ -168,6 +168,8 @@ _MOMENTUM = {
     "batch_size": 64,
     "optimizer": partial(torch.optim.SGD, lr=0.01, momentum=0.9),
 }
+# At this rate, a squared loss on 2,401 features of unit size cannot diverge.
+_GENTLE = _MOMENTUM | {"optimizer": partial(torch.optim.SGD, lr=0.0005, momentum=0.9)}
 _PLAIN_SGD = {
     "epochs": 100,
     "batch_size": 512,
@@ -198,6 +200,6 @@ PRESETS = {
         Preset(
             "resnet50-frozen", _linear, _MOMENTUM, pretrained=True, fixed_layers=resnet.features
         ),
-        Preset("scattering", _linear_at_zero, _MOMENTUM, fixed_layers=scattering.features),
+        Preset("scattering", _linear_at_zero, _GENTLE, fixed_layers=scattering.features),
     )
 }

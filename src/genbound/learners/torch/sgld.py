@@ -45,19 +45,31 @@ class SGLD(torch.optim.Optimizer):
         super().__init__(params, {"lr": lr, "inverse_temperature": inverse_temperature})
         # Where the noise comes from: one generator for each model in the parameters.
         self._generators: list[torch.Generator | None] = [None]
+        self._betas: list[float] = []  # of the coming step, once they have been asked for
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        for group in self.param_groups:
-            step = group.get("step", 0)
-            group["step"] = step + 1
-            spread = math.sqrt(2 * group["lr"] / _beta(group["inverse_temperature"], step))
+        betas, self._betas = self._coming_betas(), []
+        for group, beta in zip(self.param_groups, betas, strict=True):
+            group["step"] = group.get("step", 0) + 1
+            spread = math.sqrt(2 * group["lr"] / beta)
             if moving := [weight for weight in group["params"] if weight.grad is not None]:
                 for weight, noise in zip(moving, self._noise(moving), strict=True):
                     weight.add_(weight.grad, alpha=-group["lr"]).add_(noise, alpha=spread)
         return loss
+
+    def _coming_betas(self) -> list[float]:
+        self._betas = self._betas or [
+            _beta(group["inverse_temperature"], group.get("step", 0)) for group in self.param_groups
+        ]
+        return self._betas
+
+    def _sharpness(self) -> list[float]:
+        """ηβ in the coming step, for each group of parameters."""
+        both = zip(self.param_groups, self._coming_betas(), strict=True)
+        return [float(group["lr"]) * beta for group, beta in both]
 
     def _noise(self, weights: list[Tensor]) -> list[Tensor]:
         models = len(self._generators)
@@ -67,11 +79,6 @@ class SGLD(torch.optim.Optimizer):
             row.normal_(generator=generator)
         parts = noise.split_with_sizes(sizes, dim=1)
         return [part.reshape(weight.shape) for part, weight in zip(parts, weights, strict=True)]
-
-
-def rate_times_beta(group: dict[str, Any]) -> float:
-    """ηβ in the coming step, for one of SGLD's groups of parameters."""
-    return float(group["lr"]) * _beta(group["inverse_temperature"], group.get("step", 0))
 
 
 def _beta(inverse_temperature: float | Callable[[int], float], step: int) -> float:

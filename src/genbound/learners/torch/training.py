@@ -66,16 +66,7 @@ class Training:
             values = np.asarray(given.y, dtype=np.float64)
             self._centre, self._spread = float(values.mean()), float(values.std()) or 1.0
         self.examples = self._examples(self.inputs.laid_out(rows), given.y)
-        self.watcher = None
-        if partners := given.partners:
-
-            def others() -> Examples:
-                X, y = partners()
-                return self._examples(self.inputs.rows(X), y)
-
-            self.watcher = Watcher(
-                self.setup, self.network, self.inputs, self.examples, others, given.seed
-            )
+        self.watcher = self._watcher(given)
         self._validation = self._set_aside() if setup.recipe.patience else None
         self.stopped = False
         self._kept: nn.Module | None = None  # the best network so far, or the one that stopped
@@ -102,6 +93,17 @@ class Training:
             values = (np.asarray(y, dtype=np.float64) - self._centre) / self._spread
             targets = torch.tensor(values, dtype=self.inputs.dtype)
         return Examples(rows.to(self.inputs.device), targets.to(self.inputs.device))
+
+    def _watcher(self, given: TrainingSet) -> Watcher | None:
+        def prepared() -> Examples:
+            assert callable(given.partners)
+            X, y = given.partners()
+            return self._examples(self.inputs.rows(X), y)
+
+        if given.partners is None:
+            return None
+        partners = given.partners if isinstance(given.partners, str) else prepared
+        return Watcher(self.setup, self.network, self.inputs, self.examples, partners, given.seed)
 
     def _set_aside(self) -> Examples:
         rows, targets = self.examples.rows, self.examples.targets
