@@ -8,12 +8,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 from torch import nn
 
 from genbound.papers.experiments import EXPERIMENTS, reproduce
 from genbound.papers.lab import Certified, Lab, Share
-from genbound.papers.outcome import Outcome, reversals
+from genbound.papers.outcome import Outcome, _panel, reversals
 
 TINY = {"epochs": 2, "most epochs": 1, "supersamples": 1, "splits": 2, "batch size": 8}
 
@@ -76,6 +77,15 @@ def test_each_experiment_runs(name, tmp_path):
     assert "local images in place of the published" in outcome.scale_note
     assert "REDUCED" in stem.with_suffix(".md").read_text()
     assert Image.open(stem.with_suffix(".png")).width > 500
+
+
+def test_a_curve_has_one_colour_in_every_panel():
+    stored = Path(__file__).parents[2] / "results" / "mnist-4v9-sgld.full.json"
+    outcome, colours = msgspec.json.decode(stored.read_bytes(), type=Outcome), set()
+    for points in (outcome.points[:2], outcome.points[-2:]):
+        _panel(axes := Figure().subplots(), points, outcome)
+        colours |= {(each.get_label(), each[0].get_color()) for each in axes.containers}
+    assert len(colours) == len(dict(colours)) == len({colour for _, colour in colours}) == 6
 
 
 def test_a_doubt_about_the_guarantees_is_saved_with_them(tmp_path, monkeypatch):

@@ -68,7 +68,7 @@ def table_1(lab: Lab) -> Iterator[Point]:
             results = _published(lab, f"{cell}-n{n}", model, data, n, _THRESHOLD[name])
             ours = _values(results)
             for method in _PLAIN:
-                short = {"epochs": epochs} if epochs < 100 else {}
+                short: dict[str, Any] = {"epochs": epochs} if epochs < 100 else {}
                 label = f"{cell}-n{n}-{method}"
                 (made,) = lab.certify(label, network, data, 1, method=method, n=n, **short)
                 plain = made.heldout_guarantee

@@ -132,7 +132,7 @@ def _cell(values: Values, name: str, repeats: int, guaranteed: bool = False) -> 
         return ""
     mean, std = values[name].mean, values[name].std
     digits = 0 if name == "K" else 3 if mean < 10 else 1
-    shown = rounded_up(mean) if guaranteed else f"{mean:,.{digits}f}"
+    shown = rounded_up(mean) if guaranteed else f"{mean:z,.{digits}f}"
     text = shown + (f" ± {std:,.{digits}f}" if std is not None and repeats > 1 else "")
     return text + "*" * (mean >= 1 and name != "K")
 
@@ -189,7 +189,8 @@ def _panel(axes: "Axes", points: list[Point], outcome: Outcome) -> None:
     axis = outcome.axis
     # Left to the table: what lies on another scale, or would crowd the panel.
     skipped = ("K", "held-out loss") if "gap" in points[0].ours else ("K",)
-    names = [n for n in points[0].ours if n not in skipped and "guarantee" not in n] or ["K"]
+    every = dict.fromkeys(name for point in outcome.points for name in point.ours)  # one legend
+    names = [n for n in every if n not in skipped and "guarantee" not in n] or ["K"]
     named = isinstance(points[0].x, str)
     top = 0.0
     for place, (name, colour) in enumerate(zip(names, _COLOURS, strict=False)):
