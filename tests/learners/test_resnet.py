@@ -1,6 +1,7 @@
 """The ResNet presets, with a small network of the same class in place of the download."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,9 +11,10 @@ transformers = pytest.importorskip("transformers")
 
 from genbound.data.source import as_dataset  # noqa: E402
 from genbound.errors import GenboundError  # noqa: E402
-from genbound.learners import TorchLearner  # noqa: E402
+from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.resolve import resolve_learner  # noqa: E402
 from genbound.learners.torch import resnet  # noqa: E402
+from genbound.papers.langevin import published_curve  # noqa: E402
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), dtype=np.uint8)
 Y = np.arange(10) % 2
@@ -41,6 +43,13 @@ def test_a_rows_features_depend_on_that_row_alone(channels):
     np.testing.assert_allclose(learner.fixed_features(images[3:4])[0], features[3], atol=1e-5)
     assert learner.choose_path(features, 5).device == "cpu"
     assert learner.fit(features, Y, seed=0).scores(features).shape == (10, 2)
+
+
+def test_the_published_curve_can_take_its_gradients_row_by_row():
+    optimizer = partial(SGLD, lr=0.01, inverse_temperature=100)
+    learner = TorchLearner.preset("resnet50", side=16, optimizer=optimizer, epochs=2)
+    curve = published_curve(learner, (IMAGES, Y), 10, "cpu")
+    assert 0 < curve[1] < curve[2]
 
 
 def test_features_are_cached_by_content_and_damage_is_mended(monkeypatch, tmp_path):

@@ -1,6 +1,7 @@
 """The gradient bound that Harutyunyan et al. (2021) plot, after Negrea et al. (2019)."""
 
 import math
+import warnings
 
 import numpy as np
 import torch
@@ -45,6 +46,6 @@ def published_curve(learner: TorchLearner, data: Data, n: int, device: str) -> d
         variance = float(sum(part.mean() for part in squares.values())) / 2  # of two free draws
         total += optimizer._sharpness()[0] * variance
 
-    with seeded(0):
+    with seeded(0), warnings.catch_warnings(action="ignore"):  # of vmap's slower ways
         epochs = train_network(setup, network, one.inputs, [examples], order=one.order, watch=watch)
         return {at: published_formula(total, n, min(n, setup.recipe.batch_size)) for at in epochs}

@@ -3,6 +3,7 @@
 docs/theory/proofs.md derives it. Held-out rows only ever reach a twin of the network.
 """
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -124,7 +125,8 @@ class Watcher:
     @contextmanager
     def _noting_obstacles(self) -> Iterator[None]:
         try:
-            with repeatable(self._inputs.device):
+            # What vmap warns of is no fault of the learner's.
+            with repeatable(self._inputs.device), warnings.catch_warnings(action="ignore"):
                 yield
         except _NotApplicableError as error:
             self._obstacle = str(error)

@@ -39,7 +39,7 @@ class _Pooled(nn.Module):
         images = images.expand(-1, 3, -1, -1) if images.shape[1] == 1 else images[:, :3]
         size = (self.side, self.side)
         images = functional.interpolate(images, size, mode="bilinear", antialias=True)
-        images = images.contiguous(memory_format=torch.channels_last)
+        images = images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # as vmap allows
         pooled: Tensor = self.body(images).pooler_output
         return pooled.flatten(1)
 
