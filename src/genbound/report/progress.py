@@ -127,8 +127,9 @@ class RunProgress(ProgressReport):
             share = (self._done - done_before + self._at_a_time) / (self._total - done_before)
             if share < 1 and (time.monotonic() - started) / share > _LONG_SECONDS:
                 return self.note(
-                    "This run will take over five minutes. Ctrl-C reports on what has finished, "
-                    "and --time-limit SECONDS (time_limit=) gives the best result that fits."
+                    "This run will take over five minutes. With measure, Ctrl-C reports on what "
+                    "has finished, and --time-limit SECONDS (time_limit=) gives the best result "
+                    "that fits."
                 )
         return None
 
