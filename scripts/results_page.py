@@ -1,8 +1,8 @@
 """Write docs/results.md, and its figures, from the files in results/.
 
 To add a result, copy the JSON file that `genbound reproduce` saves into results/, and run this.
-A Markdown file of the same name, if there is one, is a note on it. results/tightest/ has the output
-of `genbound certify --json`.
+A Markdown file of the same name is a note on it, or stands alone where there is no such result.
+results/tightest/ has the output of `genbound certify --json`.
 """
 
 import json
@@ -59,6 +59,10 @@ def outcomes() -> dict[str, Outcome]:
     return dict(sorted(found.items(), key=lambda item: [*EXPERIMENTS].index(item[1].experiment)))
 
 
+def full_stems(name: str) -> list[str]:
+    return sorted({path.stem for path in (ROOT / "results").glob(f"{name}.*full.*")})
+
+
 def coverage(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
     for name in EXPERIMENTS:
         own = [outcome for outcome in found.values() if outcome.experiment == name]
@@ -69,8 +73,10 @@ def coverage(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
             if each.scale == "full"
         ]
         quick = "shows a trend" if any(map(shows_a_trend, own)) else "smoke test"
-        link = f"[`{name}`](#{name})" if full else f"`{name}`"
-        yield link, ". ".join(full) or "**not run**", quick, EXPERIMENTS[name].cost
+        link, lacking = f"`{name}`", "**not run**"
+        if full_stems(name):
+            link, lacking = f"[{link}](#{name})", "**some figures only, with no result file**"
+        yield link, ". ".join(full) or lacking, quick, EXPERIMENTS[name].cost
 
 
 def tightest() -> Iterator[tuple[str, ...]]:
@@ -214,16 +220,17 @@ def page(found: dict[str, Outcome]) -> str:
         TRENDS,
         grid(("experiment", "the paper's trend", "ours", "shown"), *trends(found)),
     ]
-    sections = []
     for stem, outcome in found.items():
-        name, notes = outcome.experiment, note(stem)
         if outcome.scale == "quick":
-            parts += [f"**`{name}`.** {text}" for text in notes]
-        else:
-            if (heading := f"## {name}\n") not in sections:
-                sections += [heading, f"{EXPERIMENTS[name].title}: {EXPERIMENTS[name].source}.\n"]
-            sections += [markdown(outcome, f"images/{stem}.png"), *notes]
-    return "\n".join(parts + sections)
+            parts += [f"**`{outcome.experiment}`.** {text}" for text in note(stem)]
+    for name, experiment in EXPERIMENTS.items():
+        if stems := full_stems(name):
+            parts += [f"## {name}\n", f"{experiment.title}: {experiment.source}.\n"]
+        for stem in stems:
+            if stem in found:
+                parts.append(markdown(found[stem], f"images/{stem}.png"))
+            parts += note(stem)
+    return "\n".join(parts)
 
 
 if __name__ == "__main__":

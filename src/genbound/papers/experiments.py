@@ -62,7 +62,7 @@ _LISTED = (
     Experiment("certificates-by-target", _HD + "by_target", "The bounds against the target loss",
                "Figure 4", "target loss", "days"),
     Experiment("certificates-by-epoch", _HD + "by_epoch", "The bounds against training time",
-               "Figures 5 and 6", "epoch", "4 hours"),
+               "Figures 5 and 6", "epoch", "10 hours"),
     Experiment("random-labels", _HD + "random_labels", "The bounds with random labels",
                "Table 3", "random labels, %", "days"),
 )
