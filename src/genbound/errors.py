@@ -23,6 +23,22 @@ class Caution:
     doubts_guarantee: bool = False
 
 
+@dataclass(frozen=True)
+class Correction:
+    """A fix that changes what some trainings give, so that older ones must not be mixed in.
+
+    A folder records the corrections that its work needed. It refuses to resume if the same work
+    now needs one that it lacks.
+
+    Attributes:
+        name: identifies the correction in stored folders, and so never changes.
+        reason: a sentence that says what an earlier version did wrong.
+    """
+
+    name: str
+    reason: str
+
+
 def whole_number(name: str, value: object, *, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise GenboundError(f"{name} is {value!r}. Give a whole number of at least {least}.")

@@ -250,7 +250,7 @@ def test_a_plan_is_not_exported_through_a_link(tmp_path):
 
 def test_a_newer_run_is_refused_by_name(folder, cli):
     manifest = json.loads((folder / "run.json").read_text())
-    (folder / "run.json").write_text(json.dumps(manifest | {"format_version": 3, "new": 1}))
+    (folder / "run.json").write_text(json.dumps(manifest | {"format_version": 99, "new": 1}))
     before = snapshot(folder)
     assert "run format version 3" in cli("report", folder).err
     with pytest.raises(GenboundError, match=r"run format version 3.*Upgrade genbound"):

@@ -180,6 +180,7 @@ def measure(
             checkpoints=list(trainer.checkpoints),
             extras=manifest.extras | extras,
             cautions=[*resolved.cautions, *manifest.cautions],
+            corrections=[*trainer.corrections, *manifest.corrections],
         )
         classes = None if dataset.classes is None else class_labels(dataset)
         fitter = Fitter(
@@ -282,6 +283,7 @@ def _manifest(spec: RunSpec, dataset: Dataset, loss: GivenLoss, scale: float | N
         data_name=dataset.name,
         notes=list(dataset.notes),
         cautions=[*dataset.cautions, *check_rows(dataset)],
+        corrections=list(dataset.corrections),
         command=COMMAND.get(),
         training_path=None,
     )

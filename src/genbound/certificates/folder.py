@@ -28,7 +28,7 @@ _REMEDY = "Do not rely on it: restore it from a copy, or repeat the command that
 
 class CertificateFolder(Folder[Manifest]):
     KIND = "certificate"
-    VERSION = 2
+    VERSION = 3
     MANIFEST = Manifest
 
     def migrated(self, stored: Any, version: int) -> object:

@@ -8,7 +8,14 @@ from typing import Any
 from msgspec import UNSET, Struct, UnsetType
 
 from genbound.data.fingerprint import DataFingerprint
-from genbound.errors import Caution, GenboundError, checked_delta, positive_number, whole_number
+from genbound.errors import (
+    Caution,
+    Correction,
+    GenboundError,
+    checked_delta,
+    positive_number,
+    whole_number,
+)
 from genbound.learners.encoders import Encoder
 from genbound.runs.losses import Loss
 
@@ -113,6 +120,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     data_name: str
     notes: list[str]
     cautions: list[Caution]
+    corrections: list[Correction] = []
     command: str | None
     versions: dict[str, str]
     text_as_categories: bool = False  # as format 1 had it

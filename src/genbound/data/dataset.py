@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from genbound.data.wording import find_column, quoted
-from genbound.errors import Caution, GenboundError
+from genbound.errors import Caution, Correction, GenboundError
 
 TaskKind = Literal["classification", "regression"]
 Features = Any  # a NumPy array with rows first, a DataFrame, or a CSR matrix
@@ -50,6 +50,7 @@ class Dataset:
     name: str = ""
     notes: tuple[str, ...] = ()  # what was read as what
     cautions: tuple[Caution, ...] = ()
+    corrections: tuple[Correction, ...] = ()  # where an earlier version read these rows otherwise
     aside: Aside = field(default_factory=dict, repr=False)  # the columns that are not features
     table_kind: TableKind | None = None  # None unless X was a Polars or an Arrow table
     y_is_column: bool = False  # whether the user's y had the shape (rows, 1)

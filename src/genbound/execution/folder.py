@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 import msgspec
 from filelock import FileLock, Timeout
 
-from genbound.errors import GenboundError
+from genbound.errors import Correction, GenboundError
 from genbound.execution.files import (
     PARTIAL_SUFFIX,
     Arrays,
@@ -46,6 +46,10 @@ class Manifest(Protocol):
     @property
     def binding(self) -> bool:
         """Whether the folder is taken even while it has no training."""
+
+    @property
+    def corrections(self) -> list[Correction]:
+        """The fixes that bear on this work, and that the version which began it had."""
 
 
 M = TypeVar("M", bound=Manifest)
@@ -135,8 +139,20 @@ class Folder(Generic[M]):
         # With nothing trained there is nothing to lose, so a mended learner may start again.
         if self.store.is_empty() and not self.manifest.binding:
             return None
+        self._require_corrected(asked)
         require_same(self.path, self.manifest.identity, asked.identity)
         return self.manifest
+
+    def _require_corrected(self, asked: M) -> None:
+        """Refuse to add today's trainings to those that were made before a fix."""
+        stored = {correction.name for correction in self.manifest.corrections}
+        reasons = [each.reason for each in asked.corrections if each.name not in stored]
+        if reasons:
+            raise GenboundError(
+                f"{self.path} cannot be resumed, and was left untouched. It holds other work, or "
+                f"work from an earlier version of genbound. {' '.join(reasons)} Name a new folder "
+                "with --out or out=."
+            )
 
     @contextmanager
     def resume(self, asked: M) -> Iterator[M | None]:

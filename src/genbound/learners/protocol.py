@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from genbound.data.dataset import Features
+from genbound.errors import Correction
 
 
 class Model(Protocol):
@@ -143,6 +144,11 @@ class Trainer(ABC):
     def takes_weights(self) -> bool:
         """Whether a training's `weights` reach it. If not, a run with weights is refused."""
         return False
+
+    @property
+    def corrections(self) -> tuple[Correction, ...]:
+        """The fixes by which this learner trains otherwise than in an earlier version."""
+        return ()
 
     def parameters(self, n: int) -> str:
         """Its settings for n training rows, for people to read. Empty if they are not known."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from genbound.data.dataset import Dataset
 from genbound.data.fingerprint import DataFingerprint
-from genbound.errors import Caution
+from genbound.errors import Caution, Correction
 from genbound.execution.files import (
     Arrays,
     DamagedFileError,
@@ -62,6 +62,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     data_name: str
     notes: list[str]
     cautions: list[Caution]
+    corrections: list[Correction] = []
     command: str | None
     training_path: TrainingPath | None
     versions: list[dict[str, str]] = []  # each set that has trained
@@ -97,7 +98,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class RunFolder(Folder[Manifest]):
-    KIND, VERSION, MANIFEST = "run", 2, Manifest
+    KIND, VERSION, MANIFEST = "run", 3, Manifest
     FIRST_FILES = ("plan.npz", "data.npz")
 
     def migrated(self, stored: Any, version: int) -> object:
