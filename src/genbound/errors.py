@@ -15,12 +15,20 @@ class GenboundError(ValueError):
 
 @dataclass(frozen=True)
 class Caution:
-    """A named warning: the figures were computed, but may mislead."""
+    """A named warning: the figures were computed, but may mislead.
+
+    Attributes:
+        name: what kind of warning it is. Names are stable, and messages are not.
+        message: the cause, and then the remedy.
+        doubts_guarantee: whether the warning withholds every guarantee.
+        copied_share: for `duplicate_rows`, the share of the rows that are copies. Whether that is
+            enough to withhold a guarantee depends on the held-out loss.
+    """
 
     name: str
     message: str
-    # True where the cause, if real, breaks an assumption of the guarantees.
     doubts_guarantee: bool = False
+    copied_share: float | None = None
 
 
 @dataclass(frozen=True)

@@ -252,8 +252,8 @@ def test_a_newer_run_is_refused_by_name(folder, cli):
     manifest = json.loads((folder / "run.json").read_text())
     (folder / "run.json").write_text(json.dumps(manifest | {"format_version": 99, "new": 1}))
     before = snapshot(folder)
-    assert "run format version 3" in cli("report", folder).err
-    with pytest.raises(GenboundError, match=r"run format version 3.*Upgrade genbound"):
+    assert "run format version 99" in cli("report", folder).err
+    with pytest.raises(GenboundError, match=r"run format version 99.*Upgrade genbound"):
         measure(folder)
     assert snapshot(folder) == before
 

@@ -1,34 +1,44 @@
 """What can be promised about the risk of a run's models, in figures and in words?"""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from genbound.analysis.losses import LossFindings, LossTally
 from genbound.analysis.question import Found
+from genbound.analysis.withholding import (
+    doubt_names,
+    independence_remark,
+    judged,
+    withheld_statement,
+)
 from genbound.bounds import mean_clopper_pearson, mean_risk_guarantee
-from genbound.data.checks import reconsidered
-from genbound.errors import Caution
+from genbound.data import mnist
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.losses import Loss
 from genbound.runs.spec import RunSpec, count_units
 
-# The warnings that show an assumption to be false, not just doubtful.
-_BROKEN = {
-    "carried_state": "the learner carries state between trainings",
-    "predictions_not_rowwise": "a row's prediction depends on the other rows predicted",
-}
-
 
 @dataclass(frozen=True)
 class Guarantee:
-    risk: float | None  # None if an assumption was seen to fail
+    """A limit on the mean risk of a run's models.
+
+    Attributes:
+        risk: the limit, or None if it is withheld.
+        delta: the chance that it fails.
+        statement: the limit in a sentence, or why it is withheld and what to do.
+        assumptions: what the limit rests on.
+        doubts: the names of the warnings that withhold it.
+        kind: "guarantee", or "estimate" where the learner's recipe was developed on these rows.
+    """
+
+    risk: float | None
     delta: float
     statement: str
     assumptions: list[str]
-    doubts: list[str]  # the warnings that bear on the assumptions
+    doubts: list[str]
+    kind: str = "guarantee"
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class GuaranteeFindings:
 class GuaranteeTally:
     def __init__(self, evidence: Evidence, options: RunSpec) -> None:
         self._evidence, self._delta = evidence, options.delta
+        self._independent_rows = options.independent_rows
         self._unit = "rows" if evidence.groups is None else "groups"
 
     def add(self, trainings: Trainings) -> None:
@@ -47,7 +58,9 @@ class GuaranteeTally:
     def finish(self, found: Found) -> GuaranteeFindings:
         units = count_units(len(self._evidence.labels), self._evidence.groups)
         loss = found.of(LossFindings).heldout_loss.mean
-        found.warnings[:] = reconsidered(found.warnings, loss, units)
+        found.warnings[:] = judged(
+            found.warnings, heldout_loss=loss, units=units, independent_rows=self._independent_rows
+        )
         assumptions = [
             f"the {self._unit} are independent draws from one population",
             "the learner, the loss and the features were chosen without looking at them",
@@ -58,15 +71,19 @@ class GuaranteeTally:
             "each row is predicted on its own",
         ]
         if self._evidence.timed:
-            assumptions.append("the time limit chose only n and where to stop, which is paid for")
-        risk, statement = self._stated(found)
-        doubts = doubt_names(found.warnings)
-        return GuaranteeFindings(Guarantee(risk, self._delta, statement, assumptions, doubts))
+            assumptions.append("the time limit chose only n and where to stop, as δ allows for")
+        developed = self._evidence.manifest.developed_on_rows
+        if developed == "perhaps":
+            assumptions.append(mnist.NOT_MNIST)
+        kind = "estimate" if developed == "yes" else "guarantee"
+        if doubts := doubt_names(found.warnings):
+            risk, statement = None, withheld_statement("guarantee", found.warnings)
+        else:
+            risk, statement = self._stated(found, kind)
+        return GuaranteeFindings(Guarantee(risk, self._delta, statement, assumptions, doubts, kind))
 
-    def _stated(self, found: Found) -> tuple[float | None, str]:
-        doubts, delta = doubt_names(found.warnings), self._delta
-        if broken := [_BROKEN[name] for name in doubts if name in _BROKEN]:
-            return None, f"There is none: {'; '.join(broken)}."
+    def _stated(self, found: Found, kind: str) -> tuple[float, str]:
+        delta = self._delta
         n, loss = self._evidence.spec.n, self._evidence.loss
         left = delta * self._evidence.delta_share * scale_share(loss)
         heldout, by_row = found.of(LossTally).final.heldout(), found.of(LossFindings).by_row
@@ -74,18 +91,23 @@ class GuaranteeTally:
             risk = mean_clopper_pearson(np.rint(heldout * n), n=n, delta=left)
         else:
             risk = mean_risk_guarantee(heldout.mean(), n=n, delta=left)
-        statement = (
-            f"With probability {confidence(delta)}, the mean risk of this run's models, each "
-            f"trained on {n:,} {self._unit}, is at most {rounded_up(risk)}"
-            + (", which is vacuous." if risk >= 1 else ".")
+        claim = (
+            f"the mean risk of this run's models, each trained on {n:,} {self._unit}, is at most "
+            f"{rounded_up(risk)}{', which is vacuous' if risk >= 1 else ''}."
         )
+        statement = f"With probability {confidence(delta)}, {claim}"
+        if kind == "estimate":
+            statement = f"By the formula for δ = {delta:g}, {claim} {mnist.ESTIMATE}"
         if by_row:
             statement += (
                 " That is for a new group: groups weigh equally, whatever their size. With rows "
                 f"weighing equally the held-out loss is {by_row.heldout_loss.mean:.3f}, which has "
                 "no guarantee."
             )
-        return risk, statement + doubt_clause(doubts)
+        return risk, statement + independence_remark(
+            independent_rows=self._independent_rows,
+            rows_checked=self._evidence.manifest.rows_checked,
+        )
 
 
 def scale_share(loss: Loss) -> float:
@@ -104,11 +126,3 @@ def rounded_up(value: float, digits: int = 3) -> str:
 
 def confidence(delta: float) -> str:
     return f"{100 * (1 - delta):.12g}%" if delta >= 1e-9 else f"1 − {delta:g}"
-
-
-def doubt_names(cautions: Iterable[Caution]) -> list[str]:
-    return list(dict.fromkeys(caution.name for caution in cautions if caution.doubts_guarantee))
-
-
-def doubt_clause(doubts: list[str]) -> str:
-    return f" Its assumptions are in doubt: see {', '.join(doubts)}." if doubts else ""

@@ -81,7 +81,8 @@ def _cautions(evidence: Evidence, one_class: int) -> Iterator[Caution]:
             "unfinished",
             f"This run is unfinished: the figures rest on {evidence.trainings} of {planned} "
             "trainings, in whole blocks. If it stopped because the learner fails on some "
-            "splits, they are biased. Repeat the command that made it to go on.",
+            "splits, they are biased. Repeat the command that made it to go on, or give it a "
+            "--time-limit, which a guarantee allows for.",
             doubts_guarantee=True,
         )
     if "rowwise" in evidence.failed_checks:

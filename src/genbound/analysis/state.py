@@ -16,6 +16,7 @@ from genbound.analysis.question import Found
 from genbound.bounds.catalogue import Values
 from genbound.errors import Caution
 from genbound.runs.evidence import Evidence, Trainings
+from genbound.runs.relabelling import IGNORES_ROWS, agree
 from genbound.runs.spec import RunSpec, count_units
 
 _COINS_LEVEL, _ORDER_LEVEL = 1e-4, 2e-4
@@ -62,8 +63,18 @@ class StateTally:
             )
             if self._one_model and (evidence.manifest.n_share or 1) < 1:
                 cautions.append(_AFTER_PILOT)
+        carried_state = any(each.name == "carried_state" for each in cautions)
+        if not carried_state and self._ignores_rows():
+            cautions.append(IGNORES_ROWS)
         found.warnings[:0] = cautions
-        return StateFindings(any(each.name == "carried_state" for each in cautions))
+        return StateFindings(carried_state)
+
+    def _ignores_rows(self) -> bool:
+        both = self._evidence.relabelled
+        if both is None or self._evidence.manifest.pretrained_elsewhere:
+            return False
+        right, wrong = both.predictions[:, ~both.trained[0]]
+        return agree(right, wrong, classifies=bool(self._evidence.classes))
 
 
 def follows_other_coins(coins: NDArray[np.bool_], heldout: Values) -> bool:

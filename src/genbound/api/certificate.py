@@ -17,6 +17,7 @@ from genbound.learners.protocol import Model
 from genbound.learners.resolve import load_learner
 from genbound.report.blocks import Page
 from genbound.report.certificate import certificate_page
+from genbound.report.sharing import shareable_certificate
 
 if TYPE_CHECKING:
     from torch import nn
@@ -37,11 +38,16 @@ class Certificate(Result):
     """
 
     def __init__(
-        self, destination: Destination, model: Any = None, fitted: Callable[[], Model] | None = None
+        self,
+        destination: Destination,
+        model: Any = None,
+        fitted: Callable[[], Model] | None = None,
+        *,
+        independent_rows: bool = False,
     ) -> None:
         self._destination = destination
         self._folder = CertificateFolder(destination.path)
-        self._record, self._tensors = self._folder.checked()
+        self._record, self._tensors = self._folder.checked(independent_rows=independent_rows)
         self._model, self._fitted = model, fitted
 
     @property
@@ -50,8 +56,18 @@ class Certificate(Result):
 
     @property
     def risk_bound(self) -> float | None:
-        """Holds with probability 1 − delta. None for an estimate, and where it is withheld."""
+        """The bound on the risk. It is None where it is withheld, and for `published`."""
         return self._record.risk_bound
+
+    @property
+    def kind(self) -> str:
+        """Either "guarantee", which holds with probability 1 − delta, or "estimate"."""
+        return self._record.kind
+
+    @property
+    def withheld(self) -> bool:
+        """Whether a warning withholds the bound. The statement then gives cause and remedy."""
+        return self._record.withheld
 
     @property
     def delta(self) -> float:
@@ -75,8 +91,9 @@ class Certificate(Result):
     def warnings(self) -> list[Caution]:
         return self._record.warnings
 
-    def to_dict(self) -> dict[str, Any]:
-        return self._record.to_dict()
+    def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
+        """Return every figure, as in summary.json. With `rows=False`, return the shareable form."""
+        return (self._record if rows else shareable_certificate(self._record)).to_dict()
 
     @cached_property
     def model(self) -> Model:
@@ -109,5 +126,5 @@ class Certificate(Result):
         return self._folder.method.predictor(self._folder.manifest, self._tensors, given)
 
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
-        folder = self._folder
-        return certificate_page(self._record, folder.method, folder.manifest, show_rows=show_rows)
+        record = self._record if show_rows else shareable_certificate(self._record)
+        return certificate_page(record, self._folder.method, self._folder.manifest)

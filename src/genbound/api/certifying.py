@@ -12,15 +12,18 @@ from genbound.api.certificate import Certificate
 from genbound.api.result import Destination, PathLike
 from genbound.certificates.folder import CertificateFolder
 from genbound.certificates.methods import METHODS, find_method
+from genbound.certificates.methods.holdout import saved_model_hash
 from genbound.certificates.methods.method import Request
 from genbound.certificates.spec import CertificateSpec, Identity, Manifest
+from genbound.data import mnist
 from genbound.data.checks import check_rows
 from genbound.data.dataset import TaskKind
 from genbound.data.fingerprint import data_fingerprint
 from genbound.data.source import as_dataset, as_features
-from genbound.errors import COMMAND
+from genbound.errors import COMMAND, GenboundError
 from genbound.execution.files import make_folder
 from genbound.execution.folder import library_versions
+from genbound.execution.ownership import Protection
 from genbound.execution.placement import placed
 from genbound.learners.encoders import encode_dataset
 from genbound.learners.loading import LoadedObject
@@ -49,6 +52,7 @@ def certify(
     already_fitted: bool = False,
     save_model: PathLike | None = None,
     groups: Any = None,
+    independent_rows: bool = False,
     encoder: PathLike | None = None,
     task: TaskKind | None = None,
     loss: str | LossFunction | None = None,
@@ -58,6 +62,7 @@ def certify(
     device: str = "auto",
     precision: str | None = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     jobs: int | None = None,
     cluster: Any = None,
     progress: bool = True,
@@ -105,8 +110,9 @@ def certify(
         holdout_share=holdout_share, already_fitted=already_fitted, cluster=cluster is not None,
         prior_from=_absolute(prior_from), save_model=_absolute(save_model),
     )  # fmt: skip
-    destination, observer = Destination(out), ProgressReport(shown=progress, what="tasks")
-    folder, kept = CertificateFolder(destination.path), out is not None
+    destination = Destination(out, [model, X, loss, encoder], overwrite=overwrite)
+    protection, observer = destination.protection, ProgressReport(shown=progress, what="tasks")
+    folder, kept = CertificateFolder(destination.path, protection), out is not None
     with placed(jobs, cluster, observer) as placement:
         loaded, given = load_learner(model), GivenLoss.of(loss)
         value = loaded.value if isinstance(loaded, LoadedObject) else loaded
@@ -143,7 +149,10 @@ def certify(
             and as_features(X).shape != as_features(X, False).shape
         ):
             steps = [as_features]  # which spreads out vectors and images
-        work = kind.prepare(Request(spec, value, taken, given, resolve, identity, as_before, steps))
+        work = kind.prepare(
+            Request(spec, value, taken, given, resolve, identity, as_before, steps, protection)
+        )
+        own_recipe = work.default_recipe or work.resolved.learner.developed_on_mnist
         manifest = Manifest(
             identity=work.identity,
             model_name=work.resolved.name,
@@ -151,12 +160,17 @@ def certify(
             notes=list(taken.notes),
             cautions=[*work.resolved.cautions, *taken.cautions, *check_rows(dataset)],
             corrections=[*work.resolved.learner.corrections, *taken.corrections],
+            independent_rows=bool(independent_rows),
+            developed_on_rows=mnist.developed_on(dataset) if own_recipe else "no",
             command=COMMAND.get(),
             versions=library_versions(),
             text_as_categories=as_before,
             encoder=encoded.encoder if encoded else None,
         )
         trainer, finished = work.resolved.learner, folder.earlier(manifest) and folder.store.count()
+        destination.reports.require_replaceable(Certificate.FILES)
+        if spec.save_model:
+            _require_place_for_model(spec.save_model, folder, protection, resumes=bool(finished))
         placement.reserve(work.needs(finished or 0), folder.path, trainer)
         with observer, folder.resume(manifest) as earlier:
             if earlier is None:
@@ -168,8 +182,20 @@ def certify(
             folder.finish(manifest, outcome)
             certificate = Certificate(destination, value, outcome.model)
             if kept:
-                certificate._save(folder.path)
+                certificate._save(destination.reports)
     return certificate
+
+
+def _require_place_for_model(
+    path: Path, folder: CertificateFolder, protection: Protection, *, resumes: bool
+) -> None:
+    """Refuse a file for the model that is the user's, or that the certificate needs itself."""
+    reserved = ("certificate.json", *folder.STORED_FILES, *Certificate.FILES)
+    if path.resolve() in [folder.path.resolve(), *(folder.path.resolve() / n for n in reserved)]:
+        raise GenboundError(
+            f"{path} is needed for the certificate. Name another file for the model."
+        )
+    protection.require_replaceable(path, [saved_model_hash(folder.store)] if resumes else [])
 
 
 def _absolute(path: PathLike | None) -> Path | None:

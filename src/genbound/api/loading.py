@@ -10,12 +10,14 @@ from genbound.errors import GenboundError
 from genbound.runs.folder import run_folders_in
 
 
-def load(path: PathLike, *, model: Any = None) -> Run | Certificate:
+def load(path: PathLike, *, model: Any = None, independent_rows: bool = False) -> Run | Certificate:
     """Open a run or a certificate. No code from the folder is run.
 
     Args:
         path: the folder that was named with `out`.
         model: to predict with a certificate of your own network, what was given to `certify`.
+        independent_rows: for a certificate, overrule the signs of dependent rows. A run takes this
+            in `summary`.
 
     Examples:
         >>> import genbound
@@ -25,7 +27,9 @@ def load(path: PathLike, *, model: Any = None) -> Run | Certificate:
     """
     destination = Destination(path)
     if CertificateFolder(destination.path).exists():
-        return Certificate(destination, model)
+        return Certificate(destination, model, independent_rows=independent_rows)
     if runs := run_folders_in(destination.path):
         raise GenboundError(f"{path} is a sweep. Load one of its runs, such as {runs[0]}.")
+    if independent_rows:
+        raise GenboundError(f"{path} is a run. Give independent_rows=True to its summary().")
     return Run(destination)

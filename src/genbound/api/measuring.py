@@ -11,15 +11,16 @@ import msgspec
 import pandas as pd
 
 from genbound.api.result import Destination, PathLike
-from genbound.api.run import Comparison, Run, Stopped
+from genbound.api.run import Comparison, Run, Stopped, Summary
 from genbound.capacity import require_room
+from genbound.data import mnist
 from genbound.data.checks import check_rows
 from genbound.data.dataset import Dataset, TaskKind, as_images, class_labels
 from genbound.data.fingerprint import data_fingerprint
 from genbound.data.source import as_columns, as_dataset, split_off_weights
 from genbound.errors import COMMAND, GenboundError, positive_number, whole_number
 from genbound.execution.files import digest_of
-from genbound.execution.folder import locked
+from genbound.execution.folder import locked, require_same
 from genbound.execution.placement import Placement, placed, reached
 from genbound.learners.encoders import encode_dataset
 from genbound.learners.resolve import is_network, load_learner, takes_raw_cells, task_of
@@ -54,6 +55,7 @@ def measure(
     loss: str | LossFunction | None = None,
     loss_scale: float | None = None,
     groups: Any = None,
+    independent_rows: bool = False,
     sample_weight: Any = None,
     encoder: PathLike | None = None,
     coins: Coins = "balanced",
@@ -72,7 +74,8 @@ def measure(
     lipschitz: float | None = None,
     learner_id: str | None = None,
     pretrained_elsewhere: bool = False,
-    out: PathLike | None = None,
+    out: PathLike | Destination | None = None,
+    overwrite: bool = False,
     jobs: int | None = None,
     cluster: Any = None,
     progress: bool = True,
@@ -98,6 +101,8 @@ def measure(
             each row, loss(labels, predictions) or loss(labels, probabilities).
         loss_scale: c in min(loss / c, 1).
         groups: each row's group, or the name of their column. Whole groups are paired.
+        independent_rows: states that the rows are independent draws. This overrules the signs
+            against that, which would withhold the guarantee, and the statement says so.
         sample_weight: each row's weight in training, or the name of their column. The figures
             weigh rows equally all the same.
         encoder: a pretrained model that turns text or images into features: its name on Hugging
@@ -120,6 +125,8 @@ def measure(
         learner_id: names a learner that has no fingerprint.
         pretrained_elsewhere: states that the learner's fitted parts never saw these rows.
         out: the run folder. The same call resumes it. Temporary by default.
+        overwrite: allow other work in `out`, and files that genbound did not write, to be
+            replaced. An input is never replaced.
         jobs: worker processes. One for each core by default, as far as memory allows.
         cluster: a Dask scheduler's address, or a distributed.Client. Its workers replace `jobs`.
         progress: show progress on standard error.
@@ -139,8 +146,12 @@ def measure(
     if isinstance(n, list | tuple | range):
         raise GenboundError(f"n is {n!r}. Give one number, or call genbound.sweep for several.")
     limit = None if time_limit is None else TimeLimit(positive_number("time_limit", time_limit))
-    destination, observer = Destination(out), RunProgress(shown=progress)
-    folder = RunFolder(destination.path)
+    if isinstance(out, Destination):
+        destination = out
+    else:
+        destination = Destination(out, [learner, X, loss, encoder], overwrite=overwrite)
+    folder = RunFolder(destination.path, destination.protection)
+    observer = RunProgress(shown=progress)
     with placed(jobs, cluster, observer) as placement:
         loaded, given = load_learner(learner), GivenLoss.of(loss)
         dataset = _dataset(loaded, X, y, task or task_of(loaded) or given.task, groups, encoder)
@@ -148,7 +159,7 @@ def measure(
             len(dataset), dataset.groups, n=n, supersamples=supersamples, splits=splits,
             flips=flips, seed=seed, coins=coins, fixed_seed=fixed_seed, exact=exact,
             draw_labels=draw_labels, keep_scores=keep_scores, delta=delta, threshold=threshold,
-            vc_dimension=vc_dimension, lipschitz=lipschitz,
+            vc_dimension=vc_dimension, lipschitz=lipschitz, independent_rows=independent_rows,
         )  # fmt: skip
         cut_by = as_columns(slices, "slices", dataset.index, dataset)
         shown = as_columns(show, "show", dataset.index, dataset)
@@ -181,6 +192,8 @@ def measure(
             extras=manifest.extras | extras,
             cautions=[*resolved.cautions, *manifest.cautions],
             corrections=[*trainer.corrections, *manifest.corrections],
+            developed_on_rows=mnist.developed_on(dataset) if trainer.developed_on_mnist else "no",
+            pretrained_elsewhere=bool(pretrained_elsewhere),
         )
         classes = None if dataset.classes is None else class_labels(dataset)
         fitter = Fitter(
@@ -199,6 +212,8 @@ def measure(
             manifest, training_path=path, parameters=trainer.parameters(manifest.spec.n)
         )
         finished = folder.store.count() if folder.earlier(manifest) else 0
+        destination.reports.require_replaceable(Summary.FILES)
+        _require_one_sweep(manifest, destination.other_sizes)
         needs = run_needs(fitter.dataset, manifest, finished=finished)
         placement.reserve(needs, folder.path, trainer)
         baseline = baseline_losses(dataset, manifest.loss, given.function)
@@ -210,10 +225,17 @@ def measure(
             if not destination.temporary or as_images(dataset.X) is not None:
                 run._keep_thumbnails(dataset.X if thumbnails else None)
             if not destination.temporary:
-                run.summary()._save(folder.path)
+                run.summary()._save(destination.reports)
             if stopped:
                 raise Stopped(run.summary())
     return run
+
+
+def _require_one_sweep(manifest: Manifest, other_sizes: list[Path]) -> None:
+    """Refuse to add a run to a sweep whose other runs differ from it in more than n."""
+    for other in map(RunFolder, other_sizes):
+        if not other.store.is_empty():
+            require_same(other.path, other.manifest.identity_at_any_n, manifest.identity_at_any_n)
 
 
 def _abridged(column: pd.Series) -> pd.Series:
@@ -246,9 +268,10 @@ def _train(
     plan, store, executor = folder.plan, folder.store, placement.executor(fitter.trainer)
     observer.follow(folder, executor.workers * fitter.trainer.trainings_at_once, timed=bool(limit))
     until = partial(limit.is_up, plan, store, needs_a_block=needs_a_block) if limit else bool
+    relabels = fitter.may_ignore_rows and not folder.manifest.pretrained_elsewhere
     try:
         with observer:
-            TrainingJob(fitter, plan).carry_out(store, executor, observer, until)
+            TrainingJob(fitter, plan, relabels).carry_out(store, executor, observer, until)
     except KeyboardInterrupt:
         if Evidence(folder).trainings:
             return True
@@ -314,7 +337,9 @@ def sweep(
     """
     if not isinstance(n, Iterable) or not (sizes := {whole_number("n", x, least=2) for x in n}):
         raise GenboundError(f"n is {n!r}. Give a list of sizes, such as [75, 250].")
-    folder = None if out is None else Destination(out).path
+    inputs = [learner, X, options.get("loss"), options.get("encoder")]
+    overwrite = options.pop("overwrite", False)
+    whole = None if out is None else Destination(out, inputs, overwrite=overwrite)
     if options.get("time_limit") is not None:
         options["time_limit"] = positive_number("time_limit", options["time_limit"]) / len(sizes)
     loaded = load_learner(learner)
@@ -323,6 +348,15 @@ def sweep(
     # The largest n is refused now, not after the smaller ones have trained.
     units, exact = count_units(len(dataset), dataset.groups), options.get("exact", False)
     choose_n(units, max(sizes), grouped=dataset.groups is not None, exact=exact)
+
+    def place(size: int) -> Destination | None:
+        if whole is None:
+            return None
+        destination = Destination(whole.path / f"n{size}", inputs, overwrite=overwrite)
+        replaced = [f"n{each}" for each in (sizes if overwrite else [size])]
+        stored = run_folders_in(whole.path)
+        destination.other_sizes = [path for path in stored if path.name not in replaced]
+        return destination
 
     def measured() -> list[Run]:
         runs: list[Run] = []
@@ -333,21 +367,21 @@ def sweep(
                     f"{runs[-1].summary().n:,} shows, so a larger one would start from rows that "
                     "it has seen. Keep nothing between fits, remove what was kept, and sweep again."
                 )
-            runs.append(
-                measure(loaded, dataset, n=size, out=folder and folder / f"n{size}", **options)
-            )
+            runs.append(measure(loaded, dataset, n=size, out=place(size), **options))
         return runs
 
-    if folder is None:
+    if whole is None:
         return measured()
+    folder = whole.path
     if RunFolder(folder).exists():
         raise GenboundError(f"{folder} holds one run. Name a new folder for the sweep.")
     if not run_folders_in(folder):
         RunFolder(folder).require_unused()
+    whole.reports.require_replaceable(Comparison.FILES)
     with reached(options.get("cluster")) as client, locked(folder):
         options["cluster"] = client
         runs = measured()
-        Comparison([run.summary() for run in runs])._save(folder)
+        Comparison([run.summary() for run in runs])._save(whole.reports)
     return runs
 
 
@@ -368,6 +402,7 @@ def export_plan(
     fixed_seed: bool = False,
     flips: int = 0,
     exact: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Start a run in `out` without training, and return the folder of the plan's CSV files.
 
@@ -380,7 +415,8 @@ def export_plan(
         ...     sorted(file.name for file in plan.iterdir())
         ['s0-split0.csv', 's0-split1.csv', 'trainings.csv']
     """
-    folder, given = RunFolder(Path(out)), GivenLoss.of(loss)
+    protection = Destination(out, [X, loss], overwrite=overwrite).protection
+    folder, given = RunFolder(Path(out), protection), GivenLoss.of(loss)
     dataset = as_dataset(X, y, task=task or given.task, groups=groups, unpack=False)
     spec = RunSpec.for_rows(
         len(dataset), dataset.groups, n=n, supersamples=supersamples, splits=splits, flips=flips,
@@ -391,7 +427,7 @@ def export_plan(
     needs = run_needs(dataset, manifest, finished=finished)
     require_room(needs.memory(1), needs, folder.path)
     with folder.writing(manifest, dataset, baseline_losses(dataset, manifest.loss, given.function)):
-        write_plan_files(folder)
+        write_plan_files(folder, protection)
     return Path(out).expanduser() / PLAN_FOLDER
 
 
@@ -400,6 +436,7 @@ def import_predictions(
     predictions: PathLike | Sequence[PathLike],
     *,
     loss: str | LossFunction | None = None,
+    overwrite: bool = False,
 ) -> Run:
     """Store the predictions for a plan that `export_plan` wrote, and return the run.
 
@@ -407,6 +444,7 @@ def import_predictions(
         run: the folder that was given to `export_plan`.
         predictions: CSV or NPZ files, or folders of them. They may have class scores too.
         loss: your own loss again, if the plan was exported with one: a folder holds no code.
+        overwrite: allow reports in the folder to be replaced although they were edited.
 
     Examples:
         >>> import genbound, numpy as np, tempfile
@@ -417,7 +455,8 @@ def import_predictions(
         ...     genbound.import_predictions(out, f"{out}/said.npz").summary().bounds["fcmi"].gap
         0.0
     """
-    destination = Destination(run)
+    sources = [predictions] if isinstance(predictions, str | os.PathLike) else list(predictions)
+    destination = Destination(run, [*sources, loss], overwrite=overwrite)
     folder = RunFolder(destination.path)
     manifest = folder.manifest
     if manifest.learner is not None:
@@ -432,9 +471,9 @@ def import_predictions(
             f"The plan was exported with the loss {manifest.loss.name}. Give that same loss with "
             "--loss or loss=, unchanged."
         )
-    sources = [predictions] if isinstance(predictions, str | os.PathLike) else predictions
+    destination.reports.require_replaceable(Summary.FILES)
     with folder.resume(manifest):
         store_predictions(folder, [Path(source) for source in sources], given.function)
         finished = Run(destination)
-        finished.summary()._save(folder.path)
+        finished.summary()._save(destination.reports)
     return finished

@@ -4,11 +4,15 @@ import os
 import shutil
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from genbound.execution.files import write_file, write_json
+from genbound.data.source import Source
+from genbound.execution.files import json_bytes
+from genbound.execution.ownership import Protection, ReportFiles
 from genbound.execution.process import temporary_folder
+from genbound.learners.loading import LoadedObject
 from genbound.report.blocks import Page
 from genbound.report.html import fragment, html
 from genbound.report.terminal import plain_text
@@ -17,32 +21,73 @@ PathLike = str | os.PathLike[str]
 
 
 class Destination:
-    """The user's folder, or a temporary one that goes when nothing refers to it."""
+    """Where a result is stored: the user's folder, or a temporary one that goes with its result.
 
-    def __init__(self, out: PathLike | None) -> None:
+    Args:
+        out: the user's folder, or None for a temporary one.
+        inputs: whatever the user gave as data, learner and loss. Files among these are protected.
+        overwrite: whether files may be replaced that genbound did not write for this work.
+    """
+
+    def __init__(
+        self, out: PathLike | None, inputs: Iterable[object] = (), *, overwrite: bool = False
+    ) -> None:
         self.temporary = out is None
         place = temporary_folder() if out is None else out
         self.path = Path(place).expanduser().absolute()  # a learner may change directory
+        self.protection = Protection(tuple(_input_paths(inputs)), bool(overwrite))
+        self.reports = ReportFiles(self.path, self.protection)
+        self.other_sizes: list[Path] = []  # in a sweep, the runs that this one must agree with
         if self.temporary:
             weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
+def _input_paths(inputs: Iterable[object]) -> Iterator[Path]:
+    """Yield the files and folders that the user's arguments name."""
+    for given in inputs:
+        if isinstance(given, LoadedObject):
+            yield given.path
+        elif isinstance(given, Source):
+            yield from _input_paths([given.location])
+        elif isinstance(given, str | os.PathLike):
+            name = os.fspath(given)
+            for candidate in (name, name.rpartition(":")[0]):  # the second for file.py:object
+                if candidate and os.path.exists(path := Path(candidate).expanduser()):  # noqa: PTH110
+                    yield path.absolute()
+
+
 class Result(ABC):
+    """A run's summary, a comparison or a certificate.
+
+    Each has a full form for its owner, and a shareable form that shows nothing of any single row.
+    Printing gives the first. A notebook stores its output, and so gets the second.
+    """
+
+    FILES: ClassVar[tuple[str, ...]] = ("summary.json", "report.html", "rows.html")
+
     @abstractmethod
-    def to_dict(self) -> dict[str, Any]:
-        """Every figure, as in summary.json."""
+    def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
+        """Return every figure, as in summary.json. With `rows=False`, return the shareable form."""
 
     @abstractmethod
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page: ...
 
-    def _save(self, folder: Path, *, show_rows: bool = True, all_bounds: bool = False) -> None:
-        """Only the holder of the folder's lock may call this."""
-        write_json(folder / "summary.json", self.to_dict())
-        page = self._page(show_rows=show_rows, all_bounds=all_bounds)
-        write_file(folder / "report.html", html(page))
+    def _private_files(self, *, all_bounds: bool) -> dict[str, bytes]:
+        return {
+            "summary.json": json_bytes(self.to_dict()),
+            "rows.html": html(self._page(all_bounds=all_bounds)),
+        }
+
+    def _save(self, files: ReportFiles, *, all_bounds: bool = False) -> None:
+        """Write the result's reports. Only the holder of the folder's lock may call this."""
+        shareable = {"report.html": html(self._page(show_rows=False, all_bounds=all_bounds))}
+        files.write(self._private_files(all_bounds=all_bounds), shareable)
 
     def _repr_html_(self) -> str:
-        return fragment(self._page())
+        return fragment(self._page(show_rows=False))
 
     def __repr__(self) -> str:
+        return plain_text(self._page(show_rows=False))
+
+    def __str__(self) -> str:
         return plain_text(self._page())

@@ -19,7 +19,6 @@ from genbound.api.result import Destination, Result
 from genbound.data.dataset import Features
 from genbound.data.source import as_columns
 from genbound.errors import Caution, GenboundError
-from genbound.execution.files import write_file
 from genbound.learners.seeding import exclusive
 from genbound.report import plots, reproduction
 from genbound.report.blocks import Page
@@ -69,6 +68,7 @@ class Run:
         threshold: float | None = None,
         vc_dimension: int | None = None,
         lipschitz: float | None = None,
+        independent_rows: bool | None = None,
     ) -> "Summary":
         """Analyse the stored predictions. It needs no training.
 
@@ -82,6 +82,7 @@ class Run:
             "threshold": threshold,
             "vc_dimension": vc_dimension,
             "lipschitz": lipschitz,
+            "independent_rows": independent_rows,
         }
         given = {name: value for name, value in given.items() if value is not None}
         spec = replace(self._spec, **given)
@@ -112,6 +113,8 @@ class Summary(Result):
         >>> summary.train_loss.mean < summary.heldout_loss.mean < summary.heldout_guarantee.risk
         True
     """
+
+    FILES = (*Result.FILES, "rows.csv")
 
     def __init__(
         self, run: Run, findings: Findings, rows: pd.DataFrame, options: dict[str, Any]
@@ -190,7 +193,7 @@ class Summary(Result):
         """Reasons why the figures may mislead, by name."""
         return self._findings.warnings
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
         """Everything but the rows, as in summary.json."""
         return {"findings": list(map(asdict, self.findings))} | self._findings.to_dict()
 
@@ -218,9 +221,9 @@ class Summary(Result):
             all_bounds=all_bounds,
         )
 
-    def _save(self, folder: Path, *, show_rows: bool = True, all_bounds: bool = False) -> None:
-        super()._save(folder, show_rows=show_rows, all_bounds=all_bounds)
-        write_file(folder / "rows.csv", rows_csv(self._stored_rows))
+    def _private_files(self, *, all_bounds: bool) -> dict[str, bytes]:
+        files = super()._private_files(all_bounds=all_bounds)
+        return files | {"rows.csv": rows_csv(self._stored_rows)}
 
 
 class Stopped(KeyboardInterrupt):
@@ -256,7 +259,7 @@ class Comparison(Result):
         """For each two runs that share their splits, the second's figures minus the first's."""
         return self._found.paired
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
         """As `genbound report --json` prints it."""
         return self._found.to_dict()
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from genbound import migrations
 from genbound.certificates.methods import METHODS
 from genbound.certificates.methods.method import Method, Outcome, Tensors
 from genbound.certificates.records import Certification
@@ -30,6 +31,7 @@ class CertificateFolder(Folder[Manifest]):
     KIND = "certificate"
     VERSION = 3
     MANIFEST = Manifest
+    STORED_FILES = tuple(f"{name}.safetensors" for name in ("posterior", "prior", "draw", "fixed"))
 
     def migrated(self, stored: Any, version: int) -> object:
         if version == 1:
@@ -39,14 +41,13 @@ class CertificateFolder(Folder[Manifest]):
                 featurizer = None if old["columns"] is None else from_format_1(old["columns"])
                 network["featurizer"] = msgspec.to_builtins(featurizer)
                 network["target_scale"] = old["target_centre"], old["target_spread"]
+        stored = migrations.certificate_manifest(stored, version)
         require(stored["identity"]["design"]["method"] in METHODS, "the method")
         return stored
 
     @cached_property
     def method(self) -> Method:
-        identity = self.manifest.identity
-        kind = METHODS[identity.design.method]
-        return kind(identity.design, kind.search_behind(identity))
+        return _method_of(self.manifest)
 
     def check_result(self, key: str, result: Arrays) -> None:
         self.method.check_result(key, result)
@@ -69,10 +70,15 @@ class CertificateFolder(Folder[Manifest]):
             hashes[name] = hashlib.sha256(content).hexdigest()
         counts, network = msgspec.to_builtins([outcome.counts, outcome.network])
         manifest = replace(manifest, counts=counts, network=network, hashes=hashes)
-        self.write_manifest(replace(manifest, result=self.method.conclude(manifest).to_dict()))
+        result = _method_of(manifest).conclude(manifest).to_dict()
+        self.write_manifest(replace(manifest, result=result))
 
-    def checked(self) -> tuple[Certification, Tensors]:
-        """What the finished certificate states, worked out again."""
+    def checked(self, *, independent_rows: bool = False) -> tuple[Certification, Tensors]:
+        """Return what the finished certificate states, worked out again, and its weights.
+
+        Args:
+            independent_rows: overrule the signs of dependent rows, if it was not made so already.
+        """
         manifest, tensors, faults = self.manifest, {}, []
         if manifest.result is None:
             raise GenboundError(
@@ -90,8 +96,8 @@ class CertificateFolder(Folder[Manifest]):
                 except SafetensorError as error:
                     raise DamagedFileError(f"{path.name} is truncated or damaged.") from error
             again = replace(manifest, counts=self.method.recount(manifest, tensors))
-            # A result of format 1 was never withheld, and paid for no search.
-            then = type(self.method)(self.method.design).conclude(again, withholds=False)
+            # Older versions stated some figures that are withheld today.
+            then = self.method.conclude(again, withholds=False)
             results = self.method.conclude(again).to_dict(), then.to_dict()
             today, before = ([*_disagreements(manifest.result, each)] for each in results)
             faults += today if before else []
@@ -101,7 +107,15 @@ class CertificateFolder(Folder[Manifest]):
                 f"The certificate in {self.path} and its stored weights and counts disagree: "
                 f"{'; '.join(faults[:5])}. {_REMEDY}"
             )
+        if independent_rows:
+            manifest = replace(manifest, independent_rows=True)
         return self.method.conclude(manifest), tensors
+
+
+def _method_of(manifest: Manifest) -> Method:
+    identity = manifest.identity
+    kind = METHODS[identity.design.method]
+    return kind(identity.design, kind.search_behind(identity) * manifest.search_charge)
 
 
 def _disagreements(stated: Any, again: Any, where: str = "") -> Iterator[str]:
@@ -109,7 +123,7 @@ def _disagreements(stated: Any, again: Any, where: str = "") -> Iterator[str]:
     if isinstance(stated, list) and isinstance(again, list):
         stated, again = dict(enumerate(stated)), dict(enumerate(again))
     if isinstance(stated, dict) and isinstance(again, dict):
-        for key in (key for key in stated if key != "warnings"):
+        for key in (key for key in stated if key not in ("warnings", "doubts")):
             yield from _disagreements(stated[key], again.get(key), f"{where}{key}.")
     elif isinstance(stated, int | float) or isinstance(again, int | float):
         numbers = isinstance(stated, int | float) and isinstance(again, int | float)

@@ -21,7 +21,7 @@ from genbound.certificates.partition import Partition, Rows, make_partition, str
 from genbound.certificates.predictor import stored_network
 from genbound.certificates.spec import CertificateSpec, Design
 from genbound.data.dataset import Dataset, take_rows
-from genbound.data.published import tuned_on
+from genbound.data.mnist import tuning_cautions
 from genbound.errors import GenboundError
 from genbound.execution.tasks import Results, Task
 from genbound.learners.featurizer import certificate_featurizer
@@ -121,7 +121,7 @@ def prepare(method: type[PacBayes], request: Request) -> Work:
         recipe = recipes.default_recipe(
             network, size, spec.epochs, method.sgd, classifies=classifies
         )
-        cautions = dict.fromkeys([*resolved.cautions, *tuned_on(dataset)])
+        cautions = dict.fromkeys([*resolved.cautions, *tuning_cautions(dataset)])
         resolved = replace(resolved, cautions=tuple(cautions))
     else:
         recipe = TorchLearner.preset("fcnn")._recipe
@@ -158,6 +158,7 @@ def prepare(method: type[PacBayes], request: Request) -> Work:
         lambda done: certificate_needs(X, **sizes, trainings=len(trainings), finished=done),
         partial(job.method.carry_out, job),
         [key for key in trainings if key != "posterior"],
+        default_recipe=not own_recipe,
     )
 
 

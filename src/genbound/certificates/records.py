@@ -43,9 +43,10 @@ class EpochBound:
 class HeldoutGuarantee:
     predictor: str
     loss: float
-    risk: float
+    risk: float | None  # None where it is withheld
     delta: float
     doubts: list[str]
+    kind: str  # "guarantee" or "estimate"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +94,7 @@ class OneModel:
 
 @dataclass(frozen=True, kw_only=True)
 class Certification:
-    risk_bound: float | None  # None for an estimate, and where it is withheld
+    risk_bound: float | None  # None for `published`, and where it is withheld
     vacuous: bool
     withheld: bool
     method: str

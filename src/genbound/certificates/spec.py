@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import UNSET, Struct, UnsetType
 
 from genbound.data.fingerprint import DataFingerprint
+from genbound.data.mnist import Developed
 from genbound.errors import (
     Caution,
     Correction,
@@ -121,6 +122,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     notes: list[str]
     cautions: list[Caution]
     corrections: list[Correction] = []
+    rows_checked: bool = True  # whether today's checks of independence gave the cautions
+    independent_rows: bool = False  # whether the user overruled those checks
+    developed_on_rows: Developed = "no"  # the model's recipe, if that is one of genbound's
+    search_charge: int = 1  # a further divisor of δ, which only older ledgers have
     command: str | None
     versions: dict[str, str]
     text_as_categories: bool = False  # as format 1 had it

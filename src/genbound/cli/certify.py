@@ -48,10 +48,13 @@ def certify(
         Path | None, o.flag("--save-model", "FILE", "For holdout: pickle the certified model.")
     ] = None,
     groups: o.Groups = None,
+    independent_rows: o.IndependentRows = False,
     scoring: o.Scoring,
     learning: o.Learning,
     placing: o.Placing,
     out: o.Out = None,
+    overwrite: o.Overwrite = False,
+    no_rows: o.NoRows = False,
     as_json: o.Json = False,
 ) -> Output:
     """Train a model on DATA, and bound its risk with probability 1 − δ."""
@@ -67,6 +70,15 @@ def certify(
     fixed |= certifying.given() | scoring.given() | learning.given()
     out = here / (out or o.default_folder(source, model, name, fixed=fixed)).expanduser()
     certificate = genbound.certify(
-        loaded, source, out=out, save_model=save_model, **fixed, **placing.given()
+        loaded,
+        source,
+        out=out,
+        overwrite=overwrite,
+        save_model=save_model,
+        independent_rows=independent_rows,
+        **fixed,
+        **placing.given(),
     )
-    return shown(certificate, as_json=as_json, page=certificate.path / "report.html")
+    return shown(
+        certificate, as_json=as_json, page=certificate.path / "report.html", no_rows=no_rows
+    )

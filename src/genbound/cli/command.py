@@ -32,6 +32,7 @@ class Output:
     as_json: bool
     cautions: Iterable[Caution] = field(default_factory=list)
     stopped: bool = False  # by Ctrl-C, so that this is only what was known by then
+    check_failed: bool = False  # The work was done, but a certificate was withheld.
 
 
 def guarded(command: Callable[Parameters, Output]) -> Callable[Parameters, None]:
@@ -79,6 +80,8 @@ def _show(command: Callable[[], Output]) -> None:
         errors.print(line)
     if output.stopped:
         raise KeyboardInterrupt
+    if output.check_failed:
+        raise typer.Exit(3)
 
 
 @contextmanager

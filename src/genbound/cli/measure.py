@@ -18,7 +18,9 @@ _LEARNERS = (
 )
 
 
-def demo(jobs: o.Jobs = None, out: o.Out = None, as_json: o.Json = False) -> Output:
+def demo(
+    jobs: o.Jobs = None, out: o.Out = None, overwrite: o.Overwrite = False, as_json: o.Json = False
+) -> Output:
     """Audit two forests on the breast cancer table, and find the labels that were flipped."""
     from sklearn.ensemble import RandomForestClassifier
 
@@ -27,9 +29,13 @@ def demo(jobs: o.Jobs = None, out: o.Out = None, as_json: o.Json = False) -> Out
     from genbound.report.text import figure, with_interval
 
     dataset, flipped = flipped_breast_cancer()
-    run = genbound.measure("forest", dataset, jobs=jobs, out=out or Path("genbound-runs/demo"))
+    run = genbound.measure(
+        "forest", dataset, jobs=jobs, out=out or Path("genbound-runs/demo"), overwrite=overwrite
+    )
     smoother = RandomForestClassifier(30, min_samples_leaf=10)
-    other = genbound.measure(smoother, dataset, jobs=jobs, out=run.path / "smoother")
+    other = genbound.measure(
+        smoother, dataset, jobs=jobs, out=run.path / "smoother", overwrite=overwrite
+    )
     rough, smooth, (pair,) = run.summary(), other.summary(), genbound.compare(run, other).paired
     suspect = rough.rows["suspect"].to_numpy()
     found, suspects = int(suspect[flipped].sum()), int(suspect.sum())
@@ -80,7 +86,9 @@ def measure(
     analysing: o.Analysing,
     placing: o.Placing,
     out: o.Out = None,
+    overwrite: o.Overwrite = False,
     all_bounds: o.AllBounds = False,
+    no_rows: o.NoRows = False,
     as_json: o.Json = False,
 ) -> Output:
     """Retrain a learner on random halves of DATA: its gap, bounds and memorized rows."""
@@ -93,8 +101,8 @@ def measure(
     fixed |= {} if time_limit is None else {"timed": True}  # its n may be another
     out = (out or o.default_folder(source, learner, fixed=fixed, more=f"{sizes}, ")).expanduser()
     given |= analysing.given() | placing.given() | {"thumbnails": not no_thumbnails}
-    given |= {"slices": slices, "show": show, "time_limit": time_limit}
-    show_it = partial(shown, all_bounds=all_bounds, as_json=as_json)
+    given |= {"slices": slices, "show": show, "time_limit": time_limit, "overwrite": overwrite}
+    show_it = partial(shown, all_bounds=all_bounds, as_json=as_json, no_rows=no_rows)
     page = out.absolute() / "report.html"
     try:
         if len(sizes) > 1:
@@ -116,6 +124,7 @@ def export(
     groups: o.Groups = None,
     scoring: o.Scoring,
     planning: o.Planning,
+    overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> Output:
     """Write which rows each training uses, as CSV files, to train elsewhere."""
@@ -123,7 +132,9 @@ def export(
     from genbound.runs.folder import RunFolder
 
     source = reading.source(data, groups)
-    plan = genbound.export_plan(source, out=out, n=n, **scoring.given(), **planning.given())
+    plan = genbound.export_plan(
+        source, out=out, n=n, overwrite=overwrite, **scoring.given(), **planning.given()
+    )
     run = RunFolder(plan.parent)
     count = len(run.plan.trainings)
     advice = (
@@ -141,10 +152,12 @@ def import_(
         list[Path], typer.Argument(metavar="PREDICTIONS...", help="CSV or NPZ files, or folders.")
     ],
     loss: o.Loss = None,
+    overwrite: o.Overwrite = False,
     all_bounds: o.AllBounds = False,
+    no_rows: o.NoRows = False,
     as_json: o.Json = False,
 ) -> Output:
     """Read back the predictions for an exported plan, and report on them."""
-    run = genbound.import_predictions(folder, predictions, loss=loss)
+    run = genbound.import_predictions(folder, predictions, loss=loss, overwrite=overwrite)
     page = run.path / "report.html"
-    return shown(run.summary(), all_bounds=all_bounds, as_json=as_json, page=page)
+    return shown(run.summary(), all_bounds=all_bounds, as_json=as_json, page=page, no_rows=no_rows)

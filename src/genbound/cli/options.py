@@ -39,6 +39,16 @@ Jobs = Annotated[int | None, flag("--jobs", "J", "Worker processes. [default: al
 Out = Annotated[
     Path | None, flag("--out", "DIR", "Repeat the command to resume. [default: in genbound-runs]")
 ]
+Overwrite = Annotated[
+    bool, flag("--overwrite", None, "Allow other work or edited files to be replaced; no input.")
+]
+NoRows = Annotated[
+    bool, flag("--no-rows", None, "Print only what report.html shows: nothing of any single row.")
+]
+IndependentRows = Annotated[
+    bool,
+    flag("--independent-rows", None, "State that the rows are independent, whatever the signs."),
+]
 Json = Annotated[bool, flag("--json", None, "Print one JSON object and nothing else.")]
 
 
@@ -169,6 +179,7 @@ class Analysing(Flags):
     lipschitz: Annotated[
         float | None, flag("--lipschitz", "L", "Of your own loss, once clipped.")
     ] = None
+    independent_rows: IndependentRows = False
 
 
 @dataclass(frozen=True)

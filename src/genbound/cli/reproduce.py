@@ -37,6 +37,7 @@ def reproduce(
     *,
     placing: o.Placing,
     out: o.Out = None,
+    overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> Output:
     """Run an experiment of the two papers, with the published values beside ours."""
@@ -54,6 +55,7 @@ def reproduce(
         cell=None if cell is None else list(dict.fromkeys(map(str.strip, cell.split(",")))),
         overrides={k: whole_number(k, v, least=1) for k, v in counts.items() if v is not None},
         out=out,
+        overwrite=overwrite,
         **placing.given(),
     )
     shown: list[RenderableType] = [

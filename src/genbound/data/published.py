@@ -34,17 +34,6 @@ class Published:
     class_names: tuple[str, ...] = ()
 
 
-def tuned_on(dataset: Dataset) -> tuple[Caution, ...]:
-    """A warning if these are MNIST's test images, for a recipe that was chosen on them."""
-    if len(dataset) != 10_000 or "".join(map(str, dataset.y[:20])) != "72104149590690159734":
-        return ()
-    message = (
-        "These are MNIST's test images, on which genbound's recipe and the preset scattering were "
-        "tuned. No guarantee pays for that. Use the training images, or a recipe of your own."
-    )
-    return (Caution("tuned_on_these_rows", message, doubts_guarantee=True),)
-
-
 NAMED_SETS = {
     "cifar10": Published(
         "CIFAR-10",

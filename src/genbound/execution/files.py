@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -18,7 +19,6 @@ from genbound.capacity import require_memory
 from genbound.errors import GenboundError
 
 Arrays = dict[str, NDArray[Any]]
-PARTIAL_SUFFIX = ".partial"
 _DIGEST = "sha256"
 _SURELY_FITS = 2**27
 
@@ -27,12 +27,21 @@ class DamagedFileError(GenboundError):
     """A stored file is not what was written."""
 
 
-def write_file(path: Path, content: bytes, *, durable: bool = False) -> None:
-    """`durable` is for a file that could not be made again if a power cut emptied it."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+def write_file(path: Path, content: bytes, *, durable: bool = False, private: bool = True) -> None:
+    """Write a file whole, or leave it as it was.
+
+    Args:
+        durable: wait for the disk. This is for a file that could not be made again.
+        private: let only the owner read the file. Otherwise a file that exists keeps its mode.
+    """
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.unlink(missing_ok=True)
-        with partial.open("xb") as file:
+        partial.touch(0o600 if private else 0o666, exist_ok=False)
+        with partial.open("wb") as file:
+            if path.is_file() and not path.is_symlink():
+                with suppress(OSError):  # Some file systems have no modes.
+                    partial.chmod(path.stat().st_mode & (0o700 if private else 0o777))
             file.write(content)
             if durable:
                 file.flush()
@@ -45,6 +54,20 @@ def write_file(path: Path, content: bytes, *, durable: bool = False) -> None:
             partial.unlink()
 
 
+def is_partial(path: Path) -> bool:
+    """Return whether this is what `write_file` leaves behind if its process is killed."""
+    return re.fullmatch(r"\..+\.\d+\.partial", path.name) is not None
+
+
+def has_digest(path: Path) -> bool:
+    """Return whether this is an NPZ file that `write_arrays` wrote."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(read_file(path))) as archive:
+            return f"{_DIGEST}.npy" in archive.namelist()
+    except (zipfile.BadZipFile, GenboundError):
+        return False
+
+
 def refuse_link(path: Path) -> None:
     """A link could lead out of someone else's folder."""
     if path.is_symlink():
@@ -54,10 +77,11 @@ def refuse_link(path: Path) -> None:
         )
 
 
-def make_folder(path: Path) -> None:
+def make_folder(path: Path, *, private: bool = True) -> None:
+    """Create a folder if there is none. A private one can be entered by its owner alone."""
     refuse_link(path)
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        path.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
     except OSError as error:
         raise _cannot_write(path, error) from error
 
@@ -72,9 +96,9 @@ def _cannot_write(path: Path, error: OSError) -> GenboundError:
     )
 
 
-def write_json(path: Path, value: Any, *, durable: bool = False) -> None:
-    content = json.dumps(value, indent=2, allow_nan=False) + "\n"
-    write_file(path, content.encode(), durable=durable)
+def json_bytes(value: Any) -> bytes:
+    """Return the content of a JSON file."""
+    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
 
 
 def read_file(path: Path) -> bytes:

@@ -16,14 +16,17 @@ from filelock import FileLock, Timeout
 
 from genbound.errors import Correction, GenboundError
 from genbound.execution.files import (
-    PARTIAL_SUFFIX,
     Arrays,
     DamagedFileError,
     Store,
+    has_digest,
+    is_partial,
+    json_bytes,
     read_file,
     refuse_link,
-    write_json,
+    write_file,
 )
+from genbound.execution.ownership import Protection
 
 _LOCK = ".lock"
 _LIBRARIES = ("genbound", "numpy", "scipy", "pandas", "scikit-learn", "lightgbm", "torch")
@@ -36,6 +39,10 @@ _NONSENSE = (
 
 class FolderBusyError(GenboundError):
     """Another process is writing the folder."""
+
+
+class OtherWorkError(GenboundError):
+    """A folder holds work that the present command cannot go on from."""
 
 
 class Manifest(Protocol):
@@ -60,10 +67,11 @@ class Folder(Generic[M]):
 
     KIND: ClassVar[str]
     VERSION: ClassVar[int]
-    FIRST_FILES: ClassVar[tuple[str, ...]] = ()  # written before the manifest
+    STORED_FILES: ClassVar[tuple[str, ...]]  # beside the manifest and the trainings
     MANIFEST: type[M]
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, protection: Protection = Protection()) -> None:  # noqa: B008
+        self._protection = protection
         self.path = path.expanduser().absolute()  # a learner may change the working directory
         self._manifest_path = self.path / f"{self.KIND}.json"
 
@@ -112,12 +120,13 @@ class Folder(Generic[M]):
 
     def write_manifest(self, manifest: M) -> None:
         header = {"format": f"genbound-{self.KIND}", "format_version": self.VERSION}
-        write_json(self._manifest_path, header | msgspec.to_builtins(manifest), durable=True)
+        content = json_bytes(header | msgspec.to_builtins(manifest))
+        write_file(self._manifest_path, content, durable=True)
         self._forget()
 
     def _forget(self) -> None:
         """Drop all that was read from the folder."""
-        self.__dict__ = vars(type(self)(self.path))
+        self.__dict__ = vars(type(self)(self.path, self._protection))
 
     @cached_property
     def id(self) -> str:
@@ -133,14 +142,21 @@ class Folder(Generic[M]):
     def earlier(self, asked: M) -> M | None:
         """The stored manifest, if this work goes on from it. Other work is refused."""
         self._forget()
+        for name in (self._manifest_path.name, *self.STORED_FILES):
+            self._protection.require_no_input(self.path / name)
         if not self.exists():
             self.require_unused()
             return None
         # With nothing trained there is nothing to lose, so a mended learner may start again.
         if self.store.is_empty() and not self.manifest.binding:
             return None
-        self._require_corrected(asked)
-        require_same(self.path, self.manifest.identity, asked.identity)
+        try:
+            self._require_corrected(asked)
+            require_same(self.path, self.manifest.identity, asked.identity)
+        except OtherWorkError:
+            if not self._protection.overwrite:
+                raise
+            return None
         return self.manifest
 
     def _require_corrected(self, asked: M) -> None:
@@ -148,10 +164,10 @@ class Folder(Generic[M]):
         stored = {correction.name for correction in self.manifest.corrections}
         reasons = [each.reason for each in asked.corrections if each.name not in stored]
         if reasons:
-            raise GenboundError(
+            raise OtherWorkError(
                 f"{self.path} cannot be resumed, and was left untouched. It holds other work, or "
                 f"work from an earlier version of genbound. {' '.join(reasons)} Name a new folder "
-                "with --out or out=."
+                "with --out or out=, or replace this work with --overwrite (overwrite=True)."
             )
 
     @contextmanager
@@ -162,23 +178,47 @@ class Folder(Generic[M]):
             earlier = self.earlier(asked)
             refuse_link(self.path / "trainings")
             remove_partial_files(self.path, self.path / "trainings")
+            if earlier is None and self.exists():
+                self._discard()
+            self._make_private()
             yield earlier
+
+    def _stored_paths(self) -> list[Path]:
+        """Return the files of the stored format that exist, apart from the manifest."""
+        named = [self.path / name for name in self.STORED_FILES]
+        paths = [*self.store.folder.glob("*.npz"), *named]
+        return [path for path in paths if path.is_file() and not path.is_symlink()]
+
+    def _discard(self) -> None:
+        """Delete the stored results of other work. Files that the user has added stay."""
+        for path in self._stored_paths():
+            if path.name in self.STORED_FILES or has_digest(path):
+                path.unlink()
+
+    def _make_private(self) -> None:
+        """Close to other users what an earlier version left open."""
+        for path in self._stored_paths() if self.exists() else ():
+            with suppress(OSError):
+                if (mode := path.stat().st_mode) & 0o077:
+                    path.chmod(mode & 0o700)
 
     def require_unused(self) -> None:
         """Refuse to start in a folder that holds someone's other files."""
         if self.path.exists() and not self.path.is_dir():
             raise GenboundError(f"{self.path} is a file. Name a folder with --out or out=.")
-        ours = (_LOCK, ".DS_Store", *self.FIRST_FILES)
-        others = sorted(
-            path.name
-            for path in (self.path.iterdir() if self.path.exists() else ())
-            if path.name not in ours and path.suffix != PARTIAL_SUFFIX
-        )
+        found = self.path.iterdir() if self.path.exists() else ()
+        others = sorted(path.name for path in found if not self._is_left_over(path))
         if others:
             raise GenboundError(
                 f"{self.path} is not a {self.KIND} folder, and holds other files ({others[0]!r}). "
                 "Name a new or empty folder with --out or out=."
             )
+
+    def _is_left_over(self, path: Path) -> bool:
+        """Return whether a file could be from a start that ended before the manifest."""
+        if path.name in (_LOCK, ".DS_Store") or is_partial(path):
+            return True
+        return path.name in self.STORED_FILES and has_digest(path)
 
 
 def _finite(text: str) -> float:
@@ -193,7 +233,7 @@ def locked(folder: Path) -> Iterator[None]:
     path = folder / _LOCK
     lock = FileLock(path, timeout=0)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         refuse_link(path)
         if path.exists() and not path.is_file():
             raise DamagedFileError(f"{path} is not a plain file. Remove it.")
@@ -216,7 +256,7 @@ def remove_partial_files(*folders: Path) -> None:
     """Drop what a killed writer left half written. Only the lock's holder may call this."""
     for folder in folders:
         if not folder.is_symlink():
-            for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            for path in filter(is_partial, folder.glob(".*.partial")):
                 with suppress(OSError):
                     path.unlink()
 
@@ -234,9 +274,10 @@ def require_same(folder: Path, stored: object, asked: object) -> None:
     if found:
         more = len(found) - _SHOWN_DIFFERENCES
         listed = "; ".join(found[:_SHOWN_DIFFERENCES]) + (f"; and {more} more" if more > 0 else "")
-        raise GenboundError(
+        raise OtherWorkError(
             f"{folder} holds other work, and was left untouched. What differs: {listed}. "
-            "Name a new folder with --out or out=, or repeat the earlier command exactly."
+            "Name a new folder with --out or out=, repeat the earlier command exactly, or replace "
+            "that work with --overwrite (overwrite=True)."
         )
 
 

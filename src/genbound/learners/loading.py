@@ -33,6 +33,7 @@ class LoadedObject:
     value: Any
     name: str  # "file.py:object", without the folder
     file_hash: str
+    path: Path
 
 
 def load_object(spec: str) -> LoadedObject:
@@ -57,7 +58,7 @@ def load_object(spec: str) -> LoadedObject:
             f"{file} has no object named {name!r}; it defines {defined}. Define the object at the "
             "top level of the file, outside `if __name__ == '__main__'`."
         ) from None
-    return LoadedObject(value, f"{path.name}:{name}", hashlib.sha256(source).hexdigest())
+    return LoadedObject(value, f"{path.name}:{name}", hashlib.sha256(source).hexdigest(), path)
 
 
 def send_by_value(learner: object) -> None:

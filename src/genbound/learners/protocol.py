@@ -141,6 +141,16 @@ class Trainer(ABC):
         return True
 
     @property
+    def is_network(self) -> bool:
+        """Whether it is a network that genbound's own loop trains on the rows it is given."""
+        return self.checkpoints != (None,)
+
+    @property
+    def developed_on_mnist(self) -> bool:
+        """Whether it is one of genbound's presets that were chosen by their results on MNIST."""
+        return False
+
+    @property
     def takes_weights(self) -> bool:
         """Whether a training's `weights` reach it. If not, a run with weights is refused."""
         return False

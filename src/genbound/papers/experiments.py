@@ -13,8 +13,9 @@ import loky
 
 from genbound.data.wording import suggestion
 from genbound.errors import GenboundError
-from genbound.execution.files import write_file, write_json
+from genbound.execution.files import json_bytes
 from genbound.execution.folder import locked
+from genbound.execution.ownership import Protection, ReportFiles
 from genbound.execution.placement import reached
 from genbound.papers.lab import Lab, spelled
 from genbound.papers.outcome import LEGEND, Outcome, figure_png, markdown
@@ -78,6 +79,7 @@ def reproduce(
     cell: Sequence[str] | None = None,
     overrides: dict[str, Any] | None = None,
     out: Path | None = None,
+    overwrite: bool = False,
     **placement: Any,
 ) -> tuple[Outcome, Lab, Path]:
     """The outcome; the lab, with each run's full result; and the stem of the files written."""
@@ -91,8 +93,11 @@ def reproduce(
     module, function = experiment.recipe.split(":")
     recipe = getattr(import_module(f"genbound.papers.{module}"), function)
     folder = (out or Path("genbound-runs", experiment.shares or name)) / scale
+    reports = ReportFiles(folder, Protection(overwrite=overwrite))
+    reports.require_replaceable(f"{name}.{ending}" for ending in ("json", "png", "md"))
     with reached(placement.get("cluster")) as client:
-        lab = Lab(folder, scale == "quick", n, cell, overrides, placement | {"cluster": client})
+        options = placement | {"cluster": client, "overwrite": overwrite}
+        lab = Lab(folder, scale == "quick", n, cell, overrides, options)
         points = list(recipe(lab))
     order = [point.series for point in points]
     points.sort(key=lambda point: order.index(point.series))
@@ -115,14 +120,15 @@ def reproduce(
         list(lab.cautions),
         list(lab.remarks),
     )
-    stem = folder / name
+    title = f"# {name}\n\n{outcome.title}: {outcome.source}.\n"
+    files = {
+        f"{name}.json": json_bytes(outcome.to_dict()),
+        f"{name}.png": figure_png(outcome),
+        f"{name}.md": f"{title}\n{markdown(outcome, f'{name}.png')}\n{LEGEND}\n".encode(),
+    }
     with locked(folder):
-        write_json(stem.with_suffix(".json"), outcome.to_dict())
-        write_file(stem.with_suffix(".png"), figure_png(outcome))
-        title = f"# {name}\n\n{outcome.title}: {outcome.source}.\n"
-        page = f"{title}\n{markdown(outcome, f'{name}.png')}\n{LEGEND}\n"
-        write_file(stem.with_suffix(".md"), page.encode())
-    return outcome, lab, stem
+        reports.write(private={}, shareable=files)
+    return outcome, lab, folder / name
 
 
 def _hardware(placement: dict[str, Any]) -> str:

@@ -72,8 +72,10 @@ def table_1(lab: Lab) -> Iterator[Point]:
                 label = f"{cell}-n{n}-{method}"
                 (made,) = lab.certify(label, network, data, 1, method=method, n=n, **short)
                 plain = made.heldout_guarantee
-                ours |= lab.guarantee(f"{method}: risk", made.risk_bound, made.delta)
-                ours |= lab.guarantee(f"{method}: {_PLAIN[method]}", plain.risk, plain.delta)
+                ours |= lab.guarantee(f"{method}: risk", made.risk_bound, made.delta, data=name)
+                ours |= lab.guarantee(
+                    f"{method}: {_PLAIN[method]}", plain.risk, plain.delta, data=name
+                )
             yield Point(f"n = {n}", cell, ours, len(results), _TABLE_1[cell])
 
 

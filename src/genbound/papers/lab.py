@@ -18,6 +18,9 @@ from genbound.papers.outcome import Value, Values
 
 T = TypeVar("T")
 Data = tuple[NDArray[np.uint8], NDArray[Any]]
+_DEVELOPED_ON_MNIST = (
+    "On MNIST, `paired` and `self` give estimates, as their recipe was developed on these rows."
+)
 
 
 # The keys of the public JSON that the recipes read.
@@ -97,9 +100,13 @@ class Lab:
         """Put on record what we chose and the paper does not give."""
         self.choices |= dict.fromkeys(choices)
 
-    def guarantee(self, name: str, risk: float | None, delta: float) -> Values:
-        """Nothing, if it was withheld: a warning then says why."""
-        self.guarantees[name] = delta
+    def guarantee(self, name: str, risk: float | None, delta: float, *, data: str) -> Values:
+        """Return a bound on the risk by its name, or nothing if a warning has withheld it."""
+        if data == "mnist":
+            name += " (estimate)"
+            self.remarks[_DEVELOPED_ON_MNIST] = None
+        else:
+            self.guarantees[name] = delta
         return {} if risk is None else {name: Value(risk)}
 
     def sizes(self, full: tuple[int, ...], quick: tuple[int, ...]) -> Sequence[int]:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import permutations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from genbound.analysis.guarantee import doubt_clause, doubt_names, rounded_up
+from genbound.analysis.guarantee import rounded_up
 from genbound.errors import Caution
 
 if TYPE_CHECKING:
@@ -79,9 +79,9 @@ def caveats(outcome: Outcome) -> str:
     said = [*outcome.remarks]
     if outcome.guarantees:
         said.append(
-            f"The `paired` and `self` figures are guarantees on the risk, each on its own at "
-            f"δ = {max(outcome.guarantees.values()):g}; k of them hold together at kδ."
-            + doubt_clause(doubt_names(outcome.warnings))
+            "Unless marked as estimates, the `paired` and `self` figures are guarantees on the "
+            f"risk, each on its own at δ = {max(outcome.guarantees.values()):g}; k of them hold "
+            "together at kδ."
         )
     said += reversals(outcome)
     if names := dict.fromkeys(f"`{each.name}`" for each in outcome.warnings):
@@ -103,11 +103,6 @@ def reversals(outcome: Outcome) -> Iterator[str]:
                 )
 
 
-def _heading(outcome: Outcome, name: str) -> str:
-    doubted = name in outcome.guarantees and doubt_names(outcome.warnings)
-    return f"{name} (in doubt)" if doubted else name
-
-
 def table(outcome: Outcome) -> Table:
     """A published figure stands next to ours."""
     names = list(dict.fromkeys(name for point in outcome.points for name in point.ours))
@@ -120,7 +115,7 @@ def table(outcome: Outcome) -> Table:
         if point.published:
             theirs = (_cell(point.published, name, 2) for name in names)
             lines.append([*[""] * len(place), "published", *theirs])
-    headings = [*[""] * several, outcome.axis, "", *(_heading(outcome, n) for n in names)]
+    headings = [*[""] * several, outcome.axis, "", *names]
     if len(names) > max(6, len(lines)):  # too wide to read across
         headings, *lines = map(list, zip(headings, *lines, strict=True))
         return Table(headings, lines, 1)

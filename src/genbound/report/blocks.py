@@ -147,7 +147,7 @@ class Section:
 class Answer:
     topic: str
     sentence: str
-    mark: str = ""  # such as "in doubt"
+    mark: str = ""  # such as "serious" or "withheld"
     next_step: str | None = None
 
 

@@ -1,14 +1,12 @@
 """A certificate's report."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from genbound.analysis.guarantee import confidence, doubt_clause, rounded_up
+from genbound.analysis.guarantee import confidence, rounded_up
 from genbound.certificates.methods.method import Method
 from genbound.certificates.records import Certification, LedgerLine, OneModel, Posterior
 from genbound.certificates.spec import Manifest
 from genbound.report import blocks as b
-from genbound.report import sharing
 from genbound.report.reproduction import Name, call, loss_options, made_by
 from genbound.report.text import RISK, assumptions, bound, cell, guarantee_mark, number
 
@@ -20,23 +18,18 @@ _K = (
 )
 
 
-def certificate_page(
-    record: Certification, method: Method, manifest: Manifest, *, show_rows: bool = True
-) -> b.Page:
-    if not show_rows:
-        record = replace(record, notes=[sharing.NOTICE], warnings=sharing.warnings(record.warnings))
+def certificate_page(record: Certification, method: Method, manifest: Manifest) -> b.Page:
+    """Return the report on a certificate, or on its shareable form."""
     certain, posterior = record.kind == "guarantee", record.posterior
-    mark = guarantee_mark(record.risk_bound, doubted=bool(record.doubts))
-    answers = [
-        b.Answer(record.kind.title(), record.statement, mark if certain else "not a guarantee")
-    ]
+    mark = guarantee_mark(None if record.withheld else record.risk_bound or 0, record.kind)
+    answers = [b.Answer(record.kind.title(), record.statement, mark)]
     sections: list[b.Section] = []
     if posterior:
         answers += _beside(record, posterior)
         sections += _posterior(record, posterior)
     if one := record.one_model:
         answers += _losses(record, one)
-        sections.append(b.Section("Each class", list(_classes(one, show_rows))))
+        sections.append(b.Section("Each class", list(_classes(one))))
     how: list[b.Block] = [
         b.PageOnly([method.about]),
         *assumptions(record.assumptions, f"The {record.kind}"),
@@ -67,17 +60,25 @@ def _ledger(lines: list[LedgerLine]) -> b.Table:
 
 
 def _beside(record: Certification, posterior: Posterior) -> Iterator[b.Answer]:
-    plain, certified = posterior.heldout_guarantee, record.risk_bound
-    below = certified is not None and plain.risk < certified
-    sentence = (
-        f"On rows that it never saw, {plain.predictor} has a loss of {number(plain.loss)}, so with "
-        f"probability {confidence(plain.delta)} its risk is at most {bound(plain.risk)}"
-        f"{', which is below the certificate' * below}.{doubt_clause(record.doubts)}"
-    )
     start = f"The bound starts from a training loss of {number(record.train_loss)}."
     yield b.Answer("Training loss", start)
-    mark = guarantee_mark(plain.risk, doubted=bool(record.doubts))
-    yield b.Answer("Held-out guarantee", f"{sentence} {posterior.advice or ''}".rstrip(), mark)
+    plain, certified = posterior.heldout_guarantee, record.risk_bound
+    sentence = f"On rows that it never saw, {plain.predictor} has a loss of {number(plain.loss)}."
+    if plain.risk is not None:
+        is_below = certified is not None and plain.risk < certified
+        sentence += (
+            f" {_sureness(plain.kind, plain.delta)} its risk is at most {bound(plain.risk)}"
+            f"{', which is below the certificate' if is_below else ''}."
+        )
+    if posterior.advice:
+        sentence += f" {posterior.advice}"
+    yield b.Answer(f"Held-out {plain.kind}", sentence, guarantee_mark(plain.risk, plain.kind))
+
+
+def _sureness(kind: str, delta: float) -> str:
+    if kind == "estimate":
+        return "As an estimate, not a guarantee,"
+    return f"With probability {confidence(delta)}"
 
 
 def _losses(record: Certification, one: OneModel) -> Iterator[b.Answer]:
@@ -87,15 +88,11 @@ def _losses(record: Certification, one: OneModel) -> Iterator[b.Answer]:
         yield b.Answer("Saved model", f"Its file has the SHA-256 {one.model_sha256}.")
 
 
-def _classes(one: OneModel, show_rows: bool) -> Iterator[b.Block]:
-    # A small class's figures are nearly its rows' own, and the others' would give them away.
-    if not show_rows and any(0 < each.n < sharing.FEWEST_ROWS for each in one.classes):
-        yield b.Note("The classes are left out, since one has few rows.")
-    elif one.classes_statement:
+def _classes(one: OneModel) -> Iterator[b.Block]:
+    if one.classes_statement:
         lines = [
             (cell(each.label), f"{each.n:,}", number(each.heldout_loss), bound(each.risk_bound))
             for each in one.classes
-            if show_rows or each.n
         ]
         yield one.classes_statement
         yield b.Table(("class", "held out", "loss", "risk ≤"), lines, brief_lines=_CLASSES)
@@ -106,7 +103,9 @@ def _classes(one: OneModel, show_rows: bool) -> Iterator[b.Block]:
 def _posterior(record: Certification, posterior: Posterior) -> Iterator[b.Section]:
     if not record.withheld:
         tone: b.Tone = "guarantee" if record.kind == "guarantee" else "estimate"
-        bounded = "risk ≤" if record.kind == "guarantee" else "held-out loss ≤ (estimate)"
+        bounded = "held-out loss ≤" if record.risk_bound is None else "risk ≤"
+        if record.kind == "estimate":
+            bounded += " (estimate)"
         yield b.Section("What each term adds", list(_terms(posterior, bounded, tone)))
         if len(posterior.by_epoch) > 1:
             yield b.Section("Over the epochs", list(_epochs(posterior, bounded, tone)))
@@ -114,19 +113,20 @@ def _posterior(record: Certification, posterior: Posterior) -> Iterator[b.Sectio
     what, value = "risk", draw.risk_bound
     if value is None:
         what, value = "loss on the held-out rows", draw.heldout_loss_bound
+    plain_kind = posterior.heldout_guarantee.kind
     sentence = (
         "One ordinary network, drawn from the same Gaussian, has a training loss of "
         f"{number(draw.train_loss)}. "
     ) + (
         "Its bound is withheld."
         if value is None
-        else f"With probability {confidence(record.delta)} its {what} is at most {bound(value)}, "
+        else f"{_sureness(plain_kind, record.delta)} its {what} is at most {bound(value)}, "
         f"by the {draw.form} bound."
     )
-    if plain := draw.heldout_guarantee:
+    if (plain := draw.heldout_guarantee) and plain.risk is not None:
         sentence += f" The held-out rows alone put its risk at most {bound(plain.risk)}."
     spent = b.PageOnly([b.Folded("How its δ is spent", [_ledger(draw.ledger)])])
-    yield b.Section("A single draw", [sentence + doubt_clause(record.doubts), spent])
+    yield b.Section("A single draw", [sentence, spent])
 
 
 def _terms(posterior: Posterior, bounded: str, tone: b.Tone) -> Iterator[b.Block]:
@@ -181,6 +181,7 @@ def _reproduction(method: Method, manifest: Manifest) -> list[b.Block]:
         "encoder": manifest.encoder and manifest.encoder.model,
         **loss_options(identity.loss, regression=identity.classes is None),
         "pretrained_elsewhere": identity.pretrained or None,
+        "independent_rows": manifest.independent_rows or None,
     }
     lines = [f"# model: {manifest.model_name}", *call("genbound.certify(model, X, y,", options)]
     return made_by(manifest.command, lines, [manifest.versions])

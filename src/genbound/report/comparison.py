@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from genbound.analysis.comparison import Analysed, Comparison, PairedDifference
 from genbound.analysis.guarantee import Guarantee, confidence
+from genbound.analysis.withholding import has_false_losses
 from genbound.bounds.catalogue import HEADLINE
 from genbound.data.wording import counted
 from genbound.errors import Caution
@@ -126,9 +127,10 @@ def _verdict(comparison: Comparison, runs: Mapping[str, Analysed]) -> Answer:
         said.append(f"{pair.second} minus {pair.first} is {figure(pair.heldout_loss)}.")
     else:
         said.append(f"This allows for comparing {len(pairs)} pairs.")
-    carried = any(runs[name].findings.carried_state for p in pairs for name in (p.first, p.second))
-    if carried:
-        said.append("A run that carries state gets no verdict.")
+    compared = [runs[name].findings for pair in pairs for name in (pair.first, pair.second)]
+    if any(has_false_losses(each.warnings) for each in compared):
+        said.append("A run whose held-out losses are too good gets no verdict: see the warnings.")
+    carried = any(each.carried_state for each in compared)
     return Answer("Verdict", " ".join(said), single.CARRIED * (carried and len(pairs) == 1))
 
 
@@ -192,9 +194,9 @@ def _bounds(runs: list[Analysed]) -> list[Block]:
 
 def _guarantee(guarantee: Guarantee) -> str:
     if guarantee.risk is None:
-        return "none"
-    doubt = ", in doubt" if guarantee.doubts else ""
-    return f"{bound(guarantee.risk)} ({confidence(guarantee.delta)}{doubt})"
+        return "withheld"
+    sureness = "estimate" if guarantee.kind == "estimate" else confidence(guarantee.delta)
+    return f"{bound(guarantee.risk)} ({sureness})"
 
 
 def _against_leakage(runs: list[Analysed]) -> Iterator[Block]:

@@ -15,7 +15,6 @@ from genbound.report.text import percent, printable
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-SIGNATURE = b'<meta name="generator" content="genbound">'
 _MOST_STEPS = 5
 _LABEL_ROOM = 16  # percent of the width that a tick's label needs on a phone
 

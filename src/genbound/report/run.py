@@ -201,7 +201,7 @@ def _answers(findings: Findings) -> Iterator[Answer]:
     for each in findings_of(findings):
         mark: str = "" if each.level == "none" else each.level
         if each.topic == "guarantee":
-            mark = guarantee_mark(guarantee.risk, doubted=bool(guarantee.doubts)) or mark
+            mark = guarantee_mark(guarantee.risk, guarantee.kind) or mark
         elif each.topic == "leakage" and each.value is None:
             mark = "not audited"
         yield Answer(each.topic.title(), each.statement, mark, each.next_step)

@@ -9,6 +9,7 @@ from genbound.analysis.audit import Audit, Roc
 from genbound.analysis.rows import ClassFigures
 from genbound.analysis.slices import Slice
 from genbound.analysis.summarize import Findings
+from genbound.certificates.records import Certification
 from genbound.errors import Caution
 
 NOTICE = "This page was written for sharing. It shows no row, ID or thumbnail."
@@ -24,7 +25,7 @@ _QUOTE_NO_ROW = frozenset({
     "not_published_set", "not_repeatable", "one_class_training", "possible_groups",
     "predictions_not_rowwise", "pretrained", "shared_learner", "small_sample",
     "target_in_features", "time_order", "too_few_splits", "tuned_on_these_rows", "unfinished",
-    "vc_contradicted", "warm_start",
+    "vc_contradicted", "warm_start", "ignores_rows", "line_order", "near_copies",
 })  # fmt: skip
 _GIST = {
     "duplicate_rows": "Some rows recur. Copies straddle the split and hide the gap. ",
@@ -43,6 +44,18 @@ def warnings(cautions: list[Caution]) -> list[Caution]:
         else replace(each, message=_GIST.get(each.name, "") + _WITHHELD)
         for each in cautions
     ]
+
+
+def shareable_certificate(record: Certification) -> Certification:
+    """Return the certificate without anything that tells of a single row."""
+    notes, one = [NOTICE], record.one_model
+    if one and any(0 < each.n < FEWEST_ROWS for each in one.classes):
+        # A small class's figures are nearly its rows' own, and the others' would give them away.
+        one = replace(one, classes=[], classes_statement=None)
+        notes.append("The classes are left out, since one has few rows.")
+    elif one:
+        one = replace(one, classes=[each for each in one.classes if each.n])
+    return replace(record, notes=notes, warnings=warnings(record.warnings), one_model=one)
 
 
 def without_rows(findings: Findings) -> Findings:

@@ -77,10 +77,13 @@ def cell(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) and not value.is_integer() else str(value)
 
 
-def guarantee_mark(risk: float | None, *, doubted: bool) -> str:
+def guarantee_mark(risk: float | None, kind: str) -> str:
+    """Return the word that stands beside a guarantee which is less than it seems, or nothing."""
     if risk is None:
-        return "none"
-    return ", ".join(["vacuous"] * (risk >= 1) + ["in doubt"] * doubted)
+        return "withheld"
+    if kind == "estimate":
+        return "not a guarantee"
+    return "vacuous" if risk >= 1 else ""
 
 
 def assumptions(listed: Sequence[str], subject: str = "The guarantee") -> list[Block]:

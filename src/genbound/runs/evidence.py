@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from genbound.execution.files import Arrays, DamagedFileError
 from genbound.runs.folder import RunFolder
 from genbound.runs.outputs import summarize_scores
-from genbound.runs.plan import REPEAT, Supersample, Training
+from genbound.runs.plan import RELABELLED, REPEAT, Supersample, Training
 
 _NOT_STORED = (
     "No scores were stored for some trainings, as genbound's first release kept none by default. "
@@ -167,6 +167,15 @@ class Evidence:
             return None
         first = self.plan.trainings[0]
         return self._arrays([first, first], [self._folder.store.read(first.key), again])
+
+    @cached_property
+    def relabelled(self) -> Trainings | None:
+        """Two lines: the first training, and the same on wrong labels. None if not done."""
+        wrong = self._read(RELABELLED) if self.trainings else None
+        first = self.plan.trainings[0]
+        if wrong is None or (right := self._read(first.key)) is None:
+            return None
+        return self._arrays([first, first], [right, wrong])
 
     def _read(self, key: str) -> Arrays | None:
         try:

@@ -15,6 +15,7 @@ from genbound.data.source import read_cells
 from genbound.data.wording import folded, listing
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays, make_folder, write_file
+from genbound.execution.ownership import Protection, plain_content, sha256
 from genbound.learners.protocol import Answer
 from genbound.runs.folder import RunFolder
 from genbound.runs.losses import LossFunction
@@ -28,7 +29,7 @@ _SUFFIXES = (".csv", ".csv.gz", ".npz")
 _NO_VALUE = ("", "na", "nan", "null", "none")
 
 
-def write_plan_files(run: RunFolder) -> None:
+def write_plan_files(run: RunFolder, protection: Protection) -> None:
     """trainings.csv lists the trainings, and each has a file of its supersample's rows."""
     plan, folder = run.plan, run.path / PLAN_FOLDER
     make_folder(folder)
@@ -36,17 +37,23 @@ def write_plan_files(run: RunFolder) -> None:
         supersample = plan.supersample(number, run.data.get("groups"))
         for training in plan.splits(number) + plan.flips(number):
             trained = supersample.trained(plan.coins(training)).astype(np.int8)
-            _write(folder / f"{training.key}.csv", {"row": supersample.rows, "train": trained})
+            columns = {"row": supersample.rows, "train": trained}
+            _write(folder / f"{training.key}.csv", columns, protection)
     listing = {
         "training": list(plan.by_key),
         "seed": [training.seed for training in plan.trainings],
         "file": [f"{key}.csv" for key in plan.by_key],
     }
-    _write(folder / "trainings.csv", listing)
+    _write(folder / "trainings.csv", listing, protection)
 
 
-def _write(path: Path, columns: dict[str, Any]) -> None:
-    write_file(path, pd.DataFrame(columns).to_csv(index=False, lineterminator="\n").encode())
+def _write(path: Path, columns: dict[str, Any], protection: Protection) -> None:
+    """Write a table. A plan only grows, so a file of its own has no line that the new one lacks."""
+    content = pd.DataFrame(columns).to_csv(index=False, lineterminator="\n").encode()
+    before = plain_content(path) or b""
+    is_own = set(before.splitlines()) <= set(content.splitlines())
+    protection.require_replaceable(path, [sha256(before)] if is_own else [])
+    write_file(path, content)
 
 
 def store_predictions(run: RunFolder, sources: Sequence[Path], loss: LossFunction | None) -> None:

@@ -14,8 +14,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from genbound import migrations
 from genbound.data.dataset import Dataset
 from genbound.data.fingerprint import DataFingerprint
+from genbound.data.mnist import Developed
 from genbound.errors import Caution, Correction
 from genbound.execution.files import (
     Arrays,
@@ -33,7 +35,7 @@ from genbound.execution.folder import Folder, identity_hash, library_versions
 from genbound.learners.protocol import TrainingPath
 from genbound.runs.losses import TASK_OF_LOSS, Loss
 from genbound.runs.outputs import check_outputs
-from genbound.runs.plan import REPEAT, Plan, Size, make_plan
+from genbound.runs.plan import RELABELLED, REPEAT, Plan, Size, make_plan
 from genbound.runs.spec import RunSpec, count_units
 
 Label = str | int | float | bool
@@ -63,6 +65,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
     cautions: list[Caution]
     corrections: list[Correction] = []
+    rows_checked: bool = True  # whether today's checks of independence gave the cautions
+    developed_on_rows: Developed = "no"  # the learner's recipe, if that is one of genbound's
+    pretrained_elsewhere: bool = False
     command: str | None
     training_path: TrainingPath | None
     versions: list[dict[str, str]] = []  # each set that has trained
@@ -93,24 +98,22 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return self.extras | found | {"settings": settings} | fixed
 
     @property
+    def identity_at_any_n(self) -> dict[str, Any]:
+        """The identity that all runs of one sweep share."""
+        identity = self.identity
+        return identity | {"settings": identity["settings"] | {"n": None}}
+
+    @property
     def binding(self) -> bool:
         return self.learner is None  # an exported plan may be training elsewhere
 
 
 class RunFolder(Folder[Manifest]):
     KIND, VERSION, MANIFEST = "run", 3, Manifest
-    FIRST_FILES = ("plan.npz", "data.npz")
+    STORED_FILES = ("plan.npz", "data.npz", "slices.npz", "shown.npz", "thumbnails.npz")
 
     def migrated(self, stored: Any, version: int) -> object:
-        if version > 1:
-            return stored
-        identity = stored["identity"]
-        settings = identity["settings"]
-        spec = settings | stored["analysis"]
-        spec |= {name: identity[name] for name in ("draw_labels", "keep_scores")}
-        if settings["exact"]:  # the other sizes are in the plan alone
-            spec["splits"] = 2 ** min(settings["n"], 64)
-        return stored | identity | {"spec": spec}
+        return migrations.run_manifest(stored, version)
 
     @cached_property
     def spec(self) -> RunSpec:
@@ -158,7 +161,7 @@ class RunFolder(Folder[Manifest]):
 
     def check_result(self, key: str, result: Arrays) -> None:
         manifest = self.manifest
-        supersample = 0 if key == REPEAT else self.plan.by_key[key].supersample
+        supersample = 0 if key in (REPEAT, RELABELLED) else self.plan.by_key[key].supersample
         shape = len(manifest.checkpoints), self._supersample_rows[supersample]
         classes, drawn = len(manifest.classes or ()), manifest.spec.draw_labels
         check_outputs(result, shape, manifest.loss, classes, draw_labels=drawn)

@@ -14,6 +14,7 @@ from genbound.runs.spec import RunSpec
 
 BLOCK = 10
 REPEAT = "repeat"  # the key of the first training, done again after the last
+RELABELLED = "relabelled"  # the key of the first training, done again with wrong labels
 
 
 class _Stream(IntEnum):

@@ -61,6 +61,7 @@ class RunSpec:
     threshold: float | None = _option(None, _memorization, free=True)
     vc_dimension: int | None = _option(None, _count(1), free=True)
     lipschitz: float | None = _option(None, positive_number, free=True)
+    independent_rows: bool = _option(False, _switch, free=True)
 
     def __post_init__(self) -> None:
         for option in fields(self):

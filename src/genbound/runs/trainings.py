@@ -4,7 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,7 +21,8 @@ from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
 from genbound.runs.losses import asks_for_probabilities
 from genbound.runs.outputs import WATCHED_PAIRS, BadOutputError, Scoring
-from genbound.runs.plan import REPEAT, Plan, Training
+from genbound.runs.plan import RELABELLED, REPEAT, Plan, Training
+from genbound.runs.relabelling import with_wrong_labels
 
 Rows = NDArray[np.intp]
 _Set = tuple[Rows, int, Rows | str | None]  # a training's rows, seed and partners
@@ -77,6 +78,26 @@ class Fitter:
             )
             for rows, seed, others in sets
         ])  # fmt: skip
+
+    @property
+    def may_ignore_rows(self) -> bool:
+        """Whether the learner's own code does the fitting, and so could load a model instead."""
+        return self.trainer.has_own_code and not self.trainer.is_network
+
+    def after_wrong_labels(self, training: Rows, asked: Rows, seed: int) -> Arrays:
+        """Train on wrong labels, and return the outputs on the `asked` rows.
+
+        A learner that fails on those labels has read them. It is then taken to give one answer.
+        The seed is not the real training's, so that two random guessers do not agree.
+        """
+        wrong, seed = replace(self, dataset=with_wrong_labels(self.dataset, training)), seed ^ 1
+        with seeded(seed), warnings.catch_warnings(action="ignore"):
+            try:
+                *_, (_, _, model) = wrong.fit([(training, seed, None)])
+                return self.outputs(model, asked, seed, probe_loss=False)
+            except (Exception, SystemExit):
+                constant = _OneClass(self.dataset.y[training[:1]])
+                return self.outputs(constant, asked, seed, probe_loss=False)
 
     def outputs(
         self, model: Fitted, rows: Rows, seed: int, *, scores: bool = False, probe_loss: bool = True
@@ -155,6 +176,7 @@ class Fitter:
 class TrainingJob:
     fitter: Fitter
     plan: Plan
+    relabels: bool = False  # whether to check that the learner uses its rows
 
     def carry_out(
         self, store: Store, executor: Executor, observer: Observer, until: Callable[[], bool] = bool
@@ -166,8 +188,12 @@ class TrainingJob:
         complete(self, tasks, store, executor, observer, until)
         if self.fitter.trainer.has_own_code:
             complete(self, [Task((REPEAT,))], store, executor, observer)
+        if self.relabels:
+            complete(self, [Task((RELABELLED,))], store, executor, observer)
 
     def __call__(self, task: Task) -> Results:
+        if task.keys == (RELABELLED,):
+            return {RELABELLED: self._relabelled()}
         started = time.process_time()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -202,6 +228,13 @@ class TrainingJob:
         first, *_, last = self.plan.splits(0)
         self._train([last])
         return self._train([first])
+
+    def _relabelled(self) -> Arrays:
+        first = self.plan.trainings[0]
+        training, seed, _ = self._training_set(first)
+        asked = self.plan.supersample(0, self.fitter.dataset.groups).rows
+        with blamed_on_learner("a training on wrong labels"):
+            return stacked([self.fitter.after_wrong_labels(training, asked, seed)])
 
     def _train(self, trainings: list[Training]) -> list[Arrays]:
         first = trainings[0]

@@ -1,6 +1,5 @@
 """Holdout: train any learner once, and bound that model's risk by the rows that it never saw."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -13,7 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from genbound.analysis.guarantee import confidence, doubt_clause, doubt_names, scale_share
+from genbound.analysis.guarantee import scale_share
+from genbound.analysis.withholding import doubt_names
 from genbound.certificates.ledger import line, risk_at_most
 from genbound.certificates.methods.method import (
     Method,
@@ -25,11 +25,11 @@ from genbound.certificates.methods.method import (
 from genbound.certificates.partition import Rows, stream
 from genbound.certificates.records import Certification, ClassBound, LedgerLine, OneModel
 from genbound.certificates.spec import Design, Identity, Json, Manifest
-from genbound.data.checks import reconsidered
 from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.errors import Caution, GenboundError
 from genbound.execution.files import Arrays, Store, make_folder, write_file
 from genbound.execution.local import LocalExecutor
+from genbound.execution.ownership import Protection, plain_content, sha256
 from genbound.execution.process import interrupts_watched
 from genbound.execution.tasks import Executor, Observer, Results, Task, complete
 from genbound.learners.adapter import as_fitted
@@ -40,10 +40,11 @@ from genbound.learners.seeding import seeded
 from genbound.runs.losses import Loss, brier, default_scale
 from genbound.runs.needs import certificate_needs
 from genbound.runs.outputs import Scoring
+from genbound.runs.relabelling import IGNORES_ROWS, agree
 from genbound.runs.spec import count_units
 from genbound.runs.trainings import Fitter, blamed_on_learner
 
-_KEY, _SAVED = "holdout", "saved"
+_KEY, _SAVED, _RELABELLED = "holdout", "saved", "relabelled"
 _NOT_ROWWISE = Caution(
     "predictions_not_rowwise",
     "A row's prediction changes with the other rows that are predicted, or shares a random draw "
@@ -61,6 +62,7 @@ class Counts(msgspec.Struct, frozen=True):
     classes: list[tuple[int, float]]  # for each, the held-out units that hold it, and their loss
     rowwise: bool
     model_sha256: str | None
+    ignores_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,8 @@ class Holdout(Method):
 
     @classmethod
     def search_behind(cls, identity: Identity) -> int:
-        """Only a network gets genbound's scaling of pixels. A loss's scale may be chosen too."""
-        recipes = super().search_behind(identity) if identity.epochs else 1
-        return recipes * round(1 / scale_share(identity.loss))
+        """Return the number of scales for the loss, where the held-out labels chose one."""
+        return round(1 / scale_share(identity.loss))
 
     def ledger(self) -> list[LedgerLine]:
         return [line("from the held-out loss to the risk", self.design.delta, self.searched)]
@@ -88,10 +89,12 @@ class Holdout(Method):
             manifest.identity,
             self.design,
         )
-        fault = None if counts.rowwise else _NOT_ROWWISE
         units, (spent,) = design.n + counts.trained_on, self.ledger()
-        cautions = reconsidered(manifest.cautions, counts.heldout_loss, units)
-        cautions += [fault] if fault else []
+        faults = [] if counts.rowwise else [_NOT_ROWWISE]
+        if counts.ignores_rows:
+            faults.append(IGNORES_ROWS)
+        cautions = self.warnings(manifest, faults, heldout_loss=counts.heldout_loss, units=units)
+        withheld = withholds and bool(doubt_names(cautions))
         at_most = partial(risk_at_most, zero_one=design.zero_one)
         risk, labels = at_most(counts.heldout_loss, design.n, spent.each), identity.classes or []
         classes = [
@@ -102,14 +105,17 @@ class Holdout(Method):
                 at_most(loss, n, spent.each / len(labels)) if n else 1.0,
             )
             for label, (n, loss) in zip(labels, counts.classes, strict=True)
-            if not fault
+            if not withheld
         ]
 
         errors = identity.loss == Loss("zero_one")
         unit = "rows" if counts.loss_on_rows is None else "groups"
         predictor = f"this one fitted model ({manifest.model_name})"
         what = "error rate" if errors else identity.loss.formula
-        statement = self.sentence(predictor, risk, what, f"new {unit}")
+        opening = self.opening(manifest)
+        if not counts.trained_on:  # No check can see what a fitted model has seen.
+            opening = f"If the model never saw these rows, then {opening[0].lower()}{opening[1:]}"
+        statement = self.sentence(opening, predictor, risk, what, f"new {unit}")
         if counts.loss_on_rows is not None:
             statement += (
                 " Groups weigh equally, whatever their size. With rows weighing equally the "
@@ -118,7 +124,7 @@ class Holdout(Method):
         recall = " A class's recall is 1 minus its error rate." * design.zero_one
         weighing = " The groups that hold a class weigh equally." * (unit == "groups")
         together = (
-            f"With probability at least {confidence(design.delta)}, these bounds on each class's "
+            f"{opening}, these bounds on each class's "
             f"{what} all hold together. That is a statement of its own, with its own δ."
             f"{recall}{weighing}"
         )
@@ -134,9 +140,9 @@ class Holdout(Method):
                 else "no part of the model ever saw them",
                 "each row is predicted on its own",
             ],
-            withheld_by=fault,
-            risk_bound=None if fault else risk,
-            vacuous=risk >= 1,
+            withheld=withheld,
+            risk_bound=None if withheld else risk,
+            vacuous=risk >= 1 and not withheld,
             predictor=predictor,
             scope=(
                 f"The model trained on {counts.trained_on:,} {unit}, and n = {design.n:,} were"
@@ -150,7 +156,7 @@ class Holdout(Method):
                 counts.trained_on,
                 counts.loss_on_rows,
                 classes,
-                together + doubt_clause(doubt_names(cautions)) if classes else None,
+                together if classes else None,
                 counts.model_sha256,
             ),
         )
@@ -166,14 +172,13 @@ class Holdout(Method):
         )
 
     def check_result(self, key: str, result: Arrays) -> None:
-        if not result.keys() >= ({"hash"} if key == _SAVED else {"said", "losses", "rowwise"}):
+        needed = {_SAVED: {"hash"}, _RELABELLED: {"said"}, _KEY: {"said", "losses", "rowwise"}}
+        if not result.keys() >= needed[key]:
             raise ValueError("it lacks an array")
 
     @classmethod
     def prepare(cls, request: Request) -> Work:
         spec, dataset = request.spec, request.dataset
-        if spec.save_model and spec.save_model.is_dir():
-            raise GenboundError(f"{spec.save_model} is a folder. Name a file for the model.")
         # Blind: from the seed and the number of units alone.
         generator = np.random.default_rng(stream(spec.seed, "holdout"))
         units = n = count_units(len(dataset), dataset.groups)
@@ -201,7 +206,9 @@ class Holdout(Method):
                 "The learner cannot be copied, so it would train in place, with whatever it has "
                 "seen before. Create locks and the like inside fit."
             )
-        job = _Job(fitter, dataset, training, heldout, stream(spec.seed, "training"), steps)
+        relabels = bool(len(training)) and fitter.may_ignore_rows and not spec.pretrained_elsewhere
+        seed = stream(spec.seed, "training")
+        job = _Job(fitter, dataset, training, heldout, seed, steps, relabels)
 
         zero_one = loss == Loss("zero_one") and dataset.groups is None
         option = "already_fitted" if spec.already_fitted else "holdout_share"
@@ -215,7 +222,8 @@ class Holdout(Method):
         )
         needs = certificate_needs(X, parameters=0, checkpoints=1, trainings=1, finished=0)
         needs = replace(needs, remedy="Use fewer rows.")
-        return Work(identity, resolved, lambda _: needs, partial(job.carry_out, spec.save_model))
+        carry_out = partial(job.carry_out, spec.save_model, request.protection)
+        return Work(identity, resolved, lambda _: needs, carry_out)
 
 
 @dataclass(frozen=True)
@@ -228,10 +236,15 @@ class _Job:
     heldout: Rows
     seed: int
     steps: list[Callable[[Features], Features]]  # from the user's rows to the learner's
+    relabels: bool  # whether to check that the learner uses its rows
     tested: list[Fitted] = field(default_factory=list)
 
     def __call__(self, task: Task) -> Results:
         fitter, result = self.fitter, {}
+        if task.keys == (_RELABELLED,):
+            with blamed_on_learner("a training on wrong labels"):
+                outputs = fitter.after_wrong_labels(self.training, self.heldout, self.seed)
+            return {_RELABELLED: {"said": outputs["predictions"]}}
         with (
             blamed_on_learner("the training" if len(self.training) else "predicting"),
             seeded(self.seed),
@@ -253,17 +266,29 @@ class _Job:
         return {"said": said, "losses": loss.clip(raw)}
 
     def carry_out(
-        self, save_as: Path | None, store: Store, executor: Executor, observer: Observer
+        self,
+        save_as: Path | None,
+        protection: Protection,
+        store: Store,
+        executor: Executor,
+        observer: Observer,
     ) -> Outcome:
+        saved_before = saved_model_hash(store)
         if _KEY not in store:
             store.path(_SAVED).unlink(missing_ok=True)
-        complete(self, [Task((_KEY,))], store, LocalExecutor(1), observer)
+        # The training on wrong labels goes first, so that it cannot alter the certified model.
+        keys = [_RELABELLED, _KEY] if self.relabels else [_KEY]
+        complete(self, [Task((key,)) for key in keys], store, LocalExecutor(1), observer)
         result, data = store.read(_KEY), self.dataset
+        ignores_rows = self.relabels and agree(
+            result["said"], store.read(_RELABELLED)["said"], classifies=data.classes is not None
+        )
         model = partial(self._model, result, store.folder.parent)
         if not len(self.training):  # only its predictions tell it from another model
             model()
-        saved = str(store.read(_SAVED)["hash"]) if store.survey([_SAVED])[0] else None
-        if save_as and not (save_as.is_file() and _hash(save_as.read_bytes()) == saved):
+        saved = saved_model_hash(store)
+        if save_as and sha256(plain_content(save_as) or b"") != saved:
+            protection.require_replaceable(save_as, [saved_before])
             saved = _save(model(), save_as)
             store.write(_SAVED, {"hash": np.array(saved)})
 
@@ -287,6 +312,7 @@ class _Job:
             classes,
             bool(result["rowwise"]),
             saved,
+            ignores_rows,
         )
         return Outcome(counts, model=model)
 
@@ -374,10 +400,12 @@ def _save(model: Model, path: Path) -> str:
             f"The model cannot be saved ({type(error).__name__}: {error}). Leave out save_model= / "
             "--save-model, and save the certificate's `model` in its library's own way."
         ) from error
-    make_folder(path.parent.resolve())
+    make_folder(path.parent.resolve(), private=False)
     write_file(path, content, durable=True)
-    return _hash(content)
+    return sha256(content)
 
 
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def saved_model_hash(store: Store) -> str | None:
+    """Return the hash of the model's file that this folder wrote last, if it wrote one."""
+    intact, _ = store.survey([_SAVED])
+    return str(store.read(_SAVED)["hash"]) if intact else None

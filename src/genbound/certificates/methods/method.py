@@ -8,13 +8,21 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 import msgspec
 from numpy.typing import NDArray
 
-from genbound.analysis.guarantee import confidence, doubt_clause, doubt_names, rounded_up
+from genbound.analysis.guarantee import confidence, rounded_up
+from genbound.analysis.withholding import (
+    doubt_names,
+    independence_remark,
+    judged,
+    withheld_statement,
+)
 from genbound.capacity import Needs
 from genbound.certificates.records import Certification, LedgerLine
 from genbound.certificates.spec import CertificateSpec, Design, Identity, Json, Manifest
+from genbound.data import mnist
 from genbound.data.dataset import Dataset, Features
 from genbound.errors import Caution
 from genbound.execution.files import Arrays, Store
+from genbound.execution.ownership import Protection
 from genbound.execution.tasks import Executor, Observer
 from genbound.learners.protocol import Model
 from genbound.learners.resolve import Resolved
@@ -24,18 +32,6 @@ if TYPE_CHECKING:
     from torch import nn
 
 Tensors = dict[str, Arrays]  # for each file, a tensor for each name
-# The default recipe and the pixels' scaling come from MNIST's training rows. These begin the hashes
-# of their labels, as numbers and as text, and of their pixels, in four shapes.
-# docs/guide/certificates.md says why a union over 10³⁰ recipes covers that search.
-_MNIST = (
-    *("abe6926193106e57", "bb163aec83bf7798"),
-    *("7bd23026467e84d2", "60a01561a0eb0d95", "aa624041896e88f7", "30af8c5736577822"),
-)
-_MNIST_SEARCH = 10**30
-_MNIST_NOTE = (
-    "genbound's recipe and its scaling of pixels were chosen on these rows. To pay for that, each "
-    "guarantee on the risk divides its δ by 10³⁰."
-)
 
 
 @dataclass(frozen=True)
@@ -48,6 +44,7 @@ class Request:
     identity: Callable[..., Identity]  # takes the fields that depend on the method
     text_as_categories: bool
     preprocessing: Sequence[Callable[[Features], Features]]  # that made `dataset` of the user's
+    protection: Protection
 
 
 @dataclass(frozen=True)
@@ -67,6 +64,7 @@ class Work:
     needs: Callable[[int], Needs]  # given how many tasks are finished
     carry_out: Callable[[Store, Executor, Observer], Outcome]
     prior_keys: Sequence[str] = ()  # of the results that serve any split
+    default_recipe: bool = False  # whether genbound chose how the network trains
 
 
 class Predictor(Protocol):
@@ -116,14 +114,34 @@ class Method(ABC):
 
     @classmethod
     def search_behind(cls, identity: Identity) -> int:
-        hashes = identity.data.labels, str(identity.data.features)
-        return _MNIST_SEARCH if any(each.startswith(_MNIST) for each in hashes) else 1
+        """Return among how many choices the certified rows themselves helped to pick one."""
+        return 1
 
-    def sentence(self, predictor: str, value: float, what: str, where: str = "new rows") -> str:
+    def warnings(
+        self, manifest: Manifest, found: list[Caution], *, heldout_loss: float, units: int
+    ) -> list[Caution]:
+        """Return the manifest's warnings and those `found`, marked where they withhold."""
+        return judged(
+            [*manifest.cautions, *found],
+            heldout_loss=heldout_loss,
+            units=units,
+            independent_rows=manifest.independent_rows,
+        )
+
+    def opening(self, manifest: Manifest) -> str:
+        """Return the words with which a claim begins, which say how sure it is."""
+        if manifest.developed_on_rows == "yes":
+            return f"By the formula for δ = {self.design.delta:g}"
+        return f"With probability at least {confidence(self.design.delta)}"
+
+    def sentence(
+        self, opening: str, predictor: str, value: float, what: str, where: str = "new rows"
+    ) -> str:
+        """Return the claim that the predictor's risk is at most `value`."""
+        vacuous = ", which is vacuous," if value >= 1 else ""
         return (
-            f"With probability at least {confidence(self.design.delta)}, {predictor} has an "
-            f"expected {what} of at most {rounded_up(value)}{', which is vacuous,' * (value >= 1)} "
-            f"on {where} from the same population."
+            f"{opening}, {predictor} has an expected {what} of at most {rounded_up(value)}"
+            f"{vacuous} on {where} from the same population."
         )
 
     def certification(
@@ -133,21 +151,27 @@ class Method(ABC):
         *,
         statement: str,
         assumptions: list[str],
-        withheld_by: Caution | None,
+        withheld: bool,
         **figures: Any,
     ) -> Certification:
-        """`cautions` are all the warnings, the one that withholds it included."""
+        """Complete a method's figures with what every certificate states."""
         identity, doubts = manifest.identity, doubt_names(cautions)
         assumptions = [*assumptions, "the classes and the form of a row were known beforehand"]
         if identity.pretrained or manifest.encoder:
             assumptions.append("the model's pretrained or fixed parts never saw these rows")
+        kind = self.kind
+        if manifest.developed_on_rows == "perhaps":
+            assumptions.append(mnist.NOT_MNIST)
+        elif manifest.developed_on_rows == "yes" and kind == "guarantee":
+            kind, statement = "estimate", f"{statement} {mnist.ESTIMATE}"
+        statement += independence_remark(
+            independent_rows=manifest.independent_rows, rows_checked=manifest.rows_checked
+        )
         return Certification(
-            withheld=withheld_by is not None,
+            withheld=withheld,
             method=self.name,
-            kind=self.kind,
-            statement=f"There is no certificate: it is withheld. See {withheld_by.name}."
-            if withheld_by
-            else statement + doubt_clause(doubts),
+            kind=kind,
+            statement=withheld_statement("certificate", cautions) if withheld else statement,
             model=manifest.model_name,
             data=manifest.data_name,
             rows=identity.data.rows,
@@ -159,7 +183,7 @@ class Method(ABC):
             assumptions=assumptions,
             doubts=doubts,
             data_fingerprint=msgspec.to_builtins(identity.data),
-            notes=manifest.notes + [_MNIST_NOTE] * (self.searched >= _MNIST_SEARCH),
+            notes=manifest.notes,
             warnings=cautions,
             **figures,
         )

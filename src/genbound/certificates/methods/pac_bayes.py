@@ -15,7 +15,7 @@ from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 from genbound import bounds, extras
-from genbound.analysis.guarantee import doubt_names
+from genbound.analysis.withholding import doubt_names
 from genbound.certificates import ledger
 from genbound.certificates.ledger import Vector, line, mean_at_most, risk_at_most
 from genbound.certificates.methods.method import (
@@ -36,7 +36,6 @@ from genbound.certificates.records import (
     Step,
 )
 from genbound.certificates.spec import Design, Identity, Json, Manifest
-from genbound.data.checks import reconsidered
 from genbound.errors import Caution
 from genbound.execution.files import Arrays, Store
 from genbound.execution.tasks import Executor, Observer, Task, complete
@@ -66,7 +65,7 @@ _UNCHECKED = Caution(
 _CONTRADICTED = Caution(
     "contradicts_heldout",
     "A bound lies below the 99.9% lower confidence limit of its own held-out loss, so an "
-    "assumption has failed, and the certificate is withheld. The noise may have missed some of "
+    "assumption has failed. The noise may have missed some of "
     "the network's weights, or state passed between trainings. Certify it again in a new folder.",
     doubts_guarantee=True,
 )
@@ -228,23 +227,28 @@ class PacBayes(Method):
             (bound.value, bound.heldout_loss, at.heldout_count)
             for bound, at in zip(by_epoch, counts.checkpoints, strict=True)
         ]
-        fault = None
-        if withholds and any(self._contradicted(*test) for test in tests):
-            fault, draw = _CONTRADICTED, replace(draw, risk_bound=None, heldout_loss_bound=None)
-            by_epoch = [replace(at, **_NO_BOUND, steps=at.steps[:1]) for at in by_epoch]
         place = self.chosen_place(counts.checkpoints)
-        chosen, at, identity = by_epoch[place], counts.checkpoints[place], manifest.identity
+        at, identity = counts.checkpoints[place], manifest.identity
         checked = counts.noise_checked or msgspec.convert(manifest.network, StoredNetwork).preset
-        cautions = [
-            *reconsidered(manifest.cautions, at.heldout_loss, identity.data.rows),
-            *[_MISSED_TARGET] * counts.missed_target,
-            *([fault] if fault else [_UNCHECKED] * (not checked)),
-        ]
+        found = [_MISSED_TARGET] if counts.missed_target else []
+        if any(self._contradicted(*test) for test in tests):
+            found.append(_CONTRADICTED)
+        elif not checked:
+            found.append(_UNCHECKED)
+        cautions = self.warnings(
+            manifest, found, heldout_loss=at.heldout_loss, units=identity.data.rows
+        )
         doubts = doubt_names(cautions)
+        withheld = withholds and bool(doubts)
+        if withheld:
+            draw = replace(draw, risk_bound=None, heldout_loss_bound=None)
+            by_epoch = [replace(each, **_NO_BOUND, steps=each.steps[:1]) for each in by_epoch]
+        chosen = by_epoch[place]
+        kind = "estimate" if manifest.developed_on_rows == "yes" else "guarantee"
 
         def plain(predictor: str, loss: float, count: float) -> HeldoutGuarantee:
-            risk = self.heldout_risk(loss, count)
-            return HeldoutGuarantee(predictor, loss, risk, design.delta, doubts)
+            risk = None if withheld else self.heldout_risk(loss, count)
+            return HeldoutGuarantee(predictor, loss, risk, design.delta, doubts, kind)
 
         if drawn_loss is not None:
             draw = replace(draw, heldout_guarantee=plain("the single draw", drawn_loss, design.n))
@@ -258,14 +262,14 @@ class PacBayes(Method):
         return self.certification(
             manifest,
             cautions,
-            statement=self.sentence(predictor, chosen.value, what),
+            statement=self.sentence(self.opening(manifest), predictor, chosen.value, what),
             assumptions=[
                 "the rows are independent draws from one population",
                 "the network, its recipe, the loss and the seed were chosen without seeing them",
             ],
-            withheld_by=fault,
+            withheld=withheld,
             risk_bound=chosen.risk_bound,
-            vacuous=chosen.value >= 1,
+            vacuous=chosen.value >= 1 and not withheld,
             predictor=predictor,
             scope=f"{self.rows_used()}{f'; {aside:,} more fitted the preprocessing' * bool(aside)}"
             f". {design.parameters:,} weights. Loss: {identity.loss.formula}.",
@@ -277,7 +281,7 @@ class PacBayes(Method):
                 beside,
                 replace(draw, doubts=doubts),
                 by_epoch,
-                _ADVICE if fault or beside.risk < chosen.value else None,
+                _ADVICE if beside.risk is not None and beside.risk < chosen.value else None,
             ),
         )
 

@@ -96,7 +96,9 @@ class Published(PacBayes):
         draw, bound = self.best_form(drawn, forms, self.design.delta, self.design.sigmas)
         return replace(draw, heldout_loss_bound=bound)
 
-    def sentence(self, predictor: str, value: float, what: str, where: str = "") -> str:
+    def sentence(
+        self, opening: str, predictor: str, value: float, what: str, where: str = ""
+    ) -> str:
         return (
             f"An estimate, not a guarantee: for {predictor}, the published bound on the "
             f"{'' if self.design.zero_one else 'mean of '}{what} over the {self.design.n:,} "

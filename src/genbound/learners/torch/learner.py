@@ -9,7 +9,7 @@ from torch import Tensor, nn, optim
 
 from genbound import extras
 from genbound.data.dataset import Dataset, Features, class_labels
-from genbound.data.published import tuned_on
+from genbound.data.mnist import tuning_cautions
 from genbound.errors import Caution, GenboundError
 from genbound.learners.fingerprint import describe
 from genbound.learners.inspection import held_cautions, is_users, reachable
@@ -154,6 +154,10 @@ class NetworkLearner(Trainer):
         parts = (part for _, part in reachable(self.setup))
         return any(isinstance(part, type | FunctionType) and is_users(part) for part in parts)
 
+    @property
+    def developed_on_mnist(self) -> bool:
+        return self.setup.preset in ("cnn", "cnn-wide", "fcnn", "lenet", "scattering")
+
     def describe(self) -> dict[str, Any]:
         preset = self.setup.built_in
         return {
@@ -232,7 +236,7 @@ def bind(
         cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
         build.require_images(dataset.X)
         if build.name == "scattering":
-            cautions += tuned_on(dataset)
+            cautions += tuple(tuning_cautions(dataset))
         if build.pretrained:
             extras.require("transformers", "resnet", build.name)
             cautions = (*cautions, resnet.CAUTION)

@@ -1,0 +1,167 @@
+"""Whether the rows bear out a sign that they are not independent draws.
+
+A date or an ID is only a sign. It counts when the rows that it puts together have labels, or
+features, more alike than shuffling gives. docs/theory/methods.md has the tests and their limits.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from genbound.data.checks.likeness import (
+    Bunches,
+    Values,
+    are_alike,
+    likeness,
+    residuals,
+    share_in_tight_clusters,
+    slope_pulls,
+)
+
+Rows = NDArray[np.intp]
+
+_STRETCHES, _STRETCH_ROWS = 40, 100  # the sample of a large table
+_FEWEST_ROWS = 12
+_NEAR_COPIES = 0.6  # the share of the rows that lie in tight clusters
+_SORTED_STRATUM = 30  # rows of nearly the same label, in a table sorted by a numeric label
+
+# The least likeness that counts. Many tables are listed in the order in which they were gathered,
+# and show a little likeness that does no harm, so the order of the lines must show more.
+_FEATURES = 0.45
+_LABELS_BY_COLUMN = 0.005
+_LABELS_BY_LINE = 0.35
+_RESIDUALS_BY_LINE = 0.2
+_RESIDUALS_BY_QUARTER = 0.05
+_SLOPES_BY_COLUMN = 0.02
+_SLOPES_BY_LINE = 0.04
+_LABELS_BY_UNNAMED_ID = 0.5
+
+
+@dataclass(frozen=True)
+class SketchedRows:
+    """The rows of a table as a few numbers each, with the tests that are made on them.
+
+    Attributes:
+        features: (rows, columns), standardized.
+        labels: (rows, columns), alike where the labels are.
+        targets: (rows,) positions among the classes, or the numbers to predict.
+        classifies: whether the targets are classes.
+    """
+
+    features: Values
+    labels: Values
+    targets: NDArray[np.number]
+    classifies: bool
+
+    def depend_within(self, ids: Rows) -> bool:
+        """Return whether rows that share an ID are alike. An ID of -1 is missing."""
+        rows = _in_order(ids)
+        if len(rows) < _FEWEST_ROWS:
+            return False
+        features, ways = self.features[rows], [ids[rows]]
+        return self._alike(rows, features, ways, strict=True) or self._link_differs(
+            rows, ways, least=_SLOPES_BY_COLUMN
+        )
+
+    def share_labels_by_value(self, values: Rows) -> bool:
+        """Return whether a column that is not named like an ID behaves like one.
+
+        The labels must be much alike within a value, and far less so across neighbouring values.
+        An ordinary feature that predicts the label, such as an age, does that smoothly.
+        """
+        rows = _in_order(values)
+        labels, bunches = _centred(self.labels[rows]), values[rows]
+        if likeness(labels, bunches // 4) > likeness(labels, bunches) / 2:
+            return False
+        return are_alike(labels, bunches, least=_LABELS_BY_UNNAMED_ID)
+
+    def depend_along(self, ranks: Rows, *, strict: bool) -> bool:
+        """Return whether rows that are neighbours in some order are alike.
+
+        Args:
+            ranks: each row's place in that order, or -1 if it has none.
+            strict: whether any likeness of the labels counts. Otherwise the likeness must be
+                large, and a table that is merely sorted by its label passes.
+        """
+        rows = _in_order(ranks)
+        if len(rows) < _FEWEST_ROWS:
+            return False
+        # A column that follows the order exactly, as an age follows a birth date, is no sign.
+        steps = np.diff(self.features[rows], axis=0)
+        follows_order = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+        features = self.features[rows][:, ~follows_order]
+        places = np.arange(len(rows))
+        adjacent = [places // 2, (places + 1) // 2]
+        strata = None if strict else self._label_strata(rows)
+        if strata is not None:
+            features = _centred_within(features, strata)
+            return any(are_alike(features, bunches, least=_FEATURES) for bunches in adjacent)
+        periods = [places * count // len(rows) for count in (4, 20)]
+        if self._alike(rows, features, adjacent + periods, strict=strict):
+            return True
+        if are_alike(self._unexplained(rows), periods[0], least=_RESIDUALS_BY_QUARTER):
+            return True
+        least = _SLOPES_BY_COLUMN if strict else _SLOPES_BY_LINE
+        return self._link_differs(rows, periods if strict else periods[:1], least=least)
+
+    def have_near_copies(self) -> bool:
+        """Return whether most rows lie in small, tight clusters, as a patient's visits would."""
+        candidates = np.arange(len(self.targets))
+        if self.classifies:  # A small class that stands apart is a cluster, and rightly so.
+            codes = self.targets.astype(np.intp)
+            candidates = candidates[np.bincount(codes)[codes] > 40]
+        if len(candidates) < 60 or self.features.shape[1] < 2:
+            return False
+        return share_in_tight_clusters(self.features, candidates) > _NEAR_COPIES
+
+    def _alike(self, rows: Rows, features: Values, ways: list[Bunches], *, strict: bool) -> bool:
+        """Return whether these rows' features or labels are alike, in any way of bunching them."""
+        tests = [
+            (_centred(self.labels[rows]), _LABELS_BY_COLUMN if strict else _LABELS_BY_LINE),
+            (self._unexplained(rows), _LABELS_BY_COLUMN if strict else _RESIDUALS_BY_LINE),
+            (_centred(features), _FEATURES),
+        ]
+        return any(
+            are_alike(values, bunches, least=least) for values, least in tests for bunches in ways
+        )
+
+    def _unexplained(self, rows: Rows) -> Values:
+        return residuals(_centred(self.features[rows]), _centred(self.labels[rows]))
+
+    def _link_differs(self, rows: Rows, ways: list[Bunches], *, least: float) -> bool:
+        """Return whether the label depends on the features differently from bunch to bunch."""
+        pulls = slope_pulls(_centred(self.features[rows]), _centred(self.labels[rows, :1]))
+        least /= max(pulls.shape[1], 1)
+        return any(are_alike(pulls, bunches, least=least) for bunches in ways)
+
+    def _label_strata(self, rows: Rows) -> Bunches | None:
+        """Return the stretches of one label if these rows are sorted by label, and else None."""
+        steps = np.diff(self.targets[rows])
+        if self.classifies:
+            strata = np.r_[0, np.cumsum(steps != 0)]
+            return strata if strata[-1] < len(np.unique(self.targets[rows])) else None
+        if (steps >= 0).all() or (steps <= 0).all():
+            return np.arange(len(rows)) // _SORTED_STRATUM
+        return None
+
+
+def _in_order(ranks: Rows) -> Rows:
+    """Return the rows by rank, with ties in random order. Of many, return 40 stretches of 100."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(ranks >= 0))
+    rows = rows[np.argsort(ranks[rows], kind="stable")]
+    if len(rows) <= _STRETCHES * _STRETCH_ROWS:
+        return rows
+    starts = np.linspace(0, len(rows) - _STRETCH_ROWS, _STRETCHES).astype(np.intp)
+    return np.asarray(rows[(starts[:, None] + np.arange(_STRETCH_ROWS)).ravel()])
+
+
+def _centred(values: Values) -> Values:
+    return np.asarray(values - values.mean(axis=0, dtype=np.float64))
+
+
+def _centred_within(values: Values, strata: Bunches) -> Values:
+    """Subtract from each row the mean of its stratum. Strata are adjacent, and count from 0."""
+    sizes = np.bincount(strata)
+    means = np.add.reduceat(values.astype(np.float64), sizes.cumsum() - sizes) / sizes[:, None]
+    return np.asarray(values - means[strata])

@@ -1,0 +1,45 @@
+"""What must be said where one of genbound's own recipes meets the rows that it was developed on.
+
+The presets for networks, and the default recipe of a certificate, were chosen by their results on
+MNIST. A guarantee needs a learner that was chosen without looking at the rows.
+"""
+
+from typing import Literal
+
+from genbound.data.dataset import Dataset, as_images
+from genbound.errors import Caution
+
+# Whether a recipe was developed on the rows at hand.
+Developed = Literal["no", "perhaps", "yes"]
+
+NAMES = ("mnist", "mnist (not the published set)")
+NOT_MNIST = "the rows are not MNIST's, on which genbound's recipes were developed"
+ESTIMATE = (
+    "It is an estimate, not a guarantee: the recipe was developed on these rows, as the recipes of "
+    "published MNIST certificates were."
+)
+_FIRST_TEST_LABELS = "72104149590690159734"
+
+
+def developed_on(dataset: Dataset) -> Developed:
+    """Return whether genbound's recipes were developed on these rows.
+
+    That is sure for the built-in set. The same rows can come by another path, so it is possible
+    for any grey images of 28 × 28 pixels.
+    """
+    if dataset.name in NAMES:
+        return "yes"
+    images = as_images(dataset.X)
+    is_like_mnist = dataset.X.shape[1:] == (784,) if images is None else images[0].size == 784
+    return "perhaps" if is_like_mnist else "no"
+
+
+def tuning_cautions(dataset: Dataset) -> list[Caution]:
+    """Return a warning if these are MNIST's test images, on which the recipes were tuned."""
+    if len(dataset) != 10_000 or "".join(map(str, dataset.y[:20])) != _FIRST_TEST_LABELS:
+        return []
+    message = (
+        "These are MNIST's test images, on which genbound's recipe and the preset scattering were "
+        "tuned. Use other images, or a recipe of your own."
+    )
+    return [Caution("tuned_on_these_rows", message, doubts_guarantee=True)]

@@ -1,0 +1,59 @@
+"""Tell a learner that ignores its training rows from one that is only stable.
+
+Both predict alike whichever rows they get. But given wrong labels, a stable learner learns those,
+while a model that was fitted beforehand goes on predicting as it did.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from genbound.data.dataset import Dataset, class_labels
+from genbound.errors import Caution
+
+IGNORES_ROWS = Caution(
+    "ignores_rows",
+    "The learner ignores its training rows: given wrong labels, it predicts much as it did with "
+    "the right ones. If it loads a model that was fitted on these rows, its held-out rows are not "
+    "new to it, and every figure is too good. Have it train on the rows that it is given. If what "
+    "it knows comes from other rows, state --pretrained-elsewhere (pretrained_elsewhere=True).",
+    doubts_guarantee=True,
+)
+_AGREEMENT = 0.5
+_STANDARD_ERRORS = 3
+
+
+def with_wrong_labels(dataset: Dataset, rows: NDArray[np.intp]) -> Dataset:
+    """Return the data with wrong labels in these rows. The `targets` stay right.
+
+    Each class takes the name of the next, and numbers are put in reverse order. A random shuffle
+    would not do: with two distinct clusters, half of all shuffles teach the right answer.
+    """
+    labels, targets = dataset.y.copy(), dataset.targets[rows]
+    if dataset.classes is None:
+        rising = rows[np.argsort(targets, kind="stable")]
+        labels[rising] = dataset.y[rising[::-1]]
+    else:
+        present, places = np.unique(targets, return_inverse=True)
+        labels[rows] = class_labels(dataset)[np.roll(present, 1)[places]]
+    return replace(dataset, y=labels)
+
+
+def agree(first: NDArray[Any], second: NDArray[Any], *, classifies: bool) -> bool:
+    """Return whether two models' predictions on the same rows agree far beyond chance.
+
+    The measure is Cohen's kappa for classes, and the correlation for numbers. Models that always
+    give one answer, or that guess, do not agree.
+    """
+    if not np.ptp(first) or not np.ptp(second):
+        return False
+    if classifies:
+        size = int(max(first.max(), second.max())) + 1
+        shares = [np.bincount(each, minlength=size) / len(each) for each in (first, second)]
+        by_chance = shares[0] @ shares[1]
+        agreement = (np.mean(first == second) - by_chance) / (1 - by_chance)
+    else:
+        agreement = np.corrcoef(*(each / np.abs(each).max() for each in (first, second)))[0, 1]
+    return bool(agreement > max(_AGREEMENT, _STANDARD_ERRORS / np.sqrt(len(first))))
