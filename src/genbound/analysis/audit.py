@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from genbound.analysis.influence import Codes, Floats, Partition, Segments, Units
-from genbound.analysis.intervals import interval, standard_error
+from genbound.analysis.intervals import interval, share_found_interval, standard_error
 from genbound.analysis.losses import ratio
 from genbound.analysis.question import Found
 from genbound.information.indexing import block_slices, chunks
@@ -28,6 +28,7 @@ RATES = (0.01, 0.001)  # of false positives
 LEAST_EXPOSURE = 0.9
 _LEVELS = 2**14
 _FITTED_CELLS = 2**15
+_COMPARED_TARGETS = 50  # that show how much the targets differ
 _NO_REFERENCES = (
     "The attack learns from other blocks of ten splits than its target's, and no row is in two. "
     "Use --splits 20 or more: the run is extended, not repeated."
@@ -50,6 +51,10 @@ class Roc:
     tpr: list[float] = field(default_factory=list)
 
 
+def _no_rates() -> dict[str, Any]:
+    return dict.fromkeys(map(str, RATES))
+
+
 @dataclass(frozen=True)
 class Audit:
     """How well the attack tells members from others. `reason` says why a figure is None."""
@@ -59,7 +64,8 @@ class Audit:
     auc: float | None = None
     interval: list[float] | None = None
     standard_error: float | None = None
-    tpr: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(map(str, RATES)))
+    tpr: dict[str, float | None] = field(default_factory=_no_rates)
+    tpr_interval: dict[str, list[float] | None] = field(default_factory=_no_rates)
     roc: Roc = field(default_factory=Roc)
     rows: int = 0  # that had references
     exposure: float | None = None  # their mean
@@ -204,6 +210,11 @@ class Curves:
         self._audited = np.zeros(len(partition.codes), dtype=bool)
         self._aucs: list[Floats] = []  # of each block's first training
         self._variances: list[Floats] = []
+        self._units: list[Floats] = []  # of each block: what its rows are worth, by slice
+        self._targets = 0
+        # Over the first targets, by slice and threshold: the sum of the shares of members found,
+        # and the sum of their squares.
+        self._found = np.zeros((2, partition.count, _LEVELS))
 
     def add(self, guesses: Guesses) -> None:
         count, slices = self._partition.count, self._partition.codes[guesses.rows]
@@ -212,13 +223,36 @@ class Curves:
             at = (2 * slices + guesses.members[part]) * _LEVELS + guesses.levels[part]
             counts = np.bincount(at.ravel(), minlength=self._counts.size)
             self._counts += counts.reshape(self._counts.shape)
+        self._compare_targets(guesses, slices)
+        units = Units(guesses.slots, slices, count)
+        self._units.append(units.effective_sizes())
         # The variance hardly differs between targets, so the first few give it.
         segments = Segments(slices[None], count, influence=len(self._aucs) * len(slices) < 2**18)
         auc, _ = segments.ranking(guesses.levels[:1], guesses.members[:1])
         self._aucs.append(auc.values)
         if segments.influence:
-            variances = Units(guesses.slots, slices, count).variances(np.asarray(auc.influence))
+            variances = units.variances(np.asarray(auc.influence))
             self._variances.append(np.where(np.isnan(auc.values), np.nan, variances[0]))
+
+    def _compare_targets(self, guesses: Guesses, slices: Codes) -> None:
+        """Tally the share of its members that each of the first targets gives away."""
+        wanted = max(_COMPARED_TARGETS - self._targets, 0)
+        self._targets += len(guesses.levels)
+        for levels, members in zip(guesses.levels[:wanted], guesses.members, strict=False):
+            at = (slices * _LEVELS + levels)[members]
+            counts = np.bincount(at, minlength=self._found[0].size).reshape(-1, _LEVELS)
+            found = counts[:, ::-1].cumsum(axis=1)
+            shares = found / np.maximum(found[:, -1:], 1)
+            self._found[0] += shares
+            self._found[1] += shares**2
+
+    def _between_targets(self, place: int, point: int) -> float:
+        """Return the variance that differing targets add to a point of a slice's curve."""
+        compared = min(self._targets, _COMPARED_TARGETS)
+        if point == 0 or compared < 2:  # the curve's first point accuses no row
+            return 0.0
+        total, squares = self._found[:, place, point - 1]
+        return float(max(squares - total**2 / compared, 0) / (compared - 1) / self._targets)
 
     def audit(self, place: int, attack: AuditTally, rows: pd.DataFrame) -> Audit:
         """Of one slice. `rows` has the columns `exposure` and `exposed`."""
@@ -230,11 +264,16 @@ class Curves:
         fpr, tpr = (np.append(0, each.cumsum()) / each.sum() for each in counts)
         shown = np.unique(fpr.searchsorted(np.logspace(-5, 0, 61), "right") - 1)
         shown = shown[(fpr[shown] > 0) & (tpr[shown] > 0)]
-        found, reason = dict[str, float | None](), None
+        found, intervals, reason = _no_rates(), _no_rates(), None
+        units = max(float(np.mean(self._units, axis=0)[place]) / 2, 1)
         for rate in RATES:
-            found[str(rate)] = float(tpr[fpr <= rate][-1]) if rate * len(inside) >= 1 else None
-            if found[str(rate)] is None:
+            if rate * len(inside) < 1:
                 reason = reason or _TOO_FEW.format(100 * rate, 1 / rate, len(inside))
+                continue
+            point = int(fpr.searchsorted(rate, "right")) - 1
+            between = self._between_targets(place, point)
+            found[str(rate)] = float(tpr[point])
+            intervals[str(rate)] = share_found_interval(fpr, tpr, rate, units, between)
         auc, error = float(np.trapezoid(tpr, fpr)), self._standard_error(place)
         exposure = inside["exposure"].dropna()
         return Audit(
@@ -244,6 +283,7 @@ class Curves:
             interval=None if error is None else interval(auc, error, len(inside) / 2),
             standard_error=error,
             tpr=found,
+            tpr_interval=intervals,
             roc=Roc(fpr[shown].tolist(), tpr[shown].tolist()),
             rows=len(inside),
             exposure=float(exposure.mean()) if len(exposure) else None,

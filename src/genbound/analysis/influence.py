@@ -101,10 +101,34 @@ class Units:
         self._slice, self._count = keys % count, count
         self.sizes = np.bincount(self._slice, minlength=count)
 
+    def effective_sizes(self) -> Floats:
+        """Return how many independent rows each slice is worth, if a group's rows are all alike."""
+        rows = np.bincount(self._unit)
+        totals, squares = (np.bincount(self._slice, each, self._count) for each in (rows, rows**2))
+        return np.nan_to_num(ratio(totals**2, squares))
+
     def variances(self, influence: NDArray[Any]) -> Floats:
         """(trainings, slices), from influences of shape (trainings, rows)."""
+        return self._power_sums(influence, 2)
+
+    def steps(self, influence: NDArray[Any]) -> Floats:
+        """Return how far each slice's most influential units move its figure, with the sign.
+
+        That is the mean of the units' influences, each weighted by its share of the variance,
+        over all trainings. It is near 0 unless the influences are skewed.
+        """
+        size = np.abs(influence).max() or 1.0  # keeps the cubes from overflowing
+        cubes, squares = (self._power_sums(influence / size, power).sum(axis=0) for power in (3, 2))
+        return np.asarray(size * np.nan_to_num(ratio(cubes, squares)))
+
+    def means(self, values: Floats) -> list[Floats]:
+        """Return, for each slice, its units' means of the rows' values."""
+        means = np.bincount(self._unit, values) / np.bincount(self._unit)
+        return [means[self._slice == place] for place in range(self._count)]
+
+    def _power_sums(self, influence: NDArray[Any], power: int) -> Floats:
         sums = (np.bincount(self._unit, line) for line in influence)
-        return np.stack([np.bincount(self._slice, each**2, self._count) for each in sums])
+        return np.stack([np.bincount(self._slice, each**power, self._count) for each in sums])
 
 
 def _scaled(influence: Floats, size: NDArray[Any]) -> Floats:

@@ -18,7 +18,8 @@ class Spread:
     """A measured figure: its `mean`, and an approximate 95% `interval` as [low, high].
 
     `std` is the standard deviation over supersamples. They share their rows, so it is far
-    smaller than the uncertainty about the population.
+    smaller than the uncertainty about the population. An end that the rows cannot give is
+    infinite here, and null in the JSON.
     """
 
     mean: float
@@ -68,6 +69,30 @@ def interval(mean: float, error: float, units: float = 0) -> list[float]:
     return [
         max(min(low, mean * (1 - unseen)), 0.0),
         min(max(high, mean + (1 - mean) * unseen), 1.0),
+    ]
+
+
+def share_found_interval(
+    fpr: NDArray[Any], tpr: NDArray[Any], rate: float, units: float, between: float = 0.0
+) -> list[float]:
+    """Return the interval of a ROC curve's true positive rate at a false positive rate.
+
+    The members are a sample, and so are the others, who set the threshold. Each gives a margin,
+    and the two add in squares. The threshold's margin is read off the curve, at the ends of the
+    score interval of `rate`.
+
+    Args:
+        fpr, tpr: the curve's points, rising from (0, 0).
+        rate: the most false positives that are allowed, as a share.
+        units: how many independent members one training has, and how many others.
+        between: the variance that the differences between trainings add to the figure.
+    """
+    rates = [rate, *interval(rate, math.sqrt(rate * (1 - rate) / units), units)]
+    share, strict, lax = tpr[fpr.searchsorted(rates, "right") - 1].tolist()
+    low, high = interval(share, math.sqrt(share * (1 - share) / units + between), units)
+    return [
+        max(share - math.hypot(share - low, share - strict), 0.0),
+        min(share + math.hypot(high - share, lax - share), 1.0),
     ]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from genbound.analysis.differences import Measured
 from genbound.analysis.intervals import Spread, gap_between, standard_error
 from genbound.analysis.question import Found
 from genbound.bounds.catalogue import Values
@@ -15,7 +16,6 @@ from genbound.information.indexing import chunks
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
 
-_NO_BETTER = 0.98
 _MUCH_CLIPPED = 0.1
 
 
@@ -152,11 +152,19 @@ class LossTally:
         """None unless some supersample has it both trained on and held out."""
         return self._by_class.losses(place) if self._by_class.by_supersample(place).size else None
 
+    def measured_class(self, place: int) -> Measured | None:
+        """Return a class's held-out loss, ready to be compared. None where `of_class` is None."""
+        heldout = self._by_class.by_supersample(place)[1]
+        if not heldout.size:
+            return None
+        error, units_held_out = self._by_class.error(1, place)
+        return Measured(float(heldout.mean()), error, 2 * units_held_out)
+
     def finish(self, found: Found) -> LossFindings:
         loss, final = self._evidence.loss, self.final.losses()
         shares = np.mean(self._shares, axis=0).tolist()
         figures = LossFigures(loss.name, loss.formula, loss.scale, loss.scale_from_data, *shares)
-        found.warnings += self._cautions(figures, final.heldout_loss.mean)
+        found.warnings += self._cautions(figures)
         return LossFindings(
             **vars(final),
             loss=figures,
@@ -167,15 +175,7 @@ class LossTally:
             ],
         )
 
-    def _cautions(self, loss: LossFigures, heldout: float) -> Iterator[Caution]:
-        if heldout >= _NO_BETTER * loss.baseline and not self._tells_classes_apart():
-            constant = "the majority class" if self._evidence.classes else "the median"
-            constant = "the classes' shares" if self._evidence.loss_of_scores else constant
-            yield Caution(
-                "no_better_than_baseline",
-                f"The held-out loss, {heldout:.3f}, is no better than always predicting {constant} "
-                f"({loss.baseline:.3f}). A small gap or bound is then no sign of a good learner.",
-            )
+    def _cautions(self, loss: LossFigures) -> Iterator[Caution]:
         if loss.heldout_clipped_share >= _MUCH_CLIPPED:
             yield Caution(
                 "much_clipped",
@@ -183,13 +183,3 @@ class LossTally:
                 "no figure sees how far above it they were. Consider a larger --loss-scale or "
                 "loss_scale=.",
             )
-
-    def _tells_classes_apart(self) -> bool:
-        """Class weights buy a rare class with errors on a common one. Any learner that ignores
-        the features has recalls that sum to 1."""
-        if self._evidence.loss.stored:
-            return False
-        classes = map(self.of_class, range(len(self._evidence.classes or ())))
-        errors = [each.heldout_loss for each in classes if each]
-        margin = np.linalg.norm([each.margins()[1] for each in errors])
-        return bool(sum(1 - each.mean for each in errors) - margin > 1)

@@ -3,6 +3,7 @@
 Each training's metric is scikit-learn's on the same predictions; a figure is their mean.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from genbound.analysis.baseline import baseline_warnings
 from genbound.analysis.influence import Estimate, Floats, Partition, Segments, Units
 from genbound.analysis.intervals import Spread, gap_between, standard_error
 from genbound.analysis.losses import ratio
+from genbound.analysis.positive import positive_class
 from genbound.analysis.question import Found
+from genbound.analysis.tails import HEAVY_TAIL, margin_towards_tail, tail_index
 from genbound.information.indexing import chunks
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
@@ -32,21 +36,34 @@ _NO_COLUMNS = (
 )
 _ONE_CLASS = "In half the trainings or more, the training or the held-out rows have one class."
 _ONE_LABEL = "In half the trainings or more, the training or the held-out labels are all equal."
+_HEAVY_TAIL = (
+    "A few rows make most of the error, so rows that were not sampled may add any amount, and an "
+    "interval has no end on that side. For a skewed target, predict its logarithm."
+)
 _RANKINGS, _PROBABILITIES = OF_CLASSES[:2], ("log_loss", "brier", "calibration")
 _SHARES = (*_RANKINGS, "balanced_accuracy")  # these lie in [0, 1]
+_HIGHER_IS_BETTER = (*_SHARES, "r2")
 _WORST_LOG_LOSS = -np.log(np.finfo(np.float64).eps)  # where scikit-learn clips
 _FEW = 10
 _BINS = 10
+STEADY_SHARE = 0.95  # of the trainings
 
 
 @dataclass(frozen=True)
 class Metric:
-    """`gap` is held-out minus training. All three are None where `reason` says why."""
+    """A metric on both sides of the splits.
+
+    Attributes:
+        gap: held-out minus training.
+        reason: why the figures are None, or else why an interval lacks an end.
+        steady_drop: in 95% of the trainings, the metric is worse held out by at least this much.
+    """
 
     train: Spread | None
     heldout: Spread | None
     gap: Spread | None
     reason: str | None = None
+    steady_drop: float | None = None
 
 
 @dataclass(frozen=True)
@@ -66,14 +83,16 @@ class Calibration:
 
 @dataclass(frozen=True)
 class MetricFindings:
+    positive: Any  # the label that the metrics of two classes are for; otherwise None
     metrics: dict[str, Metric]
     calibration: Calibration | None  # None for regression
 
 
 class MetricTally:
     def __init__(self, evidence: Evidence, options: RunSpec) -> None:
-        self._classes = evidence.classes or []
-        self._figures = Figures(evidence, Partition.whole(len(evidence.labels)))
+        self._evidence, self._classes = evidence, evidence.classes or []
+        self._positive = positive_class(evidence.classes, evidence.labels, options.positive)
+        self._figures = Figures(evidence, Partition.whole(len(evidence.labels)), self._positive)
         self._bins = np.zeros((3, _BINS * 2))  # count, predicted, observed; by bin and side
 
     def add(self, trainings: Trainings) -> None:
@@ -82,8 +101,9 @@ class MetricTally:
         if scores is None or "calibration" in self._figures.reasons:
             return
         for part in chunks(*trainings.trained.shape):
-            if len(self._classes) == 2:
-                happened = np.broadcast_to(trainings.labels == 1, scores.log_odds[part].shape)
+            if self._positive is not None:
+                is_positive = trainings.labels == self._positive
+                happened = np.broadcast_to(is_positive, scores.log_odds[part].shape)
                 predicted = expit(scores.log_odds[part] * np.where(happened, 1.0, -1.0))
             else:
                 predicted = scores.top[part].astype(np.float64)
@@ -99,13 +119,20 @@ class MetricTally:
                 total += np.bincount(at, weights, 2 * _BINS)
 
     def finish(self, found: Found) -> MetricFindings:
-        return MetricFindings(self._figures.metrics(0), self._calibration())
+        metrics = self._figures.metrics(0)
+        heldout = {name: metric.heldout for name, metric in metrics.items()}
+        found.warnings += baseline_warnings(
+            self._evidence, found, heldout.get("roc_auc"), heldout.get("r2")
+        )
+        positive = None if self._positive is None else self._classes[self._positive]
+        return MetricFindings(positive, metrics, self._calibration())
 
     def _calibration(self) -> Calibration | None:
         if not self._classes:
             return None
-        binary = len(self._classes) == 2
-        of = f"the probability of class {self._classes[1]!r}" if binary else "the top probability"
+        of = "the top probability"
+        if self._positive is not None:
+            of = f"the probability of class {self._classes[self._positive]!r}"
         if reason := self._figures.reasons.get("calibration"):
             return Calibration(of, [], [], reason)
         train, heldout = (
@@ -122,12 +149,16 @@ class MetricTally:
 class Figures:
     """The metrics of each slice of a partition, on each side of each training."""
 
-    def __init__(self, evidence: Evidence, partition: Partition) -> None:
-        self._evidence, self._partition = evidence, partition
+    def __init__(self, evidence: Evidence, partition: Partition, positive: int | None) -> None:
+        self._evidence, self._partition, self._positive = evidence, partition, positive
         self.reasons: dict[str, str] = {}
         self._values: dict[str, list[Floats]] = defaultdict(list)  # (trainings, slices, 2)
         self._variances: dict[str, list[Floats]] = defaultdict(list)  # (a few, slices, 2)
         self._fewest: dict[str, list[Floats]] = defaultdict(list)  # (slices,)
+        # These two have an entry of shape (slices, 2) for each supersample.
+        self._steps: dict[str, list[Floats]] = defaultdict(list)  # as from Units.steps
+        self._tails: list[Floats] = []  # the tail index of a regression's errors
+        self._miss_costs: list[float] = []  # the log loss of a miss as confident as is usual
         self._units: list[NDArray[np.intp]] = []
 
     @property
@@ -148,13 +179,20 @@ class Figures:
             for name, estimate in self._estimates(segments, trainings, part):
                 values[name].append(estimate.values.reshape(-1, count, 2))
                 if first:
-                    sides = (estimate.influence * side for side in (~heldout, heldout))
+                    sides = [np.asarray(estimate.influence * side) for side in (~heldout, heldout)]
                     variances = np.stack([units.variances(side) for side in sides], axis=-1)
                     variances[np.isnan(values[name][0]).any(axis=-1)] = np.nan
                     self._variances[name].append(variances)
                     self._fewest[name].append(estimate.fewest.reshape(-1, count, 2).mean((0, 2)))
+                    if name not in _SHARES:
+                        self._steps[name].append(np.column_stack([*map(units.steps, sides)]))
         for name, parts in values.items():
             self._values[name].append(np.concatenate(parts))
+        if not self._evidence.classes:
+            self._tails.append(_tails_of_errors(trainings, units))
+        elif trainings.scores is not None:
+            confidence = np.logaddexp(0, np.abs(trainings.scores.log_odds[0]))
+            self._miss_costs.append(float(np.minimum(confidence, _WORST_LOG_LOSS).mean()))
 
     def _estimates(
         self, segments: Segments, trainings: Trainings, part: slice
@@ -170,8 +208,8 @@ class Figures:
         if scores is None:
             return
         if scores.columns is not None:
-            columns = scores.columns[part] if scores.margins else _untied(scores.columns[part])
-            ranked = [1] if classes == 2 else np.unique(labels)
+            columns = scores.in_order(part)
+            ranked = np.unique(labels) if self._positive is None else [self._positive]
             each = (segments.ranking(columns[..., c], labels == c) for c in ranked)
             yield from zip(_RANKINGS, _macro(segments, each), strict=True)
         if "brier" not in self.reasons:
@@ -200,22 +238,55 @@ class Figures:
             variances = (figures.mean(axis=0) * (1 - figures.mean(axis=0)) / units)[None]
         means = np.array([each.mean(axis=0) for each in by_supersample if len(each)]).T
         errors = map(standard_error, variances.T, figures.T)
-        train, heldout = (_spread(name, *side, units) for side in zip(means, errors, strict=True))
-        return Metric(train, heldout, gap_between(train, heldout, means[1] - means[0]))
+        train, heldout = (
+            Spread.of(mean, error, units)
+            if name in _SHARES
+            else self._unbounded(name, place, side, mean, error)
+            for side, (mean, error) in enumerate(zip(means, errors, strict=True))
+        )
+        gap = gap_between(train, heldout, means[1] - means[0])
+        reason = _HEAVY_TAIL if np.isinf(gap.interval or []).any() else None
+        drops = figures[:, 1] - figures[:, 0]
+        if name in _HIGHER_IS_BETTER:
+            drops = -drops
+        steady_drop = float(np.quantile(drops, 1 - STEADY_SHARE, method="lower"))
+        return Metric(train, heldout, gap, reason, steady_drop)
+
+    def _unbounded(self, name: str, place: int, side: int, means: Floats, error: float) -> Spread:
+        """Return a metric whose interval reaches further on the side of the large errors."""
+        figure = Spread.of(means)
+        step = float(np.mean(self._steps[name], axis=0)[place, side])
+        if name in OF_CLASSES:
+            # To see no confident miss is no proof that there is none.
+            cost = float(np.mean(self._miss_costs)) if name == "log_loss" else 1.0
+            step = max(step, cost / max(self.units[place] / 2, 1))
+        below = margin_towards_tail(error, max(-step, 0))
+        above = margin_towards_tail(error, max(step, 0))
+        is_open = name in OF_NUMBERS and self._has_heavy_tail(name, place, side)
+        if name == "r2":
+            ends = [-math.inf if is_open else figure.mean - below, min(figure.mean + above, 1)]
+        else:
+            ends = [max(figure.mean - below, 0), math.inf if is_open else figure.mean + above]
+        return replace(figure, interval=[float(end) for end in ends])
+
+    def _has_heavy_tail(self, name: str, place: int, side: int) -> bool:
+        power = 1 if name == "mae" else 2  # squaring the errors doubles their tail index
+        return bool(power * np.median(self._tails, axis=0)[place, side] > HEAVY_TAIL)
+
+
+def _tails_of_errors(trainings: Trainings, units: Units) -> Floats:
+    """Return the tail index of the units' errors, by slice and side."""
+    squares = np.square(trainings.predictions - trainings.labels)
+    indices = []
+    for side in (trainings.trained, ~trainings.trained):
+        by_row = ratio(squares.sum(axis=0, where=side), side.sum(axis=0))
+        indices.append([tail_index(np.sqrt(each[~np.isnan(each)])) for each in units.means(by_row)])
+    return np.array(indices).T
 
 
 def _defined(sides: Floats) -> Floats:
     """The trainings that have a figure on both sides."""
     return np.asarray(sides[~np.isnan(sides).any(axis=1)])
-
-
-def _spread(name: str, means: Floats, error: float, units: float) -> Spread:
-    if name in _SHARES:
-        return Spread.of(means, error, units)
-    # To see no wrong row is no proof that there is none.
-    figure = Spread.of(means, max(error, 1 / units) if name in OF_CLASSES else error)
-    ends = np.clip(figure.interval or [], *((-np.inf, 1) if name == "r2" else (0, np.inf)))
-    return replace(figure, interval=ends.tolist())
 
 
 def _obstacles(evidence: Evidence, trainings: Trainings) -> dict[str, str]:
@@ -228,16 +299,6 @@ def _obstacles(evidence: Evidence, trainings: Trainings) -> dict[str, str]:
     if scores.columns is None:
         reasons |= dict.fromkeys(_RANKINGS, _NO_COLUMNS)
     return reasons
-
-
-def _untied(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Numbers in the order of the learner's own probabilities, before they were stored as float32.
-
-    That ties all within 1e-7 of 1, but the other classes still show how far from 1 each was.
-    """
-    sure = probabilities > 0.999
-    rest = np.einsum("...c->...", probabilities * ~sure)[..., None]
-    return np.where(sure, -np.log(np.maximum(rest, 2.0**-53)), probabilities)
 
 
 def _errors(segments: Segments, labels: Floats, predictions: Floats) -> list[Estimate]:

@@ -1,6 +1,6 @@
 """Which rows does the learner memorize, and which labels look wrong?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit
 
-from genbound.analysis.intervals import Spread
+from genbound.analysis import suspects
+from genbound.analysis.differences import Difference, against_the_rest, unsound_because
+from genbound.analysis.influence import Floats
+from genbound.analysis.intervals import Spread, holm
 from genbound.analysis.losses import LossTally, ratio
 from genbound.analysis.question import Found
 from genbound.errors import Caution
@@ -18,10 +21,11 @@ from genbound.information.memorization import CoinTest, discoveries
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
 
-SUSPECT_LOSS = 0.8
+LEAST_CLASS_ROWS = 10  # or groups, in a supersample, for a class to be compared
 _WHOLLY_MEMORIZED = 0.99
 _CELLS = 2**22
-_ROUNDING = 1e-12  # so that 12 errors in 15 reach 0.8, whichever way the sum was rounded
+_ROUNDING = 1e-12  # so that a figure at its threshold reaches it, however the sum was rounded
+_LARGEST_MARGIN = 1e30  # so that a sum of margins fits a float32
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,9 @@ class ClassFigures:
     memorization: float | None
     flagged: int
     suspect: int
+    # Has `heldout_loss`, against the other classes, unless there are too few rows to compare.
+    differences: dict[str, Difference] = field(default_factory=dict)
+    labels_judged: bool = True  # False if no label of this class could have been suspect
 
 
 @dataclass(frozen=True)
@@ -70,9 +77,10 @@ class RowTally:
         self._loss_sums = np.zeros((2, rows))
         # Sums over a row's held-out trainings: its predictions, or the votes for each class;
         self._said: Any = sparse.csr_array((rows, classes)) if classes else np.zeros(rows)
+        self._errors = np.zeros(rows)  # its wrong predictions, or the sizes of its errors;
         self._belief = np.zeros(rows)  # the probability of its label;
-        self._columns: NDArray[np.float32] | None = None  # and that of each class.
-        self._every_column = not evidence.margins
+        self._columns: NDArray[np.float32] | None = None  # and the score of each class.
+        self._every_column = True
 
     def add(self, trainings: Trainings) -> None:
         rows, heldout, scores = trainings.rows, ~trainings.trained, trainings.scores
@@ -83,12 +91,15 @@ class RowTally:
             self._test.add(rows, heldout, trainings.losses, trainings.blocks)
         if not self._evidence.classes:
             self._said[rows] += trainings.predictions.sum(axis=0, where=heldout)
+            errors = np.abs(trainings.predictions - trainings.labels)
+            self._errors[rows] += errors.sum(axis=0, where=heldout)
             return
         for chunk in chunks(len(heldout), len(rows), _CELLS):
             out, said = heldout[chunk], trainings.predictions[chunk]
             voters = np.broadcast_to(rows.astype(np.int32), out.shape)[out]
             votes = (np.ones(len(voters), np.float32), (voters, said[out]))
             self._said += sparse.csr_array(votes, shape=self._said.shape)
+            self._errors[rows] += (said != trainings.labels).sum(axis=0, where=out)
             belief = (
                 expit(scores.log_odds[chunk], dtype=float) if scores else said == trainings.labels
             )
@@ -96,7 +107,8 @@ class RowTally:
         if self._every_column and scores and scores.columns is not None:
             if self._columns is None:
                 self._columns = np.zeros(self._said.shape, np.float32)
-            self._columns[rows] += np.einsum("tr,trc->rc", heldout, scores.columns)
+            for out, columns in zip(heldout, scores.columns, strict=True):
+                self._columns[rows[out]] += columns[out].clip(-_LARGEST_MARGIN, _LARGEST_MARGIN)
         else:
             self._every_column, self._columns = False, None
 
@@ -111,9 +123,8 @@ class RowTally:
             p_value[scored] = self._test.p_values(np.flatnonzero(scored))
             significant[scored] = discoveries(p_value[scored])
         flagged = significant & (memorization >= self._threshold - _ROUNDING) & (memorization > 0)
-        suspect = heldout_loss >= SUSPECT_LOSS - _ROUNDING
+        suspect, quality, judged = self._judge_labels()
         labels, usual, suggested = self._labels()
-        quality = ratio(self._belief, self._times[1]) if evidence.classes else 1 - heldout_loss
         found.rows = found.rows.assign(
             label=labels,
             usual_prediction=usual,
@@ -137,7 +148,23 @@ class RowTally:
             found.warnings.append(Caution("too_few_splits", message))
         count, marks = int(scored.sum()), (int(flagged.sum()), int(suspect.sum()))
         figures = RowFigures(count, count / len(scored), self._threshold, *marks)
-        return RowFindings(self._classes(found), figures, _label_quality(evidence))
+        return RowFindings(self._classes(found, judged), figures, _label_quality(evidence))
+
+    def _judge_labels(self) -> tuple[NDArray[np.bool_], Floats, list[bool]]:
+        """Return the suspect rows, each label's quality, and whether each class could be judged."""
+        evidence, labels, times = self._evidence, self._evidence.labels, self._times[1]
+        errors = ratio(self._errors, times)
+        if not evidence.classes:
+            return *suspects.by_error(labels, errors), []
+        quality = probability = ratio(self._belief, times)
+        if evidence.no_scores or (evidence.margins and self._columns is None):
+            judged = ~suspects.often_missed(labels, errors)
+            return suspects.by_prediction(labels, errors), quality, judged.tolist()
+        if evidence.margins and self._columns is not None:
+            margins = ratio(self._columns, times[:, None])
+            probability = suspects.probability_from_margins(labels, margins)
+        judged = suspects.class_means(labels, probability) != 0
+        return suspects.by_probability(labels, errors, probability), quality, judged.tolist()
 
     def _labels(self) -> tuple[Any, Any, Any]:
         """Each row's own, the commonest held-out prediction, and the likeliest on average."""
@@ -149,7 +176,9 @@ class RowTally:
         order = np.lexsort((-votes.col, votes.data))
         usual = np.full(len(labels), -1)
         usual[votes.row[order]] = votes.col[order]  # the last to be written has the most votes
-        likeliest = usual if self._columns is None else self._columns.argmax(axis=1)
+        likeliest = usual
+        if self._columns is not None and not self._evidence.margins:
+            likeliest = self._columns.argmax(axis=1)
         nullable = pd.array(classes)
         return (
             pd.Series(classes).array.take(labels),
@@ -157,25 +186,51 @@ class RowTally:
             nullable.take(np.where(usual < 0, -1, likeliest), allow_fill=True),
         )
 
-    def _classes(self, found: Found) -> list[ClassFigures]:
+    def _classes(self, found: Found, judged: list[bool]) -> list[ClassFigures]:
         if not self._evidence.classes:
             return []
         by_class, figures = found.rows.groupby(self._evidence.labels), []
         sizes, marks = by_class.size().tolist(), by_class[["flagged", "suspect"]].sum().to_numpy()
         memorization = by_class["memorization"].mean().tolist()
+        differences = _class_differences(found, len(self._evidence.classes))
         for c, label in enumerate(self._evidence.classes):
             losses = found.of(LossTally).of_class(c)
             p, q, gap = vars(losses).values() if losses else (None, None, None)
             mean = None if np.isnan(memorization[c]) else memorization[c]
-            figures.append(ClassFigures(label, sizes[c], p, q, gap, mean, *marks[c].tolist()))
+            flagged, suspect = marks[c].tolist()
+            compared = {"heldout_loss": differences[c]} if c in differences else {}
+            figures.append(
+                ClassFigures(
+                    label, sizes[c], p, q, gap, mean, flagged, suspect, compared, judged[c]
+                )
+            )
         return figures
+
+
+def _class_differences(found: Found, classes: int) -> dict[int, Difference]:
+    """Compare each large enough class's held-out loss with the others', by the class's place."""
+    measured = {}
+    for place in range(classes):
+        figure = found.of(LossTally).measured_class(place)
+        if figure and round(figure.units) >= LEAST_CLASS_ROWS:
+            measured[place] = figure
+    if len(measured) < 2:
+        return {}
+    contrasts = against_the_rest(list(measured.values()))
+    p_values = [contrast.p_value for contrast in contrasts]
+    if len(contrasts) > 2:  # two classes make one comparison, seen from either side
+        p_values = holm(p_values).tolist()
+    sound = not unsound_because(found.warnings)
+    return {
+        place: contrast.judged(p, sound=sound)
+        for place, contrast, p in zip(measured, contrasts, p_values, strict=True)
+    }
 
 
 def _label_quality(evidence: Evidence) -> LabelQuality:
     if not evidence.classes:
-        return LabelQuality(
-            "losses", "Regression has no probabilities: it is 1 − the held-out loss."
-        )
+        how = "Regression has no probabilities, so it falls from 1 as the held-out error grows."
+        return LabelQuality("losses", how)
     if evidence.no_scores:
         how = "It is the share of held-out predictions that are right, which ranks less well."
         return LabelQuality("predictions", f"{how} {evidence.no_scores}")

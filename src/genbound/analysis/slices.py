@@ -1,5 +1,7 @@
 """On whom do the models err, overfit and leak? The figures for each value of a column."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -8,10 +10,18 @@ import numpy as np
 import pandas as pd
 
 from genbound.analysis.audit import Audit, AuditTally, Curves, Roc
+from genbound.analysis.differences import (
+    Contrast,
+    Difference,
+    Measured,
+    against_the_rest,
+    unsound_because,
+)
 from genbound.analysis.influence import Codes, Partition
-from genbound.analysis.intervals import LEVEL, Spread, holm, interval, p_value
+from genbound.analysis.intervals import Spread, holm
 from genbound.analysis.losses import Sides
 from genbound.analysis.metrics import Figures, Metric
+from genbound.analysis.positive import positive_class
 from genbound.analysis.question import Found
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
@@ -20,18 +30,7 @@ LEAST_ROWS = 20
 MOST_VALUES = 20
 MOST_NUMBERS = 10  # a column with more distinct numbers is cut at its quartiles
 MISSING, OTHER = "(missing)", "(other)"
-_UNSOUND = ("carried_state", "predictions_not_rowwise")  # held-out rows are then not independent
 _TOO_FEW = f"Too few rows: figures need {LEAST_ROWS} in a supersample, or as many groups."
-
-
-@dataclass(frozen=True)
-class Difference:
-    """A slice's figure minus that of its column's other slices."""
-
-    mean: float
-    interval: list[float]  # for this difference alone
-    p_value: float  # by Holm, over all differences of all slices
-    verdict: str  # "higher", "lower" or "cannot_tell"
 
 
 @dataclass(frozen=True)
@@ -53,18 +52,10 @@ class SliceFindings:
     slices: list[Slice]
 
 
-@dataclass(frozen=True)
-class _Measured:
-    slice: Slice
-    name: str
-    mean: float
-    error: float
-    units: float
-
-
 class SliceTally:
     def __init__(self, evidence: Evidence, options: RunSpec) -> None:
         self._evidence = evidence
+        self._positive = positive_class(evidence.classes, evidence.labels, options.positive)
 
     def add(self, trainings: Trainings) -> None:
         """Nothing yet: the slices' pass needs the finished attack."""
@@ -73,7 +64,10 @@ class SliceTally:
         if found.slices is None:
             return SliceFindings([])
         audit = found.of(AuditTally)
-        columns = [_Column(str(name), each, self._evidence) for name, each in found.slices.items()]
+        columns = [
+            _Column(str(name), values, self._evidence, self._positive)
+            for name, values in found.slices.items()
+        ]
         for trainings in self._evidence:
             for column in columns:
                 column.add(trainings)
@@ -82,18 +76,24 @@ class SliceTally:
                     column.curves.add(guesses)
             del trainings  # before the next is read
         slices = [each for column in columns for each in column.slices(audit, found.rows)]
-        sound = not any(warning.name in _UNSOUND for warning in found.warnings)
-        _compare([column.measured for column in columns], sound=sound)
+        tests = [test for column in columns for test in column.contrasts()]
+        adjusted = holm([contrast.p_value for _, _, contrast in tests]).tolist()
+        sound = not unsound_because(found.warnings)
+        for (part, name, contrast), p in zip(tests, adjusted, strict=True):
+            part.differences[name] = contrast.judged(p, sound=sound)
         return SliceFindings(slices)
 
 
 class _Column:
-    def __init__(self, name: str, column: pd.Series, evidence: Evidence) -> None:
+    def __init__(
+        self, name: str, column: pd.Series, evidence: Evidence, positive: int | None
+    ) -> None:
         self._name, (self._codes, self._values) = name, cut(column)
         partition = Partition(self._codes, len(self._values))
-        self._losses, self._figures = Sides(partition.count), Figures(evidence, partition)
+        self._losses = Sides(partition.count)
+        self._figures = Figures(evidence, partition, positive)
         self.curves = Curves(partition)
-        self.measured: list[_Measured] = []
+        self._measured: dict[str, list[tuple[Slice, Measured]]] = defaultdict(list)
 
     def add(self, trainings: Trainings) -> None:
         self._losses.add_rows(trainings, self._codes[trainings.rows])
@@ -110,36 +110,22 @@ class _Column:
             figures = {**vars(loss), "metrics": self._figures.metrics(place), "audit": audit}
             found.append(Slice(self._name, value, sizes[place], **figures))
             train_error, heldout_error = (self._losses.error(side, place)[0] for side in (0, 1))
-            self.measured += [
-                _Measured(found[-1], name, mean, error, float(units))
-                for name, mean, error in (
-                    ("heldout_loss", loss.heldout_loss.mean, heldout_error),
-                    ("gap", loss.gap.mean, float(np.hypot(train_error, heldout_error))),
-                    ("audit", audit.auc, audit.standard_error),
-                )
-                if mean is not None and error is not None
-            ]
+            for name, mean, error in (
+                ("heldout_loss", loss.heldout_loss.mean, heldout_error),
+                ("gap", loss.gap.mean, float(np.hypot(train_error, heldout_error))),
+                ("audit", audit.auc, audit.standard_error),
+            ):
+                if mean is not None and error is not None:
+                    self._measured[name].append((found[-1], Measured(mean, error, float(units))))
         return found
 
-
-def _compare(columns: list[list[_Measured]], *, sound: bool) -> None:
-    """Give each slice its differences from the rest of its column. Verdicts need `sound`."""
-    tests = []
-    for column in columns:
-        for one in column:
-            alike = [each for each in column if each.name == one.name]
-            if len(alike) < 2:
-                continue
-            means, errors, units = np.array([(e.mean, e.error, e.units) for e in alike]).T
-            # By chance a small slice shows no errors, and so no variance: allow it the column's.
-            variances = np.maximum(errors**2, np.average(errors**2 * units, weights=units) / units)
-            rest = units.sum() - one.units
-            contrast = np.where([each is one for each in alike], 1, -units / rest)
-            tests.append((one, float(contrast @ means), float(np.sqrt(contrast**2 @ variances))))
-    adjusted = holm([p_value(mean, error) for _, mean, error in tests]).tolist()
-    for (one, mean, error), p in zip(tests, adjusted, strict=True):
-        verdict = "cannot_tell" if p > LEVEL or not sound else "higher" if mean > 0 else "lower"
-        one.slice.differences[one.name] = Difference(mean, interval(mean, error), p, verdict)
+    def contrasts(self) -> Iterator[tuple[Slice, str, Contrast]]:
+        """Yield a slice, a figure's name, and its contrast with the column's other slices."""
+        for name, measured in self._measured.items():
+            if len(measured) > 1:
+                contrasts = against_the_rest([figure for _, figure in measured])
+                for (part, _), contrast in zip(measured, contrasts, strict=True):
+                    yield part, name, contrast
 
 
 def cut(column: pd.Series) -> tuple[Codes, list[str]]:

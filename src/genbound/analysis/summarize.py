@@ -1,5 +1,6 @@
 """Evidence in, findings out. To add an analysis, list its question and its record here."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -50,7 +51,15 @@ class Findings(
     warnings: list[Caution]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self, dict_factory=_with_null_ends)
+
+
+def _with_null_ends(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Make a record's dict, with None for an interval's missing end: JSON has no infinity."""
+    record = dict(fields)
+    if record.get("interval"):
+        record["interval"] = [None if math.isinf(end) else end for end in record["interval"]]
+    return record
 
 
 def summarize(

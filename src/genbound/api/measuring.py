@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import pandas as pd
 
+from genbound.analysis.positive import positive_class
 from genbound.api.result import Destination, PathLike
 from genbound.api.run import Comparison, Run, Stopped
 from genbound.capacity import require_room
@@ -70,6 +71,7 @@ def measure(
     threshold: float | None = None,
     vc_dimension: int | None = None,
     lipschitz: float | None = None,
+    positive: str | float | None = None,
     learner_id: str | None = None,
     pretrained_elsewhere: bool = False,
     out: PathLike | None = None,
@@ -117,6 +119,8 @@ def measure(
         threshold: the least memorization that is flagged: 0.5, or 0.25 for regression.
         vc_dimension: of the class from which a binary learner picks.
         lipschitz: the Lipschitz constant of your own loss, after clipping.
+        positive: of two classes, the one that average precision and calibration are for. By
+            default it is 1 beside 0, true beside false, and otherwise the rarer class.
         learner_id: names a learner that has no fingerprint.
         pretrained_elsewhere: states that the learner's fitted parts never saw these rows.
         out: the run folder. The same call resumes it. Temporary by default.
@@ -148,8 +152,9 @@ def measure(
             len(dataset), dataset.groups, n=n, supersamples=supersamples, splits=splits,
             flips=flips, seed=seed, coins=coins, fixed_seed=fixed_seed, exact=exact,
             draw_labels=draw_labels, keep_scores=keep_scores, delta=delta, threshold=threshold,
-            vc_dimension=vc_dimension, lipschitz=lipschitz,
+            vc_dimension=vc_dimension, lipschitz=lipschitz, positive=positive,
         )  # fmt: skip
+        positive_class(dataset.classes, dataset.targets, spec.positive)  # fails before training
         cut_by = as_columns(slices, "slices", dataset.index, dataset)
         shown = as_columns(show, "show", dataset.index, dataset)
         dataset, weights = split_off_weights(dataset, sample_weight)

@@ -24,7 +24,7 @@ from genbound.learners.seeding import exclusive
 from genbound.report import plots, reproduction
 from genbound.report.blocks import Page
 from genbound.report.comparison import comparison_page
-from genbound.report.findings import Finding, findings_of
+from genbound.report.findings import Finding, findings_of, topics_left_out
 from genbound.report.rows import SHOWN, rows_csv, worth_a_picture
 from genbound.report.run import run_page
 from genbound.runs.evidence import Evidence
@@ -69,6 +69,7 @@ class Run:
         threshold: float | None = None,
         vc_dimension: int | None = None,
         lipschitz: float | None = None,
+        positive: str | float | None = None,
     ) -> "Summary":
         """Analyse the stored predictions. It needs no training.
 
@@ -82,6 +83,7 @@ class Run:
             "threshold": threshold,
             "vc_dimension": vc_dimension,
             "lipschitz": lipschitz,
+            "positive": positive,
         }
         given = {name: value for name, value in given.items() if value is not None}
         spec = replace(self._spec, **given)
@@ -176,6 +178,11 @@ class Summary(Result):
         return self._findings.metrics
 
     @property
+    def positive(self) -> Any:
+        """The label that the metrics of two classes are for. None unless there are two."""
+        return self._findings.positive
+
+    @property
     def calibration(self) -> Calibration | None:
         """How often a stated probability comes true. None for regression."""
         return self._findings.calibration
@@ -192,7 +199,9 @@ class Summary(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the rows, as in summary.json."""
-        return {"findings": list(map(asdict, self.findings))} | self._findings.to_dict()
+        record = self._findings.to_dict()
+        record["not_applicable"] |= topics_left_out(self._findings)
+        return {"findings": list(map(asdict, self.findings))} | record
 
     def plot(self, kind: str = "gap", *, ax: "Axes | None" = None) -> "Axes":
         """Draw one of the report's charts, and return its axes.

@@ -169,6 +169,9 @@ class Analysing(Flags):
     lipschitz: Annotated[
         float | None, flag("--lipschitz", "L", "Of your own loss, once clipped.")
     ] = None
+    positive: Annotated[
+        str | None, flag("--positive", "LABEL", "Of two classes. [default: 1, true, or the rarer]")
+    ] = None
 
 
 @dataclass(frozen=True)

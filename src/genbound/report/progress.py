@@ -19,7 +19,8 @@ from genbound.runs.folder import RunFolder
 _FIRST_LINE_SECONDS = 5
 _LINE_SECONDS = 30
 _LONG_SECONDS = 300
-_STARTUP_SECONDS = 4
+_STARTUP_SECONDS = 60  # a first start compiles every library that the workers import
+_STALL_SECONDS = 5  # a pause this short says nothing of the pace
 _QUIET_SECONDS = 2  # a run that has results sooner will soon have them all
 
 
@@ -100,6 +101,7 @@ class RunProgress(ProgressReport):
         self._sides, self._count, self._so_far = Sides(), 0, list[str]()
         self._evidence: Evidence | None = None
         self._ended = threading.Event()
+        self._first_result: float | None = None  # when it came
         self._began, self._next_figures, self._said = time.monotonic(), 0.0, False
         super().__init__(shown=shown)
 
@@ -121,9 +123,16 @@ class RunProgress(ProgressReport):
             threading.Thread(target=self._warn_if_long, args=(done,), daemon=True).start()
 
     def _warn_if_long(self, done_before: int) -> None:
-        """It need not wait for a result: those under way could at best end this instant."""
-        started = time.monotonic() + _STARTUP_SECONDS
+        """Say so as soon as the run would be long even if the trainings under way ended now.
+
+        Starting the workers is no part of the pace. So the clock runs from the first result, or,
+        while there is none, from when even a slow start would be over.
+        """
+        slow_start_over = time.monotonic() + _STARTUP_SECONDS
         while not self._ended.wait(0.5):
+            started = slow_start_over
+            if self._first_result is not None:
+                started = min(started, self._first_result + _STALL_SECONDS)
             share = (self._done - done_before + self._at_a_time) / (self._total - done_before)
             if share < 1 and (time.monotonic() - started) / share > _LONG_SECONDS:
                 return self.note(
@@ -134,6 +143,8 @@ class RunProgress(ProgressReport):
         return None
 
     def advance(self, key: str, result: Arrays) -> None:
+        if self._first_result is None:
+            self._first_result = time.monotonic()
         evidence = self._evidence
         if evidence and key not in evidence.plan.by_key:
             return

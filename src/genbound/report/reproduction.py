@@ -1,5 +1,6 @@
 """The command that made a run or a certificate, or else a call with the same settings."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -25,7 +26,9 @@ def of_runs(runs: Sequence[RunFolder], given: Mapping[str, Any]) -> list[Block]:
     """`given` are the options of the analysis that replace the stored ones."""
     commands = dict.fromkeys(filter(None, (run.manifest.command for run in runs)))
     calls = [Code(_measure(run, given)) for run in runs if not run.manifest.command]
-    flags = [f"--{name.replace('_', '-')} {value}" for name, value in given.items()]
+    flags = [
+        f"--{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in given.items()
+    ]
     blocks: list[Block] = [Code([command]) for command in commands]
     if commands and flags:
         blocks.append(Code([" ".join(["genbound report DIR", *flags])]))

@@ -87,8 +87,8 @@ def wrong_labels(rows: pd.DataFrame, thumbnails: Thumbnails, caveat: str | None)
     }
     note = (
         "Quality is how likely the models find the label while the row is held out, and the "
-        "suggestion is what they then favour. A label is suspect if its held-out loss is 0.8 or "
-        "more: it may be wrong, or only rare or hard. Rows are counted from 0, and rows.csv has "
+        "suggestion is what they then favour. A label is suspect if it fits far worse than those "
+        "of similar rows: it may be wrong, or only hard. Rows are counted from 0, and rows.csv has "
         "them all."
     )
     table = row_table(shown, columns, thumbnails, ids=has_ids(rows))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from genbound.analysis.intervals import Spread
+from genbound.analysis.metrics import Metric
 from genbound.analysis.rows import ClassFigures
 from genbound.analysis.slices import Slice
 from genbound.analysis.summarize import Findings
@@ -32,11 +33,12 @@ from genbound.report.blocks import (
     Table,
     Tone,
 )
-from genbound.report.findings import findings_of, model_card
+from genbound.report.findings import findings_of, model_card, topics_left_out
 from genbound.report.rows import SHOWN, Thumbnails, listed, wrong_labels
 from genbound.report.text import (
     GROUP_RISK,
     INTERVALS,
+    METRIC_NAMES,
     RISK,
     cell,
     figure,
@@ -59,18 +61,9 @@ ONE_AT_A_TIME = (
 )
 CARRIED = "too good: carried state"
 _BRIEF_CLASSES, _CLASSES, _BINS = 12, 30, 10
-_METRICS = {
-    "roc_auc": "AUC",
-    "average_precision": "average precision",
-    "log_loss": "log loss",
-    "brier": "Brier score",
-    "balanced_accuracy": "balanced accuracy",
-    "mae": "MAE",
-    "rmse": "RMSE",
-    "r2": "R²",
-}
 _COMPARED = {"heldout_loss": "held-out loss", "gap": "gap", "audit": "attack's AUC"}
 _ARROWS = {"higher": "↑ ", "lower": "↓ "}
+_Reasons = list[tuple[str, str | None]]  # a figure's name, and why it is incomplete
 
 
 def run_page(
@@ -202,9 +195,9 @@ def _answers(findings: Findings) -> Iterator[Answer]:
         mark: str = "" if each.level == "none" else each.level
         if each.topic == "guarantee":
             mark = guarantee_mark(guarantee.risk, doubted=bool(guarantee.doubts)) or mark
-        elif each.topic == "leakage" and each.value is None:
-            mark = "not audited"
         yield Answer(each.topic.title(), each.statement, mark, each.next_step)
+    for topic, reason in topics_left_out(findings).items():
+        yield Answer(topic.title(), reason, "does not apply")
 
 
 # Training against held-out
@@ -228,15 +221,18 @@ def _fit(findings: Findings) -> Iterator[Block]:
             else []
         ),
         *(
-            _sides(_METRICS[name], each.train, each.heldout, each.gap, _form(findings, name))
+            _sides(METRIC_NAMES[name], each.train, each.heldout, each.gap, _form(findings, name))
             for name, each in findings.metrics.items()
             if each.heldout
         ),
     ]
     yield Table(("", "training", "held-out", "gap"), lines)
-    lacking = [(_METRICS[name], each.reason) for name, each in findings.metrics.items()]
+    if findings.positive is not None:
+        yield Note(f"The positive class is {cell(findings.positive)} (--positive).")
+    lacking, open_ended = _metric_reasons(findings.metrics)
     lacking += [("calibration", findings.calibration.reason)] if findings.calibration else []
     yield from (Note(f"No {sentence}") for sentence in reasons(lacking))
+    yield from map(Note, reasons(open_ended, ":"))
     regression = findings.task == "regression"
     note = (
         f"Always predicting the {'median' if regression else 'majority class'} would give a loss "
@@ -244,6 +240,16 @@ def _fit(findings: Findings) -> Iterator[Block]:
         "makes it negative where more is better."
     ) + " MAE and RMSE are in the label's own units." * regression
     yield PageOnly([Note(note), *_calibration_table(findings)])
+
+
+def _metric_reasons(metrics: dict[str, Metric]) -> tuple[_Reasons, _Reasons]:
+    """Return why metrics have no figures, and why others have an interval that lacks an end."""
+    lacking: _Reasons = []
+    open_ended: _Reasons = []
+    for name, metric in metrics.items():
+        kind = lacking if metric.heldout is None else open_ended
+        kind.append((METRIC_NAMES[name], metric.reason))
+    return lacking, open_ended
 
 
 def _sides(
@@ -266,7 +272,7 @@ def _form(findings: Findings, metric: str) -> str:
 def _metric_chart(findings: Findings) -> Bars:
     """Only what shares a scale: the label's units, or 0 to 1."""
     pairs = [
-        (_METRICS[name], each.train, each.heldout, _form(findings, name))
+        (METRIC_NAMES[name], each.train, each.heldout, _form(findings, name))
         for name, each in findings.metrics.items()
         if name not in ("log_loss", "r2")
     ]
@@ -274,12 +280,20 @@ def _metric_chart(findings: Findings) -> Bars:
         pairs.insert(0, ("loss", findings.train_loss, findings.heldout_loss, ""))
     legend: list[tuple[Tone, str]] = [("faint", "training"), ("measured", "held-out")]
     bars = [
-        Bar(label, each.mean, with_interval(each.mean, None, form), tone, interval=each.interval)
+        _metric_bar(label, each, form, tone)
         for name, *sides, form in pairs
         for label, each, (tone, _) in zip((name, ""), sides, legend, strict=True)
         if isinstance(each, Spread)
     ]
     return Bars("Training and held-out, with 95% intervals", "", bars, legend)
+
+
+def _metric_bar(label: str, value: Spread, form: str, tone: Tone) -> Bar:
+    """Return a figure's bar. An interval that lacks an end cannot be drawn, so it is written."""
+    if np.isinf(value.interval or []).any():
+        return Bar(label, value.mean, figure(value, form), tone)
+    text = with_interval(value.mean, None, form)
+    return Bar(label, value.mean, text, tone, interval=value.interval)
 
 
 def _calibration_chart(findings: Findings) -> Curves | str:
@@ -340,11 +354,11 @@ def _audit(findings: Findings) -> Iterator[Block]:
         table = Table((curve.axis, curve.upward), lines, left=0)
         drawn = [curve, Folded("The figures of this curve", [table])]
     figures = {
-        "AUC": with_interval(audit.auc, audit.interval),
+        "attack's AUC": with_interval(audit.auc, audit.interval),
         **{
-            f"found at {percent(float(rate))} false positives": "–"
-            if share is None
-            else f"{share:.1%}"
+            f"found at {percent(float(rate))} false positives": with_interval(
+                share, audit.tpr_interval[rate], ".1%"
+            )
             for rate, share in audit.tpr.items()
         },
         "exposed rows": f"{audit.exposed:,} of {audit.rows:,}",
@@ -366,7 +380,7 @@ def _roc_chart(findings: Findings) -> Curves | str:
     fpr, tpr = zip(*shown, strict=True)
     lines = [
         Curve("guessing", ticks, "estimate", dashed=True),
-        Curve(f"the attack, AUC {audit.auc:.3f}", tpr, "flagged", x=fpr),
+        Curve(f"the attack's AUC: {audit.auc:.3f}", tpr, "flagged", x=fpr),
     ]
     axes = ("false positives", "training rows found")
     return Curves("The attack's ROC curve", axes[0], ticks, lines, True, axes[1])
@@ -381,14 +395,23 @@ def _classes(findings: Findings) -> Iterator[Block]:
 
     many = len(classes := findings.classes) > _BRIEF_CLASSES
     lines = [
-        (label, f"{c.rows:,}", *losses, f"{c.flagged:,}", f"{c.suspect:,}")
-        for c in (sorted(classes, key=badness, reverse=True)[:_CLASSES] if many else classes)
-        for label, *losses in [_sides(cell(c.label), c.train_loss, c.heldout_loss, c.gap)]
+        _class_line(each)
+        for each in (sorted(classes, key=badness, reverse=True)[:_CLASSES] if many else classes)
     ]
     headings = ("class", "rows", "training loss", "held-out loss", "gap", "flagged", "suspect")
     yield Table(headings, lines)
     if many:
         yield Note(f"These have the highest held-out loss of {len(classes):,} classes.")
+    if any(_arrow(each, "heldout_loss") for each in classes):
+        yield Note("↑ and ↓ mark a loss that differs beyond chance from the other classes'.")
+
+
+def _class_line(each: ClassFigures) -> tuple[str, ...]:
+    label, train, heldout, gap = _sides(
+        cell(each.label), each.train_loss, each.heldout_loss, each.gap
+    )
+    heldout = _arrow(each, "heldout_loss") + heldout
+    return label, f"{each.rows:,}", train, heldout, gap, f"{each.flagged:,}", f"{each.suspect:,}"
 
 
 def _subgroups(findings: Findings) -> Iterator[Block]:
@@ -415,7 +438,7 @@ def _subgroups(findings: Findings) -> Iterator[Block]:
         )
 
 
-def _arrow(each: Slice, name: str) -> str:
+def _arrow(each: Slice | ClassFigures, name: str) -> str:
     return _ARROWS.get(each.differences[name].verdict, "") if name in each.differences else ""
 
 
@@ -441,10 +464,11 @@ def _slice_details(findings: Findings, slices: list[Slice]) -> Iterator[Block]:
         )
         for each in slices
     ]
-    yield Table(("", "training loss", *(f"held-out {_METRICS[n]}" for n in names)), lines)
+    yield Table(("", "training loss", *(f"held-out {METRIC_NAMES[n]}" for n in names)), lines)
     for each in slices:
-        lacking = reasons((_METRICS[name], each.metrics[name].reason) for name in names)
-        yield from (Note(f"For {each.value}, no {sentence}") for sentence in lacking)
+        lacking, open_ended = _metric_reasons({name: each.metrics[name] for name in names})
+        yield from (Note(f"For {each.value}, no {sentence}") for sentence in reasons(lacking))
+        yield from (Note(f"For {each.value}, {sentence}") for sentence in reasons(open_ended, ":"))
     differences = [
         (each.value, _COMPARED[name], with_interval(d.mean, d.interval), number(d.p_value))
         for each in slices

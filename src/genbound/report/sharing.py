@@ -66,6 +66,7 @@ def without_rows(findings: Findings) -> Findings:
     return replace(
         findings,
         classes=classes,
+        positive=findings.positive if classes else None,
         slices=slices,
         calibration=calibration,
         audit=replace(findings.audit, roc=_coarse(findings.audit)),

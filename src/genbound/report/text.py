@@ -14,6 +14,16 @@ from genbound.report.blocks import Block, Heading, Items
 RISK = "Risk is the loss to expect on new rows from the same population."
 INTERVALS = "Brackets hold approximate 95% intervals."
 GROUP_RISK = "Risk is the loss to expect on a new group from the same population."
+METRIC_NAMES = {
+    "roc_auc": "model's AUC",
+    "average_precision": "average precision",
+    "log_loss": "log loss",
+    "brier": "Brier score",
+    "balanced_accuracy": "balanced accuracy",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "r2": "R²",
+}
 _DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
@@ -49,7 +59,7 @@ def figure(value: Spread | None, form: str = "") -> str:
 
 
 def with_interval(mean: float | None, interval: Sequence[float] | None, form: str = "") -> str:
-    ends = ", ".join(format(end, form or "z.3f") for end in interval or ())
+    ends = ", ".join(format(end, form or "z.3f") for end in interval or ()).replace("inf", "∞")
     shown = format(mean, form) if form and mean is not None else number(mean)
     return f"{shown} [{ends}]" if ends else shown
 

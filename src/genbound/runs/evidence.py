@@ -14,6 +14,7 @@ from genbound.execution.files import Arrays, DamagedFileError
 from genbound.runs.folder import RunFolder
 from genbound.runs.outputs import summarize_scores
 from genbound.runs.plan import REPEAT, Supersample, Training
+from genbound.runs.ranks import order_of_rounded
 
 _NOT_STORED = (
     "No scores were stored for some trainings, as genbound's first release kept none by default. "
@@ -31,6 +32,8 @@ class Scores:
         top: the highest probability. NaN for margins.
         squares: the sum of the squared probabilities. NaN for margins.
         columns: (trainings, rows, classes). None above 20 classes, without `keep_scores`.
+        ranks: by a training's line, the (rows, classes) ranks of its scores within each class.
+            Only trainings whose order would be lost in float32 have them.
     """
 
     margins: bool
@@ -38,6 +41,16 @@ class Scores:
     top: NDArray[np.float32]
     squares: NDArray[np.float32]
     columns: NDArray[np.float32] | None
+    ranks: dict[int, NDArray[Any]] = field(default_factory=dict)
+
+    def in_order(self, trainings: slice) -> NDArray[np.float32]:
+        """Return numbers shaped like `columns[trainings]`, in the order of the learner's scores."""
+        assert self.columns is not None
+        ordered = np.array(order_of_rounded(self.columns[trainings], margins=self.margins))
+        for place, line in enumerate(range(len(self.columns))[trainings]):
+            if line in self.ranks:
+                ordered[place] = self.ranks[line]
+        return ordered
 
 
 @dataclass(frozen=True)
@@ -266,4 +279,9 @@ class Evidence:
             )
         whole = all("scores" in result for result in results)
         columns = np.stack([result["scores"][-1] for result in results]) if whole else None
-        return Scores(self.margins, summaries[0], summaries[1], summaries[2], columns)
+        ranks = {
+            line: result["score_ranks"][-1]
+            for line, result in enumerate(results)
+            if "score_ranks" in result
+        }
+        return Scores(self.margins, summaries[0], summaries[1], summaries[2], columns, ranks)

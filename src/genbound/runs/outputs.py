@@ -18,6 +18,7 @@ from genbound.runs.losses import (
     own_losses,
     require_rowwise,
 )
+from genbound.runs.ranks import ranks_if_needed
 
 MOST_SCORED_CLASSES = 20  # above it, three numbers for each row stand in for the scores
 WATCHED_PAIRS = 400  # by the gradient bound. Pairs are in random order, so the first are a sample
@@ -108,7 +109,9 @@ class Scoring:
     ) -> Arrays:
         kind: Arrays = {"margins": np.array(True)} if margins else {}
         if self.keep_scores or self.draw_labels or scores.shape[1] <= MOST_SCORED_CLASSES:
-            return kind | {"scores": scores.astype(np.float32)}
+            stored = kind | {"scores": scores.astype(np.float32)}
+            ranks = ranks_if_needed(scores, targets, margins=margins)
+            return stored if ranks is None else stored | {"score_ranks": ranks}
         return kind | {"score_summary": summarize_scores(scores, targets, margins=margins)}
 
 
@@ -212,6 +215,9 @@ def check_outputs(
             sums = scores @ np.ones(classes, np.float32)
             require(within(scores, 0, 2) and within(sums, 0.99, 1.01), "scores")
         require(within(scores, _NO_MARGIN, -_NO_MARGIN), "scores")
+    if "score_ranks" in result:
+        ranks = stored_array(result, "score_ranks", "u", None, shape[1], classes)
+        require("scores" in result and within(ranks, 0, shape[1] - 1), "score_ranks")
     if "score_summary" in result:
         summary = stored_array(result, "score_summary", "f", 1, 3, shape[1])
         require(classes and not np.isnan(summary[:, 0]).any(), "score_summary")

@@ -43,6 +43,13 @@ def _memorization(name: str, value: Any) -> float:
     return float(value)
 
 
+def _label(name: str, value: Any) -> str | int | float:
+    label = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(label, str | int | float):
+        raise GenboundError(f"{name} is {value!r}. Give one of the two labels.")
+    return label
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunSpec:
     """Each field is the argument of `measure` that has its name."""
@@ -61,6 +68,7 @@ class RunSpec:
     threshold: float | None = _option(None, _memorization, free=True)
     vc_dimension: int | None = _option(None, _count(1), free=True)
     lipschitz: float | None = _option(None, positive_number, free=True)
+    positive: str | int | float | bool | None = _option(None, _label, free=True)
 
     def __post_init__(self) -> None:
         for option in fields(self):

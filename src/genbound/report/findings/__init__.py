@@ -1,0 +1,70 @@
+"""What a reviewer should know of a run, worst first. docs/guide/reports.md states the rules.
+
+Each topic has its own file, which decides the level apart from the sentences.
+"""
+
+from genbound.analysis.summarize import Findings
+from genbound.report.findings import labels, leakage, overfitting, subgroups
+from genbound.report.findings.finding import LEVELS, Finding, Level, loss_name
+from genbound.report.text import figure, number
+
+__all__ = ["Finding", "findings_of", "model_card", "topics_left_out"]
+
+
+def findings_of(found: Findings) -> list[Finding]:
+    """Return a finding for each topic that applies to the run, worst first."""
+    rules = {
+        "overfitting": overfitting.finding,
+        "subgroups": subgroups.finding,
+        "leakage": leakage.finding,
+        "labels": labels.finding,
+        "guarantee": _guarantee,
+    }
+    left_out = topics_left_out(found)
+    findings = [rule(found) for topic, rule in rules.items() if topic not in left_out]
+    return sorted(findings, key=lambda each: LEVELS.index(each.level))
+
+
+def topics_left_out(found: Findings) -> dict[str, str]:
+    """Return the topics that do not apply to the run, each with the reason."""
+    reason = subgroups.why_not_applicable(found)
+    return {"subgroups": reason} if reason else {}
+
+
+def _guarantee(found: Findings) -> Finding:
+    guarantee = found.heldout_guarantee
+    level: Level = "none"
+    step = "For the one model that you ship, use genbound certify."
+    if guarantee.risk is None or guarantee.doubts:
+        level, step = "serious", f"Mend what the warnings name: {', '.join(guarantee.doubts)}."
+    elif guarantee.risk >= found.loss.baseline:
+        level, step = (
+            "notable",
+            "Add rows or lower the loss, to promise more than a constant guess.",
+        )
+    return Finding("guarantee", level, guarantee.statement, guarantee.risk, None, step)
+
+
+def model_card(found: Findings, parameters: str) -> str:
+    """One paragraph that stays true when it is read alone."""
+    unit = "groups" if found.groups else "rows"
+    by_topic = {each.topic: each.statement for each in findings_of(found)}
+    sentences = [
+        f"{parameters or found.learner} was trained {found.trainings:,} times with genbound"
+        f"{'' if found.finished else ', a part of the plan'}, each time on {found.n:,} {unit}"
+        f"{f' of {found.data}' if found.data else ''}, and tested on as many others.",
+        "Its learner carries state between trainings, so every figure here is too good."
+        * found.carried_state,
+        f"Its held-out {loss_name(found)} was {figure(found.heldout_loss)}, against "
+        f"{number(found.train_loss.mean)} in training.",
+        f"The loss is {found.loss.formula}." * (loss_name(found) == "loss"),
+        "Brackets hold approximate 95% intervals.",
+        by_topic.get("subgroups", ""),
+        f"{by_topic['leakage']} An attack shows a leak, never privacy."
+        * (found.audit.auc is not None),
+        f"As to a guarantee: {by_topic['guarantee']}",
+        f"It assumes that {'; '.join(found.heldout_guarantee.assumptions)}."
+        * (found.heldout_guarantee.risk is not None),
+        "These figures describe the learner, not one model trained on all the rows.",
+    ]
+    return " ".join(filter(None, sentences))

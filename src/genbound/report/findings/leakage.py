@@ -1,0 +1,93 @@
+"""Can an attack tell which rows trained a model?"""
+
+from genbound.analysis.audit import Audit
+from genbound.analysis.summarize import Findings
+from genbound.report.findings.finding import (
+    Finding,
+    Level,
+    Limits,
+    against_dropping,
+    lower_end,
+    worst,
+)
+from genbound.report.text import percent, with_interval
+
+_AUC = Limits(0.55, 0.7)
+# The share of members found, by the rate of false positives. A leak that gives a few members
+# away for certain hardly moves the AUC.
+_FOUND = {"0.01": Limits(0.03, 0.1), "0.001": Limits(0.005, 0.025)}
+
+
+def finding(found: Findings) -> Finding:
+    audit = found.audit
+    if audit.auc is None:
+        return Finding("leakage", "unknown", f"No attack could be run. {audit.reason}")
+    subgroups = _leaking_subgroups(found)
+    level = worst(_level(each) for each in (audit, *subgroups.values()))
+    if audit.exposed:
+        level = worst([level, "notable"])
+    statement = _statement(audit, subgroups, level)
+    return Finding("leakage", level, statement, audit.auc, audit.interval, _next_step(audit, level))
+
+
+def _level(audit: Audit) -> Level:
+    """Judge an attack by the lower ends of its AUC, and of the shares of members that it finds."""
+    assert audit.auc is not None
+    levels = [_AUC.level(lower_end(audit.auc, audit.interval))]
+    for rate, limits in _FOUND.items():
+        if interval := audit.tpr_interval[rate]:
+            levels.append(limits.level(interval[0]))
+    return worst(levels)
+
+
+def _leaking_subgroups(found: Findings) -> dict[str, Audit]:
+    """Return the subgroups on which the attack does better beyond chance, worst first, by name."""
+    audits = {}
+    for part in found.slices:
+        difference = part.differences.get("audit")
+        if part.audit and difference and difference.verdict == "higher":
+            audits[f"{part.column}: {part.value}"] = part.audit
+    return dict(sorted(audits.items(), key=lambda item: -(item[1].auc or 0)))
+
+
+def _statement(audit: Audit, subgroups: dict[str, Audit], level: Level) -> str:
+    sentences = []
+    if _level(audit) != "none":
+        sentences.append("An attack identifies training rows.")
+    elif audit.exposed:
+        sentences.append(f"Some rows are exposed: {audit.exposed:,} of {audit.rows:,}.")
+    sentences.append(
+        f"The attack's AUC is {with_interval(audit.auc, audit.interval)}, where guessing gives 0.5."
+    )
+    if shares := _shares_found(audit):
+        sentences.append(f"Training rows found: {shares}.")
+    if _level(audit) != "none":
+        sentences.append(f"Rows exposed: {audit.exposed:,} of {audit.rows:,}.")
+    for name, each in subgroups.items():
+        auc = with_interval(each.auc, each.interval)
+        sentences.append(f"On the subgroup {name}, the attack's AUC is {auc}.")
+    if audit.signal == "labels":
+        sentences.append("The attack saw only labels and no scores, which understates the leak.")
+    elif level == "none":
+        sentences.append("A stronger attack may find more.")
+    return " ".join(sentences)
+
+
+def _shares_found(audit: Audit) -> str:
+    return ", and ".join(
+        f"{with_interval(share, audit.tpr_interval[rate], '.1%')} at {percent(float(rate))} false "
+        "positives"
+        for rate, share in audit.tpr.items()
+        if share is not None
+    )
+
+
+def _next_step(audit: Audit, level: Level) -> str | None:
+    if level == "none":
+        return None
+    step = "Try a smoother learner, and show its outputs only to those who may see the rows."
+    if not audit.exposed:
+        return step
+    if _level(audit) == "none":
+        step = "Look at the rows that are marked as exposed in rows.csv."
+    return f"{step} {against_dropping('exposed')}"
