@@ -192,9 +192,7 @@ def _require_place_for_model(
     """Refuse a file for the model that is the user's, or that the certificate needs itself."""
     reserved = ("certificate.json", *folder.STORED_FILES, *Certificate.FILES)
     if path.resolve() in [folder.path.resolve(), *(folder.path.resolve() / n for n in reserved)]:
-        raise GenboundError(
-            f"{path} is needed for the certificate. Name another file for the model."
-        )
+        raise GenboundError(f"{path} is needed for the certificate. Save the model elsewhere.")
     protection.require_replaceable(path, [saved_model_hash(folder.store)] if resumes else [])
 
 

@@ -23,7 +23,7 @@ from genbound.learners.seeding import exclusive
 from genbound.report import plots, reproduction
 from genbound.report.blocks import Page
 from genbound.report.comparison import comparison_page
-from genbound.report.findings import Finding, findings_of
+from genbound.report.findings import Finding, findings_of, topics_left_out
 from genbound.report.rows import SHOWN, rows_csv, worth_a_picture
 from genbound.report.run import run_page
 from genbound.runs.evidence import Evidence
@@ -69,6 +69,7 @@ class Run:
         vc_dimension: int | None = None,
         lipschitz: float | None = None,
         independent_rows: bool | None = None,
+        positive: str | float | None = None,
     ) -> "Summary":
         """Analyse the stored predictions. It needs no training.
 
@@ -83,6 +84,7 @@ class Run:
             "vc_dimension": vc_dimension,
             "lipschitz": lipschitz,
             "independent_rows": independent_rows,
+            "positive": positive,
         }
         given = {name: value for name, value in given.items() if value is not None}
         spec = replace(self._spec, **given)
@@ -179,6 +181,11 @@ class Summary(Result):
         return self._findings.metrics
 
     @property
+    def positive(self) -> Any:
+        """The label that the metrics of two classes are for. None unless there are two."""
+        return self._findings.positive
+
+    @property
     def calibration(self) -> Calibration | None:
         """How often a stated probability comes true. None for regression."""
         return self._findings.calibration
@@ -195,7 +202,9 @@ class Summary(Result):
 
     def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
         """Everything but the rows, as in summary.json."""
-        return {"findings": list(map(asdict, self.findings))} | self._findings.to_dict()
+        record = self._findings.to_dict()
+        record["not_applicable"] |= topics_left_out(self._findings)
+        return {"findings": list(map(asdict, self.findings))} | record
 
     def plot(self, kind: str = "gap", *, ax: "Axes | None" = None) -> "Axes":
         """Draw one of the report's charts, and return its axes.

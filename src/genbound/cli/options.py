@@ -180,6 +180,9 @@ class Analysing(Flags):
         float | None, flag("--lipschitz", "L", "Of your own loss, once clipped.")
     ] = None
     independent_rows: IndependentRows = False
+    positive: Annotated[
+        str | None, flag("--positive", "LABEL", "Of two classes. [default: 1, true, or the rarer]")
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -199,7 +199,7 @@ def _panel(axes: "Axes", points: list[Point], outcome: Outcome) -> None:
             if known:
                 x, means, spreads = zip(*known, strict=True)
                 line = "" if named else "-" if source == "ours" else ":"
-                label = _heading(outcome, name) if source == "ours" else f"{name}, published"
+                label = name if source == "ours" else f"{name}, published"
                 axes.errorbar(x, means, spreads, fmt=marker + line, color=colour, ms=5, label=label)
                 top = max(top, *means)
     if named:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
 Values = NDArray[np.floating]
-Bunches = NDArray[np.integer]
+Bunches = NDArray[np.intp]
 
 _SHUFFLES = 2000
 _NEIGHBOURS = 20

@@ -52,8 +52,9 @@ def label_sketch(dataset: Dataset) -> NDArray[np.float64]:
     if classes == 2:
         return dataset.targets[:, None].astype(np.float64)
     if classes <= _LABEL_COLUMNS:
-        return np.eye(classes)[dataset.targets]
-    return np.random.default_rng(0).normal(size=(classes, _LABEL_COLUMNS))[dataset.targets]
+        return np.eye(classes).take(dataset.targets, axis=0)
+    codes = np.random.default_rng(0).normal(size=(classes, _LABEL_COLUMNS))
+    return codes.take(dataset.targets, axis=0)
 
 
 def _some_columns(table: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
