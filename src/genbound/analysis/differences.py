@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from genbound.analysis.intervals import LEVEL, interval, p_value
+from genbound.analysis.withholding import FALSE_LOSSES
 from genbound.errors import Caution
-
-_UNSOUND = ("carried_state", "predictions_not_rowwise")  # held-out rows are then not independent
 
 
 @dataclass(frozen=True)
@@ -64,4 +63,4 @@ def against_the_rest(parts: Sequence[Measured]) -> list[Contrast]:
 
 def unsound_because(warnings: Iterable[Caution]) -> list[str]:
     """Return the names of the warnings under which no difference gets a verdict."""
-    return [warning.name for warning in warnings if warning.name in _UNSOUND]
+    return [warning.name for warning in warnings if warning.name in FALSE_LOSSES]

@@ -15,6 +15,7 @@ from genbound.analysis.influence import Floats
 from genbound.analysis.intervals import Spread, holm
 from genbound.analysis.losses import LossTally, ratio
 from genbound.analysis.question import Found
+from genbound.analysis.small_cells import units_by_class
 from genbound.errors import Caution
 from genbound.information.indexing import chunks
 from genbound.information.memorization import CoinTest, discoveries
@@ -41,6 +42,7 @@ class ClassFigures:
     # Has `heldout_loss`, against the other classes, unless there are too few rows to compare.
     differences: dict[str, Difference] = field(default_factory=dict)
     labels_judged: bool = True  # False if no label of this class could have been suspect
+    groups: int | None = None  # that hold the class
 
 
 @dataclass(frozen=True)
@@ -193,6 +195,9 @@ class RowTally:
         sizes, marks = by_class.size().tolist(), by_class[["flagged", "suspect"]].sum().to_numpy()
         memorization = by_class["memorization"].mean().tolist()
         differences = _class_differences(found, len(self._evidence.classes))
+        groups: list[Any] = [None] * len(sizes)
+        if self._evidence.groups is not None:
+            groups = units_by_class(self._evidence.labels, self._evidence.groups).tolist()
         for c, label in enumerate(self._evidence.classes):
             losses = found.of(LossTally).of_class(c)
             p, q, gap = vars(losses).values() if losses else (None, None, None)
@@ -201,7 +206,17 @@ class RowTally:
             compared = {"heldout_loss": differences[c]} if c in differences else {}
             figures.append(
                 ClassFigures(
-                    label, sizes[c], p, q, gap, mean, flagged, suspect, compared, judged[c]
+                    label,
+                    sizes[c],
+                    p,
+                    q,
+                    gap,
+                    mean,
+                    flagged,
+                    suspect,
+                    compared,
+                    judged[c],
+                    groups[c],
                 )
             )
         return figures

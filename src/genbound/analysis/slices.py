@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from genbound.analysis.audit import Audit, AuditTally, Curves, Roc
 from genbound.analysis.differences import (
@@ -23,6 +24,7 @@ from genbound.analysis.losses import Sides
 from genbound.analysis.metrics import Figures, Metric
 from genbound.analysis.positive import positive_class
 from genbound.analysis.question import Found
+from genbound.analysis.small_cells import FEWEST, rows_of_rare_classes, units_by_class
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
 
@@ -30,6 +32,7 @@ LEAST_ROWS = 20
 MOST_VALUES = 20
 MOST_NUMBERS = 10  # a column with more distinct numbers is cut at its quartiles
 MISSING, OTHER = "(missing)", "(other)"
+_SMALL_CELL = "It is left out here, since some class has few rows in this subgroup."
 _TOO_FEW = f"Too few rows: figures need {LEAST_ROWS} in a supersample, or as many groups."
 
 
@@ -45,11 +48,14 @@ class Slice:
     audit: Audit | None = None
     differences: dict[str, Difference] = field(default_factory=dict)
     reason: str | None = None  # why it has no figures
+    groups: int | None = None  # that have rows in it
 
 
 @dataclass(frozen=True)
 class SliceFindings:
     slices: list[Slice]
+    # The same without the rows of rare classes, whose losses would show which slices hold them.
+    shareable_slices: list[Slice]
 
 
 class SliceTally:
@@ -62,11 +68,43 @@ class SliceTally:
 
     def finish(self, found: Found) -> SliceFindings:
         if found.slices is None:
-            return SliceFindings([])
+            return SliceFindings([], [])
+        evidence, table = self._evidence, found.slices
+        left_out = np.zeros(len(evidence.labels), dtype=bool)
+        slices = shareable = self._slices(found, table, left_out)
+        if evidence.classes:
+            left_out = rows_of_rare_classes(evidence.labels, evidence.groups)
+            if left_out.any():
+                shareable = self._slices(found, table, left_out)
+            shareable = self._without_small_cells(shareable, table, left_out)
+        return SliceFindings(slices, shareable)
+
+    def _without_small_cells(
+        self, slices: list[Slice], table: pd.DataFrame, left_out: NDArray[np.bool_]
+    ) -> list[Slice]:
+        """Drop the metrics of any slice that holds fewer than ten rows of some class."""
+        labels, groups = self._evidence.labels, self._evidence.groups
+        classes, is_small = np.unique(labels[~left_out]), []
+        for _, column in table.items():
+            codes, values = cut(column)
+            is_small += [
+                (units_by_class(labels, groups, codes == place)[classes] < FEWEST).any()
+                for place in range(len(values))
+            ]
+        hidden = Metric(None, None, None, _SMALL_CELL)
+        return [
+            replace(each, metrics=dict.fromkeys(each.metrics, hidden)) if small else each
+            for each, small in zip(slices, is_small, strict=True)
+        ]
+
+    def _slices(
+        self, found: Found, table: pd.DataFrame, left_out: NDArray[np.bool_]
+    ) -> list[Slice]:
+        """Return every column's slices. The rows that are `left_out` enter no figure."""
         audit = found.of(AuditTally)
         columns = [
-            _Column(str(name), values, self._evidence, self._positive)
-            for name, values in found.slices.items()
+            _Column(str(name), values, self._evidence, self._positive, left_out)
+            for name, values in table.items()
         ]
         for trainings in self._evidence:
             for column in columns:
@@ -81,15 +119,26 @@ class SliceTally:
         sound = not unsound_because(found.warnings)
         for (part, name, contrast), p in zip(tests, adjusted, strict=True):
             part.differences[name] = contrast.judged(p, sound=sound)
-        return SliceFindings(slices)
+        return slices
 
 
 class _Column:
     def __init__(
-        self, name: str, column: pd.Series, evidence: Evidence, positive: int | None
+        self,
+        name: str,
+        column: pd.Series,
+        evidence: Evidence,
+        positive: int | None,
+        left_out: NDArray[np.bool_],
     ) -> None:
-        self._name, (self._codes, self._values) = name, cut(column)
-        partition = Partition(self._codes, len(self._values))
+        self._name, (codes, self._values) = name, cut(column)
+        self._sizes = np.bincount(codes).tolist()
+        self._groups: list[Any] = [None] * len(self._sizes)
+        if evidence.groups is not None:
+            self._groups = units_by_class(codes, evidence.groups).tolist()
+        # Rows that are left out go to one more slice, which is never reported.
+        self._codes = np.where(left_out, len(self._values), codes)
+        partition = Partition(self._codes, len(self._values) + int(left_out.any()))
         self._losses = Sides(partition.count)
         self._figures = Figures(evidence, partition, positive)
         self.curves = Curves(partition)
@@ -100,15 +149,23 @@ class _Column:
         self._figures.add(trainings)
 
     def slices(self, attack: AuditTally, rows: pd.DataFrame) -> list[Slice]:
-        sizes, found = np.bincount(self._codes).tolist(), []
-        for place, (value, units) in enumerate(zip(self._values, self._figures.units, strict=True)):
+        sizes, found = self._sizes, []
+        for place, (value, units) in enumerate(
+            zip(self._values, self._figures.units, strict=False)
+        ):
             if units < LEAST_ROWS:
-                found.append(Slice(self._name, value, sizes[place], reason=_TOO_FEW))
+                found.append(
+                    Slice(
+                        self._name, value, sizes[place], reason=_TOO_FEW, groups=self._groups[place]
+                    )
+                )
                 continue
             loss = self._losses.losses(place)
             audit = replace(self.curves.audit(place, attack, rows), roc=Roc())
             figures = {**vars(loss), "metrics": self._figures.metrics(place), "audit": audit}
-            found.append(Slice(self._name, value, sizes[place], **figures))
+            found.append(
+                Slice(self._name, value, sizes[place], groups=self._groups[place], **figures)
+            )
             train_error, heldout_error = (self._losses.error(side, place)[0] for side in (0, 1))
             for name, mean, error in (
                 ("heldout_loss", loss.heldout_loss.mean, heldout_error),

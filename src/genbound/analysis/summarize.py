@@ -49,9 +49,18 @@ class Findings(
     """Every question's record in one. Its fields are the keys of the JSON."""
 
     warnings: list[Caution]
+    # Set in the form for sharing: each topic's level, as the full figures give it.
+    full_levels: dict[str, Any] | None = None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether this is the form for sharing, which shows nothing of any single row."""
+        return self.full_levels is not None
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self, dict_factory=_with_null_ends)
+        record = asdict(self, dict_factory=_with_null_ends)
+        del record["shareable_slices"], record["full_levels"]
+        return record
 
 
 def _with_null_ends(fields: list[tuple[str, Any]]) -> dict[str, Any]:

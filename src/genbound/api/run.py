@@ -26,6 +26,7 @@ from genbound.report.comparison import comparison_page
 from genbound.report.findings import Finding, findings_of, topics_left_out
 from genbound.report.rows import SHOWN, rows_csv, worth_a_picture
 from genbound.report.run import run_page
+from genbound.report.sharing import shareable_findings, shareable_json
 from genbound.runs.evidence import Evidence
 from genbound.runs.folder import RunFolder
 from genbound.runs.thumbnails import MOST_ROWS, read_thumbnails, store_thumbnails
@@ -201,10 +202,15 @@ class Summary(Result):
         return self._findings.warnings
 
     def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
-        """Everything but the rows, as in summary.json."""
-        record = self._findings.to_dict()
-        record["not_applicable"] |= topics_left_out(self._findings)
-        return {"findings": list(map(asdict, self.findings))} | record
+        """Return every figure, as in summary.json. With `rows=False`, return the shareable form."""
+        figures = self._figures(show_rows=rows)
+        record: dict[str, Any] = {"findings": list(map(asdict, findings_of(figures)))}
+        record |= figures.to_dict()
+        record["not_applicable"] |= topics_left_out(figures)
+        return record if rows else shareable_json(record)
+
+    def _figures(self, *, show_rows: bool) -> Findings:
+        return self._findings if show_rows else shareable_findings(self._findings)
 
     def plot(self, kind: str = "gap", *, ax: "Axes | None" = None) -> "Axes":
         """Draw one of the report's charts, and return its axes.
@@ -221,12 +227,11 @@ class Summary(Result):
         if (shown := folder.columns("shown")) is not None:
             rows = rows.assign(**{SHOWN + name: shown[name].to_numpy() for name in shown})
         return run_page(
-            self._findings,
+            self._figures(show_rows=show_rows),
             rows,
             thumbnails=read_thumbnails(folder),
             parameters=folder.manifest.parameters,
             reproduction=reproduction.of_runs([folder], self._options),
-            show_rows=show_rows,
             all_bounds=all_bounds,
         )
 
@@ -269,17 +274,23 @@ class Comparison(Result):
         return self._found.paired
 
     def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
-        """As `genbound report --json` prints it."""
-        return self._found.to_dict()
+        """Return what `genbound report --json` prints. With `rows=False`, its shareable form."""
+        record = self._compared(show_rows=rows).to_dict()
+        return record if rows else shareable_json(record)
+
+    def _compared(self, *, show_rows: bool) -> comparison.Comparison:
+        if show_rows:
+            return self._found
+        runs = [replace(run, findings=shareable_findings(run.findings)) for run in self._found.runs]
+        return replace(self._found, runs=runs)
 
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
         folders = {name: summary._run._folder for name, summary in self._summaries.items()}
         options = next(iter(self._summaries.values()))._options
         return comparison_page(
-            self._found,
+            self._compared(show_rows=show_rows),
             thumbnails={name: read_thumbnails(folder) for name, folder in folders.items()},
             reproduction=reproduction.of_runs(list(folders.values()), options),
-            show_rows=show_rows,
             all_bounds=all_bounds,
         )
 

@@ -1,8 +1,10 @@
 """The report on several runs: a sweep over n, or any runs side by side."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from genbound.analysis.comparison import Analysed, Comparison, PairedDifference
 from genbound.analysis.guarantee import Guarantee, confidence
@@ -34,6 +36,7 @@ from genbound.report.text import (
     INTERVALS,
     assumptions,
     bound,
+    count,
     figure,
     number,
     reasons,
@@ -48,12 +51,10 @@ def comparison_page(
     *,
     thumbnails: Mapping[str, Thumbnails],
     reproduction: Sequence[Block] = (),
-    show_rows: bool = True,
     all_bounds: bool = False,
 ) -> Page:
     runs, sweep = comparison.runs, comparison.is_sweep
-    if not show_rows:
-        runs = [replace(run, findings=sharing.without_rows(run.findings)) for run in runs]
+    show_rows = not runs[0].findings.is_shared
     # A run's marks follow its name, wherever that stands beside a figure.
     named = {run.name: replace(run, name=run.name + single.marks(run.findings)) for run in runs}
     if sweep:
@@ -135,10 +136,10 @@ def _verdict(comparison: Comparison, runs: Mapping[str, Analysed]) -> Answer:
 
 
 def _ranges(runs: list[Analysed], sweep: bool) -> list[Answer]:
-    def span(what: str, values: Sequence[float | None], form: str = "") -> str:
+    def span(what: str, values: Sequence[Any], show: Callable[[Any], str] = number) -> str:
         known = [(value, run) for value, run in zip(values, runs, strict=True) if value is not None]
         ordered = known if sweep else sorted(known, key=lambda each: each[0])
-        ends = [(with_interval(value, None, form), run) for value, run in ordered]
+        ends = [(show(value), run) for value, run in ordered]
         if not ends:
             return f"{what} is known for no run. {runs[0].findings.audit.reason}"
         if len({text for text, _ in ends}) == 1:
@@ -158,12 +159,13 @@ def _ranges(runs: list[Analysed], sweep: bool) -> list[Answer]:
         len({(run.findings.loss.formula, run.evidence.manifest.data.labels) for run in runs}) > 1
     )
     mark = "unlike data or losses" if unlike else ""
+    as_count = partial(count, shared=found[0].is_shared)
     flagged = [each.memorization.flagged for each in found]
     return [
         Answer("Held-out loss", span("The loss", [f.heldout_loss.mean for f in found]), mark),
         Answer("Gap", span("The gap", [each.gap.mean for each in found])),
         Answer("Leakage", span("The attack's AUC", [each.audit.auc for each in found])),
-        Answer("Memorization", span("The number of rows flagged as memorized", flagged, ",")),
+        Answer("Memorization", span("The number of rows flagged as memorized", flagged, as_count)),
     ]
 
 
@@ -244,7 +246,7 @@ def _overview(runs: list[Analysed], *, charts: bool) -> Iterator[Block]:
             figure(each.gap),
             _guarantee(each.heldout_guarantee),
             with_interval(each.audit.auc, each.audit.interval),
-            f"{each.memorization.flagged:,}",
+            count(each.memorization.flagged, shared=each.is_shared),
         )
         for run, each in zip(runs, found, strict=True)
     ]
@@ -284,9 +286,13 @@ def _pairs(
         yield Table(("", f" {first.name}", f" {second.name}", "difference"), lines)  # no leading <
         if leakage.reason:
             yield Note(leakage.reason)
+        both, only_first, only_second = (
+            count(rows, shared=not show_rows)
+            for rows in (pair.both, len(pair.only_first), len(pair.only_second))
+        )
         yield (
-            f"Rows flagged as memorized: {pair.both:,} by both, {len(pair.only_first):,} only by "
-            f"{pair.first}, and {len(pair.only_second):,} only by {pair.second}."
+            f"Rows flagged as memorized: {both} by both, {only_first} only by {pair.first}, and "
+            f"{only_second} only by {pair.second}."
         )
         if show_rows:
             pictures = {**thumbnails[pair.first], **thumbnails[pair.second]}

@@ -11,10 +11,11 @@ from genbound.analysis.intervals import Spread
 from genbound.analysis.metrics import Metric
 from genbound.analysis.rows import ClassFigures
 from genbound.analysis.slices import Slice
+from genbound.analysis.small_cells import FEWEST
 from genbound.analysis.summarize import Findings
 from genbound.data.wording import counted
 from genbound.errors import GenboundError
-from genbound.report import bounds, sharing
+from genbound.report import bounds
 from genbound.report.blocks import (
     Answer,
     Bar,
@@ -41,6 +42,7 @@ from genbound.report.text import (
     METRIC_NAMES,
     RISK,
     cell,
+    count,
     figure,
     guarantee_mark,
     number,
@@ -73,10 +75,9 @@ def run_page(
     thumbnails: Thumbnails,
     parameters: str = "",
     reproduction: Sequence[Block] = (),
-    show_rows: bool = True,
     all_bounds: bool = False,
 ) -> Page:
-    findings = findings if show_rows else sharing.without_rows(findings)
+    show_rows = not findings.is_shared
     rows = rows if show_rows else rows[["memorization", "flagged"]]
     labels = (
         list(wrong_labels(rows, thumbnails, findings.label_quality.reason)) if show_rows else []
@@ -103,7 +104,7 @@ def run_page(
     return Page(
         kind="run",
         title=title(findings),
-        scope=f"{scope(findings)} {INTERVALS}",
+        scope=" ".join([scope(findings), INTERVALS, *([] if show_rows else findings.notes)]),
         alerts=alerts(findings),
         answers=list(_answers(findings)),
         terms=f"{GROUP_RISK if findings.groups else RISK} {loss(findings)} {assumed}",
@@ -361,7 +362,7 @@ def _audit(findings: Findings) -> Iterator[Block]:
             )
             for rate, share in audit.tpr.items()
         },
-        "exposed rows": f"{audit.exposed:,} of {audit.rows:,}",
+        "exposed rows": f"{count(audit.exposed, shared=findings.is_shared)} of {audit.rows:,}",
     }
     yield from (method, Table(("", ""), list(figures.items())), *drawn)
     yield Note(" ".join(filter(None, [*audit.notes, audit.reason])))
@@ -395,7 +396,7 @@ def _classes(findings: Findings) -> Iterator[Block]:
 
     many = len(classes := findings.classes) > _BRIEF_CLASSES
     lines = [
-        _class_line(each)
+        _class_line(each, shared=findings.is_shared)
         for each in (sorted(classes, key=badness, reverse=True)[:_CLASSES] if many else classes)
     ]
     headings = ("class", "rows", "training loss", "held-out loss", "gap", "flagged", "suspect")
@@ -406,12 +407,13 @@ def _classes(findings: Findings) -> Iterator[Block]:
         yield Note("↑ and ↓ mark a loss that differs beyond chance from the other classes'.")
 
 
-def _class_line(each: ClassFigures) -> tuple[str, ...]:
+def _class_line(each: ClassFigures, *, shared: bool) -> tuple[str, ...]:
     label, train, heldout, gap = _sides(
         cell(each.label), each.train_loss, each.heldout_loss, each.gap
     )
     heldout = _arrow(each, "heldout_loss") + heldout
-    return label, f"{each.rows:,}", train, heldout, gap, f"{each.flagged:,}", f"{each.suspect:,}"
+    flagged, suspect = (count(rows, shared=shared) for rows in (each.flagged, each.suspect))
+    return label, f"{each.rows:,}", train, heldout, gap, flagged, suspect
 
 
 def _subgroups(findings: Findings) -> Iterator[Block]:
@@ -421,7 +423,8 @@ def _subgroups(findings: Findings) -> Iterator[Block]:
         slices = list(members)
         yield Heading(f"By {column}")
         headings = ("", "rows", "held-out loss", "gap", "attack's AUC", "exposed rows")
-        yield Table(headings, list(map(_slice_line, slices)), brief_columns=5)
+        lines = [_slice_line(each, shared=findings.is_shared) for each in slices]
+        yield Table(headings, lines, brief_columns=5)
         lacking = reasons((each.value, each.reason) for each in slices)
         yield from (Note(f"No figures for {sentence}") for sentence in lacking)
         if measured := [each for each in slices if each.heldout_loss]:
@@ -442,7 +445,7 @@ def _arrow(each: Slice | ClassFigures, name: str) -> str:
     return _ARROWS.get(each.differences[name].verdict, "") if name in each.differences else ""
 
 
-def _slice_line(each: Slice) -> tuple[str, ...]:
+def _slice_line(each: Slice, *, shared: bool) -> tuple[str, ...]:
     audit = each.audit if each.audit and each.audit.auc is not None else None
     return (
         each.value,
@@ -450,7 +453,7 @@ def _slice_line(each: Slice) -> tuple[str, ...]:
         _arrow(each, "heldout_loss") + figure(each.heldout_loss),
         _arrow(each, "gap") + figure(each.gap),
         _arrow(each, "audit") + number(audit.auc if audit else None),
-        f"{audit.exposed:,}" if audit else "–",
+        count(audit.exposed, shared=shared) if audit else "–",
     )
 
 
@@ -502,25 +505,31 @@ def _slice_chart(findings: Findings) -> Bars | str:
 
 
 def _memorization(findings: Findings, rows: pd.DataFrame) -> list[Block]:
-    drawn = [_memorization_chart(rows)] if (rows["memorization"] > 0).any() else []
+    shared = findings.is_shared
+    drawn = [_memorization_chart(rows, shared=shared)] if (rows["memorization"] > 0).any() else []
     drawn += [each for each in [_class_chart(findings)] if isinstance(each, Bars)]
     meaning = (
         "A row's memorization is its mean loss when held out, minus its mean loss when trained "
         "on. Near 1, the learner gets the row right only if it has seen it."
     )
     note = (
-        f"Flagged as memorized: {findings.memorization.flagged:,} of the "
+        f"Flagged as memorized: {count(findings.memorization.flagged, shared=shared)} of the "
         f"{findings.memorization.scored:,} rows scored "
         f"({findings.memorization.scored_share:.1%} of all). "
         f"A row is flagged if its memorization is {findings.memorization.threshold:g} or more"
         f"{'' if findings.coins == 'all' else ', and beyond chance'}. Rows with a memorization of "
-        f"0 or less: {(rows['memorization'] <= 0).sum():,}."
+        f"0 or less: {count((rows['memorization'] <= 0).sum(), shared=shared)}."
     )
     return [meaning, Beside(drawn), Note(note)]
 
 
-def _memorization_chart(rows: pd.DataFrame) -> Bars:
+def _memorization_chart(rows: pd.DataFrame, *, shared: bool = False) -> Bars:
     """Most rows lie at 0 and would dwarf the others, so only those above it are counted."""
+
+    def length(rows: int) -> float:
+        """Return a bar's length, which must not show a count that its text hides."""
+        return FEWEST / 2 if shared and 0 < rows < FEWEST else rows
+
     above = rows[rows["memorization"] > 0]
     values, flagged = above["memorization"].to_numpy(), above["flagged"].to_numpy()
     top = next(end for end in (0.1, 0.2, 0.5, np.inf) if values.max(initial=0) <= end)
@@ -528,8 +537,14 @@ def _memorization_chart(rows: pd.DataFrame) -> Bars:
     values = values.round(12)  # so that 0.3 lies in one bin however it was summed
     counts, marked = (np.histogram(each, edges)[0].tolist() for each in (values, values[flagged]))
     bars = [
-        Bar(f"{low:g} to {high:g}", count, f"{count:,}", "faint", part=part)
-        for (low, high), count, part in zip(pairwise(edges), counts, marked, strict=True)
+        Bar(
+            f"{low:g} to {high:g}",
+            length(rows),
+            count(rows, shared=shared),
+            "faint",
+            part=length(part),
+        )
+        for (low, high), rows, part in zip(pairwise(edges), counts, marked, strict=True)
     ]
     legend: list[tuple[Tone, str]] = [("flagged", "flagged"), ("faint", "not flagged")]
     return Bars("Rows by memorization, where it is above 0", "rows", bars, legend, "flagged")
@@ -549,5 +564,5 @@ def _method(findings: Findings, parameters: str) -> Iterator[Block]:
     yield from (METHOD, Note(ONE_AT_A_TIME))
     if parameters:
         yield from (Heading("The learner"), parameters)
-    if findings.notes:
+    if findings.notes and not findings.is_shared:
         yield from (Heading("About the data"), Items(findings.notes))

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress, groupby
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from genbound.analysis.audit import Audit, Roc
+from genbound.analysis.audit import Roc
+from genbound.analysis.metrics import Calibration, Metric
 from genbound.analysis.rows import ClassFigures
 from genbound.analysis.slices import Slice
+from genbound.analysis.small_cells import FEWEST
 from genbound.analysis.summarize import Findings
 from genbound.certificates.records import Certification
 from genbound.errors import Caution
+from genbound.report.findings import findings_of
 
-NOTICE = "This page was written for sharing. It shows no row, ID or thumbnail."
-FEWEST_ROWS = 10  # rows behind any figure: those of fewer are nearly the rows' own
+NOTICE = "This report is for sharing, and shows no row, ID or thumbnail. rows.html has those."
+_METRICS_BY_CLASS = ("roc_auc", "average_precision", "balanced_accuracy")
+_COUNTS_OF_ROWS = frozenset({"both", "exposed", "flagged", "suspect"})
+_LISTS_OF_ROWS = frozenset({"only_first", "only_second"})
 Part = TypeVar("Part", ClassFigures, Slice)
 
 # Only these are known to quote nothing from a row. A new warning is withheld until it is listed.
@@ -24,7 +29,7 @@ _QUOTE_NO_ROW = frozenset({
     "mostly_noise_floor", "much_clipped", "no_better_than_baseline", "no_flip_changed",
     "not_published_set", "not_repeatable", "one_class_training", "possible_groups",
     "predictions_not_rowwise", "pretrained", "shared_learner", "small_sample",
-    "target_in_features", "time_order", "too_few_splits", "tuned_on_these_rows", "unfinished",
+    "target_in_features", "time_order", "tuned_on_these_rows", "unfinished",
     "vc_contradicted", "warm_start", "ignores_rows", "line_order", "near_copies",
 })  # fmt: skip
 _GIST = {
@@ -32,6 +37,7 @@ _GIST = {
     "learner_warning": "The learner gave a warning while it trained. ",
     "mixed_column": "A column mixes numbers and text. ",
     "similar_labels": "Some labels differ only in how they are written. ",
+    "too_few_splits": "No row is flagged, as the trainings are too few. Raise --splits. ",
     "task_guessed": "Whether this is classification or regression was guessed. ",
 }
 _WITHHELD = "The details are left out, as they may quote a row."
@@ -49,7 +55,7 @@ def warnings(cautions: list[Caution]) -> list[Caution]:
 def shareable_certificate(record: Certification) -> Certification:
     """Return the certificate without anything that tells of a single row."""
     notes, one = [NOTICE], record.one_model
-    if one and any(0 < each.n < FEWEST_ROWS for each in one.classes):
+    if one and any(0 < each.n < FEWEST for each in one.classes):
         # A small class's figures are nearly its rows' own, and the others' would give them away.
         one = replace(one, classes=[], classes_statement=None)
         notes.append("The classes are left out, since one has few rows.")
@@ -58,41 +64,71 @@ def shareable_certificate(record: Certification) -> Certification:
     return replace(record, notes=notes, warnings=warnings(record.warnings), one_model=one)
 
 
-def without_rows(findings: Findings) -> Findings:
-    classes = _large(findings.classes, [each.rows >= FEWEST_ROWS for each in findings.classes])
-    columns = groupby(findings.slices, lambda each: each.column)
+def shareable_findings(findings: Findings) -> Findings:
+    """Return a run's figures without any that tell of a single row, or of a few."""
+    sizes = [each.groups or each.rows for each in findings.classes]
+    classes = _large(findings.classes, sizes, [size >= FEWEST for size in sizes])
+    columns = groupby(findings.shareable_slices, lambda each: each.column)
     slices = [each for _, column in columns for each in _column(list(column))]
-    notes = [NOTICE]
+    notes, metrics = [NOTICE], findings.metrics
     if len(classes) + len(slices) < len(findings.classes) + len(findings.slices):
         notes.append(
             "Small classes and subgroups are left out too, and any that would give theirs away."
         )
-    calibration = findings.calibration
-    if calibration:
-        train, heldout = (
-            [each for each in bins if each.share * findings.n >= FEWEST_ROWS]
-            for bins in (calibration.train, calibration.heldout)
-        )
-        hidden = len(findings.classes) == 2 and not classes  # `of` names one of them
-        of = "the probability of one class" if hidden else calibration.of
-        calibration = replace(calibration, of=of, train=train, heldout=heldout)
+    if any(size < FEWEST for size in sizes):
+        hidden = Metric(None, None, None, "It is left out here, since it rests on a rare class.")
+        metrics = metrics | dict.fromkeys(_METRICS_BY_CLASS, hidden)
+        if slices:
+            notes.append("The subgroups' figures leave out the rows of rare classes.")
     return replace(
         findings,
         classes=classes,
-        positive=findings.positive if classes else None,
         slices=slices,
-        calibration=calibration,
-        audit=replace(findings.audit, roc=_coarse(findings.audit)),
+        metrics=metrics,
+        calibration=_large_bins(findings, names_class=bool(classes)),
+        positive=findings.positive if classes else None,
+        audit=replace(findings.audit, roc=_coarse(findings)),
         notes=notes,
         warnings=warnings(findings.warnings),
+        full_levels={each.topic: each.level for each in findings_of(findings)},
     )
 
 
-def _large(parts: Sequence[Part], enough: list[bool]) -> list[Part]:
-    """Where few rows are left out, the next smallest part goes too: the whole minus all the other
-    parts would give their figures."""
+def shareable_json(record: Any) -> Any:
+    """Return shareable figures as JSON values, with null for row numbers and for small counts."""
+    if isinstance(record, list):
+        return [shareable_json(each) for each in record]
+    if not isinstance(record, dict):
+        return record
+    shared = {key: shareable_json(value) for key, value in record.items()}
+    for key in record.keys() & _COUNTS_OF_ROWS:
+        if 0 < record[key] < FEWEST:
+            shared[key] = None
+    return shared | dict.fromkeys(record.keys() & _LISTS_OF_ROWS)
+
+
+def _large_bins(findings: Findings, *, names_class: bool) -> Calibration | None:
+    """Return the calibration without the bins that hold few rows."""
+    calibration = findings.calibration
+    if calibration is None:
+        return None
+    train, heldout = (
+        [each for each in bins if each.share * findings.n >= FEWEST]
+        for bins in (calibration.train, calibration.heldout)
+    )
+    if len(findings.classes) == 2 and not names_class:
+        calibration = replace(calibration, of="the probability of one class")
+    return replace(calibration, train=train, heldout=heldout)
+
+
+def _large(parts: Sequence[Part], sizes: list[int], enough: list[bool]) -> list[Part]:
+    """Return the parts that are large enough to show.
+
+    If only a few rows are left out, the next smallest part goes too. Otherwise the whole, minus
+    the parts that are shown, would give the figures of those few.
+    """
     kept = list(compress(parts, enough))
-    if kept and 0 < sum(p.rows for p in parts) - sum(p.rows for p in kept) < FEWEST_ROWS:
+    if kept and 0 < sum(sizes) - sum(compress(sizes, enough)) < FEWEST:
         kept.remove(min(kept, key=lambda each: each.rows))
     return kept
 
@@ -104,16 +140,19 @@ def _column(slices: list[Slice]) -> list[Slice]:
         each.value: f"range {place} of {len(ranges)}" + " (lowest)" * (place == 1)
         for place, each in enumerate(ranges, 1)
     }
-    kept = _large(slices, [each.reason is None for each in slices])
+    sizes = [each.groups or each.rows for each in slices]
+    kept = _large(slices, sizes, [each.reason is None for each in slices])
     return [replace(each, value=names.get(each.value, each.value)) for each in kept]
 
 
-def _coarse(audit: Audit) -> Roc:
-    """Only the points between which the guesses on ten rows, or more, change."""
+def _coarse(findings: Findings) -> Roc:
+    """Return points of the attack's curve that are at least ten rows, or groups, apart."""
+    audit = findings.audit
+    units = audit.rows * (findings.groups or findings.rows) / findings.rows
     kept, last = Roc(), 0.0
     for fpr, tpr in zip(audit.roc.fpr, audit.roc.tpr, strict=True):
-        rows = (fpr + tpr) / 2 * audit.rows
-        if rows - last >= FEWEST_ROWS and not 0 < audit.rows - rows < FEWEST_ROWS:
+        rows = (fpr + tpr) / 2 * units
+        if rows - last >= FEWEST and not 0 < units - rows < FEWEST:
             kept.fpr.append(fpr)
             kept.tpr.append(tpr)
             last = rows

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from genbound.analysis.guarantee import rounded_up
 from genbound.analysis.intervals import Spread
+from genbound.analysis.small_cells import FEWEST
 from genbound.report.blocks import Block, Heading, Items
 
 RISK = "Risk is the loss to expect on new rows from the same population."
@@ -62,6 +63,11 @@ def with_interval(mean: float | None, interval: Sequence[float] | None, form: st
     ends = ", ".join(format(end, form or "z.3f") for end in interval or ()).replace("inf", "∞")
     shown = format(mean, form) if form and mean is not None else number(mean)
     return f"{shown} [{ends}]" if ends else shown
+
+
+def count(rows: int, *, shared: bool) -> str:
+    """Return a number of rows. Where it is to be shared, a count from 1 to 9 is not given."""
+    return f"fewer than {FEWEST}" if shared and 0 < rows < FEWEST else f"{rows:,}"
 
 
 def percent(share: float) -> str:

@@ -3,12 +3,22 @@
 Each topic has its own file, which decides the level apart from the sentences.
 """
 
+from dataclasses import replace
+
 from genbound.analysis.summarize import Findings
+from genbound.analysis.withholding import (
+    DEPENDENT_ROWS,
+    FALSE_LOSSES,
+    doubt_names,
+    has_false_losses,
+)
 from genbound.report.findings import labels, leakage, overfitting, subgroups
 from genbound.report.findings.finding import LEVELS, Finding, Level, loss_name
 from genbound.report.text import figure, number
 
 __all__ = ["Finding", "findings_of", "model_card", "topics_left_out"]
+
+_TOO_GOOD = "Its held-out rows were not new to the learner, so every figure here is too good."
 
 
 def findings_of(found: Findings) -> list[Finding]:
@@ -22,7 +32,34 @@ def findings_of(found: Findings) -> list[Finding]:
     }
     left_out = topics_left_out(found)
     findings = [rule(found) for topic, rule in rules.items() if topic not in left_out]
+    findings = [_at_full_level(_unless_hidden(each, found), found) for each in findings]
     return sorted(findings, key=lambda each: LEVELS.index(each.level))
+
+
+def _unless_hidden(finding: Finding, found: Findings) -> Finding:
+    """Turn "none" into "unknown" where a warning shows that the figures would miss a fault.
+
+    Held-out rows that the learner has in effect seen show no gap and no leak.
+    """
+    causes = [name for name in doubt_names(found.warnings) if name in DEPENDENT_ROWS | FALSE_LOSSES]
+    if finding.level != "none" or finding.topic not in ("overfitting", "leakage") or not causes:
+        return finding
+    remark = (
+        f"The held-out rows may not be new to the learner, which would hide it: see {causes[0]}."
+    )
+    return replace(finding, level="unknown", statement=f"{finding.statement} {remark}")
+
+
+def _at_full_level(finding: Finding, found: Findings) -> Finding:
+    """Keep a shared finding from looking better because small classes were left out of it."""
+    level = (found.full_levels or {}).get(finding.topic, "none")
+    if LEVELS.index(level) >= LEVELS.index(finding.level):
+        return finding
+    statement = (
+        "This level rests on a class or subgroup that is left out here, so that no single row "
+        f"shows: rows.html has it. Of the rest: {finding.statement}"
+    )
+    return replace(finding, level=level, statement=statement)
 
 
 def topics_left_out(found: Findings) -> dict[str, str]:
@@ -35,8 +72,10 @@ def _guarantee(found: Findings) -> Finding:
     guarantee = found.heldout_guarantee
     level: Level = "none"
     step = "For the one model that you ship, use genbound certify."
-    if guarantee.risk is None or guarantee.doubts:
-        level, step = "serious", f"Mend what the warnings name: {', '.join(guarantee.doubts)}."
+    if guarantee.risk is None:
+        level, step = "serious", "Mend that cause, and measure again."
+    elif guarantee.kind == "estimate":
+        level, step = "unknown", "For a guarantee, use a recipe that was chosen on other rows."
     elif guarantee.risk >= found.loss.baseline:
         level, step = (
             "notable",
@@ -53,8 +92,7 @@ def model_card(found: Findings, parameters: str) -> str:
         f"{parameters or found.learner} was trained {found.trainings:,} times with genbound"
         f"{'' if found.finished else ', a part of the plan'}, each time on {found.n:,} {unit}"
         f"{f' of {found.data}' if found.data else ''}, and tested on as many others.",
-        "Its learner carries state between trainings, so every figure here is too good."
-        * found.carried_state,
+        _TOO_GOOD if has_false_losses(found.warnings) else "",
         f"Its held-out {loss_name(found)} was {figure(found.heldout_loss)}, against "
         f"{number(found.train_loss.mean)} in training.",
         f"The loss is {found.loss.formula}." * (loss_name(found) == "loss"),

@@ -3,6 +3,7 @@
 import math
 
 from genbound.analysis.intervals import interval
+from genbound.analysis.small_cells import FEWEST
 from genbound.analysis.summarize import Findings
 from genbound.data.wording import listing
 from genbound.report.findings.finding import (
@@ -21,7 +22,13 @@ def finding(found: Findings) -> Finding:
     share = rows.suspect / rows.scored
     ends = interval(share, math.sqrt(share * (1 - share) / rows.scored), rows.scored)
     level = _level(found, share)
-    statement = _statement(found, with_interval(share, ends, ".1%"))
+    if found.is_shared and 0 < rows.suspect < FEWEST:
+        opening = f"Fewer than {FEWEST} of the {rows.scored:,} labels scored deserve a look."
+        statement = _statement(found, opening)
+        return Finding("labels", level, statement, next_step=_next_step(found, level))
+    verb = "deserves" if rows.suspect == 1 else "deserve"
+    opening = f"{rows.suspect:,} of the {rows.scored:,} labels scored {verb} a look"
+    statement = _statement(found, f"{opening}: {with_interval(share, ends, '.1%')}.")
     return Finding("labels", level, statement, share, ends, _next_step(found, level))
 
 
@@ -33,17 +40,15 @@ def _level(found: Findings, share: float) -> Level:
     return "none" if all(each.labels_judged for each in found.classes) else "unknown"
 
 
-def _statement(found: Findings, share: str) -> str:
-    rows = found.memorization
-    verb = "deserves" if rows.suspect == 1 else "deserve"
-    sentences = [f"{rows.suspect:,} of the {rows.scored:,} labels scored {verb} a look: {share}."]
+def _statement(found: Findings, opening: str) -> str:
+    sentences = [opening]
     unjudged = [each.label for each in found.classes if not each.labels_judged]
     if is_no_better_than_constant(found):
         sentences.append("A learner that is no better than a constant guess cannot judge labels.")
     elif unjudged:
         sentences.append(f"The models miss {listing(unjudged)} too often to judge those labels.")
-    elif rows.suspect > 1:
-        sentences.append("They may be wrong, or only hard.")
+    elif found.memorization.suspect:
+        sentences.append("Such a label may be wrong, or only hard.")
     return " ".join(sentences)
 
 

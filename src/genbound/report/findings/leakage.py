@@ -10,7 +10,7 @@ from genbound.report.findings.finding import (
     lower_end,
     worst,
 )
-from genbound.report.text import percent, with_interval
+from genbound.report.text import count, percent, with_interval
 
 _AUC = Limits(0.55, 0.7)
 # The share of members found, by the rate of false positives. A leak that gives a few members
@@ -26,7 +26,7 @@ def finding(found: Findings) -> Finding:
     level = worst(_level(each) for each in (audit, *subgroups.values()))
     if audit.exposed:
         level = worst([level, "notable"])
-    statement = _statement(audit, subgroups, level)
+    statement = _statement(audit, subgroups, level, count(audit.exposed, shared=found.is_shared))
     return Finding("leakage", level, statement, audit.auc, audit.interval, _next_step(audit, level))
 
 
@@ -50,19 +50,19 @@ def _leaking_subgroups(found: Findings) -> dict[str, Audit]:
     return dict(sorted(audits.items(), key=lambda item: -(item[1].auc or 0)))
 
 
-def _statement(audit: Audit, subgroups: dict[str, Audit], level: Level) -> str:
+def _statement(audit: Audit, subgroups: dict[str, Audit], level: Level, exposed: str) -> str:
     sentences = []
     if _level(audit) != "none":
         sentences.append("An attack identifies training rows.")
     elif audit.exposed:
-        sentences.append(f"Some rows are exposed: {audit.exposed:,} of {audit.rows:,}.")
+        sentences.append(f"Some rows are exposed: {exposed} of {audit.rows:,}.")
     sentences.append(
         f"The attack's AUC is {with_interval(audit.auc, audit.interval)}, where guessing gives 0.5."
     )
     if shares := _shares_found(audit):
         sentences.append(f"Training rows found: {shares}.")
     if _level(audit) != "none":
-        sentences.append(f"Rows exposed: {audit.exposed:,} of {audit.rows:,}.")
+        sentences.append(f"Rows exposed: {exposed} of {audit.rows:,}.")
     for name, each in subgroups.items():
         auc = with_interval(each.auc, each.interval)
         sentences.append(f"On the subgroup {name}, the attack's AUC is {auc}.")
