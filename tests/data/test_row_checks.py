@@ -6,8 +6,11 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from genbound import migrations
+from genbound.analysis.withholding import judged
 from genbound.data.build import make_dataset
-from genbound.data.checks import check_rows, reconsidered, repeated_rows
+from genbound.data.checks import check_rows
+from genbound.data.checks.copies import repeated_rows
 from genbound.data.source import ReadOptions, read_dataset
 from genbound.errors import Caution
 
@@ -26,8 +29,18 @@ FORMS = {
 }
 
 
-def found(X, y=Y, **options):
-    return {c.name: c.doubts_guarantee for c in check_rows(make_dataset(X, y, **options))}
+# Each row's label is that of its neighbours, as with three visits of a patient or a slow drift.
+RUNS = np.repeat(Y[: ROWS // 3], 3)
+
+
+def withholding(cautions, units):
+    marked = judged(cautions, heldout_loss=0.5, units=units, independent_rows=False)
+    return {caution.name: caution.doubts_guarantee for caution in marked}
+
+
+def found(X, y=Y, groups=None):
+    units = len(y) if groups is None else len(set(groups))
+    return withholding(check_rows(make_dataset(X, y, groups=groups)), units)
 
 
 @pytest.mark.parametrize("name", ["breast-cancer", "wine", "digits", "diabetes"])
@@ -40,8 +53,13 @@ def test_no_false_alarm_on_built_in_sets(name):
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_each_form_of_matrix(form):
     assert found(form(X)) == {}
-    assert found(form(np.c_[X, np.arange(ROWS)])) == {"id_column": True}
-    assert found(form(np.c_[X, np.linspace(-1, 1, ROWS).round(3)])) == {"id_column": True}
+    for counter in (np.arange(ROWS), np.linspace(-1, 1, ROWS).round(3)):
+        assert found(form(np.c_[X, counter])) == {"id_column": False}
+        assert found(form(np.c_[X, counter]), np.sort(Y)) == {"id_column": True}
+    assert found(form(X), np.sort(Y)) == {}
+    assert found(form(X), RUNS) == {"line_order": True}
+    assert found(form(np.c_[X, 1 - Y])) == {"target_in_features": True}
+    assert found(form(np.c_[X, 3 - 2 * X[:, 0] ** 3]), X[:, 0] ** 3) == {"target_in_features": True}
     assert found(form(np.sort(X, axis=0))) == {}
     assert found(form(np.c_[X, Y])) == {"target_in_features": True}
     assert found(form(np.r_[X, X]), np.r_[Y, Y]) == {"duplicate_rows": True}
@@ -67,10 +85,32 @@ def test_repeats_agree_with_brute_force(form):
 
 @pytest.mark.parametrize(("copies", "doubt"), [(1, False), (4, False), (5, True), (30, True)])
 def test_repeats_cast_doubt_only_if_they_can_move_the_loss(copies, doubt):
-    cautions = check_rows(make_dataset(np.r_[X, X[:copies]], np.r_[Y, Y[:copies]]))
-    assert [(c.name, c.doubts_guarantee) for c in cautions] == [("duplicate_rows", doubt)]
-    assert ("too little" in cautions[0].message) != doubt
-    assert reconsidered(cautions) == cautions
+    assert found(np.r_[X, X[:copies]], np.r_[Y, Y[:copies]]) == {"duplicate_rows": doubt}
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        RNG.integers(2, size=(ROWS, 6)),
+        RNG.integers(200, size=(ROWS, 1)),
+        pd.get_dummies(pd.DataFrame(RNG.integers(5, size=(ROWS, 4))).astype(str)),
+        (RNG.random((ROWS, 30)) < 0.04) ^ (RNG.random((ROWS, 1)) < 0.5),  # columns go together
+        X[RNG.integers(8, size=ROWS)],
+    ],
+)
+def test_chance_repeats_withhold_nothing(rows):
+    assert not any(found(rows).values())
+
+
+def test_copies_are_found_beside_discrete_columns():
+    rows = np.c_[X[:, 0], X[:, 1:] > 0]
+    assert found(np.r_[rows, rows[::3]], np.r_[Y, Y[::3]]) == {"duplicate_rows": True}
+
+
+def test_a_one_hot_code_of_the_label_is_the_answer_but_one_telling_feature_is_not():
+    labels = RNG.integers(4, size=ROWS)
+    assert found(np.c_[X, np.eye(4)[labels][:, 1:]], labels) == {"target_in_features": True}
+    assert found(np.c_[X, labels == 2], labels) == {}
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -86,8 +126,8 @@ def test_adults_repeats_cast_no_doubt():
     if not path.exists():
         pytest.skip("needs the Adult table")
     (caution,) = check_rows(read_dataset(path, ReadOptions(target="income")))
-    assert "24 of 32,561" in caution.message
-    assert not caution.doubts_guarantee
+    assert "23 of 32,561" in caution.message  # a 24th repeats by chance
+    assert withholding([caution], 32_561) == {"duplicate_rows": False}
 
 
 @pytest.mark.parametrize(
@@ -103,7 +143,9 @@ def test_adults_repeats_cast_no_doubt():
     ],
 )
 def test_stored_warnings_cast_todays_doubt(name, message, before, now):
-    assert reconsidered([Caution(name, message, before)]) == [Caution(name, message, now)]
+    caution = {"name": name, "message": message, "doubts_guarantee": before}
+    stored = migrations.run_manifest({"cautions": [caution], "learner": None}, version=2)
+    assert withholding([Caution(**each) for each in stored["cautions"]], 32_561) == {name: now}
 
 
 def test_copies_within_a_group_do_not_count():
@@ -115,9 +157,9 @@ def test_copies_within_a_group_do_not_count():
 @pytest.mark.parametrize(
     ("name", "values", "expected"),
     [
-        ("n", RNG.permutation(ROWS), "id_column"),
-        ("orderId", RNG.choice(10**9, ROWS, replace=False), "id_column"),
-        ("key", [f"a{row:x}" for row in range(ROWS)], "id_column"),
+        ("n", np.arange(ROWS), "id_column"),
+        ("orderId", np.sort(RNG.choice(10**9, ROWS, replace=False)), "id_column"),
+        ("key", [f"a{row}" for row in range(ROWS)], "id_column"),
         ("when", DAYS, "time_order"),
         ("when", DAYS.date, "time_order"),
         ("when", DAYS.to_period(), "time_order"),
@@ -137,19 +179,25 @@ def test_copies_within_a_group_do_not_count():
     ],
 )
 def test_columns_of_a_frame(name, values, expected):
-    frame = pd.DataFrame(X).assign(**{name: values})
-    assert found(frame) == ({expected: True} if expected else {})
+    order = np.random.default_rng(5).permutation(ROWS)
+    frame = pd.DataFrame(X).assign(**{name: values}).iloc[order].reset_index(drop=True)
+    labels = np.repeat(Y[: ROWS // 30], 30) if name == "year" else RUNS
+    assert found(frame, labels[order]) == ({expected: True} if expected else {})
+    assert not any(found(frame).values())  # with labels that do not bear the sign out
 
 
 def test_given_groups_settle_a_repeating_id():
     patients = np.arange(ROWS) // 3
-    assert found(pd.DataFrame(X).assign(patient_id=patients), groups=patients) == {}
+    assert found(pd.DataFrame(X).assign(patient_id=patients), RUNS, groups=patients) == {}
 
 
 def test_the_index_is_checked_too():
-    assert found(pd.DataFrame(X, index=DAYS)) == {"time_order": True}
+    assert found(pd.DataFrame(X, index=DAYS), RUNS) == {"time_order": True}
     patients = pd.Index(np.arange(ROWS) // 3, name="patient")
-    assert found(pd.DataFrame(X, index=patients)) == {"possible_groups": True}
-    assert found(pd.DataFrame(X, index=patients.rename(None))) == {}
+    assert found(pd.DataFrame(X, index=patients), RUNS) == {"possible_groups": True}
+    assert found(pd.DataFrame(X, index=patients)) == {}
     panel = pd.MultiIndex.from_arrays([patients, np.arange(ROWS) % 3], names=["patient", None])
-    assert found(pd.DataFrame(X, index=panel)) == {"possible_groups": True}
+    assert found(pd.DataFrame(X, index=panel), RUNS) == {"possible_groups": True}
+    # A shuffled DataFrame remembers the order of its lines.
+    shuffled = pd.DataFrame(X).assign(y=RUNS).sample(frac=1, random_state=0)
+    assert found(shuffled.drop(columns="y"), shuffled.y) == {"id_column": True}

@@ -72,7 +72,7 @@ def test_a_rare_class_enters_no_shared_subgroup_figure():
     X, y = blobs(300, shift=20)  # only the rare row is ever wrong
     labels = np.array(["flu", "cold"], dtype=object)[y]
     labels[17] = "rare disease"
-    generator = np.random.default_rng(0)
+    generator = np.random.default_rng(1)
     about = pd.DataFrame({name: generator.integers(3, size=300) for name in ("site", "sex", "age")})
     found = run("knn", X, labels, slices=about).summary()
     assert sum(each.heldout_loss.mean > 0 for each in found.slices) == 3

@@ -8,7 +8,7 @@ import numpy as np
 from genbound.data.checks.answers import columns_with_the_answer
 from genbound.data.checks.columns import TellingColumn, telling_columns
 from genbound.data.checks.copies import unexplained_copies
-from genbound.data.checks.dependence import SketchedRows
+from genbound.data.checks.dependence import Rows, SketchedRows
 from genbound.data.checks.sketch import feature_sketch, label_sketch
 from genbound.data.dataset import Dataset
 from genbound.data.wording import listing
@@ -21,7 +21,9 @@ def check_rows(dataset: Dataset) -> list[Caution]:
     """Return a warning for each sign that the rows bear out. No row or column is ever dropped."""
     answers = columns_with_the_answer(dataset)
     columns = [each for each in telling_columns(dataset) if each.name not in answers]
-    cautions = _copies(dataset) + _dependence(dataset, columns, answers)
+    copies, share = unexplained_copies(dataset)
+    cautions = [_copied_rows(dataset, copies, share)] if len(copies) else []
+    cautions += _dependence(dataset, _separate_rows(dataset, copies), columns, answers)
     if answers:
         message = (
             f"The label can be read off {_columns(answers)} in every row, so the learner is given "
@@ -31,10 +33,15 @@ def check_rows(dataset: Dataset) -> list[Caution]:
     return cautions
 
 
-def _copies(dataset: Dataset) -> list[Caution]:
-    later, share = unexplained_copies(dataset)
-    if not len(later):
-        return []
+def _separate_rows(dataset: Dataset, copies: Rows) -> Rows:
+    """Return the rows that ought to be independent: no copies, and one row for each group."""
+    rows = np.delete(np.arange(len(dataset)), copies)
+    if dataset.groups is None:
+        return rows
+    return np.sort(rows[np.unique(dataset.groups[rows], return_index=True)[1]])
+
+
+def _copied_rows(dataset: Dataset, later: Rows, share: float) -> Caution:
     where = "" if dataset.groups is None else " of another group"
     message = (
         f"The features and label of an earlier row{where} recur in {len(later):,} of "
@@ -43,17 +50,13 @@ def _copies(dataset: Dataset) -> list[Caution]:
         f"{share:.2g}. Remove the copies of one record, or keep them together with --groups "
         f"(groups=). If they are separate records, {_OVERRULE}."
     )
-    return [Caution("duplicate_rows", message, copied_share=share)]
+    return Caution("duplicate_rows", message, copied_share=share)
 
 
 def _dependence(
-    dataset: Dataset, columns: list[TellingColumn], answers: list[Any]
+    dataset: Dataset, rows: Rows, columns: list[TellingColumn], answers: list[Any]
 ) -> list[Caution]:
     """Test each telling column. Only if none shows dependence, test the table without one."""
-    # Groups may hold any dependence within them, so one row stands for each.
-    rows = np.arange(len(dataset))
-    if dataset.groups is not None:
-        rows = np.unique(dataset.groups, return_index=True)[1]
     keys = [each.name for each in columns if each.is_feature and each.role != "repeating"]
     sketched = SketchedRows(
         feature_sketch(dataset.X, without=keys + answers)[rows],

@@ -132,7 +132,8 @@ class SketchedRows:
     def _link_differs(self, rows: Rows, ways: list[Bunches], *, least: float) -> bool:
         """Return whether the label depends on the features differently from bunch to bunch."""
         pulls = slope_pulls(_centred(self.features[rows]), _centred(self.labels[rows, :1]))
-        least /= max(pulls.shape[1], 1)
+        # Many features each add a little, so past ten of them more is asked in all.
+        least /= np.clip(pulls.shape[1], 1, 10)
         return any(are_alike(pulls, bunches, least=least) for bunches in ways)
 
     def _label_strata(self, rows: Rows) -> Bunches | None:
