@@ -82,11 +82,12 @@ def coverage(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
 def tightest() -> Iterator[tuple[str, ...]]:
     for path in sorted((ROOT / "results" / "tightest").glob("*.json"), reverse=True):
         made = json.loads(path.read_bytes())
-        assert (made["kind"], made["delta"], made["doubts"]) == ("guarantee", 0.05, [])
+        assert (made["delta"], made["doubts"]) == (0.05, [])
         choices = max(line["choices"] for line in made["ledger"])
         yield (
             "`genbound certify {data} --model {model} --method {method}`".format(**made),
             f"**{rounded_up(made['risk_bound'])}**",
+            made["kind"],
             f"{made['train_loss']:.4f}",
             f"{made['kl']:.0f}",
             f"{choices:.3g}",
@@ -201,7 +202,7 @@ def page(found: dict[str, Outcome]) -> str:
         *note("costs"),
         "## The tightest certificates\n",
         grid(
-            ("command", "risk ≤", "training loss", "K", "choices paid for", "held-out guarantee"),
+            ("command", "risk ≤", "kind", "training loss", "K", "choices", "by held-out rows"),
             *tightest(),
         ),
         *note("tightest"),
