@@ -14,7 +14,7 @@ from support import blobs, nearest, run
 import genbound
 from genbound.errors import GenboundError
 from genbound.report.html import html
-from genbound.report.sharing import without_rows
+from genbound.report.sharing import shareable_findings
 from genbound.report.terminal import terminal
 from genbound.report.text import as_text
 
@@ -119,7 +119,7 @@ def test_no_rows_shows_no_row_through_a_curve(sliced):
     found = sliced._findings
     rare = replace(found.calibration.heldout[0], share=1 / found.n)
     found = replace(found, calibration=replace(found.calibration, heldout=[rare]))
-    shared = without_rows(found)
+    shared = shareable_findings(found)
     steps = [
         np.diff(np.add([0, *each.audit.roc.fpr], [0, *each.audit.roc.tpr])) / 2 * found.audit.rows
         for each in (found, shared)
