@@ -22,6 +22,7 @@ nav:
       - guide/data.md
       - guide/images.md
       - guide/learners.md
+      - guide/encoders.md
       - guide/networks.md
       - guide/metrics.md
       - guide/reports.md

@@ -13,7 +13,8 @@ from torch.nn import functional
 
 from genbound.data.dataset import as_images
 from genbound.errors import Caution
-from genbound.learners.encoders import cached_features, loading_quietly
+from genbound.learners.encoders.cache import cached_features
+from genbound.learners.encoders.files import loading_quietly
 from genbound.learners.torch.devices import keep_freed_memory
 from genbound.learners.torch.model import InputFormat, evaluate
 

@@ -1,0 +1,94 @@
+"""Keep computed features in the user's cache, where nobody else can read them."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import platformdirs
+from numpy.typing import NDArray
+
+Matrix = NDArray[np.float32]
+Compute = Callable[[NDArray[Any]], Matrix]  # from some rows to their features
+
+ROWS_IN_A_FILE = 256
+_OTHERS_PERMISSIONS = 0o077
+
+
+def cached_features(
+    rows: NDArray[Any], compute: Compute, *, key: str, rows_in_a_file: int = ROWS_IN_A_FILE
+) -> Matrix:
+    """Return `compute(rows)`, computed and stored for one file's worth of rows at a time.
+
+    `key` names everything else that the features depend on, the device too.
+    """
+    if not len(rows):  # a blank row shows how many features there are
+        blank = np.full((1, *rows.shape[1:]), "" if rows.dtype == object else 0, rows.dtype)
+        return compute(blank)[:0]
+    is_private = _make_private(_folder())
+    parts = []
+    for start in range(0, len(rows), rows_in_a_file):
+        chunk = np.ascontiguousarray(rows[start : start + rows_in_a_file])
+        path = _path(chunk, key)
+        features = _read(path)
+        if features is None:
+            features = compute(chunk)
+            if is_private:
+                _write(path, features)
+        parts.append(features)
+    return np.concatenate(parts)
+
+
+def is_cached(rows: NDArray[Any], *, key: str) -> bool:
+    """Return whether the cache has features of the first of these rows under `key`."""
+    return _read(_path(np.ascontiguousarray(rows[:ROWS_IN_A_FILE]), key)) is not None
+
+
+def _folder() -> Path:
+    return platformdirs.user_cache_path("genbound", appauthor=False) / "features"
+
+
+def _path(chunk: NDArray[Any], key: str) -> Path:
+    digest = hashlib.sha256(f"{key} {chunk.shape} {chunk.dtype}".encode())
+    digest.update(json.dumps(chunk.tolist()).encode() if chunk.dtype == object else chunk.data)
+    return _folder() / f"{digest.hexdigest()}.npz"
+
+
+def _make_private(folder: Path) -> bool:
+    """Create the folder, or close an open one and its files. Return whether that worked."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        was_open = folder.stat().st_mode & _OTHERS_PERMISSIONS
+        if was_open:
+            folder.chmod(0o700)
+    except OSError:
+        return False
+    if was_open:
+        for file in folder.glob("*.npz"):
+            with suppress(OSError):  # the closed folder hides it all the same
+                file.chmod(0o600)
+    return True
+
+
+def _read(path: Path) -> Matrix | None:
+    """Return a file's features, or None if the file is missing or damaged."""
+    try:
+        with path.open("rb") as file:
+            features: Matrix = np.load(file)["features"]  # the archive checks its CRC
+    except (OSError, ValueError, EOFError, LookupError, RuntimeError, BadZipFile):
+        return None
+    return features
+
+
+def _write(path: Path, features: Matrix) -> None:
+    # Without a cache, a later run only takes longer.
+    with suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        unfinished = Path(scratch) / path.name
+        np.savez(unfinished, features=features)
+        unfinished.chmod(0o600)
+        unfinished.replace(path)

@@ -1,0 +1,229 @@
+"""Find a pretrained model's files, check that they are all there, and hash them."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from genbound.errors import GenboundError
+from genbound.extras import require
+
+_IMAGE_SETTINGS = "preprocessor_config.json"
+_PROCESSOR_SETTINGS = "processor_config.json"  # of a model for both texts and images
+_MODULES = "modules.json"  # the layers that sentence-transformers puts after the transformer
+_POOLING = "1_Pooling/config.json"
+_SENTENCE_SETTINGS = "config_sentence_transformers.json"
+_TOKENIZER_FILES = (
+    *("tokenizer*", "vocab.*", "merges.txt", "*_tokens*.json", "spiece.model", "sentencepiece*"),
+)
+# None of the files below can hold code. Stored hashes cover exactly these, so keep the list as is.
+MODEL_FILES = (
+    *("config.json", "model*.safetensors*", _IMAGE_SETTINGS, "sentence_bert_config.json", _POOLING),
+    *_TOKENIZER_FILES,
+)
+_TEXT_FILES = (
+    *(_MODULES, _SENTENCE_SETTINGS, "sentence_*_config.json", _PROCESSOR_SETTINGS),
+    *("chat_template.*", "spm.model", "bpe.codes"),
+)
+_MODULE_FILES = ("config.json", "model.safetensors")
+
+
+def find_folder(model: str, revision: str | None) -> Path:
+    """Return the folder of a model's files. A model that is named on the Hub is fetched once."""
+    for library in ("torch", "transformers"):
+        require(library, "encoder", "An encoder")
+    folder = Path(model)
+    if not folder.is_absolute():
+        folder = _snapshot(model, revision, [*MODEL_FILES, *_TEXT_FILES])
+        if (folder / _MODULES).exists():
+            _snapshot(model, folder.name, text_files(folder))
+    if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
+        raise GenboundError(
+            f"The encoder {model} lacks config.json or model.safetensors. Give a model's name on "
+            "Hugging Face, or a folder that save_pretrained wrote."
+        )
+    return folder
+
+
+def _snapshot(model: str, revision: str | None, patterns: Sequence[str]) -> Path:
+    hub, bars = import_module("huggingface_hub"), import_module("huggingface_hub.utils")
+    had_bars = not bars.are_progress_bars_disabled()
+    bars.disable_progress_bars()  # it would show one for each run, with nothing to fetch
+    try:
+        return Path(hub.snapshot_download(model, revision=revision, allow_patterns=list(patterns)))
+    except Exception as error:
+        raise _cannot_load(model, error) from error
+    finally:
+        if had_bars:
+            bars.enable_progress_bars()
+
+
+def require_text_files(model: str, folder: Path) -> None:
+    """Refuse a text model without a file whose absence the libraries would pass over in silence."""
+    if not Path(model).is_absolute():
+        _require_whole_snapshot(model, folder)
+    if not has_tokenizer(folder):
+        raise no_tokenizer(model)
+    if (folder / _POOLING).exists() and not (folder / _MODULES).exists():
+        raise GenboundError(
+            f"The encoder {model} has {_POOLING} but no {_MODULES}, so its own pooling would be "
+            "ignored. Copy the whole model, or save it with SentenceTransformer.save."
+        )
+    for module in _module_folders(folder):
+        path = folder / module
+        if (path / "pytorch_model.bin").exists() and not (path / "model.safetensors").exists():
+            raise GenboundError(
+                f"The encoder {model} keeps the weights of {module} in a pickle, which genbound "
+                "does not read. Save it again with SentenceTransformer.save."
+            )
+
+
+def _require_whole_snapshot(model: str, folder: Path) -> None:
+    """Refuse a cached model unless each file that decides its features is there or never was.
+
+    Offline, the Hub's client checks a snapshot only if it has cached the model's list of files.
+    """
+    hub, errors = import_module("huggingface_hub"), import_module("huggingface_hub.errors")
+    with suppress(errors.CachedRepoTreeNotFoundError):
+        hub.get_cached_repo_tree(model, revision=folder.name)
+        return
+    needed = ["tokenizer_config.json", _MODULES]
+    if (folder / _MODULES).exists():
+        needed += [_SENTENCE_SETTINGS, "sentence_bert_config.json"]
+        layers = [each for each in _module_folders(folder) if not each.endswith("Normalize")]
+        needed += [f"{each}/config.json" for each in layers]  # Normalize may have no file
+    for name in needed:
+        # The cache also remembers the files that the Hub has said a model lacks.
+        if hub.try_to_load_from_cache(model, name, revision=folder.name) is None:
+            raise _cannot_load(model, f"offline, and the cached copy may be partial: no {name}")
+
+
+def no_tokenizer(model: str) -> GenboundError:
+    return GenboundError(
+        f"The encoder {model} has no tokenizer, so every word would be unknown to it. Save the "
+        "tokenizer in the same folder, with its save_pretrained. A model for images needs "
+        f"{_IMAGE_SETTINGS} there."
+    )
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return bool(_matching(folder, _TOKENIZER_FILES))
+
+
+def takes_images(folder: Path) -> bool:
+    if (folder / _IMAGE_SETTINGS).exists() or is_timm_model(folder):
+        return True
+    if not (folder / _PROCESSOR_SETTINGS).exists():
+        return False
+    with _reading(folder / _PROCESSOR_SETTINGS) as settings:
+        return "image_processor" in settings
+
+
+def is_timm_model(folder: Path) -> bool:
+    """Return whether the library timm wrote the model, which then needs timm to run."""
+    return "pretrained_cfg" in configuration(folder)
+
+
+def configuration(folder: Path) -> dict[str, Any]:
+    with _reading(folder / "config.json") as content:
+        return dict(content)
+
+
+def image_files(folder: Path) -> list[str]:
+    """Return patterns for all the files that decide an image model's features."""
+    if (folder / _IMAGE_SETTINGS).exists():
+        return list(MODEL_FILES)
+    return [*MODEL_FILES, _PROCESSOR_SETTINGS]
+
+
+def text_files(folder: Path) -> list[str]:
+    """Return patterns for all the files that decide a text model's features."""
+    of_modules = [f"{each}/{name}" for each in _module_folders(folder) for name in _MODULE_FILES]
+    return [*MODEL_FILES, *_TEXT_FILES, *of_modules]
+
+
+def _module_folders(folder: Path) -> list[str]:
+    if not (folder / _MODULES).exists():
+        return []
+    with _reading(folder / _MODULES) as modules:
+        paths = [Path(module["path"]) for module in modules]
+        if any(path.anchor or ".." in path.parts for path in paths):
+            raise ValueError("it names a folder outside the model's")
+        return [path.as_posix() for path in paths if path.parts]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    """Yield a JSON file's content. A failure to make sense of it names the file."""
+    try:
+        yield json.loads(path.read_bytes())
+    except (OSError, ValueError, TypeError, LookupError) as error:
+        raise GenboundError(f"Cannot read {path} ({error}). Fetch the encoder again.") from error
+
+
+def digest(folder: Path, patterns: Iterable[str]) -> str:
+    """Return one SHA-256 for the contents of the files that match."""
+    whole = hashlib.sha256()
+    for path in _matching(folder, patterns):
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
+
+
+def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return sorted({path for name in patterns for path in folder.glob(name) if path.is_file()})
+
+
+@contextmanager
+def loading_quietly(model: str) -> Iterator[Any]:
+    """Yield `transformers`, without its logs and bars. A failure names the model."""
+    import torch
+
+    transformers = import_module("transformers")
+    logs = transformers.utils.logging
+    verbosity, had_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()  # it would report that the model's head goes unused
+    logs.disable_progress_bar()
+    try:
+        with torch.random.fork_rng(devices=[]):  # a training may be the first to load it
+            yield transformers
+    except OSError as error:
+        raise _cannot_load(model, error) from error
+    except Exception as error:  # the files are there, so the Hub cannot help
+        raise GenboundError(
+            f"Cannot load {model} ({type(error).__name__}: {_first_line(error)}). Install any "
+            "library that this names, or choose another model."
+        ) from error
+    finally:
+        logs.set_verbosity(verbosity)
+        if had_bars:
+            logs.enable_progress_bar()
+
+
+def require_weights(model: str, missing: Iterable[str]) -> None:
+    """Refuse a model whose files lack weights, since transformers would draw those at random.
+
+    A pooler may be missing: the features then do without it.
+    """
+    if needed := sorted(name for name in missing if "pooler" not in name):
+        raise GenboundError(
+            f"The encoder {model} lacks weights, such as {needed[0]}. Choose another."
+        )
+
+
+def _cannot_load(model: str, cause: object) -> GenboundError:
+    if Path(model).is_absolute():
+        remedy = "Check that the folder holds the whole model."
+    else:
+        remedy = (
+            "Check the name, and connect to the Hugging Face Hub once or point HF_HOME at a cache "
+            "that has the whole model."
+        )
+    return GenboundError(f"Cannot load {model} ({_first_line(cause)}). {remedy}")
+
+
+def _first_line(cause: object) -> str:
+    return str(cause).strip().partition("\n")[0].rstrip(".")

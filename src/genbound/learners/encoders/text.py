@@ -1,0 +1,152 @@
+"""Turn texts into features with sentence-transformers, in windows where a text is too long."""
+
+import re
+from collections.abc import Iterator
+from importlib import import_module
+from itertools import pairwise
+from math import ceil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from genbound.errors import GenboundError
+from genbound.extras import require
+from genbound.learners.encoders import files
+from genbound.learners.encoders.cache import Matrix
+
+_DEFAULT_LIMIT = 512  # tokens, for a model that states no limit
+_NO_LIMIT = 10**9  # a tokenizer that states none has a limit far above this
+_TOKENS_IN_A_BATCH = 2048
+_LAST_WORD = re.compile(r"\s\S{0,40}\Z")  # a longer run without a space may be cut anywhere
+_PROBE = "a"
+
+
+class Window(NamedTuple):
+    text: str
+    tokens: int  # with the prompt's, but without the special tokens
+
+
+class TextModel:
+    """A frozen model that gives each text the features of `SentenceTransformer.encode`.
+
+    A text beyond the token limit gets the mean over its windows, weighted by their tokens.
+    """
+
+    def __init__(self, model: str, folder: Path, device: torch.device) -> None:
+        self._model = _load(model, folder, device)
+        self._prompt = self._model.prompts.get(self._model.default_prompt_name) or ""
+        self._prompt_tokens, probe_tokens = self._count(["", _PROBE])
+        # Special tokens, and any chat template, surround each text.
+        framed = self._model.preprocess([_PROBE], prompt=self._prompt)["attention_mask"]
+        self._frame_tokens = int(framed.sum()) - probe_tokens
+        self._room = _token_limit(self._model) - self._frame_tokens
+        if self._room <= self._prompt_tokens:
+            raise GenboundError(
+                f"The token limit of the encoder {model} leaves no room for a text beside its "
+                "prompt and special tokens. Raise its max_seq_length."
+            )
+        self._width = self._model.encode(_PROBE, show_progress_bar=False).size
+
+    def __call__(self, texts: NDArray[Any]) -> Matrix:
+        by_text = [list(self._windows(whole)) for whole in self._measured(texts.tolist())]
+        encoded = self._encode([window for windows in by_text for window in windows])
+        features, start = np.empty((len(texts), self._width), np.float32), 0
+        for row, windows in enumerate(by_text):
+            weights = [max(1, window.tokens - self._prompt_tokens) for window in windows]
+            features[row] = np.average(encoded[start : start + len(windows)], 0, weights)
+            start += len(windows)
+        return features
+
+    def _count(self, texts: list[str]) -> list[int]:
+        prompted = [self._prompt + text for text in texts]
+        tokens = self._model.tokenizer(prompted, add_special_tokens=False, verbose=False)
+        return [len(ids) for ids in tokens["input_ids"]]
+
+    def _measured(self, texts: list[str]) -> list[Window]:
+        return list(map(Window, texts, self._count(texts)))
+
+    def _windows(self, whole: Window) -> Iterator[Window]:
+        """Yield parts of the text that each fit the model, and that together are all of it."""
+        if whole.tokens <= self._room or len(whole.text) < 2:
+            yield whole
+            return
+        count = ceil((whole.tokens - self._prompt_tokens) / (self._room - self._prompt_tokens))
+        for part in self._measured(_cut(whole.text, count)):
+            yield from self._windows(part)
+
+    def _encode(self, windows: list[Window]) -> Matrix:
+        """Return each window's features. One without any token gets zeros.
+
+        A batch holds windows of one length. Padding would take time, and in some models, such as
+        those that pad on the left, it would let a window's neighbours change its features.
+        """
+        features = np.zeros((len(windows), self._width), np.float32)
+        lengths = np.array([window.tokens + self._frame_tokens for window in windows])
+        for length in np.unique(lengths[lengths > 0]):
+            places = np.flatnonzero(lengths == length)
+            features[places] = self._model.encode(
+                [windows[place].text for place in places],
+                batch_size=max(1, _TOKENS_IN_A_BATCH // int(length)),
+                show_progress_bar=False,
+            )
+        return features
+
+
+def _cut(text: str, count: int) -> list[str]:
+    """Cut a text into about `count` parts of equal length, before a word where one is near."""
+    count = min(count, len(text))
+    ends = [0]
+    for part in range(1, count):
+        end = part * len(text) // count
+        word = _LAST_WORD.search(text, max(ends[-1] + 1, end - 50), end + 1)
+        ends.append(word.start() if word else end)
+    return [text[start:end] for start, end in pairwise([*ends, len(text)]) if start < end]
+
+
+def _token_limit(model: Any) -> int:
+    limit = model[0].processing_kwargs.get("text", {}).get("max_length") or model.max_seq_length
+    if limit < _NO_LIMIT:
+        return int(limit)
+    text_config = model.transformers_model.config.get_text_config()  # CLIP has two
+    positions = getattr(text_config, "max_position_embeddings", None) or 0
+    return int(positions) if positions > 0 else _DEFAULT_LIMIT
+
+
+def _load(name: str, folder: Path, device: torch.device) -> Any:
+    """Return the SentenceTransformer, which reads only the folder and takes only text."""
+    require("sentence_transformers", "encoder", "A text encoder")
+    with files.loading_quietly(name):
+        model = import_module("sentence_transformers").SentenceTransformer(
+            str(folder),
+            device=str(device),
+            local_files_only=True,
+            trust_remote_code=False,
+            model_kwargs={"use_safetensors": True, "dtype": torch.float32},
+        )
+    network, first = model.transformers_model, model[0]
+    if network is None or not model.supports("text"):
+        raise GenboundError(
+            f"The encoder {name} is not a transformer that reads text. Choose a model such as "
+            "sentence-transformers/all-MiniLM-L6-v2."
+        )
+    # sentence-transformers does not tell which weights the files lack.
+    with files.loading_quietly(name):
+        _, loaded = type(network).from_pretrained(
+            folder, config=network.config, use_safetensors=True, output_loading_info=True
+        )
+    files.require_weights(name, loaded["missing_keys"])
+
+    tokenizer = model.tokenizer
+    words = tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()
+    if len(words) <= 1:  # without its vocabulary's file, a tokenizer loads with no error
+        raise files.no_tokenizer(name)
+    if tokenizer.pad_token is None:  # as in GPT-2. The library asks for one even to pad nothing
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
+    # A model like CLIP would open a text that looks like an image's path or address.
+    textual = [modality for modality in first.modalities if modality in ("text", "message")]
+    first.modality_config = {modality: first.modality_config[modality] for modality in textual}
+    first.input_formatter.supported_modalities = textual
+    return model
