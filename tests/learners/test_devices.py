@@ -1,5 +1,7 @@
 """Placement on a device other than the CPU. PyTorch's meta device stands in for a GPU."""
 
+import pickle
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -19,7 +21,7 @@ from genbound.learners.torch import devices, loop  # noqa: E402
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(24, 4)), np.arange(24) % 2
 IMAGES = RANDOM.integers(0, 256, (24, 16, 16, 3), dtype=np.uint8)
-CUDNN = torch.backends.cudnn
+CUDNN, MATMUL = torch.backends.cudnn, torch.backends.cuda.matmul
 
 
 class AsOnAGpu(TorchFunctionMode):
@@ -40,7 +42,8 @@ class AsOnAGpu(TorchFunctionMode):
         if function not in self.CROSSINGS and len({each.device for each in given if each.ndim}) > 1:
             raise RuntimeError(f"{function.__name__} mixes devices")
         if function is torch.autograd.backward:
-            self.steps.add((given[0].device.type, given[0].shape, CUDNN.deterministic))
+            repeats = CUDNN.deterministic and torch.are_deterministic_algorithms_enabled()
+            self.steps.add((given[0].device.type, given[0].shape, repeats))
         return function(*args, **kwargs)
 
 
@@ -149,3 +152,75 @@ def test_the_gpus_settings_hold_whatever_was_set_and_are_put_back(precision, mon
         assert not CUDNN.allow_tf32  # which raises where the old and new switches disagree
     assert settings() == (False, True, precision, "tf32")
     CUDNN.conv.fp32_precision = "tf32"
+
+
+def product_settings():
+    found = [MATMUL.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision]
+    with suppress(RuntimeError):  # where the old and new switches disagree
+        found.append(torch.get_float32_matmul_precision())
+    return found
+
+
+@pytest.mark.parametrize(
+    "allow_tf32",
+    [
+        lambda: None,
+        partial(setattr, MATMUL, "allow_tf32", True),
+        partial(setattr, MATMUL, "fp32_precision", "tf32"),
+        partial(torch.set_float32_matmul_precision, "high"),
+        partial(torch.set_float32_matmul_precision, "medium"),
+    ],
+)
+def test_matrix_products_keep_float32_whichever_switch_was_set(allow_tf32):
+    try:
+        allow_tf32()
+        before = product_settings()
+        with devices.repeatable(torch.device("cuda")):
+            assert (MATMUL.fp32_precision, MATMUL.allow_tf32) == ("ieee", False)
+        assert product_settings() == before
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        MATMUL.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
+
+
+@pytest.mark.parametrize(("before", "during"), [(0, 1), (2, 2)])
+def test_other_operations_repeat_or_warn_unless_the_user_is_stricter(before, during):
+    torch.set_deterministic_debug_mode(before)
+    try:
+        with devices.repeatable(torch.device("cuda")):
+            assert torch.get_deterministic_debug_mode() == during
+        assert torch.get_deterministic_debug_mode() == before
+    finally:
+        torch.set_deterministic_debug_mode(0)
+
+
+def test_a_card_without_kernels_is_no_gpu(monkeypatch):
+    ones, fault = torch.ones, "CUDA error: no kernel image is available for execution"
+
+    def ones_on_the_card(*size, device=None, **options):
+        if device == "cuda" and fault:
+            raise torch.AcceleratorError(f"{fault}\nCompile with TORCH_USE_CUDA_DSA.")
+        return ones(*size, **options)
+
+    monkeypatch.setattr(torch, "ones", ones_on_the_card)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert devices.present("auto").type == "cpu"
+    with pytest.raises(GenboundError, match=r"cannot compute on the GPU here \(.*no kernel image"):
+        devices.require_device("cuda")
+    fault = None
+    assert devices.present("auto").type == "cuda"
+
+
+def test_a_saved_model_is_on_the_cpu(gpu, tmp_path):
+    def build():
+        network = dense()
+        network[0].loose = torch.ones(2, device="meta")
+        return network
+
+    path, learner = tmp_path / "model.pkl", TorchLearner(build, epochs=1)
+    made = genbound.certify(learner, X, Y, method="holdout", save_model=path, progress=False)
+    saved = pickle.loads(path.read_bytes())
+    assert {weight.device.type for weight in made.model.network.parameters()} == {"meta"}
+    tensors = [*saved.network.parameters(), saved.network[0].loose]
+    assert {saved.inputs.device.type, *(tensor.device.type for tensor in tensors)} == {"cpu"}
+    assert len(saved.predict(X)) == len(X)

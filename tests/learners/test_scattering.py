@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 from sklearn.datasets import load_digits
+from support import certify
 
 import genbound
 
@@ -66,3 +67,15 @@ def test_a_guarantee_on_the_images_that_a_recipe_was_tuned_on_is_in_doubt(model,
     assert genbound.certify(model, X, y, **small).to_dict()["doubts"] == []
     y[:20] = [7, 2, 1, 0, 4, 1, 4, 9, 5, 9, 0, 6, 9, 0, 1, 5, 9, 7, 3, 4]
     assert genbound.certify(model, X, y, **small).to_dict()["doubts"] == ["tuned_on_these_rows"]
+
+
+@pytest.mark.parametrize("preset", ["scattering", "lenet"])
+def test_boolean_images_are_black_and_white(preset):
+    shapes, labels = np.random.default_rng(0).random((24, 16, 16)) < 0.3, np.arange(24) % 2
+    pixels = shapes.astype(np.uint8) * 255
+    of_shapes, of_pixels = (certify(preset, X, labels, epochs=1) for X in (shapes, pixels))
+    assert of_shapes.risk_bound == of_pixels.risk_bound
+    np.testing.assert_array_equal(
+        of_shapes.predict(shapes, seed=0), of_pixels.predict(pixels, seed=0)
+    )
+    assert of_shapes.predict(shapes[:0]).shape == (0,)

@@ -150,7 +150,7 @@ def certify(
             data_name=dataset.name,
             notes=list(taken.notes),
             cautions=[*work.resolved.cautions, *taken.cautions, *check_rows(dataset)],
-            corrections=[*work.resolved.learner.corrections, *taken.corrections],
+            corrections=[*work.resolved.corrections, *taken.corrections],
             command=COMMAND.get(),
             versions=library_versions(),
             text_as_categories=as_before,

@@ -180,7 +180,7 @@ def measure(
             checkpoints=list(trainer.checkpoints),
             extras=manifest.extras | extras,
             cautions=[*resolved.cautions, *manifest.cautions],
-            corrections=[*trainer.corrections, *manifest.corrections],
+            corrections=[*resolved.corrections, *manifest.corrections],
         )
         classes = None if dataset.classes is None else class_labels(dataset)
         fitter = Fitter(

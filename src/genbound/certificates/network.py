@@ -180,7 +180,8 @@ class Evaluator:
         noisy.network.eval()
         with torch.no_grad(), devices.repeatable(noisy.inputs.device):
             outputs = [noisy(noisy.inputs.batch(part), sigma, noise) for part in parts]
-        return torch.cat(outputs).reshape(len(self.rows), -1)
+        joined = torch.cat(outputs)
+        return joined.reshape(len(self.rows), joined.shape[1:].numel())
 
     def predictions(self, sigma: float, chunk: int) -> NDArray[Any]:
         """Positions among the classes, or numbers on the target's scale."""

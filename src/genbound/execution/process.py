@@ -6,18 +6,18 @@ import secrets
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from threadpoolctl import ThreadpoolController
 
 from genbound.errors import GenboundError
 from genbound.execution.supervisor import ENDED_EARLY, STOP_SIGNALS
+from genbound.learners.late_imports import once_torch_is_loaded
 from genbound.learners.seeding import exclusive
 
 _PATH = os.pathsep.join([os.defpath, os.environ.get("PATH", "")])  # for cat, sh and rm
@@ -27,10 +27,13 @@ _PATH = os.pathsep.join([os.defpath, os.environ.get("PATH", "")])  # for cat, sh
 def one_thread(libraries: ThreadpoolController | None = None) -> Iterator[None]:
     """Have the process to oneself, on one core, so that results do not depend on the workers."""
     with exclusive(), ExitStack() as restore:
-        if torch := sys.modules.get("torch"):
+
+        def limit_torch(torch: Any) -> None:
             restore.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
-        with (libraries or ThreadpoolController()).limit(limits=1):
+
+        limited = libraries or ThreadpoolController()
+        with once_torch_is_loaded(limit_torch), limited.limit(limits=1):
             yield
 
 

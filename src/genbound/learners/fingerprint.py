@@ -189,7 +189,10 @@ class _Describer:
             law = {"distribution": value.dist.name, "arguments": value.args, "keywords": value.kwds}
             return self.describe(law)
         if cls.__module__.startswith("torch") and hasattr(value, "detach"):
-            return self.describe(value.detach().cpu().numpy())
+            tensor = value.detach().cpu()
+            if str(tensor.dtype) == "torch.bfloat16":  # NumPy has no such type
+                return {"bfloat16": self.describe(tensor.float().numpy())}
+            return self.describe(tensor.numpy())
         if isinstance(
             wrapped := getattr(value, "__wrapped__", None), FunctionType
         ) and not is_users(cls):

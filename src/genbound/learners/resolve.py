@@ -10,10 +10,11 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from genbound.data.dataset import Dataset, TaskKind, class_labels
-from genbound.errors import Caution, GenboundError
+from genbound.errors import Caution, Correction, GenboundError
 from genbound.learners.adapter import Adapted, CodeTrainer, accepts
 from genbound.learners.estimators import adapt_estimator, estimator_task, reads_cells_itself
 from genbound.learners.inspection import held_cautions, is_estimator, is_module
+from genbound.learners.late_imports import seeding_corrections
 from genbound.learners.loading import LoadedObject, load_object, send_by_value
 from genbound.learners.presets import PRESETS, Preset
 from genbound.learners.protocol import Trainer
@@ -27,6 +28,12 @@ class Resolved:
     name: str
     fingerprint: dict[str, Any]
     cautions: tuple[Caution, ...]
+    seeding_corrections: tuple[Correction, ...] = ()
+
+    @property
+    def corrections(self) -> tuple[Correction, ...]:
+        """The fixes by which this learner trains otherwise than in an earlier version."""
+        return (*self.learner.corrections, *self.seeding_corrections)
 
 
 def load_learner(learner: object) -> object:
@@ -81,6 +88,7 @@ def resolve_learner(
     checkpoints: Sequence[int] | None = None,
     device: str = "auto",
     precision: str | None = None,
+    already_fitted: bool = False,
 ) -> Resolved:
     if learner_id is not None and not (isinstance(learner_id, str) and learner_id.strip()):
         raise GenboundError(f"learner_id= / --learner-id is {learner_id!r}. Give it a name.")
@@ -99,16 +107,18 @@ def resolve_learner(
             device=device,
             precision=precision,
             pretrained_elsewhere=pretrained_elsewhere,
+            already_fitted=already_fitted,
         )
     else:
         learner, cautions = _adapt(value, name, dataset, pretrained_elsewhere)
         gpu = None if device in ("auto", "cpu") else device
         _refuse(name, epochs=epochs, checkpoints=checkpoints, device=gpu, precision=precision)
+    seeding = () if network else seeding_corrections(value)  # a network has loaded PyTorch
     send_by_value(learner)
     if learner_id is not None:
         # The name stands for the user's code, which options such as --epochs are no part of.
         stored = learner.settings() if network else {}
-        return Resolved(learner, name, {"learner_id": learner_id, **stored}, cautions)
+        return Resolved(learner, name, {"learner_id": learner_id, **stored}, cautions, seeding)
     try:
         fingerprint = learner.describe()
     except GenboundError:
@@ -117,7 +127,7 @@ def resolve_learner(
         fingerprint = {"undescribed": name}
     if isinstance(loaded, LoadedObject):
         fingerprint["file_hash"] = loaded.file_hash
-    return Resolved(learner, name, fingerprint, cautions)
+    return Resolved(learner, name, fingerprint, cautions, seeding)
 
 
 def _adapt(

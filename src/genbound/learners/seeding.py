@@ -1,12 +1,15 @@
 """Make code that draws from the global generators repeatable, also when threads run it."""
 
 import random
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
+
+from genbound.learners.late_imports import once_torch_is_loaded
 
 _LOCK = threading.RLock()
 
@@ -39,21 +42,36 @@ def _acquire() -> None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed Python's, NumPy's and (if imported) PyTorch's generators, and restore them after."""
+    """Seed Python's, NumPy's and PyTorch's generators, and restore them after the block.
+
+    If the block is the first to import PyTorch, that is seeded as soon as the import ends.
+    """
     seed = int(seed)
     with exclusive(), ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
-        if torch := sys.modules.get("torch"):
-            restore.callback(torch.set_rng_state, torch.get_rng_state())
-            if torch.backends.cuda.is_built():
-                # Asking for CUDA's state would start CUDA, whereas a seed waits until it starts.
-                if torch.cuda.is_initialized():
-                    restore.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
-                else:
-                    restore.callback(torch.cuda.manual_seed_all, torch.initial_seed())
-                torch.cuda.manual_seed_all(seed)
-            torch.default_generator.manual_seed(seed)
-        yield
+        with once_torch_is_loaded(partial(_seed_torch, seed, restore)):
+            yield
+
+
+def _seed_torch(seed: int, restore: ExitStack, torch: Any) -> None:
+    """Seed the generator of each of PyTorch's devices, and have `restore` put them back."""
+    restore.callback(torch.set_rng_state, torch.get_rng_state())
+    for gpu, is_present in (
+        (torch.cuda, torch.backends.cuda.is_built()),
+        (torch.xpu, torch.xpu.is_available()),
+    ):
+        if not is_present:
+            continue
+        # Asking for a GPU's state would start the GPU, whereas a seed waits until it starts.
+        if gpu.is_initialized():
+            restore.callback(gpu.set_rng_state_all, gpu.get_rng_state_all())
+        else:
+            restore.callback(gpu.manual_seed_all, torch.initial_seed())
+        gpu.manual_seed_all(seed)
+    if torch.backends.mps.is_available():
+        restore.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+        torch.mps.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)

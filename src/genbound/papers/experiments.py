@@ -128,9 +128,11 @@ def reproduce(
 def _hardware(placement: dict[str, Any]) -> str:
     import torch
 
+    from genbound.learners.torch.devices import has_gpu
+
     if placement.get("cluster"):
         return "a Dask cluster"
-    if placement.get("device") != "cpu" and torch.cuda.is_available():
+    if placement.get("device") != "cpu" and has_gpu():
         return torch.cuda.get_device_name()
     processor = platform.processor() or platform.machine()
     with suppress(OSError):

@@ -343,7 +343,8 @@ def _as_it_is(request: Request) -> Resolved:
     if is_module(model):
         from genbound.certificates.network import as_trained
 
-        fitted: Fitted = as_trained(request.resolve().learner, request.dataset.X)
+        learner = request.resolve(already_fitted=True).learner
+        fitted: Fitted = as_trained(learner, request.dataset.X)
     elif not (hasattr(model, "predict") or callable(model)) or is_network(model, name):
         raise GenboundError(
             f"already_fitted= / --already-fitted needs a fitted model, and {model!r} is none. Give "

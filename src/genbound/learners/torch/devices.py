@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -18,17 +18,33 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def has_gpu() -> bool:
-    return torch.cuda.is_available()
+    """Return whether this process has a GPU on which PyTorch can compute."""
+    return torch.cuda.is_available() and _gpu_fault() is None
+
+
+def _gpu_fault() -> str | None:
+    """Return why a sum fails on the GPU. A card is "available" even without kernels for it."""
+    try:
+        torch.ones(2, device="cuda").sum().item()
+    except RuntimeError as error:
+        return str(error).strip().partition("\n")[0].rstrip(".")
+    return None
 
 
 def require_device(device: str, where: str = "here") -> None:
     if device not in DEVICES:
         raise GenboundError(f"device= / --device is {device!r}. Choose {', '.join(DEVICES)}.")
-    if device == "cuda" and not has_gpu():
+    if device != "cuda" or has_gpu():
+        return
+    if torch.cuda.is_available():
         raise GenboundError(
-            f"device= / --device is cuda, but PyTorch finds no GPU {where}. Choose auto or cpu, "
-            "or install a build of PyTorch with CUDA."
+            f"device= / --device is cuda, but PyTorch cannot compute on the GPU {where} "
+            f"({_gpu_fault()}). Choose auto or cpu, or install a build of PyTorch for this card."
         )
+    raise GenboundError(
+        f"device= / --device is cuda, but PyTorch finds no GPU {where}. Choose auto or cpu, "
+        "or install a build of PyTorch with CUDA."
+    )
 
 
 def present(device: str) -> torch.device:
@@ -38,10 +54,45 @@ def present(device: str) -> torch.device:
 
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
-    """On a GPU, have cuDNN repeat its results and compute in float32, as a CPU does."""
+    """On a GPU, have PyTorch repeat its results and compute in float32, as a CPU does."""
     if device.type == "cpu":
         yield
         return
+    with _repeatable_cudnn(), _float32_products(), _deterministic_operations():
+        yield
+
+
+@contextmanager
+def _float32_products() -> Iterator[None]:
+    """Turn off TF32 for matrix products, which cuDNN's switches do not cover."""
+    backends: Any = torch.backends
+    with ExitStack() as restore:
+        # The older switch also sets the two newer ones, so those are put back after it.
+        for newer in (backends.cuda.matmul, backends.mkldnn.matmul):
+            restore.callback(setattr, newer, "fp32_precision", newer.fp32_precision)
+        with suppress(RuntimeError):  # it cannot be read once a newer switch disagrees with it
+            older = torch.get_float32_matmul_precision()
+            restore.callback(torch.set_float32_matmul_precision, older)
+        torch.set_float32_matmul_precision("highest")
+        yield
+
+
+@contextmanager
+def _deterministic_operations() -> Iterator[None]:
+    """Choose the repeatable form of operations outside cuDNN, such as `gather`'s backward pass.
+
+    An operation that has no such form warns, unless the user has asked for an error.
+    """
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(before or "warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
+
+
+@contextmanager
+def _repeatable_cudnn() -> Iterator[None]:
     cudnn: Any = torch.backends.cudnn
 
     # Not `cudnn.flags`, which raises once any code has set an `fp32_precision`.

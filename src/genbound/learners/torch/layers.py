@@ -21,6 +21,18 @@ def copy_of(network: nn.Module) -> nn.Module:
     return copy.deepcopy(network, computed)
 
 
+def copy_on_cpu(network: nn.Module) -> nn.Module:
+    """Return a copy that holds nothing of a GPU's, so that any machine can unpickle it."""
+    copied = copy_of(network).cpu()
+    for module in copied.modules():
+        for name, value in own_fields(module).items():
+            if isinstance(value, Tensor):
+                setattr(module, name, value.cpu())
+        if isinstance(module, OwnDropout):
+            module.generators = [torch.Generator() for _ in module.generators]
+    return copied
+
+
 def starts_with_embedding(network: nn.Module) -> bool:
     learned = (module for module in network.modules() if list(module.parameters(recurse=False)))
     return isinstance(next(learned, None), nn.Embedding | nn.EmbeddingBag)
@@ -33,6 +45,22 @@ def has_convolution(network: nn.Module) -> bool:
 def dtype_of(network: nn.Module) -> torch.dtype:
     real = (weight.dtype for weight in network.parameters() if weight.is_floating_point())
     return next(real, torch.float32)
+
+
+def storages(network: nn.Module) -> list[int]:
+    """Return a number for each parameter and buffer. Those that share memory get the same."""
+    return [
+        id(tensor)
+        if nn.parameter.is_lazy(tensor) or tensor.is_sparse or tensor.is_meta or not tensor.numel()
+        else tensor.untyped_storage().data_ptr()
+        for tensor in (*network.parameters(), *network.buffers())
+    ]
+
+
+def has_shared_memory(network: nn.Module) -> bool:
+    """Return whether two tensors are views of one, as a weight and its transpose may be."""
+    found = storages(network)
+    return len(set(found)) < len(found)
 
 
 def own_fields(module: nn.Module) -> dict[str, Any]:
@@ -69,6 +97,8 @@ def call_with(network: nn.Module, weights: dict[str, Tensor], batch: Tensor) -> 
 
 
 def lay_out(network: nn.Module, layout: torch.memory_format) -> None:
+    if has_shared_memory(network):  # a new layout would separate the tensors
+        return
     for weight in network.parameters():
         if weight.ndim == 4:
             weight.data = torch.empty_like(weight, memory_format=layout).copy_(weight.data)

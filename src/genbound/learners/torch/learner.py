@@ -10,12 +10,13 @@ from torch import Tensor, nn, optim
 from genbound import extras
 from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.data.published import tuned_on
-from genbound.errors import Caution, GenboundError
+from genbound.errors import Caution, Correction, GenboundError
 from genbound.learners.fingerprint import describe
 from genbound.learners.inspection import held_cautions, is_users, reachable
 from genbound.learners.protocol import Trainer, TrainingPath, TrainingSet
 from genbound.learners.seeding import seeded
-from genbound.learners.torch import devices, presets, resnet, training
+from genbound.learners.torch import devices, inspection, presets, resnet, training
+from genbound.learners.torch.layers import storages
 from genbound.learners.torch.optimizers import Blueprint
 from genbound.learners.torch.recipe import PRECISIONS, Build, Recipe, Setup, as_precision
 from genbound.learners.torch.recipe import as_epochs as as_epochs
@@ -136,6 +137,11 @@ class NetworkLearner(Trainer):
     device: str = "auto"
     at_once: int = 1
     workers_have_gpu: bool | None = None  # on a cluster; None if this machine trains
+    needed_corrections: tuple[Correction, ...] = ()
+
+    @property
+    def corrections(self) -> tuple[Correction, ...]:
+        return self.needed_corrections
 
     @property
     def checkpoints(self) -> tuple[int, ...]:
@@ -190,8 +196,10 @@ class NetworkLearner(Trainer):
 
     def choose_path(self, X: Features, n: int) -> TrainingPath:
         """Of X, only the shape and the dtype are read."""
-        gpu = devices.has_gpu() if self.workers_have_gpu is None else self.workers_have_gpu
-        device = "cuda" if gpu and self.device != "cpu" else "cpu"
+        device = "cpu"
+        if self.device != "cpu":  # looking for a GPU starts it
+            gpu = devices.has_gpu() if self.workers_have_gpu is None else self.workers_have_gpu
+            device = "cuda" if gpu else "cpu"
         with seeded(0):
             at_once = training.stack_size(self.setup, X, n, device)
         return TrainingPath("vmap" if at_once > 1 else "loop", at_once, device)
@@ -215,8 +223,13 @@ def bind(
     device: str,
     pretrained_elsewhere: bool,
     precision: str | None = None,
+    already_fitted: bool = False,
 ) -> tuple[NetworkLearner, tuple[Caution, ...]]:
-    """`given` is a preset's name, a TorchLearner, an nn.Module, or what builds one."""
+    """Return the learner that trains `given` on this data set, and the cautions about it.
+
+    `given` is a preset's name, a TorchLearner, an nn.Module, or what builds one. A network that is
+    `already_fitted` will only predict.
+    """
     devices.require_device(device)
     if not isinstance(given, TorchLearner):
         given = TorchLearner.preset(given) if isinstance(given, str) else TorchLearner(given)
@@ -228,8 +241,8 @@ def bind(
     )
     classes = None if dataset.classes is None else class_labels(dataset)
     setup = Setup(build, recipe, classes, precision=as_precision(precision or given._precision))
+    cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
     if isinstance(build, presets.Preset):
-        cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
         build.require_images(dataset.X)
         if build.name == "scattering":
             cautions += tuned_on(dataset)
@@ -238,21 +251,22 @@ def bind(
             cautions = (*cautions, resnet.CAUTION)
         if build.pretrained and not build.fixed_layers:
             resnet.pretrained()  # one download, before the workers start
-        return NetworkLearner(setup, device), cautions
-    shared = _shared_network(build)
-    cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
-    if shared is not None and not cautions:  # hidden from inspection, as in a cache
-        cautions = held_cautions(shared, pretrained_elsewhere=pretrained_elsewhere)
-    setup = replace(setup, shares_weights=shared is not None)
-    return NetworkLearner(setup.for_rows(dataset.X, devices.present(device)), device), cautions
-
-
-def _shared_network(build: Callable[[], nn.Module]) -> nn.Module | None:
-    """The network, if one training's weights would be the next one's."""
+        setup, corrections = inspection.inspected(setup, None)
+        return NetworkLearner(setup, device, needed_corrections=corrections), cautions
     if isinstance(build, nn.Module):
-        return build
-    first, second = _built(build), _built(build)
-    return first if _storages(first) & _storages(second) else None
+        network, shared = build, True
+    else:
+        network, second = _built(build), _built(build)
+        # If two calls share a tensor, one training's weights would be the next one's.
+        shared = not set(storages(network)).isdisjoint(storages(second))
+    if shared and not cautions:  # hidden from inspection, as in a cache
+        cautions = held_cautions(network, pretrained_elsewhere=pretrained_elsewhere)
+    setup, corrections = replace(setup, shares_weights=shared), ()
+    if not already_fitted:
+        inspection.refuse_own_training(network)
+        setup, corrections = inspection.inspected(setup, network)
+    setup = setup.for_rows(dataset.X, devices.present(device))
+    return NetworkLearner(setup, device, needed_corrections=corrections), cautions
 
 
 def _built(build: Callable[[], nn.Module]) -> nn.Module:
@@ -270,12 +284,3 @@ def _built(build: Callable[[], nn.Module]) -> nn.Module:
             "nn.Module."
         )
     return network
-
-
-def _storages(network: nn.Module) -> set[int]:
-    return {
-        id(tensor)
-        if nn.parameter.is_lazy(tensor) or tensor.is_sparse or not tensor.numel()
-        else tensor.untyped_storage().data_ptr()
-        for tensor in (*network.parameters(), *network.buffers())
-    }

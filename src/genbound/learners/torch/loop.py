@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn, optim
 from torch.func import functional_call, vmap
 
+from genbound.errors import GenboundError
 from genbound.learners.torch.devices import keep_freed_memory, repeatable
-from genbound.learners.torch.layers import draw_masks_from, lay_out, own_fields
+from genbound.learners.torch.layers import draw_masks_from, has_shared_memory, lay_out, own_fields
 from genbound.learners.torch.model import DivergedError, InputFormat, outputs_of
 from genbound.learners.torch.optimizers import (
     Blueprint,
@@ -102,6 +103,8 @@ def train_stack(
     optimizer, settings = make_optimizer(recipe.optimizer, first), _settings(first)
     if (
         recipe.augment
+        or setup.stateful_loss
+        or has_shared_memory(first)
         or not is_elementwise(optimizer)
         or any(_settings(network) != settings for network in networks)
     ):
@@ -188,8 +191,21 @@ def _epochs(
         # Read once an epoch, since reading makes the CPU wait for a GPU.
         finite = torch.stack(losses).reshape(len(losses), -1).isfinite().all(dim=0).tolist()
         if any(runs and not fine for runs, fine in zip(running(), finite, strict=True)):
+            _require_usable_epsilon(optimizer)
             raise DivergedError(f"its loss is not finite in epoch {epoch}")
         yield epoch
+
+
+def _require_usable_epsilon(optimizer: optim.Optimizer) -> None:
+    """Name a cause of divergence that no lower learning rate would cure."""
+    for group in optimizer.param_groups:
+        is_half = any(weight.dtype == torch.float16 for weight in group["params"])
+        epsilon = group.get("eps")
+        if is_half and isinstance(epsilon, float) and not torch.tensor(epsilon).half():
+            raise GenboundError(
+                f"The training diverged: in float16 the optimizer's eps of {epsilon:g} is 0. Give "
+                "it eps=1e-4, or keep the weights in float32 or bfloat16."
+            )
 
 
 def _step(

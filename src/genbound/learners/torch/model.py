@@ -1,7 +1,7 @@
 """A network at work: how rows reach it, and how its outputs become predictions."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,7 @@ from genbound.learners.featurizer import Featurizer
 from genbound.learners.fingerprint import hypothesis_digest
 from genbound.learners.protocol import Answer, Fitted
 from genbound.learners.torch.devices import repeatable
+from genbound.learners.torch.layers import copy_on_cpu
 
 _VALUES_IN_A_BATCH = 200_000
 _FARTHEST = 1e6  # in standard deviations: a held-out outlier must not overflow float32
@@ -171,6 +172,13 @@ class TrainedNetwork(Fitted):
     classes: NDArray[Any] | None  # None for regression
     target_scale: tuple[float, float]  # for regression, the centre and spread of its outputs
     gradient_information: NDArray[np.float64] | str | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the model as on a CPU, since the machine that loads it may have no GPU."""
+        if self.inputs.device.type == "cpu":
+            return vars(self)
+        inputs = replace(self.inputs, device=torch.device("cpu"))
+        return vars(self) | {"network": copy_on_cpu(self.network), "inputs": inputs}
 
     def answer(self, X: Features, *, scores: bool) -> Answer:
         outputs = finite(evaluate(self.network, self.inputs, self.inputs.rows(X)).cpu().double())

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -42,7 +43,7 @@ class Preset:
         return self.layers(shape, outputs, **self.options)
 
     def require_images(self, X: Any) -> None:
-        if (self.pretrained or self.fixed_layers) and as_images(X) is None:
+        if (self.pretrained or self.fixed_layers) and as_images(_as_pixels(X)) is None:
             raise GenboundError(
                 f"{self.name} needs images, but a row has the shape {tuple(X.shape[1:])}. Give it "
                 "an image folder or an array of images, or choose tabular-net."
@@ -50,7 +51,16 @@ class Preset:
 
     def fixed_features(self, X: Any, device: torch.device) -> Any:
         self.require_images(X)
+        if self.featurizes == "nothing":  # the others take a row of booleans as a table's
+            X = _as_pixels(X)
         return self.fixed_layers(X, device) if self.fixed_layers else X
+
+
+def _as_pixels(X: Any) -> Any:
+    """Return boolean images as black and white 8-bit images, and any other rows as they are."""
+    if isinstance(X, np.ndarray) and X.dtype == bool and X.ndim > 2:
+        return X * np.uint8(255)
+    return X
 
 
 def find(name: str, *, side: int | None = None, augments: bool = False) -> Preset:

@@ -109,6 +109,7 @@ class Setup:
     shares_weights: bool = False  # whether two calls of `build` return any of the same tensors
     own_shape: tuple[int, ...] | None = None  # see `for_rows`
     precision: str = PRECISIONS[0]
+    stateful_loss: bool = False  # whether the recipe's loss remembers its earlier calls
 
     @property
     def built_in(self) -> Preset | None:
