@@ -3,8 +3,6 @@
 import sys
 from functools import partial
 
-from functools import partial
-
 import numpy as np
 import pytest
 
