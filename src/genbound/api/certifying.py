@@ -159,7 +159,7 @@ def certify(
             data_name=dataset.name,
             notes=list(taken.notes),
             cautions=[*work.resolved.cautions, *taken.cautions, *check_rows(dataset)],
-            corrections=[*work.resolved.learner.corrections, *taken.corrections],
+            corrections=[*work.resolved.corrections, *taken.corrections],
             independent_rows=bool(independent_rows),
             developed_on_rows=mnist.developed_on(dataset) if own_recipe else "no",
             command=COMMAND.get(),

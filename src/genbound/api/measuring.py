@@ -197,7 +197,7 @@ def measure(
             checkpoints=list(trainer.checkpoints),
             extras=manifest.extras | extras,
             cautions=[*resolved.cautions, *manifest.cautions],
-            corrections=[*trainer.corrections, *manifest.corrections],
+            corrections=[*resolved.corrections, *manifest.corrections],
             developed_on_rows=mnist.developed_on(dataset) if trainer.developed_on_mnist else "no",
             pretrained_elsewhere=bool(pretrained_elsewhere),
         )
