@@ -1,5 +1,6 @@
 """An output folder: its manifest, its lock, and the check that it holds the same work."""
 
+import errno
 import hashlib
 import json
 import math
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import msgspec
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from genbound.errors import Correction, GenboundError
 from genbound.execution.files import (
@@ -26,6 +27,8 @@ from genbound.execution.files import (
 )
 
 _LOCK = ".lock"
+_MARKER = ".lock-owner"  # stands in for the lock where the file system has no locks
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 _LIBRARIES = ("genbound", "numpy", "scipy", "pandas", "scikit-learn", "lightgbm", "torch")
 _SHOWN_DIFFERENCES = 5
 _NONSENSE = (
@@ -168,7 +171,7 @@ class Folder(Generic[M]):
         """Refuse to start in a folder that holds someone's other files."""
         if self.path.exists() and not self.path.is_dir():
             raise GenboundError(f"{self.path} is a file. Name a folder with --out or out=.")
-        ours = (_LOCK, ".DS_Store", *self.FIRST_FILES)
+        ours = (_LOCK, _MARKER, ".DS_Store", *self.FIRST_FILES)
         others = sorted(
             path.name
             for path in (self.path.iterdir() if self.path.exists() else ())
@@ -190,18 +193,14 @@ def _finite(text: str) -> float:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Be the folder's only writer. The lock ends with the process, however that ends."""
-    path = folder / _LOCK
-    lock = FileLock(path, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        refuse_link(path)
-        if path.exists() and not path.is_file():
-            raise DamagedFileError(f"{path} is not a plain file. Remove it.")
-        lock.acquire()
-    except Timeout:
-        raise FolderBusyError(
-            f"Another command is using {folder}. Wait for it to end, or name another folder."
-        ) from None
+        lock = _acquire_lock(folder)
+    except Timeout as busy:
+        message = f"Another command is using {folder}. Wait for it to end, or name another folder."
+        if Path(busy.lock_file).name == _MARKER:
+            message += f" If it was killed on another machine, remove {busy.lock_file}."
+        raise FolderBusyError(message) from None
     except OSError as error:
         raise GenboundError(
             f"Cannot write to {folder}: {error.strerror}. Name another folder with --out or out=."
@@ -210,6 +209,24 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _acquire_lock(folder: Path) -> BaseFileLock:
+    """Take the system's lock, or else create a marker file that names this process."""
+    for path in (folder / _LOCK, folder / _MARKER):
+        refuse_link(path)
+        if path.exists() and not path.is_file():
+            raise DamagedFileError(f"{path} is not a plain file. Remove it.")
+    # The library's own fallback would take a lock file from another file system for a holder.
+    lock: BaseFileLock = FileLock(folder / _LOCK, timeout=0, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        lock = SoftFileLock(folder / _MARKER, timeout=0)
+        lock.acquire()
+    return lock
 
 
 def remove_partial_files(*folders: Path) -> None:
