@@ -136,18 +136,32 @@ def test_groups_ids_and_ignored_columns_are_not_features(read):
     assert dataset.groups.tolist() == [0, 1, 0, 2]
 
 
+def labelled(labels, rows=8):
+    return "x,y\n" + "".join(f"{row},{labels[row % 2]}\n" for row in range(rows))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("labels", ["é a", "größer niño", "Ö Ä", "½ ©", "£x €y", "ÄÖÜ “é”"])
+def test_western_text_is_read_whatever_its_length(read, encoding, labels):
+    for rows in (8, 11, 600):
+        assert (
+            read(labelled(labels.split(), rows).encode(encoding)).y[:2].tolist() == labels.split()
+        )
+
+
 @pytest.mark.parametrize(
     ("encoding", "labels"),
-    [
-        ("cp1252", ["é", "a"]),
-        ("cp1252", ["größer", "niño"]),
-        ("cp1251", ["здоровый человек", "больной человек"]),
-        ("cp932", ["これは良性です", "これは悪性です"]),
-    ],
+    [("cp1251", ["здоровый", "больной"]), ("cp932", ["これは良性です", "これは悪性です"])],
 )
-def test_windows_encodings(read, encoding, labels):
-    text = "x,y\n" + "".join(f"{row},{labels[row % 2]}\n" for row in range(8))
-    assert read(text.encode(encoding)).y[:2].tolist() == labels
+def test_other_code_pages_need_the_option(read, encoding, labels):
+    content = labelled(labels).encode(encoding)
+    assert read(content, encoding=encoding).y[:2].tolist() == labels
+    try:
+        message = read(content).cautions[0].message
+    except GenboundError as error:  # some bytes mean nothing in cp1252
+        message = str(error)
+    assert "--encoding" in message
+    assert encoding in message
 
 
 def test_several_sheets_need_the_option(tmp_path):

@@ -15,6 +15,7 @@ import pytest
 from genbound.data.build import make_dataset
 from genbound.data.fingerprint import data_fingerprint
 from genbound.data.source import ReadOptions, read_dataset
+from genbound.errors import GenboundError
 
 FEATURES = {
     "day": [datetime.date(2024, month, 3 * month + 1) for month in range(1, 9)],
@@ -169,12 +170,22 @@ def test_dialects(tmp_path, task, write):
     check(tmp_path / "t.TXT", task)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_encodings(tmp_path, task, encoding):
     (tmp_path / "t.csv").write_bytes(as_csv(rows(task)).encode(encoding))
     guessed = [caution.name for caution in check(tmp_path / "t.csv", task).cautions]
-    assert guessed == ["encoding_guessed"] * (encoding in ("utf-16-be", "cp1252"))
+    assert guessed == ["encoding_guessed"] * (encoding == "cp1252")
     assert not check(tmp_path / "t.csv", task, encoding=encoding).cautions
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_needs_its_mark_or_the_option(tmp_path, task, encoding):
+    (tmp_path / "t.csv").write_bytes(("\ufeff" + as_csv(rows(task))).encode(encoding))
+    assert not check(tmp_path / "t.csv", task).cautions
+    (tmp_path / "t.csv").write_bytes(as_csv(rows(task)).encode(encoding))
+    with pytest.raises(GenboundError, match="--encoding"):
+        check(tmp_path / "t.csv", task)
+    check(tmp_path / "t.csv", task, encoding=encoding)
 
 
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip", "tar.gz"])

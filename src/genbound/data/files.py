@@ -2,7 +2,7 @@
 
 import codecs
 import io
-import re
+import math
 import tarfile
 import zipfile
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from xopen import xopen
 from genbound import capacity
 from genbound.data.dataset import TaskKind
 from genbound.data.wording import listing, quoted
-from genbound.errors import Caution, GenboundError
+from genbound.errors import Caution, Correction, GenboundError
 
 MOST_COLUMNS = 1_000_000
 LONGEST_LINE = 50_000_000  # characters
@@ -26,8 +26,9 @@ ZIP_START = b"PK\x03\x04"
 COPY_AGAIN = "Copy or download it again."
 
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
-_WESTERN = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_OTHER_SCRIPTS = ["cp1251", "cp932", "gb18030", "cp949", "cp950"]
+# UTF-16 and UTF-32 are known by their byte-order mark. No further encoding can be a candidate,
+# since the library would then take some files in UTF-8 or cp1252 for it.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Remarks:
     spellings: dict[str, list[str]] = field(default_factory=dict)  # a spelling -> its columns
     others: list[str] = field(default_factory=list)  # whole sentences
     cautions: list[Caution] = field(default_factory=list)
+    corrections: list[Correction] = field(default_factory=list)
 
     def spelling(self, what: str, column: str) -> None:
         self.spellings.setdefault(what, []).append(column)
@@ -181,7 +183,7 @@ def _only_file(names: list[str]) -> str:
 
 
 def encoding_of(data: bytes, given: str | None, name: str) -> tuple[str, bool]:
-    """An encoding that decodes these bytes, and whether it is a guess."""
+    """Return an encoding that decodes these bytes, and whether it is a guess."""
     if given is not None:
         try:
             data.decode(given)
@@ -197,28 +199,29 @@ def encoding_of(data: bytes, given: str | None, name: str) -> tuple[str, bool]:
                 f"Line {line} of {quoted(name)} has the bytes {data[error.start : error.end]!r}, "
                 f"which are not {given}. Set --encoding, or save the file as UTF-8."
             ) from error
-    # A table is messier than the prose that the library's defaults suit. With those it takes a
-    # lone £ or é for another script, even in UTF-8; other scripts fill whole words.
-    has_words = not data.isascii() and re.search(rb"[\x80-\xff]{3}", data)
-    candidates = _WESTERN + _OTHER_SCRIPTS if has_words else _WESTERN
-    fitting = charset_normalizer.from_bytes(
-        data, cp_isolation=candidates, threshold=3, preemptive_behaviour=False
-    )
-    if any({"ascii", "utf_8"}.intersection(match.could_be_from_charset) for match in fitting):
-        return "utf-8", False
-    if (best := fitting.best()) is None:
+    # The library judges how much a sample looks like prose, which misleads it on tables: it takes
+    # a ✓ in UTF-8 for cp1252. With a sample of one character, the first that decodes wins.
+    match = charset_normalizer.from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None or "\0" in str(match)[:1000].partition("\n")[0]:
         raise GenboundError(
             f"{quoted(name)} is not CSV or another format that is read, or its text encoding is "
-            "unusual. Set --encoding, or save it in UTF-8."
+            "unusual. Set --encoding, for example to utf-16-le or cp932, or save it in UTF-8."
         )
-    return codecs.lookup(best.encoding).name, not best.bom
+    return codecs.lookup(match.encoding).name, match.encoding == "cp1252"
 
 
 def guessed_encoding(what: str, encoding: str) -> Caution:
     return Caution(
         "encoding_guessed",
-        f"{what} is not UTF-8, and its encoding was guessed to be {encoding}. If letters in "
-        "names or labels look wrong, set --encoding.",
+        f"{what} is not UTF-8, and its encoding was guessed to be {encoding}, for Western European "
+        "languages. For any other, set --encoding: for example cp1251, cp932 or gb18030.",
     )
 
 
