@@ -106,7 +106,7 @@ SPELLINGS = {
     "brackets": numbers(lambda n: f"({-n})" if n < 0 else n),
     "trailing minus": numbers(lambda n: f"{-n}-" if n < 0 else n),
     "full-width digits": numbers(lambda n: str(n).replace("5", "５")),
-    "NA": cells(lambda _: "NA", type(None)),
+    "N/A": cells(lambda _: "N/A", type(None)),
     "spreadsheet error": cells(lambda _: "#DIV/0!", type(None)),
     "boolean case": cells(lambda flag: str(flag).upper(), bool),
     "stray spaces": cells(lambda cell: f" {cell} ", str, int, float),

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from genbound.data.dataset import Dataset, Features, TaskKind
-from genbound.data.labels import read_labels
+from genbound.data.labels import ONE_LABEL_A_ROW, read_labels
 from genbound.data.wording import counted, listing
 from genbound.errors import GenboundError
 
@@ -24,6 +24,7 @@ def make_dataset(
     features = plain_features(X)
     rows = features.shape[0]
     y = _from_other_library(y)
+    _refuse_label_matrix(y)
     label_column = one_column(y, "y", rows, index)
     if rows < MIN_ROWS:
         raise GenboundError(
@@ -46,6 +47,30 @@ def make_dataset(
         name=name,
         cautions=labels.cautions,
         y_is_column=np.ndim(y) == 2,
+    )
+
+
+def _refuse_label_matrix(y: Any) -> None:
+    """Refuse labels that have a column of zeros and ones for each class, and say what to do."""
+    try:
+        matrix = y if sparse.issparse(y) else np.asarray(y)
+        if matrix.ndim != 2 or matrix.shape[1] < 2:
+            return
+        matrix = sparse.csr_array(matrix.astype(np.float64))
+    except (TypeError, ValueError):  # text, or rows of several lengths, which later checks name
+        return
+    if not np.isin(matrix.data, (0, 1)).all():
+        return
+    ones = matrix.sum(axis=1)
+    if (ones == 1).all():
+        raise GenboundError(
+            f"y has the shape {matrix.shape}, but must be a single column. Turn one-hot columns "
+            "into one with argmax(axis=1)."
+        )
+    row = int(np.argmax(ones) if ones.max() > 1 else np.argmin(ones))
+    raise GenboundError(
+        f"y is multi-label: row {row} (counted from 0) has {counted(int(ones[row]), 'one')} in its "
+        f"{matrix.shape[1]:,} columns. {ONE_LABEL_A_ROW}"
     )
 
 
@@ -110,8 +135,7 @@ def one_column(values: Any, argument: str, rows: int, index: pd.Index | None) ->
         )
     if any(size != 1 for size in shape[1:]):
         raise GenboundError(
-            f"{argument} has the shape {shape}, but must be a single column. Choose one, or "
-            "turn one-hot columns into one with argmax(axis=1)."
+            f"{argument} has the shape {shape}, but must be a single column. Choose one."
         )
     if shape[0] != rows:
         raise GenboundError(

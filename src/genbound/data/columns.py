@@ -1,7 +1,7 @@
 """Give each column of text its type, and refuse where that would be a guess."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,7 +36,8 @@ from genbound.data.spellings import (
     sample,
     tidy,
 )
-from genbound.errors import Caution, GenboundError
+from genbound.data.wording import quoted
+from genbound.errors import Caution, Correction, GenboundError
 
 TYPO_SHARE = 0.1  # more text than this among numbers or dates is no slip
 MISSING_VALUES = "marks such as NA for missing values"
@@ -45,6 +46,15 @@ DATE_WORD = re.compile(r"(?<![A-Za-z])(date|DATE)(?![A-Za-z])|Date(?![a-z])")
 AMOUNT_NAME = re.compile(
     r"(?<!valid)(?<!effective) (to|at|on|by|per|since|until|as of) date\b"
     r"|date.* (amount|balance|cost|count|income|price|revenue|salary|sales|total|usd|eur|gbp)$"
+)
+DIGITS = r"\d+(?:[.,]\d+)?"
+WHOLE_NUMBER = r"(?:0|-?[1-9]\d{0,17})"
+
+CODES_KEPT_APART = Correction(
+    "codes_kept_apart", "An earlier version took labels such as 250.1 and 250.10 for one number."
+)
+GROUPS_JOINED = Correction(
+    "groups_joined", "An earlier version took groups such as 1 and 1.0 for two groups."
 )
 
 
@@ -80,21 +90,41 @@ class ColumnReader:
         columns = {n: bare[n][0] if n in bare else read_with_care(n) for n in places}
         if "," in self.marks_seen or not (self.marks_seen or self.point_is_usual):
             columns |= {name: read_with_care(name) for name, (_, sure) in bare.items() if not sure}
-        return {name: self._settled(name, values) for name, values in columns.items()}
+        columns = {name: self._settled(name, values) for name, values in columns.items()}
+        if label is not None:
+            labels = grid.column(places[label], label)
+            if _is_text(columns[label]):
+                typed = (grid.column(places[n], n) for n in places if not _is_text(columns[n]))
+                _refuse_unknown_labels(labels, typed)
+            elif self.task != "regression":
+                columns[label] = self._numbered_classes(labels, columns[label])
+        return columns
 
     def leniently(self, column: Column) -> Any:
-        """An ignored column may well hold what would be refused. It is then text."""
+        """Read a column that is no feature. If it holds what would be refused, it is text."""
         try:
             return self._settled(column.name, self._feature(column))
         except GenboundError:
             return self.identifier(column)
+
+    def groups(self, column: Column) -> Any:
+        """Read groups as `identifier` does, except that 1 and 1.0 are one group."""
+        as_written, cells = self.identifier(column), tidy(column.cells)
+        if column.objects is not None or not matches(cells, rf"{WHOLE_NUMBER}(?:[.,]0)?").all():
+            return as_written
+        joined = pc.replace_substring_regex(cells, "[.,]0$", "").to_pandas()
+        if joined.nunique() == as_written.nunique():
+            return as_written
+        self.remarks.spelling("1 and 1.0 as the same", column.name)
+        self.remarks.corrections.append(GROUPS_JOINED)
+        return joined
 
     def identifier(self, column: Column) -> Any:
         """IDs and groups stay as written, so that 007 and 7, or 1.1 and 1.10, stay apart."""
         if column.objects is not None:
             return column.objects.map(str, na_action="ignore")
         cells = tidy(column.cells)
-        whole, missing = matches(cells, r"0|-?[1-9]\d{0,17}"), is_missing_mark(cells)
+        whole, missing = matches(cells, WHOLE_NUMBER), is_missing_mark(cells)
         if whole.all():
             return cells.cast(pa.int64()).to_pandas()
         return as_series(
@@ -162,6 +192,25 @@ class ColumnReader:
         ):
             self._point_out_merged_labels(column)
         return values
+
+    def _numbered_classes(self, column: Column, numbers: Any) -> Any:
+        """Return labels that were read as numbers, or their text if the numbers merge codes."""
+        if not _are_numbers(numbers):
+            return numbers
+        may_be_classes = self.task == "classification" or has_few_values(numbers)
+        codes = as_codes(column, numbers) if may_be_classes else None
+        if codes is None:
+            if may_be_classes and _respelled(column, numbers).any():
+                self.remarks.spelling("1 and 1.0 as the same", column.name)
+            return numbers
+        message = (
+            f"{column.example(_respelled(column, numbers))}, and the same number with other zeros "
+            "above it. They count as separate classes. If they mean the same, spell them alike, "
+            "or set --task regression."
+        )
+        self.remarks.cautions.append(Caution("similar_labels", message))
+        self.remarks.corrections.append(CODES_KEPT_APART)
+        return codes
 
     def _settled(self, name: str, values: Any) -> Any:
         """The values of a column, once all columns have been read."""
@@ -337,6 +386,61 @@ class ColumnReader:
                 )
                 self.remarks.cautions.append(Caution("similar_labels", message))
                 return
+
+
+def _is_text(values: Any) -> bool:
+    return bool(values.dtype.kind == "O")
+
+
+def _are_numbers(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind in "if"
+
+
+def has_few_values(values: Any) -> bool:
+    """Whether these are a few numbers that repeat, as classes or the values of a slice are."""
+    if not _are_numbers(values):
+        return False
+    most = min(FEW_VALUES, len(values) // 2)
+    # The first rows settle most columns.
+    return all(len(pd.unique(rows)) <= most for rows in (values[: 2 * FEW_VALUES], values))
+
+
+def as_codes(column: Column, numbers: NDArray[Any]) -> pd.Series | None:
+    """Return the cells as text if they are codes, such as 250.1 and 250.10, that numbers merge.
+
+    Whole numbers are no such codes: 1 and 1.0 are what two programs write for the same value.
+    """
+    if numbers.dtype.kind != "f" or not (numbers > np.floor(numbers)).any():
+        return None
+    cells, missing = tidy(column.cells), np.isnan(numbers)
+    if _respelled(column, numbers).any() and (matches(cells, DIGITS) | missing).all():
+        return as_series(cells, missing)
+    return None
+
+
+def _respelled(column: Column, numbers: NDArray[Any]) -> Mask:
+    """Mark each cell that gives a new spelling to the number of a cell above it."""
+    is_new_spelling = ~tidy(column.cells).to_pandas().duplicated()
+    return np.asarray(is_new_spelling & pd.Series(numbers).duplicated() & ~np.isnan(numbers))
+
+
+def _refuse_unknown_labels(labels: Column, others: Iterable[Column]) -> None:
+    """Refuse a label such as NA if the file writes just that for missing numbers or dates."""
+    cells = tidy(labels.cells)
+    marks = pc.unique(cells.filter(pa.array(is_missing_mark(cells) & ~is_blank(cells))))
+    if not len(marks):
+        return
+    for other in others:
+        other_cells = tidy(other.cells)
+        shared = other_cells.filter(pc.is_in(other_cells, marks))
+        if len(shared):
+            mark = quoted(shared[0].as_py())
+            raise GenboundError(
+                f"{labels.example(flags(pc.equal(cells, shared[0])))}, and in column "
+                f"{quoted(other.name)} that marks a missing value. If {mark} is an unknown label, "
+                "remove those rows. If it is a class, give it another name, or leave the missing "
+                "values of the other columns empty."
+            )
 
 
 def _share_of_numbers(cells: Any) -> float:

@@ -40,6 +40,14 @@ class TableKind:
 
 
 @dataclass(frozen=True)
+class Rereading:
+    """A file's features with none of genbound's tidying, under the names that they have in X."""
+
+    by_pandas: pd.DataFrame  # with pandas' own types and missing values, and every space kept
+    as_text: pd.DataFrame  # the same, but with digits left as text
+
+
+@dataclass(frozen=True)
 class Dataset:
     X: Features
     y: NDArray[Any]  # the labels as the user gave them: this is what a learner sees
@@ -52,6 +60,10 @@ class Dataset:
     cautions: tuple[Caution, ...] = ()
     corrections: tuple[Correction, ...] = ()  # where an earlier version read these rows otherwise
     aside: Aside = field(default_factory=dict, repr=False)  # the columns that are not features
+    # What reads a column as codes, such as 250.1 and 250.10, or returns None if it holds none.
+    codes: Aside = field(default_factory=dict, repr=False)
+    # Reads X's file again, as a model that was fitted elsewhere may have been given it.
+    reread: Callable[[], Rereading | None] | None = field(default=None, repr=False)
     table_kind: TableKind | None = None  # None unless X was a Polars or an Arrow table
     y_is_column: bool = False  # whether the user's y had the shape (rows, 1)
 
@@ -63,10 +75,14 @@ class Dataset:
         return len(self.y)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"aside": {}}  # no worker needs these, and they can be large
+        # No worker needs these, and they can be large.
+        return vars(self) | {"aside": {}, "codes": {}, "reread": None}
 
     def column(self, name: str, flag: str) -> pd.Series:
-        """Any column of the user's table, a feature or not. `flag` is the option that named it."""
+        """Return any column of the user's table, a feature or not.
+
+        `flag` is the option that named the column. Codes such as 250.1 and 250.10 come as text.
+        """
         features = {str(each): each for each in self.X} if isinstance(self.X, pd.DataFrame) else {}
         ids = {} if self.index.name is None else {str(self.index.name): lambda: self.index}
         others = {**ids, **self.aside}
@@ -76,7 +92,9 @@ class Dataset:
                 "Give the data as a table."
             )
         name = find_column(name, list(features | others), flag)
-        values = self.X[features[name]] if name in features else others[name]()
+        values = self.codes[name]() if name in self.codes else None
+        if values is None:
+            values = self.X[features[name]] if name in features else others[name]()
         return pd.Series(values, name=name).set_axis(self.index)
 
 

@@ -31,6 +31,12 @@ def _parser(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
+def _with_leading_spaces(row: list[str], lines: list[str], separator: str) -> list[str]:
+    """Parse a row's lines again as pandas does, unless that would give them other fields."""
+    spaced = next(csv.reader(lines, delimiter=separator), [])
+    return spaced if len(spaced) == len(row) else row
+
+
 def _separator(file: File) -> str:
     if (given := file.options.separator) is not None:
         separator = SEPARATOR_NAMES.get(given.lower(), given)
@@ -76,7 +82,7 @@ def _numbered_rows(file: File, separator: str) -> Iterator[tuple[int, list[str]]
             if len(consumed) > 1:  # a quote left open would swallow the rows after it
                 first_long = first_long or line
                 next(_parser(consumed, separator, strict=True))
-            yield line, row
+            yield line, _with_leading_spaces(row, consumed, separator) if file.verbatim else row
             line += len(consumed)
             consumed.clear()
     except csv.Error as error:

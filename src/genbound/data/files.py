@@ -95,6 +95,7 @@ class File:
     path: Path
     options: ReadOptions
     remarks: Remarks = field(default_factory=Remarks)
+    verbatim: bool = False  # whether to keep every space and stored type, as pandas does
 
     @cached_property
     def content(self) -> bytes:

@@ -37,7 +37,7 @@ def is_hidden(name: str) -> bool:
 
 def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True) -> Dataset | None:
     """Rows are in the order of their paths. None if the folder holds no image or text file."""
-    found = list(_walk(root, (), frozenset()))
+    found = list(walk(root))
     suffixes = [Path(parts[-1]).suffix.lower() for parts in found]
     images = [p for p, suffix in zip(found, suffixes, strict=True) if suffix in IMAGE_SUFFIXES]
     written = [p for p, suffix in zip(found, suffixes, strict=True) if suffix == ".txt" and texts]
@@ -119,7 +119,8 @@ def _sort_into_classes(
     return rows, [_text(parts[depth]) for parts in rows]
 
 
-def _walk(folder: Path, parts: Parts, above: frozenset[Path]) -> Iterator[Parts]:
+def walk(folder: Path, parts: Parts = (), above: frozenset[Path] = frozenset()) -> Iterator[Parts]:
+    """Yield the path of each file below a folder, in order, leaving out hidden ones."""
     real = folder.resolve()
     if real in above:  # a link to a folder that holds it
         return
@@ -129,7 +130,7 @@ def _walk(folder: Path, parts: Parts, above: frozenset[Path]) -> Iterator[Parts]
         if is_hidden(name):
             continue
         if is_folder:
-            yield from _walk(folder / name, (*parts, name), above | {real})
+            yield from walk(folder / name, (*parts, name), above | {real})
         else:
             yield (*parts, name)
 

@@ -18,20 +18,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet
 from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineWorkbook
 from scipy import sparse
 
 from genbound.data import idx
+from genbound.data.arff_format import read_arff
 from genbound.data.build import make_dataset
 from genbound.data.columns import narrowed
 from genbound.data.dataset import Dataset
 from genbound.data.delimited import read_delimited
 from genbound.data.files import ZIP_START, File, require_columns, require_memory
 from genbound.data.grid import HEAD_ROWS, Grid
-from genbound.data.spellings import as_series, date_readings, is_blank, tidy
+from genbound.data.parquet import read_parquet, read_parquet_folder
 from genbound.data.wording import counted, folded, listing, quoted, suggestion
 from genbound.errors import GenboundError
 
@@ -93,50 +92,6 @@ def _array(archive: Any, name: str) -> NDArray[Any]:
             f"Cannot read the array {quoted(name)}: {error}. Save it again, as numbers or as text "
             "with astype(str). Pickled objects are not loaded, since they can run code."
         ) from error
-
-
-def _read_parquet(file: File) -> pd.DataFrame:
-    """An index that pandas saved stays the index, and is a column too if an option names it."""
-    try:
-        parquet = pyarrow.parquet.ParquetFile(pa.BufferReader(file.content))
-        require_columns(parquet.metadata.num_columns, "The file")
-        table = parquet.read()
-    except (pa.ArrowException, OSError) as error:
-        raise GenboundError(
-            f"Cannot read the Parquet file: {error} Copy or save it again."
-        ) from error
-    file.remarks.file.append("Parquet")
-    options, names = file.options, table.column_names
-    saved = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    levels = [name for name in saved if name in names]
-    # A range is stored only as its ends, and comes with any column.
-    index = table.select(levels or [0]).to_pandas().index if saved else None
-    named = {folded(name) for name in (options.target, options.groups, options.id_column) if name}
-    places = [i for i, name in enumerate(names) if name not in levels or folded(name) in named]
-    frame = pd.DataFrame({place: _plain(table.column(place)) for place in places}, copy=False)
-    frame.columns = [names[place].strip() for place in places]
-    if index is not None and len(index) == len(frame):
-        frame.index = index
-        if index.name and folded(str(index.name)) in named and not levels:
-            frame[str(index.name)] = index
-    return frame
-
-
-def _plain(values: Any) -> pd.Series:
-    """An Arrow column, with the dtype that the same column of a CSV file would get."""
-    text = (pa.string(), pa.large_string(), pa.string_view())
-    if (values.type.value_type if pa.types.is_dictionary(values.type) else values.type) in text:
-        cells = tidy(values.cast(pa.large_string()).fill_null(""))
-        return as_series(cells, is_blank(cells))
-    if pa.types.is_decimal(values.type):
-        values = values.cast(pa.string()).cast(pa.float64())  # the direct cast rounds otherwise
-    elif pa.types.is_boolean(values.type) and values.null_count:
-        values = values.cast(pa.float64())
-    elif pa.types.is_date(values.type):
-        values = values.cast(pa.timestamp("us"))
-    elif pa.types.is_float16(values.type):
-        values = values.cast(pa.float32())
-    return values.to_pandas()
 
 
 def _read_workbook(file: File) -> Grid:
@@ -265,45 +220,6 @@ def _is_arff(file: File) -> bool:
     return "".join(_first_lines(file, "%")).lower().startswith("@relation")
 
 
-def _read_arff(file: File) -> pd.DataFrame:
-    """Nominal values are text, even if they are digits. The last attribute is the usual target."""
-    import arff
-
-    # liac-arff knows no dates, and takes only a space after a keyword.
-    attribute = re.compile(r"""\s*@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""", re.I)
-    lines, kinds = list(file.lines()), []
-    for number, line in enumerate(lines):
-        if found := attribute.match(line):
-            kinds.append(
-                "nominal" if found[2][:1] == "{" else found[2].lower().partition(" ")[0].strip()
-            )
-            known = {"date": "string", "integer": "numeric"}.get(kinds[-1], found[2])
-            lines[number] = f"@attribute {found[1]} {known}"
-        elif line.lstrip().lower().startswith("@relation"):
-            lines[number] = "@relation table"
-    require_columns(len(kinds), "The file")
-    require_memory(24 * len(kinds) * (len(lines) - len(kinds)), "The table", "Save it as libsvm.")
-    try:
-        content = arff.load(lines)
-    except (arff.ArffException, ValueError) as error:
-        raise GenboundError(f"Cannot read the ARFF file: {error!s:.200} Correct it.") from error
-    cells = np.array(content["data"], dtype=object).reshape(-1, len(kinds))
-    columns: dict[str, Any] = {}
-    for (name, _), kind, values in zip(content["attributes"], kinds, cells.T, strict=True):
-        if kind not in ("nominal", "string", "date"):
-            columns[name] = narrowed(values.astype(np.float64))
-            continue
-        text = pa.array(values, pa.string())
-        columns[name] = _plain(text)
-        if kind == "date":  # those in doubt, such as 01/02/2024, stay text
-            day_first, month_first = date_readings(text.fill_null(""))
-            if ((day_first == month_first) | columns[name].isna()).all():
-                columns[name] = day_first
-    file.remarks.file.insert(0, "ARFF")
-    file.options = replace(file.options, target=file.options.target or next(reversed(columns)))
-    return pd.DataFrame(columns)
-
-
 def _is_libsvm(file: File) -> bool:
     starts = [line.split(maxsplit=3)[:3] for line in _first_lines(file, "#")]
     row = re.compile(r"[-+\d.,e]+( (qid|\d+):[-+\d.e]+)*", re.I)
@@ -345,15 +261,16 @@ def _read_libsvm(file: File) -> Dataset:
 
 # The first format whose test passes reads the file. Those that are not text come first.
 FORMATS: dict[str, tuple[Callable[[File], bool], Callable[[File], Content]]] = {
+    "Parquet folder": (lambda file: file.path.is_dir(), read_parquet_folder),
     "NPZ": (lambda file: file.path.suffix.lower() == ".npz", _read_npz),
     "IDX": (idx.is_idx, idx.read_idx),
     "Parquet": (
         lambda file: file.content[:4] == b"PAR1" and b"\0" in file.content[:4096],
-        _read_parquet,
+        read_parquet,
     ),
     "workbook": (lambda file: file.content[:4] in (ZIP_START, b"\xd0\xcf\x11\xe0"), _read_workbook),
     "JSON": (_is_json, _read_json),
-    "ARFF": (_is_arff, _read_arff),
+    "ARFF": (_is_arff, read_arff),
     "libsvm": (_is_libsvm, _read_libsvm),
     "CSV": (lambda file: True, read_delimited),
 }

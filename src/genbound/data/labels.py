@@ -14,6 +14,10 @@ from genbound.errors import Caution, GenboundError
 
 FEW_VALUES = 20
 ROWS_PER_CLASS = 5
+ONE_LABEL_A_ROW = (
+    "genbound takes one label for each row. Make a run for each label, with a target that says "
+    "whether a row has it."
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,11 @@ def _plain_values(column: pd.Series) -> NDArray[Any]:
         if kind in ("integer", "floating", "mixed-integer-float", "boolean", "decimal"):
             y = y.astype(np.float64) if kind == "decimal" else np.array(y.tolist())
     if y.dtype.kind not in "biuf":
+        if any(isinstance(cell, list | tuple | set | np.ndarray) and len(cell) > 1 for cell in y):
+            raise GenboundError(
+                f"y (--target) has several values in a row, as multi-label data has. "
+                f"{ONE_LABEL_A_ROW} If they are one-hot, take the position of each 1 instead."
+            )
         types = sorted({type(label).__name__ for label in y})
         raise GenboundError(
             f"Labels must be all text, all real numbers or all booleans, but these are of type "

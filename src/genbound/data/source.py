@@ -18,6 +18,7 @@ from genbound.data.folders import read_folder
 from genbound.data.formats import read_content
 from genbound.data.grid import Grid, separate_header
 from genbound.data.idx import find_images_file
+from genbound.data.parquet import parquet_files
 from genbound.data.published import NAMED_SETS, read_named
 from genbound.data.structures import image_columns, unpacked
 from genbound.data.table import table_dataset
@@ -104,7 +105,8 @@ def as_columns(
 
 def split_off_weights(dataset: Dataset, given: Any) -> tuple[Dataset, NDArray[np.float64] | None]:
     """The rows' weights. A column that holds them is then no feature."""
-    if (table := as_columns(given, "sample_weight", dataset.index, dataset)) is None:
+    without_codes = replace(dataset, codes={})  # the weights 0.5 and 0.50 are one number
+    if (table := as_columns(given, "sample_weight", dataset.index, without_codes)) is None:
         return dataset, None
     weights = pd.to_numeric(table.iloc[:, 0], errors="coerce").to_numpy(float, na_value=np.nan)
     if table.shape[1] > 1 or not (np.isfinite(weights) & (weights >= 0)).all():
@@ -185,10 +187,10 @@ def _read(name: str, path: Path, options: ReadOptions) -> Dataset:
             return dataset
     if name in NAMED_SETS and not path.is_file():
         return read_named(name, options)
-    if path.is_dir():
+    if path.is_dir() and not parquet_files(path):
         raise GenboundError(
-            f"{quoted(name)} is a folder without images, and without a folder of .txt files for "
-            "each class. Name a file in it."
+            f"{quoted(name)} is a folder without images or Parquet files, and without a folder of "
+            ".txt files for each class. Name a file in it."
         )
     if not path.exists():
         raise _not_found(path)

@@ -89,6 +89,12 @@ def tidy(cells: Text) -> Text:
     return cells
 
 
+def tidy_series(cells: Any) -> pd.Series:
+    """Return Arrow text, which may have nulls, as a tidied Series in which blanks are missing."""
+    cells = tidy(cells.cast(pa.large_string()).fill_null(""))
+    return as_series(cells, is_blank(cells))
+
+
 def _normalized(cells: Text, form: Literal["NFC", "NFKC"]) -> Text:
     # Arrow's own utf8_normalize does not compose accents in every version.
     if pc.all(pc.string_is_ascii(cells)).as_py():

@@ -8,10 +8,11 @@ from functools import partial
 import pandas as pd
 
 from genbound.data.build import make_dataset
-from genbound.data.columns import ColumnReader
+from genbound.data.columns import ColumnReader, as_codes, has_few_values
 from genbound.data.dataset import Aside, Dataset
 from genbound.data.files import File, ReadOptions, Remarks
-from genbound.data.grid import Grid, separate_header
+from genbound.data.grid import Column, Grid, separate_header
+from genbound.data.rereading import reread
 from genbound.data.structures import image_columns, unpacked
 from genbound.data.wording import LISTED_COLUMNS, counted, find_column, listing, quoted
 from genbound.errors import GenboundError
@@ -28,14 +29,26 @@ class Roles:
     features: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Columns:
+    """A table's columns, divided by their roles. `aside` and `codes` are those of a Dataset."""
+
+    X: pd.DataFrame
+    aside: Aside
+    codes: Aside
+    roles: Roles
+    places: dict[str, int]  # of each column in the file, counted from 0
+
+
 def table_dataset(table: Grid | pd.DataFrame, file: File) -> Dataset:
     """The step that every table ends in. A DataFrame's columns have their types already."""
     options, remarks = file.options, file.remarks
-    X, aside, roles = (
-        _typed(table, options, remarks)
-        if isinstance(table, Grid)
-        else _divided(table, options, remarks)
-    )
+    if isinstance(table, Grid):
+        columns, lines = _typed(table, options, remarks), table.lines
+    else:
+        columns, lines = _divided(table, options, remarks), None
+    X, aside, roles = columns.X, columns.aside, columns.roles
+    places = {name: columns.places[name] for name in roles.features}
     if roles.id_column is not None:
         X.index = pd.Index(aside[roles.id_column](), name=roles.id_column)
     dataset = make_dataset(
@@ -51,19 +64,22 @@ def table_dataset(table: Grid | pd.DataFrame, file: File) -> Dataset:
         index=X.index,
         notes=(*remarks.notes(), *filter(None, [features]), _describe(roles, dataset)),
         cautions=(*remarks.cautions, *dataset.cautions),
+        corrections=tuple(remarks.corrections),
         aside=aside,
+        codes=columns.codes,
+        reread=partial(reread, file.path.absolute(), options, places, lines),
     )
 
 
-def _divided(
-    frame: pd.DataFrame, options: ReadOptions, remarks: Remarks
-) -> tuple[pd.DataFrame, Aside, Roles]:
+def _divided(frame: pd.DataFrame, options: ReadOptions, remarks: Remarks) -> Columns:
     roles = _assign_roles(list(frame), set(frame.columns[frame.isna().all()]), options, remarks)
     others = frame.loc[:, ~frame.columns.isin(roles.features)]
-    return frame[list(roles.features)].copy(), {n: c.copy for n, c in others.items()}, roles
+    aside = {name: column.copy for name, column in others.items()}
+    places = {name: place for place, name in enumerate(frame)}
+    return Columns(frame[list(roles.features)].copy(), aside, {}, roles, places)
 
 
-def _typed(grid: Grid, options: ReadOptions, remarks: Remarks) -> tuple[pd.DataFrame, Aside, Roles]:
+def _typed(grid: Grid, options: ReadOptions, remarks: Remarks) -> Columns:
     header = separate_header(grid, options, remarks)
     empty = grid.empty_columns(len(header))
     named = [(n or f"column_{i + 1}", i) for i, n in enumerate(header) if n or i not in empty]
@@ -80,8 +96,9 @@ def _typed(grid: Grid, options: ReadOptions, remarks: Remarks) -> tuple[pd.DataF
     wanted = {roles.target, *roles.features}
     columns = reader.read(grid, {n: i for n, i in named if n in wanted}, roles.target)
     others = {roles.target: pd.Series(columns.pop(roles.target))}
-    for name in filter(None, (roles.groups, roles.id_column)):
-        others[name] = reader.identifier(grid.column(places[name]))
+    for name, read in ((roles.id_column, reader.identifier), (roles.groups, reader.groups)):
+        if name is not None:
+            others[name] = read(grid.column(places[name], name))
     for needed, what in ((roles.target, "label"), (roles.groups, "group")):
         if needed is not None and others[needed].hasnans:
             raise GenboundError(
@@ -89,11 +106,24 @@ def _typed(grid: Grid, options: ReadOptions, remarks: Remarks) -> tuple[pd.DataF
                 f"{grid.where(others[needed].isna().to_numpy())}. "
                 "Fill it in, or remove those rows."
             )
-    unread = {n: partial(reader.leniently, grid.column(i, n)) for n, i in named if n not in wanted}
+    unread = {n: grid.column(i, n) for n, i in named if n not in wanted and n not in others}
+    aside = {name: partial(reader.leniently, column) for name, column in unread.items()}
+    codes = {name: partial(_ignored_codes, reader, column) for name, column in unread.items()}
+    for name, values in columns.items():
+        if values.dtype.kind == "f" and has_few_values(values):
+            written = as_codes(grid.column(places[name], name), values)
+            if written is not None:
+                codes[name] = written.copy
     grid.cells = None  # the text is larger than the values
     # Built in one call, a frame has one block for each type, and its rows are quick to select.
     X = pd.DataFrame(columns, index=pd.RangeIndex(len(grid)))
-    return X, {**unread, **{name: values.copy for name, values in others.items()}}, roles
+    aside |= {name: values.copy for name, values in others.items()}
+    return Columns(X, aside, codes, roles, places)
+
+
+def _ignored_codes(reader: ColumnReader, column: Column) -> pd.Series | None:
+    values = reader.leniently(column)
+    return as_codes(column, values) if has_few_values(values) else None
 
 
 def _assign_roles(

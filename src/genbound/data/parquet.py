@@ -1,0 +1,159 @@
+"""Parquet: one file, or a folder of parts such as Spark, Dask and pandas write."""
+
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from genbound.data.columns import ColumnReader
+from genbound.data.files import File, require_columns, require_memory
+from genbound.data.folders import walk
+from genbound.data.grid import Column
+from genbound.data.spellings import tidy_series
+from genbound.data.wording import counted, folded, listing, quoted
+from genbound.errors import GenboundError
+
+_MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# These formats keep files whose rows were deleted or replaced, and list the current ones apart.
+_TABLE_LOGS = ("_delta_log", ".hoodie", "metadata/*.metadata.json")
+
+
+def read_parquet(file: File) -> pd.DataFrame:
+    table = _read_table(pa.BufferReader(file.content), file.path.name)
+    file.remarks.file.append("Parquet")
+    return _as_frame(table, file)
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """Return the Parquet files below a folder, with part-2 before part-10."""
+    found = []
+    for parts in walk(folder):
+        path = folder.joinpath(*parts)
+        is_bookkeeping = any(part.startswith("_") and "=" not in part for part in parts)
+        if not is_bookkeeping and path.is_file() and _is_parquet(path):
+            found.append(path)
+    return sorted(found, key=_numbers_in_order)
+
+
+def _is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".parquet" or file.read(4) == b"PAR1"
+
+
+def _numbers_in_order(path: Path) -> list[Any]:
+    pieces = re.split(r"([0-9]+)", path.as_posix())
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+
+
+def read_parquet_folder(file: File) -> pd.DataFrame:
+    """Join the parts into one table. A folder named `column=value` gives its rows that value."""
+    folder, paths = file.path, parquet_files(file.path)
+    if any(next(folder.glob(pattern), None) for pattern in _TABLE_LOGS):
+        raise GenboundError(
+            f"{quoted(folder.name)} is a Delta, Hudi or Iceberg table, whose files may hold rows "
+            "that were deleted. Export its current rows as Parquet."
+        )
+    size = sum(path.stat().st_size for path in paths)
+    require_memory(size, counted(len(paths), "Parquet file"), "Name a folder with fewer.")
+    names = [path.relative_to(folder) for path in paths]
+    tables = [_read_table(path, str(name)) for path, name in zip(paths, names, strict=True)]
+    partitions = [_partition_of(name) for name in names]
+    _require_same_columns(names, tables, partitions)
+    try:
+        table = pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise GenboundError(
+            f"The Parquet files in {quoted(folder.name)} have different types: {error}. Save them "
+            "with one schema, or name one file."
+        ) from error
+    file.remarks.file.append(counted(len(paths), "Parquet file"))
+
+    row_counts = [len(each) for each in tables]
+    for name in partitions[0]:
+        if name not in table.column_names:
+            values = _partition_values(name, [each[name] for each in partitions], file)
+            table = table.append_column(name, pa.array(values.repeat(row_counts)))
+    return _as_frame(table, file)
+
+
+def _read_table(source: Any, name: str) -> Any:
+    try:
+        with pyarrow.parquet.ParquetFile(source) as parquet:
+            require_columns(parquet.metadata.num_columns, "The file")
+            return parquet.read()
+    except (pa.ArrowException, OSError) as error:
+        raise GenboundError(
+            f"Cannot read the Parquet file {quoted(name)}: {error} Copy or save it again."
+        ) from error
+
+
+def _partition_of(path: Path) -> dict[str, str]:
+    pairs = (part.split("=", 1) for part in path.parent.parts if "=" in part)
+    return {unquote(column): unquote(value) for column, value in pairs}
+
+
+def _require_same_columns(
+    names: list[Path], tables: list[Any], partitions: list[dict[str, str]]
+) -> None:
+    for name, table, partition in zip(names, tables, partitions, strict=True):
+        differing = set(table.column_names) ^ set(tables[0].column_names)
+        differing |= set(partition) ^ set(partitions[0])
+        if differing:
+            raise GenboundError(
+                f"{quoted(str(names[0]))} and {quoted(str(name))} are not parts of one table: only "
+                f"one of them has {listing(sorted(differing))}. Name one file."
+            )
+
+
+def _partition_values(name: str, texts: list[str], file: File) -> pd.Series:
+    """Give the values in folders' names a type, unless that would merge two, as 1.1 and 1.10."""
+    texts = ["" if text == _MISSING_PARTITION else text for text in texts]
+    column = Column(name, pa.array(texts, pa.large_string()), np.arange(len(texts)) + 1, "file")
+    reader = ColumnReader(file.options, point_is_usual=True, remarks=file.remarks)
+    typed, as_written = pd.Series(reader.leniently(column)), tidy_series(column.cells)
+    return typed if typed.nunique() == as_written.nunique() else as_written
+
+
+def _as_frame(table: Any, file: File) -> pd.DataFrame:
+    """An index that pandas saved stays the index, and is a column too if an option names it."""
+    options, names = file.options, table.column_names
+    saved = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    levels = [name for name in saved if name in names]
+    # A range is stored only as its ends, and comes with any column. Partitioning reorders the
+    # rows, so in a folder a range no longer says which row is which.
+    has_index = bool(levels) if file.path.is_dir() else bool(saved)
+    index = table.select(levels or [0]).to_pandas().index if has_index else None
+    named = {folded(name) for name in (options.target, options.groups, options.id_column) if name}
+    places = [i for i, name in enumerate(names) if name not in levels or folded(name) in named]
+    columns = {
+        place: table.column(place).to_pandas() if file.verbatim else _plain(table.column(place))
+        for place in places
+    }
+    frame = pd.DataFrame(columns, copy=False)
+    frame.columns = [names[place].strip() for place in places]
+    if index is not None and len(index) == len(frame):
+        frame.index = index
+        if index.name and folded(str(index.name)) in named and not levels:
+            frame[str(index.name)] = index
+    return frame
+
+
+def _plain(values: Any) -> pd.Series:
+    """An Arrow column, with the dtype that the same column of a CSV file would get."""
+    text = (pa.string(), pa.large_string(), pa.string_view())
+    if (values.type.value_type if pa.types.is_dictionary(values.type) else values.type) in text:
+        return tidy_series(values)
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.string()).cast(pa.float64())  # the direct cast rounds otherwise
+    elif pa.types.is_boolean(values.type) and values.null_count:
+        values = values.cast(pa.float64())
+    elif pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("us"))
+    elif pa.types.is_float16(values.type):
+        values = values.cast(pa.float32())
+    return values.to_pandas()
