@@ -412,6 +412,8 @@ def as_codes(column: Column, numbers: NDArray[Any]) -> pd.Series | None:
     """
     if numbers.dtype.kind != "f" or not (numbers > np.floor(numbers)).any():
         return None
+    if len(pc.unique(column.cells)) == len(pd.unique(numbers)):  # a quick test, for wide tables
+        return None
     cells, missing = tidy(column.cells), np.isnan(numbers)
     if _respelled(column, numbers).any() and (matches(cells, DIGITS) | missing).all():
         return as_series(cells, missing)
