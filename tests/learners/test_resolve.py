@@ -105,7 +105,7 @@ def test_each_missing_seed_is_filled_and_a_fixed_one_kept():
     ],
 )
 def test_inner_parallelism_is_off(estimator, jobs):
-    assert trained(estimator).model.n_jobs == jobs
+    assert trained(estimator).model.get_params().get("n_jobs") == jobs
 
 
 def test_a_model_offers_only_what_it_has():

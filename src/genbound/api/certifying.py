@@ -23,7 +23,7 @@ from genbound.execution.files import make_folder
 from genbound.execution.folder import library_versions
 from genbound.execution.placement import placed
 from genbound.learners.encoders import encode_dataset
-from genbound.learners.loading import LoadedObject
+from genbound.learners.loading import LoadedObject, refuse_saved_model
 from genbound.learners.resolve import is_network, load_learner, takes_raw_cells, task_of
 from genbound.report.progress import ProgressReport
 from genbound.runs.losses import GivenLoss, LossFunction
@@ -108,6 +108,7 @@ def certify(
     destination, observer = Destination(out), ProgressReport(shown=progress, what="tasks")
     folder, kept = CertificateFolder(destination.path), out is not None
     with placed(jobs, cluster, observer) as placement:
+        refuse_saved_model(model)
         loaded, given = load_learner(model), GivenLoss.of(loss)
         value = loaded.value if isinstance(loaded, LoadedObject) else loaded
         kind = find_method(method, loaded, already_fitted=spec.already_fitted)

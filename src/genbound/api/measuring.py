@@ -169,8 +169,10 @@ def measure(
         trainer, manifest = resolved.learner, _manifest(spec, dataset, given, loss_scale)
         if weights is not None and not trainer.takes_weights:
             raise GenboundError(
-                f"{resolved.name} takes no sample weights. Use a learner whose fit has "
-                "sample_weight, or leave out sample_weight= / --sample-weight."
+                f"Sample weights would not reach the model in {resolved.name}. Use a learner "
+                "whose fit has sample_weight. Inside a wrapper, it needs scikit-learn's metadata "
+                "routing and set_fit_request(sample_weight=True). Or leave out sample_weight= / "
+                "--sample-weight."
             )
         manifest = msgspec.structs.replace(
             manifest,

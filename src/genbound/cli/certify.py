@@ -57,9 +57,11 @@ def certify(
     """Train a model on DATA, and bound its risk with probability 1 − δ."""
     from genbound.certificates.methods import find_method
     from genbound.execution.process import exits_refused
+    from genbound.learners.loading import refuse_saved_model
     from genbound.learners.resolve import load_learner
 
     source, here = reading.source(data, groups), Path.cwd()
+    refuse_saved_model(model)
     with exits_refused():
         loaded = load_learner(model)
         name = find_method(method, loaded, already_fitted=certifying.already_fitted).name

@@ -31,6 +31,11 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
+def tidied(text: str) -> str:
+    """Return the text without stray spaces, and with one spelling of each accent and space."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def suggestion(wanted: str, known: Iterable[str]) -> str:
     """A question that offers the nearest known name, or nothing if none is near."""
     spellings = {folded(name): name for name in known}

@@ -14,8 +14,10 @@ from sklearn.pipeline import Pipeline
 
 from genbound.data.dataset import Features, TableKind
 from genbound.errors import GenboundError
+from genbound.learners.boosters import taking_plain_rows
 from genbound.learners.fingerprint import THREAD_PARAMETERS, describe, hypothesis_digest
 from genbound.learners.inspection import is_estimator, is_users
+from genbound.learners.probabilities import ProbabilityReader
 from genbound.learners.protocol import Answer, Fitted, Model, Trainer, TrainingSet
 
 # Both lists hold for exactly these classes, since a subclass may predict in another way.
@@ -57,16 +59,22 @@ class FittedModel(Fitted):
     hypothesis: Callable[[], object] | None = None
     table: TableKind | None = None
     config: Mapping[str, Any] = field(default_factory=dict)  # scikit-learn's
+    reader: ProbabilityReader | None = None  # for a model whose `predict` may give probabilities
 
     @property
     def model(self) -> Model:
         usual = self.config.get("transform_output", "default") == "default"
-        return self.inner if usual and self.prepare is None and self.labels is None else self
+        gives_labels = self.labels is None and (self.reader is None or self.reader.classes is None)
+        return self.inner if usual and gives_labels and self.prepare is None else self
 
     def hypothesis_digest(self) -> bytes | None:
         return hypothesis_digest(self.hypothesis()) if self.hypothesis else None
 
     def answer(self, X: Features, *, scores: bool) -> Answer:
+        answer = self._own_answer(X, scores=scores)
+        return self.reader.read(answer) if self.reader else answer
+
+    def _own_answer(self, X: Features, *, scores: bool) -> Answer:
         with config_context(**self.config):
             model, X = self.inner, _as_given(self.prepare(X) if self.prepare else X, self.table)
             if scores and self.scores:
@@ -85,6 +93,8 @@ class FittedModel(Fitted):
 
     @property
     def classes_(self) -> Any:
+        if self.reader and self.reader.classes is not None:
+            return self.reader.classes
         return self._decoded(self.inner.classes_)
 
     def predict_proba(self, X: Features) -> ArrayLike:
@@ -161,12 +171,27 @@ class _Function:
 
 
 def as_fitted(
-    result: Any, table: TableKind | None = None, all_classes: NDArray[Any] | None = None
+    result: Any,
+    table: TableKind | None = None,
+    all_classes: NDArray[Any] | None = None,
+    trained_classes: NDArray[Any] | None = None,
 ) -> FittedModel:
-    """What a user's `fit` returned, or a model that was fitted elsewhere."""
+    """Wrap what a user's `fit` returned, or a model that was fitted elsewhere.
+
+    Args:
+        result: an object with `predict` or `scores`, a function that predicts, or a Booster.
+        table: the kind of table that it takes, if that is not pandas'.
+        all_classes: the data's sorted classes, or None for regression.
+        trained_classes: those among them that it was trained on, if that is known.
+    """
     scores, stated = getattr(result, "scores", None), getattr(result, "hypothesis", None)
-    named = (getattr(result, "classes", None), getattr(result, "classes_", None), all_classes)
-    classes = next((each for each in named if each is not None), None)
+    own_classes = stated_classes(result)
+    classes = all_classes if own_classes is None else own_classes
+    reader = None
+    if all_classes is not None:
+        candidates = [own_classes] if np.ndim(own_classes) == 1 else [trained_classes, all_classes]
+        reader = ProbabilityReader([np.asarray(each) for each in candidates if each is not None])
+    result = taking_plain_rows(result)
     if callable(getattr(result, "predict", None)):
         inner = result
     elif callable(result):
@@ -185,7 +210,16 @@ def as_fitted(
         hypothesis=stated if stated is None or callable(stated) else lambda: stated,
         table=table,
         config=get_config(),
+        reader=reader,
     )
+
+
+def stated_classes(model: Any) -> Any:
+    """Return the classes that a model says it has, or None. A predict_proba has its model's."""
+    if getattr(model, "__name__", None) == "predict_proba":
+        model = getattr(model, "__self__", None)
+    named = (getattr(model, "classes", None), getattr(model, "classes_", None))
+    return next((each for each in named if each is not None), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -261,8 +295,9 @@ class CodeTrainer(Adapted):
         fit, keyword = self.code.fit if self.is_object else self.code, self.seed_keyword
         seed, named = ((), {keyword: training.seed}) if keyword else ((training.seed,), {})
         extras = {name: value for name, value in metadata(training).items() if name in self.asks}
+        trained_classes = None if self.classes is None else np.unique(training.y)
         result = fit(training.X, training.y, *seed, **named, **extras)
-        fitted = as_fitted(result, all_classes=self.classes)
+        fitted = as_fitted(result, all_classes=self.classes, trained_classes=trained_classes)
         if fitted.hypothesis or self.is_object:  # an object says itself what its hypothesis is
             return fitted
         return replace(fitted, hypothesis=linear_hypothesis(result))

@@ -14,17 +14,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn import config_context, get_config
+from sklearn import config_context, ensemble, get_config
 from sklearn.base import clone
-from sklearn.compose import ColumnTransformer
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
+from sklearn.multioutput import RegressorChain
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
 
 from genbound.data.dataset import Dataset, Features, TaskKind, class_labels
-from genbound.errors import Caution, GenboundError
+from genbound.errors import Caution, Correction, GenboundError
 from genbound.learners.adapter import (
     Adapted,
     FittedModel,
@@ -42,13 +45,35 @@ from genbound.learners.inspection import (
     is_fitted,
     is_scikit_learns,
     is_users,
+    library_of,
     reachable,
     stated_caution,
 )
 from genbound.learners.protocol import TrainingSet
+from genbound.learners.renumbering import Renumbering, UnknownMeaningError
 
 _METADATA = ("groups", "sample_weight")
 _SEEDS = {"random_state", "random_seed", "seed"}
+# What scikit-learn's wrappers do with sample weights when there is no metadata routing.
+_ENSEMBLES = (
+    ensemble.StackingClassifier,
+    ensemble.StackingRegressor,
+    ensemble.VotingClassifier,
+    ensemble.VotingRegressor,
+)
+_DRAW_ROWS_BY_WEIGHT = (
+    ensemble.AdaBoostRegressor,
+    ensemble.BaggingClassifier,
+    ensemble.BaggingRegressor,
+)
+_HAND_KEYWORDS_ON = (RFE, RegressorChain, TransformedTargetRegressor)
+
+_TAKE_ANY_LABELS = ("catboost", "imblearn", "lightgbm")
+_LABELS_IN_PARAMETERS = Correction(
+    "labels_in_parameters",
+    "An earlier version numbered the labels from 0 for this learner, so that a parameter such as "
+    "pos_label, or a scorer, could name the wrong class.",
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +83,11 @@ class EstimatorTrainer(Adapted):
     keywords: Mapping[str, str]  # a keyword of its `fit` -> `groups` or `sample_weight`
     pairwise: bool  # X holds a kernel, or distances, between all the data's rows
     y_is_column: bool
+    needs_correction: bool = False  # whether its parameters name labels that may be renumbered
+
+    @property
+    def corrections(self) -> tuple[Correction, ...]:
+        return (_LABELS_IN_PARAMETERS,) if self.needs_correction else ()
 
     @property
     def takes_weights(self) -> bool:
@@ -111,6 +141,10 @@ class EstimatorTrainer(Adapted):
 
     def _fit(self, training: TrainingSet, labels: NDArray[Any] | None) -> FittedModel:
         estimator = copy.deepcopy(_unfitted(self.template))  # a custom clone may be its original
+        if labels is not None and self.labels is not None:
+            renumbering = Renumbering.of(self.labels.tolist(), labels.tolist())
+            for part, name, value in renumbering.changes(_estimators(estimator)):
+                _assign(part, name, value)
         seeds = np.random.default_rng(training.seed)
         for part in _parts(estimator):
             unlisted = _unlisted_parameters(part)
@@ -152,12 +186,14 @@ def adapt_estimator(
             f"{dataset.X.shape}. Give it a square X, with a column for each row."
         )
     keywords, config = _routes(template)
+    labels, needs_correction = _labels_to_renumber(template, dataset)
     trainer = EstimatorTrainer(
         template,
-        class_labels(dataset) if dataset.classes and _may_renumber(template) else None,
+        labels,
         keywords,
         pairwise,
         y_is_column=dataset.y_is_column and _needs_column(template, dataset.task),
+        needs_correction=needs_correction,
         table=None if pairwise else dataset.table_kind,
         config=config,
     )
@@ -204,14 +240,30 @@ def _needs_column(estimator: Any, task: TaskKind) -> bool:
     return task == "regression" and any(map(_is_foreign, _parts(estimator)))
 
 
-def _may_renumber(estimator: Any) -> bool:
-    """Scikit-learn takes any labels; and a weight for one label must not land on another."""
-    parts = list(filter(is_estimator, _parts(estimator)))
-    return any(map(_is_foreign, parts)) and not any(
-        isinstance(value, dict) and name.startswith(("class_weight", "sampling_strategy"))
-        for part in parts
-        for name, value in part.get_params(deep=False).items()
+def _estimators(value: Any) -> list[Any]:
+    """Return the estimators among nested parameters, once each even if two wrappers share one."""
+    return list({id(part): part for part in _parts(value) if is_estimator(part)}.values())
+
+
+def _labels_to_renumber(estimator: Any, dataset: Dataset) -> tuple[NDArray[Any] | None, bool]:
+    """Return the classes if the estimator may be given their numbers, and otherwise None.
+
+    The second value says whether numbers would change what one of its parameters names.
+    """
+    parts = _estimators(estimator)
+    foreign = [part for part in parts if _is_foreign(part)]
+    if not dataset.classes or not foreign:  # scikit-learn takes any labels
+        return None, False
+    labels = class_labels(dataset)
+    may_refuse_labels = labels.tolist() != list(range(len(labels))) and any(
+        hasattr(part, "predict") and library_of(part) not in _TAKE_ANY_LABELS for part in foreign
     )
+    try:
+        changes = list(Renumbering.of(labels.tolist(), labels.tolist()).changes(parts))
+    except UnknownMeaningError:
+        # Outside a search's grid or scorer, such a parameter has always ruled numbers out.
+        return None, may_refuse_labels and any(hasattr(part, "scoring") for part in parts)
+    return labels, may_refuse_labels and bool(changes)
 
 
 def _tags(estimator: Any) -> Any:
@@ -290,7 +342,8 @@ def _routes(estimator: Any) -> tuple[dict[str, str], dict[str, Any]]:
     """The keywords by which groups and weights reach it, and the settings under which they do."""
     config = get_config()
     if not config["enable_metadata_routing"]:
-        keywords = {key: name for name in _METADATA for key in _keywords(estimator, name)}
+        keywords = dict.fromkeys(_group_keywords(estimator), "groups")
+        keywords |= dict.fromkeys(_weight_keywords(estimator), "sample_weight")
         if "groups" in keywords.values() or not any(map(_splits_by_group, _parts(estimator))):
             return keywords, config
         config["enable_metadata_routing"] = True  # the only way to a splitter deep inside
@@ -300,27 +353,60 @@ def _routes(estimator: Any) -> tuple[dict[str, str], dict[str, Any]]:
     return {}, get_config()
 
 
-def _keywords(estimator: Any, name: str) -> list[str]:
-    """How `name` reaches those who ask for it, without scikit-learn's metadata routing."""
+def _group_keywords(estimator: Any) -> list[str]:
+    """Return the keywords that take groups to those who ask, without metadata routing."""
     if not is_estimator(estimator) or not hasattr(estimator, "fit"):
         return []
     if isinstance(estimator, Pipeline):
-        steps = estimator.steps if name == "groups" else estimator.steps[-1:]
-        if name != "groups" and any(hasattr(step, "fit_resample") for _, step in estimator.steps):
-            return []  # the rows change on the way, and the weights would not
-        return [f"{step}__{key}" for step, part in steps for key in _keywords(part, name)]
+        return [f"{name}__{key}" for name, step in estimator.steps for key in _group_keywords(step)]
     signature = inspect.signature(estimator.fit)
-    if name == "groups" and is_scikit_learns(type(estimator)):
-        takes = _is_search(estimator) or name in signature.parameters
-        return [name] if takes and _splits_by_group(getattr(estimator, "cv", None)) else []
-    if name in asked_for(signature):
-        return [name]
-    if name == "groups" or not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+    if is_scikit_learns(type(estimator)):
+        takes = _is_search(estimator) or "groups" in signature.parameters
+        return ["groups"] if takes and _splits_by_group(getattr(estimator, "cv", None)) else []
+    return ["groups"] if "groups" in asked_for(signature) else []
+
+
+def _weight_keywords(estimator: Any) -> list[str]:
+    """Return the keyword that takes weights to the model itself, without metadata routing.
+
+    The list is empty if a wrapper on the way would refuse the weights, or drop them.
+    """
+    if not is_estimator(estimator) or not hasattr(estimator, "fit"):
         return []
-    # A wrapper hands its keywords on to the estimator that it wraps.
-    return _keywords(
-        next(filter(is_estimator, _parts(estimator.get_params(deep=False))), None), name
-    )
+    if isinstance(estimator, Pipeline):
+        if any(hasattr(step, "fit_resample") for _, step in estimator.steps):
+            return []  # the rows change on the way, and the weights would not
+        last = estimator.steps[-1:]
+        return [f"{name}__{key}" for name, step in last for key in _weight_keywords(step)]
+
+    signature, wrapped = inspect.signature(estimator.fit), _wrapped(estimator)
+    models = [
+        each for each in wrapped if estimator_task(each) and not isinstance(each, FrozenEstimator)
+    ]
+    all_take_them = all(_weight_keywords(model) == ["sample_weight"] for model in models)
+    if isinstance(estimator, _ENSEMBLES):
+        return ["sample_weight"] if all_take_them else []
+    is_own_fit = not is_scikit_learns(type(estimator).fit)
+    if "sample_weight" in asked_for(signature):
+        if is_own_fit or isinstance(estimator, _DRAW_ROWS_BY_WEIGHT):
+            return ["sample_weight"]
+        # The other wrappers look for that very name in the signatures of their models.
+        all_name_them = all(has_fit_parameter(model, "sample_weight") for model in models)
+        return ["sample_weight"] if all_take_them and all_name_them else []
+
+    takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    hands_them_on = is_own_fit or _is_search(estimator) or type(estimator) in _HAND_KEYWORDS_ON
+    return _weight_keywords(wrapped[0]) if wrapped and takes_any_keyword and hands_them_on else []
+
+
+def _wrapped(estimator: Any) -> list[Any]:
+    """Return the estimators that this one holds itself, by the order of its parameters' names."""
+    found: list[Any] = []
+    for _, value in sorted(estimator.get_params(deep=False).items()):
+        for item in value if isinstance(value, list | tuple) else [value]:
+            is_named = isinstance(item, tuple | list)  # as in estimators=[("name", model)]
+            found += filter(is_estimator, item if is_named else [item])
+    return found
 
 
 def _is_search(estimator: Any) -> bool:

@@ -56,6 +56,11 @@ def is_scikit_learns(code: Any) -> bool:
     return str(getattr(code, "__module__", "")).startswith("sklearn.")
 
 
+def library_of(value: Any) -> str:
+    """Return the name of the package that defines an object's class, such as "lightgbm"."""
+    return str(type(value).__module__).partition(".")[0]
+
+
 def is_estimator(value: Any) -> bool:
     return not isinstance(value, type) and callable(getattr(type(value), "get_params", None))
 
@@ -159,8 +164,7 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, np.ndarray):
         return list(enumerate(value.flat)) if value.dtype == object else []
     # A logger leads to every other logger in the process, and a frame holds only data.
-    package = str(type(value).__module__).partition(".")[0]
-    if isinstance(value, ModuleType) or package in ("logging", "pandas"):
+    if isinstance(value, ModuleType) or library_of(value) in ("logging", "pandas"):
         return []
     slots = [
         (name, getattr(value, name, None))

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import importlib
 import io
+import os
 import pickle
 import sys
 import traceback
@@ -58,6 +59,20 @@ def load_object(spec: str) -> LoadedObject:
             "top level of the file, outside `if __name__ == '__main__'`."
         ) from None
     return LoadedObject(value, f"{path.name}:{name}", hashlib.sha256(source).hexdigest())
+
+
+def refuse_saved_model(model: object) -> None:
+    """Refuse the name of a file such as model.pkl, and say how to certify the model in it."""
+    if not isinstance(model, str | os.PathLike):
+        return
+    path = Path(model)
+    if path.suffix and ".py:" not in path.name and path.suffix != ".py":
+        raise GenboundError(
+            f"{str(model)!r} is no preset and no Python file, and genbound opens no saved model "
+            "itself. Write a file such as shipped.py that loads it into a variable, and give "
+            "--model shipped.py:model --already-fitted (in Python, the loaded model and "
+            "already_fitted=True)."
+        )
 
 
 def send_by_value(learner: object) -> None:

@@ -58,13 +58,13 @@ _REMEDIES = (
     ),
     (
         r"invalid classes inferred|label must be in|target \d+ is out of bounds|contiguous label",
-        "The learner needs labels 0, 1, 2, ... and a training may lack a class: wrap it in a "
-        "function fit(X, y, seed) that encodes y with a LabelEncoder and decodes its predictions.",
+        "The learner needs labels 0, 1, 2, ... and genbound does not renumber them where class "
+        "weights, a sampler or your own scorer may name them. Number y yourself. If a training may "
+        "lack a class, do so in a function fit(X, y, seed), and decode its predictions.",
     ),
 )
 _GENERAL = (
-    "Check that the learner can fit half of these rows and predict the other half, or try a "
-    "preset as learner= / --learner."
+    "Check that the learner can fit half of these rows and predict the other half, or try a preset."
 )
 
 

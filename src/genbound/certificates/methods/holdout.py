@@ -27,12 +27,12 @@ from genbound.certificates.records import Certification, ClassBound, LedgerLine,
 from genbound.certificates.spec import Design, Identity, Json, Manifest
 from genbound.data.checks import reconsidered
 from genbound.data.dataset import Dataset, Features, class_labels
-from genbound.errors import Caution, GenboundError
+from genbound.errors import Caution, Correction, GenboundError
 from genbound.execution.files import Arrays, Store, make_folder, write_file
 from genbound.execution.local import LocalExecutor
 from genbound.execution.process import interrupts_watched
 from genbound.execution.tasks import Executor, Observer, Results, Task, complete
-from genbound.learners.adapter import as_fitted
+from genbound.learners.fitted import Adopted, adopt, matching_columns_by_name
 from genbound.learners.inspection import is_module
 from genbound.learners.protocol import Fitted, Model, Trainer, TrainingSet
 from genbound.learners.resolve import Resolved, is_network
@@ -304,7 +304,8 @@ class _Job:
                     "out=."
                 )
             self.tested.extend(again.tested)
-        fitted, scoring = self.tested[-1], self.fitter.scoring
+        fitted = matching_columns_by_name(self.tested[-1], self.fitter.dataset.X)
+        scoring = self.fitter.scoring
         if self.steps or (scoring.needs_scores and not hasattr(fitted.model, "predict_proba")):
             return _Certified(self.steps, fitted, scoring.classes)
         return fitted.model
@@ -332,7 +333,15 @@ class _Certified:
 
 @dataclass(frozen=True)
 class _AlreadyFitted(Trainer):
-    fitted: Fitted
+    adopted: Adopted
+
+    @property
+    def fitted(self) -> Fitted:
+        return self.adopted.fitted
+
+    @property
+    def corrections(self) -> tuple[Correction, ...]:
+        return self.adopted.corrections
 
     def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[tuple[int, None, Fitted]]:
         yield 0, None, self.fitted
@@ -350,20 +359,16 @@ def _as_it_is(request: Request) -> Resolved:
             "an object with predict, a function predict(X), or a trained nn.Module."
         )
     else:
-        fitted = as_fitted(model, request.dataset.table_kind)
-    return Resolved(_AlreadyFitted(fitted), name, {"already_fitted": name}, ())
+        fitted = model
+    adopted = adopt(fitted, request.dataset)
+    return Resolved(_AlreadyFitted(adopted), name, {"already_fitted": name}, ())
 
 
 def _with_all_classes(dataset: Dataset, trainer: Trainer) -> tuple[Dataset, NDArray[Any] | None]:
     """A fitted model may answer classes that these rows lack. All are scored in sorted order."""
-    if dataset.classes is None:
-        return dataset, None
-    model = trainer.fitted.model if isinstance(trainer, _AlreadyFitted) else None
-    ours, theirs = class_labels(dataset), np.asarray(getattr(model, "classes_", []))
-    if (known := pd.Index(theirs).isin(ours)).all() or not known.any():
-        return dataset, ours
-    both = np.union1d(ours, theirs)
-    return replace(dataset, targets=np.searchsorted(both, ours)[dataset.targets]), both
+    if isinstance(trainer, _AlreadyFitted):
+        return trainer.adopted.dataset, trainer.adopted.classes
+    return dataset, None if dataset.classes is None else class_labels(dataset)
 
 
 def _save(model: Model, path: Path) -> str:

@@ -1,0 +1,158 @@
+"""New rows in the form that a fitted model knows: its columns, in order, with its categories."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from genbound.data.dataset import Features
+from genbound.data.source import as_features
+from genbound.data.wording import listing, tidied
+from genbound.errors import GenboundError
+from genbound.learners.boosters import booster_columns, is_booster
+from genbound.learners.inspection import is_estimator, library_of, reachable
+
+# Their models match columns by name, or else raise. LightGBM takes them by position.
+_CHECK_NAMES = ("catboost", "imblearn", "sklearn", "xgboost")
+
+
+@dataclass(frozen=True)
+class ModelColumns:
+    """Selects a model's columns from a table by name. Rows without names pass as they are."""
+
+    names: tuple[str, ...]
+    # Whether a column may be absent, since the model says so itself if it needs that column.
+    may_be_absent: bool
+    categories: dict[int, list[Any]] = field(default_factory=dict)  # by place in `names`
+
+    def __call__(self, X: Features) -> Features:
+        if not hasattr(X, "columns"):
+            return X
+        table = X if isinstance(X, pd.DataFrame) else as_features(X, unpack=False)
+        places = self.places_in(table)
+        if None in places:
+            return table
+        has_no_names = _are_numbered(table.columns)
+        table = table.iloc[:, places].copy()
+        if has_no_names and not all(name.isdecimal() for name in self.names):
+            table.columns = list(self.names)
+        else:
+            table.columns = list(map(_name_for_model, self.names, table.columns))
+        for place, categories in self.categories.items():
+            table.isetitem(place, _as_category(table.iloc[:, place], categories))
+        return table
+
+    def places_in(self, table: pd.DataFrame) -> list[int | None]:
+        """Return the place in the table of each of the model's columns, or None if it is absent."""
+        exact = {str(name): place for place, name in enumerate(table.columns)}
+        loose = _unambiguous((_loose_name(name), place) for name, place in exact.items())
+        places = [exact.get(name, loose.get(_loose_name(name))) for name in self.names]
+        absent = [name for name, place in zip(self.names, places, strict=True) if place is None]
+        if absent and _are_numbered(table.columns) and table.shape[1] == len(self.names):
+            return list(range(len(self.names)))
+        if absent and not self.may_be_absent:
+            raise GenboundError(
+                f"The model was fitted on the columns {listing(absent)}, which these rows lack. "
+                f"Their features are {listing(table.columns, 20)}. Name the columns as in training."
+            )
+        return places
+
+
+def _are_numbered(columns: Iterable[Any]) -> bool:
+    """Whether these are the names that pandas or genbound gives to a table without a header."""
+    return all(name in (place, f"column_{place + 1}") for place, name in enumerate(columns))
+
+
+def _loose_name(name: str) -> str:
+    """LightGBM writes _ for a space, and genbound strips the spaces around a file's names."""
+    return re.sub(r"\s", "_", tidied(name)).strip("_")
+
+
+def _name_for_model(known: str, given: Any) -> Any:
+    """Give a name back the spaces that it had in training. Underscores are LightGBM's own."""
+    return known if isinstance(given, str) and tidied(known) == tidied(given) else given
+
+
+def _as_category(column: pd.Series, categories: list[Any]) -> Any:
+    """A value that the model never saw becomes a missing one, as in LightGBM itself."""
+    known = pd.Index(categories)
+    codes, values = pd.factorize(column)
+    places = [*known.get_indexer(pd.Index(respelled(values.tolist(), categories), object)), -1]
+    return pd.Categorical.from_codes(pd.Series(places).to_numpy()[codes], known)
+
+
+def respelled(values: Iterable[Any], known: Sequence[Any]) -> list[Any]:
+    """Return each value as `known` spells it, such as "1" for 1, or "yes" for " yes".
+
+    A value stays as it is if `known` holds that very value, or none like it, or several.
+    """
+    exact = set(known)
+    alike = _unambiguous((meaning(value), value) for value in exact)
+    return [value if value in exact else alike.get(meaning(value), value) for value in values]
+
+
+def meaning(value: Any) -> Any:
+    """Return what is left of a value after a trip through a text file."""
+    if not isinstance(value, str):
+        return value
+    text = tidied(value)
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if re.fullmatch(r"[-+]?[0-9]+", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"[-+]?[0-9]*\.[0-9]+", text) else text
+
+
+def _unambiguous(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Return a dictionary of those keys that come only once."""
+    values: dict[Any, list[Any]] = {}
+    for key, value in pairs:
+        values.setdefault(key, []).append(value)
+    return {key: found[0] for key, found in values.items() if len(found) == 1}
+
+
+def find_columns(model: Any, X: pd.DataFrame) -> ModelColumns | None:
+    """Return the columns that a model was fitted on, or None if it does not know their names.
+
+    A function, or a Pipeline that starts with the user's own step, has no names itself. The
+    first part within it that was fitted on just the columns of X then gives their order.
+    """
+    names = stated_columns(model)
+    if names is None:
+        wanted = sorted(_loose_name(str(name)) for name in X.columns)
+        inner = (stated_columns(part) for _, part in reachable(model))
+        fitting = (each for each in inner if each and sorted(map(_loose_name, each)) == wanted)
+        names = next(fitting, None)
+    if names is None:
+        return None
+    by_position = any(library_of(part) not in _CHECK_NAMES for part in parts_given(model, names))
+    return ModelColumns(tuple(names), may_be_absent=not by_position)
+
+
+def parts_given(model: Any, names: Sequence[str]) -> Iterator[Any]:
+    """Yield the parts of a model that were fitted on just these columns, in this order."""
+    wanted = [_loose_name(name) for name in names]
+    for _, part in reachable(model):
+        if [_loose_name(name) for name in stated_columns(part) or ()] == wanted:
+            yield part
+
+
+def stated_columns(model: Any) -> list[str] | None:
+    """Return the names of the columns that this very object says it was fitted on, or None."""
+    if is_booster(model):
+        return booster_columns(model)
+    has_attribute = "feature_names_in_" in getattr(model, "__dict__", ())
+    if isinstance(model, type) or not (has_attribute or is_estimator(model)):
+        return None
+    if isinstance(model, Pipeline):
+        steps = [step for _, step in model.steps if step not in (None, "passthrough")]
+        return stated_columns(steps[0]) if steps else None
+    attribute = "feature_names_" if library_of(model) == "catboost" else "feature_names_in_"
+    found = getattr(model, attribute, None)
+    names = [] if found is None else [str(name) for name in found]
+    # A model that was fitted on an array may make names up.
+    are_made_up = all(name in (str(at), f"Column_{at}") for at, name in enumerate(names))
+    return None if are_made_up else names
