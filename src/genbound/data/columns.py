@@ -402,7 +402,7 @@ def has_few_values(values: Any) -> bool:
         return False
     most = min(FEW_VALUES, len(values) // 2)
     # The first rows settle most columns.
-    return all(len(pd.unique(rows)) <= most for rows in (values[: 2 * FEW_VALUES], values))
+    return all(len(np.unique(rows)) <= most for rows in (values[: 2 * FEW_VALUES], values))
 
 
 def as_codes(column: Column, numbers: NDArray[Any]) -> pd.Series | None:
@@ -412,7 +412,7 @@ def as_codes(column: Column, numbers: NDArray[Any]) -> pd.Series | None:
     """
     if numbers.dtype.kind != "f" or not (numbers > np.floor(numbers)).any():
         return None
-    if len(pc.unique(column.cells)) == len(pd.unique(numbers)):  # a quick test, for wide tables
+    if len(pc.unique(column.cells)) == len(np.unique(numbers)):  # a quick test, for wide tables
         return None
     cells, missing = tidy(column.cells), np.isnan(numbers)
     if _respelled(column, numbers).any() and (matches(cells, DIGITS) | missing).all():
