@@ -1,5 +1,6 @@
 """An output folder: its manifest, its lock, and the check that it holds the same work."""
 
+import errno
 import hashlib
 import json
 import math
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import msgspec
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from genbound.errors import Correction, GenboundError
 from genbound.execution.files import (
@@ -29,6 +30,8 @@ from genbound.execution.files import (
 from genbound.execution.ownership import Protection
 
 _LOCK = ".lock"
+_MARKER = ".lock-owner"  # stands in for the lock where the file system has no locks
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 _LIBRARIES = ("genbound", "numpy", "scipy", "pandas", "scikit-learn", "lightgbm", "torch")
 _SHOWN_DIFFERENCES = 5
 _NONSENSE = (
@@ -216,7 +219,7 @@ class Folder(Generic[M]):
 
     def _is_left_over(self, path: Path) -> bool:
         """Return whether a file could be from a start that ended before the manifest."""
-        if path.name in (_LOCK, ".DS_Store") or is_partial(path):
+        if path.name in (_LOCK, _MARKER, ".DS_Store") or is_partial(path):
             return True
         return path.name in self.STORED_FILES and has_digest(path)
 
@@ -230,18 +233,14 @@ def _finite(text: str) -> float:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Be the folder's only writer. The lock ends with the process, however that ends."""
-    path = folder / _LOCK
-    lock = FileLock(path, timeout=0)
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        refuse_link(path)
-        if path.exists() and not path.is_file():
-            raise DamagedFileError(f"{path} is not a plain file. Remove it.")
-        lock.acquire()
-    except Timeout:
-        raise FolderBusyError(
-            f"Another command is using {folder}. Wait for it to end, or name another folder."
-        ) from None
+        lock = _acquire_lock(folder)
+    except Timeout as busy:
+        message = f"Another command is using {folder}. Wait for it to end, or name another folder."
+        if Path(busy.lock_file).name == _MARKER:
+            message += f" If it was killed on another machine, remove {busy.lock_file}."
+        raise FolderBusyError(message) from None
     except OSError as error:
         raise GenboundError(
             f"Cannot write to {folder}: {error.strerror}. Name another folder with --out or out=."
@@ -250,6 +249,24 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _acquire_lock(folder: Path) -> BaseFileLock:
+    """Take the system's lock, or else create a marker file that names this process."""
+    for path in (folder / _LOCK, folder / _MARKER):
+        refuse_link(path)
+        if path.exists() and not path.is_file():
+            raise DamagedFileError(f"{path} is not a plain file. Remove it.")
+    # The library's own fallback would take a lock file from another file system for a holder.
+    lock: BaseFileLock = FileLock(folder / _LOCK, timeout=0, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        lock = SoftFileLock(folder / _MARKER, timeout=0)
+        lock.acquire()
+    return lock
 
 
 def remove_partial_files(*folders: Path) -> None:

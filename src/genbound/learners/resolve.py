@@ -185,7 +185,7 @@ def _network_presets() -> tuple[str, ...]:
 def _choices() -> str:
     networks = _network_presets()
     return (
-        f"For learner= / --learner give a preset ({', '.join(PRESETS + networks)}), a "
+        f"Give a preset ({', '.join(PRESETS + networks)}), a "
         "scikit-learn estimator, a TorchLearner, a function fit(X, y, seed), or file.py:object."
         + ("" if networks else ' Networks need PyTorch. Install it with: pip install ".[torch]"')
     )
