@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import expit, ndtr
+from scipy.special import expit, ndtr, ndtri
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import roc_curve
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 from support import blobs, line, nearest, run, summary
 
+from genbound.analysis.intervals import share_found_interval
 from genbound.runs.evidence import Evidence
 
 
@@ -49,6 +51,7 @@ def test_a_learner_that_ignores_its_rows_is_at_chance(coins):
     audit = summary(Leaky(), *leaking(np.zeros(2000)), splits=20, coins=coins).audit
     assert is_at_chance(audit)
     assert audit.interval[0] < 0.5 < audit.interval[1]
+    assert all(low < float(rate) < high for rate, (low, high) in audit.tpr_interval.items())
     assert "never privacy" in audit.notes[0]
 
 
@@ -83,6 +86,32 @@ def test_a_known_leak_is_found_nearly_as_well_as_it_can_be():
     assert audit.standard_error == pytest.approx(0.012, rel=0.15)
 
 
+@pytest.mark.parametrize("distance", [0, 1.5, 3])
+@pytest.mark.parametrize("rate", [0.01, 0.001])
+def test_the_interval_of_the_share_found_covers_the_truth(distance, rate):
+    """The worst case: every target gives the 1,000 rows the same two signals."""
+    generator, truth, covered = np.random.default_rng(0), ndtr(distance + ndtri(rate)), 0
+    for _ in range(100):
+        signals = generator.normal(size=(2, 1000)) + np.array([[0], [distance]])
+        fpr, tpr, _ = roc_curve(np.repeat([0, 1], 1000), signals.ravel())
+        low, high = share_found_interval(fpr, tpr, rate, units=500)
+        covered += low <= truth <= high
+    assert covered >= 90
+    assert truth / 10 <= low + 0.001 < high < truth + 0.4
+
+
+def test_a_leak_in_only_some_trainings_widens_the_interval():
+    class Sometimes(Leaky):
+        def fit(self, X, y):
+            return super().fit(X * [1, 1, self.random_state % 2], y)
+
+    always = summary(Leaky(), *leaking(np.repeat([9.0, 0.0], 500))).audit
+    sometimes = summary(Sometimes(), *leaking(np.full(1000, 9.0))).audit
+    widths = [np.diff(each.tpr_interval["0.01"])[0] for each in (always, sometimes)]
+    # 20 targets that each leak with chance 1/2 give a standard error of 0.11.
+    assert widths[0] < 0.15 < 0.35 < widths[1]
+
+
 def test_the_exposed_rows_are_those_that_leak_much():
     leaks = np.repeat([6.0, 1.0, 0.0], [20, 80, 300])
     found = summary(Leaky(), *leaking(leaks), splits=30)
@@ -94,7 +123,7 @@ def test_the_exposed_rows_are_those_that_leak_much():
     assert rows["exposure"].groupby(leaks).mean().tolist() == pytest.approx(
         [0.5, 0.74, 1], abs=0.04
     )
-    assert found.audit.tpr["0.001"] is None
+    assert found.audit.tpr["0.001"] is found.audit.tpr_interval["0.001"] is None
     assert "0.1% needs 1,000 rows, and 400" in found.audit.reason
 
 
@@ -131,6 +160,7 @@ def test_groups_widen_the_interval_where_their_rows_agree():
     alone = summary(Leaky(), X, y).audit
     grouped = summary(Leaky(), X.repeat(5, 0), y.repeat(5), groups=np.arange(100).repeat(5)).audit
     assert grouped.standard_error == pytest.approx(alone.standard_error, rel=0.2)
+    assert grouped.tpr_interval["0.01"][1] > 0.8 * alone.tpr_interval["0.01"][1]
     assert "one row at a time" in grouped.notes[-1]
 
 

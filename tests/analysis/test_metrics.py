@@ -94,8 +94,7 @@ def test_probabilities_near_one_tie_as_the_learners_own_do(eights):
     for name in ("roc_auc", "average_precision"):
         expected = [scikit_learn(name, *heldout) for _, heldout in sides(measured, learner, X, y)]
         found = measured.summary().metrics[name].heldout.mean
-        # Its own arithmetic rounds to 1 a little sooner than float64 must, and that is not stored.
-        assert found == pytest.approx(np.mean(expected), abs=0.015)
+        assert found == pytest.approx(np.mean(expected), abs=1e-6)
 
 
 @pytest.mark.parametrize("count", [2, 4])

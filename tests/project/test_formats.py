@@ -4,6 +4,7 @@ Never regenerate a fixture: add one for a new version.
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -16,10 +17,14 @@ import genbound
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 _RISK = "/heldout_guarantee/risk"
+# These follow other rules today, which tests/analysis/test_suspects.py and test_tails.py check.
+_REDEFINED = re.compile(r"/suspect$|^/findings/labels/|^/metrics/(log_loss|brier)/\w+/interval")
 
 
 def figures(value, where=""):
     """Numbers, booleans and nulls by their paths. Sentences may be reworded."""
+    if where == "/findings":  # their order follows their levels
+        value = {finding["topic"]: finding for finding in value}
     if isinstance(value, dict | list):
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from figures(part, f"{where}/{key}")
@@ -30,10 +35,13 @@ def figures(value, where=""):
 @pytest.mark.parametrize("name", ["run-1", "run-1-groups", "run-2", "certificate-1"])
 def test_the_figures_are_as_they_were(name):
     opened = genbound.load(FIXTURES / name)
-    now = dict(figures((opened.summary() if name.startswith("run") else opened).to_dict()))
+    if name.startswith("run"):  # run-2's figures were stored for the last class
+        opened = opened.summary(positive="yes" if name == "run-2" else None)
+    now = dict(figures(opened.to_dict()))
     then = dict(figures(json.loads((FIXTURES / name / "summary.json").read_text())))
     # NumPy may change how it shuffles and resamples.
     steady = {k: v for k, v in then.items() if not k.endswith(("noise_floor", "standard_error"))}
+    steady = {key: value for key, value in steady.items() if not _REDEFINED.search(key)}
     assert then.keys() <= now.keys()
     if name.startswith("run"):  # the same theorem may come to be applied more tightly
         assert now["/heldout_loss/mean"] < now[_RISK] <= steady.pop(_RISK)
@@ -43,6 +51,7 @@ def test_the_figures_are_as_they_were(name):
 @pytest.mark.parametrize("name", ["run-1", "run-1-groups", "run-2"])
 def test_the_rows_are_as_they_were(name):
     then = pd.read_csv(FIXTURES / name / "rows.csv", index_col="id").rename_axis(None)
+    then = then.drop(columns="suspect")  # it follows another rule today
     now = genbound.load(FIXTURES / name).summary().rows
     pd.testing.assert_frame_equal(
         now[then.columns], then, check_dtype=False, check_index_type=False

@@ -12,6 +12,8 @@ THEN = json.loads((Path(__file__).parents[1] / "fixtures" / "release-1.json").re
 NEW_DEFAULTS = {("genbound.certify", "method")}
 # Keys that must stay, with other values: warnings are added, and a run's guarantee is tighter.
 FREE = re.compile(r"/warnings/|/doubts|/assumptions/|/notes/|/experiments/")
+# Suspect labels follow another rule today, which tests/analysis/test_suspects.py checks.
+REDEFINED = "suspect"
 TIGHTER = re.compile(r"^(/results/\d+)?/heldout_guarantee/risk$")
 NAMES = ("name", "kind", "method", "task", "coins", "label", "form")
 
@@ -56,7 +58,7 @@ def test_identities_keys_and_figures(name, tmp_path, monkeypatch):
     assert now.get("identity") == then.get("identity")
     assert now.get("folders") == then.get("folders")
     assert now.get("columns", [])[: len(then.get("columns", []))] == then.get("columns", [])
-    sums = then.get("row_sums", {})
+    sums = {key: total for key, total in then.get("row_sums", {}).items() if key != REDEFINED}
     assert {key: now["row_sums"][key] for key in sums} == pytest.approx(sums)
 
     assert then["figures"].keys() <= now["figures"].keys()
@@ -64,7 +66,9 @@ def test_identities_keys_and_figures(name, tmp_path, monkeypatch):
     for path, value in leaves(then["figures"]):
         if FREE.search(path):
             continue
-        if TIGHTER.search(path) and not certificate:
+        if path.endswith(f"/{REDEFINED}"):
+            assert isinstance(found[path], int), path
+        elif TIGHTER.search(path) and not certificate:
             assert found[path] <= value, path
         elif isinstance(value, float):  # processors round a network's sums differently
             assert found[path] == pytest.approx(value, rel=2e-3 if certificate else 1e-6), path

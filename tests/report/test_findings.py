@@ -41,7 +41,7 @@ def test_a_tree_on_noise_overfits_and_leaks():
     assert said(found, "overfitting").interval == found.gap.interval
     assert said(found, "leakage").value == found.audit.auc
     levels = [each.level for each in found.findings]
-    assert levels == sorted(levels, key=["serious", "notable", "none"].index)
+    assert levels == sorted(levels, key=["serious", "notable", "unknown", "none"].index)
     assert all(each.next_step for each in found.findings if each.level != "none")
 
 
@@ -88,7 +88,7 @@ def test_the_subgroup_that_leaks_most_is_named():
     labels = np.where(noisy == "east", np.arange(1200) % 2, Y)
     rows = X + 20 * (noisy == "east").to_numpy()[:, None]
     found = summary(DecisionTreeClassifier(), rows, labels, slices=noisy, **SIZE)
-    assert "On the subgroup site: east, its AUC is" in said(found, "leakage").statement
+    assert "On the subgroup site: east, the attack's AUC is" in said(found, "leakage").statement
 
 
 def test_a_guarantee_in_doubt_comes_first():

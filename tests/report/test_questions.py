@@ -47,8 +47,11 @@ def test_figures_have_intervals_and_a_spread_is_called_one(sliced):
 def test_the_audit_shows_a_leak_and_never_privacy(sliced):
     audit = sliced.audit
     for text in both(sliced):
-        assert "an AUC of {:.3f} [{:.3f}, {:.3f}]".format(audit.auc, *audit.interval) in text
-        assert f"{audit.tpr['0.01']:.1%} of them at 1% false positives" in text
+        assert "attack's AUC is {:.3f} [{:.3f}, {:.3f}]".format(audit.auc, *audit.interval) in text
+        share = "{:.1%} [{:.1%}, {:.1%}]".format(audit.tpr["0.01"], *audit.tpr_interval["0.01"])
+        assert f"{share} at 1% false positives" in text
+        assert "model's AUC" in text
+        assert not re.search(r"(?<!model's )(?<!attack's )AUC", text)
         assert not re.search(r"\b(private|safe)\b", text)
     assert audit.reason in both(sliced)[0]  # too few rows for 0.1%
     assert audit.notes[0] in both(sliced)[0]

@@ -5,12 +5,13 @@ import pandas as pd
 import pytest
 from scipy.special import logit, softmax
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import brier_score_loss
+from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
 from sklearn.svm import LinearSVC
 from support import blobs, nearest, run, summary
 
 import genbound
 from genbound import GenboundError
+from genbound.runs.folder import RunFolder
 
 ONE = {"supersamples": 1, "splits": 2}
 X, Y = blobs(shift=0.8)
@@ -54,6 +55,73 @@ class Scored:
 
     def predict(self, X):
         return np.zeros(len(X), int)
+
+
+def two_columns(second):
+    return np.column_stack([1 - second, second])
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        lambda rows: two_columns(0.3 + 1e-10 * rows[:, 0]),
+        lambda rows: two_columns(np.exp(20 * rows[:, 0] - 300)),
+        lambda rows: two_columns(1 - 1e-15 * np.exp(-rows[:, 0])),
+    ],
+)
+@pytest.mark.parametrize("positive", [0, 1])
+def test_scores_that_float32_ties_keep_their_order(scores, positive):
+    measured = run(Scored(scores), X, Y, positive=positive, **ONE)
+    (trainings,), found = measured.evidence(), measured.summary().metrics
+    for name, metric in (
+        ("roc_auc", roc_auc_score),
+        ("average_precision", average_precision_score),
+    ):
+        heldout = [trainings.rows[~trained] for trained in trainings.trained]
+        expected = [metric(Y[rows] == positive, scores(X[rows])[:, positive]) for rows in heldout]
+        assert found[name].heldout.mean == pytest.approx(np.mean(expected), abs=1e-9)
+
+
+def test_margins_that_float32_ties_keep_their_order():
+    class Offset(LinearSVC):
+        def decision_function(self, X):
+            return 1 + 1e-10 * super().decision_function(X)
+
+    plain, offset = (summary(kind(dual=False), X, Y, **ONE) for kind in (LinearSVC, Offset))
+    assert offset.metrics["roc_auc"] == plain.metrics["roc_auc"]
+
+
+@pytest.mark.parametrize("data", [blobs(20_000, shift=0.8), blobs(2000, shift=6)])
+def test_an_ordinary_learner_stores_no_ranks(data):
+    (trainings,) = run(LogisticRegression(C=100), *data, **ONE).evidence()
+    assert trainings.scores.columns.dtype == np.float32
+    assert trainings.scores.ranks == {}
+
+
+def test_trainings_without_ranks_mix_with_new_ones(tmp_path, monkeypatch):
+    def tied_in_float32(rows):
+        return two_columns(0.3 + 1e-10 * rows[:, 0])
+
+    learner = Scored(tied_in_float32)
+    with monkeypatch.context() as as_released:
+        as_released.setattr("genbound.runs.outputs.ranks_if_needed", lambda *_, **__: None)
+        old = summary(learner, X, Y, out=tmp_path, **ONE)
+    grown = run(learner, X, Y, out=tmp_path, supersamples=1, splits=4)
+    (trainings,) = grown.evidence()
+    assert list(trainings.scores.ranks) == [2, 3]
+    assert old.metrics["roc_auc"].heldout.mean == 0.5
+    heldout = [trainings.rows[~trained] for trained in trainings.trained[2:]]
+    expected = np.mean([0.5, 0.5, *(roc_auc_score(Y[rows], X[rows, 0]) for rows in heldout)])
+    assert grown.summary().metrics["roc_auc"].heldout.mean == pytest.approx(expected)
+
+
+def test_ranks_of_another_shape_count_as_damage(tmp_path):
+    learner = Scored(lambda rows: two_columns(0.3 + 1e-10 * rows[:, 0]))
+    folder = RunFolder(run(learner, X, Y, out=tmp_path, **ONE).path)
+    result = folder.store.read("s0-split0")
+    folder.check_result("s0-split0", result)
+    with pytest.raises(ValueError, match="score_ranks"):
+        folder.check_result("s0-split0", result | {"score_ranks": result["score_ranks"][:, 1:]})
 
 
 def many_classes(classes, out, **options):

@@ -99,7 +99,7 @@ def test_figures_come_from_the_first_training_on(capsys):
     assert f"held-out loss {found.heldout_loss.mean:.1f}" in lines[-1]
 
 
-@pytest.mark.parametrize(("seconds", "told"), [(400, True), (1, False)])
+@pytest.mark.parametrize(("seconds", "told"), [(400, True), (45, False)])  # 45: a slow start
 def test_a_long_run_says_so_before_its_first_result(capsys, seconds, told):
     def wait_once(n):
         if not Clock.now:
@@ -110,6 +110,18 @@ def test_a_long_run_says_so_before_its_first_result(capsys, seconds, told):
     run(Costly(wait_once), *DATA, progress=True)
     said = capsys.readouterr().err
     assert ("over five minutes" in said and "--time-limit" in said) == told
+
+
+def test_a_long_run_says_so_soon_after_its_first_result(capsys):
+    def stall_in_the_second(n):
+        Clock.now += 1
+        if Clock.now == 2:
+            Clock.now += 45
+            threading.Event().wait(0.8)
+        return 0
+
+    run(Costly(stall_in_the_second), *DATA, progress=True)
+    assert "over five minutes" in capsys.readouterr().err
 
 
 STOPPING = """

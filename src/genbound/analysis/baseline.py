@@ -1,6 +1,6 @@
 """Does the learner do better than a constant guess?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from genbound.errors import Caution
 from genbound.runs.evidence import Evidence
 
 _NO_BETTER = 0.98  # of the constant guess's loss
-_PROMISING_AUC = 0.7  # raises no alarm, even where few positives leave a wide interval
+# By metric: the most that a constant guess gets, and a figure that raises no alarm even where a
+# rare class or a heavy tail leaves its interval wide.
+_CHANCE_AND_PROMISING = {"roc_auc": (0.5, 0.7), "r2": (0.0, 0.1)}
 
 
 def baseline_warnings(
-    evidence: Evidence, found: Found, auc: Spread | None, r2: Spread | None
+    evidence: Evidence, found: Found, heldout_metrics: Mapping[str, Spread | None]
 ) -> Iterator[Caution]:
     """Warn if neither the held-out loss nor a held-out metric shows that anything was learned.
 
@@ -26,7 +28,7 @@ def baseline_warnings(
     heldout, baseline = losses.heldout_loss, losses.loss.baseline
     if heldout.mean < _NO_BETTER * baseline:
         return
-    has_learned = _ranks_well(auc) or _is_above(r2, 0)
+    has_learned = any(beats_chance(name, figure) for name, figure in heldout_metrics.items())
     if evidence.classes and not evidence.loss.stored:
         if has_learned or _recalls_beat_chance(found.of(LossTally), len(evidence.classes)):
             return
@@ -42,13 +44,17 @@ def baseline_warnings(
     )
 
 
-def _is_above(figure: Spread | None, limit: float) -> bool:
+def beats_chance(metric: str, heldout: Spread | None) -> bool:
+    """Return whether this is an AUC or an R² that shows that something was learned."""
+    if heldout is None or metric not in _CHANCE_AND_PROMISING:
+        return False
+    chance, promising = _CHANCE_AND_PROMISING[metric]
+    return _is_above(heldout, chance) or heldout.mean >= promising
+
+
+def _is_above(figure: Spread, limit: float) -> bool:
     """Return whether the figure's whole interval lies above the limit."""
-    return bool(figure and figure.interval and figure.interval[0] > limit)
-
-
-def _ranks_well(auc: Spread | None) -> bool:
-    return auc is not None and (_is_above(auc, 0.5) or auc.mean >= _PROMISING_AUC)
+    return bool(figure.interval and figure.interval[0] > limit)
 
 
 def _recalls_beat_chance(losses: LossTally, classes: int) -> bool:

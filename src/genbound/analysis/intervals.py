@@ -78,8 +78,7 @@ def share_found_interval(
     """Return the interval of a ROC curve's true positive rate at a false positive rate.
 
     The members are a sample, and so are the others, who set the threshold. Each gives a margin,
-    and the two add in squares. The threshold's margin is read off the curve, at the ends of the
-    score interval of `rate`.
+    and the two add in squares. The threshold's margins are read off the curve.
 
     Args:
         fpr, tpr: the curve's points, rising from (0, 0).
@@ -87,8 +86,15 @@ def share_found_interval(
         units: how many independent members one training has, and how many others.
         between: the variance that the differences between trainings add to the figure.
     """
-    rates = [rate, *interval(rate, math.sqrt(rate * (1 - rate) / units), units)]
-    share, strict, lax = tpr[fpr.searchsorted(rates, "right") - 1].tolist()
+    most = interval(rate, math.sqrt(rate * (1 - rate) / units), units)[1]
+    share, lax = tpr[fpr.searchsorted([rate, most], "right") - 1].tolist()
+    # A threshold's true false positive rate may be `excess` times what is allowed. Accusing only
+    # one in `excess` of its rows then keeps to the rate. Over the targets, every row is audited
+    # as a non-member, so there are twice as many of them as in one training.
+    allowed, pull = fpr[fpr <= rate], Z**2 / (2 * units)
+    highest = (allowed + pull / 2 + np.sqrt(pull * (allowed + pull / 4))) / (1 + pull)
+    excess = np.maximum(highest / rate, 1)
+    strict = float(np.max(tpr[: len(allowed)] / excess))
     low, high = interval(share, math.sqrt(share * (1 - share) / units + between), units)
     return [
         max(share - math.hypot(share - low, share - strict), 0.0),

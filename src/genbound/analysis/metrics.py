@@ -121,9 +121,7 @@ class MetricTally:
     def finish(self, found: Found) -> MetricFindings:
         metrics = self._figures.metrics(0)
         heldout = {name: metric.heldout for name, metric in metrics.items()}
-        found.warnings += baseline_warnings(
-            self._evidence, found, heldout.get("roc_auc"), heldout.get("r2")
-        )
+        found.warnings += baseline_warnings(self._evidence, found, heldout)
         positive = None if self._positive is None else self._classes[self._positive]
         return MetricFindings(positive, metrics, self._calibration())
 
@@ -264,10 +262,15 @@ class Figures:
         above = margin_towards_tail(error, max(step, 0))
         is_open = name in OF_NUMBERS and self._has_heavy_tail(name, place, side)
         if name == "r2":
-            ends = [-math.inf if is_open else figure.mean - below, min(figure.mean + above, 1)]
+            low, high = figure.mean - below, min(figure.mean + above, 1)
+            if is_open:
+                # An unseen label adds to the labels' variance too, which pulls R² towards 0.
+                low, high = -math.inf, max(high, 0)
         else:
-            ends = [max(figure.mean - below, 0), math.inf if is_open else figure.mean + above]
-        return replace(figure, interval=[float(end) for end in ends])
+            low, high = max(figure.mean - below, 0), figure.mean + above
+            if is_open:
+                high = math.inf
+        return replace(figure, interval=[float(low), float(high)])
 
     def _has_heavy_tail(self, name: str, place: int, side: int) -> bool:
         power = 1 if name == "mae" else 2  # squaring the errors doubles their tail index

@@ -77,10 +77,11 @@ class RowTally:
         self._loss_sums = np.zeros((2, rows))
         # Sums over a row's held-out trainings: its predictions, or the votes for each class;
         self._said: Any = sparse.csr_array((rows, classes)) if classes else np.zeros(rows)
-        self._errors = np.zeros(rows)  # its wrong predictions, or the sizes of its errors;
+        self._errors = np.zeros(rows)  # its wrong predictions, or the logarithms of its errors;
         self._belief = np.zeros(rows)  # the probability of its label;
         self._columns: NDArray[np.float32] | None = None  # and the score of each class.
         self._every_column = True
+        self._negligible = 0.0 if classes else suspects.negligible_error(evidence.labels)
 
     def add(self, trainings: Trainings) -> None:
         rows, heldout, scores = trainings.rows, ~trainings.trained, trainings.scores
@@ -92,7 +93,7 @@ class RowTally:
         if not self._evidence.classes:
             self._said[rows] += trainings.predictions.sum(axis=0, where=heldout)
             errors = np.abs(trainings.predictions - trainings.labels)
-            self._errors[rows] += errors.sum(axis=0, where=heldout)
+            self._errors[rows] += np.log1p(errors / self._negligible).sum(axis=0, where=heldout)
             return
         for chunk in chunks(len(heldout), len(rows), _CELLS):
             out, said = heldout[chunk], trainings.predictions[chunk]
@@ -155,7 +156,9 @@ class RowTally:
         evidence, labels, times = self._evidence, self._evidence.labels, self._times[1]
         errors = ratio(self._errors, times)
         if not evidence.classes:
-            return *suspects.by_error(labels, errors), []
+            # A geometric mean, since a wrong label's neighbours have huge errors too, but only in
+            # the trainings that saw it.
+            return *suspects.by_error(labels, self._negligible * np.expm1(errors)), []
         quality = probability = ratio(self._belief, times)
         if evidence.no_scores or (evidence.margins and self._columns is None):
             judged = ~suspects.often_missed(labels, errors)

@@ -17,7 +17,6 @@ from genbound.analysis.losses import ratio
 
 _MOSTLY_MISSED = 0.8 - 1e-12  # so that 12 errors in 15 reach 0.8, however the ratio was rounded
 _UNLIKELY = 0.25  # of the class's mean probability
-_RELIABLE_RECALL = 0.75
 _LARGE_ERROR_PERCENTILE = 90
 _SUSPECT_ERROR = 4  # times a large error
 
@@ -35,13 +34,13 @@ def by_probability(labels: NDArray[Any], missed: Floats, probability: Floats) ->
 
 
 def by_prediction(labels: NDArray[Any], missed: Floats) -> NDArray[np.bool_]:
-    """Mark the labels that are mostly missed, in the classes that the models reliably get right."""
+    """Mark the labels that are mostly missed, in the classes that the models mostly get right."""
     return np.asarray((missed >= _MOSTLY_MISSED) & ~often_missed(labels, missed)[labels])
 
 
 def often_missed(labels: NDArray[Any], missed: Floats) -> NDArray[np.bool_]:
-    """Mark each class that is missed so often that a miss alone says nothing of a label."""
-    return 1 - class_means(labels, missed) < _RELIABLE_RECALL
+    """Mark each class that is missed more often than not, so that a miss says little."""
+    return class_means(labels, missed) > 0.5
 
 
 def class_means(labels: NDArray[Any], values: Floats) -> Floats:
@@ -65,6 +64,12 @@ def probability_from_margins(labels: NDArray[Any], margins: NDArray[Any]) -> Flo
     return probability
 
 
+def negligible_error(labels: Floats) -> float:
+    """Return the size below which a regression's errors all count alike, such as rounding."""
+    distances = np.abs(labels - np.median(labels))
+    return float(np.median(distances[distances > 0])) / 100 if distances.any() else 1.0
+
+
 def by_error(labels: Floats, errors: Floats) -> tuple[NDArray[np.bool_], Floats]:
     """Mark the numeric labels with an outlying error, and return every label's quality too.
 
@@ -73,15 +78,11 @@ def by_error(labels: Floats, errors: Floats) -> tuple[NDArray[np.bool_], Floats]
 
     Args:
         labels: each row's number.
-        errors: the mean size of the row's held-out errors, in the label's units.
+        errors: the typical size of the row's held-out errors, in the label's units.
     """
-    scored = ~np.isnan(errors)
-    distances = np.abs(labels - np.median(labels))
     # Where most labels are one value, such as 0, their errors are no measure for the others.
-    usable = scored & (distances > 0)
-    if not usable.any():
-        return np.zeros(len(labels), bool), np.where(scored, 1.0, np.nan)
-    large = np.percentile(errors[usable], _LARGE_ERROR_PERCENTILE, method="lower")
-    # A perfect model's errors are all rounding, which must accuse no label.
-    large = max(large, np.median(distances[usable]) / 100)
+    usable = errors[~np.isnan(errors) & (labels != np.median(labels))]
+    large = negligible_error(labels)
+    if len(usable):
+        large = max(large, float(np.percentile(usable, _LARGE_ERROR_PERCENTILE, method="lower")))
     return errors > _SUSPECT_ERROR * large, 1 / (1 + errors / large)

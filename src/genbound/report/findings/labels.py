@@ -2,6 +2,7 @@
 
 import math
 
+from genbound.analysis.baseline import beats_chance
 from genbound.analysis.intervals import interval
 from genbound.analysis.summarize import Findings
 from genbound.data.wording import listing
@@ -26,11 +27,17 @@ def finding(found: Findings) -> Finding:
 
 
 def _level(found: Findings, share: float) -> Level:
-    if is_no_better_than_constant(found):
+    if _learned_nothing(found):
         return "unknown"
     if share > _NOTABLE_SHARE:
         return "notable"
     return "none" if all(each.labels_judged for each in found.classes) else "unknown"
+
+
+def _learned_nothing(found: Findings) -> bool:
+    """Return whether the loss and the metrics agree that the models are no better than a guess."""
+    beaten = (beats_chance(name, metric.heldout) for name, metric in found.metrics.items())
+    return is_no_better_than_constant(found) and not any(beaten)
 
 
 def _statement(found: Findings, share: str) -> str:
@@ -38,7 +45,7 @@ def _statement(found: Findings, share: str) -> str:
     verb = "deserves" if rows.suspect == 1 else "deserve"
     sentences = [f"{rows.suspect:,} of the {rows.scored:,} labels scored {verb} a look: {share}."]
     unjudged = [each.label for each in found.classes if not each.labels_judged]
-    if is_no_better_than_constant(found):
+    if _learned_nothing(found):
         sentences.append("A learner that is no better than a constant guess cannot judge labels.")
     elif unjudged:
         sentences.append(f"The models miss {listing(unjudged)} too often to judge those labels.")

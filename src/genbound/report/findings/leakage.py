@@ -15,7 +15,7 @@ from genbound.report.text import percent, with_interval
 _AUC = Limits(0.55, 0.7)
 # The share of members found, by the rate of false positives. A leak that gives a few members
 # away for certain hardly moves the AUC.
-_FOUND = {"0.01": Limits(0.03, 0.1), "0.001": Limits(0.005, 0.025)}
+_FOUND = {"0.01": Limits(0.03, 0.1), "0.001": Limits(0.003, 0.03)}
 
 
 def finding(found: Findings) -> Finding:
@@ -31,12 +31,17 @@ def finding(found: Findings) -> Finding:
 
 
 def _level(audit: Audit) -> Level:
-    """Judge an attack by the lower ends of its AUC, and of the shares of members that it finds."""
+    """Judge an attack by its AUC, and by the shares of members that it finds.
+
+    At a low rate of false positives a share's lower end is far below the share. So the lower end
+    decides whether there is a leak, and the share itself whether the leak is serious.
+    """
     assert audit.auc is not None
     levels = [_AUC.level(lower_end(audit.auc, audit.interval))]
     for rate, limits in _FOUND.items():
-        if interval := audit.tpr_interval[rate]:
-            levels.append(limits.level(interval[0]))
+        share, interval = audit.tpr[rate], audit.tpr_interval[rate]
+        if share and lower_end(share, interval) > limits.notable:
+            levels.append(limits.level(share))
     return worst(levels)
 
 

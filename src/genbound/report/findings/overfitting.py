@@ -1,9 +1,9 @@
 """Do the models do worse on held-out rows than on the rows that trained them?"""
 
+from genbound.analysis.baseline import beats_chance
 from genbound.analysis.metrics import STEADY_SHARE
 from genbound.analysis.summarize import Findings
 from genbound.report.findings.finding import (
-    LEVELS,
     Finding,
     Level,
     Limits,
@@ -59,7 +59,7 @@ def _levels_of_metrics(found: Findings) -> dict[str, Level]:
 
 def _statement(found: Findings, overfitting: Level) -> str:
     sentences = [] if overfitting == "none" else ["It overfits."]
-    if LEVELS.index(overfitting) < LEVELS.index(_level_of_loss(found)):
+    if overfitting != _level_of_loss(found):
         levels = _levels_of_metrics(found)
         sentences.append(_drop(found, next(name for name in levels if levels[name] == overfitting)))
     sentences.append(
@@ -86,7 +86,10 @@ def _against_constant(found: Findings) -> str:
     baseline = number(found.loss.baseline)
     if is_no_better_than_constant(found):
         return f"That is no better than a constant guess, at {baseline}."
-    auc = found.metrics["roc_auc"].heldout if "roc_auc" in found.metrics else None
-    if auc and found.heldout_loss.mean + found.heldout_loss.margins()[1] >= found.loss.baseline:
-        return f"A constant guess gets {baseline}, but the model's AUC is {figure(auc)} held out."
+    # Where the loss cannot show that anything was learned, a metric may.
+    if found.heldout_loss.mean + found.heldout_loss.margins()[1] >= found.loss.baseline:
+        for name, metric in found.metrics.items():
+            if beats_chance(name, metric.heldout):
+                learned = f"the {METRIC_NAMES[name]} is {figure(metric.heldout)} held out"
+                return f"A constant guess gets {baseline}, but {learned}."
     return f"A constant guess gets {baseline}."
