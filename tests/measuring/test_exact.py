@@ -101,6 +101,7 @@ def test_every_bound_is_at_least_the_exact_gap(learner, seed):
     for bound in result["squared_gap_bounds"].values():
         assert bound["squared_gap"] >= exact["heldout_squared_gap"]
     listed = [*result["bounds"], *result["squared_gap_bounds"], *result["not_applicable"]]
+    listed = [name for name in listed if name != "subgroups"]  # a finding, and not a bound
     assert sorted(listed) == sorted(entry.name for entry in CATALOGUE)
 
 

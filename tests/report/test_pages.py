@@ -62,6 +62,8 @@ def test_a_theory_run_shows_every_bound_and_every_reason(made, kind):
     for name, each in (found["bounds"] | found["squared_gap_bounds"]).items():
         value = each.get("gap", each.get("squared_gap"))
         assert value <= float(re.search(rf" {name} (\d+\.\d+)", text)[1]) < value + 0.0011
+    if kind == "exact":  # it is a regression, so one of the findings does not apply either
+        assert f"Subgroups does not apply {found['not_applicable'].pop('subgroups')}" in text
     assert found["not_applicable"]
     for name, reason in found["not_applicable"].items():
         assert re.search(rf" {name}[\w, ]*: {re.escape(reason)}", text)

@@ -99,29 +99,29 @@ def test_figures_come_from_the_first_training_on(capsys):
     assert f"held-out loss {found.heldout_loss.mean:.1f}" in lines[-1]
 
 
-@pytest.mark.parametrize(("seconds", "told"), [(400, True), (45, False)])  # 45: a slow start
-def test_a_long_run_says_so_before_its_first_result(capsys, seconds, told):
-    def wait_once(n):
-        if not Clock.now:
-            Clock.now += seconds
-            threading.Event().wait(0.8)
-        return 0
+class Stalling(Costly):
+    """Each training takes a second, but the one that starts at `when` takes `seconds`."""
 
-    run(Costly(wait_once), *DATA, progress=True)
+    def __init__(self, when, seconds):
+        super().__init__(lambda n: 1)
+        self.when, self.stall = when, seconds
+
+    def fit(self, X, y, *, seed):
+        if Clock.now == self.when:
+            Clock.now += self.stall
+            threading.Event().wait(0.8)  # for the thread that watches the clock
+        return super().fit(X, y, seed=seed)
+
+
+@pytest.mark.parametrize(
+    ("when", "seconds", "told"),
+    [(0, 400, True), (0, 45, False), (1, 45, True), (1, 4, False)],
+    ids=["no result for long", "a slow start", "slow after the first result", "a short pause"],
+)
+def test_a_long_run_says_so_early_and_a_slow_start_does_not(capsys, when, seconds, told):
+    run(Stalling(when, seconds), *DATA, progress=True)
     said = capsys.readouterr().err
     assert ("over five minutes" in said and "--time-limit" in said) == told
-
-
-def test_a_long_run_says_so_soon_after_its_first_result(capsys):
-    def stall_in_the_second(n):
-        Clock.now += 1
-        if Clock.now == 2:
-            Clock.now += 45
-            threading.Event().wait(0.8)
-        return 0
-
-    run(Costly(stall_in_the_second), *DATA, progress=True)
-    assert "over five minutes" in capsys.readouterr().err
 
 
 STOPPING = """
