@@ -106,3 +106,11 @@ def test_a_shared_finding_is_no_milder_than_the_full_one():
     assert full["level"] == shared["level"] == "serious"
     assert "hard" in full["statement"]
     assert "hard" not in shared["statement"]
+
+
+def test_the_command_does_not_name_a_rare_positive_class(tmp_path):
+    X, _ = blobs(200)
+    labels = np.where(np.arange(200) % 50 == 7, "rare disease", "well")
+    run("knn", X, labels, positive="rare disease", out=tmp_path)
+    assert "rare disease" in (tmp_path / "rows.html").read_text()
+    assert "rare disease" not in (tmp_path / "report.html").read_text()

@@ -21,7 +21,7 @@ from genbound.data.source import as_columns
 from genbound.errors import Caution, GenboundError
 from genbound.learners.seeding import exclusive
 from genbound.report import plots, reproduction
-from genbound.report.blocks import Page
+from genbound.report.blocks import Block, Page
 from genbound.report.comparison import comparison_page
 from genbound.report.findings import Finding, findings_of, topics_left_out
 from genbound.report.rows import SHOWN, rows_csv, worth_a_picture
@@ -226,12 +226,13 @@ class Summary(Result):
         folder, rows = self._run._folder, self._stored_rows
         if (shown := folder.columns("shown")) is not None:
             rows = rows.assign(**{SHOWN + name: shown[name].to_numpy() for name in shown})
+        figures = self._figures(show_rows=show_rows)
         return run_page(
-            self._figures(show_rows=show_rows),
+            figures,
             rows,
             thumbnails=read_thumbnails(folder),
             parameters=folder.manifest.parameters,
-            reproduction=reproduction.of_runs([folder], self._options),
+            reproduction=_reproduction([self], [figures]),
             all_bounds=all_bounds,
         )
 
@@ -286,13 +287,23 @@ class Comparison(Result):
 
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
         folders = {name: summary._run._folder for name, summary in self._summaries.items()}
-        options = next(iter(self._summaries.values()))._options
+        compared = self._compared(show_rows=show_rows)
+        figures = [run.findings for run in compared.runs]
         return comparison_page(
-            self._compared(show_rows=show_rows),
+            compared,
             thumbnails={name: read_thumbnails(folder) for name, folder in folders.items()},
-            reproduction=reproduction.of_runs(list(folders.values()), options),
+            reproduction=_reproduction(list(self._summaries.values()), figures),
             all_bounds=all_bounds,
         )
+
+
+def _reproduction(summaries: list[Summary], shown: list[Findings]) -> list[Block]:
+    """Return the commands that made the runs, unless one may name a class that is not shown."""
+    for summary, figures in zip(summaries, shown, strict=True):
+        is_named = "positive" in summary._options or summary._run._spec.positive is not None
+        if is_named and figures.positive is None:
+            return []
+    return reproduction.of_runs([each._run._folder for each in summaries], summaries[0]._options)
 
 
 def compare(*runs: Run) -> Comparison:

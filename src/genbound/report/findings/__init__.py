@@ -39,10 +39,10 @@ def findings_of(found: Findings) -> list[Finding]:
 def _unless_hidden(finding: Finding, found: Findings) -> Finding:
     """Turn "none" into "unknown" where a warning shows that the figures would miss a fault.
 
-    Held-out rows that the learner has in effect seen show no gap and no leak.
+    Held-out rows that the learner has in effect seen show no gap, no leak and no wrong label.
     """
     causes = [name for name in doubt_names(found.warnings) if name in DEPENDENT_ROWS | FALSE_LOSSES]
-    if finding.level != "none" or finding.topic not in ("overfitting", "leakage") or not causes:
+    if finding.level != "none" or finding.topic in ("guarantee", "subgroups") or not causes:
         return finding
     remark = (
         f"The held-out rows may not be new to the learner, which would hide it: see {causes[0]}."
@@ -73,7 +73,7 @@ def _guarantee(found: Findings) -> Finding:
     level: Level = "none"
     step = "For the one model that you ship, use genbound certify."
     if guarantee.risk is None:
-        level, step = "serious", "Mend that cause, and measure again."
+        level, step = "serious", f"Mend what the warnings name: {', '.join(guarantee.doubts)}."
     elif guarantee.kind == "estimate":
         level, step = "unknown", "For a guarantee, use a recipe that was chosen on other rows."
     elif guarantee.risk >= found.loss.baseline:
