@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from data.dependent_tables import patients
 from scipy import sparse
 
 from genbound import migrations
@@ -201,3 +202,58 @@ def test_the_index_is_checked_too():
     # A shuffled DataFrame remembers the order of its lines.
     shuffled = pd.DataFrame(X).assign(y=RUNS).sample(frac=1, random_state=0)
     assert found(shuffled.drop(columns="y"), shuffled.y) == {"id_column": True}
+
+
+@pytest.mark.parametrize(("count", "visits"), [(100, 50), (25, 8), (12, 40)])
+@pytest.mark.parametrize("form", [int, "case {}".format])
+def test_an_id_is_known_by_how_it_behaves(count, visits, form):
+    rows, who = patients(np.random.default_rng(0), count, visits, columns=6, noise=0.5)
+    rows = rows.assign(key=[form(each) for each in who]).sample(
+        frac=1, ignore_index=True, random_state=0
+    )
+    assert found(rows.drop(columns="label"), rows.label) == {"possible_groups": True}
+
+
+def test_a_category_that_predicts_the_label_is_no_id():
+    kinds = np.arange(ROWS) % 15
+    assert found(pd.DataFrame(X[:, :1]).assign(kind=kinds.astype(str)), Y[kinds]) == {}
+
+
+@pytest.mark.parametrize("form", ["%Y%m%d", "%d%b%Y", "%d-%b-%y", "%B %d, %Y", "%m/%d/%y %H:%M"])
+def test_drift_is_found_however_dates_are_written(form):
+    dates = DAYS.strftime(form)
+    frame = pd.DataFrame(X).assign(admitted=dates.astype(int) if form == "%Y%m%d" else dates)
+    order = np.random.default_rng(5).permutation(ROWS)
+    frame = frame.iloc[order].reset_index(drop=True)
+    assert found(frame, RUNS[order]) == {"time_order": True}
+
+
+@pytest.mark.parametrize("how", ["interpolated", "jittered"])
+def test_oversampled_rows_are_near_copies(how):
+    generator = np.random.default_rng(0)
+    rows, rare = generator.normal(size=(900, 5)), np.arange(900) < 80
+    if how == "interpolated":
+        rows, labels = (
+            pytest.importorskip("imblearn.over_sampling")
+            .SMOTE(random_state=0)
+            .fit_resample(rows, rare)
+        )
+    else:
+        more = rows[rare].repeat(9, axis=0) + 0.05 * generator.normal(size=(720, 5))
+        rows, labels = np.r_[rows, more], np.r_[rare, np.ones(720, bool)]
+    order = generator.permutation(len(rows))
+    assert found(rows[order], labels[order]) == {"near_copies": True}
+
+
+@pytest.mark.parametrize("directions", [1, 2])
+def test_rows_that_vary_in_few_directions_are_no_near_copies(directions):
+    assert found(X[:, :directions] @ RNG.normal(size=(directions, 5))) == {}
+
+
+def test_stock_answers_and_empty_rows_repeat_by_chance():
+    texts = [
+        f"a sentence of its own, number {row}" if row % 6 else f"ok {row % 30}"
+        for row in range(ROWS)
+    ]
+    assert found(texts) == {}
+    assert found(np.where(np.arange(ROWS)[:, None] % 20, X, np.nan)) == {}

@@ -170,3 +170,9 @@ def test_python_refuses_in_the_same_way(tmp_path):
     with pytest.raises(GenboundError, match="overwrite=True"):
         genbound.certify("knn", table(), "label", save_model=file, progress=False)
     assert file.read_text() == "mine"
+
+
+def test_a_file_of_the_users_with_a_name_of_the_format_is_kept(measure):
+    measure("a")
+    np.savez("a/slices.npz", precious=np.arange(3))
+    refused(lambda: measure("a"), "--overwrite")

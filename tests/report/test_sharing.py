@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 from support import blobs, run, table
 
 import genbound
@@ -114,3 +115,13 @@ def test_the_command_does_not_name_a_rare_positive_class(tmp_path):
     run("knn", X, labels, positive="rare disease", out=tmp_path)
     assert "rare disease" in (tmp_path / "rows.html").read_text()
     assert "rare disease" not in (tmp_path / "report.html").read_text()
+
+
+def test_neither_parameters_nor_slices_name_a_person(tmp_path):
+    rows = table(400).assign(patient_id=[f"patient {row % 8}" for row in range(400)])
+    labels = rows.label.mask(rows.index == 3, "rabies")
+    model = DecisionTreeClassifier(class_weight={"no": 1, "yes": 1, "rabies": 50})
+    run(model, rows[["a"]], labels, slices=rows[["patient_id"]], out=tmp_path)
+    for word in ("rabies", "patient 7"):
+        assert word in (tmp_path / "rows.html").read_text()
+        assert word not in (tmp_path / "report.html").read_text()

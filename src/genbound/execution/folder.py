@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import platform
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -150,6 +151,10 @@ class Folder(Generic[M]):
         if not self.exists():
             self.require_unused()
             return None
+        for path in (self.path / name for name in self.STORED_FILES):
+            is_users = path.is_file() and zipfile.is_zipfile(path) and not has_digest(path)
+            if is_users:
+                self._protection.require_replaceable(path)
         # With nothing trained there is nothing to lose, so a mended learner may start again.
         if self.store.is_empty() and not self.manifest.binding:
             return None

@@ -78,6 +78,7 @@ def run_page(
     all_bounds: bool = False,
 ) -> Page:
     show_rows = not findings.is_shared
+    parameters = parameters if show_rows else ""  # They may list classes, categories or names.
     rows = rows if show_rows else rows[["memorization", "flagged"]]
     labels = (
         list(wrong_labels(rows, thumbnails, findings.label_quality.reason)) if show_rows else []

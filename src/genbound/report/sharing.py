@@ -12,6 +12,7 @@ from genbound.analysis.slices import Slice
 from genbound.analysis.small_cells import FEWEST
 from genbound.analysis.summarize import Findings
 from genbound.certificates.records import Certification
+from genbound.data.checks.columns import is_named_as_id
 from genbound.errors import Caution
 from genbound.report.findings import findings_of
 
@@ -69,7 +70,12 @@ def shareable_findings(findings: Findings) -> Findings:
     sizes = [each.groups or each.rows for each in findings.classes]
     classes = _large(findings.classes, sizes, [size >= FEWEST for size in sizes])
     columns = groupby(findings.shareable_slices, lambda each: each.column)
-    slices = [each for _, column in columns for each in _column(list(column))]
+    slices = [
+        each
+        for name, column in columns
+        if not is_named_as_id(name)  # Each of its subgroups would be one person.
+        for each in _column(list(column))
+    ]
     notes, metrics = [NOTICE], findings.metrics
     if len(classes) + len(slices) < len(findings.classes) + len(findings.slices):
         notes.append(

@@ -94,7 +94,7 @@ def _is_borne_out(column: TellingColumn, rows: SketchedRows) -> bool:
     if column.role == "group_id":
         return rows.depend_within(column.ranks)
     if column.role == "repeating":
-        return rows.share_labels_by_value(column.ranks)
+        return rows.depend_by_value(column.ranks)
     # An ID that the learner does not see says no more than the order of the lines.
     return rows.depend_along(column.ranks, strict=column.role == "time" or column.is_feature)
 
@@ -152,9 +152,10 @@ _LINE_ORDER = Caution(
 )
 _NEAR_COPIES = Caution(
     "near_copies",
-    "Most rows have a few near-copies, and no other row nearly as close. If those come from one "
-    "source, such as a patient, they fall on both sides of a split and make the held-out loss too "
-    "low. Add a column that names the source, and give it to --groups (groups=). If new rows will "
-    f"come from these same sources, {_OVERRULE}.",
+    "Many rows are near-copies of others, or interpolated between them. Such rows fall on both "
+    "sides of a split, and make the held-out loss too low. If they were oversampled, as by SMOTE, "
+    "give the original rows, and oversample inside the learner. If they come from one source, such "
+    "as a patient, name it in a column, and give that to --groups (groups=). If new rows will come "
+    f"from these same sources, {_OVERRULE}.",
     doubts_guarantee=True,
 )

@@ -24,10 +24,10 @@ _FEWEST_ROWS = 12  # Fewer values are distinct, or sorted, by chance.
 _FEWEST_GROUPS = 5
 _UNIX_TIMES = ((6e8, 4e9), (6e11, 4e12))  # 1989 to 2096, in seconds and in milliseconds
 
-_ID_WORDS = {"id", "uuid", "guid", "identifier"}
+_ID_WORDS = {"id", "uuid", "guid", "identifier", "mrn", "pid", "ptid", "subjid", "usubjid"}
 _UNIT_WORDS = {
     "patient", "subject", "participant", "user", "customer", "client", "speaker", "household",
-    "student", "person", "session", "account", "author", "donor",
+    "student", "person", "session", "account", "author", "donor", "animal",
 }  # fmt: skip
 _DATE_WORDS = {"date", "datetime", "timestamp"}
 # Up to these values a column may be a place in a cycle, such as the month of the year.
@@ -35,8 +35,15 @@ _CYCLES = {
     "time": 24, "hour": 24, "day": 31, "week": 53, "month": 12, "quarter": 4, "year": 0,
     "period": 0,
 }  # fmt: skip
-_DATE_TEXT = r"\d{4}[-/]\d\d?[-/]\d\d?(?:[T ].*)?|\d\d?[-/.]\d\d?[-/.]\d{4}(?: .*)?|\d{4}-[01]\d"
-_PERIOD_TEXT = r"\d{4}[- ]?[QW]\d\d?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_FORMS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",  # 2019-01-31
+    r"\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}",  # 31/01/19
+    rf"(?:\d\d?[-/ ]?)?{_MONTH}[-/ ,]*(?:\d\d){{1,2}}",  # 31Jan2019, Jan-19
+    rf"{_MONTH} \d\d?,? \d{{4}}",  # January 31, 2019
+    r"\d{4}(?:-[01]\d|[- ]?[QW]\d\d?)",  # 2019-01, 2019Q1
+)
+_DATE_TEXT = f"(?:{'|'.join(_DATE_FORMS)})(?:[T :].*)?"
 _CODE_TEXT = r"[A-Za-z]{1,12}[-_ ]?\d{2,}"
 
 
@@ -46,8 +53,8 @@ class TellingColumn:
 
     Attributes:
         name: the column's name, or its place in an array.
-        role: what the column looks like. "repeating" is any column whose many values recur a few
-            times each, as an ID's would.
+        role: what the column looks like. "repeating" is any column with ten or more values that
+            recur, as an ID's would.
         is_feature: whether the learner sees the column.
         ranks: for each row, the place of its value among the sorted values, or -1 for a gap.
     """
@@ -68,7 +75,7 @@ def telling_columns(dataset: Dataset) -> list[TellingColumn]:
             column = column.astype(object).infer_objects()
         if column.dtype.kind == "O" and _head_text(column) is None and not _holds_dates(column):
             continue  # lists, images and the like
-        role = _role(name, column)
+        role = _role(name, column, names_rows=not is_feature and name in dataset.index.names)
         if role is not None:
             found.append(TellingColumn(name, role, is_feature, _ranks(column, role)))
     return found
@@ -119,12 +126,13 @@ def _look_like_counters(head: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray((whole & distinct) | evenly | (ordered[0] >= _UNIX_TIMES[0][0]))
 
 
-def _role(name: Any, column: pd.Series) -> Role | None:
+def _role(name: Any, column: pd.Series, *, names_rows: bool) -> Role | None:
+    """Return what a column looks like. `names_rows` says that the user gave it as the IDs."""
     if _is_time(name, column):
         return "time"
     if _is_row_id(name, column):
         return "row_id"
-    if _is_group_id(name, column):
+    if _is_group_id(name, column) or (names_rows and not column.is_unique):
         return "group_id"
     if _repeats_like_an_id(column):
         return "repeating"
@@ -146,9 +154,11 @@ def _ranks(column: pd.Series, role: Role) -> NDArray[np.intp]:
 
 def _parsed_dates(texts: pd.Series) -> pd.Series | None:
     """Return the texts as dates, with the day or the month first, or None if neither fits all."""
-    for day_first in (False, True):
+    for day_first, form in ((False, None), (True, None), (False, "mixed")):
         with warnings.catch_warnings(action="ignore"):  # pandas warns as it guesses the format
-            dates = pd.to_datetime(texts, errors="coerce", dayfirst=day_first, utc=True)
+            dates = pd.to_datetime(
+                texts, errors="coerce", dayfirst=day_first, format=form, utc=True
+            )
         if not dates.hasnans:
             return dates
     return None
@@ -159,7 +169,8 @@ def _name_words(name: Any) -> list[str]:
     return re.findall(r"[a-z]+", spaced.lower())
 
 
-def _is_named_as_id(name: Any) -> bool:
+def is_named_as_id(name: Any) -> bool:
+    """Return whether a column's name, such as `patient_id` or `subject`, is that of an ID."""
     words = _name_words(name)
     if _ID_WORDS.intersection(words[:1] + words[-1:]):
         return True
@@ -167,7 +178,7 @@ def _is_named_as_id(name: Any) -> bool:
 
 
 def _has_telling_name(name: Any) -> bool:
-    return _is_named_as_id(name) or not (_CYCLES.keys() | _DATE_WORDS).isdisjoint(_name_words(name))
+    return is_named_as_id(name) or not (_CYCLES.keys() | _DATE_WORDS).isdisjoint(_name_words(name))
 
 
 def _is_number(column: pd.Series) -> bool:
@@ -219,17 +230,17 @@ def _is_time(name: Any, column: pd.Series) -> bool:
         return False
     if _DATE_WORDS.intersection(_name_words(name)) and text.str.contains(r"\d").all():
         return True
-    return bool(text.str.fullmatch(f"{_DATE_TEXT}|{_PERIOD_TEXT}").all())
+    return bool(text.str.fullmatch(_DATE_TEXT, case=False).all())
 
 
 def _counts_time(name: Any, column: pd.Series) -> bool:
     """Return whether these numbers are points in time. Durations and weekdays are not."""
     words, low, high = _name_words(name), column.min(), column.max()
-    if pd.isna(low) or _is_named_as_id(name):
+    if pd.isna(low) or is_named_as_id(name):
         return False
     if any(first < low and high < last for first, last in _UNIX_TIMES):
         return True
-    if _DATE_WORDS.intersection(words[-1:]):
+    if _DATE_WORDS.intersection(words[-1:]) or _spells_dates(column):
         return True
     if words[-1:] == ["year"] and 1800 < low <= high < 2200:
         return True
@@ -239,13 +250,22 @@ def _counts_time(name: Any, column: pd.Series) -> bool:
     return not _CYCLES.keys().isdisjoint(words) and _is_sorted(column)
 
 
+def _spells_dates(column: pd.Series) -> bool:
+    """Return whether these numbers are dates or months, written as 20190131 or 201901."""
+    head = column.iloc[:HEAD].dropna()
+    if not _is_whole(head) or not 190_001 <= head.min() <= head.max() <= 21_001_231:
+        return False
+    texts = head.astype(np.int64).astype(str)
+    return bool(texts.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?").all())
+
+
 def _is_row_id(name: Any, column: pd.Series) -> bool:
     head, text = column.iloc[:HEAD], _head_text(column)
     if _is_number(column) and _rises_evenly(head.to_numpy(np.float64, na_value=np.nan)):
         return True
     if (text is None and not _is_whole(head)) or not head.is_unique or not column.is_unique:
         return False
-    if _is_named_as_id(name):
+    if is_named_as_id(name):
         return True
     if len(column) < _FEWEST_ROWS:
         return False
@@ -257,7 +277,7 @@ def _is_row_id(name: Any, column: pd.Series) -> bool:
 
 def _is_group_id(name: Any, column: pd.Series) -> bool:
     text = _head_text(column)
-    if _is_named_as_id(name) and (text is not None or _is_whole(column.iloc[:HEAD])):
+    if is_named_as_id(name) and (text is not None or _is_whole(column.iloc[:HEAD])):
         fewest = _FEWEST_GROUPS
     elif text is not None and text.str.fullmatch(_CODE_TEXT).all():
         fewest = 4 * _FEWEST_GROUPS
@@ -267,10 +287,9 @@ def _is_group_id(name: Any, column: pd.Series) -> bool:
 
 
 def _repeats_like_an_id(column: pd.Series) -> bool:
-    """Return whether at least 30 values recur, on average in no more than 30 rows each."""
+    """Return whether at least ten values recur, and none fills a quarter of the rows."""
     head = column.iloc[: 10 * HEAD]
     if _is_number(column) and not _is_whole(head) and head.is_unique:
         return False
     sizes = column.value_counts()
-    recurring = sizes[sizes > 1]
-    return bool(len(recurring) >= 30 and (recurring**2).sum() / recurring.sum() <= 30)
+    return bool((sizes > 1).sum() >= 10 and sizes.max() < len(column) / 4)

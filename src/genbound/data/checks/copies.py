@@ -20,6 +20,7 @@ Hashes = NDArray[np.uint64]
 Rows = NDArray[np.intp]
 
 _COMMON = 20  # A row that recurs this often is a common value, and no single record.
+_SHORT_TEXT = 25  # characters. Many people may write "ok" or "no comment".
 _MOST_COLUMNS = 200  # Wider rows never repeat by chance, unless they are common.
 # How many copies of a row chance must be expected to give, to explain one. Columns that go together
 # give far more than independent ones would, so the first limit is low.
@@ -64,10 +65,14 @@ def _repeat_by_chance(dataset: Dataset) -> NDArray[np.bool_]:
         whole = np.sum(cells, axis=0, dtype=np.uint64)
         others = np.maximum(len(dataset) - counts, 1)
         expected = np.full(len(counts), float(len(dataset)))
-        for (kind, values, _), code, cell in zip(columns, codes, cells, strict=True):
+        for (kind, values, texts), code, cell in zip(columns, codes, cells, strict=True):
             chance = _other_rows_with(code, counts) / others
             if kind == "number":
                 chance = np.maximum(chance, _chance_on_grid(values))
+                chance[np.isnan(values)] = 1  # Gaps come together, and tell of no record.
+            elif kind == "text":
+                is_short = np.array([*(len(text) < _SHORT_TEXT for text in texts), True])
+                chance = np.maximum(chance, is_short[values] / len(is_short))
             expected *= chance
             near_misses = _other_rows_with(pd.factorize(whole - cell)[0], counts)
             explained |= near_misses * chance >= _BY_NEAR_MISSES

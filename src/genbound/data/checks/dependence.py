@@ -13,9 +13,11 @@ from genbound.data.checks.likeness import (
     Bunches,
     Values,
     are_alike,
+    in_tight_cluster,
     likeness,
+    nearest_rows,
+    on_a_line,
     residuals,
-    share_in_tight_clusters,
     slope_pulls,
 )
 
@@ -23,7 +25,9 @@ Rows = NDArray[np.intp]
 
 _STRETCHES, _STRETCH_ROWS = 40, 100  # the sample of a large table
 _FEWEST_ROWS = 12
-_NEAR_COPIES = 0.6  # the share of the rows that lie in tight clusters
+_NEAR_COPIES = 0.65  # the share of the rows that lie in tight clusters
+_ON_LINES = 0.15  # the share of the rows that lie on a line with two of their neighbours
+_QUERIES = 200
 _SORTED_STRATUM = 30  # rows of nearly the same label, in a table sorted by a numeric label
 
 # The least likeness that counts. Many tables are listed in the order in which they were gathered,
@@ -36,6 +40,7 @@ _RESIDUALS_BY_QUARTER = 0.05
 _SLOPES_BY_COLUMN = 0.02
 _SLOPES_BY_LINE = 0.04
 _LABELS_BY_UNNAMED_ID = 0.5
+_LABELS_BESIDE_FEATURES = 0.2
 
 
 @dataclass(frozen=True)
@@ -64,17 +69,29 @@ class SketchedRows:
             rows, ways, least=_SLOPES_BY_COLUMN
         )
 
-    def share_labels_by_value(self, values: Rows) -> bool:
+    def depend_by_value(self, values: Rows) -> bool:
         """Return whether a column that is not named like an ID behaves like one.
 
-        The labels must be much alike within a value, and far less so across neighbouring values.
-        An ordinary feature that predicts the label, such as an age, does that smoothly.
+        The labels must be much alike within a value. An ordinary feature can do that too, so there
+        must be more: either many values with a few rows each, or other features that are alike.
         """
-        rows = _in_order(values)
-        labels, bunches = _centred(self.labels[rows]), values[rows]
-        if likeness(labels, bunches // 4) > likeness(labels, bunches) / 2:
+        rows = _few_of_each_value(values)
+        if len(rows) < _FEWEST_ROWS:
             return False
-        return are_alike(labels, bunches, least=_LABELS_BY_UNNAMED_ID)
+        bunches, features = values[rows], _centred(self.features[rows])
+        labels = _centred(self.labels[rows])
+        if likeness(labels, bunches) <= _LABELS_BESIDE_FEATURES:
+            return False
+        sizes = np.bincount(bunches)
+        sizes = sizes[sizes > 1]
+        has_small_bunches = len(sizes) >= 30 and np.average(sizes, weights=sizes) <= 30
+        if has_small_bunches and _alike_by_value_alone(labels, bunches, _LABELS_BY_UNNAMED_ID):
+            return True
+        if sizes.sum() < len(rows) / 2:
+            return False
+        # The feature that is most alike may be the column itself.
+        ranking = np.argsort([likeness(column[:, None], bunches) for column in features.T])
+        return _alike_by_value_alone(features[:, ranking[:-1]], bunches, _FEATURES)
 
     def depend_along(self, ranks: Rows, *, strict: bool) -> bool:
         """Return whether rows that are neighbours in some order are alike.
@@ -106,14 +123,23 @@ class SketchedRows:
         return self._link_differs(rows, periods if strict else periods[:1], least=least)
 
     def have_near_copies(self) -> bool:
-        """Return whether most rows lie in small, tight clusters, as a patient's visits would."""
-        candidates = np.arange(len(self.targets))
-        if self.classifies:  # A small class that stands apart is a cluster, and rightly so.
-            codes = self.targets.astype(np.intp)
-            candidates = candidates[np.bincount(codes)[codes] > 40]
+        """Return whether many rows were made from others, by small changes or by interpolation."""
+        codes = (
+            self.targets.astype(np.intp) if self.classifies else np.zeros_like(self.targets, int)
+        )
+        # A small class that stands apart is a tight cluster, and rightly so.
+        candidates = np.flatnonzero(np.bincount(codes)[codes] > 40)
         if len(candidates) < 60 or self.features.shape[1] < 2:
             return False
-        return share_in_tight_clusters(self.features, candidates) > _NEAR_COPIES
+        queries = np.random.default_rng(0).permutation(candidates)[:_QUERIES]
+        offsets = self.features[nearest_rows(self.features, queries)] - self.features[queries, None]
+        clustered = in_tight_cluster(offsets)
+        # Oversampling makes copies of one class alone.
+        classes = np.flatnonzero(np.bincount(codes[queries]) >= _QUERIES / 4)
+        shares = [clustered.mean(), *(clustered[codes[queries] == each].mean() for each in classes)]
+        continuous = [len(np.unique(each)) > len(each) / 2 for each in self.features[queries].T]
+        interpolated = on_a_line(offsets[..., continuous])
+        return bool(max(shares) > _NEAR_COPIES or interpolated.mean() > _ON_LINES)
 
     def _alike(self, rows: Rows, features: Values, ways: list[Bunches], *, strict: bool) -> bool:
         """Return whether these rows' features or labels are alike, in any way of bunching them."""
@@ -145,6 +171,26 @@ class SketchedRows:
         if (steps >= 0).all() or (steps <= 0).all():
             return np.arange(len(rows)) // _SORTED_STRATUM
         return None
+
+
+def _few_of_each_value(values: Rows) -> Rows:
+    """Return rows by value, with no value at more than twice the usual count of those that recur.
+
+    Otherwise a single common value, such as a measurement of 0, would decide the test.
+    """
+    rows = _in_order(values)
+    ordered, sizes = values[rows], np.bincount(values[rows])
+    most = 2 * np.median(sizes[sizes > 1]) if sizes.max(initial=0) > 1 else 1
+    return np.asarray(rows[np.arange(len(rows)) - np.searchsorted(ordered, ordered) < most])
+
+
+def _alike_by_value_alone(values: Values, bunches: Bunches, least: float) -> bool:
+    """Return whether rows are alike within a column's value, and far less across its neighbours.
+
+    What goes with an ordinary feature, such as an age, changes smoothly from value to value.
+    """
+    is_smooth = likeness(values, bunches // 4) > 0.6 * likeness(values, bunches)
+    return not is_smooth and are_alike(values, bunches, least=least)
 
 
 def _in_order(ranks: Rows) -> Rows:

@@ -13,8 +13,7 @@ Bunches = NDArray[np.intp]
 
 _SHUFFLES = 2000
 _NEIGHBOURS = 20
-_QUERIES = 200
-_GAP = 3
+_LARGEST_ANGLE = 2e-4  # radians
 
 
 def likeness(values: Values, bunches: Bunches) -> float:
@@ -69,22 +68,43 @@ def slope_pulls(features: Values, label: Values) -> Values:
     return np.asarray(pulls - pulls.mean(axis=0))
 
 
-def share_in_tight_clusters(features: Values, among: NDArray[np.intp]) -> float:
-    """Return the share of rows that have a few near-copies, and no other row anywhere near.
+def nearest_rows(features: Values, queries: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return (queries, 21): each query row itself, and its 20 nearest rows, nearest first."""
+    nearest = []
+    for part in np.array_split(queries, -(-len(queries) * len(features) // 10**7)):
+        distances = cdist(features[part], features)
+        rows = np.argpartition(distances, _NEIGHBOURS, axis=1)[:, : _NEIGHBOURS + 1]
+        order = np.take_along_axis(distances, rows, axis=1).argsort(axis=1)
+        nearest.append(np.take_along_axis(rows, order, axis=1))
+    return np.concatenate(nearest)
 
-    A row counts if, among its 20 nearest rows, one lies three times as far away as the one before.
-    For independent rows that is rare, unless they vary in only one direction, where the share is
-    about 0.44. Exact copies are ignored.
+
+def in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:
+    """Return, for each row, whether it has a few near-copies and no other row nearly as close.
+
+    A row counts if one of its neighbours lies three times as far away as the one before, or twice
+    as far from the fifth neighbour on. For independent rows that is rare, unless they vary in only
+    one direction, where half count. Exact copies are ignored.
 
     Args:
-        features: (rows, columns), on comparable scales.
-        among: the rows to look at. At most 200 of them are drawn.
+        offsets: (rows, neighbours, columns), from each row to its neighbours, nearest first.
     """
-    queries = np.random.default_rng(0).permutation(among)[:_QUERIES]
-    nearest = np.empty((len(queries), 0))
-    for part in np.array_split(features, -(-len(features) // 20_000)):
-        distances = np.hstack([nearest, cdist(features[queries], part)])
-        nearest = np.partition(distances, _NEIGHBOURS, axis=1)[:, : _NEIGHBOURS + 1]
-    nearest = np.sort(nearest, axis=1)
-    inner, outer = nearest[:, :-1], nearest[:, 1:]
-    return float(((inner > 0) & (outer > _GAP * inner)).any(axis=1).mean())
+    distances = np.linalg.norm(offsets, axis=2)
+    inner, outer = distances[:, :-1], distances[:, 1:]
+    gaps = np.where(np.arange(inner.shape[1]) < 4, 3, 2)
+    return np.asarray(((inner > 0) & (outer > gaps * inner)).any(axis=1))
+
+
+def on_a_line(offsets: Values) -> NDArray[np.bool_]:
+    """Return, for each row, whether it lies on a straight line with two of its neighbours.
+
+    Rows that SMOTE has interpolated do, and continuous measurements do not. Where most pairs of
+    neighbours line up, the rows vary in only one direction, which is no sign.
+    """
+    lengths = np.linalg.norm(offsets.astype(np.float64), axis=2, keepdims=True)
+    directions = offsets / np.where(lengths > 0, lengths, np.inf)
+    first, second = np.triu_indices(offsets.shape[1], 1)
+    cosines = np.abs(np.sum(directions[:, first] * directions[:, second], axis=2))
+    distinct = (offsets[:, first] != offsets[:, second]).any(axis=2)
+    share = ((cosines > np.cos(_LARGEST_ANGLE)) & distinct).mean(axis=1)
+    return np.asarray((share > 0) & (share < 0.5))
