@@ -102,6 +102,29 @@ def test_chance_repeats_withhold_nothing(rows):
     assert not any(found(rows).values())
 
 
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_array])
+@pytest.mark.parametrize("categories", [[400], [4, 250]])
+def test_a_wide_one_hot_code_repeats_by_chance_but_hides_no_copy(form, categories):
+    generator = np.random.default_rng(0)
+    coded = np.hstack([np.eye(size)[generator.integers(size, size=ROWS)] for size in categories])
+    assert len(repeated_rows(make_dataset(coded, Y))[0]) > 10
+    assert found(form(coded)) == {}
+    rows = np.c_[coded, X[:, 0]]
+    assert found(form(np.r_[rows, rows[::3]]), np.r_[Y, Y[::3]]) == {"duplicate_rows": True}
+
+
+def test_copies_are_found_in_a_bag_of_words():
+    words = np.random.default_rng(0).random((ROWS, 2000)) < 0.006
+    copied = sparse.csr_array(np.r_[words, words[::3]])
+    assert found(copied, np.r_[Y, Y[::3]]) == {"duplicate_rows": True}
+
+
+def test_classes_that_are_listed_in_turn_are_no_sign():
+    alarms = [classes for classes in range(2, 61) if found(X, np.arange(ROWS) % classes)]
+    assert alarms == []
+    assert found(X, np.arange(ROWS) // 3 % 10) == {"line_order": True}
+
+
 def test_copies_are_found_beside_discrete_columns():
     rows = np.c_[X[:, 0], X[:, 1:] > 0]
     assert found(np.r_[rows, rows[::3]], np.r_[Y, Y[::3]]) == {"duplicate_rows": True}

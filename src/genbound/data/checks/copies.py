@@ -1,5 +1,7 @@
 """Find rows that are copies of others, and tell copies of one record from chance repeats."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from genbound.data.dataset import Dataset, Features, take_rows
+from genbound.data.dataset import Dataset, Features
 from genbound.data.fingerprint import (
     CHUNK_CELLS,
     canonical_column,
@@ -21,6 +23,7 @@ Rows = NDArray[np.intp]
 
 _COMMON = 20  # A row that recurs this often is a common value, and no single record.
 _MOST_COLUMNS = 200  # Wider rows never repeat by chance, unless they are common.
+_MOST_ONE_HOT_COLUMNS = 20_000  # Wider tables are not searched for one-hot codes.
 # How many copies of a row chance must be expected to give, to explain one. Columns that go together
 # give far more than independent ones would, so the first limit is low.
 _BY_INDEPENDENT_COLUMNS = 1e-4
@@ -56,9 +59,8 @@ def _repeat_by_chance(dataset: Dataset) -> NDArray[np.bool_]:
         hashes, return_index=True, return_inverse=True, return_counts=True
     )
     explained = counts >= _COMMON
-    if np.prod(X.shape[1:]) <= _MOST_COLUMNS:
-        table = _as_table(take_rows(X, firsts))
-        columns = [canonical_column(column) for _, column in table.items()]
+    if narrow := _few_columns(X, firsts):
+        columns = [canonical_column(column) for column in narrow]
         codes = [pd.factorize(values, use_na_sentinel=False)[0] for _, values, _ in columns]
         cells = [_mix(_salts(each) + np.uint64(place)) for place, each in enumerate(codes)]
         whole = np.sum(cells, axis=0, dtype=np.uint64)
@@ -75,10 +77,52 @@ def _repeat_by_chance(dataset: Dataset) -> NDArray[np.bool_]:
     return np.asarray(explained[distinct])
 
 
-def _as_table(X: Features) -> pd.DataFrame:
+def _few_columns(X: Features, rows: Rows) -> list[pd.Series]:
+    """Return these rows as at most 200 columns, or no column if they are too wide for that.
+
+    In a wider table, each one-hot code counts as the one column that it was made from. A code is a
+    run of neighbouring columns of 0 and 1, of which no row has more than one 1.
+    """
+    width = math.prod(X.shape[1:])
+    if width <= _MOST_COLUMNS:
+        return list(_columns(X, rows))
+    if width > _MOST_ONE_HOT_COLUMNS:
+        return []
+    others: list[pd.Series] = []
+    codes = [np.zeros(len(rows), dtype=np.int32)]  # each row's category from 1, or 0 for none
+    for column in _columns(X, rows):
+        if (ones := _ones_of_indicator(column)) is None:
+            others.append(column)
+        elif codes[-1][ones].any():
+            codes.append(ones.astype(np.int32))
+        else:
+            codes[-1][ones] = codes[-1].max() + 1
+        if len(others) + len(codes) > _MOST_COLUMNS:
+            return []
+    return others + [pd.Series(code) for code in codes]
+
+
+def _columns(X: Features, rows: Rows) -> Iterator[pd.Series]:
+    """Yield these rows of each column."""
     if isinstance(X, pd.DataFrame):
-        return X
-    return pd.DataFrame(X.toarray() if sparse.issparse(X) else X.reshape(len(X), -1))
+        for _, column in X.items():
+            yield column.iloc[rows]
+    elif sparse.issparse(X):
+        by_column = X[rows].T.tocsr()
+        for place in range(X.shape[1]):
+            yield pd.Series(by_column[place : place + 1].toarray().ravel())
+    else:
+        for values in X.reshape(len(X), -1).T:
+            yield pd.Series(values[rows])
+
+
+def _ones_of_indicator(column: pd.Series) -> NDArray[np.bool_] | None:
+    """Return where a column of 0 and 1 has a 1, or None for any other column."""
+    values = column.to_numpy()
+    if not _is_plain(values.dtype):
+        return None
+    ones = values == 1
+    return ones if (ones | (values == 0)).all() else None
 
 
 def _other_rows_with(codes: Rows, counts: NDArray[Any]) -> NDArray[Any]:

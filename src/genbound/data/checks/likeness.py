@@ -6,12 +6,13 @@ Every function here takes plain arrays, with a line for each row.
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 Values = NDArray[np.floating]
 Bunches = NDArray[np.intp]
 
-_SHUFFLES = 2000
+_SHUFFLES, _SHUFFLES_AT_ONCE = 2000, 20
 _NEIGHBOURS = 20
 _QUERIES = 200
 _GAP = 3
@@ -26,14 +27,24 @@ def likeness(values: Values, bunches: Bunches) -> float:
         values: (rows, columns), with a mean of 0 in each column.
         bunches: (rows,) each row's bunch. The rows of a bunch must be adjacent.
     """
+    return float(_likeness_in_orders(values, bunches, np.arange(len(values))[None])[0])
+
+
+def _likeness_in_orders(values: Values, bunches: Bunches, orders: NDArray[np.intp]) -> Values:
+    """Return the likeness of `values[order]`, for each line of the (orders, rows) `orders`."""
     starts = np.flatnonzero(np.r_[True, bunches[1:] != bunches[:-1]])
     sizes = np.diff(starts, append=len(bunches))
     pairs = float(np.sum(sizes * (sizes - 1)))
     squares = float(np.square(values).sum())
     if pairs == 0 or squares < 1e-12:
-        return 0.0
-    products = float(np.square(np.add.reduceat(values, starts)).sum()) - squares
-    return (products / pairs) / (squares / len(values))
+        return np.zeros(len(orders))
+    # A matrix with a line for each bunch of each order adds up all the bunches in one product.
+    ends = np.r_[0, np.tile(sizes, len(orders)).cumsum()]
+    members = sparse.csr_array(
+        (np.ones(orders.size), orders.ravel(), ends), shape=(len(ends) - 1, len(values))
+    )
+    products = np.square(members @ values).reshape(len(orders), -1).sum(axis=1) - squares
+    return np.asarray((products / pairs) / (squares / len(values)))
 
 
 def are_alike(values: Values, bunches: Bunches, *, least: float) -> bool:
@@ -45,8 +56,12 @@ def are_alike(values: Values, bunches: Bunches, *, least: float) -> bool:
     if found <= least:
         return False
     generator = np.random.default_rng(0)
-    shuffles = (values[generator.permutation(len(values))] for _ in range(_SHUFFLES))
-    return all(likeness(shuffled, bunches) < found - 1e-9 for shuffled in shuffles)
+    unshuffled = np.tile(np.arange(len(values)), (_SHUFFLES_AT_ONCE, 1))
+    for _ in range(_SHUFFLES // _SHUFFLES_AT_ONCE):
+        orders = generator.permuted(unshuffled, axis=1)
+        if _likeness_in_orders(values, bunches, orders).max() >= found - 1e-9:
+            return False
+    return True
 
 
 def residuals(features: Values, labels: Values) -> Values:

@@ -13,7 +13,6 @@ from genbound.data.dataset import Dataset, Features
 from genbound.data.fingerprint import canonical_column
 
 MOST_COLUMNS = 32
-_LABEL_COLUMNS = 4
 _OUTLIER = 5  # standard deviations
 
 
@@ -44,17 +43,18 @@ def feature_sketch(X: Features, without: Collection[Any] = ()) -> NDArray[np.flo
     return np.array(varying, dtype=np.float32).reshape(len(varying), X.shape[0]).T
 
 
-def label_sketch(dataset: Dataset) -> NDArray[np.float64]:
-    """Return the labels as (rows, at most 4) numbers: ranks for regression, else class codes."""
+def label_sketch(dataset: Dataset) -> NDArray[np.floating]:
+    """Return the labels as (rows, at most 32) numbers: ranks for regression, else class codes."""
     if dataset.classes is None:
         return np.asarray(rankdata(dataset.targets)[:, None] / len(dataset))
     classes = len(dataset.classes)
     if classes == 2:
         return dataset.targets[:, None].astype(np.float64)
-    if classes <= _LABEL_COLUMNS:
-        return np.eye(classes).take(dataset.targets, axis=0)
-    codes = np.random.default_rng(0).normal(size=(classes, _LABEL_COLUMNS))
-    return codes.take(dataset.targets, axis=0)
+    # The codes are at right angles, or nearly so for more classes than columns. Otherwise classes
+    # with similar codes would look alike in a table that lists the classes in turn.
+    draws = np.random.default_rng(0).normal(size=(classes, min(classes, MOST_COLUMNS)))
+    codes, _ = np.linalg.qr(draws)
+    return codes.astype(np.float32).take(dataset.targets, axis=0)
 
 
 def _some_columns(table: pd.DataFrame, generator: np.random.Generator) -> pd.DataFrame:
