@@ -32,7 +32,8 @@ def tiny_sets(tmp_path_factory):
         (root / name).mkdir()
         images = generator.integers(256, size=(100, 28, 28), dtype=np.uint8)
         write_idx(root / name / "train-images-idx3-ubyte", images)
-        write_idx(root / name / "train-labels-idx1-ubyte", np.arange(100, dtype=np.uint8) % 10)
+        labels = generator.permutation(np.arange(100, dtype=np.uint8) % 10)
+        write_idx(root / name / "train-labels-idx1-ubyte", labels)
     for number in range(20):
         (folder := root / "cifar10" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         pixels = generator.integers(256, size=(32, 32, 3), dtype=np.uint8)
@@ -74,6 +75,7 @@ def test_each_experiment_runs(name, tmp_path):
     assert outcome.points
     assert all(np.isfinite(v.mean) for point in outcome.points for v in point.ours.values())
     assert {result["n"] for result in lab.results} == {6}
+    assert not any(result.get("withheld") for result in lab.results)
     assert "local images in place of the published" in outcome.scale_note
     assert "REDUCED" in stem.with_suffix(".md").read_text()
     assert Image.open(stem.with_suffix(".png")).width > 500
@@ -88,22 +90,33 @@ def test_a_curve_has_one_colour_in_every_panel():
     assert len(colours) == len(dict(colours)) == len({colour for _, colour in colours}) == 6
 
 
-def test_a_doubt_about_the_guarantees_is_saved_with_them(tmp_path, monkeypatch):
-    X = np.random.default_rng(0).integers(256, size=(12, 4, 4, 1), dtype=np.uint8)
-    X[2] = X[0]
-    monkeypatch.setattr(Lab, "data", lambda *_: (X, np.arange(12) % 2))
+def test_guarantees_are_saved_with_their_delta(tmp_path):
     outcome, _, stem = reproduce(
-        "certificates", scale="full", n=[6], cell=["fcnn-mnist"], overrides=TINY | {"splits": 1},
-        out=tmp_path, jobs=1,
+        "certificates", scale="full", n=[6], cell=["fcnn-fashion-mnist"],
+        overrides=TINY | {"splits": 1}, out=tmp_path, jobs=1,
     )  # fmt: skip
     assert msgspec.json.decode(stem.with_suffix(".json").read_bytes(), type=Outcome) == outcome
     assert list(outcome.guarantees.values()) == [0.05] * 4
     assert "slow bound" not in outcome.guarantees
     page = stem.with_suffix(".md").read_text()
-    assert "in doubt: see duplicate_rows" in page
-    assert "| paired: risk (in doubt) |" in page
-    assert "slow bound (in doubt)" not in page
+    assert "| paired: risk |" in page
+    assert "| slow bound |" in page
     assert "standardized pixels" in page
+
+
+def test_withheld_bounds_are_left_out_and_the_rest_is_saved(cli, monkeypatch):
+    X = np.random.default_rng(0).integers(256, size=(6, 4, 4, 1), dtype=np.uint8)
+    monkeypatch.setattr(Lab, "data", lambda *_: (np.r_[X, X], np.arange(12) % 2))
+    printed = cli(
+        "reproduce", "certificates", "--cell", "fcnn-fashion-mnist", "--n", 6, "--jobs", 1
+    )
+    assert printed.code == 3
+    stem = Path("genbound-runs/certificates/quick/certificates")
+    outcome = msgspec.json.decode(stem.with_suffix(".json").read_bytes(), type=Outcome)
+    assert list(outcome.points[0].ours) == ["training loss", "held-out loss", "K"]
+    assert outcome.guarantees == {}
+    for text in (printed.out, stem.with_suffix(".md").read_text()):
+        assert "withheld, and left out: see `duplicate_rows`" in " ".join(text.split())
 
 
 def test_the_results_say_where_agreement_is_loose_or_an_order_is_reversed():
@@ -157,6 +170,7 @@ def test_several_cells_fit_a_narrow_terminal_and_a_quick_run_may_pick_any(cli, m
     def invented(lab, name, model, data, splits, **options):
         figures = dict.fromkeys(("train_loss", "heldout_loss", "slow", "fast"), 0.25)
         unused = dict.fromkeys(("epoch", "delta", "risk_bound", "heldout_guarantee", "by_epoch"))
+        unused["withheld"] = False
         return [Certified(kl=1234, n=6000, ledger=[Share(0.01)], **figures, **unused)] * 2
 
     monkeypatch.setattr(Lab, "certify", invented)

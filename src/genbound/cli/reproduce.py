@@ -66,7 +66,9 @@ def reproduce(
         plain(f"{presenting.cost(outcome)} Saved as {stem}.md, .png and .json", "dim"),
     ]
     results = [result | {"reduced": outcome.reduced} for result in lab.results]
-    return Output(shown, outcome.to_dict() | {"results": results}, as_json, lab.cautions)
+    record = outcome.to_dict() | {"results": results}
+    withheld = any(result.get("withheld") for result in results)
+    return Output(shown, record, as_json, lab.cautions, check_failed=withheld)
 
 
 def _fitted(whole: "Table", width: int) -> Iterator["RenderableType"]:

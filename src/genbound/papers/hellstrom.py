@@ -172,15 +172,25 @@ def _published(
 
 
 def _values(results: list[Certified], epoch: Sequence[Checkpoint] = ()) -> Values:
-    """Over the splits, at their last epoch unless another is given."""
+    """Return the means over the splits, at their last epoch unless another is given.
+
+    If a split's certificate is withheld there is no bound, as the rest would be a selection.
+    """
     n, delta = results[0].n, results[0].ledger[0].each
-    lines = [
+    splits = epoch or results
+    columns: dict[str, list[Any]] = {
+        "training loss": [at.train_loss for at in splits],
+        "held-out loss": [at.heldout_loss for at in splits],
+    }
+    if not any(result.withheld for result in results):
+        columns["slow bound"] = [at.slow for at in splits]
+        columns["fast bound"] = [at.fast for at in splits]
         # The Ψ bound is at the published δ, and an estimate like the other two.
-        (at.train_loss, at.heldout_loss, at.slow, at.fast, psi, at.kl)
-        for at in epoch or results
-        for psi in [pac_bayes_psi_bound(at.train_loss, at.kl, n=n, delta=delta)]
-    ]
+        columns["Ψ bound"] = [
+            pac_bayes_psi_bound(at.train_loss, at.kl, n=n, delta=delta) for at in splits
+        ]
+    columns["K"] = [at.kl for at in splits]
     return {
         name: Value(fmean(values), stdev(values) if len(values) > 1 else None)
-        for name, *values in zip((*_COLUMNS, "Ψ bound", "K"), *lines, strict=True)
+        for name, values in columns.items()
     }

@@ -66,6 +66,7 @@ class Certified(Checkpoint):
     n: int
     delta: float
     risk_bound: float | None
+    withheld: bool
     ledger: list[Share]
     heldout_guarantee: Heldout
     by_epoch: list[Checkpoint]
@@ -102,12 +103,14 @@ class Lab:
 
     def guarantee(self, name: str, risk: float | None, delta: float, *, data: str) -> Values:
         """Return a bound on the risk by its name, or nothing if a warning has withheld it."""
+        if risk is None:
+            return {}
         if data == "mnist":
             name += " (estimate)"
             self.remarks[_DEVELOPED_ON_MNIST] = None
         else:
             self.guarantees[name] = delta
-        return {} if risk is None else {name: Value(risk)}
+        return {name: Value(risk)}
 
     def sizes(self, full: tuple[int, ...], quick: tuple[int, ...]) -> Sequence[int]:
         if self.n is None:
@@ -170,6 +173,9 @@ class Lab:
                 self.core_seconds += float(stored["seconds"])
         if any(caution.name == "missed_target" for caution in cautions):
             self.reduced[f"{name} did not reach its target loss"] = None
+        if result.get("withheld"):
+            doubts = ", ".join(f"`{doubt}`" for doubt in result["doubts"])
+            self.remarks[f"Some bounds are withheld, and left out: see {doubts}."] = None
         self.cautions |= dict.fromkeys(cautions)
         self.results.append({"name": name} | result)
 

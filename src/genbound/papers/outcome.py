@@ -92,7 +92,8 @@ def caveats(outcome: Outcome) -> str:
 def reversals(outcome: Outcome) -> Iterator[str]:
     """A sentence for each two figures that we put in the other order than the paper does."""
     for point in outcome.points:
-        for low, high in permutations(point.published, 2):
+        in_both = [name for name in point.published if name in point.ours]
+        for low, high in permutations(in_both, 2):
             ours, theirs = (
                 values[high].mean - values[low].mean for values in (point.ours, point.published)
             )
