@@ -12,7 +12,7 @@ from data.dependent_tables import patients
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import NearestCentroid
 from sklearn.tree import DecisionTreeRegressor
-from support import blobs, certify, line, run, summary, table, warned
+from support import blobs, certify, line, nearest, run, summary, table, warned
 
 import genbound
 
@@ -141,6 +141,28 @@ def test_a_learner_that_loads_a_fitted_model_gets_no_guarantee(tmp_path, data, m
     assert genbound.compare(made, other).paired[0].verdict == "cannot_tell"
     assert certify(fit, *data).to_dict()["doubts"] == ["ignores_rows"]
     assert not certify(fit, *data, pretrained_elsewhere=True).withheld
+
+
+@pytest.mark.parametrize("limit", [{}, {"time_limit": 1e6, "n": 200}])
+@pytest.mark.parametrize("last_fit", [2, 4], ids=["before the repeat", "before the wrong labels"])
+def test_a_run_that_is_stopped_before_its_checks_gets_no_guarantee(tmp_path, last_fit, limit):
+    X, y = blobs(400, shift=0)
+    (log := tmp_path / "fits").touch()
+
+    def fit(rows, labels, seed):
+        log.write_text(log.read_text() + ".")
+        if len(log.read_text()) == last_fit + 1:
+            raise KeyboardInterrupt
+        return nearest(X, y, seed)  # it knows the held-out rows, whose labels are coin tosses
+
+    options = QUICK | limit | {"out": tmp_path / "run"}
+    with pytest.raises(KeyboardInterrupt):
+        run(fit, X, y, **options)
+    stopped = genbound.load(tmp_path / "run").summary()
+    assert stopped.heldout_loss.mean == 0
+    assert stopped.heldout_guarantee.risk is None
+    assert stopped.heldout_guarantee.doubts == ["unfinished"]
+    assert summary(fit, X, y, **options).heldout_guarantee.doubts == ["ignores_rows"]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -29,6 +29,7 @@ class Counted:
 
 DATA = blobs(shift=0.5)
 REPEAT = 2  # the fits with which carried state is looked for
+RELABELLED = 1  # the fit on wrong labels, which a run that grows does not repeat
 
 
 def test_a_failed_run_keeps_its_trainings_and_resumes(tmp_path):
@@ -41,7 +42,7 @@ def test_a_failed_run_keeps_its_trainings_and_resumes(tmp_path):
     assert partial.bounds == summary(Counted(), *DATA, supersamples=1).bounds
     learner = Counted()
     resumed = summary(learner, *DATA, out=tmp_path)
-    assert learner.fits == 7 + REPEAT
+    assert learner.fits == 7 + REPEAT + RELABELLED
     assert resumed.to_dict() == summary(Counted(), *DATA).to_dict()
     assert resumed.to_dict() == json.loads((tmp_path / "summary.json").read_text())
 

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +16,33 @@ DATA = blobs(3200, shift=1)
 FULL = {"supersamples": 5, "splits": 30}
 
 
+def is_watcher(thread):
+    return "_warn_if_long" in thread.name
+
+
 class Clock:
     now = 0.0
+    looks = 0  # by the thread that watches for a long run
+
+    @staticmethod
+    def monotonic():
+        if is_watcher(threading.current_thread()):
+            Clock.looks += 1
+        return Clock.now
+
+    @staticmethod
+    def let_the_watcher_decide():
+        """Wait until that thread has looked at the clock, and has then looked again or ended."""
+        enough = Clock.looks + 2
+        while Clock.looks < enough and any(map(is_watcher, threading.enumerate())):
+            time.sleep(0.01)
 
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     monkeypatch.setattr(Clock, "now", 0.0)
-    fake = type("time", (), {"monotonic": lambda: Clock.now})
-    monkeypatch.setattr("genbound.runs.timing.time", fake)
-    monkeypatch.setattr("genbound.report.progress.time", fake)
+    monkeypatch.setattr("genbound.runs.timing.time", Clock)
+    monkeypatch.setattr("genbound.report.progress.time", Clock)
 
 
 class Costly:
@@ -36,11 +54,11 @@ class Costly:
 
     def fit(self, X, y, *, seed):
         Clock.now += self.seconds(len(y))
-        self.middle = np.asarray(X)[:, 0].mean()
+        self.centres = np.array([np.asarray(X)[y == label, 0].mean() for label in (0, 1)])
         return self
 
     def predict(self, X):
-        return (np.asarray(X)[:, 0] > self.middle).astype(int)
+        return np.abs(np.asarray(X)[:, :1] - self.centres).argmin(axis=1)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +99,7 @@ def test_more_time_goes_on_at_the_same_n_and_still_pays_for_it(tmp_path):
 def test_a_given_n_is_kept(tmp_path):
     with pytest.raises(GenboundError, match="No block of 10 trainings fits into 20 seconds"):
         run(Costly(lambda n: 5), *DATA, n=1000, time_limit=20, out=tmp_path, **FULL)
-    assert Clock.now < 40
+    assert Clock.now == 25  # five trainings, and no time spent on checking them
     found = summary(Costly(lambda n: 5), *DATA, n=1000, time_limit=40, out=tmp_path, **FULL)
     assert (found.n, found.to_dict()["trainings"]) == (1000, 10)
 
@@ -109,7 +127,7 @@ class Stalling(Costly):
     def fit(self, X, y, *, seed):
         if Clock.now == self.when:
             Clock.now += self.stall
-            threading.Event().wait(0.8)  # for the thread that watches the clock
+            Clock.let_the_watcher_decide()
         return super().fit(X, y, seed=seed)
 
 

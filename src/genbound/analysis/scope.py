@@ -85,6 +85,13 @@ def _cautions(evidence: Evidence, one_class: int) -> Iterator[Caution]:
             "--time-limit, which a guarantee allows for.",
             doubts_guarantee=True,
         )
+    if not evidence.checked and (evidence.finished or evidence.timed):
+        yield Caution(
+            "unfinished",
+            "This run lacks its last trainings, which check that the learner uses its rows and "
+            "keeps nothing between fits. Repeat the command that made the run to finish them.",
+            doubts_guarantee=True,
+        )
     if "rowwise" in evidence.failed_checks:
         yield Caution(
             "predictions_not_rowwise",

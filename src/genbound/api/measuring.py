@@ -217,7 +217,10 @@ def measure(
                 observer.note(f"To fit the time limit, n is {manifest.spec.n:,}, not {spec.n:,}.")
         path = trainer.choose_path(fitter.dataset.X, manifest.spec.n)
         manifest = msgspec.structs.replace(
-            manifest, training_path=path, parameters=trainer.parameters(manifest.spec.n)
+            manifest,
+            training_path=path,
+            parameters=trainer.parameters(manifest.spec.n),
+            checks=fitter.checks(pretrained_elsewhere=manifest.pretrained_elsewhere),
         )
         finished = folder.store.count() if folder.earlier(manifest) else 0
         destination.reports.require_replaceable(Summary.FILES)
@@ -276,10 +279,10 @@ def _train(
     plan, store, executor = folder.plan, folder.store, placement.executor(fitter.trainer)
     observer.follow(folder, executor.workers * fitter.trainer.trainings_at_once, timed=bool(limit))
     until = partial(limit.is_up, plan, store, needs_a_block=needs_a_block) if limit else bool
-    relabels = fitter.may_ignore_rows and not folder.manifest.pretrained_elsewhere
+    job = TrainingJob(fitter, plan, folder.manifest.checks)
     try:
         with observer:
-            TrainingJob(fitter, plan, relabels).carry_out(store, executor, observer, until)
+            job.carry_out(store, executor, observer, until)
     except KeyboardInterrupt:
         if Evidence(folder).trainings:
             return True

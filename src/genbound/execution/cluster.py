@@ -60,8 +60,9 @@ def connected(cluster: object) -> Iterator[distributed.Client]:
     try:
         client = distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
     except Exception as error:  # Dask has a type of error for each way that an address is wrong
+        reason = str(error) or f"no answer in {_CONNECT_SECONDS} seconds"
         raise GenboundError(
-            f"Cannot reach a Dask scheduler at {cluster} ({error}). Start one with `dask "
+            f"Cannot reach a Dask scheduler at {cluster} ({reason}). Start one with `dask "
             "scheduler`, and give the address that it prints to --cluster or cluster=."
         ) from error
     try:

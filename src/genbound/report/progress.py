@@ -120,15 +120,15 @@ class RunProgress(ProgressReport):
             return
         super().start(done, total)
         if self._shown and not self._timed:
-            threading.Thread(target=self._warn_if_long, args=(done,), daemon=True).start()
+            arguments = done, time.monotonic() + _STARTUP_SECONDS
+            threading.Thread(target=self._warn_if_long, args=arguments, daemon=True).start()
 
-    def _warn_if_long(self, done_before: int) -> None:
+    def _warn_if_long(self, done_before: int, slow_start_over: float) -> None:
         """Say so as soon as the run would be long even if the trainings under way ended now.
 
         Starting the workers is no part of the pace. So the clock runs from the first result, or,
         while there is none, from when even a slow start would be over.
         """
-        slow_start_over = time.monotonic() + _STARTUP_SECONDS
         while not self._ended.wait(0.5):
             started = slow_start_over
             if self._first_result is not None:

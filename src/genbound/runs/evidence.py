@@ -155,6 +155,8 @@ class Evidence:
                 break  # only a stop after a leading part of the plan is paid for
         self.trainings = sum(map(len, self._usable))
         self.finished = self.trainings == len(self.plan.trainings)
+        self._checks = {key: self._read(key) for key in (REPEAT, RELABELLED)}
+        self.checked = all(self._checks[key] is not None for key in self.manifest.checks)
 
     @property
     def delta_share(self) -> float:
@@ -175,7 +177,7 @@ class Evidence:
     @cached_property
     def repeat(self) -> Trainings | None:
         """Two lines: the first training, and the same again after the last. None if not done."""
-        again = self._read(REPEAT) if self.finished or (self.timed and self.trainings) else None
+        again = self._checks[REPEAT] if self.finished or (self.timed and self.trainings) else None
         if again is None:
             return None
         first = self.plan.trainings[0]
@@ -184,7 +186,7 @@ class Evidence:
     @cached_property
     def relabelled(self) -> Trainings | None:
         """Two lines: the first training, and the same on wrong labels. None if not done."""
-        wrong = self._read(RELABELLED) if self.trainings else None
+        wrong = self._checks[RELABELLED] if self.trainings else None
         first = self.plan.trainings[0]
         if wrong is None or (right := self._read(first.key)) is None:
             return None

@@ -35,7 +35,7 @@ from genbound.execution.folder import Folder, identity_hash, library_versions
 from genbound.learners.protocol import TrainingPath
 from genbound.runs.losses import TASK_OF_LOSS, Loss
 from genbound.runs.outputs import check_outputs
-from genbound.runs.plan import RELABELLED, REPEAT, Plan, Size, make_plan
+from genbound.runs.plan import RELABELLED, REPEAT, Check, Plan, Size, make_plan
 from genbound.runs.spec import RunSpec, count_units
 
 Label = str | int | float | bool
@@ -68,6 +68,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     rows_checked: bool = True  # whether today's checks of independence gave the cautions
     developed_on_rows: Developed = "no"  # the learner's recipe, if that is one of genbound's
     pretrained_elsewhere: bool = False
+    checks: list[Check] = []  # the trainings after the last, without which there is no guarantee
     command: str | None
     training_path: TrainingPath | None
     versions: list[dict[str, str]] = []  # each set that has trained

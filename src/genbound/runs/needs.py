@@ -36,7 +36,10 @@ def run_needs(dataset: Dataset, manifest: Manifest, *, finished: int) -> Needs:
 
     said = np.min_scalar_type(classes - 1).itemsize if classes else 8
     plain, every_score = said + 8 * manifest.loss.stored, spec.keep_scores or spec.draw_labels
-    scores = 4 * (classes if every_score or classes <= MOST_SCORED_CLASSES else 3)
+    scores = 4 * 3  # a summary of them
+    if every_score or classes <= MOST_SCORED_CLASSES:
+        rank = np.min_scalar_type(min(sampled, sys.maxsize) - 1).itemsize  # some learners need them
+        scores = (4 + rank) * classes
     result = checkpoints * sampled * plain
     scored = (checkpoints if every_score else 1) * sampled * scores
     plan = trainings * (spec.n // 8 + 80) + spec.supersamples * 8 * spec.n

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,9 @@ from genbound.execution.files import Arrays, require, stored_array, within
 from genbound.runs.spec import RunSpec
 
 BLOCK = 10
-REPEAT = "repeat"  # the key of the first training, done again after the last
-RELABELLED = "relabelled"  # the key of the first training, done again with wrong labels
+Check = Literal["repeat", "relabelled"]  # the keys of the trainings that check the learner
+REPEAT: Check = "repeat"  # the key of the first training, done again after the last
+RELABELLED: Check = "relabelled"  # the key of the first training, done again with wrong labels
 
 
 class _Stream(IntEnum):

@@ -21,7 +21,7 @@ from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
 from genbound.runs.losses import asks_for_probabilities
 from genbound.runs.outputs import WATCHED_PAIRS, BadOutputError, Scoring
-from genbound.runs.plan import RELABELLED, REPEAT, Plan, Training
+from genbound.runs.plan import RELABELLED, REPEAT, Check, Plan, Training
 from genbound.runs.relabelling import with_wrong_labels
 
 Rows = NDArray[np.intp]
@@ -83,6 +83,13 @@ class Fitter:
     def may_ignore_rows(self) -> bool:
         """Whether the learner's own code does the fitting, and so could load a model instead."""
         return self.trainer.has_own_code and not self.trainer.is_network
+
+    def checks(self, *, pretrained_elsewhere: bool) -> list[Check]:
+        """Return the trainings that must follow a run's last, to check the learner's own code."""
+        checks = [REPEAT] if self.trainer.has_own_code else []
+        if self.may_ignore_rows and not pretrained_elsewhere:
+            checks.append(RELABELLED)
+        return checks
 
     def after_wrong_labels(self, training: Rows, asked: Rows, seed: int) -> Arrays:
         """Train on wrong labels, and return the outputs on the `asked` rows.
@@ -176,7 +183,7 @@ class Fitter:
 class TrainingJob:
     fitter: Fitter
     plan: Plan
-    relabels: bool = False  # whether to check that the learner uses its rows
+    checks: Sequence[Check] = ()
 
     def carry_out(
         self, store: Store, executor: Executor, observer: Observer, until: Callable[[], bool] = bool
@@ -186,10 +193,11 @@ class TrainingJob:
             store.path(REPEAT).unlink(missing_ok=True)  # it must come after the last
         tasks = [Task(tuple(keys[at : at + at_once])) for at in range(0, len(keys), at_once)]
         complete(self, tasks, store, executor, observer, until)
-        if self.fitter.trainer.has_own_code:
-            complete(self, [Task((REPEAT,))], store, executor, observer)
-        if self.relabels:
-            complete(self, [Task((RELABELLED,))], store, executor, observer)
+        first_block = self.plan.splits(0)[: self.plan.blocks[0]]
+        if not all(split.key in store for split in first_block):
+            return  # The time ran out before there was any figure to check.
+        for key in self.checks:
+            complete(self, [Task((key,))], store, executor, observer)
 
     def __call__(self, task: Task) -> Results:
         if task.keys == (RELABELLED,):
