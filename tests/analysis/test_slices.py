@@ -125,7 +125,8 @@ def test_a_small_slice_without_errors_makes_no_other_slice_differ():
     generator = np.random.default_rng(0)
     X = generator.normal(size=(1030, 2))
     y = (X[:, 0] > 0) ^ (generator.random(1030) < 0.05)
-    measured = run(lambda X, y, seed: lambda rows: rows[:, 0] > 0, X, y, supersamples=1, splits=4)
+    options = {"supersamples": 1, "splits": 4, "pretrained_elsewhere": True}
+    measured = run(lambda X, y, seed: lambda rows: rows[:, 0] > 0, X, y, **options)
     # Slices of 30 rows at random. One in five has no error.
     found = [measured.summary(slices=generator.permutation(1030) < 30) for _ in range(30)]
     assert sum(each.slices[1].heldout_loss.mean == 0 for each in found) >= 3
@@ -139,5 +140,6 @@ def test_predictions_that_depend_on_other_rows_get_no_verdict(centred, expected)
     def fit(X, y, seed):
         return lambda rows: rows[:, 0] > centred * rows[:, 0].mean()
 
-    found = run(fit, X, (X[:, 0] > 0) ^ (X[:, 1] > 0), splits=2).summary(slices=X[:, 1] > 0)
+    y = (X[:, 0] > 0) ^ (X[:, 1] > 0)
+    found = run(fit, X, y, splits=2, pretrained_elsewhere=True).summary(slices=X[:, 1] > 0)
     assert verdicts(found) - {"cannot_tell"} == expected

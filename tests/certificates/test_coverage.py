@@ -34,6 +34,8 @@ def failures(method, seed, *, points, rows):
     )
     certificate = certify(learner, X, y, method=method, delta=DELTA, sigma=0.3, seed=seed)
     result = certificate.to_dict()
+    # These rows are independent, so only a bound that is too low may be withheld.
+    assert result["doubts"] in ([], ["contradicts_heldout"])
 
     def risk(name, sigma=1e-30):
         no, yes = tensors(certificate, name)["weight"].astype(float)
@@ -46,12 +48,12 @@ def failures(method, seed, *, points, rows):
     failed = {
         "certificate": bound < randomized,
         "withheld": result["withheld"],
-        "held-out guarantee": result["heldout_guarantee"]["risk"] < tested,
+        "held-out guarantee": (result["heldout_guarantee"]["risk"] or 0) < tested,
         "single draw": not result["withheld"] and draw["risk_bound"] < risk("draw"),
         "informative": bound < 0.5,
     }
     if method == "paired":
-        failed["single draw, held out"] = draw["heldout_guarantee"]["risk"] < risk("draw")
+        failed["single draw, held out"] = (draw["heldout_guarantee"]["risk"] or 0) < risk("draw")
     return Counter(name for name, happened in failed.items() if happened)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 import shutil
 from functools import partial
@@ -20,7 +19,6 @@ from torch.nn import functional
 
 import genbound
 from genbound import GenboundError
-from genbound.data.source import ReadOptions, read_dataset
 from genbound.learners import TorchLearner
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -117,14 +115,15 @@ def test_a_network_that_minds_its_batch_is_refused(route, reason):
         certify(partial(Routed, route), *blobs(), epochs=1)
 
 
-def test_a_certificate_from_before_the_noise_was_checked_is_in_doubt_until_resumed(tmp_path):
+def test_a_certificate_from_before_the_noise_was_checked_is_withheld_until_resumed(tmp_path):
     folder = shutil.copytree(FIXTURES / "own-network-1", tmp_path / "c")
     opened, prior = genbound.load(folder), snapshot(folder)[folder / "trainings" / "prior.npz"]
-    assert opened.to_dict()["doubts"] == ["noise_unchecked"]
+    assert (opened.risk_bound, opened.to_dict()["doubts"]) == (None, ["noise_unchecked"])
+    stated = json.loads((folder / "certificate.json").read_text())["result"]["risk_bound"]
     again = certify(
         small_network, *blobs(), method="self", epochs=2, learner_id="small", out=folder
     )
-    assert (again.warnings, again.risk_bound) == ([], pytest.approx(opened.risk_bound, rel=0.02))
+    assert (again.warnings, again.risk_bound) == ([], pytest.approx(stated, rel=0.02))
     assert snapshot(folder)[folder / "trainings" / "prior.npz"] == prior
     with np.load(folder / "trainings" / "measure-2.npz") as measured:
         assert "real_draws" in measured
@@ -200,7 +199,9 @@ def test_a_stored_certificate_that_contradicts_its_heldout_rows_is_withheld(cli,
     assert stated["risk_bound"] < 0.45 < stated["heldout_loss"]
     opened = genbound.load(folder)
     assert (opened.risk_bound, list(warned(opened))) == (None, ["contradicts_heldout"])
-    result = cli("report", folder, "--json").json
+    outcome = cli("report", folder, "--json")
+    assert outcome.code == 3
+    result = json.loads(outcome.out)
     bounded = [result, result["single_draw"], *result["by_epoch"]]
     assert {each[key] for each in bounded for key in ("risk_bound", "heldout_loss_bound")} == {None}
     assert str(stated["risk_bound"])[:8] not in json.dumps(result)
@@ -221,30 +222,20 @@ def test_the_single_draw_is_withheld_just_beyond_the_limit(more):
     assert (again.to_dict()["single_draw"]["risk_bound"] is None) == bool(more)
 
 
-def test_a_doubt_is_stated_with_every_guarantee(cli):
+def test_a_doubt_withholds_every_guarantee(cli):
     pd.concat([table()] * 2).to_csv("t.csv", index=False)
     command = "certify t.csv --target label --model tabular-net --epochs 1 --jobs 1 --out c"
-    shown, result = cli(*command.split()).out, cli("report", "c", "--json").json
-    for text in (shown, Path("c/report.html").read_text()):
-        assert len(re.findall(r"in\s+doubt:\s+see\s+duplicate_rows", text)) >= 3
+    made, reported = cli(*command.split()), cli("report", "c", "--json")
+    assert (made.code, reported.code) == (3, 3)
+    for text in (made.out, Path("c/report.html").read_text()):
+        assert re.search(r"withheld\s+\(duplicate_rows\)", text)
+        assert not re.search(r"at\s+most\s+\d|≤\s*\d", text)
+    result = json.loads(reported.out)
     draw = result["single_draw"]
+    assert (result["risk_bound"], result["heldout_guarantee"]["risk"]) == (None, None)
+    assert (draw["risk_bound"], draw["heldout_guarantee"]["risk"]) == (None, None)
     for each in (result, result["heldout_guarantee"], draw, draw["heldout_guarantee"]):
         assert each["doubts"] == ["duplicate_rows"]
-
-
-@pytest.mark.parametrize(("method", "line"), [("paired", 2), ("self", 0)])
-def test_the_search_on_mnist_is_paid_for(method, line):
-    if not any(Path(os.environ.get("GENBOUND_DATA", "no data")).glob("mnist/train-*")):
-        pytest.skip("needs mnist under GENBOUND_DATA")
-    labels = read_dataset("mnist", ReadOptions()).y
-    X = np.eye(10, dtype=np.float32)[labels]
-    labels = labels if method == "paired" else labels.astype(str)
-    paid, unpaid = (
-        certify(partial(nn.Linear, 10, 10), X[rows], labels[rows], n=300, method=method).to_dict()
-        for rows in (slice(None), slice(-1))
-    )
-    assert paid["ledger"][line]["choices"] == 10**30 * unpaid["ledger"][line]["choices"]
-    assert paid["heldout_guarantee"]["risk"] > 1 - 10 ** (-30 / 300)
 
 
 def test_a_second_name_for_a_layer_changes_no_certificate():

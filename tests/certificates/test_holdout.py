@@ -202,10 +202,12 @@ def test_a_fitted_module_whose_reading_would_be_a_guess_is_refused():
 
 def test_a_page_to_share_gives_no_small_class_away(cli):
     X, y = blobs()
-    certify("knn", X, np.where(np.arange(120) < 12, "rare", y.astype(str)), out="c")
+    certify("knn", X, np.where(np.arange(120) % 10 == 0, "rare", y.astype(str)), out="c")
+    assert "all hold together" in Path("c/rows.html").read_text()
+    assert "all hold together" not in Path("c/report.html").read_text()
     for flags, shown in ((), True), (("--no-rows",), False):
-        cli("report", "c", *flags)
-        assert ("all hold together" in Path("c/report.html").read_text()) == shown
+        printed = " ".join(cli("report", "c", *flags).out.split())
+        assert ("all hold together" in printed) == shown
 
 
 def test_predictions_that_depend_on_other_rows_get_no_certificate():
@@ -221,19 +223,25 @@ def test_predictions_that_depend_on_other_rows_get_no_certificate():
 def test_a_doubt_reaches_the_classes_too():
     result = certify("knn", pd.concat([table()] * 2), "label").to_dict()
     assert result["doubts"] == ["duplicate_rows"]
-    assert all("duplicate_rows" in result[key] for key in ("statement", "classes_statement"))
+    assert "withheld (duplicate_rows)" in result["statement"]
+    assert (result["risk_bound"], result["classes"], result["classes_statement"]) == (
+        None,
+        [],
+        None,
+    )
 
 
 def test_a_resumed_certificate_returns_the_certified_model_or_none(tmp_path):
     def fit(X, y, seed):
         log = Path(path)
         log.write_text(log.read_text() + ".")
-        return nearest(X, y if len(log.read_text()) < 3 else 1 - y, seed)
+        return nearest(X, y if len(log.read_text()) < 4 else 1 - y, seed)
 
     path, (X, y) = str(tmp_path / "fits"), blobs()
     Path(path).write_text("")
     first, second, third = (certify(fit, X, y, out=tmp_path / "c") for _ in range(3))
-    assert (Path(path).read_text(), second.to_dict()) == (".", first.to_dict())
+    assert Path(path).read_text() == ".."  # on wrong labels, and then on the right ones
+    assert second.to_dict() == first.to_dict()
     assert second.predict(X).tolist() == first.predict(X).tolist()
     with pytest.raises(GenboundError, match="does not repeat"):
         third.predict(X)

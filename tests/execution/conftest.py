@@ -57,7 +57,8 @@ def fit(X, y, seed):
     return lambda rows: y[distances(np.asarray(rows), X).argmin(axis=1)]
 """
 BESIDE = "def distances(a, b): return ((a[:, None] - b) ** 2).sum(axis=2)\n"
-PROBES = 2  # fits after the last, which look for state carried between trainings
+# The fits after the last, which look for carried state and for a learner that ignores its rows.
+CHECKS = {"repeat": 2, "relabelled": 1}
 SIZE = {"supersamples": 2, "splits": 10}
 
 
@@ -149,9 +150,11 @@ class Bench:
         """The figures, once just the missing trainings have run."""
         self.order()
         missing = SIZE["supersamples"] * SIZE["splits"] - self.stored()
-        probed = not missing and (self.out / "trainings" / "repeat.npz").exists()
+        done = {key for key in CHECKS if (self.out / "trainings" / f"{key}.npz").exists()}
+        if missing:
+            done.discard("repeat")  # it must come after the last
         figures = self.figures(self.measure(**options))
-        assert len(self.fits()) == missing + (0 if probed else PROBES)
+        assert len(self.fits()) == missing + sum(CHECKS[key] for key in CHECKS.keys() - done)
         return figures
 
     @staticmethod

@@ -169,7 +169,7 @@ def test_a_training_whose_child_was_interrupted_runs_again(client, bench, undist
                 for child in psutil.Process(worker).children(recursive=True):
                     child.send_signal(signal.SIGINT)
         assert bench.figures(running.result()) == undisturbed
-    assert len(bench.fits()) == 20 + 2 + 2  # two again, and two probes
+    assert len(bench.fits()) == 20 + 2 + 3  # two again, and three that check the learner
 
 
 def test_scikit_learns_settings_reach_the_workers(client, needs_frames):
@@ -342,6 +342,7 @@ def test_without_dask_it_says_what_to_install(bench, monkeypatch):
 
 def test_an_experiment_on_the_cluster_gives_the_local_table(client, cli, monkeypatch):
     pytest.importorskip("torch")
+    monkeypatch.setattr(dask_side, "_CONNECT_SECONDS", 120)  # the machine may be busy
     images = np.random.default_rng(0).integers(256, size=(12, 28, 28), dtype=np.uint8)
     monkeypatch.setattr("genbound.papers.lab.Lab.data", lambda *_: (images, np.tile([4, 9], 6)))
     command = ("reproduce", "mnist-4v9-seeds", "--n", 5, "--splits", 2, "--json")

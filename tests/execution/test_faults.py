@@ -134,7 +134,7 @@ def test_the_disk_fills_up_among_the_trainings(bench, undisturbed, cli, monkeypa
 
     def full(path, mode="r", *arguments, **options):
         file = opened(path, mode, *arguments, **options)
-        if mode == "xb" and bench.stored() == 13:
+        if mode == "wb" and bench.stored() == 13:
             file.close()
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return file

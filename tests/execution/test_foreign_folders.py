@@ -222,8 +222,15 @@ def test_nothing_is_written_through_a_link(folder, tmp_path, cli, name, dangling
     if name in ("trainings", ".lock"):
         with pytest.raises(GenboundError, match=f"{name} is a link"):
             measure(folder)
-    else:
+    elif name == RESULT:
         measure(folder)
+        assert not link.is_symlink()
+    else:
+        with pytest.raises(GenboundError, match=f"{name} exists, and was left untouched"):
+            measure(folder)
+        assert cli("report", folder).code == 2
+        assert link.is_symlink()
+        assert cli("report", folder, "--overwrite").code == 0
         assert not link.is_symlink()
     assert cli("report", folder).code == (2 if name == "trainings" else 0)
     assert snapshot(outside) == before

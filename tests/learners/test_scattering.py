@@ -41,12 +41,13 @@ def test_a_row_is_read_alone_whatever_its_place_lean_brightness_or_type():
 
 
 def test_its_certificate_is_far_from_vacuous_and_predicts_from_images(tmp_path):
-    y = DIGITS.target[:600]
+    order = np.random.default_rng(0).permutation(600)  # the set lists one writer after another
+    images, y = IMAGES[order], DIGITS.target[order]
     genbound.certify(
-        "scattering", IMAGES[:500], y[:500], out=tmp_path / "c", jobs=1, progress=False
+        "scattering", images[:500], y[:500], out=tmp_path / "c", jobs=1, progress=False
     )
     loaded = genbound.load(tmp_path / "c")
-    assert (loaded.predict(IMAGES[500:], seed=0) != y[500:]).mean() < loaded.risk_bound < 0.5
+    assert (loaded.predict(images[500:], seed=0) != y[500:]).mean() < loaded.risk_bound < 0.5
     with pytest.raises(genbound.GenboundError, match="scattering needs images"):
         loaded.predict(DIGITS.data[:2])
 

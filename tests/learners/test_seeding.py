@@ -41,7 +41,7 @@ def test_a_function_that_is_the_first_to_import_torch_repeats(tmp_path):
         [sys.executable, tmp_path / "script.py"], capture_output=True, text=True, env=environment
     )
     assert done.returncode == 0, done.stderr
-    (imported, *first), *_, (_, *repeat) = map(json.loads, done.stdout.splitlines())
+    (imported, *first), *_, (_, *repeat), _relabelled = map(json.loads, done.stdout.splitlines())
     seed, drawn, _, threads = first
     assert imported
     assert first == repeat

@@ -58,7 +58,7 @@ def test_a_training_that_sees_one_class_predicts_it():
 
 
 def test_labels_that_look_missing_are_labels(cli):
-    frame = table(90).assign(label=["NA", "None", "EU"] * 30, a=["NA", *range(89)])
+    frame = table(90).assign(label=["NA", "None", "EU"] * 30, a=["", *range(89)])
     frame.to_csv("regions.csv", index=False)
     with open("model.py", "w") as file:  # noqa: PTH123
         file.write(
@@ -158,12 +158,13 @@ def test_a_pipeline_is_fitted_on_training_rows_alone_in_pair_order():
     steps = (WatchedScaler(), list("abc")), (OneHotEncoder(handle_unknown="ignore"), ["town"])
     finished = run(make_pipeline(make_column_transformer(*steps), LinearSVC()), frame, "label")
     plan = finished._folder.plan
+    repeat, relabelled = (plan.splits(0)[-1], plan.trainings[0]), plan.trainings[0]
     assert WatchedScaler.fitted_on == [
         [
             pair[int(coin)]
             for pair, coin in zip(plan.pairs[t.supersample], plan.coins(t), strict=True)
         ]
-        for t in (*plan.trainings, plan.splits(0)[-1], plan.trainings[0])  # the repeat comes last
+        for t in (*plan.trainings, *repeat, relabelled)
     ]
 
 
@@ -208,7 +209,8 @@ def test_a_folder_with_other_work_is_refused_untouched(tmp_path, learner, frame,
 def test_copied_rows_get_a_warning_and_stay():
     X, y = blobs()
     result = summary(nearest, np.tile(X, (2, 1)), np.tile(y, 2))
-    assert "straddle" in warned(result)["duplicate_rows"]
+    assert "both sides of a split" in warned(result)["duplicate_rows"]
+    assert result.heldout_guarantee.risk is None
     assert result.heldout_guarantee.doubts == ["duplicate_rows"]
     assert "duplicate_rows" in result.heldout_guarantee.statement
     assert len(result.rows) == 240

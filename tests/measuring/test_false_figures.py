@@ -11,6 +11,7 @@ import genbound
 from genbound import GenboundError
 
 ONE = {"supersamples": 1}
+FIXED_RULE = {"supersamples": 4, "splits": 2, "pretrained_elsewhere": True}
 X = np.random.default_rng(0).normal(size=(600, 2))
 COINS = np.random.default_rng(1).integers(2, size=600)
 
@@ -48,7 +49,7 @@ def test_a_model_kept_from_the_pilot_is_doubted(tmp_path):
         return nearest(*np.load(tmp_path / "model.npz").values(), seed)
 
     found = summary(fit, X, COINS, time_limit=600, **ONE)
-    assert found.heldout_guarantee.doubts == ["same_model"]
+    assert found.heldout_guarantee.doubts == ["same_model", "ignores_rows"]
 
 
 def test_a_time_limit_costs_nothing_where_it_decides_nothing(tmp_path):
@@ -91,7 +92,8 @@ def rule(decide):
     ],
 )
 def test_noise_hides_no_dependence_between_rows(decide, alone):
-    found = summary(rule(decide), X, (X[:, 0] > 0).astype(int), supersamples=4, splits=2)
+    found = summary(rule(decide), X, (X[:, 0] > 0).astype(int), **FIXED_RULE)
+    assert found.heldout_guarantee.doubts == ([] if alone else ["predictions_not_rowwise"])
     assert (found.heldout_guarantee.risk is not None) == alone
 
 
@@ -104,7 +106,7 @@ def test_scores_that_depend_on_other_rows_give_no_metrics():
             share = (rows[:, 0] - rows[:, 0].min()) / np.ptp(rows[:, 0])
             return np.column_stack([1 - share, share])
 
-    found = summary(lambda rows, y, seed: Stretched(), X, COINS, splits=2, supersamples=4)
+    found = summary(lambda rows, y, seed: Stretched(), X, COINS, **FIXED_RULE)
     assert "change with the other rows" in found.metrics["brier"].reason
     assert found.heldout_guarantee.risk is not None
 

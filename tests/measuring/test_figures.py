@@ -158,20 +158,22 @@ def test_with_errors_in_the_large_groups_the_loss_on_rows_is_shown_too(task):
     [lambda row: row, lambda row: (row - row.mean()) / row.std(), lambda row: 10**6 - 7 * row],
     ids=["row number", "standardized", "falling"],
 )
-def test_a_sorted_table_with_its_row_number_puts_the_guarantee_in_doubt(numbered):
+def test_a_sorted_table_with_its_row_number_gets_no_guarantee(numbered):
     X, y = blobs(200, shift=0)
     result = summary(DecisionTreeClassifier(), np.c_[X, numbered(np.arange(200))], np.sort(y))
-    assert result.heldout_guarantee.risk < 0.1
+    assert result.heldout_loss.mean < 0.05
+    assert result.heldout_guarantee.risk is None
     assert result.heldout_guarantee.doubts == ["id_column"]
-    assert "in doubt: see id_column" in result.heldout_guarantee.statement
+    assert "withheld (id_column)" in result.heldout_guarantee.statement
 
 
-def test_a_row_id_that_was_stored_without_doubt_casts_it_on_opening(tmp_path):
+def test_a_row_id_that_an_old_format_stored_without_doubt_casts_it_on_opening(tmp_path):
     X, y = blobs()
     run(DecisionTreeClassifier(), np.c_[X, np.arange(120)], y, splits=2, out=tmp_path)
     manifest = json.loads((tmp_path / "run.json").read_text())
-    manifest["cautions"][0]["doubts_guarantee"] = False
-    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    assert not manifest["cautions"][0]["doubts_guarantee"]
+    assert genbound.load(tmp_path).summary().heldout_guarantee.doubts == []
+    (tmp_path / "run.json").write_text(json.dumps(manifest | {"format_version": 2}))
     assert genbound.load(tmp_path).summary().heldout_guarantee.doubts == ["id_column"]
 
 
@@ -192,10 +194,12 @@ def test_the_guarantee_covers_the_true_risk():
         Seen.risks.append((stats.norm.sf(cut) + stats.norm.cdf(cut - 1.5)) / 2)
         return lambda rows: (rows[:, 0] > cut).astype(int)
 
+    # The rule knows beforehand which class lies above the cut.
+    options = {"supersamples": 1, "splits": 2, "delta": 0.2, "pretrained_elsewhere": True}
     failures = 0
     for seed in range(40):
         Seen.risks = []
-        result = summary(threshold, *blobs(200, 1, seed), supersamples=1, splits=2, delta=0.2)
+        result = summary(threshold, *blobs(200, 1, seed), **options)
         failures += result.heldout_guarantee.risk < np.mean(Seen.risks)
     assert failures <= stats.binom.ppf(0.999, 40, 0.2)
 

@@ -109,7 +109,8 @@ def test_verdicts():
     X, y = blobs(300)
     by_column = [lambda X, y, seed, c=c: lambda rows: rows[:, c] > 0.75 for c in (0, 1)]
     learners = [by_column[0], DummyClassifier(), by_column[1]]
-    paired = genbound.compare(*(run(learner, X, y) for learner in learners)).to_dict()["paired"]
+    runs = [run(learner, X, y, pretrained_elsewhere=True) for learner in learners]
+    paired = genbound.compare(*runs).to_dict()["paired"]
     assert [pair["verdict"] for pair in paired] == ["higher", "cannot_tell", "lower"]
 
     differences = 1.0 * ((X[:, 1] > 0.75) != y) - ((X[:, 0] > 0.75) != y)

@@ -14,6 +14,7 @@ import pytest
 from support import snapshot, summary, table
 
 import genbound
+from genbound.analysis.withholding import independence_remark
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 _RISK = "/heldout_guarantee/risk"
@@ -75,7 +76,12 @@ def test_a_stored_run_resumes_and_grows(tmp_path, name, options):
     folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
     before = snapshot(folder / "trainings")
     resumed = summary("linear", table(40), "label", out=folder, supersamples=1, **options)
-    assert resumed.to_dict() == genbound.load(FIXTURES / name).summary().to_dict()
+    # Only the remark goes that the checks of independence have not run.
+    stored = json.dumps(genbound.load(FIXTURES / name).summary().to_dict())
+    unchecked = independence_remark(independent_rows=False, rows_checked=False)
+    assert "have not run" in unchecked
+    assert unchecked in stored
+    assert resumed.to_dict() == json.loads(stored.replace(unchecked, ""))
     grown = summary("linear", table(40), "label", out=folder, **options | {"supersamples": 2})
     assert before.items() < snapshot(folder / "trainings").items()
     fresh = summary("linear", table(40), "label", **options | {"supersamples": 2})

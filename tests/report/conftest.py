@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from support import SMALL, blobs, line, nearest, run
 
 import genbound
-from genbound.report.html import html
+from genbound.api.result import Destination
 
 LABELS = [
     '<img src=x onerror="window.ran=1">',
@@ -39,7 +39,7 @@ def made(tmp_path_factory):
     plain = run(nearest, X, y, splits=20, out=root / "plain")
     other = run(constant, X, y, splits=20, out=root / '<b onclick="x">other')
     (root / "comparison").mkdir()
-    (root / "comparison/report.html").write_bytes(html(genbound.compare(plain, other)._page()))
+    genbound.compare(plain, other)._save(Destination(root / "comparison").reports)
 
     ids = [f"+<i>patient-{row}</i>" for row in range(120)]
     hostile = pd.DataFrame(X, index=ids), np.array(LABELS * 20)
@@ -54,7 +54,7 @@ def made(tmp_path_factory):
     images = generator.integers(256, size=(120, 6, 6), dtype=np.uint8)
     pictured = run(nearest_image, images, y, out=root / "images")
     pictured._keep_thumbnails(images)
-    pictured.summary()._save(pictured.path)
+    pictured.summary()._save(Destination(pictured.path).reports)
 
     genbound.sweep(nearest, X, y, n=[10, 30, 60], out=root / "sweep", **SMALL)
     run(nearest, *line(8), exact=True, splits=None, out=root / "exact")
@@ -62,7 +62,7 @@ def made(tmp_path_factory):
 
     shutil.copytree(plain.path, root / "unfinished")
     max((root / "unfinished/trainings").iterdir()).unlink()
-    genbound.load(root / "unfinished").summary()._save(root / "unfinished")
+    genbound.load(root / "unfinished").summary()._save(Destination(root / "unfinished").reports)
     return SimpleNamespace(root=root, X=X, y=y, images=images, labels=LABELS)
 
 
@@ -82,7 +82,7 @@ def sliced(made):
     tree = DecisionTreeClassifier(min_samples_leaf=2)
     labels = np.array(["=no", "yes"])[y]
     summary = run(tree, X, labels, splits=20, out=made.root / "slices").summary(slices=columns)
-    summary._save(made.root / "slices")
+    summary._save(Destination(made.root / "slices").reports)
     run(DecisionTreeRegressor(), X, 1e5 * X[:, 0] + 1e4 * y, out=made.root / "regression")
     return summary
 

@@ -46,7 +46,12 @@ def tab(browser):
 
 
 def check(tab, folder):
-    address, complaints, requests = (folder / "report.html").as_uri(), [], []
+    for name in ("rows.html", "report.html"):
+        check_page(tab, folder / name)
+
+
+def check_page(tab, page):
+    address, complaints, requests = page.as_uri(), [], []
     tab.on("console", lambda message: complaints.append(message.text))
     tab.on("pageerror", lambda error: complaints.append(error))
     tab.on("request", lambda request: requests.append(request.url))
@@ -81,7 +86,7 @@ def test_a_page_with_metrics_and_subgroups_is_quiet_offline_and_fits(tab, made, 
 
 
 def test_the_roc_curve_is_drawn_on_logarithmic_axes(tab, made, sliced):
-    tab.goto((made.root / "slices/report.html").as_uri())
+    tab.goto((made.root / "slices/rows.html").as_uri())
     svg = tab.locator("figure", has_text="ROC curve").locator("svg")
     drawn = (
         svg.locator("g")
@@ -96,12 +101,13 @@ def test_the_roc_curve_is_drawn_on_logarithmic_axes(tab, made, sliced):
     np.testing.assert_allclose(drawn, [100, 0] + points * [100, -100] / 3, atol=0.01)
 
 
-def test_hostile_labels_are_only_text(tab, made):
-    tab.goto((made.root / "hostile/report.html").as_uri())
+@pytest.mark.parametrize("page", ["rows.html", "report.html"])
+def test_hostile_labels_are_only_text(tab, made, page):
+    tab.goto((made.root / "hostile" / page).as_uri())
     text = tab.inner_text("body")
     for label in made.labels:
         assert label.replace("\x1b", r"\x1b") in text
-    assert "+<i>patient-" in text
+    assert ("+<i>patient-" in text) == (page == "rows.html")
     assert tab.locator("script, img, td :not(.gb-interval)").count() == 0
     assert tab.evaluate("window.ran") is None
 
@@ -117,7 +123,7 @@ def test_bars_are_drawn_to_scale(tab, made):
 
 
 def test_the_findings_open_the_page_and_the_model_card_follows(tab, made, sliced):
-    tab.goto((made.root / "slices/report.html").as_uri())
+    tab.goto((made.root / "slices/rows.html").as_uri())
     for shown, finding in zip(tab.locator("dd").all(), sliced.findings, strict=True):
         assert shown.inner_text().startswith(finding.statement)
     assert tab.locator(".gb-next").first.is_visible()

@@ -60,7 +60,7 @@ def test_a_rare_class_that_fares_badly_is_named():
 
 
 def test_a_subgroup_with_flipped_labels_is_named_and_they_are_counted():
-    site = pd.Series(np.where(np.arange(1200) < 200, "east", "west"), name="site")
+    site = pd.Series(np.where(np.arange(1200) % 6 == 0, "east", "west"), name="site")
     flipped = (site == "east") & (NOISE < 0.25)
     found = summary(GaussianNB(), X, Y ^ flipped.to_numpy(), slices=site, **SIZE)
     assert raised(found).keys() == {"subgroups", "labels"}
@@ -91,7 +91,7 @@ def test_the_subgroup_that_leaks_most_is_named():
     assert "On the subgroup site: east, the attack's AUC is" in said(found, "leakage").statement
 
 
-def test_a_guarantee_in_doubt_comes_first():
+def test_a_withheld_guarantee_comes_first():
     found = summary(GaussianNB(), np.tile(X[:300], (2, 1)), np.tile(Y[:300], 2), **SIZE)
     first = found.findings[0]
     assert (first.topic, first.level) == ("guarantee", "serious")
@@ -118,9 +118,10 @@ def test_shown_columns_are_text_and_stay_off_a_shared_page(cli, tmp_path):
     flags = ("--target", "label", "--ignore", "note", "--learner", "knn", "--supersamples", 1)
     outcome = cli("measure", "t.csv", *flags, "--jobs", 1, "--show", "note", "--out", "run")
     worst = pd.read_csv("run/rows.csv").sort_values("label_quality")["row"].iloc[0]
-    assert f"<b>[red]note {worst}!" in words(tmp_path / "run/report.html")
-    assert "!" * 200 not in words(tmp_path / "run/report.html")
+    assert f"<b>[red]note {worst}!" in words(tmp_path / "run/rows.html")
+    assert "!" * 200 not in words(tmp_path / "run/rows.html")
     assert "<b>[red]note" in outcome.out
-    assert cli("report", "run", "--no-rows").code == 0
     assert "[red]" not in words(tmp_path / "run/report.html")
+    shared = cli("report", "run", "--no-rows")
+    assert (shared.code, "[red]" in shared.out) == (0, False)
     assert "Did you mean 'note'" in cli("measure", "t.csv", *flags, "--show", "notes").err

@@ -33,7 +33,7 @@ def with_error_rates(labels, parts, rates, **options):
     wrong = place < np.array(rates)[parts] * np.bincount(parts)[parts] - 0.5
     predictions = (labels + wrong) % (labels.max() + 1)
     X = np.column_stack([predictions, np.random.default_rng(0).normal(size=len(labels))])
-    return summary(first_column, X, labels, **QUICK, **options)
+    return summary(first_column, X, labels, pretrained_elsewhere=True, **QUICK, **options)
 
 
 def by_site(rates, rows):
@@ -241,7 +241,7 @@ def test_a_good_r2_excuses_a_loss_unless_that_is_clearly_worse_than_a_constant(o
         return lambda rows: 5.0 * (rows[:, 0] > 1.7) + offset
 
     y = 5.0 * (X[:, 0] > 1.7) + X[:, 1] / 10
-    found = summary(fit, X, y, loss_scale=1, **QUICK)
+    found = summary(fit, X, y, loss_scale=1, pretrained_elsewhere=True, **QUICK)
     baseline = found.to_dict()["loss"]["baseline"]
     assert found.heldout_loss.mean > 0.98 * baseline
     assert (found.heldout_loss.interval[0] > baseline) == (level == "serious")

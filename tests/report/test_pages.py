@@ -21,6 +21,7 @@ from genbound.execution.folder import locked
 from genbound.report.html import html as document
 from genbound.report.html import of_values
 from genbound.report.run import CARRIED, run_page
+from genbound.report.sharing import shareable_findings
 from genbound.report.terminal import plain_text, terminal
 from genbound.report.text import as_text
 
@@ -35,7 +36,8 @@ def call_on(folder):
 
 
 def test_a_run_reads_in_order(made):
-    text, summary = page(made, "flips"), genbound.load(made.root / "flips").summary()
+    text = words(made.root / "flips/rows.html")
+    summary = genbound.load(made.root / "flips").summary()
     keys = ["flagged", "memorization", "label_quality"]
     top = summary.rows.sort_values(keys, ascending=[False, False, True], kind="stable")
     first = top.iloc[0]
@@ -95,9 +97,10 @@ def test_the_terminal_says_nothing_that_the_page_does_not(made, kind):
 def test_an_unfinished_run_says_so_before_any_figure(made):
     text = page(made, "unfinished")
     assert text.index("This run is unfinished") < text.index("Every figure is for")
-    assert "Guarantee in doubt With probability" in text
+    assert "The guarantee is withheld (unfinished)" in text
+    assert "With probability" not in text
     assert text.index("Warnings") < text.index("The gap and its bounds")
-    assert not re.search("unfinished|in doubt", page(made, "plain"))
+    assert not re.search("unfinished|withheld", page(made, "plain"))
 
 
 def test_curves_are_drawn_where_there_are_points(networks):
@@ -158,17 +161,21 @@ def test_no_rows_shows_nothing_of_a_row(cli):
     options = ("--target", "label", "--id-column", "who", "--learner", "m.py:fit", "--jobs", 1)
     assert cli("measure", "t.csv", *options, "--supersamples", 1, "--out", "run").code == 0
     private = ("patient", "Wilhelmina", "31.4159", "(101, 102")
-    before = words(Path("run/report.html"))
-    assert all(each in before for each in private)
-    assert "genbound measure t.csv --target label" in before
+    full = words(Path("run/rows.html"))
+    assert [each for each in private if each not in full] == []
+    shared = words(Path("run/report.html"))
+    assert [each for each in private if each in shared] == []
+    assert "genbound measure t.csv --target label" in shared
 
     shutil.copytree("run", "copy")
     for folders, written in ((["run"], "run/report.html"), (["run", "copy"], "comparison.html")):
-        assert "shows no rows" in " ".join(cli("report", *folders, "--no-rows").out.split())
+        printed = " ".join(cli("report", *folders, "--no-rows").out.split())
+        assert "shows no row" in printed
+        assert [each for each in private if each in printed] == []
         source = Path(written).read_text(encoding="utf-8")
         assert [each for each in private if each in source] == []
         assert "duplicate_rows" in source
-        assert "in doubt" in source
+        assert "withheld" in source
 
 
 def test_no_rows_withholds_notes_thumbnails_and_unknown_warnings(made):
@@ -177,8 +184,8 @@ def test_no_rows_withholds_notes_thumbnails_and_unknown_warnings(made):
     findings = replace(findings, notes=["secret"], warnings=[Caution("brand_new", "secret")])
     thumbnails = dict.fromkeys(range(120), b"")
     full, shared = (
-        document(run_page(findings, rows, thumbnails=thumbnails, show_rows=shown))
-        for shown in (True, False)
+        document(run_page(figures, rows, thumbnails=thumbnails))
+        for figures in (findings, shareable_findings(findings))
     )
     assert full.count(b"secret") == 2
     assert b"<img" in full
@@ -204,7 +211,9 @@ def test_several_runs_get_a_page_and_their_folders_stay_as_they_are(cli, made):
     assert text.index("unfinished is unfinished") < text.index("Held-out loss")
     assert '<b onclick="x">other minus plain' in text
     assert "{mean:.3f} [{interval[0]:.3f}, {interval[1]:.3f}]".format(**pair["gap"]) in text
-    assert f"in the other run {pair['only_first'][0]} " in text
+    listed = f"in the other run {pair['only_first'][0]} "
+    assert listed in words(Path("comparison-rows.html"))
+    assert listed not in text
     assert "One of them is unfinished." in text
     assert cli("report", *folders, "--out", "pages/all.html").code == 0
     assert words(Path("pages/all.html")) == text
@@ -215,7 +224,8 @@ def test_a_page_never_replaces_someones_file(cli, made):
     for name in ("data.csv", "comparison.html"):
         Path(name).write_text("mine")
     assert cli("report", made.root / "plain", "--out", "data.csv").code == 2
-    assert "--out" in cli("report", made.root / "plain", made.root / "flips").err
+    refused = cli("report", made.root / "plain", made.root / "flips")
+    assert (refused.code, "--overwrite" in refused.err) == (2, True)
     assert Path("data.csv").read_text() == Path("comparison.html").read_text() == "mine"
 
 
@@ -266,7 +276,7 @@ def test_carried_state_marks_every_figure(cli, made):
     table(600).to_csv("t.csv", index=False)
     options = ("--target", "label", "--learner", "m.py:fit", "--jobs", 1, "--supersamples", 1)
     printed = cli("measure", "t.csv", *options, "--out", "run").out
-    assert printed.index("cannot be trusted") < printed.index(f"Overfitting ({CARRIED})")
+    assert printed.index("cannot be trusted") < printed.index(f"Overfitting (unknown, {CARRIED})")
     assert f"Bounds on the gap ({CARRIED})" in printed
     titles = re.findall(
         r"<(?:dt|h2)>(.*?)</[dh]", Path("run/report.html").read_text(encoding="utf-8")

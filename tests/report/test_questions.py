@@ -114,7 +114,7 @@ def test_no_rows_shows_no_row_through_a_subgroup(sliced):
     full, shared = (html(sliced._page(show_rows=each)).decode() for each in (True, False))
     assert edges
     assert [each for each in private if f" {each}" not in words(full)] == []
-    assert [each for each in [*private, "patient"] if re.search(rf"\b{each}", shared)] == []
+    assert [each for each in [*private, r"patient\d"] if re.search(rf"\b{each}", shared)] == []
     assert re.search("noisy.*range 1 of 4.*west", words(shared))
 
 

@@ -22,7 +22,7 @@ def pixels(png):
 
 
 def test_each_listed_row_shows_its_own_image(made):
-    source = (made.root / "images/report.html").read_text(encoding="utf-8")
+    source = (made.root / "images/rows.html").read_text(encoding="utf-8")
     shown = re.findall(r'<img src="data:image/png;base64,([^"]+)" alt="row (\d+)"', source)
     assert len(shown) == source.count('data-heading="row"') >= 12
     for encoded, row in shown:
