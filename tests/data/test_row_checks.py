@@ -273,6 +273,10 @@ def test_rows_that_vary_in_few_directions_are_no_near_copies(directions):
     assert found(X[:, :directions] @ RNG.normal(size=(directions, 5))) == {}
 
 
+def test_many_small_categories_are_no_near_copies():
+    assert found(np.c_[np.eye(28)[RNG.integers(28, size=ROWS)], X[:, :2]]) == {}
+
+
 def test_stock_answers_and_empty_rows_repeat_by_chance():
     texts = [
         f"a sentence of its own, number {row}" if row % 6 else f"ok {row % 30}"

@@ -105,7 +105,7 @@ def test_the_terminal_fits_one_screen(made):
 
 def test_the_page_has_the_parameters_and_a_model_card(tmp_path):
     found = run(DecisionTreeClassifier(max_depth=3), X, Y, out=tmp_path, **SIZE).summary()
-    card = words(tmp_path / "report.html").partition("For a model card")[2].partition("Method")[0]
+    card = words(tmp_path / "rows.html").partition("For a model card")[2].partition("Method")[0]
     assert "DecisionTreeClassifier(max_depth=3) was trained 20 times" in card
     assert f"{found.heldout_loss.mean:.3f} [" in card
     assert found.heldout_guarantee.statement in card

@@ -129,15 +129,20 @@ class SketchedRows:
         )
         # A small class that stands apart is a tight cluster, and rightly so.
         candidates = np.flatnonzero(np.bincount(codes)[codes] > 40)
-        if len(candidates) < 60 or self.features.shape[1] < 2:
+        if len(candidates) < 60:
             return False
         queries = np.random.default_rng(0).permutation(candidates)[:_QUERIES]
-        offsets = self.features[nearest_rows(self.features, queries)] - self.features[queries, None]
+        # Categories put rows into clusters by their nature, so only measurements are compared.
+        distinct = np.array([len(np.unique(each)) for each in self.features[queries].T])
+        measured = self.features[:, distinct >= 20]
+        if measured.shape[1] < 2:
+            return False
+        offsets = measured[nearest_rows(measured, queries)] - measured[queries, None]
         clustered = in_tight_cluster(offsets)
         # Oversampling makes copies of one class alone.
         classes = np.flatnonzero(np.bincount(codes[queries]) >= _QUERIES / 4)
         shares = [clustered.mean(), *(clustered[codes[queries] == each].mean() for each in classes)]
-        continuous = [len(np.unique(each)) > len(each) / 2 for each in self.features[queries].T]
+        continuous = distinct[distinct >= 20] > len(queries) / 2
         interpolated = on_a_line(offsets[..., continuous])
         return bool(max(shares) > _NEAR_COPIES or interpolated.mean() > _ON_LINES)
 
