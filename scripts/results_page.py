@@ -176,7 +176,7 @@ def uninformative(outcome: Outcome) -> bool:
     if mostly_floor(outcome):
         return True
     if outcome.experiment == "kl-by-n":
-        return any(w.name == "missed_target" for w in outcome.warnings)
+        return any(each["name"] == "missed_target" for each in outcome.warnings)
     vacuous = all(least_bound(point) >= 1 for point in outcome.points)
     return vacuous and outcome.experiment != "random-labels"
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from genbound.errors import GenboundError
+from genbound.errors import GenboundError, GenboundWarning
 
 if TYPE_CHECKING:
     from genbound import bounds
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Certificate",
     "GenboundError",
+    "GenboundWarning",
     "Run",
     "Summary",
     "bounds",

@@ -1,4 +1,4 @@
-"""What a user asked for: its checks, what a mistake raises, and what a doubtful input is told."""
+"""What a user asked for: its checks, and what a mistake or a doubt raises."""
 
 import math
 from contextvars import ContextVar
@@ -13,22 +13,12 @@ class GenboundError(ValueError):
     """A mistake that the user can mend. The message gives the cause, then the remedy."""
 
 
-@dataclass(frozen=True)
-class Caution:
-    """A named warning: the figures were computed, but may mislead.
+class GenboundWarning(UserWarning):
+    """The category in which a result raises the warnings that withhold its guarantee.
 
-    Attributes:
-        name: what kind of warning it is. Names are stable, and messages are not.
-        message: the cause, and then the remedy.
-        doubts_guarantee: whether the warning withholds every guarantee.
-        copied_share: for `duplicate_rows`, the share of the rows that are copies. Whether that is
-            enough to withhold a guarantee depends on the held-out loss.
+    Each is raised once, when the figures become known. For a run without `out`, that is at its
+    first `summary()`. Mere remarks are not raised: the result's `warnings` lists those too.
     """
-
-    name: str
-    message: str
-    doubts_guarantee: bool = False
-    copied_share: float | None = None
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,16 @@
 """Turn the manifest of a folder in an older format into today's.
 
-Each function takes the parsed JSON and its format's version, and returns JSON of the newest format.
-Nothing on disk is changed. Warnings were once stored only as sentences, so they are read here.
+No other module knows what formats 1 and 2 looked like. The two `_manifest` functions take the
+parsed JSON and its format's version, and return JSON of the newest format. Nothing on disk changes.
 """
 
 import re
 from typing import Any
+
+import msgspec
+
+from genbound.cautions import Caution, Effect, WrittenCaution
+from genbound.cautions.kinds import KINDS
 
 Json = dict[str, Any]
 
@@ -16,6 +21,11 @@ _ROW_COLUMNS = [
     "suggested_label", "exposure", "exposed", "carried_state",
 ]  # fmt: skip
 _NETWORK_PRESETS = ("cnn", "cnn-wide", "fcnn", "lenet", "scattering")
+_NOISE_UNCHECKED = (
+    "The version that made this certificate did not check that the noise reaches every weight that "
+    "the network uses. If the network reads weights from a list, a closure or a copy, the bound is "
+    "false. Repeat the command that made the certificate, to have that checked."
+)
 
 
 def run_manifest(stored: Json, version: int) -> Json:
@@ -39,16 +49,30 @@ def certificate_manifest(stored: Json, version: int) -> Json:
     """Return certificate.json in the newest format."""
     if version > 2:
         return stored
-    stored, identity = _with_typed_cautions(stored), stored["identity"]
+    stored = _with_typed_cautions(stored)
+    identity, network = stored["identity"], stored.get("network") or {}
+    if version == 1:
+        # An unfinished folder has no featurizer yet, so resuming must fit one as format 1 did.
+        stored["text_as_categories"] = True
+    if version == 1 and network:
+        preprocessing = network.pop("preprocessing")
+        columns = preprocessing["columns"]
+        network["featurizer"] = None if columns is None else _featurizer(columns)
+        network["target_scale"] = preprocessing["target_centre"], preprocessing["target_spread"]
+    # The noise is known to reach every weight of a preset.
+    if network and not stored["counts"].pop("noise_checked", False) and not network["preset"]:
+        unchecked = WrittenCaution(
+            "noise_unchecked", _NOISE_UNCHECKED, Effect.WITHHOLDS, may_quote_row=False
+        )
+        stored["cautions"].append(msgspec.to_builtins(unchecked))
     # Format 2 divided δ by 10³⁰ on rows that it knew as MNIST's. Its ledgers still show that.
     charged = any("10³⁰" in note for note in (stored.get("result") or {}).get("notes", ()))
     if charged:
         stored["search_charge"] = _SEARCH_CHARGE
     if identity.get("recipe") or _is_network_preset(identity["model"]):
-        shape = (stored.get("network") or {}).get("shape")
         if charged or stored["data_name"] == "mnist":
             stored["developed_on_rows"] = "yes"
-        elif shape in ([1, 28, 28], [784]):
+        elif network.get("shape") in ([1, 28, 28], [784]):
             stored["developed_on_rows"] = "perhaps"
     return stored
 
@@ -67,22 +91,43 @@ def _is_network_preset(fingerprint: Json) -> bool:
     return fingerprint.get("network") in _NETWORK_PRESETS
 
 
+def _featurizer(columns: list[Json]) -> Json:
+    """Return the featurizer that format 1 stored as a list of columns."""
+    return {
+        "names": [column["name"] for column in columns],
+        "rules": [
+            {"type": "categories", "position": place, "values": column["categories"], "gap": None}
+            for place, column in enumerate(columns)
+            if "categories" in column
+        ],
+        "centre": [column["centre"] for column in columns if "centre" in column],
+        "spread": [column["spread"] for column in columns if "spread" in column],
+        "for_certificate": True,
+    }
+
+
 def _with_typed_cautions(stored: Json) -> Json:
+    """Return the manifest with its warnings as records. Today's checks did not give them."""
     cautions = [_typed_caution(caution) for caution in stored["cautions"]]
-    return stored | {"cautions": cautions, "rows_checked": False}
+    return stored | {"cautions": msgspec.to_builtins(cautions), "rows_checked": False}
 
 
-def _typed_caution(caution: Json) -> Json:
-    """Return a stored warning with the doubt that format 2 took it to cast."""
-    if caution["name"] in ("id_column", "target_in_features", "random_transform"):
-        return caution | {"doubts_guarantee": True}
-    if caution["name"] != "duplicate_rows":
-        return caution
+def _typed_caution(caution: Json) -> WrittenCaution:
+    """Return a warning that was stored as a sentence, with the facts of today's kind of that name.
+
+    So a kind may become shareable only if its sentences in formats 1 and 2 quoted no row either.
+    """
+    name, kind = caution["name"], KINDS.get(caution["name"], Caution)
     message = caution["message"].replace(", too little to put the guarantee in doubt", "")
-    caution = caution | {"message": message}
-    if counted := re.search(r"an earlier row recur in ([\d,]+) of ([\d,]+)", message):
+    share = _copied_share(caution) if name == "duplicate_rows" else None
+    return WrittenCaution(name, message, kind.effect, share, kind.may_quote_row, kind.gist)
+
+
+def _copied_share(caution: Json) -> float | None:
+    """Return the share of copies that a stored sentence gives. With None, they always matter."""
+    if counted := re.search(r"an earlier row recur in ([\d,]+) of ([\d,]+)", caution["message"]):
         copies, rows = (int(count.replace(",", "")) for count in counted.groups())
-        return caution | {"copied_share": copies / rows, "doubts_guarantee": False}
-    if stated := re.search(r"by up to about ([\d.e-]*\d)", message):
-        return caution | {"copied_share": float(stated[1])}
-    return caution
+        return copies / rows
+    # The stated share is rounded, so it must not lift a doubt that the exact one cast.
+    stated = re.search(r"by up to about ([\d.e-]*\d)", caution["message"])
+    return float(stated[1]) if stated and not caution["doubts_guarantee"] else None

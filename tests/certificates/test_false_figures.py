@@ -198,7 +198,8 @@ def test_a_stored_certificate_that_contradicts_its_heldout_rows_is_withheld(cli,
     stated = json.loads((folder / "certificate.json").read_text())["result"]
     assert stated["risk_bound"] < 0.45 < stated["heldout_loss"]
     opened = genbound.load(folder)
-    assert (opened.risk_bound, list(warned(opened))) == (None, ["contradicts_heldout"])
+    assert opened.risk_bound is None
+    assert list(warned(opened)) == ["noise_unchecked", "contradicts_heldout"]
     outcome = cli("report", folder, "--json")
     assert outcome.code == 3
     result = json.loads(outcome.out)

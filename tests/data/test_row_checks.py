@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,11 +10,11 @@ from scipy import sparse
 
 from genbound import migrations
 from genbound.analysis.withholding import judged
+from genbound.cautions.kinds import StoredCaution
 from genbound.data.build import make_dataset
 from genbound.data.checks import check_rows
 from genbound.data.checks.copies import repeated_rows
 from genbound.data.source import ReadOptions, read_dataset
-from genbound.errors import Caution
 
 ROWS = 300
 RNG = np.random.default_rng(0)
@@ -169,7 +170,8 @@ def test_adults_repeats_cast_no_doubt():
 def test_stored_warnings_cast_todays_doubt(name, message, before, now):
     caution = {"name": name, "message": message, "doubts_guarantee": before}
     stored = migrations.run_manifest({"cautions": [caution], "learner": None}, version=2)
-    assert withholding([Caution(**each) for each in stored["cautions"]], 32_561) == {name: now}
+    cautions = msgspec.convert(stored["cautions"], list[StoredCaution])
+    assert withholding(cautions, 32_561) == {name: now}
 
 
 def test_copies_within_a_group_do_not_count():

@@ -14,13 +14,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from genbound import migrations
 from genbound.data.source import as_features
 from genbound.errors import GenboundError
 from genbound.learners.featurizer import (
     Featurizer,
     certificate_featurizer,
     featurize,
-    from_format_1,
 )
 from genbound.learners.presets import PRESETS, Preset
 
@@ -183,7 +183,7 @@ def test_a_format_1_certificates_columns_keep_their_order_and_are_found_by_name(
     ]
     days = pd.to_datetime(["1970-01-03", None, "2020-01-01"])
     rows = pd.DataFrame({"other": 0, "day": days, "town": ["Oslo", None, ""]})
-    fitted = from_format_1(stored)
+    fitted = msgspec.convert(migrations._featurizer(stored), Featurizer)
     assert fitted.transform(rows).tolist() == [[0, 1, 2], [0, 0, 0], [1, 0, 100]]
     with pytest.raises(GenboundError, match=r"lacks the columns .*day"):
         fitted.transform(rows[["town"]])

@@ -171,7 +171,8 @@ def test_a_row_id_that_an_old_format_stored_without_doubt_casts_it_on_opening(tm
     X, y = blobs()
     run(DecisionTreeClassifier(), np.c_[X, np.arange(120)], y, splits=2, out=tmp_path)
     manifest = json.loads((tmp_path / "run.json").read_text())
-    assert not manifest["cautions"][0]["doubts_guarantee"]
+    assert manifest["cautions"] == [{"type": "id_among_features", "columns": [3]}]
+    manifest["cautions"] = [{"name": "id_column", "message": "An ID.", "doubts_guarantee": False}]
     assert genbound.load(tmp_path).summary().heldout_guarantee.doubts == []
     (tmp_path / "run.json").write_text(json.dumps(manifest | {"format_version": 2}))
     assert genbound.load(tmp_path).summary().heldout_guarantee.doubts == ["id_column"]

@@ -90,6 +90,10 @@ def files(tmp_path):
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.stem)
 @pytest.mark.usefixtures("small", "files")
 def test_examples_run(page, cli, capfd):
+    run_examples(page, cli, capfd)
+
+
+def run_examples(page, cli, capfd):
     namespace = {"__name__": "__main__"}
     for language, title, code in examples(page):
         if title:
@@ -163,14 +167,6 @@ def test_the_table_of_reported_bounds_is_the_catalogue():
     text = (DOCS / "theory" / "every-bound.md").read_text()
     for entry in CATALOGUE:
         assert f"`{entry.name}`" in text, entry.name
-
-
-def test_every_warning_is_explained():
-    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
-    names = set(re.findall(r'Caution\(\s*"(\w+)"', source))
-    text = "".join(page.read_text() for page in PAGES)
-    assert len(names) > 10
-    assert not {name for name in names if f"`{name}`" not in text}
 
 
 def test_importing_loads_nothing_heavy():

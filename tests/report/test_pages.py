@@ -16,7 +16,7 @@ from report.reading import words
 from support import nearest, run, snapshot, table
 
 import genbound
-from genbound.errors import Caution
+from genbound.cautions import Caution
 from genbound.execution.folder import locked
 from genbound.report.html import html as document
 from genbound.report.html import of_values
@@ -181,7 +181,11 @@ def test_no_rows_shows_nothing_of_a_row(cli):
 def test_no_rows_withholds_notes_thumbnails_and_unknown_warnings(made):
     summary = genbound.load(made.root / "images").summary()
     findings, rows = summary._findings, summary.rows
-    findings = replace(findings, notes=["secret"], warnings=[Caution("brand_new", "secret")])
+
+    class BrandNew(Caution):
+        text = "secret"
+
+    findings = replace(findings, notes=["secret"], warnings=[BrandNew()])
     thumbnails = dict.fromkeys(range(120), b"")
     full, shared = (
         document(run_page(figures, rows, thumbnails=thumbnails))

@@ -7,7 +7,7 @@ import numpy as np
 from genbound.analysis.intervals import Spread
 from genbound.analysis.losses import LossFindings, LossTally
 from genbound.analysis.question import Found
-from genbound.errors import Caution
+from genbound.cautions import Caution, about_learner
 from genbound.runs.evidence import Evidence
 
 _NO_BETTER = 0.98  # of the constant guess's loss
@@ -37,11 +37,7 @@ def baseline_warnings(
     constant = "the majority class" if evidence.classes else "the median"
     if evidence.loss_of_scores:
         constant = "the classes' shares"
-    yield Caution(
-        "no_better_than_baseline",
-        f"The held-out loss, {heldout.mean:.3f}, is no better than always predicting {constant} "
-        f"({baseline:.3f}). A small gap or bound is then no sign of a good learner.",
-    )
+    yield about_learner.NoBetterThanBaseline(heldout.mean, constant, baseline)
 
 
 def beats_chance(metric: str, heldout: Spread | None) -> bool:

@@ -17,7 +17,7 @@ from genbound.analysis.losses import LossFindings, LossTally
 from genbound.analysis.question import Found
 from genbound.bounds import sqrt_gap_bound, tail_bound, vc_information_bound
 from genbound.bounds.catalogue import BY_EPOCH, CATALOGUE, HEADLINE, TERMS, Context, Entry, Values
-from genbound.errors import Caution
+from genbound.cautions import Caution, about_run
 from genbound.information.samplewise import loss_information, outcome_information, shuffle_in_blocks
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
@@ -163,25 +163,11 @@ class BoundTally:
     def _cautions(self, bounds: dict[str, Bound], gap: float) -> Iterator[Caution]:
         tightest, stated = bounds[HEADLINE[-1]], bounds.get("vc")
         if tightest.gap > 0 and tightest.noise_floor >= MOSTLY_NOISE * tightest.gap:
-            yield Caution(
-                "mostly_noise_floor",
-                f"The tightest estimate, {rounded_up(tightest.gap)}, is mostly noise floor "
-                f"({tightest.noise_floor:.3f}): coins that had no effect would give about as much. "
-                "More splits lower the floor.",
-            )
+            yield about_run.MostlyNoiseFloor(rounded_up(tightest.gap), tightest.noise_floor)
         if stated and gap > stated.gap:
-            yield Caution(
-                "vc_contradicted",
-                f"The measured gap, {gap:.3f}, is above the bound for the VC dimension that was "
-                f"stated ({rounded_up(stated.gap)}). That dimension is almost surely too low.",
-            )
+            yield about_run.VcContradicted(gap, rounded_up(stated.gap))
         if self._flips and not self._flips.mean()["predictions_erasure"].any():
-            yield Caution(
-                "no_flip_changed",
-                f"None of the {len(self._flips)} flips changed its own pair's outcome, so the "
-                "erasure bound and its sampling error read 0. Changes may only be rare: ask for "
-                "more flips.",
-            )
+            yield about_run.NoFlipChanged(len(self._flips))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from genbound.analysis.audit import Audit
 from genbound.analysis.intervals import LEVEL, Spread, Z, holm, interval, p_value
 from genbound.analysis.losses import Sides, unit_losses
 from genbound.analysis.summarize import Findings
-from genbound.analysis.withholding import has_false_losses
+from genbound.analysis.withholding import false_loss_names
 from genbound.bounds.catalogue import Values
 from genbound.runs.evidence import Evidence
 
@@ -140,7 +140,7 @@ def _paired(a: Analysed, b: Analysed, tally: Differences, corrected: float) -> P
     (p, q), errors = tally.by_supersample(), tally.errors()
     heldout = Spread.of(q, errors[1])
     verdict: Verdict = "lower" if heldout.mean < 0 else "higher"
-    if corrected > LEVEL or has_false_losses(a.findings.warnings + b.findings.warnings):
+    if corrected > LEVEL or false_loss_names(a.findings.warnings + b.findings.warnings):
         verdict = "cannot_tell"
     first, second = (run.rows["flagged"].to_numpy() for run in (a, b))
     contrast = (a.rows["memorization"] - b.rows["memorization"].to_numpy()).abs().to_numpy()

@@ -1,13 +1,11 @@
 """Does a part of the rows, such as a class or a subgroup, differ from the other parts?"""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from genbound.analysis.intervals import LEVEL, interval, p_value
-from genbound.analysis.withholding import FALSE_LOSSES
-from genbound.errors import Caution
 
 
 @dataclass(frozen=True)
@@ -59,8 +57,3 @@ def against_the_rest(parts: Sequence[Measured]) -> list[Contrast]:
         weights[place] = 1
         contrasts.append(Contrast(float(weights @ means), float(np.sqrt(weights**2 @ variances))))
     return contrasts
-
-
-def unsound_because(warnings: Iterable[Caution]) -> list[str]:
-    """Return the names of the warnings under which no difference gets a verdict."""
-    return [warning.name for warning in warnings if warning.name in FALSE_LOSSES]

@@ -1,6 +1,5 @@
 """How large are the training loss, the held-out loss and the gap: overall, and for each class?"""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ from genbound.analysis.differences import Measured
 from genbound.analysis.intervals import Spread, gap_between, standard_error
 from genbound.analysis.question import Found
 from genbound.bounds.catalogue import Values
-from genbound.errors import Caution
+from genbound.cautions import about_run
 from genbound.information.indexing import chunks
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
@@ -164,7 +163,8 @@ class LossTally:
         loss, final = self._evidence.loss, self.final.losses()
         shares = np.mean(self._shares, axis=0).tolist()
         figures = LossFigures(loss.name, loss.formula, loss.scale, loss.scale_from_data, *shares)
-        found.warnings += self._cautions(figures)
+        if figures.heldout_clipped_share >= _MUCH_CLIPPED:
+            found.warnings.append(about_run.MuchClipped(figures.heldout_clipped_share))
         return LossFindings(
             **vars(final),
             loss=figures,
@@ -174,12 +174,3 @@ class LossTally:
                 for p, q in self.final.by_supersample().T.tolist()
             ],
         )
-
-    def _cautions(self, loss: LossFigures) -> Iterator[Caution]:
-        if loss.heldout_clipped_share >= _MUCH_CLIPPED:
-            yield Caution(
-                "much_clipped",
-                f"{loss.heldout_clipped_share:.0%} of the held-out losses were clipped at 1, and "
-                "no figure sees how far above it they were. Consider a larger --loss-scale or "
-                "loss_scale=.",
-            )

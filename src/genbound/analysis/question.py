@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar
 
 import pandas as pd
 
-from genbound.errors import Caution
+from genbound.cautions import Caution
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
 

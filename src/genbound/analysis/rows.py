@@ -10,13 +10,14 @@ from scipy import sparse
 from scipy.special import expit
 
 from genbound.analysis import suspects
-from genbound.analysis.differences import Difference, against_the_rest, unsound_because
+from genbound.analysis.differences import Difference, against_the_rest
 from genbound.analysis.influence import Floats
 from genbound.analysis.intervals import Spread, holm
 from genbound.analysis.losses import LossTally, ratio
 from genbound.analysis.question import Found
 from genbound.analysis.small_cells import units_by_class
-from genbound.errors import Caution
+from genbound.analysis.withholding import false_loss_names
+from genbound.cautions import about_run
 from genbound.information.indexing import chunks
 from genbound.information.memorization import CoinTest, discoveries
 from genbound.runs.evidence import Evidence, Trainings
@@ -144,11 +145,7 @@ class RowTally:
         )
         wholly = int(np.sum(memorization >= _WHOLLY_MEMORIZED))
         if wholly and not flagged.any():
-            message = (
-                f"No row is flagged, although {wholly:,} have a memorization near 1: with so few "
-                "trainings, that is not yet significant. Raise --splits or splits=."
-            )
-            found.warnings.append(Caution("too_few_splits", message))
+            found.warnings.append(about_run.TooFewSplits(wholly))
         count, marks = int(scored.sum()), (int(flagged.sum()), int(suspect.sum()))
         figures = RowFigures(count, count / len(scored), self._threshold, *marks)
         return RowFindings(self._classes(found, judged), figures, _label_quality(evidence))
@@ -238,7 +235,7 @@ def _class_differences(found: Found, classes: int) -> dict[int, Difference]:
     p_values = [contrast.p_value for contrast in contrasts]
     if len(contrasts) > 2:  # two classes make one comparison, seen from either side
         p_values = holm(p_values).tolist()
-    sound = not unsound_because(found.warnings)
+    sound = not false_loss_names(found.warnings)
     return {
         place: contrast.judged(p, sound=sound)
         for place, contrast, p in zip(measured, contrasts, p_values, strict=True)

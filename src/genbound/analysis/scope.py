@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from genbound.analysis.question import Found
-from genbound.errors import Caution
+from genbound.cautions import Caution, about_learner, about_run
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
 
@@ -62,82 +62,29 @@ class ScopeTally:
 
 
 def _cautions(evidence: Evidence, one_class: int) -> Iterator[Caution]:
+    """Yield the warnings about how the run went. `one_class` trainings saw a single class."""
     spec, planned = evidence.spec, len(evidence.plan.trainings)
     if evidence.damaged:
-        yield Caution(
-            "damaged_files",
-            "Damaged, and left out with what follows in its supersample: "
-            f"{', '.join(evidence.damaged)}. Repeat the command that made the run to train it "
-            "again.",
-        )
+        yield about_run.DamagedFiles(", ".join(evidence.damaged))
     if not evidence.finished and evidence.timed:
-        yield Caution(
-            "time_limited",
-            f"The time limit ended the run at {evidence.trainings} of {planned} trainings, with "
-            f"n = {spec.n:,}. Repeat the command with more time to go on.",
-        )
+        yield about_run.TimeLimited(evidence.trainings, planned, spec.n)
     elif not evidence.finished:
-        yield Caution(
-            "unfinished",
-            f"This run is unfinished: the figures rest on {evidence.trainings} of {planned} "
-            "trainings, in whole blocks. If it stopped because the learner fails on some "
-            "splits, they are biased. Repeat the command that made it to go on, or give it a "
-            "--time-limit, which a guarantee allows for.",
-            doubts_guarantee=True,
-        )
+        yield about_run.Unfinished(evidence.trainings, planned)
     if not evidence.checked and (evidence.finished or evidence.timed):
-        yield Caution(
-            "unfinished",
-            "This run lacks its last trainings, which check that the learner uses its rows and "
-            "keeps nothing between fits. Repeat the command that made the run to finish them.",
-            doubts_guarantee=True,
-        )
+        yield about_run.ChecksMissing()
     if "rowwise" in evidence.failed_checks:
-        yield Caution(
-            "predictions_not_rowwise",
-            "A row's prediction changes with the other rows that are predicted, or shares a "
-            "random draw with them. So the held-out loss says nothing certain about new rows, and "
-            "there is no guarantee. Fit every scaler and threshold on the training rows, not while "
-            "predicting, and draw any noise for each row.",
-            doubts_guarantee=True,
-        )
+        yield about_learner.PredictionsNotRowwise()
     if "isolated" in evidence.failed_checks:
-        yield Caution(
-            "shared_learner",
-            "The learner cannot be copied, so all trainings used one object. If it keeps anything "
-            "from one fit to the next, held-out rows leak. Create locks and the like inside fit.",
-            doubts_guarantee=True,
-        )
+        yield about_learner.SharedLearner()
     if "repeatable" in evidence.failed_checks:
-        yield Caution(
-            "not_repeatable",
-            "Two trainings with the same rows and seed predict differently, so flips and exact "
-            "values count that noise as information, and are too high. Draw all of the learner's "
-            "randomness from its seed.",
-        )
+        yield about_learner.NotRepeatable()
     if spec.exact and spec.draw_labels:
-        yield Caution(
-            "drawn_labels",
-            "The gap shown is for one draw of the labels. The law_erasure bounds are on the gap "
-            "averaged over draws, and may lie below it.",
-        )
+        yield about_run.DrawnLabels()
     if one_class:
-        yield Caution(
-            "one_class_training",
-            f"{one_class} trainings saw only one class. Where the learner refused that, "
-            "the training predicts that class. More rows of the rare classes would help.",
-        )
+        yield about_run.OneClassTraining(one_class)
     for message, count in evidence.learner_warnings.most_common(_SHOWN_WARNINGS):
-        yield Caution("learner_warning", f"In {count} trainings: {' '.join(message.split())}")
+        yield about_learner.LearnerWarning(count, " ".join(message.split()))
     if len(evidence.manifest.versions) > 1:
-        yield Caution(
-            "mixed_versions",
-            "The run was resumed with other library versions (run.json lists them), so its "
-            "trainings may not all come from quite the same learner.",
-        )
+        yield about_run.MixedVersions()
     if spec.n < _FEW_PAIRS and not spec.exact:
-        yield Caution(
-            "small_sample",
-            f"With n = {spec.n}, the figures depend heavily on which rows happen to be in the "
-            f"table, and the guarantee is weak. They say little below n = {_FEW_PAIRS}.",
-        )
+        yield about_run.SmallSample(spec.n, _FEW_PAIRS)

@@ -16,7 +16,6 @@ from genbound.analysis.differences import (
     Difference,
     Measured,
     against_the_rest,
-    unsound_because,
 )
 from genbound.analysis.influence import Codes, Partition
 from genbound.analysis.intervals import Spread, holm
@@ -25,6 +24,7 @@ from genbound.analysis.metrics import Figures, Metric
 from genbound.analysis.positive import positive_class
 from genbound.analysis.question import Found
 from genbound.analysis.small_cells import FEWEST, rows_of_rare_classes, units_by_class
+from genbound.analysis.withholding import false_loss_names
 from genbound.runs.evidence import Evidence, Trainings
 from genbound.runs.spec import RunSpec
 
@@ -116,7 +116,7 @@ class SliceTally:
         slices = [each for column in columns for each in column.slices(audit, found.rows)]
         tests = [test for column in columns for test in column.contrasts()]
         adjusted = holm([contrast.p_value for _, _, contrast in tests]).tolist()
-        sound = not unsound_because(found.warnings)
+        sound = not false_loss_names(found.warnings)
         for (part, name, contrast), p in zip(tests, adjusted, strict=True):
             part.differences[name] = contrast.judged(p, sound=sound)
         return slices

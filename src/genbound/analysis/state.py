@@ -14,20 +14,13 @@ from scipy.special import bdtr
 from genbound.analysis.losses import LossTally
 from genbound.analysis.question import Found
 from genbound.bounds.catalogue import Values
-from genbound.errors import Caution
+from genbound.cautions import Caution, about_learner
 from genbound.runs.evidence import Evidence, Trainings
-from genbound.runs.relabelling import IGNORES_ROWS, agree
+from genbound.runs.relabelling import agree
 from genbound.runs.spec import RunSpec, count_units
 
 _COINS_LEVEL, _ORDER_LEVEL = 1e-4, 2e-4
 _MOST_SPLITS, _MOST_PAIRS = 150, 20_000  # more would cost time, and add little
-_AFTER_PILOT = Caution(
-    "same_model",
-    "Every training predicts exactly alike. If the learner keeps its model between fits, that is "
-    "the one from the time limit's pilot, which saw other rows. Keep nothing between fits; if the "
-    "learner ignores its rows, give n, which needs no pilot.",
-    doubts_guarantee=True,
-)
 
 
 @dataclass(frozen=True)
@@ -47,9 +40,10 @@ class StateTally:
             self._one_model = bool((said == said[0]).all() and np.ptp(trainings.predictions))
 
     def finish(self, found: Found) -> StateFindings:
-        evidence, spec, cautions = self._evidence, self._evidence.spec, []
+        evidence, spec = self._evidence, self._evidence.spec
+        cautions: list[Caution] = []
         if self._follows:
-            cautions = [_carried_state("Trainings do better on held-out rows that others saw.")]
+            cautions.append(about_learner.CarriedState())
         elif both := evidence.repeat:
             sides = np.stack([both.train_losses(both.coins), both.train_losses(~both.coins)], 1)
             # Supersamples of a larger table differ in difficulty, which would look like a trend.
@@ -62,10 +56,10 @@ class StateTally:
                 spec.exact and "repeatable" not in evidence.failed_checks,
             )
             if self._one_model and (evidence.manifest.n_share or 1) < 1:
-                cautions.append(_AFTER_PILOT)
-        carried_state = any(each.name == "carried_state" for each in cautions)
+                cautions.append(about_learner.SameModel())
+        carried_state = any(isinstance(each, about_learner.CarriedState) for each in cautions)
         if not carried_state and self._ignores_rows():
-            cautions.append(IGNORES_ROWS)
+            cautions.append(about_learner.IgnoresRows())
         found.warnings[:0] = cautions
         return StateFindings(carried_state)
 
@@ -99,25 +93,15 @@ def about_repeat(
     if fell <= rose or not (deterministic or bdtr(rose, fell + rose, 0.5) <= 0.01):
         return
     (train, before), (train_again, after) = first.mean(axis=1), repeat.mean(axis=1)
-    seen = (
-        "The first training was repeated after the last, with the same rows and seed, and its "
-        f"held-out loss fell from {before:.3f} to {after:.3f}."
-    )
     # A learner that ignores its seed may just have been luckier. Then any order is as likely.
     chance = _chance_of_order(np.r_[before, between[:_MOST_SPLITS], after])
     stands_out = before - after > 1.5 * (between.max() - after)
     if chance <= _ORDER_LEVEL:
-        yield _carried_state(f"{seen} It fell in the course of the run too.")
+        yield about_learner.FallingLosses()
     elif deterministic or (
         (chance <= 0.01 or stands_out) and before - train > 4 * max(after - train_again, 0.01)
     ):
-        yield Caution(
-            "repeat_differs",
-            f"{seen} Either the learner ignores its seed, or it keeps "
-            "rows from one training to the next. Draw its randomness from the seed, keep nothing "
-            "between fits, and measure again with more splits.",
-            doubts_guarantee=True,
-        )
+        yield about_learner.RepeatDiffers(float(before), float(after))
 
 
 def _chance_of_order(losses: Values) -> float:
@@ -129,14 +113,3 @@ def _chance_of_order(losses: Values) -> float:
         as_early += int(np.sum(orders @ weights >= losses @ weights - 1e-12))
         tried += len(orders)
     return as_early / tried
-
-
-def _carried_state(sign: str) -> Caution:
-    return Caution(
-        "carried_state",
-        f"The learner carries state between trainings. {sign} So it has seen its held-out rows: "
-        "every figure is too good, and there is no guarantee. Keep nothing between fits: no "
-        "checkpoint file, cache, class attribute or global. Remove what was kept, and measure "
-        "again in a new folder.",
-        doubts_guarantee=True,
-    )

@@ -16,7 +16,8 @@ from genbound.analysis.rows import RowFindings, RowTally
 from genbound.analysis.scope import ScopeFindings, ScopeTally
 from genbound.analysis.slices import SliceFindings, SliceTally
 from genbound.analysis.state import StateFindings, StateTally
-from genbound.errors import Caution, GenboundError
+from genbound.cautions import Caution
+from genbound.errors import GenboundError
 from genbound.runs.evidence import Evidence
 from genbound.runs.spec import RunSpec
 
@@ -60,7 +61,7 @@ class Findings(
     def to_dict(self) -> dict[str, Any]:
         record = asdict(self, dict_factory=_with_null_ends)
         del record["shareable_slices"], record["full_levels"]
-        return record
+        return record | {"warnings": [each.to_dict() for each in self.warnings]}
 
 
 def _with_null_ends(fields: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -6,27 +6,16 @@ figure false. Runs and certificates follow the same rule.
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 
-from genbound.errors import Caution
+from msgspec.structs import replace
 
-# The signs that rows depend on each other. No test can be sure of them, so a user may overrule.
-DEPENDENT_ROWS = frozenset(
-    {"duplicate_rows", "id_column", "line_order", "near_copies", "possible_groups", "time_order"}
-)
-# With these, the held-out losses are themselves false, and not only the guarantee.
-FALSE_LOSSES = frozenset({"carried_state", "ignores_rows", "predictions_not_rowwise"})
-
-_COPIES = (
-    "Some rows are copies of others, and fall on both sides of a split. Remove the copies, or keep "
-    "them together with --groups (groups=)."
-)
+from genbound.cautions import Caution, Effect
 
 
 def judged(
     cautions: Iterable[Caution], *, heldout_loss: float, units: int, independent_rows: bool
 ) -> list[Caution]:
-    """Return the warnings, each marked with whether it withholds the guarantee.
+    """Return the warnings, with those signs of dependent rows excused that withhold nothing.
 
     Args:
         cautions: the warnings on the data, the learner and the trainings.
@@ -36,12 +25,10 @@ def judged(
     """
     marked = []
     for caution in cautions:
-        withholds = caution.doubts_guarantee
-        if caution.copied_share is not None:
-            withholds = withholds or _moves_the_loss(caution.copied_share, units, heldout_loss)
-        if independent_rows and caution.name in DEPENDENT_ROWS:
-            withholds = False
-        marked.append(replace(caution, doubts_guarantee=withholds))
+        share = caution.copied_share
+        is_slight = share is not None and not _moves_the_loss(share, units, heldout_loss)
+        is_overruled = independent_rows and caution.effect is Effect.DEPENDENT_ROWS
+        marked.append(replace(caution, excused=is_slight or is_overruled))
     return marked
 
 
@@ -56,17 +43,16 @@ def doubt_names(cautions: Iterable[Caution]) -> list[str]:
     return list(dict.fromkeys(caution.name for caution in cautions if caution.doubts_guarantee))
 
 
-def has_false_losses(cautions: Iterable[Caution]) -> bool:
-    """Return whether a warning shows that the held-out losses are too good."""
-    return any(caution.name in FALSE_LOSSES for caution in cautions)
+def false_loss_names(cautions: Iterable[Caution]) -> list[str]:
+    """Return the names of the warnings that show the held-out losses to be too good."""
+    return doubt_names(caution for caution in cautions if caution.effect is Effect.FALSE_LOSSES)
 
 
 def withheld_statement(subject: str, cautions: Iterable[Caution]) -> str:
     """Say that `subject` is withheld, with the first cause and its remedy. It quotes no row."""
     causes = [caution for caution in cautions if caution.doubts_guarantee]
     names = ", ".join(doubt_names(causes))
-    message = _COPIES if causes[0].name == "duplicate_rows" else causes[0].message
-    return f"The {subject} is withheld ({names}). {message}"
+    return f"The {subject} is withheld ({names}). {causes[0].shareable().message}"
 
 
 def independence_remark(*, independent_rows: bool, rows_checked: bool) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from genbound.api.result import Destination, Result
+from genbound.cautions import Caution
 from genbound.certificates.folder import CertificateFolder
 from genbound.certificates.methods.method import Predictor
-from genbound.errors import Caution
 from genbound.learners.loading import LoadedObject
 from genbound.learners.protocol import Model
 from genbound.learners.resolve import load_learner

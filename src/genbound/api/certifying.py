@@ -141,7 +141,8 @@ def certify(
             split=spec.split,
             encoder=encoded.fingerprint if encoded else msgspec.UNSET,
         )
-        as_before = folder.exists() and folder.manifest.text_as_categories
+        # A resumed network must get the features that its stored trainings had.
+        as_categories = folder.exists() and folder.manifest.text_as_categories
         steps: list[Callable[[Any], Any]] = [encoded.encoder.transform] if encoded else []
         if (
             unpack
@@ -151,7 +152,7 @@ def certify(
         ):
             steps = [as_features]  # which spreads out vectors and images
         work = kind.prepare(
-            Request(spec, value, taken, given, resolve, identity, as_before, steps, protection)
+            Request(spec, value, taken, given, resolve, identity, as_categories, steps, protection)
         )
         own_recipe = work.default_recipe or work.resolved.learner.developed_on_mnist
         manifest = Manifest(
@@ -165,7 +166,7 @@ def certify(
             developed_on_rows=mnist.developed_on(dataset) if own_recipe else "no",
             command=COMMAND.get(),
             versions=library_versions(),
-            text_as_categories=as_before,
+            text_as_categories=as_categories,
             encoder=encoded.encoder if encoded else None,
         )
         trainer, finished = work.resolved.learner, folder.earlier(manifest) and folder.store.count()
@@ -184,6 +185,7 @@ def certify(
             certificate = Certificate(destination, value, outcome.model)
             if kept:
                 certificate._save(destination.reports)
+    destination.warn(certificate.warnings)
     return certificate
 
 

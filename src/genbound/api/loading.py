@@ -27,7 +27,9 @@ def load(path: PathLike, *, model: Any = None, independent_rows: bool = False) -
     """
     destination = Destination(path)
     if CertificateFolder(destination.path).exists():
-        return Certificate(destination, model, independent_rows=independent_rows)
+        certificate = Certificate(destination, model, independent_rows=independent_rows)
+        destination.warn(certificate.warnings)
+        return certificate
     if runs := run_folders_in(destination.path):
         raise GenboundError(f"{path} is a sweep. Load one of its runs, such as {runs[0]}.")
     if independent_rows:

@@ -180,8 +180,8 @@ def measure(
             device = device if is_network(loaded, "the learner") else "auto"
         resolved = placement.resolve(
             loaded, taken, learner_id=learner_id, pretrained_elsewhere=pretrained_elsewhere,
-            need_fingerprint=out is not None, epochs=epochs, checkpoints=checkpoints, device=device,
-            precision=precision,
+            need_fingerprint=not destination.temporary, epochs=epochs, checkpoints=checkpoints,
+            device=device, precision=precision,
         )  # fmt: skip
         trainer, manifest = resolved.learner, _manifest(spec, dataset, given, loss_scale)
         if weights is not None and not trainer.takes_weights:
@@ -195,7 +195,7 @@ def measure(
             manifest,
             learner=resolved.fingerprint,
             learner_name=resolved.name,
-            loss_function=given.fingerprint(learner_id, needed=out is not None),
+            loss_function=given.fingerprint(learner_id, needed=not destination.temporary),
             checkpoints=list(trainer.checkpoints),
             extras=manifest.extras | extras,
             cautions=[*resolved.cautions, *manifest.cautions],
@@ -236,9 +236,11 @@ def measure(
             if not destination.temporary or as_images(dataset.X) is not None:
                 run._keep_thumbnails(dataset.X if thumbnails else None)
             if not destination.temporary:
-                run.summary()._save(destination.reports)
+                run._analysed()._save(destination.reports)
             if stopped:
-                raise Stopped(run.summary())
+                raise Stopped(run._analysed())
+    if not destination.temporary:  # Otherwise nothing is analysed until `summary` is called.
+        destination.warn(run._analysed().warnings)
     return run
 
 
@@ -360,12 +362,14 @@ def sweep(
     units, exact = count_units(len(dataset), dataset.groups), options.get("exact", False)
     choose_n(units, max(sizes), grouped=dataset.groups is not None, exact=exact)
 
-    def place(size: int) -> Destination | None:
-        if whole is None:
-            return None
-        destination = Destination(whole.path / f"n{size}", inputs, overwrite=overwrite)
+    warned: set[str] = set()
+
+    def place(size: int) -> Destination:
+        path = None if whole is None else whole.path / f"n{size}"
+        destination = Destination(path, inputs, overwrite=overwrite)
+        destination.warned = warned
         replaced = [f"n{each}" for each in (sizes if overwrite else [size])]
-        stored = run_folders_in(whole.path)
+        stored = [] if whole is None else run_folders_in(whole.path)
         destination.other_sizes = [path for path in stored if path.name not in replaced]
         return destination
 
@@ -486,5 +490,6 @@ def import_predictions(
     with folder.resume(manifest):
         store_predictions(folder, [Path(source) for source in sources], given.function)
         finished = Run(destination)
-        finished.summary()._save(destination.reports)
+        finished._analysed()._save(destination.reports)
+    destination.warn(finished._analysed().warnings)
     return finished

@@ -1,14 +1,19 @@
 """What every result shares: its folder, and its forms as JSON, text and a page."""
 
+import inspect
 import os
 import shutil
+import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, ClassVar
 
+from genbound.cautions import Caution
 from genbound.data.source import Source
+from genbound.errors import COMMAND, GenboundWarning
 from genbound.execution.files import json_bytes
 from genbound.execution.ownership import Protection, ReportFiles
 from genbound.execution.process import temporary_folder
@@ -38,8 +43,27 @@ class Destination:
         self.protection = Protection(tuple(_input_paths(inputs)), bool(overwrite))
         self.reports = ReportFiles(self.path, self.protection)
         self.other_sizes: list[Path] = []  # in a sweep, the runs that this one must agree with
+        self.warned: set[str] = set()  # the messages raised so far, which a sweep's runs share
         if self.temporary:
             weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def warn(self, cautions: Iterable[Caution]) -> None:
+        """Raise each warning that withholds the guarantee as a GenboundWarning, once.
+
+        The message shows no row, since a notebook stores it. The command line prints a result's
+        warnings itself, so none is raised there.
+        """
+        for caution in cautions:
+            message = f"{caution.name}: {caution.shareable().message}"
+            if caution.doubts_guarantee and message not in self.warned and not COMMAND.get():
+                self.warned.add(message)
+                warnings.warn(message, GenboundWarning, stacklevel=_level_of_users_call())
+
+
+def _level_of_users_call() -> int:
+    """Return the `stacklevel` at which the caller's warning points to a line outside genbound."""
+    modules = [each.frame.f_globals.get("__name__", "") for each in inspect.stack(0)]
+    return len(list(takewhile(lambda name: name.startswith("genbound."), modules)))
 
 
 def _input_paths(inputs: Iterable[object]) -> Iterator[Path]:

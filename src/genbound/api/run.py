@@ -16,9 +16,10 @@ from genbound.analysis.rows import ClassFigures
 from genbound.analysis.slices import Slice
 from genbound.analysis.summarize import Findings, summarize
 from genbound.api.result import Destination, Result
+from genbound.cautions import Caution
 from genbound.data.dataset import Features
 from genbound.data.source import as_columns
-from genbound.errors import Caution, GenboundError
+from genbound.errors import GenboundError
 from genbound.learners.seeding import exclusive
 from genbound.report import plots, reproduction
 from genbound.report.blocks import Block, Page
@@ -88,6 +89,12 @@ class Run:
             "positive": positive,
         }
         given = {name: value for name, value in given.items() if value is not None}
+        summary = self._analysed(slices, **given)
+        self._destination.warn(summary.warnings)
+        return summary
+
+    def _analysed(self, slices: Any = None, **given: Any) -> "Summary":
+        """Return the summary without raising its warnings, which a filter may turn into errors."""
         spec = replace(self._spec, **given)
         index = pd.Index(self._folder.data["ids"]) if self._index is None else self._index
         columns = as_columns(slices, "slices", index)
@@ -101,7 +108,7 @@ class Run:
 
     def _keep_thumbnails(self, X: Features) -> None:
         """None, like any X that holds no images, removes them. Hold the folder's lock."""
-        store_thumbnails(self._folder, X, worth_a_picture(self.summary().rows, MOST_ROWS))
+        store_thumbnails(self._folder, X, worth_a_picture(self._analysed().rows, MOST_ROWS))
 
     def __repr__(self) -> str:
         return f"<genbound.Run in {str(self.path)!r}: call summary() for its figures>"

@@ -21,9 +21,9 @@ from genbound.certificates.spec import Manifest
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays, DamagedFileError, read_file, require, write_file
 from genbound.execution.folder import Folder, require_same
-from genbound.learners.featurizer import from_format_1
 
 _TOLERANCE = 1e-9
+_VERDICTS = ("warnings", "doubts", "withheld", "vacuous")  # keys that follow from the warnings
 _REMEDY = "Do not rely on it: restore it from a copy, or repeat the command that made it."
 
 
@@ -34,13 +34,6 @@ class CertificateFolder(Folder[Manifest]):
     STORED_FILES = tuple(f"{name}.safetensors" for name in ("posterior", "prior", "draw", "fixed"))
 
     def migrated(self, stored: Any, version: int) -> object:
-        if version == 1:
-            stored["text_as_categories"] = True
-            if network := stored.get("network"):
-                old = network.pop("preprocessing")
-                featurizer = None if old["columns"] is None else from_format_1(old["columns"])
-                network["featurizer"] = msgspec.to_builtins(featurizer)
-                network["target_scale"] = old["target_centre"], old["target_spread"]
         stored = migrations.certificate_manifest(stored, version)
         require(stored["identity"]["design"]["method"] in METHODS, "the method")
         return stored
@@ -96,12 +89,9 @@ class CertificateFolder(Folder[Manifest]):
                 except SafetensorError as error:
                     raise DamagedFileError(f"{path.name} is truncated or damaged.") from error
             again = replace(manifest, counts=self.method.recount(manifest, tensors))
-            # Older versions stated some figures that are withheld today.
-            then = self.method.conclude(again, withholds=False)
-            results = self.method.conclude(again).to_dict(), then.to_dict()
-            today, before = ([*_disagreements(manifest.result, each)] for each in results)
-            faults += today if before else []
-            faults += _disagreements(manifest.counts, again.counts, "counts.")
+            concluded = self.method.conclude(again)
+            faults += _disagreements(manifest.result, concluded.to_dict(), "", concluded.withheld)
+            faults += _disagreements(manifest.counts, again.counts, "counts.", withheld=False)
         if faults:
             raise DamagedFileError(
                 f"The certificate in {self.path} and its stored weights and counts disagree: "
@@ -118,13 +108,19 @@ def _method_of(manifest: Manifest) -> Method:
     return kind(identity.design, kind.search_behind(identity) * manifest.search_charge)
 
 
-def _disagreements(stated: Any, again: Any, where: str = "") -> Iterator[str]:
-    """Figures only: a later release may word things differently, add keys, and warn otherwise."""
+def _disagreements(stated: Any, again: Any, where: str, withheld: bool) -> Iterator[str]:
+    """Yield a sentence for each stated number that differs from the one worked out again.
+
+    Sentences and added keys are not compared. Warnings are judged whenever a folder is opened, so
+    a stated bound may now be `withheld`, and there is then nothing to compare it with.
+    """
+    if again is None and withheld:
+        return
     if isinstance(stated, list) and isinstance(again, list):
         stated, again = dict(enumerate(stated)), dict(enumerate(again))
     if isinstance(stated, dict) and isinstance(again, dict):
-        for key in (key for key in stated if key not in ("warnings", "doubts")):
-            yield from _disagreements(stated[key], again.get(key), f"{where}{key}.")
+        for key in (key for key in stated if key not in _VERDICTS):
+            yield from _disagreements(stated[key], again.get(key), f"{where}{key}.", withheld)
     elif isinstance(stated, int | float) or isinstance(again, int | float):
         numbers = isinstance(stated, int | float) and isinstance(again, int | float)
         if not (numbers and math.isclose(stated, again, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)):

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from genbound.errors import Caution
+from genbound.cautions import Caution
 
 
 @dataclass(frozen=True)
@@ -122,5 +122,6 @@ class Certification:
 
     def to_dict(self) -> dict[str, Any]:
         record = asdict(self)
+        record["warnings"] = [each.to_dict() for each in self.warnings]
         parts = (record.pop("posterior") or {}) | (record.pop("one_model") or {})
         return {**record, **parts.pop("chosen", {}), **parts}

@@ -7,16 +7,10 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
+from genbound.cautions.kinds import StoredCaution
 from genbound.data.fingerprint import DataFingerprint
 from genbound.data.mnist import Developed
-from genbound.errors import (
-    Caution,
-    Correction,
-    GenboundError,
-    checked_delta,
-    positive_number,
-    whole_number,
-)
+from genbound.errors import Correction, GenboundError, checked_delta, positive_number, whole_number
 from genbound.learners.encoders import Encoder
 from genbound.runs.losses import Loss
 
@@ -91,7 +85,11 @@ class Design(Struct, frozen=True):
 
 
 class Identity(Struct, frozen=True, kw_only=True):
-    """What a resumed folder must match. A key that is newer than format 1 defaults to UNSET."""
+    """What a resumed folder must match.
+
+    Its hash is in every stored training. So a field that is added must default to UNSET, which
+    leaves it out of the hash.
+    """
 
     model: Json
     recipe: Json | None = None  # a user's own recipe is in `model`
@@ -120,15 +118,15 @@ class Manifest(Struct, frozen=True, kw_only=True):
     model_name: str
     data_name: str
     notes: list[str]
-    cautions: list[Caution]
+    cautions: list[StoredCaution]
     corrections: list[Correction] = []
     rows_checked: bool = True  # whether today's checks of independence gave the cautions
     independent_rows: bool = False  # whether the user overruled those checks
     developed_on_rows: Developed = "no"  # the model's recipe, if that is one of genbound's
-    search_charge: int = 1  # a further divisor of δ, which only older ledgers have
+    search_charge: int = 1  # a further divisor of δ, for a search among recipes on these rows
     command: str | None
     versions: dict[str, str]
-    text_as_categories: bool = False  # as format 1 had it
+    text_as_categories: bool = False  # whether its network reads each whole text as a category
     encoder: Encoder | None = None
     counts: Json | None = None
     network: Json | None = None

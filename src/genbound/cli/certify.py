@@ -68,7 +68,7 @@ def certify(
     with exits_refused():
         loaded = load_learner(model)
         name = find_method(method, loaded, already_fitted=certifying.already_fitted).name
-    fixed: dict[str, Any] = {"method": name, "pretrained_elsewhere": False}
+    fixed: dict[str, Any] = {"method": name}
     fixed |= certifying.given() | scoring.given() | learning.given()
     out = here / (out or o.default_folder(source, model, name, fixed=fixed)).expanduser()
     certificate = genbound.certify(

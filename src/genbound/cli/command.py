@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 
 import typer
 
-from genbound.errors import COMMAND, Caution, GenboundError
+from genbound.cautions import Caution
+from genbound.errors import COMMAND, GenboundError
 from genbound.execution.supervisor import ENDED_EARLY, RESUME
 
 if TYPE_CHECKING:

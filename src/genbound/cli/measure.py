@@ -99,7 +99,7 @@ def measure(
     given = scoring.given() | planning.given() | learning.given() | training.given()
     fixed = {name: value for name, value in given.items() if value and name not in FREE_OPTIONS}
     fixed |= {} if time_limit is None else {"timed": True}  # its n may be another
-    out = (out or o.default_folder(source, learner, fixed=fixed, more=f"{sizes}, ")).expanduser()
+    out = (out or o.default_folder(source, learner, fixed=fixed | {"n": sizes})).expanduser()
     given |= analysing.given() | placing.given() | {"thumbnails": not no_thumbnails}
     given |= {"slices": slices, "show": show, "time_limit": time_limit, "overwrite": overwrite}
     show_it = partial(shown, all_bounds=all_bounds, as_json=as_json, no_rows=no_rows)

@@ -4,6 +4,7 @@ A flag that is left out is not passed on, so that the defaults are Python's.
 """
 
 import hashlib
+import json
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -210,23 +211,18 @@ def whole_numbers(name: str, text: str | None) -> list[int] | None:
     return [int(part) for part in text.split(",")]
 
 
-# As the first release spelled them out, so that its default folders are found again.
-_READ_ORDER = (
-    "target groups task id_column ignore separator decimal date_order encoding sheet header_row "
-    "image_size"
-)
-_ORDER = (
-    "method delta n seed epochs checkpoints sigma sigma_threshold prior_share task loss loss_scale "
-    "coins fixed_seed exact draw_labels keep_scores learner_id pretrained_elsewhere"
-)
+def default_folder(source: "Source", *names: str, fixed: dict[str, Any]) -> Path:
+    """Return the folder for a command without --out. The same command gets it again, and resumes.
 
-
-def default_folder(source: "Source", *names: str, fixed: dict[str, Any], more: str = "") -> Path:
-    """The same command gets the same folder, and so resumes. `fixed` is what it may not change."""
+    Args:
+        source: the data, and how it is read.
+        names: further words for the folder's name, such as the learner's.
+        fixed: the options that a resumed command may not change.
+    """
     names = (source.location, *names)
-    reading = ", ".join(f"{name}={getattr(source.options, name)!r}" for name in _READ_ORDER.split())
-    ordered = {name: fixed[name] for name in [*_ORDER.split(), *sorted(fixed)] if name in fixed}
-    text = f"({names!r}, (ReadOptions({reading}), {more}{ordered!r}))"
+    # Options that were not given are left out, so that adding a flag renames no folder.
+    reading = {key: value for key, value in vars(source.options).items() if value not in (None, ())}
+    text = json.dumps([names, reading, fixed], sort_keys=True)
     words = (re.sub(r"\W+", "-", Path(name).name).strip("-")[:40] for name in names)
-    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
+    digest = hashlib.sha256(text.encode()).hexdigest()[:6]
     return Path("genbound-runs").absolute() / "-".join([*filter(None, words), digest])

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from genbound.cautions import about_data
 from genbound.data.files import ReadOptions, Remarks
 from genbound.data.fingerprint import EXACT_INTEGERS
 from genbound.data.grid import BATCH_CELLS, Column, Grid
@@ -37,7 +38,7 @@ from genbound.data.spellings import (
     tidy,
 )
 from genbound.data.wording import quoted
-from genbound.errors import Caution, Correction, GenboundError
+from genbound.errors import Correction, GenboundError
 
 TYPO_SHARE = 0.1  # more text than this among numbers or dates is no slip
 MISSING_VALUES = "marks such as NA for missing values"
@@ -203,12 +204,8 @@ class ColumnReader:
             if may_be_classes and _respelled(column, numbers).any():
                 self.remarks.spelling("1 and 1.0 as the same", column.name)
             return numbers
-        message = (
-            f"{column.example(_respelled(column, numbers))}, and the same number with other zeros "
-            "above it. They count as separate classes. If they mean the same, spell them alike, "
-            "or set --task regression."
-        )
-        self.remarks.cautions.append(Caution("similar_labels", message))
+        example = column.example(_respelled(column, numbers))
+        self.remarks.cautions.append(about_data.SimilarCodes(example))
         self.remarks.corrections.append(CODES_KEPT_APART)
         return codes
 
@@ -305,11 +302,8 @@ class ColumnReader:
             if matches(some, pattern).any():
                 self.remarks.spelling(what, column.name)
         if np.isinf(numbers).any():
-            message = (
-                f"{column.example(np.isinf(numbers))}, and most learners refuse infinite values. "
-                "Empty such cells to make them missing values."
-            )
-            self.remarks.cautions.append(Caution("infinite_values", message))
+            example = column.example(np.isinf(numbers))
+            self.remarks.cautions.append(about_data.InfiniteValues(example))
 
     def _refuse_or_warn(
         self,
@@ -337,11 +331,8 @@ class ColumnReader:
                 f"{column.example(never)}, but numbers in {present - words:,} other cells. "
                 f"Correct or empty each cell with text ({words:,} in all), or {remedy}."
             )
-        message = (
-            f"{column.example(never)}, so it was read as text, though {present - words:,} of its "
-            f"{present:,} values are numbers. If all should be, correct or empty the others."
-        )
-        self.remarks.cautions.append(Caution("mixed_column", message))
+        caution = about_data.MixedColumn(column.example(never), present - words, present)
+        self.remarks.cautions.append(caution)
 
     def _dates(self, column: Column, missing: Mask) -> Times | None:
         present, order = column.cells.filter(pa.array(~missing)), self.date_order
@@ -380,11 +371,8 @@ class ColumnReader:
             written.to_pylist(), meant, pd.Series(meant).duplicated(keep=False), strict=True
         ):
             if merged and plain and label != plain:
-                message = (
-                    f"{column.example(flags(pc.equal(column.cells, label)))}, which was counted "
-                    f"as the class {plain!r}. If it is another class, give it another name."
-                )
-                self.remarks.cautions.append(Caution("similar_labels", message))
+                example = column.example(flags(pc.equal(column.cells, label)))
+                self.remarks.cautions.append(about_data.MergedLabels(example, plain))
                 return
 
 

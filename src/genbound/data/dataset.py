@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from genbound.cautions import Caution
 from genbound.data.wording import find_column, quoted
-from genbound.errors import Caution, Correction, GenboundError
+from genbound.errors import Correction, GenboundError
 
 TaskKind = Literal["classification", "regression"]
 Features = Any  # a NumPy array with rows first, a DataFrame, or a CSR matrix

@@ -16,9 +16,10 @@ import charset_normalizer
 from xopen import xopen
 
 from genbound import capacity
+from genbound.cautions import Caution, about_data
 from genbound.data.dataset import TaskKind
 from genbound.data.wording import listing, quoted
-from genbound.errors import Caution, Correction, GenboundError
+from genbound.errors import Correction, GenboundError
 
 MOST_COLUMNS = 1_000_000
 LONGEST_LINE = 50_000_000  # characters
@@ -120,7 +121,7 @@ class File:
         if encoding != "utf-8":
             self.remarks.file.append(encoding)
         if guessed:
-            self.remarks.cautions.append(guessed_encoding("The file", encoding))
+            self.remarks.cautions.append(about_data.EncodingGuessed(encoding))
         return encoding
 
     def text(self) -> IO[str]:
@@ -216,14 +217,6 @@ def encoding_of(data: bytes, given: str | None, name: str) -> tuple[str, bool]:
             "unusual. Set --encoding, for example to utf-16-le or cp932, or save it in UTF-8."
         )
     return codecs.lookup(match.encoding).name, match.encoding == "cp1252"
-
-
-def guessed_encoding(what: str, encoding: str) -> Caution:
-    return Caution(
-        "encoding_guessed",
-        f"{what} is not UTF-8, and its encoding was guessed to be {encoding}, for Western European "
-        "languages. For any other, set --encoding: for example cp1251, cp932 or gb18030.",
-    )
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:

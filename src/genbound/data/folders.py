@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from genbound.cautions import about_data
 from genbound.data.build import make_dataset
 from genbound.data.dataset import Dataset, Features
-from genbound.data.files import ReadOptions, Remarks, encoding_of, guessed_encoding, require_memory
+from genbound.data.files import ReadOptions, Remarks, encoding_of, require_memory
 from genbound.data.pixels import read_images
 from genbound.data.spellings import tidy
 from genbound.data.wording import counted, listing, quoted
-from genbound.errors import Caution, GenboundError
+from genbound.errors import GenboundError
 
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"}
@@ -81,9 +82,8 @@ def _read_texts(
         texts.append(data.decode(encoding).removeprefix("\ufeff"))
         guesses += [(name, encoding)] * guessed
     if guesses:
-        name, encoding = guesses[0]
-        more = f", like {len(guesses) - 1:,} more," if guesses[1:] else ""
-        remarks.cautions.append(guessed_encoding(f"The file {quoted(name)}{more}", encoding))
+        names, encodings = zip(*guesses, strict=True)
+        remarks.cautions.append(about_data.EncodingGuessed(encodings[0], listing(names, 1)))
     remarks.others.insert(0, f"Read {counted(len(texts), 'text file')} from {origin}.")
     return np.array(tidy(pa.array(texts, pa.large_string())).to_pylist(), dtype=object)
 
@@ -108,13 +108,7 @@ def _sort_into_classes(
     if empty := sorted(_text(name) for name in folders - set(classes) if not is_hidden(name)):
         remarks.others.append(f"Folders without {what} are not classes: {listing(empty)}.")
     if unread := [_id(parts) for parts in others if parts[-1].lower().endswith(_UNREAD_SUFFIXES)]:
-        remarks.cautions.append(
-            Caution(
-                "images_left_out",
-                f"Left out {counted(len(unread), 'image')} in a format that is not read: "
-                f"{listing(unread, 3)}. To include them, convert them to PNG or JPEG.",
-            )
-        )
+        remarks.cautions.append(about_data.ImagesLeftOut(listing(unread, 3)))
     rows = [parts for parts in members if len(parts) > depth + 1]
     return rows, [_text(parts[depth]) for parts in rows]
 

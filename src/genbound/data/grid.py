@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
+from genbound.cautions import about_data
 from genbound.data.files import ReadOptions, Remarks
 from genbound.data.spellings import (
     Mask,
@@ -26,7 +27,7 @@ from genbound.data.spellings import (
     tidy,
 )
 from genbound.data.wording import counted, folded, listing, quoted
-from genbound.errors import Caution, GenboundError
+from genbound.errors import GenboundError
 
 Integers = NDArray[np.int64]
 
@@ -276,8 +277,7 @@ def _skip_footer(grid: Grid, header: list[str], remarks: Remarks) -> None:
         else:
             column = grid.column(last.index(first)).cells
             if TOTAL.fullmatch(first) and flags(pc.equal(column, first)).sum() == 1:
-                message = f"The last row, {where}, was read as data. Delete it if it holds totals."
-                remarks.cautions.append(Caution("possible_totals", message))
+                remarks.cautions.append(about_data.PossibleTotals(where))
             return
         grid.keep(slice(-1))
 

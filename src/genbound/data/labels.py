@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from genbound.cautions import Caution, about_data
 from genbound.data.dataset import TaskKind
 from genbound.data.wording import counted, folded, listing
-from genbound.errors import Caution, GenboundError
+from genbound.errors import GenboundError
 
 FEW_VALUES = 20
 ROWS_PER_CLASS = 5
@@ -121,41 +122,23 @@ def _guess_task(values: NDArray[Any], counts: NDArray[Any]) -> tuple[TaskKind, b
 
 def _guessed(task: TaskKind, values: NDArray[Any]) -> Caution:
     other = "regression" if task == "classification" else "classification"
-    return Caution(
-        "task_guessed",
-        f"The labels are {len(values):,} distinct numbers from {values[0]:g} to {values[-1]:g}, "
-        f"so the task was guessed to be {task}. If that is wrong, set task='{other}' "
-        f"(--task {other}).",
-    )
+    return about_data.TaskGuessed(task, other, len(values), float(values[0]), float(values[-1]))
 
 
 def _check_classes(values: NDArray[Any], rows: int) -> list[Caution]:
-    cautions = []
+    cautions: list[Caution] = []
     if 2 * len(values) > rows and not _are_whole(values):
         raise GenboundError(
             f"The labels are {len(values):,} distinct real numbers in {rows:,} rows, which "
             "cannot be classes. Set task='regression' (--task regression)."
         )
     if 2 * len(values) > rows and len(values) > FEW_VALUES:
-        cautions.append(
-            Caution(
-                "many_classes",
-                f"There are {len(values):,} classes in {rows:,} rows, so most held-out rows have "
-                "a class that the learner never saw. Check y (--target) and task= (--task).",
-            )
-        )
+        cautions.append(about_data.ManyClasses(len(values), rows))
     if values.dtype.kind == "O":
         spellings = defaultdict(list)
         for label in values:
             spellings[folded(label).rstrip(".")].append(label)
         alike = [labels for labels in spellings.values() if len(labels) > 1]
         if alike:
-            cautions.append(
-                Caution(
-                    "similar_labels",
-                    "Some labels differ only by case, spaces or a final point, and count as "
-                    f"separate classes: {'; '.join(listing(labels) for labels in alike[:3])}. "
-                    "If they mean the same, spell them alike.",
-                )
-            )
+            cautions.append(about_data.SimilarLabels("; ".join(map(listing, alike[:3]))))
     return cautions

@@ -6,8 +6,8 @@ MNIST. A guarantee needs a learner that was chosen without looking at the rows.
 
 from typing import Literal
 
+from genbound.cautions import Caution, about_data
 from genbound.data.dataset import Dataset, as_images
-from genbound.errors import Caution
 
 # Whether a recipe was developed on the rows at hand.
 Developed = Literal["no", "perhaps", "yes"]
@@ -38,8 +38,4 @@ def tuning_cautions(dataset: Dataset) -> list[Caution]:
     """Return a warning if these are MNIST's test images, on which the recipes were tuned."""
     if len(dataset) != 10_000 or "".join(map(str, dataset.y[:20])) != _FIRST_TEST_LABELS:
         return []
-    message = (
-        "These are MNIST's test images, on which genbound's recipe and the preset scattering were "
-        "tuned. Use other images, or a recipe of your own."
-    )
-    return [Caution("tuned_on_these_rows", message, doubts_guarantee=True)]
+    return [about_data.TunedOnTheseRows()]

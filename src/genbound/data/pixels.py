@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from genbound.cautions import about_data
 from genbound.data.files import Remarks, require_memory
 from genbound.data.wording import counted
-from genbound.errors import Caution, GenboundError
+from genbound.errors import GenboundError
 
 Source = Path | bytes | Image.Image
 Faults = dict[str, str]
@@ -43,11 +44,7 @@ def read_images(
             X[row] = fitted(to_8_bit(image), shape)
     _refuse(faults, origin)
     if deep_rows and max(X[row].max() for row in deep_rows) <= _WHITE_OF_12_BITS:
-        message = (
-            "The 16-bit images use at most 12 of their bits, so they are nearly black in 8 bits. "
-            "Scale them yourself and pass them as an array or an NPZ file."
-        )
-        remarks.cautions.append(Caution("dark_images", message))
+        remarks.cautions.append(about_data.DarkImages())
     remarks.others.insert(0, f"Read {describe(len(X), shape)} from {origin}.")
     remarks.others += change_notes(shapes, shape, conversions)
     return X

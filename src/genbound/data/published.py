@@ -10,12 +10,13 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import platformdirs
 
+from genbound.cautions import about_data
 from genbound.data.dataset import Dataset
 from genbound.data.files import COPY_AGAIN, ReadOptions, decompressed, require_memory
 from genbound.data.folders import read_folder
 from genbound.data.idx import Stored, find_images_file, read_idx_pair
 from genbound.data.wording import listing
-from genbound.errors import Caution, GenboundError
+from genbound.errors import GenboundError
 
 _PATIENCE_SECONDS = 30
 _CIFAR = "cifar-10-binary.tar.gz"
@@ -132,11 +133,7 @@ def _read_stand_in(folder: Path, name: str, options: ReadOptions) -> Dataset:
 
 
 def _marked(dataset: Dataset, published: Published, why: str) -> Dataset:
-    caution = Caution(
-        "not_published_set",
-        f"This is not the published training set of {published.title}: {why}. "
-        f"Do not report the results as results on {published.title}.",
-    )
+    caution = about_data.NotPublishedSet(published.title, why)
     name = f"{dataset.name} (not the published set)"
     return replace(dataset, name=name, cautions=(*dataset.cautions, caution))
 

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from genbound.cautions import Caution, about_data
 from genbound.data import pixels
 from genbound.data.build import make_dataset
 from genbound.data.dataset import CHANNEL_COUNTS, Dataset, TaskKind
 from genbound.data.files import require_memory
 from genbound.data.wording import counted
-from genbound.errors import Caution, GenboundError
+from genbound.errors import GenboundError
 
 _SECOND_READS = 64
 _SMALLER = "Resize the inputs in the data set's transform, or pass a Subset."
@@ -166,11 +167,5 @@ def _random_transform(dataset: Any, rows: int) -> tuple[Caution, ...]:
 
     for row in np.linspace(0, rows - 1, _SECOND_READS, dtype=int).tolist():
         if content(row) != content(row):
-            message = (
-                f"Two reads of item {row} differ, so the data set has a random transform. Each "
-                "item was read once, so held-out rows are transformed too, no training is "
-                "augmented afresh, and the run will not repeat or resume. Move the augmentation "
-                "into the learner."
-            )
-            return (Caution("random_transform", message, doubts_guarantee=True),)
+            return (about_data.RandomTransform(),)
     return ()

@@ -26,8 +26,9 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from genbound.cautions import Caution, about_learner
 from genbound.data.dataset import Dataset, Features, TaskKind, class_labels
-from genbound.errors import Caution, Correction, GenboundError
+from genbound.errors import Correction, GenboundError
 from genbound.learners.adapter import (
     Adapted,
     FittedModel,
@@ -47,7 +48,6 @@ from genbound.learners.inspection import (
     is_users,
     library_of,
     reachable,
-    stated_caution,
 )
 from genbound.learners.protocol import TrainingSet
 from genbound.learners.renumbering import Renumbering, UnknownMeaningError
@@ -209,7 +209,7 @@ def adapt_estimator(
             "these rows, held-out rows leak and every figure is false. Pass it unfitted and "
             f"unfrozen, or state that it never saw these rows with {STATEMENT}."
         )
-    return trainer, (stated_caution(parts),) if parts else ()
+    return trainer, (about_learner.Pretrained(", ".join(parts)),) if parts else ()
 
 
 def estimator_task(estimator: Any) -> TaskKind | None:

@@ -5,7 +5,7 @@ A fitted `Featurizer` is a record of plain values: msgspec writes it as JSON and
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -246,7 +246,7 @@ def certificate_featurizer(X: Features, *, only_categories: bool = False) -> Fea
     """Learn from the few rows that a certificate sets aside.
 
     Dates become days, and gaps get no indicators: each column more costs weights in the KL.
-    `only_categories` reads text and vectors as categories, as a certificate of format 1 did.
+    With `only_categories`, each whole text or vector is read as a category.
     """
     rows = _tabular(X.toarray() if sparse.issparse(X) else X)
     if (names := _names(rows)) and len(set(names)) < len(names):
@@ -267,21 +267,6 @@ def certificate_featurizer(X: Features, *, only_categories: bool = False) -> Fea
         centre=tuple(float(each.mean()) if len(each) else 0.0 for each in known),
         spread=tuple((float(each.std()) if len(each) else 0.0) or 1.0 for each in known),
         shrink=_shrink(blocks.counts),
-    )
-
-
-def from_format_1(columns: Sequence[Mapping[str, Any]]) -> Featurizer:
-    """The featurizer that a certificate of format 1 stored as its preprocessing's columns."""
-    return Featurizer(
-        names=tuple(column["name"] for column in columns),
-        rules=tuple(
-            Categories(at, tuple(column["categories"]), gap=None)
-            for at, column in enumerate(columns)
-            if "categories" in column
-        ),
-        centre=tuple(column["centre"] for column in columns if "centre" in column),
-        spread=tuple(column["spread"] for column in columns if "spread" in column),
-        for_certificate=True,
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
-from genbound.errors import Caution
+from genbound.cautions import Caution, about_learner
 
 STATEMENT = "pretrained_elsewhere=True / --pretrained-elsewhere"
 _SETTINGS = ("_sklearn_", "_skl_", "_metadata_request")
@@ -225,33 +225,14 @@ def fitted_parts(value: Any, *, networks: bool = True) -> list[str]:
     return [f"{name} at {path}" if path else name for path, name in found.items()]
 
 
-def stated_caution(parts: list[str]) -> Caution:
-    held = f"The learner has a part that was already fitted ({', '.join(parts)})."
-    return Caution(
-        "pretrained",
-        f"{held} You stated that it never saw these rows; the guarantees rest on that statement.",
-    )
-
-
 def held_cautions(code: Any, *, pretrained_elsewhere: bool) -> tuple[Caution, ...]:
-    """Cautions for a user's code, which may or may not start afresh from what it holds."""
-    cautions = []
+    """Return the warnings about what a user's code holds, which it may not start afresh from."""
+    cautions: list[Caution] = []
     if (parts := fitted_parts(code)) and pretrained_elsewhere:
-        cautions.append(stated_caution(parts))
+        cautions.append(about_learner.Pretrained(", ".join(parts)))
     elif parts:
-        message = (
-            f"The learner holds a fitted estimator or a network's weights ({', '.join(parts)}). "
-            "If that part saw these rows and is used as it is, held-out rows leak and no guarantee "
-            "holds. Build it inside fit or build, or state that it never saw them with "
-            f"{STATEMENT}."
-        )
-        cautions.append(Caution("fitted_part", message, doubts_guarantee=True))
+        cautions.append(about_learner.FittedPart(", ".join(parts)))
     for path, part in reachable(code):
         if is_estimator(part) and part.get_params(deep=False).get("warm_start"):
-            message = (
-                f"The learner holds an estimator with warm_start=True ({type(part).__name__} at "
-                f"{path}). Unless it is cloned, each training goes on from the last, held-out "
-                "rows leak and no guarantee holds. Build it inside fit."
-            )
-            return (*cautions, Caution("warm_start", message, doubts_guarantee=True))
+            return (*cautions, about_learner.WarmStart(f"{type(part).__name__} at {path}"))
     return tuple(cautions)

@@ -9,8 +9,9 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
+from genbound.cautions import Caution
 from genbound.data.dataset import Dataset, TaskKind, class_labels
-from genbound.errors import Caution, Correction, GenboundError
+from genbound.errors import Correction, GenboundError
 from genbound.learners.adapter import Adapted, CodeTrainer, accepts
 from genbound.learners.estimators import adapt_estimator, estimator_task, reads_cells_itself
 from genbound.learners.inspection import held_cautions, is_estimator, is_module

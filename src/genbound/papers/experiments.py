@@ -117,7 +117,7 @@ def reproduce(
         points,
         list(lab.choices),
         lab.guarantees,
-        list(lab.cautions),
+        [each.to_dict() for each in lab.cautions],
         list(lab.remarks),
     )
     title = f"# {name}\n\n{outcome.title}: {outcome.source}.\n"

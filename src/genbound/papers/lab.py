@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from genbound.api.certifying import certify
 from genbound.api.measuring import measure
+from genbound.cautions import Caution, about_data, about_run
 from genbound.data.source import ReadOptions, read_dataset
-from genbound.errors import Caution, GenboundError
+from genbound.errors import GenboundError
 from genbound.papers.outcome import Value, Values
 
 T = TypeVar("T")
@@ -133,7 +134,7 @@ class Lab:
         if self.cell is not None and not self._cells_offered:
             raise GenboundError("This experiment has no cells. Leave out --cell, or pick an --n.")
         dataset = read_dataset(name, ReadOptions())
-        if any(caution.name == "not_published_set" for caution in dataset.cautions):
+        if any(isinstance(caution, about_data.NotPublishedSet) for caution in dataset.cautions):
             self.reduced[f"{len(dataset):,} local images in place of the published {name}"] = None
         return dataset.X, dataset.y
 
@@ -171,7 +172,7 @@ class Lab:
         for path in folder.glob(f"trainings/{own}.npz"):
             with np.load(path) as stored:
                 self.core_seconds += float(stored["seconds"])
-        if any(caution.name == "missed_target" for caution in cautions):
+        if any(isinstance(caution, about_run.MissedTarget) for caution in cautions):
             self.reduced[f"{name} did not reach its target loss"] = None
         if result.get("withheld"):
             doubts = ", ".join(f"`{doubt}`" for doubt in result["doubts"])

@@ -8,7 +8,6 @@ from itertools import permutations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from genbound.analysis.guarantee import rounded_up
-from genbound.errors import Caution
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +52,7 @@ class Outcome:
     points: list[Point]
     choices: list[str]  # ours, where the paper says nothing or its code does otherwise
     guarantees: dict[str, float]  # by a figure's name, its δ. Every other figure is an estimate
-    warnings: list[Caution]
+    warnings: list[dict[str, Any]]  # each as a result's JSON has it
     remarks: list[str] = field(default_factory=list)
 
     @property
@@ -84,7 +83,7 @@ def caveats(outcome: Outcome) -> str:
             "together at kδ."
         )
     said += reversals(outcome)
-    if names := dict.fromkeys(f"`{each.name}`" for each in outcome.warnings):
+    if names := dict.fromkeys(f"`{each['name']}`" for each in outcome.warnings):
         said.append(f"Warnings: {', '.join(names)}.")
     return " ".join(said)
 

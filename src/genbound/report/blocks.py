@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from genbound.errors import Caution
+from genbound.cautions import Caution
 
 Tone = Literal["measured", "estimate", "second", "guarantee", "flagged", "faint"]
 COLOURS: dict[Tone, str] = {

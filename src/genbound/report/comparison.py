@@ -8,10 +8,10 @@ from typing import Any
 
 from genbound.analysis.comparison import Analysed, Comparison, PairedDifference
 from genbound.analysis.guarantee import Guarantee, confidence
-from genbound.analysis.withholding import has_false_losses
+from genbound.analysis.withholding import false_loss_names
 from genbound.bounds.catalogue import HEADLINE
+from genbound.cautions import Caution
 from genbound.data.wording import counted
-from genbound.errors import Caution
 from genbound.report import bounds, sharing
 from genbound.report import run as single
 from genbound.report.blocks import (
@@ -129,7 +129,7 @@ def _verdict(comparison: Comparison, runs: Mapping[str, Analysed]) -> Answer:
     else:
         said.append(f"This allows for comparing {len(pairs)} pairs.")
     compared = [runs[name].findings for pair in pairs for name in (pair.first, pair.second)]
-    if any(has_false_losses(each.warnings) for each in compared):
+    if any(false_loss_names(each.warnings) for each in compared):
         said.append("A run whose held-out losses are too good gets no verdict: see the warnings.")
     carried = any(each.carried_state for each in compared)
     return Answer("Verdict", " ".join(said), single.CARRIED * (carried and len(pairs) == 1))
@@ -175,7 +175,7 @@ def _warnings(runs: list[Analysed]) -> list[Caution]:
     for run in runs:
         for caution in dict.fromkeys(run.findings.warnings):
             names.setdefault(caution, []).append(run.name)
-    return [replace(c, message=f"{', '.join(where)}: {c.message}") for c, where in names.items()]
+    return [each.reworded(f"{', '.join(where)}: {each.message}") for each, where in names.items()]
 
 
 def _curves(runs: list[Analysed]) -> list[Block]:

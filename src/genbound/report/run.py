@@ -13,6 +13,7 @@ from genbound.analysis.rows import ClassFigures
 from genbound.analysis.slices import Slice
 from genbound.analysis.small_cells import FEWEST
 from genbound.analysis.summarize import Findings
+from genbound.cautions import about_run
 from genbound.data.wording import counted
 from genbound.errors import GenboundError
 from genbound.report import bounds
@@ -158,7 +159,7 @@ def scope(findings: Findings) -> str:
 
 
 def alerts(findings: Findings, name: str = "This run") -> list[str]:
-    timed = any(caution.name == "time_limited" for caution in findings.warnings)
+    timed = any(isinstance(caution, about_run.TimeLimited) for caution in findings.warnings)
     unfinished = (
         f"{name} {'ended at its time limit' if timed else 'is unfinished'}. Its figures rest on "
         f"the {findings.trainings:,} trainings so far, "

@@ -13,7 +13,6 @@ from genbound.analysis.small_cells import FEWEST
 from genbound.analysis.summarize import Findings
 from genbound.certificates.records import Certification
 from genbound.data.checks.columns import is_named_as_id
-from genbound.errors import Caution
 from genbound.report.findings import findings_of
 
 NOTICE = "This report is for sharing, and shows no row, ID or thumbnail. rows.html has those."
@@ -21,36 +20,6 @@ _METRICS_BY_CLASS = ("roc_auc", "average_precision", "balanced_accuracy")
 _COUNTS_OF_ROWS = frozenset({"both", "exposed", "flagged", "suspect"})
 _LISTS_OF_ROWS = frozenset({"only_first", "only_second"})
 Part = TypeVar("Part", ClassFigures, Slice)
-
-# Only these are known to quote nothing from a row. A new warning is withheld until it is listed.
-_QUOTE_NO_ROW = frozenset({
-    "carried_state", "contradicts_heldout", "repeat_differs", "same_model",
-    "missed_target", "noise_unchecked", "time_limited",
-    "damaged_files", "drawn_labels", "fitted_part", "id_column", "many_classes", "mixed_versions",
-    "mostly_noise_floor", "much_clipped", "no_better_than_baseline", "no_flip_changed",
-    "not_published_set", "not_repeatable", "one_class_training", "possible_groups",
-    "predictions_not_rowwise", "pretrained", "shared_learner", "small_sample",
-    "target_in_features", "time_order", "tuned_on_these_rows", "unfinished",
-    "vc_contradicted", "warm_start", "ignores_rows", "line_order", "near_copies",
-})  # fmt: skip
-_GIST = {
-    "duplicate_rows": "Some rows recur. Copies straddle the split and hide the gap. ",
-    "learner_warning": "The learner gave a warning while it trained. ",
-    "mixed_column": "A column mixes numbers and text. ",
-    "similar_labels": "Some labels differ only in how they are written. ",
-    "too_few_splits": "No row is flagged, as the trainings are too few. Raise --splits. ",
-    "task_guessed": "Whether this is classification or regression was guessed. ",
-}
-_WITHHELD = "The details are left out, as they may quote a row."
-
-
-def warnings(cautions: list[Caution]) -> list[Caution]:
-    return [
-        each
-        if each.name in _QUOTE_NO_ROW
-        else replace(each, message=_GIST.get(each.name, "") + _WITHHELD)
-        for each in cautions
-    ]
 
 
 def shareable_certificate(record: Certification) -> Certification:
@@ -62,7 +31,8 @@ def shareable_certificate(record: Certification) -> Certification:
         notes.append("The classes are left out, since one has few rows.")
     elif one:
         one = replace(one, classes=[each for each in one.classes if each.n])
-    return replace(record, notes=notes, warnings=warnings(record.warnings), one_model=one)
+    warnings = [each.shareable() for each in record.warnings]
+    return replace(record, notes=notes, warnings=warnings, one_model=one)
 
 
 def shareable_findings(findings: Findings) -> Findings:
@@ -95,7 +65,7 @@ def shareable_findings(findings: Findings) -> Findings:
         positive=findings.positive if classes else None,
         audit=replace(findings.audit, roc=_coarse(findings)),
         notes=notes,
-        warnings=warnings(findings.warnings),
+        warnings=[each.shareable() for each in findings.warnings],
         full_levels={each.topic: each.level for each in findings_of(findings)},
     )
 

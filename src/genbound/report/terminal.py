@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from genbound.errors import Caution
+from genbound.cautions import Caution
 from genbound.report import blocks as b
 from genbound.report.text import as_text, plain
 

@@ -16,10 +16,7 @@ from genbound.runs.outputs import summarize_scores
 from genbound.runs.plan import RELABELLED, REPEAT, Supersample, Training
 from genbound.runs.ranks import order_of_rounded
 
-_NOT_STORED = (
-    "No scores were stored for some trainings, as genbound's first release kept none by default. "
-    "Measure again in a new folder."
-)
+_NOT_STORED = "No scores were stored for some trainings. Measure again in a new folder."
 
 
 @dataclass(frozen=True)

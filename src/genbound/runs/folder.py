@@ -15,10 +15,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from genbound import migrations
+from genbound.cautions.kinds import StoredCaution
 from genbound.data.dataset import Dataset
 from genbound.data.fingerprint import DataFingerprint
 from genbound.data.mnist import Developed
-from genbound.errors import Caution, Correction
+from genbound.errors import Correction
 from genbound.execution.files import (
     Arrays,
     DamagedFileError,
@@ -57,13 +58,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     loss_function: Fingerprint | None
     classes: list[Label] | None
     checkpoints: list[int | None]
-    # What else a resumed run must match, by name. Empty in the simplest run, as in format 1.
+    # What else a resumed run must match, by name. Empty in the simplest run.
     extras: Fingerprint = {}
     learner_name: str
     parameters: str = ""  # the learner's, for people to read
     data_name: str
     notes: list[str]
-    cautions: list[Caution]
+    cautions: list[StoredCaution]
     corrections: list[Correction] = []
     rows_checked: bool = True  # whether today's checks of independence gave the cautions
     developed_on_rows: Developed = "no"  # the learner's recipe, if that is one of genbound's
@@ -91,7 +92,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """In the layout of format 1, since its hash is in every file."""
+        """What a resumed run must match. Its layout is fixed, since its hash is in every file."""
         fixed = self.spec.fixed()
         settings = {name: fixed.pop(name) for name in _SETTINGS}
         stored = ("learner", "data", "loss", "loss_function", "classes", "checkpoints")

@@ -11,16 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from genbound.data.dataset import Dataset, class_labels
-from genbound.errors import Caution
 
-IGNORES_ROWS = Caution(
-    "ignores_rows",
-    "The learner ignores its training rows: given wrong labels, it predicts much as it did with "
-    "the right ones. If it loads a model that was fitted on these rows, its held-out rows are not "
-    "new to it, and every figure is too good. Have it train on the rows that it is given. If what "
-    "it knows comes from other rows, state --pretrained-elsewhere (pretrained_elsewhere=True).",
-    doubts_guarantee=True,
-)
 _AGREEMENT = 0.5
 _STANDARD_ERRORS = 3
 

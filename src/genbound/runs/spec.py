@@ -15,7 +15,7 @@ from genbound.information.exact import MOST_PAIRS
 Coins = Literal["balanced", "independent"]
 DEFAULT_SPLITS = 30
 _FEWEST_UNITS = 10
-_SINCE_FORMAT_1 = ("n", "seed", "coins", "fixed_seed", "exact", "draw_labels", "keep_scores")
+_ALWAYS_HASHED = ("n", "seed", "coins", "fixed_seed", "exact", "draw_labels", "keep_scores")
 
 
 def _option(default: Any, check: Callable[[str, Any], Any], *, free: bool = False) -> Any:
@@ -108,12 +108,16 @@ class RunSpec:
         return cls(n=n, splits=splits, exact=exact, **options)
 
     def fixed(self) -> dict[str, Any]:
-        """A later option is left out at its default, so that older folders keep their identity."""
+        """Return the options that are part of the run's identity.
+
+        Beyond a fixed few, an option is left out at its default. So adding one to this class does
+        not change the identity of any stored folder.
+        """
         return {
             option.name: getattr(self, option.name)
             for option in fields(self)
             if not option.metadata["free"]
-            and (option.name in _SINCE_FORMAT_1 or getattr(self, option.name) != option.default)
+            and (option.name in _ALWAYS_HASHED or getattr(self, option.name) != option.default)
         }
 
 

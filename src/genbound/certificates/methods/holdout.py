@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from genbound.analysis.guarantee import scale_share
 from genbound.analysis.withholding import doubt_names
+from genbound.cautions import Caution
+from genbound.cautions.about_learner import IgnoresRows, PredictionsNotRowwise, Pretrained
 from genbound.certificates.ledger import line, risk_at_most
 from genbound.certificates.methods.method import (
     Method,
@@ -26,7 +28,7 @@ from genbound.certificates.partition import Rows, stream
 from genbound.certificates.records import Certification, ClassBound, LedgerLine, OneModel
 from genbound.certificates.spec import Design, Identity, Json, Manifest
 from genbound.data.dataset import Dataset, Features, class_labels
-from genbound.errors import Caution, Correction, GenboundError
+from genbound.errors import Correction, GenboundError
 from genbound.execution.files import Arrays, Store, make_folder, write_file
 from genbound.execution.local import LocalExecutor
 from genbound.execution.ownership import Protection, plain_content, sha256
@@ -40,18 +42,11 @@ from genbound.learners.seeding import seeded
 from genbound.runs.losses import Loss, brier, default_scale
 from genbound.runs.needs import certificate_needs
 from genbound.runs.outputs import Scoring
-from genbound.runs.relabelling import IGNORES_ROWS, agree
+from genbound.runs.relabelling import agree
 from genbound.runs.spec import count_units
 from genbound.runs.trainings import Fitter, blamed_on_learner
 
 _KEY, _SAVED, _RELABELLED = "holdout", "saved", "relabelled"
-_NOT_ROWWISE = Caution(
-    "predictions_not_rowwise",
-    "A row's prediction changes with the other rows that are predicted, or shares a random draw "
-    "with them, so the held-out rows say nothing certain of a new one. Have the model predict each "
-    "row on its own.",
-    doubts_guarantee=True,
-)
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -83,18 +78,18 @@ class Holdout(Method):
     def ledger(self) -> list[LedgerLine]:
         return [line("from the held-out loss to the risk", self.design.delta, self.searched)]
 
-    def conclude(self, manifest: Manifest, *, withholds: bool = True) -> Certification:
+    def conclude(self, manifest: Manifest) -> Certification:
         counts, identity, design = (
             msgspec.convert(manifest.counts, Counts),
             manifest.identity,
             self.design,
         )
         units, (spent,) = design.n + counts.trained_on, self.ledger()
-        faults = [] if counts.rowwise else [_NOT_ROWWISE]
+        faults: list[Caution] = [] if counts.rowwise else [PredictionsNotRowwise()]
         if counts.ignores_rows:
-            faults.append(IGNORES_ROWS)
+            faults.append(IgnoresRows())
         cautions = self.warnings(manifest, faults, heldout_loss=counts.heldout_loss, units=units)
-        withheld = withholds and bool(doubt_names(cautions))
+        withheld = bool(doubt_names(cautions))
         at_most = partial(risk_at_most, zero_one=design.zero_one)
         risk, labels = at_most(counts.heldout_loss, design.n, spent.each), identity.classes or []
         classes = [
@@ -217,7 +212,7 @@ class Holdout(Method):
             epochs=[epoch for epoch in trainer.checkpoints if epoch],
             design=Design(cls.name, n, 0, spec.delta, 0, 1, zero_one),
             loss=loss,
-            pretrained=any(each.name == "pretrained" for each in resolved.cautions),
+            pretrained=any(isinstance(each, Pretrained) for each in resolved.cautions),
             options={option: getattr(spec, option)},
         )
         needs = certificate_needs(X, parameters=0, checkpoints=1, trainings=1, finished=0)

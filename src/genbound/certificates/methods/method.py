@@ -16,11 +16,11 @@ from genbound.analysis.withholding import (
     withheld_statement,
 )
 from genbound.capacity import Needs
+from genbound.cautions import Caution
 from genbound.certificates.records import Certification, LedgerLine
 from genbound.certificates.spec import CertificateSpec, Design, Identity, Json, Manifest
 from genbound.data import mnist
 from genbound.data.dataset import Dataset, Features
-from genbound.errors import Caution
 from genbound.execution.files import Arrays, Store
 from genbound.execution.ownership import Protection
 from genbound.execution.tasks import Executor, Observer
@@ -95,7 +95,7 @@ class Method(ABC):
     def ledger(self) -> list[LedgerLine]: ...
 
     @abstractmethod
-    def conclude(self, manifest: Manifest, *, withholds: bool = True) -> Certification:
+    def conclude(self, manifest: Manifest) -> Certification:
         """Work every figure out from the manifest's counts."""
 
     @abstractmethod

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from genbound import bounds, extras
 from genbound.analysis.withholding import doubt_names
+from genbound.cautions import Caution, about_run
 from genbound.certificates import ledger
 from genbound.certificates.ledger import Vector, line, mean_at_most, risk_at_most
 from genbound.certificates.methods.method import (
@@ -36,7 +37,6 @@ from genbound.certificates.records import (
     Step,
 )
 from genbound.certificates.spec import Design, Identity, Json, Manifest
-from genbound.errors import Caution
 from genbound.execution.files import Arrays, Store
 from genbound.execution.tasks import Executor, Observer, Task, complete
 from genbound.learners.featurizer import Featurizer
@@ -51,23 +51,6 @@ _NO_BOUND: Json = dict.fromkeys(("risk_bound", "heldout_loss_bound", "slow", "fa
 _ADVICE = (
     "Held-out rows alone give the tighter figure here. To certify one ordinary network by them, "
     'use --method holdout or method="holdout".'
-)
-_MISSED_TARGET = Caution(
-    "missed_target", "The training ran out of epochs before it reached its target loss."
-)
-_UNCHECKED = Caution(
-    "noise_unchecked",
-    "The version that made this certificate did not check that the noise reaches every weight "
-    "that the network uses. If the network reads weights from a list, a closure or a copy, the "
-    "bound is false. Repeat the command that made it, to have that checked.",
-    doubts_guarantee=True,
-)
-_CONTRADICTED = Caution(
-    "contradicts_heldout",
-    "A bound lies below the 99.9% lower confidence limit of its own held-out loss, so an "
-    "assumption has failed. The noise may have missed some of "
-    "the network's weights, or state passed between trainings. Certify it again in a new folder.",
-    doubts_guarantee=True,
 )
 
 
@@ -97,7 +80,6 @@ class Counts(Struct, frozen=True):
     checkpoints: list[Measured]
     draw: Drawn
     missed_target: bool = False
-    noise_checked: bool = False  # whether it was seen to reach the weights. Format 1 did not look
 
 
 class StoredNetwork(Struct, frozen=True, kw_only=True):
@@ -219,7 +201,7 @@ class PacBayes(Method):
 
     # The statement.
 
-    def conclude(self, manifest: Manifest, *, withholds: bool = True) -> Certification:
+    def conclude(self, manifest: Manifest) -> Certification:
         counts, design = msgspec.convert(manifest.counts, Counts), self.design
         by_epoch = [self.epoch_bound(at) for at in counts.checkpoints]
         draw, drawn_loss = self.single_draw(counts.draw), counts.draw.heldout_loss
@@ -229,17 +211,14 @@ class PacBayes(Method):
         ]
         place = self.chosen_place(counts.checkpoints)
         at, identity = counts.checkpoints[place], manifest.identity
-        checked = counts.noise_checked or msgspec.convert(manifest.network, StoredNetwork).preset
-        found = [_MISSED_TARGET] if counts.missed_target else []
+        found: list[Caution] = [about_run.MissedTarget()] if counts.missed_target else []
         if any(self._contradicted(*test) for test in tests):
-            found.append(_CONTRADICTED)
-        elif not checked:
-            found.append(_UNCHECKED)
+            found.append(about_run.ContradictsHeldout())
         cautions = self.warnings(
             manifest, found, heldout_loss=at.heldout_loss, units=identity.data.rows
         )
         doubts = doubt_names(cautions)
-        withheld = withholds and bool(doubts)
+        withheld = bool(doubts)
         if withheld:
             draw = replace(draw, risk_bound=None, heldout_loss_bound=None)
             by_epoch = [replace(each, **_NO_BOUND, steps=each.steps[:1]) for each in by_epoch]
@@ -379,8 +358,9 @@ class PacBayes(Method):
             complete(job, tasks, store, executor, observer)
             return [store.read(task.keys[0]) for task in tasks]
 
+        # For a user's network, a measurement counts only if it records the check of the noise.
         for key in () if job.builder.setup.built_in else store.survey(keys)[0]:
-            if "real_draws" not in store.read(key):  # measured without checking the noise
+            if "real_draws" not in store.read(key):
                 store.path(key).unlink()
         trained = results([Task((key,)) for key in trainings], keys)
         weights = {key: each["weights"] for key, each in zip(trainings, trained, strict=True)}
@@ -405,7 +385,7 @@ class PacBayes(Method):
             float(draw["train_loss"]),
             float(draw["heldout_loss"]) if self.holds_rows_out else None,
         )
-        counts = Counts(self.design, measured, drawn, bool(chosen.get("missed_target")), True)
+        counts = Counts(self.design, measured, drawn, bool(chosen.get("missed_target")))
         vectors = {"posterior": mean, "prior": prior, "draw": draw["draw"]}
         return Outcome(counts, *job.stored(vectors, real_draws=bool(chosen.get("real_draws"))))
 

@@ -16,11 +16,12 @@ import pandas as pd
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from genbound.cautions import about_learner
 from genbound.data.dataset import Dataset, Features, as_images
 from genbound.data.source import as_features
 from genbound.data.structures import image_columns
 from genbound.data.wording import counted, listing
-from genbound.errors import Caution, Correction, GenboundError
+from genbound.errors import Correction, GenboundError
 from genbound.learners.encoders import files
 from genbound.learners.encoders.cache import (
     ROWS_IN_A_FILE,
@@ -153,16 +154,11 @@ def encode_dataset(
     note = f"Encoded the {kind}{where} with {name}."
     if kind == "text":
         note += " A text beyond its token limit counts whole, as a mean over windows."
-    caution = Caution(
-        "pretrained",
-        f"The encoder {name} was trained beforehand. The guarantees rest on none of these rows "
-        "being among those that it saw.",
-    )
     encoded = replace(
         dataset,
         X=encoder._encode(dataset.X, folder, device, say),
         notes=(*dataset.notes, note),
-        cautions=(*dataset.cautions, caution),
+        cautions=(*dataset.cautions, about_learner.Pretrained(f"the encoder {name}")),
         corrections=(*dataset.corrections, *corrections),
     )
     return Encoded(encoded, encoder)

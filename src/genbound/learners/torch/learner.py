@@ -8,9 +8,10 @@ from typing import Any, Self
 from torch import Tensor, nn, optim
 
 from genbound import extras
+from genbound.cautions import Caution
 from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.data.mnist import tuning_cautions
-from genbound.errors import Caution, Correction, GenboundError
+from genbound.errors import Correction, GenboundError
 from genbound.learners.fingerprint import describe
 from genbound.learners.inspection import held_cautions, is_users, reachable
 from genbound.learners.protocol import Trainer, TrainingPath, TrainingSet

@@ -11,19 +11,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from genbound.cautions import about_learner
 from genbound.data.dataset import as_images
-from genbound.errors import Caution
 from genbound.learners.encoders.cache import cached_features
 from genbound.learners.encoders.files import loading_quietly
 from genbound.learners.torch.devices import keep_freed_memory
 from genbound.learners.torch.model import InputFormat, evaluate
 
 MODEL = "microsoft/resnet-50"
-CAUTION = Caution(
-    "pretrained",
-    f"{MODEL} was pretrained on ImageNet. The guarantees rest on none of these rows being among "
-    "its images.",
-)
+CAUTION = about_learner.Pretrained(f"{MODEL}, on ImageNet")
 IMAGENET_SIDE = 224
 _SIDES = (64, IMAGENET_SIDE)  # the frozen network sees the images' longer side, within these
 _FEATURES_VERSION = 1  # raise this when the features change, so that cached ones are not used

@@ -6,12 +6,8 @@ Each topic has its own file, which decides the level apart from the sentences.
 from dataclasses import replace
 
 from genbound.analysis.summarize import Findings
-from genbound.analysis.withholding import (
-    DEPENDENT_ROWS,
-    FALSE_LOSSES,
-    doubt_names,
-    has_false_losses,
-)
+from genbound.analysis.withholding import doubt_names, false_loss_names
+from genbound.cautions import Effect
 from genbound.report.findings import labels, leakage, overfitting, subgroups
 from genbound.report.findings.finding import LEVELS, Finding, Level, loss_name
 from genbound.report.text import figure, number
@@ -41,7 +37,8 @@ def _unless_hidden(finding: Finding, found: Findings) -> Finding:
 
     Held-out rows that the learner has in effect seen show no gap, no leak and no wrong label.
     """
-    causes = [name for name in doubt_names(found.warnings) if name in DEPENDENT_ROWS | FALSE_LOSSES]
+    hiding = (Effect.DEPENDENT_ROWS, Effect.FALSE_LOSSES)
+    causes = doubt_names(each for each in found.warnings if each.effect in hiding)
     if finding.level != "none" or finding.topic in ("guarantee", "subgroups") or not causes:
         return finding
     remark = (
@@ -92,7 +89,7 @@ def model_card(found: Findings, parameters: str) -> str:
         f"{parameters or found.learner} was trained {found.trainings:,} times with genbound"
         f"{'' if found.finished else ', a part of the plan'}, each time on {found.n:,} {unit}"
         f"{f' of {found.data}' if found.data else ''}, and tested on as many others.",
-        _TOO_GOOD if has_false_losses(found.warnings) else "",
+        _TOO_GOOD if false_loss_names(found.warnings) else "",
         f"Its held-out {loss_name(found)} was {figure(found.heldout_loss)}, against "
         f"{number(found.train_loss.mean)} in training.",
         f"The loss is {found.loss.formula}." * (loss_name(found) == "loss"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from genbound.analysis.summarize import Findings
+from genbound.cautions import about_learner
 
 Level = Literal["serious", "notable", "unknown", "none"]
 LEVELS: tuple[Level, ...] = ("serious", "notable", "unknown", "none")  # worst first
@@ -50,7 +51,7 @@ def lower_end(mean: float, interval: list[float] | None) -> float:
 
 
 def is_no_better_than_constant(found: Findings) -> bool:
-    return any(warning.name == "no_better_than_baseline" for warning in found.warnings)
+    return any(isinstance(each, about_learner.NoBetterThanBaseline) for each in found.warnings)
 
 
 def loss_name(found: Findings) -> str:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from genbound.analysis.differences import Difference, unsound_because
+from genbound.analysis.differences import Difference
 from genbound.analysis.intervals import Spread
 from genbound.analysis.summarize import Findings
+from genbound.analysis.withholding import false_loss_names
 from genbound.report.findings.finding import LEVELS, Finding, Level, loss_name
 from genbound.report.text import cell, figure, number
 
@@ -36,7 +37,7 @@ def why_not_applicable(found: Findings) -> str | None:
 
 
 def finding(found: Findings) -> Finding:
-    if unsound := unsound_because(found.warnings):
+    if unsound := false_loss_names(found.warnings):
         statement = f"No class or subgroup can be compared with the rest: see {unsound[0]}."
         return Finding("subgroups", "unknown", statement)
     parts = sorted(_compared_parts(found), key=_worst_first)

@@ -1,0 +1,107 @@
+"""Warnings that the rows depend on each other, or that a feature gives the label away."""
+
+import textwrap
+from typing import Annotated
+
+from msgspec import Meta
+
+from genbound.cautions import Caution, Effect, ShareableCaution
+
+# The columns of an array have only their places for names.
+ColumnNames = Annotated[tuple[str | int, ...], Meta(min_length=1)]
+
+
+class _Dependence(Caution, frozen=True):
+    """The base of the signs that rows are not independent draws."""
+
+    effect = Effect.DEPENDENT_ROWS
+    overrule = "state --independent-rows (independent_rows=True)"
+
+
+class _InColumns(ShareableCaution, frozen=True):
+    """The base of the warnings that name columns."""
+
+    columns: ColumnNames
+
+    @property
+    def where(self) -> str:
+        """The columns, as a sentence names them."""
+        names = textwrap.shorten(", ".join(map(repr, self.columns)), 200, placeholder=" and more")
+        return f"column {names}" if len(self.columns) == 1 else f"columns {names}"
+
+
+class DuplicateRows(_Dependence, frozen=True):
+    """Rows recur, outside one group, more often than chance explains."""
+
+    copies: int
+    rows: int
+    examples: str  # the numbers of the first few copies
+    copied_share: float
+    gist = "Some rows are copies, and fall on both sides of a split. Remove them, or use --groups."
+    text = """{self.copies:,} of {self.rows:,} rows repeat the features and label of an earlier row
+        ({self.examples}; counted from 0), which chance does not explain. Copies fall on both sides
+        of a split, and can lower the held-out loss by about {self.copied_share:.2g}. Remove the
+        copies of one record, or put them in one group with --groups (groups=). If they are
+        separate records, {self.overrule}."""
+
+
+class PossibleGroups(_Dependence, _InColumns, frozen=True):
+    """Rows that share a value, such as a patient's ID, are alike."""
+
+    text = """Rows that share a value of {self.where} are more alike than chance allows. If they
+        come from one source, such as a patient, they fall on both sides of a split and make the
+        held-out loss too low. Keep them together with --groups {self.columns[0]} (groups=). If new
+        rows will come from these same sources, {self.overrule}."""
+
+
+class TimeOrder(_Dependence, _InColumns, frozen=True):
+    """Rows that are near in time are alike."""
+
+    text = """The rows are in time order by {self.where}, and neighbours in time are more alike than
+        chance allows. Random splits mix past and future, so later rows may fare far worse than
+        held-out ones. Test on later rows, or keep long periods together with --groups (groups=).
+        If the date is only an attribute, such as a birth date, {self.overrule}."""
+
+
+class IdColumn(_Dependence, _InColumns, frozen=True):
+    """Rows whose IDs are near each other are alike."""
+
+    text = """Rows with neighbouring IDs in {self.where} are more alike than chance allows. The IDs
+        may follow time order, a shared source or the label, so new rows may fare far worse than
+        held-out ones. Keep IDs out of X (--id-column), and keep rows of one source or period
+        together with --groups (groups=). If the column is an ordinary feature, {self.overrule}."""
+
+
+class IdAmongFeatures(_InColumns, frozen=True):
+    """A feature is an ID, but the rows show no dependence along it."""
+
+    name = "id_column"
+    text = """A row's ID seems to be among the features, in {self.where}. It shows no link with the
+        label, but a learner can memorize rows by it. Move it from X to the index (--id-column)."""
+
+
+class LineOrder(_Dependence, ShareableCaution, frozen=True):
+    """Neighbouring lines are alike, and no column says why."""
+
+    text = """Neighbouring lines of the table are far more alike than lines picked at random. They
+        may be in time order, or come from one source, such as a patient, and new rows may then fare
+        far worse than held-out ones. Add a column that names the source or the period, and give it
+        to --groups (groups=). If independent rows were merely sorted, {self.overrule}."""
+
+
+class NearCopies(_Dependence, ShareableCaution, frozen=True):
+    """Many rows lie much nearer to another row than independent rows would."""
+
+    text = """Many rows are near-copies of others, or interpolated between them. Such rows fall on
+        both sides of a split, and make the held-out loss too low. If they were oversampled, as by
+        SMOTE, give the original rows, and oversample inside the learner. If they come from one
+        source, such as a patient, name it in a column, and give that to --groups (groups=). If new
+        rows will come from these same sources, {self.overrule}."""
+
+
+class TargetInFeatures(_InColumns, frozen=True):
+    """A feature holds the label."""
+
+    effect = Effect.WITHHOLDS
+    text = """The label can be read off {self.where} in every row, so the learner is given the
+        answer. Remove that from X (--ignore)."""
