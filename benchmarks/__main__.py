@@ -10,7 +10,6 @@ NAMES = (
     "estimator",
     "networks",
     "certificates",
-    "release",
     "scale",
     "cluster",
     "reading",

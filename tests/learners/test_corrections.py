@@ -73,7 +73,7 @@ BFLOAT16 = (lambda made: None, torch.bfloat16)
 # For each folder: the learner, the rows, the encoder, and why it cannot resume.
 RUNS = {
     "float32": (network(), X, None, None),
-    "bfloat16-rmsprop": (network(*BFLOAT16, optimizer=torch.optim.RMSprop), X, None, None),
+    "bfloat16-rmsprop": (network(*BFLOAT16, optimizer=torch.optim.RMSprop), X, None, "16 bits"),
     "vit": ("linear", PIXELS, "vit", None),
     "bfloat16": (network(*BFLOAT16), X, None, "fused optimizer"),
     "slice": (network(slice_weight), X, None, "fused optimizer"),
@@ -104,6 +104,21 @@ def certified(model, out):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / "cache")
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last),
+        nn.ParameterList([torch.ones(2, 3).T]),
+        nn.LazyLinear(2).double(),
+        nn.GRU(2, 2),
+    ],
+)
+def test_no_fix_bears_on_ordinary_weights(network):
+    from genbound.learners.torch.inspection import weight_corrections  # which the release lacks
+
+    assert weight_corrections(network) == []
 
 
 @pytest.mark.parametrize("name", RUNS)

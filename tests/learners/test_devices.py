@@ -16,7 +16,7 @@ import genbound  # noqa: E402
 from genbound import GenboundError  # noqa: E402
 from genbound.certificates import checks  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
-from genbound.learners.torch import devices, loop  # noqa: E402
+from genbound.learners.torch import devices, optimizers  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(24, 4)), np.arange(24) % 2
@@ -57,7 +57,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(devices, "present", lambda device: torch.device("meta"))
     # The meta device has neither generators nor fused optimizers.
     monkeypatch.setattr(torch, "Generator", CpuGenerator)
-    monkeypatch.setattr(loop, "fuse", lambda optimizer, network: None)
+    monkeypatch.setattr(optimizers, "fuse", lambda optimizer: None)
     with AsOnAGpu() as mode:
         yield mode
 

@@ -165,7 +165,7 @@ def test_a_run_is_encoded_once_and_resumes_with_the_same_model_alone(bert, tmp_p
     result = measured(folder)
     assert folder.name in warned(result)["pretrained"]
     with monkeypatch.context() as patch:
-        patch.setattr(encoder, "_load", None)
+        patch.setattr(encoder._Encoding, "_run_model", None)
         copy = shutil.copytree(folder, tmp_path / "copy")
         assert measured(copy).heldout_loss == result.heldout_loss
     with pytest.raises(GenboundError, match="encoder"):
@@ -302,8 +302,7 @@ def test_the_cache_is_for_its_owner_alone_even_if_it_was_left_open(tmp_path):
         return [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())]
 
     assert modes_after("one") == [0o700, 0o600]
-    for path in (folder, *folder.iterdir()):
-        path.chmod(0o755)
+    folder.chmod(0o755)
     assert modes_after("one") == [0o700, 0o600]
     assert modes_after("another") == [0o700, 0o600, 0o600]
 

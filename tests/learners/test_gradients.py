@@ -178,7 +178,9 @@ def test_watching_changes_no_training(monkeypatch):
         lambda: dense(nn.Dropout(0.3)), optimizer=LANGEVIN, epochs=2, batch_size=6
     )
     (watched,) = genbound.measure(learner, X, Y, **SMALL).evidence()
-    monkeypatch.setattr("genbound.learners.torch.gradients.Watcher.__call__", lambda *_: None)
+    monkeypatch.setattr(
+        "genbound.learners.torch.gradients.GradientWatcher.__call__", lambda *_: None
+    )
     (unwatched,) = genbound.measure(learner, X, Y, **SMALL).evidence()
     assert watched.gradients.all()
     assert unwatched.gradients is None
@@ -193,7 +195,7 @@ def test_the_weight_of_a_rare_class_is_seen():
 
 
 def test_a_figure_far_below_the_gap_is_withheld(monkeypatch):
-    monkeypatch.setattr(SGLD, "_sharpness", lambda _: [1e-9])
+    monkeypatch.setattr(SGLD, "sharpness", lambda _: [1e-9])
     noise = np.random.default_rng(5).normal(size=(200, 300))
     optimizer = partial(SGLD, lr=0.5, inverse_temperature=1e9)
     learner = case(partial(nn.Linear, 300, 2), optimizer=optimizer, batch_size=50)

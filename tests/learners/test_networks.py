@@ -95,7 +95,7 @@ def test_images_stay_8_bit_and_are_scaled_by_constants():
     assert InputFormat(CPU.device, keep_integers=True).rows(np.arange(4)).dtype == torch.int64
 
 
-def test_the_tuned_cnn_takes_the_steps_of_a_plain_loop():
+def test_the_cnn_takes_the_steps_of_a_plain_loop():
     y, start = np.arange(12) % 2, PRESETS["cnn"].build((1, 28, 28), 2).double()
     sgd = partial(torch.optim.SGD, lr=0.1, momentum=0.9)
     schedule = lambda step, epoch: 1 / (1 + step)  # noqa: E731

@@ -16,7 +16,7 @@ from genbound.data.source import as_dataset  # noqa: E402
 from genbound.learners import TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingPath, TrainingSet  # noqa: E402
 from genbound.learners.resolve import resolve_learner  # noqa: E402
-from genbound.learners.torch import loop, optimizers  # noqa: E402
+from genbound.learners.torch import optimizers  # noqa: E402
 
 X = np.random.default_rng(0).normal(size=(24, 4)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(int)
@@ -134,22 +134,46 @@ def test_a_certificate_trains_as_with_the_plain_optimizer(network, method, key):
     np.testing.assert_array_equal(*found)
 
 
-def test_ordinary_weights_keep_the_fused_kernel(monkeypatch):
-    used = []
+@pytest.mark.parametrize(
+    ("learner", "fused"),
+    [
+        ("cnn", True),
+        ("lenet", True),
+        ("tabular-net", True),
+        (TorchLearner.preset("lenet", optimizer=partial(optim.SGD, foreach=False)), None),
+        (lambda: nn.Sequential(nn.Flatten(), nn.Linear(28 * 28, 2)), None),
+    ],
+)
+def test_only_presets_get_the_fused_kernel(learner, fused, monkeypatch):
+    made, make_optimizer = [], optimizers.make_optimizer
 
-    def fuse(optimizer, network):
-        optimizers.fuse(optimizer, network)
-        used.append(optimizer)
+    def recording(*arguments):
+        made.append(make_optimizer(*arguments))
+        return made[-1]
 
-    monkeypatch.setattr(loop, "fuse", fuse)
+    monkeypatch.setattr(optimizers, "make_optimizer", recording)
     images = np.zeros((24, 28, 28), np.uint8)
-    for learner, rows in (("cnn", images), ("lenet", images), ("tabular-net", X), (Transposed, X)):
-        run(learner, rows, Y, epochs=2, supersamples=1, splits=2, device="cpu")
-    assert {group["fused"] for optimizer in used for group in optimizer.param_groups} == {True}
+    dataset = as_dataset(images, Y, task=None)
+    resolve_learner(learner, dataset, epochs=1, device="cpu").learner.fit(images, Y, seed=0)
+    assert [optimizer.param_groups[0]["fused"] for optimizer in made] == [fused]
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize(("preset", "at_once"), [("lenet", 1), ("fcnn", 2)])
+def test_a_preset_takes_the_steps_of_the_plain_optimizer(preset, at_once, optimizer):
+    images = np.random.default_rng(0).integers(256, size=(24, 16, 16), dtype=np.uint8)
+    found = []
+    for choice in ({}, {"foreach": False}):
+        given = TorchLearner.preset(preset, optimizer=partial(OPTIMIZERS[optimizer], **choice))
+        learner = resolve_learner(given, as_dataset(images, Y, task=None), epochs=3).learner
+        trainings = [TrainingSet(images, Y, seed) for seed in range(at_once)]
+        *_, (_, _, model) = learner.on_path(TrainingPath("", at_once, "cpu")).fit_many(trainings)
+        found.append(weights(model.network))
+    torch.testing.assert_close(*found)
 
 
 def test_adam_in_float16_names_its_epsilon():
-    with pytest.raises(GenboundError, match="in float16 the optimizer's eps"):
+    with pytest.raises(GenboundError, match="in float16, give the optimizer a larger eps"):
         resolved(lambda: Plain().half()).fit(X / 1000, Y, seed=0)
 
 

@@ -14,8 +14,9 @@ from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingPath, TrainingSet  # noqa: E402
 from genbound.learners.resolve import resolve_learner  # noqa: E402
-from genbound.learners.torch import devices, layers, training  # noqa: E402
-from genbound.learners.torch.optimizers import _ELEMENTWISE  # noqa: E402
+from genbound.learners.torch import devices, training  # noqa: E402
+from genbound.learners.torch.dropout import own_dropout_masks  # noqa: E402
+from genbound.learners.torch.optimizers import ELEMENTWISE  # noqa: E402
 from genbound.learners.torch.presets import PRESETS  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
@@ -63,14 +64,14 @@ def assert_same(left, right, tolerance=1e-9):
 @pytest.fixture
 def finished(monkeypatch):
     """The number of networks in each epoch that was completed."""
-    sizes, original = [], training._epochs
+    sizes, original = [], training._start_loop
 
     def epochs(trainings):
         for epoch in original(trainings):
             sizes.append(len(trainings))
             yield epoch
 
-    monkeypatch.setattr(training, "_epochs", epochs)
+    monkeypatch.setattr(training, "_start_loop", epochs)
     return sizes
 
 
@@ -84,7 +85,7 @@ def tied():
 STACKABLE = {
     **{
         kind.__name__: recipe(optimizer=partial(kind, lr=0.02))
-        for kind in _ELEMENTWISE
+        for kind in sorted(ELEMENTWISE, key=str)
         if kind is not SGLD
     },
     "sgld": recipe(
@@ -139,8 +140,10 @@ def test_each_stacked_network_has_its_own_dropout_masks(finished):
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
     network = nn.Sequential(nn.Dropout(0.25))
-    layers.draw_masks_from(network, [torch.Generator().manual_seed(0)])
-    result = network(torch.ones(100_000))
+    with own_dropout_masks(network, [torch.Generator().manual_seed(0)]):
+        result = network(torch.ones(100_000))
+        assert network[0].training
+        assert network.eval()(torch.ones(100)).eq(1).all()
     assert (result == 0).double().mean().item() == pytest.approx(0.25, abs=0.01)
     assert result.mean().item() == pytest.approx(1, abs=0.01)
 
@@ -237,7 +240,7 @@ def test_one_diverged_network_in_a_stack_is_reported():
 @pytest.mark.parametrize("from_epoch", [0, 3])  # before and after a checkpoint
 def test_running_out_of_memory_halves_the_stack(from_epoch, finished, monkeypatch):
     trainings = [TrainingSet(X[seed::6], Y[seed::6], seed) for seed in range(6)] * 2
-    expected, original = outputs(recipe(), 12, trainings=trainings), training._epochs
+    expected, original = outputs(recipe(), 12, trainings=trainings), training._start_loop
 
     def epochs(stack):
         for epoch in original(stack):
@@ -245,7 +248,7 @@ def test_running_out_of_memory_halves_the_stack(from_epoch, finished, monkeypatc
                 raise torch.OutOfMemoryError
             yield epoch
 
-    monkeypatch.setattr(training, "_epochs", epochs)
+    monkeypatch.setattr(training, "_start_loop", epochs)
     assert_same(outputs(recipe(), 12, trainings=trainings), expected)
     assert finished[-16:] == [3] * 16
 

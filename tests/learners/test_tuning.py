@@ -1,108 +1,105 @@
-"""Tuned layers against PyTorch's own in float64, and the lower precision."""
+"""The presets' faster layers against PyTorch's own, what is left alone, and the lower precision."""
 
-import copy
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
 import pytest
+from support import certify
 
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
-from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
 import genbound  # noqa: E402
+from genbound.certificates.checks import dense_layers  # noqa: E402
 from genbound.learners import TorchLearner  # noqa: E402
-from genbound.learners.torch import tuning  # noqa: E402
+from genbound.learners.torch.fast_layers import PooledConv2d, WholeImageConv2d  # noqa: E402
 from genbound.learners.torch.presets import PRESETS  # noqa: E402
-
-pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
-
-
-@pytest.fixture(autouse=True)
-def on_any_processor(monkeypatch):
-    monkeypatch.setattr(tuning, "_HAS_AVX512", True)
-    torch.manual_seed(0)
-
-
-class Operators(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.seen = set()
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        self.seen.add(operator.__name__.partition(".")[0])
-        return operator(*args, **(kwargs or {}))
-
-
-class Users(nn.Module):
-    """Oblong kernels and images, a ReLU before each pooling, no bias, and a `view`."""
-
-    def __init__(self):
-        super().__init__()
-        self.features = nn.Sequential(
-            *(nn.Conv2d(3, 18, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-            *(nn.Conv2d(18, 34, (6, 5), bias=False), nn.ReLU(), nn.MaxPool2d((2, 2))),
-        )
-        self.head = nn.Linear(34 * 2 * 3, 250, bias=False)
-
-    def forward(self, images):
-        return self.head(self.features(images).view(len(images), -1))
-
-
-NETWORKS = {
-    "lenet": (partial(PRESETS["lenet"].build, (1, 28, 28), 10), (100, 1, 28, 28)),
-    "a user's": (Users, (101, 3, 18, 20)),
-}
 
 
 def outputs_and_gradients(network, images):
     outputs = network(images)
-    return outputs, *torch.autograd.grad(outputs.sin().sum(), network.parameters())
+    return outputs, *torch.autograd.grad(outputs.sin().sum(), [images, *network.parameters()])
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 1e-3)])
 @pytest.mark.parametrize(
-    ("dtype", "tolerance", "detours"),
+    ("kind", "after", "shape"),
     [
-        (torch.float64, 1e-12, {"bmm"}),
-        (torch.float32, 1e-3, {"bmm", "mkldnn_max_pool2d", "_linear_pointwise"}),
+        (PooledConv2d, nn.MaxPool2d(2), (100, 3, 12, 12)),
+        (PooledConv2d, nn.MaxPool2d(2), (101, 3, 9, 13)),
+        (PooledConv2d, nn.MaxPool2d(2), (2, 3, 12, 12)),
+        (WholeImageConv2d, nn.Identity(), (4, 3, 5, 4)),
+        (WholeImageConv2d, nn.Identity(), (4, 3, 6, 4)),
     ],
 )
-def test_a_tuned_network_computes_what_the_plain_one_does(name, dtype, tolerance, detours):
-    build, shape = NETWORKS[name]
-    plain, images = build().double(), torch.randn(shape).double()
-    images[:, :, :9] = 0  # so that the pooling meets ties
-    for weight in plain.parameters():
-        nn.init.normal_(weight, std=0.05)
-    tuned = copy.deepcopy(plain).to(dtype)
-    tuning.tune(tuned)
-    with Operators() as operators:
-        found = outputs_and_gradients(tuned, images.to(dtype))
-    assert detours <= operators.seen
-    for ours, theirs in zip(found, outputs_and_gradients(plain, images), strict=True):
+def test_a_fast_layer_computes_what_pytorchs_own_do(kind, after, shape, dtype, tolerance):
+    torch.manual_seed(0)
+    fast = kind(3, 7, (5, 4)).to(dtype, memory_format=torch.channels_last)
+    plain = nn.Sequential(nn.Conv2d(3, 7, (5, 4)), after).double()
+    plain[0].load_state_dict(fast.state_dict())
+    images = torch.randn(shape, requires_grad=True)
+    found = outputs_and_gradients(fast, images.to(dtype))
+    for ours, theirs in zip(found, outputs_and_gradients(plain, images.double()), strict=True):
+        assert ours.shape == theirs.shape
         assert (ours - theirs).norm() <= tolerance * theirs.norm()
-    assert repr(tuned) == repr(plain)
 
 
-def test_a_tuned_dense_layer_has_a_second_derivative():
-    plain, rows, found = nn.Linear(200, 200), torch.randn(128, 200, requires_grad=True), []
-    tuned = copy.deepcopy(plain)
-    tuning.tune(tuned)
-    for layer in (tuned, plain):
-        (slope,) = torch.autograd.grad(layer(rows).tanh().sum(), rows, create_graph=True)
-        found.append(torch.autograd.grad(slope.square().mean(), layer.weight))
-    torch.testing.assert_close(*found)
+def test_lenet_keeps_the_names_that_stored_certificates_have_for_its_layers():
+    network = PRESETS["lenet"].build((1, 28, 28), 10)
+    assert [name for name in network.state_dict() if "weight" in name] == [
+        f"{place}.weight" for place in (0, 2, 5, 7)
+    ]
+    assert dense_layers(network, torch.ones(3, 1, 28, 28)) == ("5", "7")
 
 
-@pytest.mark.parametrize("watched", [0, 1, 2])
-def test_a_hook_sees_its_layers_own_output(watched):
-    network, images, seen = Users().features[:3], torch.randn(101, 3, 18, 20), []
-    network[watched].register_forward_hook(lambda layer, given, output: seen.append(output))
-    network(images)
-    tuning.tune(network)
-    network(images)
-    assert torch.equal(*seen)
+def layered():
+    convolution = nn.Conv2d(1, 2, 3), nn.ReLU(), nn.MaxPool2d(2)
+    return nn.Sequential(*convolution, nn.Flatten(), nn.Dropout(), nn.Linear(8, 2))
+
+
+def test_a_users_network_keeps_its_own_layers_and_gains_no_hook():
+    images = np.random.default_rng(0).integers(256, size=(20, 6, 6), dtype=np.uint8)
+    network = certify(layered, images, np.arange(20) % 2, method="holdout", epochs=2).model.network
+    assert list(map(type, network.modules())) == list(map(type, layered().modules()))
+    assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in network.modules())
+
+
+UNTOUCHED = """
+import numpy as np, torch
+from torch import nn
+
+def build():
+    layers = nn.Conv2d(3, 4, 1, 2), nn.ReLU(), nn.Dropout(), nn.Flatten(), nn.Linear(16, 2)
+    return nn.Sequential(*layers)
+
+def state():
+    operators = [name for name in torch._C._dispatch_get_all_op_names() if "conv" in name]
+    homes = [nn.functional, nn.Module, *map(type, build().modules())]
+    return (
+        {name: torch._C._dispatch_dump(name) for name in operators},
+        set(torch.library._impls),  # every kernel that was registered from Python
+        [dict(vars(home)) for home in homes],
+        torch._C._len_torch_function_stack(),
+    )
+
+torch.optim.Adam(build().parameters()).step()  # PyTorch registers kernels of its own on first use
+before = state()
+import genbound
+X, y = np.random.default_rng(0).random((20, 4, 4, 3)), np.arange(20) % 2
+genbound.measure(build, X, y, epochs=1, supersamples=1, splits=2, jobs=1, progress=False)
+genbound.certify(build, X, y, epochs=1, method="paired", jobs=1, progress=False)
+for now, then in zip(state(), before):
+    assert now == then
+"""
+
+
+@pytest.mark.slow
+def test_importing_and_running_genbound_leaves_pytorch_as_it_was():
+    done = subprocess.run([sys.executable, "-c", UNTOUCHED], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def recording(seen):

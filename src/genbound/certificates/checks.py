@@ -1,7 +1,13 @@
-"""Refuse networks for which a certificate would be false, with every reason at once."""
+"""Refuse a network for which a PAC-Bayes certificate would be false.
+
+The certificate is for a Gaussian over the network's learned weights. So those weights must be all
+that the network learns, the noise must reach every one of them, and given the weights, a row's
+output must depend on that row alone. These checks test a user's code for each of those conditions.
+"""
 
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -19,7 +25,7 @@ from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.layers import copy_of, fixed_state, is_array, own_fields
 from genbound.learners.torch.model import outputs_of
 
-_OUTSIDE = (
+_LEARNS_OTHER_STATE = (
     "Training changes {names}, which is learned state outside the Gaussians. Make it an "
     "nn.Parameter, or remove it. In place of batch norm, use GroupNorm or LayerNorm."
 )
@@ -31,7 +37,7 @@ UNREACHED = (
 
 
 def start_training(network: nn.Module) -> None:
-    """Training mode, except that pretrained statistics stay as they are."""
+    """Put the network in training mode, but for layers that hold pretrained running statistics."""
     network.train()
     for module in network.modules():
         mean = getattr(module, "running_mean", None)
@@ -40,18 +46,28 @@ def start_training(network: nn.Module) -> None:
 
 
 def require_unchanged(network: nn.Module, before: dict[str, Tensor]) -> None:
-    if changed := _changed(network, before):
-        raise GenboundError(_OUTSIDE.format(names=listing(changed)))
+    """Refuse a network whose `fixed_state` is no longer what it was `before`."""
+    if changed := _changed_state(network, before):
+        raise GenboundError(_LEARNS_OTHER_STATE.format(names=listing(changed)))
 
 
-def _changed(network: nn.Module, before: dict[str, Tensor]) -> list[str]:
+def _changed_state(network: nn.Module, before: dict[str, Tensor]) -> list[str]:
+    """Return the names of the arrays in `fixed_state` that are new or have changed."""
     after = fixed_state(network)
     return [k for k in after if k not in before or not torch.equal(before[k], after[k])]
 
 
 def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bool:
-    """Return whether the network has pretrained parts, which the user has then vouched for."""
-    setup, network, other = builder.setup, builder.build(0), builder.build(1)
+    """Refuse an unsuitable network with all the reasons at once, before any training.
+
+    Args:
+        builder: builds the network.
+        batch: a few rows, as the network takes them.
+        stated: whether the user states that any pretrained parts never saw these rows.
+
+    Returns:
+        Whether the network has pretrained parts.
+    """
     try:
         with torch.no_grad():
             outputs = outputs_of(builder.build(0).eval()(batch))
@@ -62,58 +78,71 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
             f"The network raised {type(error).__name__}: {str(error).rstrip('.')}. It is "
             f"given rows of shape {tuple(batch.shape[1:])}; nn.LazyLinear fits any width."
         ) from error
-    setup.require_outputs(outputs, len(batch))
-    held = [] if setup.built_in else fitted_parts(setup.build)
+    builder.setup.require_outputs(outputs, len(batch))
+
+    network, other = builder.build(0), builder.build(1)
+    learned = [weight for weight in network.parameters() if weight.requires_grad]
     reasons = []
-    if not any(weight.requires_grad for weight in network.parameters()):
+    if not learned:
         reasons.append("The network has no parameter to train. Unfreeze at least one layer.")
-    given = [*held, *_same_for_any_seed(network, other), *_arrays_in_reach(network)]
-    if given and not stated:
+    pretrained = [] if builder.setup.built_in else fitted_parts(builder.setup.build)
+    pretrained += _same_for_any_seed(network, other) + _arrays_in_reach(network)
+    if pretrained and not stated:
         reasons.append(
-            f"The network starts with values that its seed does not set ({listing(given)}). If "
-            "they were fitted on these rows, the posterior has seen held-out rows. Build a new "
+            f"The network starts with values that its seed does not set ({listing(pretrained)}). "
+            "If they were fitted on these rows, the posterior has seen held-out rows. Build a new "
             "network, without seeding or loading inside the function, or state that they never "
             f"saw these rows with {STATEMENT}."
         )
     with torch.no_grad(), seeded(0):
-        before, weights = fixed_state(other), [w.clone() for w in other.parameters()]
-        start_training(other)
-        other(batch)
-        if not all(map(torch.equal, weights, other.parameters())):
-            reasons.append(
-                "The forward pass overwrites parameters, so the network that predicts would not "
-                "be the one that was drawn. Remove the data-dependent initialization or max_norm."
-            )
-        if changed := _changed(other, before):
-            reasons.append(_OUTSIDE.format(names=listing(changed)))
-        for weight in network.parameters():
-            if weight.requires_grad:  # a layer that starts at 0 would hide what comes before it
-                weight.add_(torch.randn_like(weight), alpha=0.05)
+        reasons += _training_faults(other, batch)
+        for weight in learned:  # a layer that starts at 0 would hide what comes before it
+            weight.add_(torch.randn_like(weight), alpha=0.05)
     reasons += prediction_faults(network, batch)
     if reasons:
         raise GenboundError("This network cannot be certified.\n- " + "\n- ".join(reasons))
-    return bool(given)
+    return bool(pretrained)
+
+
+def _training_faults(network: nn.Module, batch: Tensor) -> Iterator[str]:
+    """Yield a reason for each kind of state that a forward pass in training mode changes."""
+    state = fixed_state(network)
+    weights = [weight.clone() for weight in network.parameters()]
+    start_training(network)
+    network(batch)
+    if not all(map(torch.equal, weights, network.parameters())):
+        yield (
+            "The forward pass overwrites parameters, so the network that predicts would not "
+            "be the one that was drawn. Remove the data-dependent initialization or max_norm."
+        )
+    if changed := _changed_state(network, state):
+        yield _LEARNS_OTHER_STATE.format(names=listing(changed))
 
 
 def _varies(values: Any) -> bool:
+    """Return whether an array holds more than one distinct value."""
     flat = torch.as_tensor(values).detach().flatten()
     return bool((flat != flat[:1]).any())
 
 
 def _same_for_any_seed(network: nn.Module, other: nn.Module) -> list[str]:
-    """What was loaded or computed, rather than drawn or set to a plain constant."""
-    ours: dict[str, Tensor] = {
+    """Return the names of the arrays that are equal in two networks built from different seeds.
+
+    Such arrays were loaded or computed, and not drawn. Plain constants, such as a bias of zeros,
+    are left out.
+    """
+    suspects: dict[str, Tensor] = {
         name: w for name, w in network.named_parameters() if w.requires_grad and _varies(w)
     }
     for name, values in fixed_state(network).items():
         if _varies(values) or ((values != 0) & (values != 1)).any():
-            ours[name] = values
-    theirs = dict(other.named_parameters()) | fixed_state(other)
-    return [name for name, v in ours.items() if name in theirs and torch.equal(v, theirs[name])]
+            suspects[name] = values
+    others = dict(other.named_parameters()) | fixed_state(other)
+    return [key for key in suspects if key in others and torch.equal(suspects[key], others[key])]
 
 
 def _arrays_in_reach(network: nn.Module) -> list[str]:
-    """Arrays that a layer keeps in a container, or that its forward pass reads from outside."""
+    """Return the paths of arrays that a layer keeps in a container, or reads from outside."""
     found = []
     for name, module in network.named_modules():
         kept = {key: value for key, value in own_fields(module).items() if not is_array(value)}
@@ -124,7 +153,12 @@ def _arrays_in_reach(network: nn.Module) -> list[str]:
 
 
 def _differ(found: Tensor, true: Tensor, share: float, slack: Tensor | float = 0) -> bool:
-    """Beyond rounding. Each output has its own tolerance, so that a huge one hides no other."""
+    """Return whether two sets of outputs, each (rows, outputs), differ by more than rounding.
+
+    An output may be off by `share` of its size, plus `slack`. Each output has its own tolerance,
+    so that a huge output hides no other. The largest output must also stay the same in nearly
+    every row.
+    """
     size = true.abs().clamp_min(true.abs().median(dim=0).values)
     tolerance = max(share, 100 * torch.finfo(true.dtype).eps) * size + slack
     other_class = int((found.argmax(dim=1) != true.argmax(dim=1)).sum())
@@ -132,13 +166,17 @@ def _differ(found: Tensor, true: Tensor, share: float, slack: Tensor | float = 0
 
 
 def prediction_faults(network: nn.Module, batch: Tensor) -> list[str]:
-    """Given its weights, a new network must predict each row on its own, always the same way."""
+    """Return a reason if a new network is random in eval mode, or lets rows affect each other.
+
+    The list is empty if the network predicts each row on its own, and always in the same way.
+    """
 
     def outputs(rows: Tensor, seed: int = 0, of: nn.Module = network) -> Tensor:
         with torch.no_grad(), seeded(seed), repeatable(batch.device):
             return outputs_of(of.eval()(rows)).reshape(len(rows), -1)
 
-    unused, usual = copy_of(network), outputs(batch)
+    unused = copy_of(network)  # which cannot remember the batches below
+    usual = outputs(batch)
     if not usual.isfinite().all():
         return []  # reported where the losses are taken
     if _differ(outputs(batch, seed=1), usual, 1e-4):
@@ -146,13 +184,14 @@ def prediction_faults(network: nn.Module, batch: Tensor) -> list[str]:
             "The network is random in eval mode, so its losses would be neither exact nor "
             "independent. Leave the noise to genbound, and use dropout only while training."
         ]
+    # Every second row keeps its place in the batch, while its neighbours are replaced.
     among_others = usual.clone()
     for start in (0, 1):
         changed = batch[:1].expand_as(batch).clone()
         changed[start::2] = batch[start::2]
         among_others[start::2] = outputs(changed)[start::2]
     alone = usual
-    with suppress(Exception):  # one that cannot take a lone row gives it no other answer
+    with suppress(Exception):  # a network that cannot take a lone row gives it no other answer
         alone = torch.cat([outputs(row[None], of=unused) for row in batch])
     if _differ(among_others, usual, 1e-4) or _differ(alone, usual, 1e-3):
         return [
@@ -163,50 +202,61 @@ def prediction_faults(network: nn.Module, batch: Tensor) -> list[str]:
     return []
 
 
-def noise_reaches_weights(on: Evaluator, mean: Vector, sigma: float) -> bool:
-    """Whether a draw gives the outputs of a new network that has the drawn weights.
+def noise_reaches_weights(evaluator: Evaluator, mean: Vector, sigma: float) -> bool:
+    """Return whether a noisy call gives the outputs of a new network that has the drawn weights.
 
-    Later draws find out a network that kept something of the first. They also take each size of
-    batch that measures a loss.
+    The second trial finds out a network that kept something of the first draw. Further trials
+    take each size of chunk in which a loss will be measured.
+
+    Args:
+        evaluator: the noisy network, with some rows.
+        mean: the network's weights, as a vector.
+        sigma: the standard deviation of the noise.
     """
-    if on.builder.setup.built_in:
+    if evaluator.builder.setup.built_in:
         return True
-    chunks = {on.sampling(most_passes=1)[1], on.sampling()[1]} - {BATCH}
-    trials = [(BATCH, None), (BATCH, None), *((each, 50 * each) for each in sorted(chunks))]
+    chunks = {evaluator.sampling(most_passes=1)[1], evaluator.sampling()[1]} - {BATCH}
     with torch.no_grad(), seeded(0):
-        centre = on.outputs()
-        for chunk, count in trials:
-            noise: Noise = {w: torch.randn_like(w) for w in on.noisy.weights.values()}
-            some, new = replace(on, rows=on.rows[:count]), replace(on.builder, dense=()).start(mean)
-            for weight, each in zip(new.weights.values(), noise.values(), strict=True):
-                weight.add_(each, alpha=sigma)
-            true = replace(some, noisy=new).outputs(0, chunk)
-            effect = (true - centre[:count]).abs()
+        noiseless = evaluator.outputs()
+        for chunk in (BATCH, BATCH, *sorted(chunks)):
+            count = None if chunk == BATCH else 50 * chunk
+            trial = replace(evaluator, rows=evaluator.rows[:count])
+            noise: Noise = {w: torch.randn_like(w) for w in trial.noisy.weights.values()}
+            drawn = replace(trial.builder, dense=()).start(mean)
+            for weight, draw in zip(drawn.weights.values(), noise.values(), strict=True):
+                weight.add_(draw, alpha=sigma)
+            true = replace(trial, noisy=drawn).outputs(0, chunk)
+            effect = (true - noiseless[:count]).abs()
             slack = effect.clamp_min(effect.median(dim=0).values) / 1000
-            if _differ(some.outputs(sigma, chunk, noise), true, 0, slack):
+            if _differ(trial.outputs(sigma, chunk, noise), true, 0, slack):
                 return False
-    return on.noisy.exact
+    return evaluator.noisy.exact
 
 
 def dense_layers(network: nn.Module, batch: Tensor) -> tuple[str, ...]:
-    """The layers that provably see one vector for each row, once. `batch` has three rows."""
+    """Return the names of the nn.Linear layers whose noise can be drawn for each row.
+
+    Such a layer is called once, on one vector for each row, and nothing else uses its weights. A
+    trace of the forward pass must show this. `batch` has at least three rows.
+    """
     probe = copy_of(network).eval()
     if type(probe) is nn.Linear:
-        called, read = Counter([""]), set[str]()
+        calls, read = Counter([""]), set[str]()
     else:
         try:
             with warnings.catch_warnings(action="ignore"):
                 nodes = fx.Tracer().trace(probe).nodes
-        except Exception:  # what it runs depends on the rows, so no trace can show it
+        except Exception:  # what the network runs depends on the rows, so no trace can show it
             return ()
-        called = Counter(str(node.target) for node in nodes if node.op == "call_module")
+        calls = Counter(str(node.target) for node in nodes if node.op == "call_module")
         read = {str(node.target) for node in nodes if node.op == "get_attr"}
     named = {name for name, _ in (*network.named_parameters(), *network.named_buffers())}
+    # PyTorch has no public way to ask whether hooks are registered.
     if read - named or any(m._forward_hooks or m._forward_pre_hooks for m in probe.modules()):
-        return ()  # a weight may be used where the trace does not say
+        return ()  # a weight may be used where the trace does not show it
     uses = Counter(id(weight) for _, weight in probe.named_parameters(remove_duplicate=False))
-    shapes: dict[str, list[tuple[int, ...]]] = {}
-    for name, times in called.items():
+    shapes: dict[str, list[tuple[int, ...]]] = {}  # of each candidate's inputs, but the last axis
+    for name, times in calls.items():
         layer = probe.get_submodule(name)
         if (
             times == 1

@@ -124,7 +124,7 @@ def prepare(method: type[PacBayes], request: Request) -> Work:
         cautions = dict.fromkeys([*resolved.cautions, *tuning_cautions(dataset)])
         resolved = replace(resolved, cautions=tuple(cautions))
     else:
-        recipe = TorchLearner.preset("fcnn")._recipe
+        recipe = TorchLearner.preset("fcnn").recipe
     checkpoints = as_epochs(spec.checkpoints) or recipe.checkpoints
     recipe = replace(recipe, epochs=spec.epochs or recipe.epochs, checkpoints=checkpoints)
     dense = checks.dense_layers(builder.build(builder.seed), batch)

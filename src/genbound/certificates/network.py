@@ -1,4 +1,10 @@
-"""A network whose learned weights carry Gaussian noise: building it, and measuring its loss."""
+"""Build a network whose learned weights carry Gaussian noise, and measure its loss.
+
+A PAC-Bayes certificate is for a randomized network, whose weights are drawn afresh for each row
+from a Gaussian with standard deviation σ. Its loss can only be sampled, and the certificate
+accounts for the sampling error. So each measurement comes with a count of the independent losses
+that the measurement is worth.
+"""
 
 import math
 from collections.abc import Callable
@@ -19,75 +25,95 @@ from genbound.learners.featurizer import Featurizer
 from genbound.learners.protocol import Trainer
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices
-from genbound.learners.torch.layers import call_with, lay_out
+from genbound.learners.torch.convolutions import SafeConvolutions, lay_out
+from genbound.learners.torch.layers import call_with
 from genbound.learners.torch.learner import NetworkLearner
 from genbound.learners.torch.model import InputFormat, TrainedNetwork, evaluate, outputs_of
 from genbound.learners.torch.recipe import Setup
 
-Noise = dict[Tensor, Tensor]  # standard normal, for each weight
-BATCH = 500
+Noise = dict[Tensor, Tensor]  # a standard normal draw for each weight, keyed by the weight
+BATCH = 500  # the most rows that are evaluated at once
 _ROWS_TO_CHOOSE = 10_000  # choosing σ needs only a rough loss: the final one is measured afresh
 _LOSSES_PER_ROW = 8  # more would tighten the bound by far less than 1/√n
 _MOST_LOSSES = 250_000
+# Where weights are really drawn, a measurement affords about this many draws and random numbers.
 _MOST_DRAWS = 20_000
 _LEAST_DRAWS = 2_000
 _DRAWN_NUMBERS = 2e9
 
 
 class NoisyNetwork:
-    """Each call adds N(0, σ²) to every learned weight, from PyTorch's global generator.
+    """A network that adds N(0, σ²) to each learned weight at each call, from the global generator.
 
-    A dense layer that sees one vector for each row, once, gets its noise on its outputs: that is
-    exactly a weight draw for each row. Any other weight is really drawn, once for the batch.
+    A dense layer that sees one vector for each row, once, gets its noise on its outputs. That has
+    exactly the distribution of a separate weight draw for each row, and is far cheaper. Any other
+    weight is really drawn, once for the whole batch.
+
+    Args:
+        network: the module, whose own weights are the Gaussian's mean.
+        inputs: how rows reach the module.
+        dense: the names of the layers that get their noise on their outputs.
+
+    Attributes:
+        weights: the learned weights, by name, in the order of `vector`.
+        exact: true until one of the `dense` layers is seen to break its condition.
     """
 
     def __init__(self, network: nn.Module, inputs: InputFormat, dense: tuple[str, ...]) -> None:
-        self.network, self.inputs = network, inputs
+        self.network = network
+        self.inputs = inputs
         self.weights = {name: w for name, w in network.named_parameters() if w.requires_grad}
         layers = [network.get_submodule(name) for name in dense]
         per_row = {id(weight) for layer in layers for weight in layer.parameters()}
         self._drawn = {name: w for name, w in self.weights.items() if id(w) not in per_row}
-        self._sigma, self._rows = 0.0, 0
-        self._given: Noise | None = None
-        self._called: list[nn.Module] = []
-        self.exact = True  # until a dense layer is seen to break its condition
+        self.exact = True
+        self._sigma = 0.0  # of the call in progress, which the hooks read
         for layer in layers:
             layer.register_forward_hook(self._add_noise)
 
     @property
     def drawn_size(self) -> int:
-        """How many weights the rows of a batch share a draw of."""
+        """The number of weights that are really drawn, so that a batch's rows share the draw."""
         return sum(weight.numel() for weight in self._drawn.values())
 
-    def __call__(self, batch: Tensor, sigma: float, given: Noise | None = None) -> Tensor:
-        """`given` takes the place of a fresh draw."""
-        self._sigma, self._given, self._rows, self._called = sigma, given, len(batch), []
-        if not (sigma and self._drawn):
-            return outputs_of(self.network(batch))
-        drawn = {
-            name: w.add(given[w] if given else torch.randn_like(w), alpha=sigma)
-            for name, w in self._drawn.items()
-        }
-        return outputs_of(call_with(self.network, drawn, batch))
+    def __call__(self, batch: Tensor, sigma: float, noise: Noise | None = None) -> Tensor:
+        """Return the outputs under noise of size `sigma`: a fresh draw, or else `noise`."""
+        self._sigma, self._noise, self._rows = sigma, noise, len(batch)
+        self._called: list[nn.Module] = []
+        with SafeConvolutions():
+            if not (sigma and self._drawn):
+                return outputs_of(self.network(batch))
+            drawn = {
+                name: weight.add(noise[weight] if noise else torch.randn_like(weight), alpha=sigma)
+                for name, weight in self._drawn.items()
+            }
+            return outputs_of(call_with(self.network, drawn, batch))
 
     def _add_noise(self, layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        """Return a dense layer's output as if the layer's weights had been drawn for each row.
+
+        For an input x, noise on the weights adds N(0, σ²‖x‖²) to each output. A bias adds σ² more
+        to that variance.
+        """
         if not self._sigma:
             return output
         self.exact &= layer not in self._called and output.shape[:-1] == (self._rows,)
         self._called.append(layer)
-        if self._given:
-            implied = functional.linear(inputs[0], *(self._given[w] for w in layer.parameters()))
-            return output.add(implied, alpha=self._sigma)
+        if self._noise:
+            effect = functional.linear(inputs[0], *(self._noise[w] for w in layer.parameters()))
+            return output.add(effect, alpha=self._sigma)
         spread = torch.linalg.vector_norm(inputs[0], dim=-1, keepdim=True)
         if layer.bias is not None:
             spread = (spread.square() + 1).sqrt()
         return torch.addcmul(output, spread, torch.randn_like(output), value=self._sigma)
 
     def vector(self) -> Vector:
+        """Return the learned weights as one flat array, in at least float32."""
         flat = torch.cat([weight.detach().flatten() for weight in self.weights.values()]).cpu()
         return (flat if flat.dtype == torch.float64 else flat.float()).numpy()
 
     def load(self, vector: Vector) -> None:
+        """Set the learned weights from a flat array such as `vector` returns."""
         parts = torch.split(torch.tensor(vector), [w.numel() for w in self.weights.values()])
         with torch.no_grad():
             for weight, part in zip(self.weights.values(), parts, strict=True):
@@ -96,16 +122,31 @@ class NoisyNetwork:
 
 @dataclass(frozen=True)
 class NetworkBuilder:
+    """All that is needed to build the certified network again, in any process.
+
+    Attributes:
+        setup: the network's function and its recipe.
+        featurizer: turns a table into numbers. It was fitted on rows outside the bound.
+        target_scale: for regression, the centre and the spread that turn an output into a target.
+            They come from rows outside the bound too.
+        shape: the shape of one row, as the network takes it.
+        seed: gives the initial weights, which the posterior and the prior share.
+        reinitialized: whether `recipes.initialize` replaces the network's own initial weights.
+        device: "auto", "cpu" or "cuda".
+        dense: the layers whose noise can be drawn for each row, as `NoisyNetwork` explains.
+    """
+
     setup: Setup
-    featurizer: Featurizer | None  # fitted on rows outside the bound, like the next
-    target_scale: tuple[float, float]  # for regression, the centre and spread of the outputs
-    shape: tuple[int, ...]  # of one row, as the network gets it
-    seed: int  # of the initial weights, which the posterior and the prior share
+    featurizer: Featurizer | None
+    target_scale: tuple[float, float]
+    shape: tuple[int, ...]
+    seed: int
     reinitialized: bool = False
     device: str = "auto"
-    dense: tuple[str, ...] = ()  # the layers whose noise can be drawn for each row
+    dense: tuple[str, ...] = ()
 
     def build(self, seed: int) -> nn.Module:
+        """Return a new module from this seed, on the device, with any lazy layers sized."""
         with seeded(seed):
             network = self.setup.network(self.shape)
             if self.reinitialized:
@@ -117,10 +158,9 @@ class NetworkBuilder:
         return network.to(devices.present(self.device))
 
     def start(self, weights: Vector | None = None) -> NoisyNetwork:
-        """A new network. Nothing but `weights` can carry over."""
+        """Return a new noisy network that has these weights, or else the initial weights."""
         network = self.build(self.seed)
-        if self.setup.built_in:  # much faster for convolutions, but a user's `view` would fail
-            lay_out(network, torch.channels_last)
+        lay_out(network, channels_last=self.setup.built_in is not None)  # a user's `view` may fail
         inputs = self.setup.input_format(network, devices.present(self.device))
         noisy = NoisyNetwork(network, inputs, self.dense)
         if weights is not None:
@@ -128,30 +168,33 @@ class NetworkBuilder:
         return noisy
 
     def evaluator(self, X: Features, weights: Vector | None = None) -> "Evaluator":
+        """Return what measures a new noisy network with these weights on the rows X."""
         noisy = self.start(weights)
         return Evaluator(self, noisy, noisy.inputs.rows(X).to(noisy.inputs.device))
 
     def made_up_rows(self, inputs: InputFormat) -> Tensor:
+        """Return four fixed rows that come from no data, and are all 0 for an embedding."""
         waves = torch.arange(4 * math.prod(self.shape), dtype=torch.float64).sin() * 2
         rows = waves.view(4, *self.shape)
         return rows.long() * 0 if inputs.keep_integers else rows
 
     def signature(self, weights: Vector) -> NDArray[np.float64]:
-        """The outputs on made-up rows. An edited forward pass gives others."""
+        """Return some outputs on made-up rows, by which an edited forward pass is recognized."""
         noisy = self.start(weights)
         outputs = Evaluator(self, noisy, self.made_up_rows(noisy.inputs)).outputs()
         return outputs.flatten()[:100].double().nan_to_num().cpu().numpy()
 
 
 def as_trained(learner: Trainer, X: Features) -> TrainedNetwork:
-    """A copy of the user's trained nn.Module, where it is plain what that takes and says."""
+    """Return a copy of the user's trained nn.Module as a model, to be certified as it is.
+
+    The module is refused unless it is plain what its inputs and outputs mean.
+    """
     assert isinstance(learner, NetworkLearner)
     setup, device = learner.setup, devices.present(learner.device)
     network = setup.network(()).to(device).eval()
-    inputs, width = (
-        setup.input_format(network, device),
-        1 if setup.classes is None else len(setup.classes),
-    )
+    inputs = setup.input_format(network, device)
+    width = 1 if setup.classes is None else len(setup.classes)
     if as_images(X) is not None:
         fault = "genbound cannot know how its images were scaled and laid out"
     elif (outputs := evaluate(network, inputs, inputs.rows(X[:2])).numel() // 2) != width:
@@ -166,67 +209,82 @@ def as_trained(learner: Trainer, X: Features) -> TrainedNetwork:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Measures one noisy network on some rows."""
+    """Measures the loss of one noisy network on some rows.
+
+    Several methods take a `chunk`. The rows are evaluated in chunks of that size, and each chunk
+    gets its own draw of the weights that cannot be drawn for each row.
+
+    Attributes:
+        builder: what built the network.
+        noisy: the network.
+        rows: the rows, as `InputFormat.rows` gives them.
+        losses_of: returns each row's loss, from the predictions for all the rows or the first few.
+    """
 
     builder: NetworkBuilder
     noisy: NoisyNetwork
     rows: Tensor
-    # Each row's loss, from the predictions for the first rows.
     losses_of: Callable[[NDArray[Any]], NDArray[np.float64]] | None = None
 
     def outputs(self, sigma: float = 0, chunk: int = BATCH, noise: Noise | None = None) -> Tensor:
-        """Each `chunk` of rows gets its own draw of the weights that have no draw for each row."""
-        noisy, parts = self.noisy, torch.split(self.rows, chunk)
-        noisy.network.eval()
-        with torch.no_grad(), devices.repeatable(noisy.inputs.device):
-            outputs = [noisy(noisy.inputs.batch(part), sigma, noise) for part in parts]
-        joined = torch.cat(outputs)
-        return joined.reshape(len(self.rows), joined.shape[1:].numel())
+        """Return the outputs in eval mode under noise of size `sigma`, as (rows, outputs)."""
+        self.noisy.network.eval()
+        with torch.no_grad(), devices.repeatable(self.noisy.inputs.device):
+            batches = map(self.noisy.inputs.batch, torch.split(self.rows, chunk))
+            outputs = torch.cat([self.noisy(batch, sigma, noise) for batch in batches])
+        return outputs.reshape(len(self.rows), outputs.shape[1:].numel())
 
     def predictions(self, sigma: float, chunk: int) -> NDArray[Any]:
-        """Positions among the classes, or numbers on the target's scale."""
-        outputs, classes = self.outputs(sigma, chunk), self.builder.setup.classes
+        """Return each row's class as a position among the classes, or its predicted number."""
+        outputs = self.outputs(sigma, chunk)
         if not outputs.isfinite().all():
             raise GenboundError(
                 "The network's outputs are not finite. Lower sigma or the learning rate."
             )
-        if classes is not None:
+        if (classes := self.builder.setup.classes) is not None:
             return outputs[:, : len(classes)].argmax(dim=1).cpu().numpy()
         centre, spread = self.builder.target_scale
         return np.asarray(centre + spread * outputs.flatten().double().cpu().numpy())
 
     def loss(self, sigma: float = 0, chunk: int = BATCH) -> float:
-        """The mean over rows, whatever the size of the last chunk."""
+        """Return the mean loss over the rows, from one pass under noise of size `sigma`."""
         assert self.losses_of
         return float(self.losses_of(self.predictions(sigma, chunk)).mean())
 
     def rough_loss(self, sigma: float, seed: int) -> float:
-        chunk = min(100, -(-len(self.rows) // 20)) if self.noisy.drawn_size else BATCH
+        """Return a quick estimate of the loss under noise, which serves only to choose σ."""
+        chunk = min(100, math.ceil(len(self.rows) / 20)) if self.noisy.drawn_size else BATCH
         with seeded(seed):
             return replace(self, rows=self.rows[:_ROWS_TO_CHOOSE]).loss(sigma, chunk)
 
     def sampling(self, *, most_passes: int = _LOSSES_PER_ROW) -> tuple[int, int, float]:
-        """Passes, chunk, and the count of independent losses that they are worth."""
+        """Return how to sample the loss: the passes over the rows, the chunk, and the count.
+
+        The count is the number of independent losses that the sample is worth. Rows that share a
+        draw of the weights count as one.
+        """
         n = len(self.rows)
         if not self.noisy.drawn_size:
             passes = min(most_passes, max(1, _MOST_LOSSES // n))
             return passes, BATCH, n * passes
         affordable = np.clip(_DRAWN_NUMBERS / self.noisy.drawn_size, _LEAST_DRAWS, _MOST_DRAWS)
         draws = min(int(affordable), most_passes * n)
-        passes, chunk = max(1, draws // n), min(BATCH, -(-n // draws))
+        passes = max(1, draws // n)
+        chunk = min(BATCH, math.ceil(n / draws))
         return passes, chunk, n * passes / chunk
 
     def measure(
         self, sigma: float, seed: int, *, most_passes: int = _LOSSES_PER_ROW
     ) -> tuple[float, float]:
-        """The mean loss under fresh noise, and its count."""
+        """Return the mean loss under fresh noise, and the count that `sampling` gives for it."""
         passes, chunk, count = self.sampling(most_passes=most_passes)
         with seeded(seed):
             return float(np.mean([self.loss(sigma, chunk) for _ in range(passes)])), count
 
     def whole_draws(self, mean: Vector, sigma: float, seed: int, draws: int) -> float:
-        """The published estimate: the mean loss of a few networks, each used on every row."""
-        generator, losses = np.random.default_rng(seed), []
+        """Return the published method's loss: a mean over a few draws, each used on every row."""
+        generator = np.random.default_rng(seed)
+        losses = []
         for _ in range(draws):
             self.noisy.load(mean + sigma * generator.standard_normal(len(mean), np.float32))
             losses.append(self.loss())

@@ -71,7 +71,7 @@ class NetworkPredictor:
             )
         given = model if isinstance(model, TorchLearner) else TorchLearner(model)
         labels = None if classes is None else pd.Series(classes).to_numpy()
-        setup = Setup(given._build, given._recipe, labels, True, stored.own_shape)
+        setup = Setup(given.build, given.recipe, labels, True, stored.own_shape)
         self._builder = NetworkBuilder(
             setup, stored.featurizer, stored.target_scale, stored.shape, stored.seed
         )

@@ -1,4 +1,7 @@
-"""How a network trains under weight noise when the user gives no recipe.
+"""How a network starts, and how it trains under weight noise, when the user gives no recipe.
+
+A certificate is tighter the nearer the trained weights stay to the prior's. K is that distance:
+the KL divergence of the posterior from the prior. The choices here keep K small.
 
 Stored identities name this module's loss and schedule.
 """
@@ -17,11 +20,11 @@ from genbound.learners.torch.learner import TorchLearner
 from genbound.learners.torch.recipe import Recipe
 
 _WARM_UP_STEPS = 20
-_FULL_SIZE = 30_000  # the n for which the steps below were tuned
-_STEPS = 2400
+_FULL_SIZE = 30_000  # the number of rows for which the steps were tuned
+_STEPS = 2400  # at that size
 _RATE_TIMES_WIDTH = 16  # a step's effect on the outputs grows with the layers' width
 _SIGMA_SHARE = 0.5  # of the root mean square of the initial weights
-# As shares of the image's side.
+# The shape of the initial edge filters, as shares of the image's side.
 _BLUR = 1.5 / 28
 _WINDOW = 2.5 / 28
 _MARGIN = 3.5 / 28
@@ -30,7 +33,7 @@ _SMALLEST_SIDE = 16
 
 @dataclass(frozen=True)
 class DownToZero:
-    """A short warm-up, then a straight line to 0."""
+    """A schedule for the learning rate: a short warm-up, then a straight line to 0 at `steps`."""
 
     steps: int
 
@@ -39,7 +42,11 @@ class DownToZero:
 
 
 def softened_cross_entropy(outputs: Tensor, targets: Tensor, *, power: float) -> Tensor:
-    """(1 − probability^power) / power. It lets go of hopeless rows, which would add most to K."""
+    """Return the mean of (1 − p^power) / power, where p is the probability of a row's label.
+
+    Unlike cross-entropy this loss is bounded, so training gives up on hopeless rows. Fitting those
+    would add the most to K.
+    """
     surprise = functional.cross_entropy(outputs, targets, reduction="none")
     return -torch.expm1(-power * surprise).mean() / power
 
@@ -47,15 +54,26 @@ def softened_cross_entropy(outputs: Tensor, targets: Tensor, *, power: float) ->
 def default_recipe(
     network: nn.Module, rows: int, epochs: int | None, sgd: tuple[float, float], *, classifies: bool
 ) -> Recipe:
-    """It depends on the network's shape and the number of training rows, and on nothing in them."""
+    """Return the recipe for a network that trains under weight noise.
+
+    The recipe depends on the network's shape and the number of rows, and on no value in any row.
+
+    Args:
+        network: is read for its widest layer, which limits the learning rate.
+        rows: the number of training rows.
+        epochs: the user's number of epochs, or None to choose it here.
+        sgd: the highest learning rate, and the momentum.
+        classifies: whether the labels are classes.
+    """
     batch_size = min(256, max(16, rows // 8))
-    batches = -(-rows // batch_size)
-    # Fewer rows can pay for less K, so they get a shorter training.
-    steps = _STEPS * math.sqrt(rows / _FULL_SIZE)
-    epochs = max(1, round(steps / batches)) if epochs is None else epochs
+    batches = math.ceil(rows / batch_size)
+    if epochs is None:
+        # With fewer rows the same K loosens the bound more, so they get a shorter training.
+        epochs = max(1, round(_STEPS * math.sqrt(rows / _FULL_SIZE) / batches))
     loss: Any = partial(softened_cross_entropy, power=0.3) if classifies else functional.huber_loss
     width = max((w[0].numel() for w in network.parameters() if w.ndim > 1 and len(w)), default=1)
-    rate, momentum = min(sgd[0], _RATE_TIMES_WIDTH / width), sgd[1]
+    highest_rate, momentum = sgd
+    rate = min(highest_rate, _RATE_TIMES_WIDTH / width)
     return TorchLearner(
         nn.Identity,
         epochs=epochs,
@@ -63,22 +81,24 @@ def default_recipe(
         optimizer=partial(torch.optim.SGD, lr=rate, momentum=momentum),
         schedule=DownToZero(epochs * batches),
         loss=loss,
-    )._recipe
+    ).recipe
 
 
 def default_sigma(weights: Vector) -> float:
+    """Return the standard deviation of the noise that suits these initial weights."""
     typical = math.sqrt(float((weights.astype(float) ** 2).mean()))
     return float(f"{_SIGMA_SHARE * typical:.2g}") or 0.02
 
 
 def initialize(network: nn.Module, shape: tuple[int, ...]) -> None:
-    """Weights that pass a signal through the noise, which the paper's 0.01 does not.
+    """Give a preset new initial weights, large enough to carry a signal through the noise.
 
-    The prior shares them, so whatever they already achieve costs no K. A first dense layer on
-    images therefore starts as small edge filters.
+    The paper's weights of 0.01 are too small for that. The prior shares the initial weights, so
+    whatever they already achieve adds nothing to K. A first dense layer on images therefore starts
+    as small edge filters. `shape` is the shape of a row.
     """
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    for layer in (each for each in layers if each.weight.any()):  # one that starts at 0 stays so
+    for layer in (each for each in layers if each.weight.any()):  # a layer of zeros stays so
         nn.init.kaiming_normal_(
             layer.weight, nonlinearity="relu" if layer is layers[-1] else "linear"
         )
@@ -91,22 +111,22 @@ def initialize(network: nn.Module, shape: tuple[int, ...]) -> None:
 
 
 def _local_filters(count: int, channels: int, height: int, width: int) -> Tensor:
-    """Blurred noise under a window at a random place, with mean 0 and length 1."""
-    (blur_down, window_down), (blur_across, window_across) = (
-        _along(side, count) for side in (height, width)
-    )
+    """Return `count` flat filters of mean 0 and length 1: blurred noise under a random window."""
+    blur_down, window_down = _blur_and_windows(height, count)
+    blur_across, window_across = _blur_and_windows(width, count)
     window = (window_down[:, :, None] * window_across[:, None, :])[:, None]
     filters = blur_down @ torch.randn(count, channels, height, width) @ blur_across * window
     filters -= window * filters.sum((2, 3), keepdim=True) / window.sum((2, 3), keepdim=True)
     return nn.functional.normalize(filters.flatten(1))
 
 
-def _along(side: int, count: int) -> tuple[Tensor, Tensor]:
+def _blur_and_windows(side: int, count: int) -> tuple[Tensor, Tensor]:
+    """Return a matrix that blurs along one side of an image, and `count` windows on that side."""
     places = (torch.arange(side) + 0.5) / side
     centres = _MARGIN + (1 - 2 * _MARGIN) * torch.rand(count, 1)
     return _bell(places[:, None] - places, _BLUR), _bell(places - centres, _WINDOW)
 
 
 def _bell(distance: Tensor, width: float) -> Tensor:
-    # Cut off, since arithmetic on subnormal numbers is very slow.
+    """Return a Gaussian bell, cut off because arithmetic on subnormal numbers is very slow."""
     return torch.exp(-((distance / width) ** 2) / 2) * (distance.abs() < 4 * width)

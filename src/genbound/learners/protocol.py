@@ -1,8 +1,9 @@
 """What a user's learner offers, and what the rest of genbound asks of any learner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -52,6 +53,19 @@ class Learner(Protocol):
 
 
 @dataclass(frozen=True)
+class HeldoutSample:
+    """Some held-out rows, which a trainer may observe for an extra output, and never trains on.
+
+    Attributes:
+        load: returns the rows and their labels. Row i is the partner of training row i.
+        obstacle: why this run's design gives no bound from observing the rows, or else empty.
+    """
+
+    load: Callable[[], tuple[Features, NDArray[Any]]]
+    obstacle: str = ""
+
+
+@dataclass(frozen=True)
 class TrainingSet:
     """A private copy of one training's rows."""
 
@@ -61,9 +75,7 @@ class TrainingSet:
     rows: NDArray[np.intp] | None = None  # their places in the data
     groups: NDArray[np.int64] | None = None
     weights: NDArray[np.float64] | None = None
-    # The held-out rows of the first pairs, and their labels: to be observed, never trained on.
-    # Or why their gradients would give no bound.
-    partners: Callable[[], tuple[Features, NDArray[Any]]] | str | None = None
+    heldout: HeldoutSample | None = None
 
 
 @dataclass(frozen=True)
@@ -79,8 +91,8 @@ class Answer:
 class Fitted(ABC):
     """One training's model."""
 
-    # After steps of SGLD: what they gave away of each pair with a partner, or why that is unknown.
-    gradient_information: NDArray[np.float64] | str | None = None
+    # Arrays that the training recorded beside the model. They are stored under these names.
+    extra_outputs: Mapping[str, NDArray[Any]] = MappingProxyType({})
 
     @abstractmethod
     def answer(self, X: Features, *, scores: bool) -> Answer:

@@ -216,8 +216,8 @@ def _builds_network(function: Any, name: str) -> bool:
 def _name_of(value: Any) -> str:
     if isinstance(value, str):
         return value
-    if _is_torch_learner(value) and not callable(value._build):  # a built-in network
-        return str(value._build.name)
+    if _is_torch_learner(value) and not callable(value.build):  # a built-in network
+        return str(value.build.name)
     if isinstance(value, Pipeline) and value.steps:
         return f"Pipeline({_name_of(value.steps[-1][1])})"
     if not is_estimator(value):

@@ -14,7 +14,7 @@ from genbound.learners.torch import devices
 from genbound.learners.torch.gradients import RowGradients
 from genbound.learners.torch.loop import train_network
 from genbound.learners.torch.recipe import Setup
-from genbound.learners.torch.training import Training
+from genbound.learners.torch.training import NetworkTraining
 from genbound.papers.lab import Data
 
 REMARK = (
@@ -33,8 +33,10 @@ def published_curve(learner: TorchLearner, data: Data, n: int, device: str) -> d
     """By epoch. As in the authors' code, a row's gradient is taken in evaluation mode."""
     (X, y), total = data, 0.0
     rows = np.random.default_rng(0).choice(len(X), n, replace=False)
-    setup = Setup(learner._build, learner._recipe, np.unique(y))
-    one = Training(setup, TrainingSet(X[rows], y[rows], 0), devices.present(device), stacked=False)
+    setup = Setup(learner.build, learner.recipe, np.unique(y))
+    one = NetworkTraining(
+        setup, TrainingSet(X[rows], y[rows], 0), devices.present(device), stacked=False
+    )
     network, examples = one.network, one.examples
 
     def watch(optimizer: SGLD, which: Tensor) -> None:
@@ -44,7 +46,7 @@ def published_curve(learner: TorchLearner, data: Data, n: int, device: str) -> d
         squares = RowGradients(setup, network.eval(), batch_size=1).squares(*batches)
         network.train()
         variance = float(sum(part.mean() for part in squares.values())) / 2  # of two free draws
-        total += optimizer._sharpness()[0] * variance
+        total += optimizer.sharpness()[0] * variance
 
     with seeded(0), warnings.catch_warnings(action="ignore"):  # of vmap's slower ways
         epochs = train_network(setup, network, one.inputs, [examples], order=one.order, watch=watch)

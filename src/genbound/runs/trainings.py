@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from genbound.errors import GenboundError
 from genbound.execution.files import Arrays, Store
 from genbound.execution.tasks import Executor, Observer, Results, Task, complete
 from genbound.learners.loading import copier
-from genbound.learners.protocol import Answer, Fitted, Trainer, TrainingSet
+from genbound.learners.protocol import Answer, Fitted, HeldoutSample, Trainer, TrainingSet
 from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
 from genbound.runs.losses import asks_for_probabilities
@@ -25,7 +25,7 @@ from genbound.runs.plan import RELABELLED, REPEAT, Check, Plan, Training
 from genbound.runs.relabelling import with_wrong_labels
 
 Rows = NDArray[np.intp]
-_Set = tuple[Rows, int, Rows | str | None]  # a training's rows, seed and partners
+_Set = tuple[Rows, int, HeldoutSample | None]  # a training's rows, seed and held-out sample
 _KEPT_WARNINGS = 5
 _PROBED_ROWS = 2000
 _REPEATS = 12  # of a prediction that is random
@@ -61,10 +61,7 @@ class Fitter:
         return copier(self.trainer)
 
     def fit(self, sets: Sequence[_Set]) -> Iterator[tuple[int, int | None, Fitted]]:
-        """A new copy of the learner gets each set's rows and seed, and may observe its partners."""
-
-        def observed(rows: Rows) -> tuple[Features, NDArray[Any]]:
-            return self._features(rows), data.y[rows]
+        """A new copy of the learner gets each set's rows and seed, and its held-out sample."""
 
         def of(values: NDArray[Any] | None, rows: Rows) -> NDArray[Any] | None:
             return None if values is None else values[rows]
@@ -73,10 +70,9 @@ class Fitter:
         return trainer.fit_many([
             TrainingSet(
                 self._features(rows), data.y[rows], seed, rows.copy(), of(data.groups, rows),
-                of(self.weights, rows),
-                partial(observed, others) if isinstance(others, np.ndarray) else others,
+                of(self.weights, rows), heldout,
             )
-            for rows, seed, others in sets
+            for rows, seed, heldout in sets
         ])  # fmt: skip
 
     @property
@@ -125,9 +121,7 @@ class Fitter:
             outputs["no_scores"] = np.array(reason)
         if (digest := model.hypothesis_digest()) is not None:
             outputs["hypothesis"] = np.frombuffer(digest, np.uint8)
-        if (seen := model.gradient_information) is not None:
-            outputs["no_gradients" if isinstance(seen, str) else "gradients"] = np.asarray(seen)
-        return outputs
+        return {**outputs, **model.extra_outputs}
 
     def predicts_rowwise(
         self, model: Fitted, rows: Rows, seed: int, *, scores: bool = False
@@ -294,14 +288,16 @@ class TrainingJob:
         groups = self.fitter.dataset.groups
         supersample = self.plan.supersample(training.supersample, groups)
         trained = supersample.trained(self.plan.coins(training))
-        partners: Rows | str | None = supersample.rows[~trained][:WATCHED_PAIRS]
         if training.kind == "flip":
-            partners = None
-        elif groups is not None:
-            partners = "A coin must pick one row, not a group."
+            return supersample.rows[trained], training.seed, None
+        obstacle = ""
+        if groups is not None:
+            obstacle = "A coin must pick one row, not a group."
         elif self._shares_seeds:
-            partners = "Each training needs fresh noise, and these share a seed."
-        return supersample.rows[trained], training.seed, partners
+            obstacle = "Each training needs fresh noise, and these share a seed."
+        data, partners = self.fitter.dataset, supersample.rows[~trained][:WATCHED_PAIRS]
+        heldout = HeldoutSample(lambda: (take_rows(data.X, partners), data.y[partners]), obstacle)
+        return supersample.rows[trained], training.seed, heldout
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Keep computed features in the user's cache, where nobody else can read them."""
+"""Keep computed features in the user's cache, where nobody else can read them.
+
+Rows are cached in chunks, and each chunk's file is named by a hash of its rows. So work that was
+interrupted is not lost, and rows that have changed are computed anew.
+"""
 
 import hashlib
 import json
@@ -17,7 +21,6 @@ Matrix = NDArray[np.float32]
 Compute = Callable[[NDArray[Any]], Matrix]  # from some rows to their features
 
 ROWS_IN_A_FILE = 256
-_OTHERS_PERMISSIONS = 0o077
 
 
 def cached_features(
@@ -25,7 +28,11 @@ def cached_features(
 ) -> Matrix:
     """Return `compute(rows)`, computed and stored for one file's worth of rows at a time.
 
-    `key` names everything else that the features depend on, the device too.
+    Args:
+        rows: images, or texts in an array of objects.
+        compute: returns the features of some rows, with the shape (rows, features).
+        key: names everything else that the features depend on, such as the model and the device.
+        rows_in_a_file: the size of a chunk.
     """
     if not len(rows):  # a blank row shows how many features there are
         blank = np.full((1, *rows.shape[1:]), "" if rows.dtype == object else 0, rows.dtype)
@@ -54,24 +61,19 @@ def _folder() -> Path:
 
 
 def _path(chunk: NDArray[Any], key: str) -> Path:
+    """Return the file for the features of these rows under `key`."""
     digest = hashlib.sha256(f"{key} {chunk.shape} {chunk.dtype}".encode())
     digest.update(json.dumps(chunk.tolist()).encode() if chunk.dtype == object else chunk.data)
     return _folder() / f"{digest.hexdigest()}.npz"
 
 
 def _make_private(folder: Path) -> bool:
-    """Create the folder, or close an open one and its files. Return whether that worked."""
+    """Create the folder, or close an open folder to other users. Return whether that worked."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        was_open = folder.stat().st_mode & _OTHERS_PERMISSIONS
-        if was_open:
-            folder.chmod(0o700)
+        folder.chmod(0o700)
     except OSError:
         return False
-    if was_open:
-        for file in folder.glob("*.npz"):
-            with suppress(OSError):  # the closed folder hides it all the same
-                file.chmod(0o600)
     return True
 
 
@@ -86,7 +88,7 @@ def _read(path: Path) -> Matrix | None:
 
 
 def _write(path: Path, features: Matrix) -> None:
-    # Without a cache, a later run only takes longer.
+    """Store the features whole or not at all. After a failure, a later run only takes longer."""
     with suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         unfinished = Path(scratch) / path.name
         np.savez(unfinished, features=features)

@@ -4,10 +4,8 @@ A row's features depend on that row alone, up to a rounding that no coin affects
 computed before the rows are split.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,18 +19,11 @@ from genbound.data.source import as_features
 from genbound.data.structures import image_columns
 from genbound.data.wording import counted, listing
 from genbound.errors import Caution, Correction, GenboundError
-from genbound.learners.encoders import files
-from genbound.learners.encoders.cache import (
-    ROWS_IN_A_FILE,
-    Compute,
-    Matrix,
-    cached_features,
-    is_cached,
-)
+from genbound.learners.encoders import cache, files
 from genbound.learners.featurizer import as_texts, is_free_text
 
 Kind = Literal["text", "images"]
-Say = Callable[[str], None]
+Say = Callable[[str], None]  # shows the user a line about slow work
 
 _RECIPE = 1  # stored identities hold this. A change to the features is declared as a Correction
 _TEXTS_IN_A_FILE = 2048  # so that many texts have the same length, and can share a batch
@@ -48,14 +39,23 @@ _ALL_PATCHES = Correction(
 
 
 class Encoder(Struct, frozen=True):
-    """Which model encodes which columns. A certificate stores this, to predict with."""
+    """Which model encodes which columns. A certificate stores this record, to predict with.
 
-    model: str  # its name on Hugging Face, or its folder
-    revision: str | None  # None for a folder
-    sha256: str  # of its files
+    Attributes:
+        model: the model's name on Hugging Face, or the absolute path of its folder.
+        revision: the commit on Hugging Face, or None for a folder.
+        sha256: the hash of the model's files.
+        kind: whether texts or images are encoded.
+        columns: the columns that are encoded, or None if X is one array of texts or images.
+        corrections: the names of the fixes that the features had when this record was made.
+    """
+
+    model: str
+    revision: str | None
+    sha256: str
     kind: Kind
-    columns: tuple[str, ...] | None  # None if X is one array of texts or images
-    corrections: tuple[str, ...] = ()  # the names of the fixes that its features had
+    columns: tuple[str, ...] | None
+    corrections: tuple[str, ...] = ()
 
     def transform(self, X: Any, device: str = "auto") -> Features:
         """Return the features of new rows, if this version gives those that were certified."""
@@ -72,59 +72,90 @@ class Encoder(Struct, frozen=True):
                 f"The files of the encoder {self.model} have changed since it was used. Put the "
                 "earlier ones back."
             )
-        return self._encode(as_features(X), folder, device, lambda _: None)
+        return _Encoding(self, folder, device).of_table(as_features(X))
 
-    def _encode(self, X: Features, folder: Path, device: str, say: Say) -> Features:
-        from genbound.learners.torch.devices import present
 
-        place = present(device)
-        load = cache(lambda: _load(self, folder, place))
-        key = " ".join([_cache_key(self.sha256, place.type), *self.corrections])
+@dataclass
+class _Encoding:
+    """The work of encoding one table. The model is loaded only if the cache lacks some features."""
 
-        def encoded(rows: Any) -> Matrix:
-            cells = _texts(rows) if self.kind == "text" else _pixels(rows)
+    encoder: Encoder
+    folder: Path
+    device: str
+    say: Say = lambda _: None
+    _model: cache.Compute | None = None
 
-            @cache
-            def start() -> Compute:
-                say(f"Encoding {counted(len(rows), 'row')} with {self.model}, once.")
-                if reasons := self._why_not_reused(cells, folder, place.type):
-                    say(f"The features of these rows in the cache are not reused. {reasons}")
-                return load()
-
-            size = _TEXTS_IN_A_FILE if self.kind == "text" else ROWS_IN_A_FILE
-            return cached_features(cells, lambda part: start()(part), key=key, rows_in_a_file=size)
-
-        if self.columns is None:
-            return encoded(X)
+    def of_table(self, X: Features) -> Features:
+        """Return X with features in place of the encoder's columns, or in place of all of X."""
+        columns = self.encoder.columns
+        if columns is None:
+            return self._of_column(X)
         names = [str(name) for name in X] if isinstance(X, pd.DataFrame) else []
-        if absent := [name for name in self.columns if name not in names]:
+        if absent := [name for name in columns if name not in names]:
             raise GenboundError(f"X lacks the columns {listing(absent)}. Give it those encoded.")
         parts = [
-            pd.DataFrame(encoded(X.iloc[:, at]), X.index).add_prefix(f"{name}.")
-            if name in self.columns
-            else X.iloc[:, [at]]
-            for at, name in enumerate(names)
+            pd.DataFrame(self._of_column(X.iloc[:, position]), X.index).add_prefix(f"{name}.")
+            if name in columns
+            else X.iloc[:, [position]]
+            for position, name in enumerate(names)
         ]
         return pd.concat(parts, axis=1).copy()  # the copy joins the columns' blocks
 
-    def _why_not_reused(self, cells: NDArray[Any], folder: Path, device: str) -> str:
-        """Return the reasons of the fixes, if the cache has these rows' features without them."""
-        if not self.corrections:
-            return ""
-        uncorrected = _cache_key(files.digest(folder, files.MODEL_FILES), device)
-        if not is_cached(cells, key=uncorrected):
-            return ""
-        return " ".join(correction.reason for correction in _corrections(self.kind, folder))
+    def _of_column(self, column: Any) -> cache.Matrix:
+        """Return the features of a column of texts or images, from the cache where it has them."""
+        from genbound.learners.torch.devices import present
+
+        encoder, device = self.encoder, present(self.device)
+        cells = _texts(column) if encoder.kind == "text" else _pixels(column)
+
+        def compute(rows: NDArray[Any]) -> cache.Matrix:
+            if self._model is None:
+                self._announce(cells, device.type)
+            return self._run_model(rows, device)
+
+        key = " ".join([_cache_key(encoder.sha256, device.type), *encoder.corrections])
+        size = _TEXTS_IN_A_FILE if encoder.kind == "text" else cache.ROWS_IN_A_FILE
+        return cache.cached_features(cells, compute, key=key, rows_in_a_file=size)
+
+    def _announce(self, cells: NDArray[Any], device: str) -> None:
+        """Say that encoding starts, and why features that an earlier version cached go unused."""
+        self.say(f"Encoding {counted(len(cells), 'row')} with {self.encoder.model}, once.")
+        for correction in _corrections(self.encoder.kind, self.folder):
+            earlier_key = _cache_key(files.digest(self.folder, files.MODEL_FILES), device)
+            if cache.is_cached(cells, key=earlier_key):
+                self.say(f"These rows' features in the cache are not reused. {correction.reason}")
+
+    def _run_model(self, rows: NDArray[Any], device: Any) -> cache.Matrix:
+        """Return the model's features of some rows, loading the model on the first call."""
+        from genbound.learners.encoders.images import ImageModel
+        from genbound.learners.encoders.text import TextModel
+        from genbound.learners.torch.devices import repeatable
+
+        name, kind = self.encoder.model, self.encoder.kind
+        load = TextModel if kind == "text" else ImageModel
+        try:
+            with repeatable(device):
+                self._model = self._model or load(name, self.folder, device)
+                return self._model(rows)
+        except GenboundError:
+            raise
+        except Exception as error:
+            raise GenboundError(
+                f"On the {kind}, the encoder {name} raised {type(error).__name__}: "
+                f"{str(error).rstrip('.')}. Choose another model."
+            ) from error
 
 
 @dataclass(frozen=True)
 class Encoded:
-    dataset: Dataset  # with features in place of its texts or images, a note and a caution
+    """A data set that has features in place of its texts or images, and the encoder that did it."""
+
+    dataset: Dataset
     encoder: Encoder
 
     @property
     def fingerprint(self) -> dict[str, Any]:
-        """Without the name, so that a copy of the model in a folder resumes the same run."""
+        """What identifies the features. The model's name is left out, so that a copy resumes."""
         columns = self.encoder.columns and list(self.encoder.columns)
         return {"sha256": self.encoder.sha256, "columns": columns, "recipe": _RECIPE}
 
@@ -132,19 +163,30 @@ class Encoded:
 def encode_dataset(
     dataset: Dataset, model: str | Path, *, device: str = "auto", say: Say = lambda _: None
 ) -> Encoded:
-    """Encode the texts or the images, whichever `model` takes. `say` is told of slow work."""
-    local = Path(model).expanduser().is_dir()
-    model = str(Path(model).expanduser().resolve() if local else model)
+    """Encode a data set's texts or its images, whichever the model takes.
+
+    The new data set also has a note on what was encoded, and the caution that the model is
+    pretrained.
+
+    Args:
+        dataset: the data as they were read.
+        model: a name on Hugging Face, or a folder.
+        device: "auto", "cpu" or "cuda".
+        say: is given a line for the user before slow work starts.
+    """
+    is_local = Path(model).expanduser().is_dir()
+    model = str(Path(model).expanduser().resolve() if is_local else model)
     folder = files.find_folder(model, None)
     from genbound.learners.torch.devices import require_device
 
     require_device(device)
-    kind, name = _kind(dataset.X, folder), folder.name if local else model
-    sha256, corrections = _checked_digest(model, kind, folder), _corrections(kind, folder)
+    name = folder.name if is_local else model
+    kind = _kind(dataset.X, folder)
+    corrections = _corrections(kind, folder)
     encoder = Encoder(
         model,
-        revision=None if local else folder.name,
-        sha256=sha256,
+        revision=None if is_local else folder.name,
+        sha256=_checked_digest(model, kind, folder),
         kind=kind,
         columns=_columns(dataset.X, kind, name),
         corrections=tuple(correction.name for correction in corrections),
@@ -160,7 +202,7 @@ def encode_dataset(
     )
     encoded = replace(
         dataset,
-        X=encoder._encode(dataset.X, folder, device, say),
+        X=_Encoding(encoder, folder, device, say).of_table(dataset.X),
         notes=(*dataset.notes, note),
         cautions=(*dataset.cautions, caution),
         corrections=(*dataset.corrections, *corrections),
@@ -177,6 +219,7 @@ def _kind(X: Features, folder: Path) -> Kind:
 
 
 def _corrections(kind: Kind, folder: Path) -> tuple[Correction, ...]:
+    """Return the fixes by which this model's features differ from an earlier version's."""
     if kind == "text":
         return (_WHOLE_TEXTS,)
     return (_ALL_PATCHES,) if files.configuration(folder).get("model_type") == "vit_mae" else ()
@@ -197,7 +240,8 @@ def _cache_key(sha256: str, device: str) -> str:
 def _columns(X: Features, kind: Kind, model: str) -> tuple[str, ...] | None:
     """Return the columns to encode, or None if all of X is one array of texts or images."""
     if not isinstance(X, pd.DataFrame):
-        if as_images(X) is not None if kind == "images" else X.size == X.shape[0] and _is_text(X):
+        is_one_column_of_text = X.size == X.shape[0] and _is_text(X)
+        if is_one_column_of_text if kind == "text" else as_images(X) is not None:
             return None
         found = []
     elif kind == "images":
@@ -219,10 +263,12 @@ def _columns(X: Features, kind: Kind, model: str) -> tuple[str, ...] | None:
 
 
 def _is_text(cells: Any) -> bool:
+    """Return whether an array or a column holds strings, apart from missing values."""
     return cells.dtype.kind in "OU" and pd.api.types.infer_dtype(np.ravel(cells)) == "string"
 
 
 def _texts(rows: Any) -> NDArray[Any]:
+    """Return one string for each row, with the empty text for a missing value."""
     if np.size(rows) != len(rows):
         raise GenboundError(
             f"X has the shape {rows.shape}. Give the encoder one text for each row."
@@ -231,6 +277,7 @@ def _texts(rows: Any) -> NDArray[Any]:
 
 
 def _pixels(rows: Any) -> NDArray[np.uint8]:
+    """Return an array or a column of images as 8-bit pixels: (rows, height, width, channels)."""
     images = as_images(np.stack(list(rows)) if isinstance(rows, pd.Series) else rows)
     top = 1 if images is not None and images.dtype.kind == "f" else 255
     if images is None or not 0 <= images.min(initial=0) <= images.max(initial=0) <= top:
@@ -239,32 +286,3 @@ def _pixels(rows: Any) -> NDArray[np.uint8]:
             "1. Give it pixels in one of those ranges: it standardizes them itself."
         )
     return (images if top == 255 else np.rint(images * 255)).astype(np.uint8, copy=False)
-
-
-def _load(encoder: Encoder, folder: Path, device: Any) -> Compute:
-    """Return the function that computes the features of some rows."""
-    from genbound.learners.encoders.images import ImageModel
-    from genbound.learners.encoders.text import TextModel
-    from genbound.learners.torch.devices import repeatable
-
-    @contextmanager
-    def running() -> Iterator[None]:
-        try:
-            with repeatable(device):
-                yield
-        except GenboundError:
-            raise
-        except Exception as error:
-            raise GenboundError(
-                f"On the {encoder.kind}, the encoder {encoder.model} raised "
-                f"{type(error).__name__}: {str(error).rstrip('.')}. Choose another model."
-            ) from error
-
-    with running():
-        model = (TextModel if encoder.kind == "text" else ImageModel)(encoder.model, folder, device)
-
-    def compute(rows: NDArray[Any]) -> Matrix:
-        with running():
-            return model(rows)
-
-    return compute

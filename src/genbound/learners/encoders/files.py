@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
@@ -16,29 +16,30 @@ _PROCESSOR_SETTINGS = "processor_config.json"  # of a model for both texts and i
 _MODULES = "modules.json"  # the layers that sentence-transformers puts after the transformer
 _POOLING = "1_Pooling/config.json"
 _SENTENCE_SETTINGS = "config_sentence_transformers.json"
-_TOKENIZER_FILES = (
-    *("tokenizer*", "vocab.*", "merges.txt", "*_tokens*.json", "spiece.model", "sentencepiece*"),
-)
-# None of the files below can hold code. Stored hashes cover exactly these, so keep the list as is.
-MODEL_FILES = (
-    *("config.json", "model*.safetensors*", _IMAGE_SETTINGS, "sentence_bert_config.json", _POOLING),
-    *_TOKENIZER_FILES,
-)
-_TEXT_FILES = (
-    *(_MODULES, _SENTENCE_SETTINGS, "sentence_*_config.json", _PROCESSOR_SETTINGS),
-    *("chat_template.*", "spm.model", "bpe.codes"),
-)
+# None of the files below can hold code. Stored hashes cover exactly these, so do not change them.
+_TOKENIZER_FILES = ["tokenizer*", "vocab.*", "merges.txt", "*_tokens*.json"]
+_TOKENIZER_FILES += ["spiece.model", "sentencepiece*"]
+MODEL_FILES = ["config.json", "model*.safetensors*", "sentence_bert_config.json"]
+MODEL_FILES += [_IMAGE_SETTINGS, _POOLING, *_TOKENIZER_FILES]
+_TEXT_FILES = [_MODULES, _SENTENCE_SETTINGS, _PROCESSOR_SETTINGS, "sentence_*_config.json"]
+_TEXT_FILES += ["chat_template.*", "spm.model", "bpe.codes"]
 _MODULE_FILES = ("config.json", "model.safetensors")
 
 
 def find_folder(model: str, revision: str | None) -> Path:
-    """Return the folder of a model's files. A model that is named on the Hub is fetched once."""
+    """Return the folder of a model's files. A model that is named on the Hub is fetched once.
+
+    Args:
+        model: a name on the Hugging Face Hub, or the absolute path of a folder.
+        revision: the Hub's commit, or None for the latest.
+    """
     for library in ("torch", "transformers"):
         require(library, "encoder", "An encoder")
     folder = Path(model)
     if not folder.is_absolute():
         folder = _snapshot(model, revision, [*MODEL_FILES, *_TEXT_FILES])
         if (folder / _MODULES).exists():
+            # Only now is it known which further layers the model has.
             _snapshot(model, folder.name, text_files(folder))
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise GenboundError(
@@ -48,17 +49,15 @@ def find_folder(model: str, revision: str | None) -> Path:
     return folder
 
 
-def _snapshot(model: str, revision: str | None, patterns: Sequence[str]) -> Path:
-    hub, bars = import_module("huggingface_hub"), import_module("huggingface_hub.utils")
-    had_bars = not bars.are_progress_bars_disabled()
-    bars.disable_progress_bars()  # it would show one for each run, with nothing to fetch
+def _snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
+    """Return the Hub's cached folder for a model, having fetched the files that match."""
+    hub = import_module("huggingface_hub")
     try:
-        return Path(hub.snapshot_download(model, revision=revision, allow_patterns=list(patterns)))
+        # There would be a bar in each run, even with nothing to fetch.
+        with import_module("huggingface_hub.utils").disable_progress_bars():
+            return Path(hub.snapshot_download(model, revision=revision, allow_patterns=patterns))
     except Exception as error:
         raise _cannot_load(model, error) from error
-    finally:
-        if had_bars:
-            bars.enable_progress_bars()
 
 
 def require_text_files(model: str, folder: Path) -> None:
@@ -86,8 +85,8 @@ def _require_whole_snapshot(model: str, folder: Path) -> None:
 
     Offline, the Hub's client checks a snapshot only if it has cached the model's list of files.
     """
-    hub, errors = import_module("huggingface_hub"), import_module("huggingface_hub.errors")
-    with suppress(errors.CachedRepoTreeNotFoundError):
+    hub = import_module("huggingface_hub")
+    with suppress(import_module("huggingface_hub.errors").CachedRepoTreeNotFoundError):
         hub.get_cached_repo_tree(model, revision=folder.name)
         return
     needed = ["tokenizer_config.json", _MODULES]
@@ -102,6 +101,7 @@ def _require_whole_snapshot(model: str, folder: Path) -> None:
 
 
 def no_tokenizer(model: str) -> GenboundError:
+    """Return the error for a text model whose folder lacks its tokenizer."""
     return GenboundError(
         f"The encoder {model} has no tokenizer, so every word would be unknown to it. Save the "
         "tokenizer in the same folder, with its save_pretrained. A model for images needs "
@@ -110,10 +110,12 @@ def no_tokenizer(model: str) -> GenboundError:
 
 
 def has_tokenizer(folder: Path) -> bool:
+    """Return whether the folder has any of a tokenizer's files."""
     return bool(_matching(folder, _TOKENIZER_FILES))
 
 
 def takes_images(folder: Path) -> bool:
+    """Return whether the model in this folder can encode images."""
     if (folder / _IMAGE_SETTINGS).exists() or is_timm_model(folder):
         return True
     if not (folder / _PROCESSOR_SETTINGS).exists():
@@ -128,6 +130,7 @@ def is_timm_model(folder: Path) -> bool:
 
 
 def configuration(folder: Path) -> dict[str, Any]:
+    """Return the contents of the model's config.json."""
     with _reading(folder / "config.json") as content:
         return dict(content)
 
@@ -146,6 +149,7 @@ def text_files(folder: Path) -> list[str]:
 
 
 def _module_folders(folder: Path) -> list[str]:
+    """Return the subfolders of the layers that sentence-transformers adds to the transformer."""
     if not (folder / _MODULES).exists():
         return []
     with _reading(folder / _MODULES) as modules:
@@ -157,7 +161,7 @@ def _module_folders(folder: Path) -> list[str]:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[Any]:
-    """Yield a JSON file's content. A failure to make sense of it names the file."""
+    """Yield a JSON file's content. A failure inside the block is blamed on the file."""
     try:
         yield json.loads(path.read_bytes())
     except (OSError, ValueError, TypeError, LookupError) as error:
@@ -174,12 +178,16 @@ def digest(folder: Path, patterns: Iterable[str]) -> str:
 
 
 def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    """Return the folder's files that match any of the patterns, in a fixed order."""
     return sorted({path for name in patterns for path in folder.glob(name) if path.is_file()})
 
 
 @contextmanager
 def loading_quietly(model: str) -> Iterator[Any]:
-    """Yield `transformers`, without its logs and bars. A failure names the model."""
+    """Yield the module `transformers`, with its logs and bars off, to load this model.
+
+    Any failure inside the block becomes a GenboundError that names the model.
+    """
     import torch
 
     transformers = import_module("transformers")
@@ -215,6 +223,7 @@ def require_weights(model: str, missing: Iterable[str]) -> None:
 
 
 def _cannot_load(model: str, cause: object) -> GenboundError:
+    """Return the error for files that cannot be had, with the remedy for a folder or a name."""
     if Path(model).is_absolute():
         remedy = "Check that the folder holds the whole model."
     else:

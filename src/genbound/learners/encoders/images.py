@@ -18,7 +18,13 @@ from genbound.learners.seeding import seeded
 
 
 class ImageModel:
-    """A frozen model that gives each image its pooled output, or else its first token's."""
+    """A frozen model whose features for an image are its pooled output, or else its first token's.
+
+    Args:
+        model: the model's name or path, for messages.
+        folder: where its files are.
+        device: where it computes.
+    """
 
     def __init__(self, model: str, folder: Path, device: torch.device) -> None:
         if files.is_timm_model(folder) and find_spec("timm") is None:
@@ -39,15 +45,17 @@ class ImageModel:
         if network.config.model_type == "vit_mae":
             network.config.mask_ratio = 0.0  # it would hide most patches, even in eval mode
         self._network = network.to(device, torch.float32).eval()
-        self._has_pooler, self._device = not loaded["missing_keys"], device
+        self._has_pooler = not loaded["missing_keys"]  # only a pooler's weights may be missing
 
     def __call__(self, images: NDArray[np.uint8]) -> Matrix:
+        """Return the features of images that have the shape (rows, height, width, channels)."""
         with torch.inference_mode():
             return torch.stack([self._features(pixels) for pixels in images]).cpu().numpy()
 
     def _features(self, pixels: NDArray[np.uint8]) -> Tensor:
+        """Return one image's features, which no other image can then affect."""
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
-        inputs = self._prepare(images=image, return_tensors="pt").to(self._device)
+        inputs = self._prepare(images=image, return_tensors="pt").to(self._network.device)
         # The forward pass of a model like CLIP wants a text too.
         forward: Any = getattr(self._network, "get_image_features", self._network)
         with seeded(0):  # ViT-MAE still shuffles its patches, which would change the rounding

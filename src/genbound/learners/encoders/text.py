@@ -21,10 +21,12 @@ _DEFAULT_LIMIT = 512  # tokens, for a model that states no limit
 _NO_LIMIT = 10**9  # a tokenizer that states none has a limit far above this
 _TOKENS_IN_A_BATCH = 2048
 _LAST_WORD = re.compile(r"\s\S{0,40}\Z")  # a longer run without a space may be cut anywhere
-_PROBE = "a"
+_PROBE = "a"  # a text on which to count what the model adds to every text
 
 
 class Window(NamedTuple):
+    """A text, or a part of a text, with its length in tokens."""
+
     text: str
     tokens: int  # with the prompt's, but without the special tokens
 
@@ -33,12 +35,17 @@ class TextModel:
     """A frozen model that gives each text the features of `SentenceTransformer.encode`.
 
     A text beyond the token limit gets the mean over its windows, weighted by their tokens.
+
+    Args:
+        model: the model's name or path, for messages.
+        folder: where its files are.
+        device: where it computes.
     """
 
     def __init__(self, model: str, folder: Path, device: torch.device) -> None:
         self._model = _load(model, folder, device)
         self._prompt = self._model.prompts.get(self._model.default_prompt_name) or ""
-        self._prompt_tokens, probe_tokens = self._count(["", _PROBE])
+        self._prompt_tokens, probe_tokens = self._count_tokens(["", _PROBE])
         # Special tokens, and any chat template, surround each text.
         framed = self._model.preprocess([_PROBE], prompt=self._prompt)["attention_mask"]
         self._frame_tokens = int(framed.sum()) - probe_tokens
@@ -51,34 +58,38 @@ class TextModel:
         self._width = self._model.encode(_PROBE, show_progress_bar=False).size
 
     def __call__(self, texts: NDArray[Any]) -> Matrix:
-        by_text = [list(self._windows(whole)) for whole in self._measured(texts.tolist())]
+        """Return the features of these texts, with the shape (texts, features)."""
+        by_text = [list(self._split(whole)) for whole in self._as_windows(texts.tolist())]
         encoded = self._encode([window for windows in by_text for window in windows])
-        features, start = np.empty((len(texts), self._width), np.float32), 0
+        features = np.empty((len(texts), self._width), np.float32)
+        start = 0
         for row, windows in enumerate(by_text):
             weights = [max(1, window.tokens - self._prompt_tokens) for window in windows]
             features[row] = np.average(encoded[start : start + len(windows)], 0, weights)
             start += len(windows)
         return features
 
-    def _count(self, texts: list[str]) -> list[int]:
+    def _count_tokens(self, texts: list[str]) -> list[int]:
+        """Return the number of tokens in each text with the prompt before it."""
         prompted = [self._prompt + text for text in texts]
         tokens = self._model.tokenizer(prompted, add_special_tokens=False, verbose=False)
         return [len(ids) for ids in tokens["input_ids"]]
 
-    def _measured(self, texts: list[str]) -> list[Window]:
-        return list(map(Window, texts, self._count(texts)))
+    def _as_windows(self, texts: list[str]) -> list[Window]:
+        """Return each text as one window, however long the text is."""
+        return list(map(Window, texts, self._count_tokens(texts)))
 
-    def _windows(self, whole: Window) -> Iterator[Window]:
+    def _split(self, whole: Window) -> Iterator[Window]:
         """Yield parts of the text that each fit the model, and that together are all of it."""
         if whole.tokens <= self._room or len(whole.text) < 2:
             yield whole
             return
         count = ceil((whole.tokens - self._prompt_tokens) / (self._room - self._prompt_tokens))
-        for part in self._measured(_cut(whole.text, count)):
-            yield from self._windows(part)
+        for part in self._as_windows(_cut(whole.text, count)):
+            yield from self._split(part)
 
     def _encode(self, windows: list[Window]) -> Matrix:
-        """Return each window's features. One without any token gets zeros.
+        """Return each window's features. A window without any token gets zeros.
 
         A batch holds windows of one length. Padding would take time, and in some models, such as
         those that pad on the left, it would let a window's neighbours change its features.
@@ -107,6 +118,7 @@ def _cut(text: str, count: int) -> list[str]:
 
 
 def _token_limit(model: Any) -> int:
+    """Return the most tokens that a SentenceTransformer reads of one text."""
     limit = model[0].processing_kwargs.get("text", {}).get("max_length") or model.max_seq_length
     if limit < _NO_LIMIT:
         return int(limit)
@@ -116,7 +128,11 @@ def _token_limit(model: Any) -> int:
 
 
 def _load(name: str, folder: Path, device: torch.device) -> Any:
-    """Return the SentenceTransformer, which reads only the folder and takes only text."""
+    """Return the SentenceTransformer, which reads only the folder and takes only text.
+
+    A model that the libraries would load in silence with random weights or an empty tokenizer is
+    refused.
+    """
     require("sentence_transformers", "encoder", "A text encoder")
     with files.loading_quietly(name):
         model = import_module("sentence_transformers").SentenceTransformer(
@@ -126,7 +142,7 @@ def _load(name: str, folder: Path, device: torch.device) -> Any:
             trust_remote_code=False,
             model_kwargs={"use_safetensors": True, "dtype": torch.float32},
         )
-    network, first = model.transformers_model, model[0]
+    network = model.transformers_model
     if network is None or not model.supports("text"):
         raise GenboundError(
             f"The encoder {name} is not a transformer that reads text. Choose a model such as "
@@ -146,6 +162,7 @@ def _load(name: str, folder: Path, device: torch.device) -> Any:
     if tokenizer.pad_token is None:  # as in GPT-2. The library asks for one even to pad nothing
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
     # A model like CLIP would open a text that looks like an image's path or address.
+    first = model[0]
     textual = [modality for modality in first.modalities if modality in ("text", "message")]
     first.modality_config = {modality: first.modality_config[modality] for modality in textual}
     first.input_formatter.supported_modalities = textual

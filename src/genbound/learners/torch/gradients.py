@@ -1,11 +1,15 @@
-"""What SGLD's steps give away of a pair's coin, from the gradients on the pair's two rows.
+"""Measure what SGLD's steps give away about which row of each pair was trained on.
 
-docs/theory/proofs.md derives it. Held-out rows only ever reach a twin of the network.
+Let ζ be the difference between the gradients on a pair's two rows, and b the size of the batch.
+The information about the pair's coin is at most the sum of ηβ‖ζ‖²/(16b²) over the steps whose
+batch has the pair. docs/theory/proofs.md derives this. Most of this module checks the proof's
+assumptions. Held-out rows never reach the network that trains, only a twin of that network.
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,114 +23,148 @@ from genbound.data.wording import listing
 from genbound.learners.fingerprint import describe
 from genbound.learners.inspection import is_users
 from genbound.learners.loading import copier
+from genbound.learners.protocol import HeldoutSample
 from genbound.learners.seeding import seeded
+from genbound.learners.torch.convolutions import lay_out
 from genbound.learners.torch.devices import repeatable
-from genbound.learners.torch.layers import call_with, fixed_state, lay_out, own_fields
+from genbound.learners.torch.layers import call_with, fixed_state, own_fields
 from genbound.learners.torch.loop import Examples
 from genbound.learners.torch.model import InputFormat, evaluate
 from genbound.learners.torch.optimizers import Blueprint, is_elementwise, make_optimizer
-from genbound.learners.torch.recipe import PRECISIONS, Setup
+from genbound.learners.torch.recipe import Setup
 from genbound.learners.torch.sgld import SGLD
 
-_VALUES_AT_ONCE = 2**22  # of the pairs' gradients
-_TOLERANCE = 0.01
+_VALUES_AT_ONCE = 2**22  # how many numbers of the pairs' gradients are held at a time
+_TOLERANCE = 0.01  # by which a batch's gradient may differ from the mean of its rows' own
 _JITTERS = (0, 1e-3, 1e-3)  # rounding can cross a ReLU's kink, but hardly at three places in a row
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
+_ALPHA_DROPOUTS = (nn.AlphaDropout, nn.FeatureAlphaDropout)
 _MIXED = (
     "A batch's gradient is not the mean of its rows' own. Class weights in a mean, a summed loss, "
     "a layer that mixes rows, and random draws outside nn.Dropout (as in attention) all do that."
 )
 Weights = dict[str, Tensor]
-Batch = tuple[Tensor, Tensor]  # rows as the network gets them, and their targets
+Batch = tuple[Tensor, Tensor]  # rows as the network takes them, and their targets
 
 
 class RowGradients:
-    """ζ/b: how a batch's gradient changes with a pair's row, at a network's present weights."""
+    """Computes ζ/b for pairs of rows, at a network's present weights.
+
+    That is how much a batch's gradient changes if one row of the pair takes the other's place.
+    Each method takes two batches, whose rows at the same position make a pair.
+    """
 
     def __init__(self, setup: Setup, network: nn.Module, batch_size: int) -> None:
-        self._setup, self._network, self._batch_size = setup, network, batch_size
-        self._own = {name: w for name, w in network.named_parameters() if w.requires_grad}
-        self._weights = {name: weight.detach() for name, weight in self._own.items()}
+        self._setup = setup
+        self._network = network
+        self._batch_size = batch_size
+        self._parameters = {name: w for name, w in network.named_parameters() if w.requires_grad}
+        self._weights = {name: weight.detach() for name, weight in self._parameters.items()}
 
     def squares(self, first: Batch, second: Batch) -> Weights:
-        """For each tensor of weights, its part of each pair's ‖ζ/b‖²."""
+        """Return each parameter's part of ‖ζ/b‖², by name, with a value for each pair."""
 
         def of_pair(rows: Tensor, targets: Tensor) -> Weights:
-            zeta = grad(self._difference)(self._weights, rows, targets)
+            zeta = grad(self._loss_difference)(self._weights, rows, targets)
             return {name: part.square().sum() for name, part in zeta.items()}
 
         at_once = max(1, _VALUES_AT_ONCE // sum(map(torch.numel, self._weights.values())))
-        each = vmap(of_pair, randomness="different", chunk_size=at_once)
-        found: Weights = each(*_paired(first, second))
-        return found
+        of_pairs = vmap(of_pair, randomness="different", chunk_size=at_once)
+        return dict(of_pairs(*_as_pairs(first, second)))
 
-    def sum_and_whole(self, first: Batch, second: Batch) -> tuple[Tensor, Tensor]:
-        """The sum of the pairs' ζ/b; and the difference of the two batches' gradients."""
-        a, b = (self._setup.loss(self._network(rows), y) for rows, y in (first, second))
-        whole = torch.autograd.grad(a - b, [*self._own.values()], materialize_grads=True)
-        each = vmap(self._difference, in_dims=(None, 0, 0), randomness="different")
-        summed = grad(lambda at: each(at, *_paired(first, second)).sum())(self._weights)
-        return _flat(summed.values()), _flat(whole)
+    def summed(self, first: Batch, second: Batch) -> Tensor:
+        """Return the sum of ζ/b over the pairs, as one vector, with each pair computed alone."""
+        of_pairs = vmap(self._loss_difference, in_dims=(None, 0, 0), randomness="different")
+        total = grad(lambda weights: of_pairs(weights, *_as_pairs(first, second)).sum())
+        return torch.cat([part.flatten() for part in total(self._weights).values()])
 
-    def _difference(self, weights: Weights, rows: Tensor, targets: Tensor) -> Tensor:
+    def of_batches(self, first: Batch, second: Batch) -> Tensor:
+        """Return the difference of the two batches' gradients, as one vector.
+
+        This equals `summed` if, and only if, a batch's gradient is the mean of its rows' own.
+        """
+        first_loss, second_loss = (
+            self._setup.loss(self._setup.step_outputs(self._network, rows), targets)
+            for rows, targets in (first, second)
+        )
+        parameters = list(self._parameters.values())
+        parts = torch.autograd.grad(first_loss - second_loss, parameters, materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts])
+
+    def _loss_difference(self, weights: Weights, rows: Tensor, targets: Tensor) -> Tensor:
+        """Return the difference of the losses on one pair's rows, over b. Its gradient is ζ/b."""
         outputs = self._setup.step_outputs(partial(call_with, self._network, weights), rows)
         first, second = map(self._setup.loss, outputs.chunk(2), targets.chunk(2))
         return (first - second) / self._batch_size
 
 
-def _paired(first: Batch, second: Batch) -> list[Tensor]:
+def _as_pairs(first: Batch, second: Batch) -> list[Tensor]:
+    """Return the rows and the targets of two batches, each with the shape (pairs, 2, ...)."""
     return [torch.stack(both, dim=1) for both in zip(first, second, strict=True)]
 
 
-def _flat(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([tensor.flatten() for tensor in tensors])
-
-
 class _NotApplicableError(Exception):
-    """Its message names the assumption that fails."""
+    """The gradient bound does not apply. The message names the assumption that fails."""
 
 
-class Watcher:
-    """Sums ηβ‖ζ‖²/(16b²) over one training's steps, for each pair whose other row it is given."""
+@dataclass
+class GradientWatcher:
+    """Sums ηβ‖ζ‖²/(16b²) over one training's steps, for each pair whose held-out row is given.
 
-    def __init__(
-        self,
-        setup: Setup,
-        network: nn.Module,
-        inputs: InputFormat,
-        examples: Examples,
-        partners: Callable[[], Examples] | str,
-        seed: int,
-    ) -> None:
-        self._setup, self._network, self._inputs, self._seed = setup, network, inputs, seed
-        self._examples, self._get_partners = examples, partners
-        self._steps = self._rows_seen = 0
-        self._largest = 0.0  # gradient so far, since a vanishing one is all rounding
-        self._obstacle: str | None = None
+    The training loop calls the watcher before each step of SGLD. Once an assumption of the bound
+    fails, the watcher only remembers the reason, and the training goes on.
 
-    def __call__(self, optimizer: SGLD, which: Tensor) -> None:
-        """Before the step on the rows `which`."""
+    Attributes:
+        setup: the network's function and its recipe.
+        network: the network that trains, which the watcher only reads.
+        inputs: how rows reach the network.
+        examples: the training rows.
+        heldout: the held-out rows of the first pairs.
+        as_examples: turns those rows and their labels into tensors.
+        seed: the seed from which the network was built.
+    """
+
+    setup: Setup
+    network: nn.Module
+    inputs: InputFormat
+    examples: Examples
+    heldout: HeldoutSample
+    as_examples: Callable[[Any, Any], Examples]
+    seed: int
+    _steps: int = 0
+    _rows_seen: int = 0
+    _largest_gradient: float = 0.0  # beside which a vanishing gradient is all rounding
+    _obstacle: str = ""  # why there is no bound
+
+    def __call__(self, optimizer: SGLD, positions: Tensor) -> None:
+        """Add the coming step, which trains on the rows at these positions, to the sums."""
         if not self._obstacle:
-            with self._noting_obstacles(), seeded(self._seed ^ self._steps):
+            with self._noting_obstacles(), seeded(self.seed ^ self._steps):
                 if not self._steps:
-                    self._begin(optimizer, which)
-                self._observe(optimizer, which)
+                    self._begin(optimizer, positions)
+                self._observe(optimizer, positions)
             self._steps += 1
 
-    def information(self) -> NDArray[np.float64] | str | None:
-        """So far; or why it is no bound; or None if no step was SGLD's."""
+    def outputs(self) -> dict[str, NDArray[Any]]:
+        """Return the sums so far as "gradients", or why they are no bound as "no_gradients".
+
+        The result is empty if the optimizer is not SGLD.
+        """
         if self._steps and not self._obstacle:
             with self._noting_obstacles():
-                self._require_unchanged(self._network, self._setup)
+                self._require_unchanged(self.network, self.setup)
                 if self._sums.isfinite().all():
-                    return self._sums.cpu().numpy().copy()
+                    return {"gradients": self._sums.cpu().numpy().copy()}
                 self._obstacle = "Infinite: a step has no noise, or a gradient is not finite."
-        return self._obstacle
+        return {"no_gradients": np.array(self._obstacle)} if self._obstacle else {}
 
     @contextmanager
     def _noting_obstacles(self) -> Iterator[None]:
+        """Turn a failure inside the block into the reason why there is no bound."""
         try:
             # What vmap warns of is no fault of the learner's.
-            with repeatable(self._inputs.device), warnings.catch_warnings(action="ignore"):
+            with repeatable(self.inputs.device), warnings.catch_warnings(action="ignore"):
                 yield
         except _NotApplicableError as error:
             self._obstacle = str(error)
@@ -138,82 +176,100 @@ class Watcher:
                 "recurrent layers, sparse gradients, and code that branches on a tensor's values."
             )
 
-    def _begin(self, optimizer: SGLD, which: Tensor) -> None:
-        network, inputs = self._network, self._inputs
-        if isinstance(self._get_partners, str):
-            raise _NotApplicableError(self._get_partners)
-        if reason := _obstacle(self._setup, network, inputs, optimizer):
-            raise _NotApplicableError(reason)
-        if (copy := copier(self._setup)) is None:
+    def _begin(self, optimizer: SGLD, positions: Tensor) -> None:
+        """Build the twin, check what can be checked before a step, and load the held-out rows."""
+        obstacle = _obstacle(self.setup, self.network, self.inputs, optimizer)
+        if self.heldout.obstacle or obstacle:
+            raise _NotApplicableError(self.heldout.obstacle or obstacle)
+        copy_setup = copier(self.setup)
+        if copy_setup is None:
             raise _NotApplicableError("The network's function or its recipe cannot be copied.")
-        self._copy, blank = copy(), torch.zeros_like(self._examples.rows[:2])
-        self._twin = twin = self._copy.network(tuple(blank.shape[1:])).to(inputs.device)
-        evaluate(twin, inputs, blank)
-        lay_out(twin, torch.contiguous_format)
-        if not all(map(torch.equal, twin.parameters(), network.parameters())):
+
+        # The twin has seen no real row, so its weights and its state depend on no coin.
+        self._twin_setup = copy_setup()
+        blank = torch.zeros_like(self.examples.rows[:2])
+        self._twin = self._twin_setup.network(tuple(blank.shape[1:])).to(self.inputs.device)
+        evaluate(self._twin, self.inputs, blank)
+        lay_out(self._twin, channels_last=False)
+        if not all(map(torch.equal, self._twin.parameters(), self.network.parameters())):
             raise _NotApplicableError("The initial weights do not follow from the seed alone.")
-        # State in a class is the network's too, so it must show before a held-out row gets there.
-        self._blind_state, (rows, targets) = _state(twin, self._copy), self._batch(which)
-        self._copy.loss(twin.train()(rows), targets)
-        self._require_unchanged(twin, self._copy)
-        groups = Blueprint.of(make_optimizer(self._copy.recipe.optimizer, twin), twin).groups
-        self._groups = [group["params"] for group in groups]
-        self._partners = self._get_partners()
+        self._initial_state = _state(self._twin, self._twin_setup)
+
+        # The twin shares any state in a class with the network. So such state must be found with
+        # training rows, before a held-out row could get there.
+        rows, targets = self._batch(self.examples, positions)
+        self._twin_setup.loss(self._twin_setup.step_outputs(self._twin.train(), rows), targets)
+        self._require_unchanged(self._twin, self._twin_setup)
+
+        twin_optimizer = make_optimizer(self._twin_setup.recipe.optimizer, self._twin)
+        self._groups = Blueprint.of(twin_optimizer, self._twin).groups
+        self._partners = self.as_examples(*self.heldout.load())
         self._sums = torch.zeros_like(self._partners.targets, dtype=torch.float64)
-        targets = self._examples.targets.cpu()
-        self._distinct = torch.tensor(np.unique(targets.double(), return_index=True)[1])
+        labels = self.examples.targets.cpu().double()
+        self._one_row_of_each_label = torch.tensor(np.unique(labels, return_index=True)[1])
 
     def _require_unchanged(self, network: nn.Module, setup: Setup) -> None:
-        now = _state(network, setup)
-        if changed := [name for name in now if now[name] != self._blind_state.get(name)]:
+        """Rule out the bound if anything but the trained weights differs from the new twin's."""
+        state = _state(network, setup)
+        if changed := [name for name in state if state[name] != self._initial_state.get(name)]:
             raise _NotApplicableError(
                 f"Training changes {listing(changed)}, which SGLD's noise does not hide."
             )
 
-    def _observe(self, optimizer: SGLD, which: Tensor) -> None:
-        size, before = len(self._examples.rows), self._rows_seen
-        self._rows_seen += len(which)
-        if before % size == 0 or self._rows_seen % size == 0:  # an epoch's first or last batch
-            # Each class is as likely as any other, so that a rare one's weight shows.
-            others = self._distinct[torch.randint(len(self._distinct), which.shape)].to(which)
-            if all(self._mixes_rows(which, others, jitter) for jitter in _JITTERS):
+    def _observe(self, optimizer: SGLD, positions: Tensor) -> None:
+        """Add one step to the sums. An epoch's first and last batch are also checked for mixing."""
+        starts_epoch = self._rows_seen % len(self.examples.rows) == 0
+        self._rows_seen += len(positions)
+        if starts_epoch or self._rows_seen % len(self.examples.rows) == 0:
+            # Each class is as likely as any other, so that the weight of a rare class shows.
+            choices = torch.randint(len(self._one_row_of_each_label), positions.shape)
+            others = self._one_row_of_each_label[choices].to(positions)
+            if all(self._mixes_rows(positions, others, jitter) for jitter in _JITTERS):
                 raise _NotApplicableError(_MIXED)
-        if not len(pairs := which[which < len(self._sums)]):
+        pairs = positions[positions < len(self._sums)]
+        if not len(pairs):
             return
-        sides = self._batch(pairs), self._batch(pairs, self._partners)
-        squares = self._follow(len(which)).squares(*sides)
-        for sharpness, names in zip(optimizer._sharpness(), self._groups, strict=True):
-            total = sum(squares[name].double() for name in names if name in squares)
+        sides = self._batch(self.examples, pairs), self._batch(self._partners, pairs)
+        squares = self._follow(len(positions)).squares(*sides)
+        for sharpness, group in zip(optimizer.sharpness(), self._groups, strict=True):
+            total = sum(squares[name].double() for name in group["params"] if name in squares)
             self._sums[pairs] += sharpness * total / 16
 
     def _follow(self, batch_size: int, jitter: float = 0) -> RowGradients:
-        """Bring the twin to the network's weights."""
-        for own, weight in zip(self._twin.parameters(), self._network.parameters(), strict=True):
+        """Give the twin the network's weights, changed at random by the share `jitter`."""
+        for own, weight in zip(self._twin.parameters(), self.network.parameters(), strict=True):
             own.requires_grad_(weight.requires_grad).detach().copy_(weight.detach())
             if jitter:
                 own.detach().mul_(1 + jitter * torch.randn_like(own))
-        return RowGradients(self._copy, self._twin.train(), batch_size)
+        return RowGradients(self._twin_setup, self._twin.train(), batch_size)
 
-    def _mixes_rows(self, which: Tensor, others: Tensor, jitter: float) -> bool:
-        """On training rows alone, since the user's code here runs outside vmap."""
-        gradients = self._follow(len(which), jitter)
+    def _mixes_rows(self, positions: Tensor, others: Tensor, jitter: float) -> bool:
+        """Return whether a batch's gradient differs from the mean of its rows' own.
+
+        Both batches are of training rows, since the user's code here also runs outside `vmap`,
+        where the code could keep what it sees.
+        """
+        gradients = self._follow(len(positions), jitter)
         for module in self._twin.modules():
-            if isinstance(module, nn.modules.dropout._DropoutNd):
+            if isinstance(module, _DROPOUTS + _ALPHA_DROPOUTS):
                 module.eval()
-        summed, whole = gradients.sum_and_whole(self._batch(which), self._batch(others))
-        self._largest = max(self._largest, size := float(whole.norm()))
-        return float(torch.dist(summed, whole)) > _TOLERANCE * size + 1e-4 * self._largest + 1e-7
+        batches = self._batch(self.examples, positions), self._batch(self.examples, others)
+        whole = gradients.of_batches(*batches)
+        size = float(whole.norm())
+        self._largest_gradient = max(self._largest_gradient, size)
+        allowed = _TOLERANCE * size + 1e-4 * self._largest_gradient + 1e-7
+        return float(torch.dist(gradients.summed(*batches), whole)) > allowed
 
-    def _batch(self, which: Tensor, side: Examples | None = None) -> Batch:
-        side = side or self._examples
-        return self._inputs.batch(side.rows[which]).contiguous(), side.targets[which]
+    def _batch(self, side: Examples, positions: Tensor) -> Batch:
+        return self.inputs.batch(side.rows[positions]), side.targets[positions]
 
 
 def _state(network: nn.Module, setup: Setup) -> dict[str, Any]:
-    """All that decides a step or a prediction, but for the weights that SGLD moves."""
+    """Return a description of all that decides a step or a prediction, but the trained weights."""
     state: dict[str, Any] = {f"{name}=": value for name, value in vars(setup.recipe).items()}
     for prefix, module in network.named_modules():
-        state |= {f"{prefix}.{k}".lstrip("."): v for k, v in own_fields(module).items()}
+        for name, value in own_fields(module).items():
+            state[f"{prefix}.{name}".lstrip(".")] = value
         if is_users(type(module)):
             state[type(module).__name__] = type(module)
     return {name: describe(value) for name, value in (state | fixed_state(network)).items()}
@@ -222,21 +278,19 @@ def _state(network: nn.Module, setup: Setup) -> dict[str, Any]:
 def _obstacle(
     setup: Setup, network: nn.Module, inputs: InputFormat, optimizer: optim.Optimizer
 ) -> str | None:
-    recipe, weights = setup.recipe, list(network.parameters())
-    if any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in network.modules()):
+    """Return why the bound cannot apply to this network and recipe, or None if it may apply."""
+    if any(isinstance(module, _BATCH_NORMS) for module in network.modules()):
         return "Batch norm lets the rows of a batch change each other's gradients."
     if inputs.featurizer or (setup.built_in and setup.classes is None):
         return "This preset fits its preprocessing on the training rows, which no noise hides."
-    if recipe.patience or recipe.target_loss is not None:
+    if setup.recipe.patience or setup.recipe.target_loss is not None:
         return "The recipe stops early, at a time that depends on the coins."
-    if recipe.augment:
+    if setup.recipe.augment:
         return "augment= gets whole batches, and so may mix their rows."
-    if setup.precision != PRECISIONS[0]:
+    if setup.precision != "float32":
         return f"In {setup.precision}, the rounding of a step depends on all of its rows."
-    if any(weight.is_complex() for weight in weights):
+    if any(weight.is_complex() for weight in network.parameters()):
         return "SGLD's noise is for real weights, and some are complex."
-    if not is_elementwise(optimizer) or any(
-        weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in weights
-    ):
+    if not is_elementwise(optimizer, network):
         return "A hook or a subclass may change SGLD's step."
     return None

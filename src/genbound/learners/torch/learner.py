@@ -1,10 +1,14 @@
-"""A network and its recipe: as a user gives them, and as the learner that genbound trains."""
+"""A network and its recipe, as a user gives them and as the learner that genbound trains.
+
+Users write a `TorchLearner`. `bind` checks it against a data set, and returns a `NetworkLearner`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn, optim
 
 from genbound import extras
@@ -16,10 +20,9 @@ from genbound.learners.inspection import held_cautions, is_users, reachable
 from genbound.learners.protocol import Trainer, TrainingPath, TrainingSet
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices, inspection, presets, resnet, training
-from genbound.learners.torch.layers import storages
+from genbound.learners.torch.layers import dtype_of, storages
 from genbound.learners.torch.optimizers import Blueprint
-from genbound.learners.torch.recipe import PRECISIONS, Build, Recipe, Setup, as_precision
-from genbound.learners.torch.recipe import as_epochs as as_epochs
+from genbound.learners.torch.recipe import Build, Recipe, Setup, as_epochs, as_precision
 
 # Raise this when a recipe's steps change, so that older runs are not resumed with it.
 _RECIPE_VERSION = 1
@@ -29,25 +32,31 @@ class TorchLearner:
     """A PyTorch network and how to train it, to be given to `genbound.measure`.
 
     Args:
-        build: a function without arguments that returns a new nn.Module; or an nn.Module, of
-            which each training takes a copy. For classes, it gives one logit for each, in their
-            sorted order. For regression it gives one number.
-        epochs: passes over the training rows, each in a new order.
-        batch_size: rows in a step.
-        optimizer: a function from the parameters to an optimizer; or, if `build` is an nn.Module,
-            an optimizer built on it, of which the settings are used. Adam at 0.001 by default.
-        schedule: schedule(step, epoch), both counted from 0, is the factor on the learning rate.
-        loss: loss(outputs, targets) is a batch's mean loss. Cross-entropy or squared error by
-            default.
-        augment: augment(batch) changes a batch of inputs before each step.
+        build: a function without arguments that returns a new nn.Module, or an nn.Module of which
+            each training takes a copy. For classes, the network gives one logit for each class, in
+            their sorted order. For regression it gives one number.
+        epochs: the number of passes over the training rows, each in a new order.
+        batch_size: the number of rows in a step.
+        optimizer: a function from the parameters to an optimizer. If `build` is an nn.Module, this
+            may be an optimizer built on that module, whose settings are then used. The default is
+            Adam with a learning rate of 0.001.
+        schedule: schedule(step, epoch) is the factor on the learning rate. Both count from 0.
+        loss: loss(outputs, targets) is a batch's mean loss. The default is cross-entropy, or the
+            squared error for regression.
+        augment: augment(batch) returns the inputs to train on, before each step.
         target_loss: stop after the first epoch at which the training rows' error rate (for
             regression, their mean `loss`) is at most this.
-        patience: set a part of the training rows aside, stop once its `loss` has not fallen for
-            this many epochs, and keep the best weights.
-        validation_share: the size of that part.
-        checkpoints: epochs after which predictions are stored too.
+        patience: set a part of the training rows aside, stop once the `loss` on that part has not
+            fallen for this many epochs, and keep the best weights.
+        validation_share: the share of the training rows that `patience` sets aside.
+        checkpoints: epochs before the last, after which predictions are stored too.
         precision: "bfloat16" runs each step's forward pass under autocast, which is faster on a
-            device that has it. The weights, the loss and all predictions keep their precision.
+            device that supports it. The weights, the loss and all predictions keep their precision.
+
+    Attributes:
+        build: what builds the network: the argument, or a preset.
+        recipe: the arguments from `epochs` to `checkpoints`, checked, as one record.
+        precision: the argument.
 
     Examples:
         >>> import genbound
@@ -78,14 +87,14 @@ class TorchLearner:
         checkpoints: Iterable[int] | None = None,
         precision: str = "float32",
     ) -> None:
-        if not (callable(build) or isinstance(build, presets.Preset)):
+        if not (callable(build) or isinstance(build, presets.NetworkPreset)):
             raise GenboundError(
                 f"TorchLearner was given {build!r}. Give it a function that builds an nn.Module, "
                 "or name a built-in network with TorchLearner.preset."
             )
-        self._build: Build = build
-        self._precision = as_precision(precision)
-        self._recipe = Recipe(
+        self.build: Build = build
+        self.precision = as_precision(precision)
+        self.recipe = Recipe(
             epochs=epochs,
             batch_size=batch_size,
             optimizer=_without_state(optimizer, build),
@@ -100,7 +109,7 @@ class TorchLearner:
 
     @classmethod
     def preset(cls, name: str, *, side: int | None = None, **overrides: Any) -> "TorchLearner":
-        """A built-in network, with its own recipe.
+        """Return a built-in network with its own recipe, of which any part can be replaced.
 
         Args:
             name: one of the presets in docs/guide/networks.md.
@@ -118,6 +127,7 @@ class TorchLearner:
 
 
 def _without_state(optimizer: object, build: object) -> Callable[..., optim.Optimizer] | Blueprint:
+    """Return what makes a new optimizer for each training, from the user's `optimizer=`."""
     if isinstance(optimizer, optim.Optimizer) and isinstance(build, nn.Module):
         return Blueprint.of(optimizer, build)
     if not callable(optimizer):
@@ -131,28 +141,29 @@ def _without_state(optimizer: object, build: object) -> Callable[..., optim.Opti
 
 @dataclass(frozen=True)
 class NetworkLearner(Trainer):
-    """A TorchLearner bound to a data set, a device and a path."""
+    """A TorchLearner that is bound to a data set and a device. `Trainer` explains its methods.
+
+    Attributes:
+        setup: the network, its recipe, and the data's classes.
+        device: "auto", "cpu" or "cuda".
+        corrections: the fixes by which this network trains otherwise than in an earlier version.
+        trainings_at_once: how many networks train in one stack.
+        workers_have_gpu: whether a cluster's workers have a GPU, or None if this machine trains.
+    """
 
     setup: Setup
     device: str = "auto"
-    at_once: int = 1
-    workers_have_gpu: bool | None = None  # on a cluster; None if this machine trains
-    needed_corrections: tuple[Correction, ...] = ()
-
-    @property
-    def corrections(self) -> tuple[Correction, ...]:
-        return self.needed_corrections
+    corrections: tuple[Correction, ...] = ()
+    trainings_at_once: int = 1
+    workers_have_gpu: bool | None = None
 
     @property
     def checkpoints(self) -> tuple[int, ...]:
         return self.setup.recipe.stored_epochs
 
     @property
-    def trainings_at_once(self) -> int:
-        return self.at_once
-
-    @property
     def max_workers(self) -> int | None:
+        """One worker on a GPU, which several would only compete for, and otherwise no limit."""
         return 1 if devices.present(self.device).type == "cuda" else None
 
     @property
@@ -165,6 +176,7 @@ class NetworkLearner(Trainer):
         return self.setup.preset in ("cnn", "cnn-wide", "fcnn", "lenet", "scattering")
 
     def describe(self) -> dict[str, Any]:
+        """Return the fingerprint: all that affects a training, as JSON values, but the device."""
         preset = self.setup.built_in
         return {
             "network": preset.name if preset else describe(self.setup.build),
@@ -175,33 +187,35 @@ class NetworkLearner(Trainer):
             **describe(self.settings()),
         }
 
+    def settings(self) -> dict[str, Any]:
+        """Return what a run's options can change, which a `learner_id` does not stand for."""
+        settings: dict[str, Any] = {"checkpoints": list(self.checkpoints)}
+        if self.setup.precision != "float32":
+            settings["precision"] = self.setup.precision
+        return settings
+
     def parameters(self, n: int) -> str:
-        recipe, preset = self.setup.recipe, self.setup.built_in
-        kind = getattr(
-            recipe.optimizer, "func", getattr(recipe.optimizer, "kind", recipe.optimizer)
-        )
+        """Return the recipe for people to read, such as "cnn(epochs=200, batch_size=128, …)"."""
+        recipe = self.setup.recipe
+        # The optimizer is a partial, a Blueprint, a class or a function.
+        maker = recipe.optimizer
+        maker = maker.kind if isinstance(maker, Blueprint) else getattr(maker, "func", maker)
         settings: dict[str, object] = {"epochs": recipe.epochs, "batch_size": recipe.batch_size}
-        settings |= {"optimizer": getattr(kind, "__name__", "own")}
+        settings["optimizer"] = getattr(maker, "__name__", "own")
         settings |= getattr(recipe.optimizer, "keywords", {})
-        if self.setup.precision != PRECISIONS[0]:
+        if self.setup.precision != "float32":
             settings["precision"] = self.setup.precision
         listed = (f"{name}={value}" for name, value in settings.items() if not callable(value))
-        return f"{preset.name if preset else 'TorchLearner'}({', '.join(listed)})"
-
-    def settings(self) -> dict[str, Any]:
-        """What a run's options change beside the user's code. Defaults are left out."""
-        precision = self.setup.precision
-        lowered = {} if precision == PRECISIONS[0] else {"precision": precision}
-        return {"checkpoints": list(self.checkpoints), **lowered}
+        return f"{self.setup.preset or 'TorchLearner'}({', '.join(listed)})"
 
     def fixed_features(self, X: Features) -> Features:
         preset = self.setup.built_in
         return preset.fixed_features(X, devices.present(self.device)) if preset else X
 
     def choose_path(self, X: Features, n: int) -> TrainingPath:
-        """Of X, only the shape and the dtype are read."""
+        """Return the device and the size of stack for a new run, from the shape and type of X."""
         device = "cpu"
-        if self.device != "cpu":  # looking for a GPU starts it
+        if self.device != "cpu":  # looking for a GPU starts the GPU
             gpu = devices.has_gpu() if self.workers_have_gpu is None else self.workers_have_gpu
             device = "cuda" if gpu else "cpu"
         with seeded(0):
@@ -209,13 +223,13 @@ class NetworkLearner(Trainer):
         return TrainingPath("vmap" if at_once > 1 else "loop", at_once, device)
 
     def on_path(self, path: TrainingPath) -> Self:
-        """A device that the user named comes before the path's."""
+        """Return this learner with the path's stack, and its device unless the user named one."""
         device = path.device if self.device == "auto" else self.device
-        return replace(self, device=device, at_once=path.at_once)
+        return replace(self, device=device, trainings_at_once=path.at_once)
 
     def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[training.Checkpoint]:
         device = devices.present(self.device)
-        return training.train(self.setup, trainings, device, at_once=self.at_once)
+        return training.train(self.setup, trainings, device, at_once=self.trainings_at_once)
 
 
 def bind(
@@ -229,24 +243,33 @@ def bind(
     precision: str | None = None,
     already_fitted: bool = False,
 ) -> tuple[NetworkLearner, tuple[Caution, ...]]:
-    """Return the learner that trains `given` on this data set, and the cautions about it.
+    """Return the learner that trains a network on this data set, and the cautions about it.
 
-    `given` is a preset's name, a TorchLearner, an nn.Module, or what builds one. A network that is
-    `already_fitted` will only predict.
+    Args:
+        given: a preset's name, a TorchLearner, an nn.Module, or a function that builds one.
+        dataset: the data, from which the classes and the shape of a row are read.
+        epochs: replaces the recipe's epochs, unless it is None.
+        checkpoints: replaces the recipe's checkpoints, unless it is None.
+        device: "auto", "cpu" or "cuda".
+        pretrained_elsewhere: whether the user states that any given weights never saw these rows.
+        precision: replaces the TorchLearner's precision, unless it is None.
+        already_fitted: whether the network will only predict, so that its training is no matter.
     """
     devices.require_device(device)
     if not isinstance(given, TorchLearner):
         given = TorchLearner.preset(given) if isinstance(given, str) else TorchLearner(given)
-    build, recipe = given._build, given._recipe
+    build = given.build
     recipe = replace(
-        recipe,
-        epochs=recipe.epochs if epochs is None else epochs,
-        checkpoints=recipe.checkpoints if checkpoints is None else as_epochs(checkpoints),
+        given.recipe,
+        epochs=given.recipe.epochs if epochs is None else epochs,
+        checkpoints=given.recipe.checkpoints if checkpoints is None else as_epochs(checkpoints),
     )
     classes = None if dataset.classes is None else class_labels(dataset)
-    setup = Setup(build, recipe, classes, precision=as_precision(precision or given._precision))
+    setup = Setup(build, recipe, classes, precision=as_precision(precision or given.precision))
     cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
-    if isinstance(build, presets.Preset):
+    corrections = []
+    dtype = torch.float32
+    if isinstance(build, presets.NetworkPreset):
         build.require_images(dataset.X)
         if build.name == "scattering":
             cautions += tuple(tuning_cautions(dataset))
@@ -255,28 +278,29 @@ def bind(
             cautions = (*cautions, resnet.CAUTION)
         if build.pretrained and not build.fixed_layers:
             resnet.pretrained()  # one download, before the workers start
-        setup, corrections = inspection.inspected(setup, None)
-        return NetworkLearner(setup, device, needed_corrections=corrections), cautions
-    if isinstance(build, nn.Module):
-        network, shared = build, True
     else:
-        network, second = _built(build), _built(build)
+        network = _build_once(build)
         # If two calls share a tensor, one training's weights would be the next one's.
-        shared = not set(storages(network)).isdisjoint(storages(second))
-    if shared and not cautions:  # hidden from inspection, as in a cache
-        cautions = held_cautions(network, pretrained_elsewhere=pretrained_elsewhere)
-    setup, corrections = replace(setup, shares_weights=shared), ()
-    if not already_fitted:
-        inspection.refuse_own_training(network)
-        setup, corrections = inspection.inspected(setup, network)
-    setup = setup.for_rows(dataset.X, devices.present(device))
-    return NetworkLearner(setup, device, needed_corrections=corrections), cautions
+        shared = not set(storages(network)).isdisjoint(storages(_build_once(build)))
+        if shared and not cautions:  # hidden from inspection, as in a cache
+            cautions = held_cautions(network, pretrained_elsewhere=pretrained_elsewhere)
+        if not already_fitted:
+            inspection.refuse_own_training(network)
+            corrections = inspection.weight_corrections(network)
+        setup = replace(setup, shares_weights=shared or isinstance(build, nn.Module))
+        setup = setup.for_rows(dataset.X, devices.present(device))
+        dtype = dtype_of(network)
+    if inspection.loss_keeps_state(setup, dtype):
+        setup = replace(setup, stateful_loss=True)
+        corrections.append(inspection.STATEFUL_LOSS)
+    return NetworkLearner(setup, device, tuple(corrections)), cautions
 
 
-def _built(build: Callable[[], nn.Module]) -> nn.Module:
+def _build_once(build: nn.Module | Callable[[], nn.Module]) -> nn.Module:
+    """Return the user's module, or the one that the user's function builds from the seed 0."""
     try:
         with seeded(0):
-            network: object = build()
+            network: object = build if isinstance(build, nn.Module) else build()
     except Exception as error:
         raise GenboundError(
             f"Building the network raised {type(error).__name__}: {str(error).rstrip('.')}. Give "

@@ -1,4 +1,8 @@
-"""The training loop, for one network alone or for a stack of them under vmap."""
+"""The training loop, for one network alone or for a stack of networks under `vmap`.
+
+A stack holds each weight of all its networks in one tensor, with a first axis for the network. One
+step then trains them all, which is several times faster than a loop for small networks.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -10,22 +14,16 @@ import torch
 from torch import Tensor, nn, optim
 from torch.func import functional_call, vmap
 
-from genbound.errors import GenboundError
-from genbound.learners.torch.devices import keep_freed_memory, repeatable
-from genbound.learners.torch.layers import draw_masks_from, has_shared_memory, lay_out, own_fields
+from genbound.learners.torch import optimizers
+from genbound.learners.torch.convolutions import lay_out
+from genbound.learners.torch.devices import repeatable
+from genbound.learners.torch.dropout import own_dropout_masks
+from genbound.learners.torch.layers import has_shared_memory, own_fields
 from genbound.learners.torch.model import DivergedError, InputFormat, outputs_of
-from genbound.learners.torch.optimizers import (
-    Blueprint,
-    fuse,
-    is_elementwise,
-    make_optimizer,
-    needs_closure,
-)
-from genbound.learners.torch.recipe import Recipe, Setup
+from genbound.learners.torch.recipe import Setup
 from genbound.learners.torch.sgld import SGLD
-from genbound.learners.torch.tuning import tune
 
-BatchLoss = Callable[[Tensor], Tensor]  # from the positions of a batch's rows, to each model's loss
+BatchLoss = Callable[[Tensor], Tensor]  # from the positions of a batch's rows to the loss
 Watch = Callable[[SGLD, Tensor], object]  # gets those positions before each step of SGLD
 
 
@@ -38,7 +36,7 @@ class Examples:
 
 
 class UnstackableError(Exception):
-    """A stack of these networks would not take the steps that each takes alone."""
+    """A stack of these networks would not take the steps that each network takes alone."""
 
 
 def train_network(
@@ -53,34 +51,39 @@ def train_network(
     train_mode: Callable[[], object] | None = None,
     watch: Watch | None = None,
 ) -> Iterator[int]:
-    """Tune `network`, train it in place, and yield each epoch's number, from 1, once it is over.
+    """Train the network in place, and yield each epoch's number, from 1, once the epoch is over.
 
     Args:
-        sides: sets of rows, all of one size. Each step follows the mean of their losses. They
-            share the order, and every draw from PyTorch's global generator.
+        setup: the recipe and the classes.
+        network: the network to train.
+        inputs: how rows reach the network.
+        sides: sets of rows, all of one size. There is usually one set, and a paired prior has one
+            for each side of the pairs. Each step follows the mean of their losses. The sets share
+            the order of rows, and every draw from PyTorch's global generator.
         order: draws each epoch's order of rows.
         noise: draws nn.Dropout's masks and SGLD's noise, in place of the global generator.
         forward: gives a batch's outputs, in place of `network` itself.
         train_mode: is called before each epoch, in place of `network.train`.
+        watch: is called before each step, if the optimizer is SGLD.
     """
-    setup = setup.placed(inputs)
-    augment, compute = setup.recipe.augment, network if forward is None else forward
-    optimizer = make_optimizer(setup.recipe.optimizer, network)
-    if needs_closure(optimizer):  # LBFGS takes flat views of the gradients
-        lay_out(network, torch.contiguous_format)
-    _prepare(optimizer, network, [noise] if noise else [])
+    setup = setup.on_device(inputs)
+    optimizer = optimizers.make_optimizer(setup.recipe.optimizer, network)
+    if optimizers.needs_closure(optimizer):  # LBFGS takes flat views of the gradients
+        lay_out(network, channels_last=False)
 
-    def start() -> Tensor:
+    def start_epoch() -> Tensor:
         (train_mode or network.train)()
         return torch.randperm(len(sides[0].rows), generator=order).to(inputs.device)
 
-    def loss(side: Examples, which: Tensor) -> Tensor:
-        batch = inputs.batch(inputs.take(side.rows, which))
-        outputs = setup.step_outputs(compute, augment(batch) if augment else batch)
-        return setup.loss(outputs, side.targets[which])
+    def loss(side: Examples, positions: Tensor) -> Tensor:
+        batch = inputs.batch(side.rows.index_select(0, positions))
+        if setup.recipe.augment:
+            batch = setup.recipe.augment(batch)
+        outputs = setup.step_outputs(network if forward is None else forward, batch)
+        return setup.loss(outputs, side.targets[positions])
 
     losses = [partial(loss, side) for side in sides]
-    return _epochs(setup.recipe, optimizer, start, losses, lambda: [True], watch)
+    return _epochs(setup, network, optimizer, [noise] if noise else [], start_epoch, losses, watch)
 
 
 def train_stack(
@@ -91,190 +94,193 @@ def train_stack(
     *,
     orders: Sequence[torch.Generator],
     noises: Sequence[torch.Generator],
-    running: Callable[[], Sequence[bool]],
+    running: Callable[[], list[bool]],
     watches: Sequence[Watch | None],
 ) -> Iterator[int]:
-    """As `train_network` for each network, but with each step taken by all at once.
+    """Train the networks as `train_network` would, but take each step for all of them at once.
 
-    Their tensors become views of the stack's, so each can be evaluated alone. `running` says
-    which have not stopped early: the others go on taking steps, and may diverge unseen.
+    The first network's code runs for the whole stack. Each network's tensors become views of the
+    stack's, so that each can still be evaluated alone. Every sequence has an item for each network.
+
+    Args:
+        running: tells which networks have not stopped early. The others go on taking steps, but
+            nobody uses their weights, so they may diverge.
+
+    Raises:
+        UnstackableError: at the start or after any epoch, if the stack could take other steps.
     """
-    first, recipe, size = networks[0], setup.recipe, len(examples[0].rows)
-    optimizer, settings = make_optimizer(recipe.optimizer, first), _settings(first)
+    first = networks[0]
+    settings = _settings(first)
+    optimizer = optimizers.make_optimizer(setup.recipe.optimizer, first)
     if (
-        recipe.augment
+        setup.recipe.augment
         or setup.stateful_loss
         or has_shared_memory(first)
-        or not is_elementwise(optimizer)
+        or not optimizers.is_elementwise(optimizer, first)
         or any(_settings(network) != settings for network in networks)
     ):
         raise UnstackableError
-    blueprint, stack = Blueprint.of(optimizer, first), _stack(networks)
-    optimizer = blueprint.on(stack)
-    _prepare(optimizer, first, noises)
-    tied = len(stack) != len(_named(first, remove_duplicate=False))
+    stack = _stack(networks)
+    optimizer = optimizers.Blueprint.of(optimizer, first).build(stack)
+    is_tied = len(stack) != len(_named_tensors(first, remove_duplicate=False))
+    size = len(examples[0].rows)
     rows = torch.cat([each.rows for each in examples])
     targets = torch.cat([each.targets for each in examples])
     for each, part in zip(examples, rows.chunk(len(examples)), strict=True):
-        each.rows = part  # so that the rows are held once
+        each.rows = part  # so that the rows are held only once
 
-    def start() -> Tensor:
+    def start_epoch() -> Tensor:
+        """Return each network's order of its own rows, as positions in `rows`."""
         first.train()
         shuffled = [torch.randperm(size, generator=g) + i * size for i, g in enumerate(orders)]
         return torch.stack(shuffled).to(inputs.device)
 
     def forward(tensors: dict[str, Tensor], batch: Tensor) -> Tensor:
         used = dict(tensors)
-        result = functional_call(first, used, (batch,), tie_weights=tied)
+        result = functional_call(first, used, (batch,), tie_weights=is_tied)
         if any(used[name] is not tensor for name, tensor in tensors.items()):
-            raise UnstackableError  # it assigns to a buffer, and the new value would be lost
+            raise UnstackableError  # the network assigns to a buffer, and the value would be lost
         return outputs_of(result)
 
-    def losses(which: Tensor) -> Tensor:
-        flat = inputs.batch(rows.index_select(0, which.flatten()))
-        batches = flat.view(*which.shape, *flat.shape[1:])
+    def losses(positions: Tensor) -> Tensor:
+        """Return each network's loss on its batch, from positions of shape (networks, batch)."""
+        batches = inputs.batch(rows.index_select(0, positions.flatten()))
+        batches = batches.view(*positions.shape, *batches.shape[1:])
         outputs = setup.step_outputs(partial(vmap(forward, randomness="error"), stack), batches)
-        wanted = targets[which]
-        if recipe.loss is None and setup.classes is not None:
-            # With the rows last, the softmax is vectorized along them: classes are few.
+        wanted = targets[positions]
+        if setup.recipe.loss is None and setup.classes is not None:
+            # Classes are few, so the softmax is faster with the rows along the last axis.
             logits = outputs.transpose(1, 2)
             return nn.functional.cross_entropy(logits, wanted, reduction="none").mean(dim=1)
-        each: Tensor = vmap(setup.loss, randomness="error")(outputs, wanted)
-        return each
+        return torch.as_tensor(vmap(setup.loss, randomness="error")(outputs, wanted))
 
-    def watch(sgld: SGLD, which: Tensor) -> None:
-        for each, own in zip(watches, which % size, strict=True):
-            if each:
-                each(sgld, own)
+    def watch_all(sgld: SGLD, positions: Tensor) -> None:
+        for watch, own_positions in zip(watches, positions % size, strict=True):
+            if watch:
+                watch(sgld, own_positions)
 
-    for epoch in _epochs(recipe, optimizer, start, [losses], running, watch):
+    for epoch in _epochs(
+        setup, first, optimizer, noises, start_epoch, [losses], watch_all, running
+    ):
         if _settings(first) != settings:
-            raise UnstackableError  # it keeps state in Python, which all would share
+            raise UnstackableError  # the network keeps state in Python, which all would share
         yield epoch
 
 
-def _prepare(
-    optimizer: optim.Optimizer, network: nn.Module, noises: Sequence[torch.Generator]
-) -> None:
-    keep_freed_memory()
-    tune(network)
-    fuse(optimizer, network)
-    if noises:
-        draw_masks_from(network, list(noises))
-        if isinstance(optimizer, SGLD):
-            optimizer._generators = list(noises)
-
-
 def _epochs(
-    recipe: Recipe,
+    setup: Setup,
+    network: nn.Module,
     optimizer: optim.Optimizer,
-    start: Callable[[], Tensor],
+    noises: Sequence[torch.Generator],
+    start_epoch: Callable[[], Tensor],
     sides: Sequence[BatchLoss],
-    running: Callable[[], Sequence[bool]],
     watch: Watch | None,
+    running: Callable[[], list[bool]] = lambda: [True],
 ) -> Iterator[int]:
-    """`start` begins an epoch, and gives its order of rows along the last axis."""
+    """Take the recipe's steps, for one network or for a stack, and yield each epoch's number.
+
+    `start_epoch` returns the epoch's order of rows, along its last axis. The other arguments are
+    those of `train_network` and `train_stack`.
+    """
+    recipe = setup.recipe
+    if setup.built_in:
+        optimizers.fuse(optimizer)
+    if noises and isinstance(optimizer, SGLD):
+        optimizer.generators = noises
     rates: list[Any] = [group.get("lr") for group in optimizer.param_groups]
-    closure, step = needs_closure(optimizer), 0
-    for epoch in range(1, recipe.epochs + 1):
-        order, losses = start(), []
-        with torch.enable_grad(), repeatable(order.device):
-            for batch in recipe.batches(order.shape[-1]):
+    closure = optimizers.needs_closure(optimizer)
+    for epoch in range(recipe.epochs):
+        order = start_epoch()
+        batches = recipe.batches(order.shape[-1])
+        losses = []
+        with torch.enable_grad(), repeatable(order.device), own_dropout_masks(network, noises):
+            for step, batch in enumerate(batches, start=epoch * len(batches)):
                 if recipe.schedule:
-                    factor = float(recipe.schedule(step, epoch - 1))
+                    factor = float(recipe.schedule(step, epoch))
                     for group, rate in zip(optimizer.param_groups, rates, strict=True):
                         group["lr"] = factor * rate
                 if watch and isinstance(optimizer, SGLD):
                     watch(optimizer, order[..., batch])
                 losses.append(_step(optimizer, sides, order[..., batch], closure=closure))
-                step += 1
-        # Read once an epoch, since reading makes the CPU wait for a GPU.
-        finite = torch.stack(losses).reshape(len(losses), -1).isfinite().all(dim=0).tolist()
-        if any(runs and not fine for runs, fine in zip(running(), finite, strict=True)):
-            _require_usable_epsilon(optimizer)
-            raise DivergedError(f"its loss is not finite in epoch {epoch}")
-        yield epoch
-
-
-def _require_usable_epsilon(optimizer: optim.Optimizer) -> None:
-    """Name a cause of divergence that no lower learning rate would cure."""
-    for group in optimizer.param_groups:
-        is_half = any(weight.dtype == torch.float16 for weight in group["params"])
-        epsilon = group.get("eps")
-        if is_half and isinstance(epsilon, float) and not torch.tensor(epsilon).half():
-            raise GenboundError(
-                f"The training diverged: in float16 the optimizer's eps of {epsilon:g} is 0. Give "
-                "it eps=1e-4, or keep the weights in float32 or bfloat16."
-            )
+        # The losses are read once an epoch, since reading makes the CPU wait for a GPU.
+        are_finite = torch.stack(losses).reshape(len(losses), -1).isfinite().all(dim=0).tolist()
+        if any(runs and not finite for runs, finite in zip(running(), are_finite, strict=True)):
+            raise DivergedError(f"its loss is not finite in epoch {epoch + 1}")
+        yield epoch + 1
 
 
 def _step(
-    optimizer: optim.Optimizer, sides: Sequence[BatchLoss], which: Tensor, *, closure: bool
+    optimizer: optim.Optimizer, sides: Sequence[BatchLoss], positions: Tensor, *, closure: bool
 ) -> Tensor:
-    # The same draws for each side, and each time that the optimizer evaluates the loss.
-    rewind = _rewinder(which.device) if closure or len(sides) > 1 else None
+    """Take one step on the mean of the sides' losses, and return that mean.
 
-    def gradients() -> Any:
-        for group in optimizer.param_groups:
-            for weight in group["params"]:
-                weight.grad = None
+    Each side gets the same random draws, and so does each evaluation by an optimizer that takes a
+    closure. In a stack, the loss has a value for each network.
+    """
+    generators = _global_generators(positions.device) if closure or len(sides) > 1 else []
+    states = [generator.get_state() for generator in generators]
+
+    def compute_gradients() -> Any:
+        optimizer.zero_grad()
         losses = []
         for side in sides:
-            if rewind:
-                rewind()
-            loss = side(which)
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)
+            loss = side(positions)
             torch.autograd.backward(loss, torch.full_like(loss, 1 / len(sides)))
             losses.append(loss.detach())
         return torch.stack(losses).mean() if len(sides) > 1 else losses[0]
 
     if closure:
-        return torch.as_tensor(optimizer.step(gradients))
-    loss: Tensor = gradients()
+        return torch.as_tensor(optimizer.step(compute_gradients))
+    loss: Tensor = compute_gradients()
     optimizer.step()
     return loss
 
 
-def _rewinder(device: torch.device) -> Callable[[], object]:
-    """A function that puts PyTorch's global generators back to where they are now."""
-    generators = [torch.default_generator]
+def _global_generators(device: torch.device) -> list[torch.Generator]:
+    """Return the generators from which a network on this device draws by default."""
     if device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
-    states = [(generator, generator.get_state()) for generator in generators]
-    return lambda: [generator.set_state(state) for generator, state in states]
+        return [torch.default_generator, torch.cuda.default_generators[device.index]]
+    return [torch.default_generator]
 
 
-def _named(network: nn.Module, *, remove_duplicate: bool = True) -> dict[str, Tensor]:
-    return {
-        **dict(network.named_parameters(remove_duplicate=remove_duplicate)),
-        **dict(network.named_buffers(remove_duplicate=remove_duplicate)),
-    }
+def _named_tensors(network: nn.Module, *, remove_duplicate: bool = True) -> dict[str, Tensor]:
+    """Return the network's parameters and buffers, by name."""
+    parameters = network.named_parameters(remove_duplicate=remove_duplicate)
+    return dict([*parameters, *network.named_buffers(remove_duplicate=remove_duplicate)])
 
 
 def _stack(networks: Sequence[nn.Module]) -> dict[str, Tensor]:
-    owned = [_named(network) for network in networks]
-    stacked = {}
-    for name, first in owned[0].items():
-        if first._backward_hooks or first._post_accumulate_grad_hooks:
-            raise UnstackableError
-        whole = torch.stack([each[name].detach() for each in owned])
-        for each, part in zip(owned, whole, strict=True):
-            each[name].data = part
-        stacked[name] = whole.requires_grad_(first.requires_grad)
-    return stacked
+    """Return each tensor stacked over the networks, whose own tensors become views of the stack."""
+    by_network = [_named_tensors(network) for network in networks]
+    stack = {}
+    for name, first in by_network[0].items():
+        stacked = torch.stack([tensors[name].detach() for tensors in by_network])
+        for tensors, view in zip(by_network, stacked, strict=True):
+            tensors[name].data = view
+        stack[name] = stacked.requires_grad_(first.requires_grad)
+    return stack
 
 
 def _settings(network: nn.Module) -> list[Any]:
-    """All of a network but its parameters and buffers: the first's code runs for the stack."""
+    """Return all that a network holds beside its parameters and buffers, to be compared.
+
+    The first network's code runs for the whole stack, so these values must be the same in every
+    network, and must not change in training.
+    """
     return [
-        (path, isinstance(module, nn.Dropout) or type(module).__qualname__, name, _plain(value))
+        (path, type(module).__qualname__, name, _comparable(value))
         for path, module in network.named_modules()
-        for name, value in [("", len(module._forward_hooks)), *own_fields(module).items()]
+        # PyTorch has no public way to count a module's hooks.
+        for name, value in [("hooks", len(module._forward_hooks)), *own_fields(module).items()]
     ]
 
 
-def _plain(value: Any) -> Any:
+def _comparable(value: Any) -> Any:
+    """Return a copy of a plain value. Any other, such as a loose tensor, rules out a stack."""
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_comparable(item) for item in value]
     if value is None or isinstance(value, int | float | str) or inspect.isroutine(value):
         return value
-    raise UnstackableError  # such as a tensor that is no buffer
+    raise UnstackableError

@@ -1,7 +1,11 @@
-"""A network at work: how rows reach it, and how its outputs become predictions."""
+"""A network at work: how rows reach the network, and how its outputs become predictions.
+
+Saved models name `InputFormat` and `TrainedNetwork` by this module's path, and hold their fields.
+"""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -21,7 +25,7 @@ from genbound.learners.protocol import Answer, Fitted
 from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.layers import copy_on_cpu
 
-_VALUES_IN_A_BATCH = 200_000
+_VALUES_IN_A_BATCH = 200_000  # when a network is evaluated
 _FARTHEST = 1e6  # in standard deviations: a held-out outlier must not overflow float32
 # Means and standard deviations of pixels in [0, 1], by channel count. They are fixed, since
 # statistics of the data would carry held-out rows into a training.
@@ -33,61 +37,60 @@ _PIXEL_MOMENTS = {
 
 
 class DivergedError(GenboundError):
-    def __init__(self, sign: str) -> None:
-        super().__init__(
-            f"The training diverged: {sign}. Lower the learning rate, or scale the features."
-        )
+    """A training reached numbers that are not finite. The argument says which numbers."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return GenboundError, self.args
+    def __str__(self) -> str:
+        return (
+            f"The training diverged: {self.args[0]}. Lower the learning rate, or scale the "
+            "features. With weights in float16, give the optimizer a larger eps, such as 1e-4."
+        )
 
 
 @dataclass(frozen=True)
 class InputFormat:
-    """The form in which one network takes its rows: stored compactly, converted by the batch."""
+    """The form in which a network takes its rows.
+
+    `rows` converts a whole table once, to a compact tensor. `batch` then converts a few of those
+    rows at a time to what the network takes, so that 8-bit images are never all held as floats.
+
+    Attributes:
+        device: where the network is.
+        dtype: the type of the network's weights.
+        keep_integers: whether integers stay integers, as an embedding needs.
+        featurizer: the preprocessing that a preset fitted on its training rows.
+        own_shape: the shape of a row, for a network that takes an array of several axes as the
+            user gave it, and not as an image.
+    """
 
     device: torch.device
     dtype: torch.dtype = torch.float32
-    keep_integers: bool = False  # for a network that starts with an embedding
-    channels_last: bool = False
+    keep_integers: bool = False
     featurizer: Featurizer | None = None
-    own_shape: tuple[int, ...] | None = None  # of a row, for a network that takes no images
+    own_shape: tuple[int, ...] | None = None
 
     def rows(self, X: Any) -> Tensor:
-        """A copy on the CPU, in which images are (rows, channels, height, width).
+        """Return a copy of X on the CPU, in which images are (rows, channels, height, width).
 
         8-bit images stay uint8, and kept integers become int64. All else becomes float32.
         """
-        array = _numbers(padded(self.featurizer.transform(X)) if self.featurizer else X)
+        array = _as_numbers(padded(self.featurizer.transform(X)) if self.featurizer else X)
         images = as_images(array)
-        if images is not None and images.dtype == np.uint8:
-            values = np.array(images, order="C")
-        elif self.keep_integers and array.dtype.kind in "iu":
+        is_eight_bit = images is not None and images.dtype == np.uint8
+        if self.keep_integers and array.dtype.kind in "iu" and not is_eight_bit:
             return torch.from_numpy(np.array(array, np.int64, order="C"))
-        else:
-            with np.errstate(over="ignore"):
-                values = np.array(array if images is None else images, np.float32, order="C")
-            if not np.isfinite(values).all():
-                raise GenboundError(
-                    "X has missing or infinite values, which a network cannot take. Fill them in, "
-                    "or use the preset tabular-net, which does so in each training."
-                )
-        rows = torch.from_numpy(values)
-        return rows if images is None else self.laid_out(rows.permute(0, 3, 1, 2))
-
-    def laid_out(self, rows: Tensor) -> Tensor:
-        if rows.ndim == 4 and not self.channels_last:
-            return rows.clone(memory_format=torch.contiguous_format)
-        return rows
-
-    def take(self, rows: Tensor, which: Tensor) -> Tensor:
-        """`rows[which]`, in the same layout."""
-        if self.channels_last:
-            return rows.permute(0, 2, 3, 1).index_select(0, which).permute(0, 3, 1, 2)
-        return rows.index_select(0, which)
+        if images is not None:
+            array = images.transpose(0, 3, 1, 2)
+        with np.errstate(over="ignore"):
+            values = np.array(array, np.uint8 if is_eight_bit else np.float32, order="C")
+        if not is_eight_bit and not np.isfinite(values).all():
+            raise GenboundError(
+                "X has missing or infinite values, which a network cannot take. Fill them in, "
+                "or use the preset tabular-net, which does so in each training."
+            )
+        return torch.from_numpy(values)
 
     def batch(self, rows: Tensor) -> Tensor:
-        """Some of the `rows` as the network gets them: 8-bit images are standardized."""
+        """Return some of the result of `rows` as the network takes it, with pixels standardized."""
         batch = rows.to(self.device)
         if batch.dtype == torch.uint8:
             scale, shift = _pixel_scaling(batch.shape[1], batch.device)
@@ -100,7 +103,7 @@ class InputFormat:
 
 
 def row_shape(X: Any) -> tuple[int, ...]:
-    """The shape of one row of `InputFormat.rows(X)`, read without looking at any value."""
+    """Return the shape of one row of `InputFormat.rows(X)`, without looking at any value."""
     images = as_images(X)
     if images is None:
         return tuple(X.shape[1:]) or (1,)
@@ -109,12 +112,13 @@ def row_shape(X: Any) -> tuple[int, ...]:
 
 @cache
 def _pixel_scaling(channels: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    with torch.inference_mode(False):
-        mean, spread = torch.tensor(_PIXEL_MOMENTS[channels], device=device)[..., None, None]
-        return 1 / (255 * spread), -mean / spread
+    """Return the factor and the offset that standardize each channel of an 8-bit image."""
+    mean, spread = torch.tensor(_PIXEL_MOMENTS[channels], device=device)[..., None, None]
+    return 1 / (255 * spread), -mean / spread
 
 
-def _numbers(X: Any) -> NDArray[Any]:
+def _as_numbers(X: Any) -> NDArray[Any]:
+    """Return X as a dense array of numbers that has at least two axes."""
     array = np.asarray(X.toarray() if sparse.issparse(X) else X)
     if array.dtype.kind not in "biuf":
         try:
@@ -128,12 +132,17 @@ def _numbers(X: Any) -> NDArray[Any]:
 
 
 def padded(features: Features) -> NDArray[np.float64]:
-    """Zeros up to a multiple of 8 columns, so that trainings with a category more still stack."""
+    """Return standardized features, clipped, and padded with zeros to a multiple of 8 columns.
+
+    One training's rows may show a category more than another's. With the padding, their networks
+    usually have one shape all the same, and so can be stacked.
+    """
     clipped = np.clip(np.asarray(features), -_FARTHEST, _FARTHEST)
     return np.pad(clipped, ((0, 0), (0, -features.shape[1] % 8)))
 
 
 def outputs_of(result: Any) -> Tensor:
+    """Return the tensor in a network's result, which is the result itself or its `logits`."""
     outputs = getattr(result, "logits", result)
     if not isinstance(outputs, Tensor):
         raise GenboundError(
@@ -143,13 +152,13 @@ def outputs_of(result: Any) -> Tensor:
 
 
 def evaluate(network: nn.Module, inputs: InputFormat, rows: Tensor) -> Tensor:
-    """The outputs in eval mode, computed in batches that shrink if memory runs out."""
+    """Return the network's outputs in eval mode, from batches that shrink if memory runs out."""
     network.eval()
     size = min(4096, max(16, _VALUES_IN_A_BATCH // max(1, rows.shape[1:].numel())))
     while True:
         try:
             with torch.no_grad(), repeatable(inputs.device):
-                batches = rows.tensor_split(list(range(size, len(rows), size)))
+                batches = torch.split(rows, size)
                 return torch.cat([outputs_of(network(inputs.batch(each))) for each in batches])
         except torch.OutOfMemoryError:
             if size == 1:
@@ -157,7 +166,8 @@ def evaluate(network: nn.Module, inputs: InputFormat, rows: Tensor) -> Tensor:
             size //= 2
 
 
-def finite(outputs: Tensor) -> Tensor:
+def require_finite(outputs: Tensor) -> Tensor:
+    """Return the outputs as they are, or raise DivergedError if any is not finite."""
     if not outputs.isfinite().all():
         raise DivergedError("the network's outputs are not finite")
     return outputs
@@ -165,23 +175,33 @@ def finite(outputs: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class TrainedNetwork(Fitted):
-    """A network in eval mode, with all that it takes to predict for rows like its training's."""
+    """A network in eval mode, with all that is needed to predict for new rows.
+
+    Attributes:
+        network: the trained module.
+        inputs: how rows reach the module.
+        classes: the label of each logit, or None for regression.
+        target_scale: for regression, the centre and the spread that turn an output into a target.
+        extra_outputs: what the training recorded beside the model, such as SGLD's gradient sums.
+    """
 
     network: nn.Module
     inputs: InputFormat
-    classes: NDArray[Any] | None  # None for regression
-    target_scale: tuple[float, float]  # for regression, the centre and spread of its outputs
-    gradient_information: NDArray[np.float64] | str | None = None
+    classes: NDArray[Any] | None
+    target_scale: tuple[float, float]
+    extra_outputs: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle the model as on a CPU, since the machine that loads it may have no GPU."""
+        """Pickle the model as on a CPU, since the machine that loads the model may have no GPU."""
         if self.inputs.device.type == "cpu":
             return vars(self)
         inputs = replace(self.inputs, device=torch.device("cpu"))
         return vars(self) | {"network": copy_on_cpu(self.network), "inputs": inputs}
 
     def answer(self, X: Features, *, scores: bool) -> Answer:
-        outputs = finite(evaluate(self.network, self.inputs, self.inputs.rows(X)).cpu().double())
+        """Return the predictions for X, with the class probabilities if `scores` asks for them."""
+        outputs = evaluate(self.network, self.inputs, self.inputs.rows(X))
+        outputs = require_finite(outputs.cpu().double())
         if self.classes is None:
             centre, spread = self.target_scale
             return Answer(centre + spread * outputs.flatten().numpy())
@@ -190,14 +210,18 @@ class TrainedNetwork(Fitted):
         return Answer(predictions, logits.softmax(dim=1).numpy() if scores else None)
 
     def scores(self, X: Features) -> ArrayLike | None:
-        """Each row's probabilities, with a column for each of `classes`."""
+        """Return each row's probabilities, with a column for each of `classes`."""
         return self.answer(X, scores=True).scores
 
     def hypothesis_digest(self) -> bytes:
-        network, featurizer, digest = self.network, self.inputs.featurizer, hashlib.sha256()
-        loose = [v for m in network.modules() for v in vars(m).values() if torch.is_tensor(v)]
-        for tensor in (*network.parameters(), *network.buffers(), *loose):
+        """Return a hash of all that decides the predictions: the tensors and the preprocessing."""
+        tensors = [*self.network.parameters(), *self.network.buffers()]
+        for module in self.network.modules():
+            tensors += filter(torch.is_tensor, vars(module).values())
+        digest = hashlib.sha256()
+        for tensor in tensors:
             values = tensor.detach().to_dense().cpu().flatten().contiguous()
             digest.update(values.view(torch.uint8).numpy().data)
+        featurizer = self.inputs.featurizer
         parts = digest.digest(), featurizer and msgspec.json.encode(featurizer)
         return hypothesis_digest((*parts, *self.target_scale) if self.classes is None else parts)

@@ -1,6 +1,8 @@
 """The built-in networks and their recipes.
 
-Stored runs name `flip_and_crop` and `decay_every_20_epochs` by this module's path.
+Stored runs name `flip_and_crop` and `decay_every_20_epochs` by this module's path. Saved
+models name `_linear` and `_linear_at_zero` so too, and hold a preset's fields. Stored
+certificates name each weight by its layer's position, so the layers must keep their order.
 """
 
 import math
@@ -16,26 +18,42 @@ from torch import Tensor, nn
 from genbound.data.dataset import as_images
 from genbound.errors import GenboundError
 from genbound.learners.torch import resnet, scattering
+from genbound.learners.torch.fast_layers import PooledConv2d, WholeImageConv2d
 
 Shape = tuple[int, ...]  # of a row: (channels, height, width) or (features,)
 
 
 @dataclass(frozen=True)
-class Preset:
-    """A built-in network, whose first and last layers are sized by the data."""
+class NetworkPreset:
+    """A built-in network with its recipe. The data decide the size of its first and last layer.
+
+    Attributes:
+        name: what users give as the learner.
+        layers: builds the network from the shape of a row, the number of outputs and `options`.
+        recipe: the keywords for TorchLearner.
+        options: further keywords for `layers`, which are part of the fingerprint.
+        smallest_side: the least height and width of an image, or 0 if any row will do.
+        featurizes: which rows get the preprocessing of the presets for tables.
+        batch_norm: whether training learns statistics beside the weights.
+        pretrained: whether the network uses the pretrained ResNet.
+        fixed_layers: layers that never train, as a function of the images and the device. They
+            run once for each image, and `layers` takes their features.
+    """
 
     name: str
-    layers: Callable[..., nn.Module]  # of a row's shape, the number of outputs and the options
-    recipe: Mapping[str, Any]  # TorchLearner's keywords
+    layers: Callable[..., nn.Module]
+    recipe: Mapping[str, Any]
     options: Mapping[str, int] = field(default_factory=dict)
-    smallest_side: int = 0  # of the images that it needs
+    smallest_side: int = 0
     featurizes: Literal["nothing", "tables", "everything"] = "nothing"
-    batch_norm: bool = False  # whether its training learns statistics beside the weights
-    pretrained: bool = False  # whether it uses the ResNet
-    fixed_layers: Callable[[Any, torch.device], Any] | None = None  # run once on each image
+    batch_norm: bool = False
+    pretrained: bool = False
+    fixed_layers: Callable[[Any, torch.device], Any] | None = None
 
     def build(self, shape: Shape, outputs: int) -> nn.Module:
-        if (side := self.smallest_side) and (len(shape) != 3 or min(shape[1:]) < side):
+        """Return a new network for rows of this shape, with this many outputs."""
+        side = self.smallest_side
+        if side and (len(shape) != 3 or min(shape[1:]) < side):
             raise GenboundError(
                 f"The network {self.name} needs images of at least {side}×{side} pixels, but a row "
                 f"has the shape {tuple(shape)}. Give it such images, or choose fcnn or tabular-net."
@@ -43,6 +61,7 @@ class Preset:
         return self.layers(shape, outputs, **self.options)
 
     def require_images(self, X: Any) -> None:
+        """Refuse rows that are not images, if the network has pretrained or fixed layers."""
         if (self.pretrained or self.fixed_layers) and as_images(_as_pixels(X)) is None:
             raise GenboundError(
                 f"{self.name} needs images, but a row has the shape {tuple(X.shape[1:])}. Give it "
@@ -50,10 +69,14 @@ class Preset:
             )
 
     def fixed_features(self, X: Any, device: torch.device) -> Any:
+        """Return the rows as the trained layers take them, after any fixed layers."""
         self.require_images(X)
-        if self.featurizes == "nothing":  # the others take a row of booleans as a table's
+        if self.featurizes == "nothing":  # the other presets take booleans as a table's columns
             X = _as_pixels(X)
         return self.fixed_layers(X, device) if self.fixed_layers else X
+
+
+Preset = NetworkPreset  # the name of this class in the models that earlier versions saved
 
 
 def _as_pixels(X: Any) -> Any:
@@ -63,7 +86,14 @@ def _as_pixels(X: Any) -> Any:
     return X
 
 
-def find(name: str, *, side: int | None = None, augments: bool = False) -> Preset:
+def find(name: str, *, side: int | None = None, augments: bool = False) -> NetworkPreset:
+    """Return the preset of this name, and refuse options that it cannot take.
+
+    Args:
+        name: a key of PRESETS.
+        side: the size in pixels to which resnet50 scales its images, or None for its own.
+        augments: whether the user wants to augment the images.
+    """
     if name not in PRESETS:
         raise GenboundError(f"There is no network named {name!r}. Choose {', '.join(PRESETS)}.")
     preset = PRESETS[name]
@@ -77,15 +107,16 @@ def find(name: str, *, side: int | None = None, augments: bool = False) -> Prese
 
 
 def _cnn(shape: Shape, outputs: int, scale: int = 1) -> nn.Sequential:
-    """Harutyunyan et al. (2021), Table 1."""
+    """Build the CNN of Harutyunyan et al. (2021), Table 1, with `scale` times its width."""
     channels, height, width = shape
     layers: list[nn.Module] = []
     convolutions = ((32, 4, 2, 1), (32, 4, 2, 1), (64, 3, 2, 0), (256, 3, 1, 0))
     for filters, kernel, stride, padding in convolutions:
+        kind = WholeImageConv2d if stride == 1 else nn.Conv2d  # the last gets 3×3 pixels of 28×28
         # No bias: batch normalization cancels it, and Adam would follow its rounding errors.
-        convolution = nn.Conv2d(channels, filters * scale, kernel, stride, padding, bias=False)
+        convolution = kind(channels, filters * scale, kernel, stride, padding, bias=False)
         channels = filters * scale
-        layers += [convolution, nn.BatchNorm2d(channels), nn.ReLU()]
+        layers += [convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
         height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
     return nn.Sequential(
         *layers,
@@ -97,13 +128,13 @@ def _cnn(shape: Shape, outputs: int, scale: int = 1) -> nn.Sequential:
 
 
 def _lenet(shape: Shape, outputs: int) -> nn.Sequential:
-    """Hellström and Durisi (2021), Table 2: the convolutions have no activation."""
+    """Build the LeNet-5 of Hellström and Durisi (2021), Table 2, with linear convolutions."""
     height, width = (((side - 4) // 2 - 4) // 2 for side in shape[1:])
     network = nn.Sequential(
         nn.Conv2d(shape[0], 20, 5),
         nn.MaxPool2d(2),
-        nn.Conv2d(20, 50, 5),
-        nn.MaxPool2d(2),
+        PooledConv2d(20, 50, 5),
+        nn.Identity(),  # the place of the second pooling, which the layer before it includes
         nn.Flatten(),
         nn.Linear(50 * height * width, 500),
         nn.ReLU(),
@@ -113,6 +144,7 @@ def _lenet(shape: Shape, outputs: int) -> nn.Sequential:
 
 
 def _dense(shape: Shape, outputs: int, units: int = 32) -> nn.Sequential:
+    """Build a network of two hidden layers, each of `units` units."""
     return nn.Sequential(
         nn.Flatten(),
         nn.Linear(math.prod(shape), units),
@@ -124,11 +156,12 @@ def _dense(shape: Shape, outputs: int, units: int = 32) -> nn.Sequential:
 
 
 def _fcnn(shape: Shape, outputs: int) -> nn.Sequential:
+    """Build the fully connected network of Hellström and Durisi (2021)."""
     return _with_small_weights(_dense(shape, outputs, 600))
 
 
 def _with_small_weights(network: nn.Sequential) -> nn.Sequential:
-    """The initial weights of Hellström and Durisi (2021), appendix B.2."""
+    """Give the network the initial weights of Hellström and Durisi (2021), appendix B.2."""
     for layer in network:
         if isinstance(layer, nn.Linear | nn.Conv2d):
             nn.init.normal_(layer.weight, std=0.01)
@@ -138,14 +171,17 @@ def _with_small_weights(network: nn.Sequential) -> nn.Sequential:
 
 
 def _resnet(shape: Shape, outputs: int, side: int) -> nn.Module:
+    """Build the pretrained ResNet with a new last layer. It takes images of any size."""
     return resnet.classifier(outputs, side)
 
 
 def _linear(shape: Shape, outputs: int) -> nn.Module:
+    """Build one linear layer, to go on top of fixed features."""
     return nn.Linear(shape[0], outputs)
 
 
 def _linear_at_zero(shape: Shape, outputs: int) -> nn.Module:
+    """Build one linear layer whose weights all start at 0."""
     layer = _linear(shape, outputs)
     for weight in layer.parameters():
         nn.init.zeros_(weight)
@@ -153,10 +189,14 @@ def _linear_at_zero(shape: Shape, outputs: int) -> nn.Module:
 
 
 def flip_and_crop(batch: Tensor) -> Tensor:
-    """Mirror each image with probability 1/2, and keep a random 7/8 of each side: 28 of 32."""
+    """Return a random window of each image, mirrored with probability 1/2.
+
+    The window keeps 7/8 of each side, such as 28 pixels of 32.
+    """
     rows, _, height, width = batch.shape
 
     def window(side: int) -> Tensor:
+        """Return the positions of each image's window along one side."""
         kept = side - side // 8
         return torch.randint(side - kept + 1, (rows, 1)) + torch.arange(kept)
 
@@ -167,7 +207,7 @@ def flip_and_crop(batch: Tensor) -> Tensor:
 
 
 def decay_every_20_epochs(step: int, epoch: int) -> float:
-    """Hellström and Durisi (2021), equation 37."""
+    """Return the factor on the learning rate of Hellström and Durisi (2021), equation 37."""
     return 1 / (1 + 2 * (epoch // 20))
 
 
@@ -186,30 +226,24 @@ _PLAIN_SGD = {
     "optimizer": partial(torch.optim.SGD, lr=0.01),
     "schedule": decay_every_20_epochs,
 }
-PRESETS = {
-    preset.name: preset
-    for preset in (
-        Preset("cnn", _cnn, _ADAM, smallest_side=28, batch_norm=True),
-        Preset("cnn-wide", partial(_cnn, scale=4), _ADAM, smallest_side=28, batch_norm=True),
-        Preset("lenet", _lenet, _PLAIN_SGD, smallest_side=16),
-        Preset("fcnn", _fcnn, _PLAIN_SGD, featurizes="tables"),
-        Preset(
-            "tabular-net",
-            _dense,
-            _ADAM | {"epochs": 100, "batch_size": 32},
-            featurizes="everything",
-        ),
-        Preset(
-            "resnet50",
-            _resnet,
-            _MOMENTUM | {"augment": flip_and_crop},
-            options={"side": resnet.IMAGENET_SIDE},
-            batch_norm=True,
-            pretrained=True,
-        ),
-        Preset(
-            "resnet50-frozen", _linear, _MOMENTUM, pretrained=True, fixed_layers=resnet.features
-        ),
-        Preset("scattering", _linear_at_zero, _GENTLE, fixed_layers=scattering.features),
-    )
-}
+_SMALL_BATCHES = _ADAM | {"epochs": 100, "batch_size": 32}
+_ALL = (
+    NetworkPreset("cnn", _cnn, _ADAM, smallest_side=28, batch_norm=True),
+    NetworkPreset("cnn-wide", partial(_cnn, scale=4), _ADAM, smallest_side=28, batch_norm=True),
+    NetworkPreset("lenet", _lenet, _PLAIN_SGD, smallest_side=16),
+    NetworkPreset("fcnn", _fcnn, _PLAIN_SGD, featurizes="tables"),
+    NetworkPreset("tabular-net", _dense, _SMALL_BATCHES, featurizes="everything"),
+    NetworkPreset(
+        "resnet50",
+        _resnet,
+        _MOMENTUM | {"augment": flip_and_crop},
+        options={"side": resnet.IMAGENET_SIDE},
+        batch_norm=True,
+        pretrained=True,
+    ),
+    NetworkPreset(
+        "resnet50-frozen", _linear, _MOMENTUM, pretrained=True, fixed_layers=resnet.features
+    ),
+    NetworkPreset("scattering", _linear_at_zero, _GENTLE, fixed_layers=scattering.features),
+)
+PRESETS = {preset.name: preset for preset in _ALL}

@@ -1,4 +1,7 @@
-"""The pretrained ResNet-50: fine-tuned, or frozen with its features computed once."""
+"""The pretrained ResNet-50: fine-tuned, or frozen with its features computed once.
+
+Saved models name `_Pooled` and `features` by this module's path.
+"""
 
 import copy
 from contextlib import suppress
@@ -15,7 +18,6 @@ from genbound.data.dataset import as_images
 from genbound.errors import Caution
 from genbound.learners.encoders.cache import cached_features
 from genbound.learners.encoders.files import loading_quietly
-from genbound.learners.torch.devices import keep_freed_memory
 from genbound.learners.torch.model import InputFormat, evaluate
 
 MODEL = "microsoft/resnet-50"
@@ -30,23 +32,29 @@ _FEATURES_VERSION = 1  # raise this when the features change, so that cached one
 
 
 class _Pooled(nn.Module):
-    """Images of one, three or four channels in, the last stage's mean out."""
+    """The ResNet without its head, which gives the mean of its last stage for each image.
+
+    Images may have one, three or four channels, and are scaled to a square of `side` pixels.
+    """
 
     def __init__(self, body: nn.Module, side: int) -> None:
         super().__init__()
-        self.body, self.side = body, side
+        self.body = body
+        self.side = side
 
     def forward(self, images: Tensor) -> Tensor:
         images = images.expand(-1, 3, -1, -1) if images.shape[1] == 1 else images[:, :3]
         size = (self.side, self.side)
         images = functional.interpolate(images, size, mode="bilinear", antialias=True)
-        images = images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # as vmap allows
+        # This makes the images channels-last. vmap would refuse to be asked for that layout.
+        images = images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
         pooled: Tensor = self.body(images).pooler_output
         return pooled.flatten(1)
 
 
 @cache
 def pretrained() -> Any:
+    """Return the pretrained network, which is downloaded only if it is not yet cached."""
     with loading_quietly(MODEL) as transformers:
         with suppress(OSError):
             return transformers.ResNetModel.from_pretrained(MODEL, local_files_only=True)
@@ -54,12 +62,16 @@ def pretrained() -> Any:
 
 
 def classifier(outputs: int, side: int) -> nn.Module:
+    """Return a copy of the pretrained network, with a new linear layer on top."""
     body = copy.deepcopy(pretrained())
     return nn.Sequential(_Pooled(body, side), nn.Linear(body.config.hidden_sizes[-1], outputs))
 
 
 def features(X: Any, device: torch.device) -> NDArray[np.float32]:
-    """Each row's features depend on that row alone, so all may be computed before the split."""
+    """Return the frozen network's features of each image, from the cache where they are there.
+
+    A row's features depend on that row alone, so all may be computed before the rows are split.
+    """
     images = as_images(X)
     assert images is not None
     side = int(np.clip(max(images.shape[1:3]), *_SIDES))
@@ -68,8 +80,8 @@ def features(X: Any, device: torch.device) -> NDArray[np.float32]:
 
 
 def _compute(images: NDArray[Any], side: int, device: torch.device) -> NDArray[np.float32]:
-    keep_freed_memory()
+    """Return the frozen network's features of some images, scaled to `side` pixels."""
     network: Any = _Pooled(copy.deepcopy(pretrained()), side)
     network.to(device, memory_format=torch.channels_last)
-    inputs = InputFormat(device, channels_last=True)
+    inputs = InputFormat(device)
     return evaluate(network, inputs, inputs.rows(images)).cpu().numpy()

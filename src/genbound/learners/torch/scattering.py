@@ -17,35 +17,39 @@ from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.model import InputFormat
 
 # docs/guide/certificates.md says on which rows these were chosen.
-_SIDE = 28
-_ANGLES = 6
-_FINE_SCALE = 1.4
-_GRID = 7
+_SIDE = 28  # every image is scaled to this many pixels
+_ANGLES = 6  # the number of directions in which the wavelets look for edges
+_FINE_SCALE = 1.4  # in pixels. The coarse wavelets are twice as large
+_GRID = 7  # each map is pooled to this many cells a side
 _BLUR = 0.6  # as a share of a cell of the grid
-_AT_ONCE = 100
+_AT_ONCE = 100  # images
 
 
 def features(X: Any, device: torch.device) -> NDArray[np.float32]:
-    """2,401 for each image, with a mean square of 1. Each row's depend on that row alone."""
-    images, inputs = as_images(X), InputFormat(device)
+    """Return 2,401 features for each image, which have a mean square of 1.
+
+    They are 49 maps of 7×7 cells: the grey image, its 6 fine and 6 coarse edge maps, and the 36
+    coarse edge maps of the fine ones. A row's features depend on that row alone.
+    """
+    images = as_images(X)
     assert images is not None
     fine, coarse = (_morlets(scale).to(device) for scale in (_FINE_SCALE, 2 * _FINE_SCALE))
-    found = np.empty((len(images), _GRID**2 * (1 + _ANGLES) ** 2), np.float32)
+    result = np.empty((len(images), _GRID**2 * (1 + _ANGLES) ** 2), np.float32)
     with torch.no_grad(), repeatable(device):
         for start in range(0, len(images), _AT_ONCE):
             rows = slice(start, start + _AT_ONCE)
-            grey = _upright(inputs.rows(images[rows]).to(device, torch.float32))
+            grey = _upright(InputFormat(device).rows(images[rows]).to(device, torch.float32))
             edges = _modulus(grey, fine, stride=1)
             layers = grey, edges, _modulus(grey, coarse, 2), _modulus(edges, coarse, 2)
             pooled = torch.cat([_pooled(layer) for layer in layers], dim=1).sqrt()
             maps = functional.group_norm(pooled, pooled.shape[1], eps=1e-7)
             contrasts = (maps - maps.mean(dim=1, keepdim=True)).flatten(1)
-            found[rows] = functional.layer_norm(contrasts, contrasts.shape[1:]).cpu().numpy()
-    return found
+            result[rows] = functional.layer_norm(contrasts, contrasts.shape[1:]).cpu().numpy()
+    return result
 
 
 def _upright(images: Tensor) -> Tensor:
-    """Grey from 0 to 1, moved to its centre of mass, and sheared until it no longer leans."""
+    """Return each image in grey from 0 to 1, centred on its mass, and sheared to stand upright."""
     grey = images[:, :3].mean(dim=1, keepdim=True)
     grey = grey - grey.amin(dim=(2, 3), keepdim=True)
     grey = grey / grey.amax(dim=(2, 3), keepdim=True).clamp_min(1e-30)
@@ -53,6 +57,7 @@ def _upright(images: Tensor) -> Tensor:
     mass = functional.normalize(grey[:, 0], p=1, dim=(1, 2))  # type: ignore[arg-type]
 
     def mean(values: Tensor) -> Tensor:
+        """Return each image's mean of a value for each pixel, weighted by brightness."""
         return (mass * values).sum(dim=(1, 2), keepdim=True)
 
     x = torch.linspace(-1, 1, _SIDE, device=images.device)
@@ -63,7 +68,10 @@ def _upright(images: Tensor) -> Tensor:
 
 
 def _morlets(scale: float) -> Tensor:
-    """Waves of mean 0 under a Gaussian, at each angle: their real parts, then the imaginary."""
+    """Return a Morlet wavelet for each angle, as filters: the real parts, then the imaginary.
+
+    A Morlet wavelet is a plane wave under a Gaussian window, shifted to have a mean of 0.
+    """
     width = 0.8 * scale
     reach = math.ceil(3.25 * width)
     x = torch.arange(-reach, reach + 1.0)
@@ -78,15 +86,16 @@ def _morlets(scale: float) -> Tensor:
 
 
 def _modulus(maps: Tensor, filters: Tensor, stride: int) -> Tensor:
+    """Return the size of each map's response to each wavelet: (images, maps × angles, h, w)."""
     alone = maps.flatten(0, 1)[:, None]
     parts = functional.conv2d(alone, filters, stride=stride, padding=filters.shape[-1] // 2)
     return torch.hypot(*parts.chunk(2, dim=1)).reshape(len(maps), -1, *parts.shape[2:])
 
 
 def _pooled(maps: Tensor) -> Tensor:
-    cells, pixels = (
-        (torch.arange(count, device=maps.device) + 0.5) / count for count in (_GRID, maps.shape[-1])
-    )
+    """Return each map as a grid of cells, each a Gaussian-weighted mean of the pixels near it."""
+    cells = (torch.arange(_GRID, device=maps.device) + 0.5) / _GRID
+    pixels = (torch.arange(maps.shape[-1], device=maps.device) + 0.5) / maps.shape[-1]
     weights = (-(((cells[:, None] - pixels) * _GRID / _BLUR) ** 2) / 2).softmax(dim=1)
     weights = weights * (weights > 1e-9)  # arithmetic on subnormal numbers is very slow
     return weights @ maps @ weights.T
