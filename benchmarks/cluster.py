@@ -82,7 +82,7 @@ def _cluster() -> Iterator[tuple]:
     """Each worker is a process. They are forked, so that 64 need not import everything anew."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["distributed", "genbound.execution.dask_worker", "genbound.runs.trainings", __name__]
+        ["distributed", "genbound.execution.cluster", "genbound.runs.trainings", __name__]
     )
     processes = []
 

@@ -89,22 +89,22 @@ class _Logistic:
 
 
 def _measure(rows: int, task: str) -> None:
-    from genbound.execution.placement import Placement
+    from genbound.execution.local import LocalExecutor
 
     generator = np.random.default_rng(0)
     X = generator.normal(size=(rows, COLUMNS))
     y = X[:, 0] + generator.normal(size=rows)
     y = y if task == "regression" else (y > 0).astype(int)
-    figures, reserve = {}, Placement.reserve
+    figures, reserve = {}, LocalExecutor.reserve
 
-    def recording(placement, needs, folder, learner):
-        reserve(placement, needs, folder, learner)
-        estimate = needs.memory(placement.executor(learner).workers)
+    def recording(executor, needs, folder):
+        reserve(executor, needs, folder)
+        estimate = needs.memory(executor.workers)
         figures.update(
             before=_memory(psutil.Process()), estimate=estimate, disk_estimate=needs.disk
         )
 
-    Placement.reserve = recording
+    LocalExecutor.reserve = recording
     measure = genbound.measure
     with tempfile.TemporaryDirectory() as out:
         # Two workers, so that the memory does not depend on this machine's cores.

@@ -21,8 +21,12 @@ class Outcome:
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capfd):
-    """Run a command in this process, in an empty folder. A traceback fails the test."""
+    """Run a command in this process, in an empty folder. A traceback fails the test.
+
+    This skips `genbound.__main__`, and has one core by default, so no worker needs to start.
+    """
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
 
     def run(*arguments):
         capfd.readouterr()

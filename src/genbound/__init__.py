@@ -28,24 +28,21 @@ __all__ = [
     "sweep",
 ]
 
-# Imported on first use, so that a worker loads only what it needs.
-_HOMES = {
-    "Certificate": "certificate",
-    "Run": "run",
-    "certify": "certifying",
-    "Summary": "run",
-    "export_plan": "measuring",
-    "import_predictions": "measuring",
-    "compare": "run",
-    "load": "loading",
-    "measure": "measuring",
-    "sweep": "measuring",
+# The modules of genbound.api are imported on first use, so that --help and workers start quickly.
+_NAMES_BY_MODULE = {
+    "certificate": ("Certificate",),
+    "certifying": ("certify",),
+    "loading": ("load",),
+    "measuring": ("export_plan", "import_predictions", "measure", "sweep"),
+    "run": ("Run", "Summary", "compare"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"genbound.api.{_HOMES[name]}"), name)
+    """Import a public name from its module, when the name is first used."""
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"genbound.api.{module}"), name)
     if name == "__version__":
         return import_module("importlib.metadata").version("genbound")
     if name in ("bounds", "learners"):

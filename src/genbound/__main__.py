@@ -1,9 +1,27 @@
+"""The entry point of the `genbound` command. Only here does genbound own its whole process."""
+
+import os
+import signal
+import sys
+
 from genbound.cli import main
-from genbound.execution.supervisor import supervised
+from genbound.execution.lifetime import IS_COMMAND
 
 
 def command() -> None:
-    supervised(main)
+    """Run the command line, with every training in a worker process.
+
+    No training can then swallow a signal, choose the exit status, or print into the result.
+    """
+    IS_COMMAND.set(True)
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)  # These now act like Ctrl-C.
+    # Compiled code may print while the user's file loads. Descriptor 1 therefore leads to
+    # standard error, and only `sys.stdout` to the real standard output.
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    os.dup2(2, 1)
+    main()
 
 
 if __name__ == "__main__":

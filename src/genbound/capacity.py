@@ -1,4 +1,4 @@
-"""What this machine has room for."""
+"""Find how much memory and disk are free, and refuse work that would not fit."""
 
 import shutil
 import sys
@@ -14,7 +14,8 @@ from genbound.errors import GenboundError
 
 _GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
-# By controller, for versions 2 and 1: the folder, the limit, and the memory that cannot be freed.
+# For versions 2 and 1 of control groups, by their controller's name: the top folder, the file with
+# the limit, and the kinds of memory that cannot be freed.
 _LAYOUTS = {
     "": ("", "memory.max", ("anon", "shmem")),
     "memory": ("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
@@ -23,55 +24,80 @@ _LAYOUTS = {
 
 @dataclass(frozen=True)
 class Needs:
-    """Bytes, beyond what this process holds already. The learner's own are not known."""
+    """The bytes that some work will take, beyond what this process holds already.
+
+    The memory of the learner itself is not known, and is left out.
+
+    Attributes:
+        disk: in the output folder.
+        main: in this process, from start to end.
+        analysis: in this process, after the workers have ended.
+        job: the data and the plan, which are sent to the workers.
+        task: in each worker, while it trains.
+        process: in each worker, for Python and its libraries.
+        tasks: the number of tasks that could run at the same time.
+        remedy: a sentence that tells the user how to need less.
+    """
 
     disk: int
-    main: int  # in this process, throughout
-    analysis: int  # in this process, once the workers have gone
-    job: int  # what is sent to the workers
-    task: int  # in each worker, while it trains
-    process: int  # a worker's libraries
-    tasks: int  # that are still to do
+    main: int
+    analysis: int
+    job: int
+    task: int
+    process: int
+    tasks: int
     remedy: str
 
-    def memory(self, workers: int) -> int:
-        """The peak of all processes together. One worker is this process itself."""
+    def memory(self, workers: int, *, in_workers: bool = False) -> int:
+        """Return the peak memory of all processes together.
+
+        A single worker is taken to be this process itself, unless `in_workers` is set.
+        """
         workers = min(workers, self.tasks)
-        pool = self.job + workers * (self.process + self.task)
-        return self.main + max(self.analysis, pool if workers > 1 else workers * self.task)
+        training = workers * self.task
+        if workers > 1 or (workers and in_workers):
+            training += self.job + workers * self.process
+        return self.main + max(self.analysis, training)
 
 
 def free_memory() -> int:
+    """Return the bytes of memory that this process can still take, under all of its limits."""
     limits = [*_room_in_control_groups(), *_room_under_ulimit()]
     return max(0, min([int(psutil.virtual_memory().available), *limits]))
 
 
 def _room_under_ulimit() -> Iterator[int]:
-    if sys.platform == "linux":  # others accept `ulimit -v`, and do not enforce it
+    """Yield the bytes that are left under `ulimit -v`, if that is set. Only Linux enforces it."""
+    if sys.platform == "linux":
         process = psutil.Process()
-        if (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-            yield most - process.memory_info().vms
+        limit, _ = process.rlimit(psutil.RLIMIT_AS)
+        if limit != psutil.RLIM_INFINITY:
+            yield limit - process.memory_info().vms
 
 
 def _room_in_control_groups() -> Iterator[int]:
-    """A container or a batch job may be limited by its own group, or by any above it."""
+    """Yield the bytes that are left in each of Linux's control groups that holds this process.
+
+    A container or a batch job may be limited by its own group, or by any group above it.
+    """
     try:
         lines = _MEMBERSHIP.read_text().splitlines()
     except OSError:
         return
     for _, controllers, name in (line.split(":", 2) for line in lines):
         for controller in _LAYOUTS.keys() & controllers.split(","):
-            top, limit, held = _LAYOUTS[controller]
-            own = Path(name.lstrip("/"))
-            for folder in (_GROUPS / top / group for group in (own, *own.parents)):
+            top_folder, limit_file, kinds_in_use = _LAYOUTS[controller]
+            own_group = Path(name.lstrip("/"))
+            for group in (own_group, *own_group.parents):
+                folder = _GROUPS / top_folder / group
                 with suppress(OSError, ValueError):  # no such group, or the limit is "max"
-                    most = int((folder / limit).read_text())
+                    limit = int((folder / limit_file).read_text())
                     used = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                    yield most - sum(int(used.get(kind, 0)) for kind in held)
+                    yield limit - sum(int(used.get(kind, 0)) for kind in kinds_in_use)
 
 
 def free_disk(path: Path) -> int | None:
-    """Where `path` is or would be. None if the file system does not say."""
+    """Return the free bytes on the disk where `path` is or would be, or None if that is unknown."""
     for place in (path.absolute(), *path.absolute().parents):
         with suppress(OSError):
             usage = shutil.disk_usage(place)
@@ -80,6 +106,7 @@ def free_disk(path: Path) -> int | None:
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:
+    """Refuse to go on unless `size` bytes of memory are free. `what` starts the message."""
     if size > (free := free_memory()):
         raise GenboundError(
             f"{what} needs about {in_units(size)} of memory, and {in_units(free)} are free. "
@@ -87,21 +114,20 @@ def require_memory(size: int, what: str, remedy: str) -> None:
         )
 
 
-def require_disk(size: int, path: Path, what: str, remedy: str) -> None:
-    if (free := free_disk(path)) is not None and size > free:
+def require_room(memory: int, needs: Needs, folder: Path) -> None:
+    """Refuse a run whose peak `memory`, or whose files in `folder`, would not fit."""
+    require_memory(memory, "This run", f"{needs.remedy} Or use a larger machine.")
+    free = free_disk(folder)
+    if free is not None and needs.disk > free:
         raise GenboundError(
-            f"{what} needs about {in_units(size)} of disk in {path}, and {in_units(free)} are "
-            f"free. {remedy}"
+            f"This run needs about {in_units(needs.disk)} of disk in {folder}, and "
+            f"{in_units(free)} are free. {needs.remedy} Or free some space, or name another disk "
+            "with --out or out=."
         )
 
 
-def require_room(memory: int, needs: Needs, folder: Path) -> None:
-    require_memory(memory, "This run", f"{needs.remedy} Or use a larger machine.")
-    remedy = f"{needs.remedy} Or free some space, or name another disk with --out or out=."
-    require_disk(needs.disk, folder, "This run", remedy)
-
-
 def in_units(size: int) -> str:
+    """Write a number of bytes for people to read, such as "1.5 GB"."""
     if size >= 10**15:
         return f"{Decimal(size):.1e} bytes"  # a mistyped count may be too large for a float
     unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6)

@@ -8,9 +8,12 @@ import pandas as pd
 import pytest
 from support import table
 
+import genbound
+
 QUICK = ("--learner", "knn", "--supersamples", 2, "--splits", 4, "--jobs", 1)
 MODELS = """
 import ctypes, numpy as np
+print("while loading")
 def raises(X, y, seed): raise RuntimeError("no licence")
 def exits(X, y, seed): raise SystemExit(0)
 def nan(X, y, seed): return lambda rows: np.full(len(rows), np.nan)
@@ -131,13 +134,25 @@ def test_report_on_a_folder_that_is_no_run(cli):
     assert "run.json" in outcome.err
 
 
-@pytest.mark.parametrize("jobs", ["1", "2"])
-def test_a_learners_prints_do_not_spoil_the_json(jobs):
-    command = "measure t.csv --target label --learner m.py:noisy --splits 2 --json --jobs"
+@pytest.mark.slow
+def test_a_learners_prints_do_not_spoil_the_json():
+    Path("m.py").write_text(MODELS + 'ctypes.CDLL(None).puts(b"from C, while loading")')
+    command = "measure t.csv --target label --learner m.py:noisy --splits 2 --json --jobs 1"
     done = subprocess.run(
-        [sys.executable, "-m", "genbound", *command.split(), jobs], capture_output=True, check=True
+        [sys.executable, "-m", "genbound", *command.split(), "--time-limit", "600"],
+        capture_output=True,
+        check=True,
+        text=True,
     )
     assert json.loads(done.stdout)["rows"] == 80
+    printed = {"while loading", "from C, while loading", "from Python", "from C"}
+    assert printed <= set(done.stderr.splitlines())
+
+
+def test_the_version_and_a_missing_command(cli):
+    assert cli("--version").out == f"genbound {genbound.__version__}\n"
+    outcome = cli()
+    assert "Commands:" in outcome.out + outcome.err
 
 
 def test_the_demo_finds_the_flipped_labels(cli):

@@ -42,6 +42,13 @@ def disturb(orders):
         os._exit(0)
     if (orders / "shell").exists():  # Python ignores Ctrl-C meanwhile
         return os.system(f"echo > '{{orders}}/beat '$$; exec sleep 100")
+    if (orders / "handle").exists():  # as a library that stops early on Ctrl-C
+        heard = []
+        signal.signal(signal.SIGINT, lambda *_: heard.append(True))
+        (orders / f"beat {{os.getpid()}}").touch()
+        while not heard:
+            time.sleep(0.001)
+        return True
     if (orders / "crawl").exists():
         time.sleep(0.05)
     while (orders / "hang").exists():

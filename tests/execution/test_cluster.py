@@ -6,11 +6,11 @@ import signal
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
-import psutil
 import pytest
 import sklearn
 from support import blobs, run
@@ -66,32 +66,23 @@ def client(processes, tmp_path_factory):
 
 
 def leftovers(client):
-    def on_scheduler(dask_scheduler):
-        kinds = ("worker_plugins", "plugins", "tasks", "handlers")
-        return [name for kind in kinds for name in getattr(dask_scheduler, kind)]
-
-    on_workers = client.run(lambda dask_worker: [*dask_worker.plugins, *dask_worker.data])
-    names = [
-        name
-        for each in (client.run_on_scheduler(on_scheduler), *on_workers.values())
-        for name in each
-    ]
-    return [name for name in names if "genbound" in name]
+    """The keys that the scheduler or a worker still holds."""
+    on_scheduler = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+    on_workers = client.run(lambda dask_worker: list(dask_worker.data))
+    return [key for keys in (on_scheduler, *on_workers.values()) for key in keys]
 
 
 @pytest.fixture
-def sent(client, monkeypatch):
-    """The size of each part of a job that is sent."""
-    sizes, holder = [], dask_side.dask_worker.job_part
-    monkeypatch.setattr(
-        dask_side.dask_worker, "job_part", lambda part: sizes.append(len(part)) or holder(part)
-    )
-    return sizes
+def sent(monkeypatch):
+    """Each job that is sent to the cluster."""
+    jobs, pack = [], dask_side.pack
+    monkeypatch.setattr(dask_side, "pack", lambda job, file: jobs.append(job) or pack(job, file))
+    return jobs
 
 
-def test_a_task_that_kills_every_worker_is_named(client, bench, undisturbed):
+def test_a_task_that_kills_every_worker_stops_the_run(client, bench, undisturbed):
     bench.order("die")
-    with pytest.raises(GenboundError, match=r"Every worker that was given s\d-split\d died"):
+    with pytest.raises(GenboundError, match="Every worker that was given one of the tasks died"):
         bench.measure(cluster=client)
     client.wait_for_workers(2, timeout=120)
     assert bench.resume() == undisturbed
@@ -112,16 +103,13 @@ def test_a_killed_worker_comes_back_and_gets_the_job(client, bench, undisturbed,
     assert len(sent) == 1
 
 
-def test_the_result_is_a_local_runs_without_the_file(
-    client, bench, undisturbed, sent, monkeypatch, capfd
-):
-    monkeypatch.setattr(dask_side, "_PART_BYTES", 4096)
+def test_the_result_is_a_local_runs_without_the_file(client, bench, undisturbed, sent, capfd):
     loaded = load_learner(bench.learner)
     for name in ("model.py", "beside.py"):
         (bench.folder / name).unlink()
     assert bench.figures(bench.measure(loaded, cluster=client)) == undisturbed
     assert os.getpid() not in bench.fits()
-    assert len(sent) > 1
+    assert len(sent) == 1
     assert "one training at a time" in capfd.readouterr().err
     assert client.status == "running"
     bench.processes.until(lambda: not leftovers(client))
@@ -141,35 +129,22 @@ def test_a_run_moves_between_here_and_the_cluster(client, bench, undisturbed, cl
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
 def test_the_workers_stop_with_the_main_process(client, bench, undisturbed, how):
     bench.order("hang")
-    main = bench.command("--cluster", client.scheduler.address)
+    program = (
+        "from genbound.execution import cluster; cluster._GRACE_SECONDS = 0.5; "
+        "from genbound.__main__ import command; command()"
+    )
+    arguments = bench.arguments("--cluster", client.scheduler.address)
+    main = bench.processes.start("-c", program, *arguments, log=bench.folder / "log")
     bench.processes.until(lambda: len(bench.hanging()) == 2)
     main.send_signal(how)
     assert main.wait(60) == (130 if how == signal.SIGINT else -how)
     assert ("repeat the command to resume" in main.log.read_text()) == (how == signal.SIGINT)
     assert "Traceback" not in main.log.read_text()
-
-    def idle():
-        busy = client.run(lambda dask_worker: len(dask_worker.active_threads))
-        return not any(busy.values()) and not leftovers(client)
-
-    bench.processes.until(idle, 30)  # though the trainings would never finish
+    # The trainings would never finish, so their workers are restarted.
+    bench.processes.until(lambda: not any(map(bench.processes.alive, bench.hanging())))
+    client.wait_for_workers(2, timeout=120)
+    assert not leftovers(client)
     assert bench.resume() == undisturbed
-
-
-def test_a_training_whose_child_was_interrupted_runs_again(client, bench, undisturbed):
-    """A worker that gets Ctrl-C takes a while to close, and can deliver a result meanwhile."""
-    bench.order("shell")
-    with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(bench.measure, cluster=client)
-        try:
-            bench.processes.until(lambda: running.done() or len(bench.hanging()) == 2)
-        finally:
-            (bench.orders / "shell").unlink()
-            for worker in set(bench.fits()):
-                for child in psutil.Process(worker).children(recursive=True):
-                    child.send_signal(signal.SIGINT)
-        assert bench.figures(running.result()) == undisturbed
-    assert len(bench.fits()) == 20 + 2 + 3  # two again, and three that check the learner
 
 
 def test_scikit_learns_settings_reach_the_workers(client, needs_frames):
@@ -182,38 +157,48 @@ def test_scikit_learns_settings_reach_the_workers(client, needs_frames):
         run(needs_frames, *blobs(), splits=2, cluster=client)
 
 
-@pytest.mark.parametrize(
-    ("change", "said"),
-    [
-        ({"limits": [0, 10**8, 10**12]}, r"needs about .* only 80% of its 100\.0 MB"),
-        ({"joined": ["a nanny"]}, "restarted again and again"),
-        ({"paused": True}, "all paused"),
-        ({"threads": []}, "died before finishing anything"),
-    ],
-)
-def test_workers_that_are_too_small_stop_the_run(client, bench, monkeypatch, change, said):
-    call = dask_side.ClusterExecutor._call
-    monkeypatch.setattr(dask_side.ClusterExecutor, "_call", lambda *a: (call(*a) or {}) | change)
-    monkeypatch.setattr(dask_side, "_COUNT_SECONDS", 0.01)
-    bench.order("hang")
-    (bench.orders / "fits").write_text("0\n" * 4)  # so that the first hangs
-    with pytest.raises(GenboundError, match=f"{said}.*--memory-limit"):
+def test_a_worker_that_is_too_small_is_refused_and_paused_ones_are_named(
+    client, bench, monkeypatch, capfd
+):
+    workers = [(0, 1, "paused"), (10**8, 1, "paused"), (10**12, 1, "paused")]
+    monkeypatch.setattr(client, "run_on_scheduler", lambda function: workers)
+    with pytest.raises(GenboundError, match=r"only 80% of its 100\.0 MB\. Raise --memory-limit"):
         bench.measure(cluster=client)
-    assert bench.out.exists() != ("limits" in change)
+    assert not bench.out.exists()
+    del workers[1]
+    bench.measure(cluster=client)
+    assert capfd.readouterr().err.count("paused all workers") == 1
 
 
-def test_submissions_are_bounded_and_inputs_travel(client, monkeypatch):
-    submitted, send = [], client.submit
-    monkeypatch.setattr(
-        client, "submit", lambda f, item, **k: submitted.append(item) or send(f, item, **k)
-    )
-    tasks = [Task((str(number),), {"x": np.array(number)}) for number in range(30)]
+def test_tasks_go_in_one_message_and_start_in_order_with_their_inputs(client, monkeypatch):
+    batches, send = [], client.map
+    monkeypatch.setattr(client, "map", lambda *a, **k: batches.append(a) or send(*a, **k))
+
+    def job(task):
+        time.sleep(0.01)
+        return {task.keys[0]: (2 * task.inputs["x"], time.time())}
+
+    tasks = [Task((str(number),), {"x": np.array(number)}) for number in range(60)]
     received = {}
     with closing(dask_side.ClusterExecutor(client, print)) as executor:
-        for results in executor.run(lambda task: {task.keys[0]: 2 * task.inputs["x"]}, tasks):
-            assert 4 <= len(submitted) <= len(received) + 4  # twice the workers
+        for results in executor.run(job, tasks):
             received |= results
-    assert received == {str(number): 2 * number for number in range(30)}
+    assert len(batches) == 1
+    assert [received[str(number)][0] for number in range(60)] == list(range(0, 120, 2))
+    earliest = sorted(received, key=lambda key: received[key][1])[:10]
+    assert max(map(int, earliest)) < 20
+
+
+def test_other_library_versions_are_pointed_out(client, bench, monkeypatch, capfd):
+    monkeypatch.setattr(dask_side, "library_versions", lambda: {"numpy": "0.1"})
+    bench.measure(cluster=client)
+    assert capfd.readouterr().err.count("against 0.1 here") == 1
+
+
+def test_a_cluster_of_threads_in_this_process(bench, undisturbed):
+    options = {"processes": False, "dashboard_address": None, "set_as_default": False}
+    with distributed.Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", **options) as own:
+        assert bench.figures(bench.measure(cluster=own)) == undisturbed
 
 
 def test_a_library_that_the_workers_lack_is_named(client):
@@ -289,9 +274,7 @@ def test_no_workers_then_unfit_ones_then_no_scheduler(bench, undisturbed, monkey
 
     notes = "genbound.report.progress.ProgressReport.note"
     monkeypatch.setattr(notes, on_note)
-    with pytest.raises(
-        GenboundError, match=r"worker at tcp://127\.0\.0\.1:\d+ cannot import genbound"
-    ):
+    with pytest.raises(GenboundError, match=r"ModuleNotFoundError.*genbound.*Install the same"):
         bench.measure(cluster=address)
     assert len(bare) == 1
 

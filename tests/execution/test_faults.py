@@ -14,23 +14,27 @@ from support import snapshot, warned
 
 import genbound
 from genbound import GenboundError
-from genbound.execution.local import LocalExecutor
-from genbound.execution.packing import pack, unpack_file
-from genbound.execution.tasks import Backlog, Task
+from genbound.execution import local
+from genbound.execution.packing import pack
+from genbound.execution.tasks import Task
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
 
 
-def test_the_main_process_is_killed_at_a_random_moment(bench, undisturbed):
+@pytest.mark.slow
+def test_the_main_process_is_killed_at_a_random_moment(bench, undisturbed, scratch):
     bench.order("crawl")
     main = bench.command("--jobs", 2)
     bench.processes.until(lambda: bench.stored() >= 2)
     children = [child.pid for child in psutil.Process(main.pid).children(recursive=True)]
+    (copy_of_data,) = scratch.iterdir()
+    assert copy_of_data.stat().st_mode & 0o077 == 0
     time.sleep(random.Random(0).uniform(0, 0.1))
     main.kill()
     main.wait()
     assert children
     bench.processes.until(lambda: not any(map(bench.processes.alive, children)))
+    assert not any(scratch.iterdir())
     assert bench.resume() == undisturbed
 
 
@@ -58,6 +62,7 @@ def test_a_kill_between_writing_a_file_and_naming_it(bench, undisturbed, monkeyp
     assert not list(bench.out.rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_a_second_command_is_refused_and_ctrl_c_stops_the_first(bench, undisturbed, cli):
     bench.order("hang")
     main = bench.command("--jobs", 2)
@@ -76,29 +81,32 @@ def test_a_second_command_is_refused_and_ctrl_c_stops_the_first(bench, undisturb
     assert bench.resume() == undisturbed
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed(bench, undisturbed):
     bench.order("die once")
     assert bench.figures(bench.measure(jobs=2)) == undisturbed
     assert not (bench.orders / "die once").exists()
 
 
+@pytest.mark.slow
 def test_the_task_that_kills_its_worker_is_named_and_not_one_beside_it(monkeypatch, tmp_path):
     def job(task):
         if task.keys == ("second",):
             os._exit(0)
-        while not (tmp_path / "alone").exists():
+        while len(list(tmp_path.iterdir())) < 2:  # until the workers have started again
             time.sleep(0.01)
         return {task.keys[0]: {}}
 
-    lost = Backlog.lost
-    monkeypatch.setattr(Backlog, "SUSPECT", 1)  # fewer restarts to wait for
-    monkeypatch.setattr(Backlog, "GUILTY", 2)
-    monkeypatch.setattr(
-        Backlog, "lost", lambda *given: (tmp_path / "alone").touch() or lost(*given)
-    )
-    results = filter(
-        None, LocalExecutor(2).run(job, [Task((name,)) for name in ("first", "second", "third")])
-    )
+    def counted_pool(*arguments):
+        (tmp_path / f"pool {len(list(tmp_path.iterdir()))}").touch()
+        return pool(*arguments)
+
+    pool = local._Pool
+    monkeypatch.setattr(local, "_Pool", counted_pool)
+    monkeypatch.setattr(local, "_CRASHES_BEFORE_RUNNING_ALONE", 1)  # fewer restarts to wait for
+    monkeypatch.setattr(local, "_CRASHES_BEFORE_GIVING_UP", 2)
+    tasks = [Task((name,)) for name in ("first", "second", "third")]
+    results = filter(None, local.LocalExecutor(2).run(job, tasks))
     assert next(results) == {"first": {}}
     with pytest.raises(GenboundError, match="died 2 times at second"):
         next(results)
@@ -177,8 +185,8 @@ def test_a_refused_number_of_jobs_touches_nothing(bench):
 def test_workers_map_one_copy_of_an_array(tmp_path):
     path, arrays = tmp_path / "job", {"X": np.arange(10**5), "Y": np.eye(3).T}
     with path.open("wb") as file:
-        pack(lambda task: arrays, file)
-    first, second = unpack_file(path)(None), unpack_file(path)(None)
+        spans = pack(lambda task: arrays, file)
+    first, second = (local._load_job.__wrapped__(path, spans)(None) for _ in range(2))
     content = path.read_bytes()
     with path.open("r+b") as file:
         file.seek(content.index(np.arange(50_000, 50_004).tobytes()))

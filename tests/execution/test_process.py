@@ -1,6 +1,8 @@
 """Whatever a learner does to its process, no half model is stored and no failure is hidden."""
 
+import hashlib
 import os
+import pickle
 import random
 import signal
 import subprocess
@@ -8,6 +10,7 @@ import sys
 import threading
 import time
 import warnings
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -15,11 +18,14 @@ import numpy as np
 import psutil
 import pytest
 import sklearn
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
-from support import blobs, certify, nearest, run, small_network
+from support import blobs, certify, nearest, run, small_network, table
 from threadpoolctl import OpenBLASController, threadpool_info, threadpool_limits
 
+import genbound
 from genbound import GenboundError
+from genbound.learners.resolve import load_learner
 from genbound.learners.seeding import seeded
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
@@ -29,10 +35,8 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signa
 def handlers():
     """As in a terminal, however the tests were started."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    terminate = signal.getsignal(signal.SIGTERM)
     yield
     signal.signal(signal.SIGINT, before)
-    signal.signal(signal.SIGTERM, terminate)
 
 
 def caught(react):
@@ -45,10 +49,6 @@ def caught(react):
     return interrupt
 
 
-def handled(number):
-    return lambda: (signal.signal(number, lambda *_: None), signal.raise_signal(number))
-
-
 @pytest.mark.parametrize(
     "interrupt",
     [
@@ -56,10 +56,8 @@ def handled(number):
         caught(lambda: warnings.warn("stopped early", stacklevel=1)),
         caught(lambda: 1 / 0),
         caught(sys.exit),
-        handled(signal.SIGINT),
-        handled(signal.SIGTERM),
     ],
-    ids=["swallowed", "a warning", "an error", "an exit", "its own handler", "the same for TERM"],
+    ids=["swallowed", "a warning", "an error", "an exit"],
 )
 def test_an_interrupted_training_is_never_stored(bench, undisturbed, monkeypatch, interrupt):
     def disturbed(seconds):
@@ -72,6 +70,16 @@ def test_an_interrupted_training_is_never_stored(bench, undisturbed, monkeypatch
             bench.measure()
     assert bench.stored() == 2
     assert bench.resume() == undisturbed
+
+
+def test_a_handler_of_the_callers_is_called_and_hides_no_interrupt(bench, monkeypatch):
+    heard = []
+    signal.signal(signal.SIGINT, handler := lambda number, frame: heard.append(number))
+    monkeypatch.setattr(time, "sleep", lambda seconds: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        bench.measure()
+    assert (heard, bench.stored()) == ([signal.SIGINT], 0)
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_ctrl_c_while_the_mlp_preset_fits(bench, cli, monkeypatch):
@@ -111,16 +119,20 @@ def test_an_interrupt_that_a_certified_network_swallows(tmp_path, monkeypatch):
     assert resumed.to_dict() == certify(small_network, *blobs(60), **options).to_dict()
 
 
-def test_ctrl_c_that_only_the_learners_child_hears(bench, undisturbed):
-    bench.order("shell")
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["shell", "handle"])
+def test_no_learner_can_hide_ctrl_c_from_the_command(bench, undisturbed, order):
+    bench.order(order)
     main = bench.command("--jobs", 1)
-    bench.processes.until(bench.hanging)
+    bench.processes.until(lambda: bench.hanging() and bench.stored() == 4)
+    assert main.pid not in bench.fits()
     os.killpg(main.pid, signal.SIGINT)
     assert main.wait(60) == 130
     assert bench.stored() == 4
     assert bench.resume() == undisturbed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "jobs"), [(signal.SIGTERM, 2), (signal.SIGHUP, 1)], ids=["TERM", "HUP"]
 )
@@ -129,9 +141,9 @@ def test_a_stopped_command_leaves_no_data_and_no_process(bench, undisturbed, scr
     main = bench.command("--jobs", jobs)
     bench.processes.until(lambda: len(bench.hanging()) == jobs)
     family = [each.pid for each in psutil.Process(main.pid).children(recursive=True)]
-    assert any(scratch.iterdir()) == (jobs > 1)
+    assert any(scratch.iterdir())
     main.send_signal(how)
-    assert main.wait(60) == -how
+    assert main.wait(60) == 130
     assert not any(scratch.iterdir())
     bench.processes.until(lambda: not any(map(bench.processes.alive, family)), 10)
     assert main.log.read_text().count("repeat the command to resume") == 1
@@ -139,69 +151,158 @@ def test_a_stopped_command_leaves_no_data_and_no_process(bench, undisturbed, scr
     assert bench.resume() == undisturbed
 
 
-def test_a_stopped_program_leaves_no_temporary_run_and_no_process(bench, scratch):
+@pytest.mark.slow
+def test_a_killed_program_leaves_no_process_and_only_a_private_run(bench, scratch):
     bench.order("shell")
     call = "import genbound, sys; genbound.measure(*sys.argv[1:], 'label', jobs=2)"
     main = bench.processes.start("-c", call, bench.learner, bench.data, log=bench.folder / "log")
     bench.processes.until(lambda: len(bench.hanging()) == 2)
     assert len(list(scratch.iterdir())) == 2  # the run, and the workers' copy of the data
     main.terminate()
-    bench.processes.until(lambda: not any(scratch.iterdir()), 10)
     bench.processes.until(lambda: not any(map(bench.processes.alive, bench.hanging())), 10)
+    (left,) = scratch.iterdir()
+    assert (left / "run.json").exists()
+    assert left.stat().st_mode & 0o077 == 0
 
 
-def ending(*lines):
-    done = subprocess.run(
-        [sys.executable, "-c", "\n".join(lines)], capture_output=True, text=True, timeout=60
-    )
-    return done.returncode, done.stderr
+@pytest.mark.slow
+def test_importing_and_running_leave_the_process_as_it_was():
+    program = """
+import os, signal
+import pandas, sklearn.neighbors, threadpoolctl
+
+def state():
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    return dict(vars(os)), dict(os.environ), handlers, blocked, os.fstat(1).st_ino
+
+before = state()
+import genbound, genbound.__main__, genbound.cli.app
+for jobs in (1, 2):
+    genbound.measure("knn", "wine", supersamples=1, splits=2, jobs=jobs).summary()
+genbound.certify("knn", "wine")
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.parametrize(
-    ("code", "status", "said"),
-    [
-        ("os._exit(0)", 2, "before there was a result"),
-        ("ctypes.CDLL(None).exit(0)", 2, "before there was a result"),  # as Fortran's STOP does
-        ("os.execlp('true', 'true')", 2, "before there was a result"),
-        ("atexit.register(os._exit, 0); sys.exit(2)", 2, ""),
-        ("os.kill(os.getpid(), 9)", -9, "too little memory"),
-        ("s.signal(2, s.SIG_IGN); os.kill(os.getppid(), 2); time.sleep(60)", 130, "Stopped"),
-        ("sys.exit(0)", 0, ""),
-    ],
-)
-def test_a_command_ends_as_it_meant_to_or_fails(code, status, said):
-    ended, errors = ending(
-        "import atexit, ctypes, os, signal as s, sys, time",
-        "from genbound.execution import supervisor",
-        "supervisor._GRACE_SECONDS = 1",
-        f"supervisor.supervised(lambda: exec({code!r}))",
-    )
-    assert ended == status
-    assert said in errors
+def test_a_training_sees_no_change_to_os_and_only_one_handler():
+    def state():
+        others = signal.valid_signals() - {signal.SIGINT}
+        handlers = {number: signal.getsignal(number) for number in others}
+        children = psutil.Process().children()
+        return dict(vars(os)), handlers, signal.set_wakeup_fd(-1), children
+
+    class During:  # A class is not copied for each training, as a list would be.
+        states = deque()
+
+    before = state()
+
+    def fit(X, y, seed):
+        During.states.append(state())
+        return nearest(X, y, seed)
+
+    run(fit, *blobs(), supersamples=1, splits=2)
+    assert During.states
+    assert all(each == before for each in During.states)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-def test_a_file_that_exits_while_it_loads(bench):
-    (bench.folder / "model.py").write_text("import ctypes; ctypes.CDLL(None)._exit(0)")
-    main = bench.command()
-    assert main.wait(60) == 2
-    assert "before there was a result" in main.log.read_text()
-
-
-@pytest.mark.parametrize("jobs", [1, 2], ids=["one job", "one training left"])
-def test_a_learner_cannot_end_a_program_with_success(bench, monkeypatch, capfd, jobs):
-    bench.measure()
-    (bench.out / "trainings" / "s1-split9.npz").unlink()
+@pytest.mark.slow
+def test_a_learner_cannot_end_the_command_with_success(bench):
     bench.order("exit")
-    (bench.orders / "fits").write_text("0\n" * 4)
-    with warnings.catch_warnings(action="ignore"):
-        child = os.fork()
-    if not child:
-        try:
-            bench.measure(jobs=jobs)
-        finally:
-            os._exit(99)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
-    assert "before there was a result" in capfd.readouterr().err
+    main = bench.command("--jobs", 1)
+    assert main.wait(120) == 2
+    assert "A worker died 4 times at s0-split4" in main.log.read_text()
+    assert bench.stored() == 4
+
+
+UNPICKLABLE = """
+import threading
+from sklearn.neighbors import KNeighborsClassifier
+from neighbour_with_lock import LOCK as NEIGHBOURS_LOCK, Step
+from sklearn.pipeline import make_pipeline
+
+LOCK = threading.Lock()
+
+def function(X, y, seed):
+    with LOCK, NEIGHBOURS_LOCK:
+        return KNeighborsClassifier(3).fit(X, y).predict
+
+class Locking(KNeighborsClassifier):
+    def __init__(self, n_neighbors=5):
+        super().__init__(n_neighbors)
+        self._lock = threading.Lock()
+
+estimator = Locking(3)
+pipeline = make_pipeline(Step(), KNeighborsClassifier(3))
+"""
+NEIGHBOUR = """
+import threading
+from sklearn.base import BaseEstimator, TransformerMixin
+
+LOCK = threading.Lock()
+
+class Step(TransformerMixin, BaseEstimator):
+    def fit(self, X, y):
+        return self
+
+    def transform(self, X):
+        with LOCK:
+            return X
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["function", "estimator", "pipeline"])
+def test_a_worker_runs_the_file_of_a_learner_that_cannot_be_pickled(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "model.py").write_text(UNPICKLABLE)
+    (tmp_path / "neighbour_with_lock.py").write_text(NEIGHBOUR)
+    loaded = load_learner(f"{tmp_path / 'model.py'}:{name}")
+    (tmp_path / "model.py").write_text("raise RuntimeError('edited since')")
+    in_workers = run(loaded, *blobs(), splits=2, jobs=2).summary()
+    assert in_workers.gap == run(KNeighborsClassifier(3), *blobs(), splits=2).summary().gap
+
+
+def test_a_lock_from_no_file_cannot_go_to_workers():
+    lock = threading.Lock()
+    with pytest.raises(GenboundError, match=r"cannot be sent to a worker.*file\.py:object"):
+        run(lambda X, y, seed: lock and nearest(X, y, seed), *blobs(), jobs=2)
+
+
+UNREPEATABLE = """
+import os
+import numpy as np
+
+class Model:
+    def __init__(self):
+        self.trained_in, self.allocator = os.getppid(), os.environ["MALLOC_TRIM_THRESHOLD_"]
+        self.cut = np.random.default_rng().normal()
+
+    def predict(self, X):
+        return np.where(np.asarray(X)[:, 0] > self.cut, "yes", "no")
+
+def fit(X, y, seed):
+    return Model()
+"""
+
+
+@pytest.mark.slow
+def test_the_command_saves_the_very_model_that_a_worker_tested(bench):
+    (bench.folder / "model.py").write_text(UNREPEATABLE)
+    flags = ("--model", bench.learner, "--out", bench.out, "--pretrained-elsewhere")
+    command = ("-m", "genbound", "certify", bench.data, "--target", "label", *flags)
+    main = bench.processes.start(*command, "--save-model", "m.pkl", log=bench.folder / "log")
+    assert main.wait(120) == 0, main.log.read_text()
+    content = (bench.folder / "m.pkl").read_bytes()
+    model, rows = pickle.loads(content), table()
+    assert (model.trained_in, model.allocator) == (main.pid, str(256 * 2**20))
+    found = genbound.load(bench.out).to_dict()
+    assert found["model_sha256"] == hashlib.sha256(content).hexdigest()
+    errors = (model.predict(rows.drop(columns="label")) != rows["label"]).sum()
+    assert errors == round(20 * found["heldout_loss"] + 60 * found["train_loss"])
+    assert {path.stem for path in bench.out.glob("trainings/*")} == {"holdout", "saved"}
 
 
 def test_an_exit_outside_a_training_is_an_error_too():
@@ -212,7 +313,7 @@ def test_an_exit_outside_a_training_is_an_error_too():
 
 
 def test_one_job_takes_a_learner_that_cannot_be_pickled_or_that_forks():
-    lock, real_exit, ends = threading.Lock(), os._exit, set()
+    lock, ends = threading.Lock(), set()
 
     def fit(X, y, seed):
         with lock:
@@ -223,7 +324,6 @@ def test_one_job_takes_a_learner_that_cannot_be_pickled_or_that_forks():
 
     run(fit, *blobs(), supersamples=1, splits=2)
     assert ends == {0}
-    assert os._exit is real_exit
 
 
 def test_runs_in_threads_share_nothing():
@@ -240,7 +340,7 @@ def test_runs_in_threads_share_nothing():
 
     def state():
         threads = [each["num_threads"] for each in threadpool_info()]
-        return threads, list(warnings.filters), random.getstate(), os._exit
+        return threads, list(warnings.filters), random.getstate()
 
     names = ("one", "other")
     with threadpool_limits(2), ThreadPoolExecutor(2) as threads:
@@ -262,6 +362,7 @@ def test_a_certificate_beside_a_run_is_the_same():
         assert list(threads.map(lambda call: call(), calls)) == [call() for call in calls]
 
 
+@pytest.mark.slow
 def test_scikit_learns_settings_reach_the_workers(needs_frames):
     with sklearn.config_context(transform_output="pandas"):
         figures = [run(needs_frames, *blobs(), splits=2, jobs=jobs).summary() for jobs in (1, 2)]

@@ -4,14 +4,13 @@ import shutil
 import subprocess
 import sys
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
 
 from genbound.data.dataset import Dataset
 from genbound.errors import GenboundError
-from genbound.learners.loading import load_object
+from genbound.learners.loading import load_object, pickle_with_code
 from genbound.learners.resolve import load_learner, resolve_learner
 
 DATA = Dataset(np.eye(2), np.arange(2), np.arange(2), (0, 1), pd.RangeIndex(2))
@@ -66,7 +65,7 @@ def test_another_process_needs_no_file_and_finds_the_same_fingerprint(tmp_path):
     second = resolve_learner(load_learner(project(tmp_path / "b", 20)), DATA)
     assert first.name == "model.py:fit"
     assert first.fingerprint != second.fingerprint
-    sent = cloudpickle.dumps([first.learner, second.learner, DATA])
+    sent = pickle_with_code([first.learner, second.learner, DATA])
     shutil.rmtree(tmp_path / "a")
     shutil.rmtree(tmp_path / "b")
     worker = """

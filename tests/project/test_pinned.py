@@ -90,7 +90,10 @@ def test_the_figures_are_as_pinned(name):
     attack = {key for key in pinned if any(word in key for word in words)}
     for keys, tolerance in ((pinned.keys() - attack, 1e-6), (attack, 1e-3)):
         expected = {key: pinned[key] for key in keys}
-        assert {key: now[key] for key in expected} == pytest.approx(expected, tolerance, tolerance)
+        assert {key: now[key] for key in expected} == {
+            key: pytest.approx(value, tolerance, tolerance) if isinstance(value, float) else value
+            for key, value in expected.items()
+        }
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """Time limits, and figures before the end. The learners here spend time on a clock of our own."""
 
 import json
-import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -11,31 +9,18 @@ from support import blobs, run, summary, table, warned
 
 import genbound
 from genbound import GenboundError, bounds
+from genbound.report.progress import RunProgress
 
 DATA = blobs(3200, shift=1)
 FULL = {"supersamples": 5, "splits": 30}
 
 
-def is_watcher(thread):
-    return "_warn_if_long" in thread.name
-
-
 class Clock:
     now = 0.0
-    looks = 0  # by the thread that watches for a long run
 
     @staticmethod
     def monotonic():
-        if is_watcher(threading.current_thread()):
-            Clock.looks += 1
         return Clock.now
-
-    @staticmethod
-    def let_the_watcher_decide():
-        """Wait until that thread has looked at the clock, and has then looked again or ended."""
-        enough = Clock.looks + 2
-        while Clock.looks < enough and any(map(is_watcher, threading.enumerate())):
-            time.sleep(0.01)
 
 
 @pytest.fixture(autouse=True)
@@ -117,27 +102,24 @@ def test_figures_come_from_the_first_training_on(capsys):
     assert f"held-out loss {found.heldout_loss.mean:.1f}" in lines[-1]
 
 
-class Stalling(Costly):
-    """Each training takes a second, but the one that starts at `when` takes `seconds`."""
-
-    def __init__(self, when, seconds):
-        super().__init__(lambda n: 1)
-        self.when, self.stall = when, seconds
-
-    def fit(self, X, y, *, seed):
-        if Clock.now == self.when:
-            Clock.now += self.stall
-            Clock.let_the_watcher_decide()
-        return super().fit(X, y, seed=seed)
-
-
 @pytest.mark.parametrize(
     ("when", "seconds", "told"),
     [(0, 400, True), (0, 45, False), (1, 45, True), (1, 4, False)],
     ids=["no result for long", "a slow start", "slow after the first result", "a short pause"],
 )
 def test_a_long_run_says_so_early_and_a_slow_start_does_not(capsys, when, seconds, told):
-    run(Stalling(when, seconds), *DATA, progress=True)
+    """Each training takes a second, but the workers stall for `seconds` after `when` results."""
+    stored = run("knn", *blobs())
+    folder, progress = stored._folder, RunProgress(shown=True)
+    progress.follow(folder, at_a_time=1, timed=False)
+    progress.start(done=0, total=20)
+    for number, key in enumerate(folder.plan.by_key):
+        if number == when:
+            Clock.now += seconds
+            progress.tick()
+        Clock.now += 1
+        progress.advance(key, folder.store.read(key))
+        progress.tick()
     said = capsys.readouterr().err
     assert ("over five minutes" in said and "--time-limit" in said) == told
 
@@ -169,3 +151,8 @@ def test_ctrl_c_says_what_is_known(cli, monkeypatch, after):
     stored = json.loads(Path("run/summary.json").read_text())
     assert (stored["finished"], stored["trainings"]) == (False, 10)
     assert stored == genbound.load("run").summary().to_dict()
+
+
+def test_a_long_run_in_this_process_says_so_once(capsys):
+    run(Costly(lambda n: 100), *blobs(), progress=True)
+    assert capsys.readouterr().err.count("over five minutes") == 1

@@ -1,6 +1,5 @@
-"""certify: train a model, and bound its risk."""
+"""Train a model, and bound its risk."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import msgspec
 
 from genbound.api.certificate import Certificate
+from genbound.api.preparation import Inputs, arguments_for, read_inputs
 from genbound.api.result import Destination, PathLike
 from genbound.certificates.folder import CertificateFolder
 from genbound.certificates.methods import METHODS, find_method
@@ -16,20 +16,18 @@ from genbound.certificates.methods.holdout import saved_model_hash
 from genbound.certificates.methods.method import Request
 from genbound.certificates.spec import CertificateSpec, Identity, Manifest
 from genbound.data import mnist
-from genbound.data.checks import check_rows
-from genbound.data.dataset import TaskKind
+from genbound.data.dataset import Features, TaskKind
 from genbound.data.fingerprint import data_fingerprint
-from genbound.data.source import as_dataset, as_features
-from genbound.errors import COMMAND, GenboundError
+from genbound.data.source import as_features
+from genbound.errors import GenboundError
 from genbound.execution.files import make_folder
 from genbound.execution.folder import library_versions
 from genbound.execution.ownership import Protection
-from genbound.execution.placement import placed
-from genbound.learners.encoders import encode_dataset
+from genbound.execution.placement import open_executor
 from genbound.learners.loading import LoadedObject, refuse_saved_model
-from genbound.learners.resolve import is_network, load_learner, takes_raw_cells, task_of
+from genbound.learners.resolve import load_learner
 from genbound.report.progress import ProgressReport
-from genbound.runs.losses import GivenLoss, LossFunction
+from genbound.runs.losses import LossFunction
 
 
 def certify(
@@ -77,7 +75,8 @@ def certify(
         delta: the chance that the guarantee fails.
         n: 2n rows are used. As many as there are by default.
         epochs: in place of the recipe's. For "self", of the prior's training.
-        checkpoints: further epochs to certify. The best is taken, and paid for.
+        checkpoints: further epochs to certify. The best is taken, and the bound accounts for
+            that choice.
         sigma: the weight noise to train under. For "published", it fixes both σ.
         sigma_threshold: for "published", how much σ may change the loss.
         prior_share: for "self", the share of the rows that the prior learns from.
@@ -103,88 +102,100 @@ def certify(
         >>> certificate.risk_bound < 0.2, certificate.model.predict(X[:2]).tolist()
         (True, [0, 0])
     """
-    spec = CertificateSpec(
-        delta=delta, n=n, seed=seed, split=split, epochs=epochs, checkpoints=checkpoints,
-        sigma=sigma, sigma_threshold=sigma_threshold, prior_share=prior_share,
-        loss_scale=loss_scale, pretrained_elsewhere=pretrained_elsewhere, precision=precision,
-        holdout_share=holdout_share, already_fitted=already_fitted, cluster=cluster is not None,
-        prior_from=_absolute(prior_from), save_model=_absolute(save_model),
-    )  # fmt: skip
+    settings = arguments_for(CertificateSpec, locals())
+    settings["cluster"] = cluster is not None
+    settings["prior_from"] = _absolute(prior_from)
+    settings["save_model"] = _absolute(save_model)
+    spec = CertificateSpec(**settings)
     destination = Destination(out, [model, X, loss, encoder], overwrite=overwrite)
-    protection, observer = destination.protection, ProgressReport(shown=progress, what="tasks")
-    folder, kept = CertificateFolder(destination.path, protection), out is not None
-    with placed(jobs, cluster, observer) as placement:
+    protection = destination.protection
+    folder = CertificateFolder(destination.path, protection)
+    observer = ProgressReport(shown=progress, what="tasks")
+    with open_executor(jobs, cluster, observer.note) as executor:
         refuse_saved_model(model)
-        loaded, given = load_learner(model), GivenLoss.of(loss)
-        value = loaded.value if isinstance(loaded, LoadedObject) else loaded
-        kind = find_method(method, loaded, already_fitted=spec.already_fitted)
-        others = {name for each in METHODS.values() for name in each.takes} - set(kind.takes)
-        spec.refuse(others, f"the {kind.name} method")
-        unpack = encoder is not None or not takes_raw_cells(loaded)
-        task = task or task_of(loaded) or given.task
-        dataset = taken = as_dataset(X, y, task=task, groups=groups, unpack=unpack)
-        encoded = None
-        if encoder is not None:
-            encoded = encode_dataset(dataset, os.fspath(encoder), device=device, say=observer.note)
-            taken, device = encoded.dataset, device if is_network(value, "the model") else "auto"
+        loaded = load_learner(model)
+        model = loaded.value if isinstance(loaded, LoadedObject) else loaded
+        chosen = find_method(method, loaded, already_fitted=spec.already_fitted)
+        all_options = {name for each in METHODS.values() for name in each.takes}
+        spec.refuse(all_options - set(chosen.takes), f"the {chosen.name} method")
+
+        inputs = read_inputs(loaded, X, y, task=task, loss=loss, groups=groups, encoder=encoder)
+        inputs = inputs.with_features(device, observer.note)
         resolve = partial(
-            placement.resolve, loaded, taken, learner_id=learner_id, need_fingerprint=kept,
-            pretrained_elsewhere=pretrained_elsewhere, device=device, precision=precision,
-        )  # fmt: skip
+            inputs.resolve_learner,
+            executor,
+            device=device,
+            precision=precision,
+            learner_id=learner_id,
+            pretrained_elsewhere=pretrained_elsewhere,
+            need_fingerprint=not destination.temporary,
+        )
         identity = partial(
             Identity,
-            data=data_fingerprint(dataset),
-            classes=None if dataset.classes is None else list(dataset.classes),
-            loss_function=given.fingerprint(learner_id, needed=kept),
+            data=data_fingerprint(inputs.dataset),
+            classes=None if inputs.dataset.classes is None else list(inputs.dataset.classes),
+            loss_function=inputs.loss.fingerprint(learner_id, needed=not destination.temporary),
             sigma_threshold=spec.sigma_threshold,
             seed=spec.seed,
             split=spec.split,
-            encoder=encoded.fingerprint if encoded else msgspec.UNSET,
+            encoder=inputs.encoded.fingerprint if inputs.encoded else msgspec.UNSET,
         )
-        as_before = folder.exists() and folder.manifest.text_as_categories
-        steps: list[Callable[[Any], Any]] = [encoded.encoder.transform] if encoded else []
-        if (
-            unpack
-            and not encoded
-            and hasattr(X, "shape")
-            and as_features(X).shape != as_features(X, False).shape
-        ):
-            steps = [as_features]  # which spreads out vectors and images
-        work = kind.prepare(
-            Request(spec, value, taken, given, resolve, identity, as_before, steps, protection)
+        # A resumed network must get the features that its stored trainings had.
+        as_categories = folder.exists() and folder.manifest.text_as_categories
+        steps = _steps_to_features(X, inputs)
+        request = Request(
+            spec,
+            model,
+            inputs.features,
+            inputs.loss,
+            resolve,
+            identity,
+            as_categories,
+            steps,
+            protection,
         )
-        own_recipe = work.default_recipe or work.resolved.learner.developed_on_mnist
+        work = chosen.prepare(request)
+        mnist_recipe = work.default_recipe or work.resolved.learner.developed_on_mnist
         manifest = Manifest(
             identity=work.identity,
             model_name=work.resolved.name,
-            data_name=dataset.name,
-            notes=list(taken.notes),
-            cautions=[*work.resolved.cautions, *taken.cautions, *check_rows(dataset)],
-            corrections=[*work.resolved.corrections, *taken.corrections],
             independent_rows=bool(independent_rows),
-            developed_on_rows=mnist.developed_on(dataset) if own_recipe else "no",
-            command=COMMAND.get(),
+            developed_on_rows=mnist.developed_on(inputs.dataset) if mnist_recipe else "no",
             versions=library_versions(),
-            text_as_categories=as_before,
-            encoder=encoded.encoder if encoded else None,
+            text_as_categories=as_categories,
+            encoder=inputs.encoded.encoder if inputs.encoded else None,
+            **inputs.manifest_fields(work.resolved),
         )
-        trainer, finished = work.resolved.learner, folder.earlier(manifest) and folder.store.count()
+
+        finished = folder.store.count() if folder.earlier(manifest) else 0
         destination.reports.require_replaceable(Certificate.FILES)
         if spec.save_model:
-            _require_place_for_model(spec.save_model, folder, protection, resumes=bool(finished))
-        placement.reserve(work.needs(finished or 0), folder.path, trainer)
+            _require_place_for_model(spec.save_model, folder, protection, resumes=finished > 0)
+        executor.reserve(work.needs(finished), folder.path)
+
         with observer, folder.resume(manifest) as earlier:
             if earlier is None:
                 folder.write_manifest(manifest)
             make_folder(folder.store.folder)
             if spec.prior_from:
                 folder.borrow(spec.prior_from, work.prior_keys)
-            outcome = work.carry_out(folder.store, placement.executor(trainer), observer)
+            outcome = work.carry_out(folder.store, executor, observer)
+            executor.close()  # The rest may need the workers' memory.
             folder.finish(manifest, outcome)
-            certificate = Certificate(destination, value, outcome.model)
-            if kept:
+            certificate = Certificate(destination, model, outcome.model)
+            if not destination.temporary:
                 certificate._save(destination.reports)
     return certificate
+
+
+def _steps_to_features(X: Any, inputs: Inputs) -> list[Callable[[Features], Features]]:
+    """Return the steps that turned the user's X into features. New rows need the same steps."""
+    if inputs.encoded:
+        return [inputs.encoded.encoder.transform]
+    if not inputs.unpacked or not hasattr(X, "shape"):
+        return []
+    has_vectors_or_images = as_features(X).shape != as_features(X, unpack=False).shape
+    return [as_features] if has_vectors_or_images else []
 
 
 def _require_place_for_model(
@@ -198,5 +209,5 @@ def _require_place_for_model(
 
 
 def _absolute(path: PathLike | None) -> Path | None:
-    """A learner may change the working directory."""
+    """Return the absolute path now, since a learner may change the working directory."""
     return None if path is None else Path(path).expanduser().absolute()

@@ -1,4 +1,4 @@
-"""load: open what was stored."""
+"""Open a stored run or certificate."""
 
 from typing import Any
 

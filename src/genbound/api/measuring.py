@@ -8,23 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from genbound.analysis.positive import positive_class
+from genbound.api.preparation import Inputs, arguments_for, read_inputs
 from genbound.api.result import Destination, PathLike
 from genbound.api.run import Comparison, Run, Stopped, Summary
 from genbound.capacity import require_room
 from genbound.data import mnist
-from genbound.data.checks import check_rows
-from genbound.data.dataset import Dataset, TaskKind, as_images, class_labels
+from genbound.data.dataset import TaskKind, as_images, class_labels
 from genbound.data.fingerprint import data_fingerprint
 from genbound.data.source import as_columns, as_dataset, split_off_weights
-from genbound.errors import COMMAND, GenboundError, positive_number, whole_number
+from genbound.errors import GenboundError, positive_number, whole_number
 from genbound.execution.files import digest_of
 from genbound.execution.folder import locked, require_same
-from genbound.execution.placement import Placement, placed, reached
-from genbound.learners.encoders import encode_dataset
-from genbound.learners.resolve import is_network, load_learner, takes_raw_cells, task_of
+from genbound.execution.placement import connect_to_cluster, open_executor
+from genbound.execution.tasks import Executor
+from genbound.learners.resolve import Resolved
 from genbound.report.progress import RunProgress
 from genbound.runs.evidence import Evidence
 from genbound.runs.exchange import PLAN_FOLDER, store_predictions, write_plan_files
@@ -119,7 +121,8 @@ def measure(
         slices: columns whose values or quantiles are subgroups: their names, or a table of them.
         show: columns that the report shows of the rows that it lists, given in the same way.
         time_limit: seconds after which to end, with fewer trainings and, unless `n` is given, a
-            smaller n. The guarantee pays for both. The same call with more time goes on.
+            smaller n. The guarantee accounts for both choices, and so is a little wider. The same
+            call with more time goes on.
         delta: the chance that the guarantee fails.
         threshold: the least memorization that is flagged: 0.5, or 0.25 for regression.
         vc_dimension: of the class from which a binary learner picks.
@@ -147,147 +150,188 @@ def measure(
         >>> run.summary().train_loss.mean
         0.0
     """
+    settings = arguments_for(RunSpec, locals())
     if isinstance(n, list | tuple | range):
         raise GenboundError(f"n is {n!r}. Give one number, or call genbound.sweep for several.")
-    limit = None if time_limit is None else TimeLimit(positive_number("time_limit", time_limit))
+    limit = None
+    if time_limit is not None:
+        limit = TimeLimit(positive_number("time_limit", time_limit), n is None and not exact)
     if isinstance(out, Destination):
         destination = out
     else:
         destination = Destination(out, [learner, X, loss, encoder], overwrite=overwrite)
     folder = RunFolder(destination.path, destination.protection)
     observer = RunProgress(shown=progress)
-    with placed(jobs, cluster, observer) as placement:
-        loaded, given = load_learner(learner), GivenLoss.of(loss)
-        dataset = _dataset(loaded, X, y, task or task_of(loaded) or given.task, groups, encoder)
-        spec = RunSpec.for_rows(
-            len(dataset), dataset.groups, n=n, supersamples=supersamples, splits=splits,
-            flips=flips, seed=seed, coins=coins, fixed_seed=fixed_seed, exact=exact,
-            draw_labels=draw_labels, keep_scores=keep_scores, delta=delta, threshold=threshold,
-            vc_dimension=vc_dimension, lipschitz=lipschitz, positive=positive,
-            independent_rows=independent_rows,
-        )  # fmt: skip
+    with open_executor(jobs, cluster, observer.note) as executor:
+        inputs = read_inputs(learner, X, y, task=task, loss=loss, groups=groups, encoder=encoder)
+        dataset = inputs.dataset
+        spec = RunSpec.for_rows(len(dataset), dataset.groups, **settings)
         positive_class(dataset.classes, dataset.targets, spec.positive)  # fails before training
-        cut_by = as_columns(slices, "slices", dataset.index, dataset)
-        shown = as_columns(show, "show", dataset.index, dataset)
+        slice_columns = as_columns(slices, "slices", dataset.index, dataset)
+        shown_columns = as_columns(show, "show", dataset.index, dataset)
         dataset, weights = split_off_weights(dataset, sample_weight)
-        taken, extras = dataset, dict[str, Any]()
-        if weights is not None:
-            extras["sample_weight"] = digest_of({"weights": weights})
-        if encoder is not None:
-            encoded = encode_dataset(dataset, os.fspath(encoder), device=device, say=observer.note)
-            taken, extras["encoder"] = encoded.dataset, encoded.fingerprint
-            dataset = replace(taken, X=dataset.X)
-            device = device if is_network(loaded, "the learner") else "auto"
-        resolved = placement.resolve(
-            loaded, taken, learner_id=learner_id, pretrained_elsewhere=pretrained_elsewhere,
-            need_fingerprint=out is not None, epochs=epochs, checkpoints=checkpoints, device=device,
+
+        inputs = replace(inputs, dataset=dataset).with_features(device, observer.note)
+        resolved = inputs.resolve_learner(
+            executor,
+            device=device,
             precision=precision,
-        )  # fmt: skip
-        trainer, manifest = resolved.learner, _manifest(spec, dataset, given, loss_scale)
-        if weights is not None and not trainer.takes_weights:
-            raise GenboundError(
-                f"Sample weights would not reach the model in {resolved.name}. Use a learner "
-                "whose fit has sample_weight. Inside a wrapper, it needs scikit-learn's metadata "
-                "routing and set_fit_request(sample_weight=True). Or leave out sample_weight= / "
-                "--sample-weight."
-            )
+            epochs=epochs,
+            checkpoints=checkpoints,
+            learner_id=learner_id,
+            pretrained_elsewhere=pretrained_elsewhere,
+            need_fingerprint=not destination.temporary,
+        )
         manifest = msgspec.structs.replace(
-            manifest,
-            learner=resolved.fingerprint,
-            learner_name=resolved.name,
-            loss_function=given.fingerprint(learner_id, needed=out is not None),
-            checkpoints=list(trainer.checkpoints),
-            extras=manifest.extras | extras,
-            cautions=[*resolved.cautions, *manifest.cautions],
-            corrections=[*resolved.corrections, *manifest.corrections],
-            developed_on_rows=mnist.developed_on(dataset) if trainer.developed_on_mnist else "no",
+            _new_manifest(spec, inputs, loss_scale, resolved, weights),
+            loss_function=inputs.loss.fingerprint(learner_id, needed=not destination.temporary),
             pretrained_elsewhere=bool(pretrained_elsewhere),
         )
-        classes = None if dataset.classes is None else class_labels(dataset)
-        fitter = Fitter(
-            trainer,
-            replace(taken, X=trainer.fixed_features(taken.X)),
-            Scoring(classes, manifest.loss, given.function, spec.keep_scores, spec.draw_labels),
-            weights,
-        )
-        free_n = n is None and not spec.exact
+        fitter = _fitter(inputs, resolved, manifest, weights)
         if limit:
-            manifest = limit.fitted(manifest, folder, fitter, placement.executor(trainer), free_n)
+            manifest = limit.fit_run(manifest, folder, fitter, executor)
             if manifest.spec.n < spec.n:
                 observer.note(f"To fit the time limit, n is {manifest.spec.n:,}, not {spec.n:,}.")
-        path = trainer.choose_path(fitter.dataset.X, manifest.spec.n)
-        manifest = msgspec.structs.replace(
-            manifest,
-            training_path=path,
-            parameters=trainer.parameters(manifest.spec.n),
-            checks=fitter.checks(pretrained_elsewhere=manifest.pretrained_elsewhere),
-        )
-        finished = folder.store.count() if folder.earlier(manifest) else 0
-        destination.reports.require_replaceable(Summary.FILES)
-        _require_one_sweep(manifest, destination.other_sizes)
-        needs = run_needs(fitter.dataset, manifest, finished=finished)
-        placement.reserve(needs, folder.path, trainer)
-        baseline = baseline_losses(dataset, manifest.loss, given.function)
+        manifest = _with_training_settings(manifest, fitter)
+        _require_possible(manifest, destination, fitter, executor)
+
+        baseline = baseline_losses(dataset, manifest.loss, inputs.loss.function)
         with folder.writing(manifest, dataset, baseline):
-            folder.keep_columns("slices", cut_by)
-            folder.keep_columns("shown", None if shown is None else shown.apply(_abridged))
+            folder.keep_columns("slices", slice_columns)
+            folder.keep_columns("shown", _abridged(shown_columns))
             run = Run(destination, dataset.index)
-            stopped = _train(folder, fitter, placement, observer, limit, needs_a_block=free_n)
+            interrupted = _train(folder, fitter, executor, observer, limit)
             if not destination.temporary or as_images(dataset.X) is not None:
                 run._keep_thumbnails(dataset.X if thumbnails else None)
             if not destination.temporary:
                 run.summary()._save(destination.reports)
-            if stopped:
+            if interrupted:
                 raise Stopped(run.summary())
     return run
 
 
-def _require_one_sweep(manifest: Manifest, other_sizes: list[Path]) -> None:
-    """Refuse to add a run to a sweep whose other runs differ from it in more than n."""
-    for other in map(RunFolder, other_sizes):
+def _new_manifest(
+    spec: RunSpec,
+    inputs: Inputs,
+    loss_scale: float | None,
+    resolved: Resolved | None = None,
+    weights: NDArray[np.float64] | None = None,
+) -> Manifest:
+    """Build the manifest for a run. Without `resolved`, the learner is trained elsewhere."""
+    dataset = inputs.dataset
+    if dataset.classes is None and (spec.draw_labels or spec.keep_scores):
+        raise GenboundError("Regression has no classes. Leave out draw_labels and keep_scores.")
+    extras: dict[str, Any] = {}
+    if asks_for_probabilities(inputs.loss.function):
+        if spec.draw_labels:
+            raise GenboundError(
+                f"The loss {inputs.loss.name} scores no label. Leave out draw_labels."
+            )
+        extras["loss_of_scores"] = True
+    if weights is not None:
+        extras["sample_weight"] = digest_of({"weights": weights})
+    if inputs.encoded:
+        extras["encoder"] = inputs.encoded.fingerprint
+    mnist_preset = resolved and resolved.learner.developed_on_mnist
+    return Manifest(
+        spec=spec,
+        learner=resolved.fingerprint if resolved else None,
+        learner_name=resolved.name if resolved else "a learner trained elsewhere",
+        checkpoints=list(resolved.learner.checkpoints) if resolved else [None],
+        developed_on_rows=mnist.developed_on(dataset) if mnist_preset else "no",
+        data=data_fingerprint(dataset),
+        classes=None if dataset.classes is None else list(dataset.classes),
+        loss=inputs.loss.chosen(loss_scale, dataset),
+        loss_function=inputs.loss.fingerprint(None, needed=False),
+        extras=extras,
+        training_path=None,
+        **inputs.manifest_fields(resolved),
+    )
+
+
+def _fitter(
+    inputs: Inputs, resolved: Resolved, manifest: Manifest, weights: NDArray[np.float64] | None
+) -> Fitter:
+    """Join the learner, its features and the loss into what the workers train with."""
+    trainer = resolved.learner
+    if weights is not None and not trainer.takes_weights:
+        raise GenboundError(
+            f"Sample weights would not reach the model in {resolved.name}. Use a learner whose fit "
+            "has sample_weight. Inside a wrapper, it needs scikit-learn's metadata routing and "
+            "set_fit_request(sample_weight=True). Or leave out sample_weight= / --sample-weight."
+        )
+    spec = manifest.spec
+    features = replace(inputs.features, X=trainer.fixed_features(inputs.features.X))
+    labels = None if features.classes is None else class_labels(features)
+    scoring = Scoring(
+        labels, manifest.loss, inputs.loss.function, spec.keep_scores, spec.draw_labels
+    )
+    return Fitter(trainer, features, scoring, weights)
+
+
+def _with_training_settings(manifest: Manifest, fitter: Fitter) -> Manifest:
+    """Record how the learner trains. This depends on n, which a time limit may have lowered."""
+    return msgspec.structs.replace(
+        manifest,
+        training_path=fitter.trainer.choose_path(fitter.dataset.X, manifest.spec.n),
+        parameters=fitter.trainer.parameters(manifest.spec.n),
+        checks=fitter.checks(pretrained_elsewhere=manifest.pretrained_elsewhere),
+    )
+
+
+def _require_possible(
+    manifest: Manifest, destination: Destination, fitter: Fitter, executor: Executor
+) -> None:
+    """Refuse a run that clashes with stored work or would not fit, before anything is written."""
+    folder = RunFolder(destination.path, destination.protection)
+    finished = folder.store.count() if folder.earlier(manifest) else 0
+    destination.reports.require_replaceable(Summary.FILES)
+    for other in map(RunFolder, destination.other_sizes):  # A sweep's runs differ in n alone.
         if not other.store.is_empty():
             require_same(other.path, other.manifest.identity_at_any_n, manifest.identity_at_any_n)
+    executor.reserve(run_needs(fitter.dataset, manifest, finished=finished), folder.path)
 
 
-def _abridged(column: pd.Series) -> pd.Series:
-    def short(cell: object) -> str:
+def _abridged(columns: pd.DataFrame | None) -> pd.DataFrame | None:
+    """Shorten each text in the columns to one line, for the report's tables."""
+
+    def shorten(cell: object) -> str:
         text = " ".join(str(cell).split())
-        return text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)
+        return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
 
-    return column.map(short, na_action="ignore") if column.dtype.kind == "O" else column
+    def shorten_texts(column: pd.Series) -> pd.Series:
+        return column.map(shorten, na_action="ignore") if column.dtype.kind == "O" else column
 
-
-def _dataset(
-    loaded: object, X: Any, y: Any, task: TaskKind | None, groups: Any, encoder: PathLike | None
-) -> Dataset:
-    unpack = encoder is not None or not takes_raw_cells(loaded)
-    return as_dataset(X, y, task=task, groups=groups, unpack=unpack)
+    return None if columns is None else columns.apply(shorten_texts)
 
 
 def _train(
     folder: RunFolder,
     fitter: Fitter,
-    placement: Placement,
+    executor: Executor,
     observer: RunProgress,
     limit: TimeLimit | None,
-    *,
-    needs_a_block: bool,
 ) -> bool:
-    """Whether Ctrl-C stopped it. If there is then nothing to report on, the interrupt goes on."""
-    if path := folder.manifest.training_path:  # as stored, so that a resumed run repeats
+    """Run the trainings that the folder lacks, and return whether Ctrl-C stopped them.
+
+    If Ctrl-C comes before there is anything to report on, the KeyboardInterrupt is passed on.
+    """
+    if path := folder.manifest.training_path:  # the stored one, so that a resumed run repeats
         fitter = replace(fitter, trainer=fitter.trainer.on_path(path))
-    plan, store, executor = folder.plan, folder.store, placement.executor(fitter.trainer)
-    observer.follow(folder, executor.workers * fitter.trainer.trainings_at_once, timed=bool(limit))
-    until = partial(limit.is_up, plan, store, needs_a_block=needs_a_block) if limit else bool
+    plan = folder.plan
     job = TrainingJob(fitter, plan, folder.manifest.checks)
+    should_stop = partial(limit.is_up, plan, folder.store) if limit else None
+    observer.follow(folder, executor.workers * fitter.trainer.trainings_at_once, timed=bool(limit))
     try:
         with observer:
-            job.carry_out(store, executor, observer, until)
+            job.carry_out(folder.store, executor, observer, should_stop)
     except KeyboardInterrupt:
         if Evidence(folder).trainings:
             return True
         observer.say_figures()
         raise
+    finally:
+        executor.close()  # The analysis may need the workers' memory.
     if limit and not Evidence(folder).trainings:
         observer.say_figures()
         raise GenboundError(
@@ -295,32 +339,6 @@ def _train(
             f"n = {plan.n:,}. Repeat the command with more time, or leave out n to have it chosen."
         )
     return False
-
-
-def _manifest(spec: RunSpec, dataset: Dataset, loss: GivenLoss, scale: float | None) -> Manifest:
-    """That of a run whose learner is trained elsewhere."""
-    of_scores = asks_for_probabilities(loss.function)
-    if dataset.classes is None and (spec.draw_labels or spec.keep_scores):
-        raise GenboundError("Regression has no classes. Leave out draw_labels and keep_scores.")
-    if of_scores and spec.draw_labels:
-        raise GenboundError(f"The loss {loss.name} scores no label. Leave out draw_labels.")
-    return Manifest(
-        spec=spec,
-        learner=None,
-        data=data_fingerprint(dataset),
-        loss=loss.chosen(scale, dataset),
-        loss_function=loss.fingerprint(None, needed=False),
-        classes=None if dataset.classes is None else list(dataset.classes),
-        checkpoints=[None],
-        extras={"loss_of_scores": True} if of_scores else {},
-        learner_name="a learner trained elsewhere",
-        data_name=dataset.name,
-        notes=list(dataset.notes),
-        cautions=[*dataset.cautions, *check_rows(dataset)],
-        corrections=list(dataset.corrections),
-        command=COMMAND.get(),
-        training_path=None,
-    )
 
 
 def sweep(
@@ -346,30 +364,34 @@ def sweep(
         >>> [run.summary().n for run in runs]
         [20, 80]
     """
-    if not isinstance(n, Iterable) or not (sizes := {whole_number("n", x, least=2) for x in n}):
+    sizes = {whole_number("n", size, least=2) for size in n} if isinstance(n, Iterable) else set()
+    if not sizes:
         raise GenboundError(f"n is {n!r}. Give a list of sizes, such as [75, 250].")
-    inputs = [learner, X, options.get("loss"), options.get("encoder")]
-    overwrite = options.pop("overwrite", False)
-    whole = None if out is None else Destination(out, inputs, overwrite=overwrite)
     if options.get("time_limit") is not None:
         options["time_limit"] = positive_number("time_limit", options["time_limit"]) / len(sizes)
-    loaded = load_learner(learner)
-    task = options.pop("task", None) or task_of(loaded) or GivenLoss.of(options.get("loss")).task
-    dataset = _dataset(loaded, X, y, task, options.pop("groups", None), options.get("encoder"))
-    # The largest n is refused now, not after the smaller ones have trained.
-    units, exact = count_units(len(dataset), dataset.groups), options.get("exact", False)
-    choose_n(units, max(sizes), grouped=dataset.groups is not None, exact=exact)
+    protected = [learner, X, options.get("loss"), options.get("encoder")]
+    overwrite = options.pop("overwrite", False)
+    whole = None if out is None else Destination(out, protected, overwrite=overwrite)
+    reading = {name: options.get(name) for name in ("task", "loss", "groups", "encoder")}
+    inputs = read_inputs(learner, X, y, **reading)
+    dataset = inputs.dataset
+    options |= {"task": None, "groups": None}  # The dataset now holds these.
+    # The largest n is refused now, and not after the smaller ones have trained.
+    units = count_units(len(dataset), dataset.groups)
+    choose_n(
+        units, max(sizes), grouped=dataset.groups is not None, exact=bool(options.get("exact"))
+    )
 
-    def place(size: int) -> Destination | None:
+    def destination_for(size: int) -> Destination:
         if whole is None:
-            return None
-        destination = Destination(whole.path / f"n{size}", inputs, overwrite=overwrite)
+            return Destination(None)
+        destination = Destination(whole.path / f"n{size}", protected, overwrite=overwrite)
         replaced = [f"n{each}" for each in (sizes if overwrite else [size])]
         stored = run_folders_in(whole.path)
         destination.other_sizes = [path for path in stored if path.name not in replaced]
         return destination
 
-    def measured() -> list[Run]:
+    def measure_each() -> list[Run]:
         runs: list[Run] = []
         for size in sorted(sizes):
             if runs and runs[-1].summary().to_dict()["carried_state"]:
@@ -378,20 +400,21 @@ def sweep(
                     f"{runs[-1].summary().n:,} shows, so a larger one would start from rows that "
                     "it has seen. Keep nothing between fits, remove what was kept, and sweep again."
                 )
-            runs.append(measure(loaded, dataset, n=size, out=place(size), **options))
+            runs.append(
+                measure(inputs.learner, dataset, n=size, out=destination_for(size), **options)
+            )
         return runs
 
     if whole is None:
-        return measured()
-    folder = whole.path
-    if RunFolder(folder).exists():
-        raise GenboundError(f"{folder} holds one run. Name a new folder for the sweep.")
-    if not run_folders_in(folder):
-        RunFolder(folder).require_unused()
+        return measure_each()
+    if RunFolder(whole.path).exists():
+        raise GenboundError(f"{whole.path} holds one run. Name a new folder for the sweep.")
+    if not run_folders_in(whole.path):
+        RunFolder(whole.path).require_unused()
     whole.reports.require_replaceable(Comparison.FILES)
-    with reached(options.get("cluster")) as client, locked(folder):
+    with connect_to_cluster(options.get("cluster")) as client, locked(whole.path):
         options["cluster"] = client
-        runs = measured()
+        runs = measure_each()
         Comparison([run.summary() for run in runs])._save(whole.reports)
     return runs
 
@@ -426,19 +449,19 @@ def export_plan(
         ...     sorted(file.name for file in plan.iterdir())
         ['s0-split0.csv', 's0-split1.csv', 'trainings.csv']
     """
-    protection = Destination(out, [X, loss], overwrite=overwrite).protection
-    folder, given = RunFolder(Path(out), protection), GivenLoss.of(loss)
-    dataset = as_dataset(X, y, task=task or given.task, groups=groups, unpack=False)
-    spec = RunSpec.for_rows(
-        len(dataset), dataset.groups, n=n, supersamples=supersamples, splits=splits, flips=flips,
-        seed=seed, coins=coins, fixed_seed=fixed_seed, exact=exact,
-    )  # fmt: skip
-    manifest = _manifest(spec, dataset, given, loss_scale)
+    settings = arguments_for(RunSpec, locals())
+    destination = Destination(out, [X, loss], overwrite=overwrite)
+    folder = RunFolder(destination.path, destination.protection)
+    given_loss = GivenLoss.of(loss)
+    dataset = as_dataset(X, y, task=task or given_loss.task, groups=groups, unpack=False)
+    spec = RunSpec.for_rows(len(dataset), dataset.groups, **settings)
+    manifest = _new_manifest(spec, Inputs(None, given_loss, dataset), loss_scale)
     finished = folder.store.count() if folder.earlier(manifest) else 0
     needs = run_needs(dataset, manifest, finished=finished)
     require_room(needs.memory(1), needs, folder.path)
-    with folder.writing(manifest, dataset, baseline_losses(dataset, manifest.loss, given.function)):
-        write_plan_files(folder, protection)
+    baseline = baseline_losses(dataset, manifest.loss, given_loss.function)
+    with folder.writing(manifest, dataset, baseline):
+        write_plan_files(folder, destination.protection)
     return Path(out).expanduser() / PLAN_FOLDER
 
 
@@ -461,9 +484,9 @@ def import_predictions(
         >>> import genbound, numpy as np, tempfile
         >>> with tempfile.TemporaryDirectory() as out:
         ...     _ = genbound.export_plan("diabetes", out=out, supersamples=1, splits=2)
-        ...     said = np.full(442, 150.0)
-        ...     np.savez(f"{out}/said.npz", **{"s0-split0": said, "s0-split1": said})
-        ...     genbound.import_predictions(out, f"{out}/said.npz").summary().bounds["fcmi"].gap
+        ...     guess = np.full(442, 150.0)
+        ...     np.savez(f"{out}/guess.npz", **{"s0-split0": guess, "s0-split1": guess})
+        ...     genbound.import_predictions(out, f"{out}/guess.npz").summary().bounds["fcmi"].gap
         0.0
     """
     sources = [predictions] if isinstance(predictions, str | os.PathLike) else list(predictions)
@@ -475,16 +498,16 @@ def import_predictions(
             f"{run} is a run that genbound trains itself. Import into a folder made by "
             "`genbound export` or export_plan."
         )
-    given = GivenLoss.of(loss or (None if manifest.loss.own else manifest.loss.name))
-    same_function = given.fingerprint(None, needed=False) == manifest.loss_function
-    if not same_function or given.name not in (None, manifest.loss.name):
+    given_loss = GivenLoss.of(loss or (None if manifest.loss.own else manifest.loss.name))
+    same_function = given_loss.fingerprint(None, needed=False) == manifest.loss_function
+    if not same_function or given_loss.name not in (None, manifest.loss.name):
         raise GenboundError(
             f"The plan was exported with the loss {manifest.loss.name}. Give that same loss with "
             "--loss or loss=, unchanged."
         )
     destination.reports.require_replaceable(Summary.FILES)
     with folder.resume(manifest):
-        store_predictions(folder, [Path(source) for source in sources], given.function)
+        store_predictions(folder, [Path(source) for source in sources], given_loss.function)
         finished = Run(destination)
         finished.summary()._save(destination.reports)
     return finished

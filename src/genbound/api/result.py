@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,6 @@ from typing import Any, ClassVar
 from genbound.data.source import Source
 from genbound.execution.files import json_bytes
 from genbound.execution.ownership import Protection, ReportFiles
-from genbound.execution.process import temporary_folder
 from genbound.learners.loading import LoadedObject
 from genbound.report.blocks import Page
 from genbound.report.html import fragment, html
@@ -21,7 +21,9 @@ PathLike = str | os.PathLike[str]
 
 
 class Destination:
-    """Where a result is stored: the user's folder, or a temporary one that goes with its result.
+    """Where a result is stored: the user's folder, or a temporary one.
+
+    Only its owner can read a temporary folder. It is removed once no result refers to it.
 
     Args:
         out: the user's folder, or None for a temporary one.
@@ -33,7 +35,7 @@ class Destination:
         self, out: PathLike | None, inputs: Iterable[object] = (), *, overwrite: bool = False
     ) -> None:
         self.temporary = out is None
-        place = temporary_folder() if out is None else out
+        place = tempfile.mkdtemp(prefix="genbound-") if out is None else out
         self.path = Path(place).expanduser().absolute()  # a learner may change directory
         self.protection = Protection(tuple(_input_paths(inputs)), bool(overwrite))
         self.reports = ReportFiles(self.path, self.protection)
@@ -60,7 +62,7 @@ class Result(ABC):
     """A run's summary, a comparison or a certificate.
 
     Each has a full form for its owner, and a shareable form that shows nothing of any single row.
-    Printing gives the first. A notebook stores its output, and so gets the second.
+    `print` gives the full form. A notebook stores its output, and so gets the shareable form.
     """
 
     FILES: ClassVar[tuple[str, ...]] = ("summary.json", "report.html", "rows.html")
@@ -70,9 +72,11 @@ class Result(ABC):
         """Return every figure, as in summary.json. With `rows=False`, return the shareable form."""
 
     @abstractmethod
-    def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page: ...
+    def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
+        """Return the result's report, as blocks that the terminal and HTML both render."""
 
     def _private_files(self, *, all_bounds: bool) -> dict[str, bytes]:
+        """Return the content of each file that may show single rows, by its name."""
         return {
             "summary.json": json_bytes(self.to_dict()),
             "rows.html": html(self._page(all_bounds=all_bounds)),

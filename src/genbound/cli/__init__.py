@@ -4,6 +4,7 @@ import sys
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
     try:
         # Imported here, so that Ctrl-C during the slow imports shows no traceback.
         from genbound.cli.app import app

@@ -1,101 +1,114 @@
-"""What every command shares: errors, Ctrl-C, and a standard output that holds only the result."""
+"""What every command shares: --json, errors, Ctrl-C, and the exit status."""
 
-import ctypes
-import functools
+import inspect
 import json
-import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ParamSpec
+from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
+from genbound.cli.options import Flags, switch
 from genbound.errors import COMMAND, Caution, GenboundError
-from genbound.execution.supervisor import ENDED_EARLY, RESUME
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-Parameters = ParamSpec("Parameters")
-_NO_MEMORY = f"The memory ran out. Free some, or use a larger machine or fewer rows. {RESUME}"
+_RESUME = "Finished trainings are kept: repeat the command to resume."
 
 
-@dataclass(frozen=True)
+@dataclass
 class Output:
-    """A command's result, in both forms."""
+    """A command's result.
 
-    shown: list["RenderableType"]
+    Attributes:
+        lines: the result for people to read.
+        record: the result for --json.
+        cautions: the warnings, which go to standard error.
+        stopped: whether Ctrl-C came, so that this is only what was known by then.
+        check_failed: whether the work was done, but a certificate was withheld.
+    """
+
+    lines: list["RenderableType"]
     record: dict[str, Any]
-    as_json: bool
-    cautions: Iterable[Caution] = field(default_factory=list)
-    stopped: bool = False  # by Ctrl-C, so that this is only what was known by then
-    check_failed: bool = False  # The work was done, but a certificate was withheld.
+    cautions: Iterable[Caution] = ()
+    stopped: bool = False
+    check_failed: bool = False
 
 
-def guarded(command: Callable[Parameters, Output]) -> Callable[Parameters, None]:
-    @functools.wraps(command)
-    def run(*arguments: Parameters.args, **options: Parameters.kwargs) -> None:
-        for stream in (sys.stdout, sys.stderr):
-            if hasattr(stream, "reconfigure"):
-                stream.reconfigure(errors="backslashreplace")  # for terminals without Unicode
+def as_command(function: Callable[..., Output]) -> Callable[..., None]:
+    """Turn a function that returns an Output into a command for Typer.
+
+    The command has the function's flags, with each group of `Flags` spread out, and --json.
+    """
+    groups: dict[str, type[Flags]] = {}
+    flags: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if isinstance(parameter.annotation, type) and issubclass(parameter.annotation, Flags):
+            groups[name] = parameter.annotation
+            flags += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            flags.append(parameter)
+
+    def command(
+        as_json: bool = switch("--json", "Print one JSON object and nothing else."), **values: Any
+    ) -> None:
+        for name, group in groups.items():
+            values[name] = group(*map(values.pop, inspect.signature(group).parameters))
         token = COMMAND.set(shlex.join(["genbound", *sys.argv[1:]]))
         try:
-            _show(lambda: command(*arguments, **options))
+            _run_and_print(function, values, as_json)
         except KeyboardInterrupt:
-            print(f"Stopped. {RESUME}", file=sys.stderr)
+            print(f"Stopped. {_RESUME}", file=sys.stderr)
             raise typer.Exit(130) from None
         finally:
             COMMAND.reset(token)
 
-    return run
+    flags.append(inspect.signature(command).parameters["as_json"])
+    flags = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]
+    command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    command.__doc__ = function.__doc__
+    return command
 
 
-def _show(command: Callable[[], Output]) -> None:
-    # Imported here, so that --help is quick.
+def _run_and_print(function: Callable[..., Output], values: dict[str, Any], as_json: bool) -> None:
+    """Call a command's function, and print its result, and nothing else, on standard output."""
     from rich.console import Console
     from rich.text import Text
 
     from genbound.report.terminal import warning_lines
     from genbound.report.text import printable
 
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # for terminals without Unicode
     errors = Console(stderr=True, soft_wrap=True)
+
+    def fail(message: object) -> NoReturn:
+        errors.print(Text("Error: ", "bold red") + printable(message, keep_lines=True))
+        raise typer.Exit(2)
+
     try:
-        with _prints_to_stderr():
-            output = command()
-    except (GenboundError, MemoryError, SystemExit) as error:
-        other = _NO_MEMORY if isinstance(error, MemoryError) else ENDED_EARLY
-        cause = error if isinstance(error, GenboundError) else other
-        errors.print(Text("Error: ", "bold red") + printable(cause, keep_lines=True))
-        raise typer.Exit(2) from None
-    if output.as_json:
+        with redirect_stdout(sys.stderr):  # The user's code may print.
+            output = function(**values)
+    except GenboundError as error:
+        fail(error)
+    except MemoryError:
+        fail(f"The memory ran out. Free some, or use a larger machine or fewer rows. {_RESUME}")
+    except SystemExit:
+        fail(f"The learner or the loss raised SystemExit before there was a result. {_RESUME}")
+    if as_json:
         print(json.dumps(output.record, indent=2, allow_nan=False))
     else:
         console = Console(highlight=False)
         console.width = min(console.width, 100)
-        console.print(*output.shown, sep="\n")
+        console.print(*output.lines, sep="\n")
     for line in warning_lines(output.cautions):
         errors.print(line)
     if output.stopped:
         raise KeyboardInterrupt
     if output.check_failed:
         raise typer.Exit(3)
-
-
-@contextmanager
-def _prints_to_stderr() -> Iterator[None]:
-    """Learners print, from Python and from C."""
-    sys.stdout.flush()
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        if os.name == "posix":
-            ctypes.CDLL(None).fflush(None)  # C's own buffer would be emptied at exit
-        os.dup2(kept, 1)
-        os.close(kept)

@@ -1,16 +1,14 @@
 """The commands that make a run: demo, measure, export and import."""
 
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
 import genbound
 from genbound.cli import options as o
 from genbound.cli.command import Output
-from genbound.cli.report import shown
+from genbound.cli.report import output_for
 
 _LEARNERS = (
     "linear, forest, boosting, knn, mlp; the networks cnn, cnn-wide, lenet, fcnn, tabular-net, "
@@ -18,8 +16,21 @@ _LEARNERS = (
 )
 
 
+@dataclass(frozen=True)
+class TrainingFlags(o.Flags):
+    """What each training of `measure` is given, and what it stores."""
+
+    sample_weight: str | None = o.option("COLUMN", "Each row's weight in training.")
+    draw_labels: bool = o.switch(
+        "--draw-labels", "Score labels drawn from the class probabilities."
+    )
+    keep_scores: bool = o.switch(
+        "--keep-scores", "Store every class's score, also above 20 classes."
+    )
+
+
 def demo(
-    jobs: o.Jobs = None, out: o.Out = None, overwrite: o.Overwrite = False, as_json: o.Json = False
+    jobs: int | None = o.JOBS, out: Path | None = o.OUT, overwrite: bool = o.OVERWRITE
 ) -> Output:
     """Audit two forests on the breast cancer table, and find the labels that were flipped."""
     from sklearn.ensemble import RandomForestClassifier
@@ -29,18 +40,18 @@ def demo(
     from genbound.report.text import figure, with_interval
 
     dataset, flipped = flipped_breast_cancer()
-    run = genbound.measure(
-        "forest", dataset, jobs=jobs, out=out or Path("genbound-runs/demo"), overwrite=overwrite
-    )
+    out = out or Path("genbound-runs/demo")
+    run = genbound.measure("forest", dataset, jobs=jobs, out=out, overwrite=overwrite)
     smoother = RandomForestClassifier(30, min_samples_leaf=10)
     other = genbound.measure(
-        smoother, dataset, jobs=jobs, out=run.path / "smoother", overwrite=overwrite
+        smoother, dataset, jobs=jobs, out=out / "smoother", overwrite=overwrite
     )
-    rough, smooth, (pair,) = run.summary(), other.summary(), genbound.compare(run, other).paired
-    suspect = rough.rows["suspect"].to_numpy()
-    found, suspects = int(suspect[flipped].sum()), int(suspect.sum())
-    output = shown(rough, as_json=as_json, page=run.path / "report.html")
-    output.shown[1:1] = [
+    smooth = other.summary()
+    is_suspect = run.summary().rows["suspect"].to_numpy()
+    found = int(is_suspect[flipped].sum())
+    suspects = int(is_suspect.sum())
+    output = output_for(run.summary(), run.path / "report.html")
+    output.lines[1:1] = [
         heading(
             "A smoother forest,",
             f"with 10 rows in each leaf, has an error rate of {figure(smooth.heldout_loss)}, and "
@@ -53,111 +64,102 @@ def demo(
         ),
     ]
     counts = {"flipped_rows": flipped.tolist(), "found": found, "suspects": suspects}
-    both = {"smoother": smooth.to_dict(), "difference": asdict(pair)}
-    return replace(output, record=output.record | {"demo": counts | both})
+    difference = asdict(genbound.compare(run, other).paired[0])
+    output.record["demo"] = counts | {"smoother": smooth.to_dict(), "difference": difference}
+    return output
 
 
 def measure(
-    data: o.Data,
+    data: str = o.DATA,
     *,
-    reading: o.Reading,
-    learner: Annotated[str, typer.Option(metavar="NAME", help=_LEARNERS)] = "forest",
-    n: Annotated[
-        str | None, o.flag("--n", "N", "Rows in each training; 75,250 is a sweep. [default: half]")
-    ] = None,
-    groups: o.Groups = None,
-    scoring: o.Scoring,
-    planning: o.Planning,
-    learning: o.Learning,
-    training: o.Training,
-    no_thumbnails: Annotated[
-        bool, o.flag("--no-thumbnails", None, "Store no small copies of images for the report.")
-    ] = False,
-    slices: Annotated[
-        list[str] | None,
-        o.flag("--slice", "COLUMN", "Figures for each value or quantile. May be repeated."),
-    ] = None,
-    show: Annotated[
-        list[str] | None, o.flag("--show", "COLUMN", "Show it beside listed rows. May be repeated.")
-    ] = None,
-    time_limit: Annotated[
-        float | None, o.flag("--time-limit", "SECONDS", "End near this time, with what fits.")
-    ] = None,
-    analysing: o.Analysing,
-    placing: o.Placing,
-    out: o.Out = None,
-    overwrite: o.Overwrite = False,
-    all_bounds: o.AllBounds = False,
-    no_rows: o.NoRows = False,
-    as_json: o.Json = False,
+    reading: o.ReadingFlags,
+    learner: str = o.option("NAME", _LEARNERS, default="forest"),
+    n: str | None = o.option("ROWS", "Rows in each training; 75,250 is a sweep. [default: half]"),
+    scoring: o.LossFlags,
+    plan: o.PlanFlags,
+    learning: o.LearnerFlags,
+    training: TrainingFlags,
+    no_thumbnails: bool = o.switch("--no-thumbnails", "Store no small copies of images to show."),
+    slice: list[str] | None = o.option("COLUMN", "Figures by value or quantile. May be repeated."),
+    show: list[str] | None = o.option("COLUMN", "Show it beside listed rows. May be repeated."),
+    time_limit: float | None = o.option("SECONDS", "End near this time, with what fits."),
+    analysis: o.AnalysisFlags,
+    workers: o.WorkerFlags,
+    out: Path | None = o.OUT,
+    overwrite: bool = o.OVERWRITE,
+    all_bounds: bool = o.ALL_BOUNDS,
+    no_rows: bool = o.NO_ROWS,
 ) -> Output:
     """Retrain a learner on random halves of DATA: its gap, bounds and memorized rows."""
-    from genbound.api.run import Comparison, Stopped
+    from genbound.api.run import Comparison, Stopped, Summary
     from genbound.runs.spec import FREE_OPTIONS
 
-    source, sizes = reading.source(data, groups), o.whole_numbers("--n", n) or []
-    given = scoring.given() | planning.given() | learning.given() | training.given()
+    source = reading.source(data)
+    sizes = o.whole_numbers("--n", n) or []
+    given = scoring.given() | plan.given() | learning.given() | training.given()
     fixed = {name: value for name, value in given.items() if value and name not in FREE_OPTIONS}
-    fixed |= {} if time_limit is None else {"timed": True}  # its n may be another
+    if time_limit is not None:
+        fixed["timed"] = True  # The limit may lower n, so such a run gets a folder of its own.
     out = (out or o.default_folder(source, learner, fixed=fixed, more=f"{sizes}, ")).expanduser()
-    given |= analysing.given() | placing.given() | {"thumbnails": not no_thumbnails}
-    given |= {"slices": slices, "show": show, "time_limit": time_limit, "overwrite": overwrite}
-    show_it = partial(shown, all_bounds=all_bounds, as_json=as_json, no_rows=no_rows)
+    given |= analysis.given() | workers.given() | {"thumbnails": not no_thumbnails}
+    given |= {"slices": slice, "show": show, "time_limit": time_limit, "overwrite": overwrite}
     page = out.absolute() / "report.html"
+    result: Summary | Comparison
     try:
         if len(sizes) > 1:
             runs = genbound.sweep(learner, source, n=sizes, out=out, **given)
-            return show_it(Comparison([run.summary() for run in runs]), page=page)
-        run = genbound.measure(learner, source, n=sizes[0] if sizes else None, out=out, **given)
+            result = Comparison([run.summary() for run in runs])
+        else:
+            size = sizes[0] if sizes else None
+            result = genbound.measure(learner, source, n=size, out=out, **given).summary()
     except Stopped as stop:
-        page = stop.summary._run.path / "report.html"
-        return replace(show_it(stop.summary, page=page), stopped=True)
-    return show_it(run.summary(), page=page)
+        output = output_for(
+            stop.summary, stop.summary._run.path / "report.html", all_bounds, no_rows
+        )
+        output.stopped = True
+        return output
+    return output_for(result, page, all_bounds, no_rows)
 
 
 def export(
-    data: o.Data,
+    data: str = o.DATA,
     *,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder to start.")],
-    reading: o.Reading,
-    n: o.N = None,
-    groups: o.Groups = None,
-    scoring: o.Scoring,
-    planning: o.Planning,
-    overwrite: o.Overwrite = False,
-    as_json: o.Json = False,
+    out: Path = typer.Option(metavar="DIR", help="The run folder to start."),
+    reading: o.ReadingFlags,
+    n: int | None = o.N,
+    scoring: o.LossFlags,
+    plan: o.PlanFlags,
+    overwrite: bool = o.OVERWRITE,
 ) -> Output:
     """Write which rows each training uses, as CSV files, to train elsewhere."""
     from genbound.report.text import plain
     from genbound.runs.folder import RunFolder
 
-    source = reading.source(data, groups)
-    plan = genbound.export_plan(
-        source, out=out, n=n, overwrite=overwrite, **scoring.given(), **planning.given()
-    )
-    run = RunFolder(plan.parent)
+    given = scoring.given() | plan.given()
+    files = genbound.export_plan(reading.source(data), out=out, n=n, overwrite=overwrite, **given)
+    run = RunFolder(files.parent)
     count = len(run.plan.trainings)
+    rows = "of its rows" if reading.groups else f"{2 * run.plan.n} rows"
     advice = (
-        f"{plan / 'trainings.csv'} lists {count:,} trainings. For each, fit on the rows of its "
-        f"file that have train = 1, and predict all {'of its' if groups else 2 * run.plan.n} rows. "
+        f"{files / 'trainings.csv'} lists {count:,} trainings. For each, fit on the rows of its "
+        f"file that have train = 1, and predict all {rows}. "
         f"Then run: genbound import {out} PREDICTIONS"
     )
-    lines = [*(plain(note, "dim") for note in run.manifest.notes), plain(advice)]
-    return Output([*lines], {"plan": str(plan), "trainings": count}, as_json, run.manifest.cautions)
+    notes = [plain(note, "dim") for note in run.manifest.notes]
+    record = {"plan": str(files), "trainings": count}
+    return Output([*notes, plain(advice)], record, run.manifest.cautions)
 
 
 def import_(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that export made.")],
-    predictions: Annotated[
-        list[Path], typer.Argument(metavar="PREDICTIONS...", help="CSV or NPZ files, or folders.")
-    ],
-    loss: o.Loss = None,
-    overwrite: o.Overwrite = False,
-    all_bounds: o.AllBounds = False,
-    no_rows: o.NoRows = False,
-    as_json: o.Json = False,
+    folder: Path = typer.Argument(metavar="DIR", help="A folder that export made."),
+    predictions: list[Path] = typer.Argument(
+        metavar="PREDICTIONS...", help="CSV or NPZ files, or folders."
+    ),
+    loss: str | None = o.LOSS,
+    overwrite: bool = o.OVERWRITE,
+    all_bounds: bool = o.ALL_BOUNDS,
+    no_rows: bool = o.NO_ROWS,
 ) -> Output:
     """Read back the predictions for an exported plan, and report on them."""
     run = genbound.import_predictions(folder, predictions, loss=loss, overwrite=overwrite)
-    page = run.path / "report.html"
-    return shown(run.summary(), all_bounds=all_bounds, as_json=as_json, page=page, no_rows=no_rows)
+    return output_for(run.summary(), run.path / "report.html", all_bounds, no_rows)

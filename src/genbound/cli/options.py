@@ -1,13 +1,14 @@
-"""Each flag, declared once. A command's parameter of one of these classes stands for its flags.
+"""Each flag that several commands share, declared once.
 
-A flag that is left out is not passed on, so that the defaults are Python's.
+A flag has the name of its parameter or field, which is also its keyword in Python. A flag that is
+left out is not passed on, so that the defaults are those of the Python functions.
 """
 
 import hashlib
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import typer
 
@@ -17,188 +18,138 @@ if TYPE_CHECKING:
     from genbound.data.source import Source
 
 
-def flag(name: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text)
+def option(metavar: str | None, text: str, default: object = None) -> Any:
+    """Declare a flag that takes a value. `metavar` stands for the value in the help `text`."""
+    return typer.Option(default, metavar=metavar, help=text)
 
 
-Data = Annotated[
-    str,
-    typer.Argument(metavar="DATA", help="A table, a folder, an NPZ file or a built-in set."),
-]
-N = Annotated[int | None, flag("--n", "N", "Rows in each training. [default: half]")]
-Seed = Annotated[int, flag("--seed", "S", "Fixes the pairs, the coins and the trainings' seeds.")]
-Groups = Annotated[str | None, flag("--groups", "COLUMN", "Pair whole groups, such as patients.")]
-Loss = Annotated[
-    str | None, flag("--loss", "NAME", "zero_one, brier, absolute, squared or file.py:function.")
-]
-Delta = Annotated[
-    float | None, flag("--delta", "D", "The chance that the guarantee fails. [default: 0.05]")
-]
-AllBounds = Annotated[bool, flag("--all-bounds", None, "Show every bound, or why it is absent.")]
-Jobs = Annotated[int | None, flag("--jobs", "J", "Worker processes. [default: all cores]")]
-Out = Annotated[
-    Path | None, flag("--out", "DIR", "Repeat the command to resume. [default: in genbound-runs]")
-]
-Overwrite = Annotated[
-    bool, flag("--overwrite", None, "Allow other work or edited files to be replaced; no input.")
-]
-NoRows = Annotated[
-    bool, flag("--no-rows", None, "Print only what report.html shows: nothing of any single row.")
-]
-IndependentRows = Annotated[
-    bool,
-    flag("--independent-rows", None, "State that the rows are independent, whatever the signs."),
-]
-Json = Annotated[bool, flag("--json", None, "Print one JSON object and nothing else.")]
+def switch(name: str, text: str) -> Any:
+    """Declare a flag that takes no value."""
+    return typer.Option(False, name, help=text)
+
+
+DATA = typer.Argument(metavar="DATA", help="A table, a folder, an NPZ file or a built-in set.")
+N = option("ROWS", "Rows in each training. [default: half]")
+SEED = option("S", "Fixes the pairs, the coins and the trainings' seeds.", default=0)
+GROUPS = option("COLUMN", "Pair whole groups, such as patients.")
+LOSS = option("NAME", "zero_one, brier, absolute, squared or file.py:function.")
+DELTA = option("D", "The chance that the guarantee fails. [default: 0.05]")
+JOBS = option("J", "Worker processes. [default: all cores]")
+OUT = option("DIR", "Repeat the command to resume. [default: in genbound-runs]")
+ALL_BOUNDS = switch("--all-bounds", "Show every bound, or why it is absent.")
+OVERWRITE = switch("--overwrite", "Allow other work or edited files to be replaced; no input.")
+NO_ROWS = switch("--no-rows", "Print only what report.html shows: nothing of any single row.")
+INDEPENDENT_ROWS = switch(
+    "--independent-rows", "State that the rows are independent, whatever the signs."
+)
 
 
 @dataclass(frozen=True)
 class Flags:
+    """A group of flags. A command's parameter of such a class stands for all of its fields."""
+
     def given(self) -> dict[str, Any]:
-        """As the keyword arguments of the Python function."""
-        return {k: v for k, v in asdict(self).items() if v is not None and v is not False}
+        """Return the flags that have a value, as keyword arguments of the Python function."""
+        flags = asdict(self).items()
+        return {name: value for name, value in flags if value is not None and value is not False}
 
 
 @dataclass(frozen=True)
-class Reading(Flags):
-    target: Annotated[str | None, flag("--target", "COLUMN", "The column of labels.")] = None
-    id_column: Annotated[
-        str | None, flag("--id-column", "COLUMN", "Names the rows; no feature.")
-    ] = None
-    ignore: Annotated[
-        list[str] | None, flag("--ignore", "COLUMN", "Leave it out. May be repeated.")
-    ] = None
-    separator: Annotated[
-        str | None, flag("--separator", "CHAR", "Between a text file's fields.")
-    ] = None
-    decimal: Annotated[str | None, flag("--decimal", "CHAR", "The decimal mark: . or ,")] = None
-    date_order: Annotated[
-        Literal["day", "month"] | None,
-        flag("--date-order", None, "What comes first in 01/02/2024."),
-    ] = None
-    encoding: Annotated[
-        str | None, flag("--encoding", "NAME", "Of a text file, such as cp1252.")
-    ] = None
-    sheet: Annotated[str | None, flag("--sheet", "NAME", "Of an Excel workbook.")] = None
-    header_row: Annotated[
-        int | None, flag("--header-row", "LINE", "From 1; 0 if there is none.")
-    ] = None
-    image_size: Annotated[
-        int | None, flag("--image-size", "PIXELS", "Resize images to this square.")
-    ] = None
+class ReadingFlags(Flags):
+    """How a data file is read."""
 
-    def source(self, data: str, groups: str | None = None) -> "Source":
+    target: str | None = option("COLUMN", "The column of labels.")
+    groups: str | None = GROUPS
+    id_column: str | None = option("COLUMN", "Names the rows; no feature.")
+    ignore: list[str] | None = option("COLUMN", "Leave it out. May be repeated.")
+    separator: str | None = option("CHAR", "Between a text file's fields.")
+    decimal: str | None = option("CHAR", "The decimal mark: . or ,")
+    date_order: Literal["day", "month"] | None = option(None, "What comes first in 01/02/2024.")
+    encoding: str | None = option("NAME", "Of a text file, such as cp1252.")
+    sheet: str | None = option("NAME", "Of an Excel workbook.")
+    header_row: int | None = option("LINE", "From 1; 0 if there is none.")
+    image_size: int | None = option("PIXELS", "Resize images to this square.")
+
+    def source(self, data: str) -> "Source":
+        """Return the file or built-in set named `data`, with these options for reading it."""
         from genbound.data.source import ReadOptions, Source
 
         given: dict[str, Any] = self.given() | {"ignore": tuple(self.ignore or ())}
-        return Source(data, ReadOptions(groups=groups, **given))
+        return Source(data, ReadOptions(**given))
 
 
 @dataclass(frozen=True)
-class Scoring(Flags):
-    task: Annotated[
-        Literal["classification", "regression"] | None,
-        flag("--task", None, "By default, as the learner, the loss or the labels imply."),
-    ] = None
-    loss: Loss = None
-    loss_scale: Annotated[float | None, flag("--loss-scale", "C", "Clip: min(loss / C, 1).")] = None
+class LossFlags(Flags):
+    """How a prediction is scored."""
+
+    task: Literal["classification", "regression"] | None = option(
+        None, "By default, as the learner, the loss or the labels imply."
+    )
+    loss: str | None = LOSS
+    loss_scale: float | None = option("C", "Clip: min(loss / C, 1).")
 
 
 @dataclass(frozen=True)
-class Learning(Flags):
-    epochs: Annotated[
-        int | None, flag("--epochs", "E", "For a network, in place of its recipe's.")
-    ] = None
-    checkpoints: Annotated[
-        str | None, flag("--checkpoints", "E,E", "Further epochs at which a network is measured.")
-    ] = None
-    precision: Annotated[
-        Literal["float32", "bfloat16"] | None,
-        flag("--precision", None, "Of a network's training steps. [default: float32]"),
-    ] = None
-    encoder: Annotated[
-        str | None, flag("--encoder", "MODEL", "A pretrained model for text or images.")
-    ] = None
-    learner_id: Annotated[
-        str | None, flag("--learner-id", "NAME", "Names a learner that has no fingerprint.")
-    ] = None
-    pretrained_elsewhere: Annotated[
-        bool, flag("--pretrained-elsewhere", None, "State that fitted parts never saw these rows.")
-    ] = False
+class LearnerFlags(Flags):
+    """How the learner trains, and what the user states about it."""
+
+    epochs: int | None = option("E", "For a network, in place of its recipe's.")
+    checkpoints: str | None = option("E,E", "Further epochs at which a network is measured.")
+    precision: Literal["float32", "bfloat16"] | None = option(
+        None, "Of a network's training steps. [default: float32]"
+    )
+    encoder: str | None = option("MODEL", "A pretrained model for text or images.")
+    learner_id: str | None = option("NAME", "Names a learner that has no fingerprint.")
+    pretrained_elsewhere: bool = switch(
+        "--pretrained-elsewhere", "State that fitted parts never saw these rows."
+    )
 
     def given(self) -> dict[str, Any]:
+        """Return the flags that have a value, with the checkpoints as a list of numbers."""
         epochs = whole_numbers("--checkpoints", self.checkpoints)
         return super().given() | ({"checkpoints": epochs} if epochs else {})
 
 
 @dataclass(frozen=True)
-class Planning(Flags):
-    supersamples: Annotated[
-        int | None, flag("--supersamples", "K1", "Draws of 2n rows. [default: 5]")
-    ] = None
-    splits: Annotated[
-        int | None, flag("--splits", "K2", "Trainings on each supersample; even. [default: 30]")
-    ] = None
-    seed: Seed = 0
-    coins: Annotated[
-        Literal["balanced", "independent"],
-        flag("--coins", None, "Independent coins give the published estimator."),
-    ] = "balanced"
-    fixed_seed: Annotated[bool, flag("--fixed-seed", None, "One seed for all trainings.")] = False
-    flips: Annotated[
-        int | None, flag("--flips", "F", "Trainings with one coin flipped, per supersample.")
-    ] = None
-    exact: Annotated[bool, flag("--exact", None, "Train on all 2^n splits, for n up to 12.")] = (
-        False
+class PlanFlags(Flags):
+    """Which trainings a run makes."""
+
+    supersamples: int | None = option("K1", "Draws of 2n rows. [default: 5]")
+    splits: int | None = option("K2", "Trainings on each supersample; even. [default: 30]")
+    seed: int = SEED
+    coins: Literal["balanced", "independent"] = option(
+        None, "Independent coins give the published estimator.", default="balanced"
     )
+    fixed_seed: bool = switch("--fixed-seed", "One seed for all trainings.")
+    flips: int | None = option("F", "Trainings with one coin flipped, per supersample.")
+    exact: bool = switch("--exact", "Train on all 2^n splits, for n up to 12.")
 
 
 @dataclass(frozen=True)
-class Training(Flags):
-    sample_weight: Annotated[
-        str | None, flag("--sample-weight", "COLUMN", "Each row's weight in training.")
-    ] = None
-    draw_labels: Annotated[
-        bool, flag("--draw-labels", None, "Score labels drawn from the class probabilities.")
-    ] = False
-    keep_scores: Annotated[
-        bool, flag("--keep-scores", None, "Store every class's score, also above 20 classes.")
-    ] = False
+class AnalysisFlags(Flags):
+    """How a run's stored predictions are analysed. Changing these needs no new training."""
+
+    delta: float | None = DELTA
+    threshold: float | None = option(
+        "M", "Least memorization to flag. [default: 0.5; regression 0.25]"
+    )
+    vc_dimension: int | None = option("D", "Of a binary learner's class.")
+    lipschitz: float | None = option("L", "Of your own loss, once clipped.")
+    independent_rows: bool = INDEPENDENT_ROWS
+    positive: str | None = option("LABEL", "Of two classes. [default: 1, true, or the rarer]")
 
 
 @dataclass(frozen=True)
-class Analysing(Flags):
-    delta: Delta = None
-    threshold: Annotated[
-        float | None,
-        flag("--threshold", "M", "Least memorization to flag. [default: 0.5; regression 0.25]"),
-    ] = None
-    vc_dimension: Annotated[
-        int | None, flag("--vc-dimension", "D", "Of a binary learner's class.")
-    ] = None
-    lipschitz: Annotated[
-        float | None, flag("--lipschitz", "L", "Of your own loss, once clipped.")
-    ] = None
-    independent_rows: IndependentRows = False
-    positive: Annotated[
-        str | None, flag("--positive", "LABEL", "Of two classes. [default: 1, true, or the rarer]")
-    ] = None
-
-
-@dataclass(frozen=True)
-class Placing(Flags):
+class WorkerFlags(Flags):
     """Where the work runs, which changes no result."""
 
-    jobs: Jobs = None
-    cluster: Annotated[
-        str | None, flag("--cluster", "ADDRESS", "A Dask scheduler, whose workers replace --jobs.")
-    ] = None
-    device: Annotated[Literal["auto", "cpu", "cuda"], flag("--device", None, "For a network.")] = (
-        "auto"
-    )
+    jobs: int | None = JOBS
+    cluster: str | None = option("ADDRESS", "A Dask scheduler, whose workers replace --jobs.")
+    device: Literal["auto", "cpu", "cuda"] = option(None, "For a network.", default="auto")
 
 
 def whole_numbers(name: str, text: str | None) -> list[int] | None:
+    """Read the value of the flag `name`, a list such as 75,250. None stays None."""
     if text is None:
         return None
     # 1,000 would otherwise be read as 1 and 0.

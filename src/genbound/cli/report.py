@@ -1,8 +1,8 @@
-"""genbound report, and how any command shows a result."""
+"""The command `genbound report`, and the output that any command gives for a result."""
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -16,16 +16,12 @@ if TYPE_CHECKING:
 
     from genbound.api.result import Result
 
-_COMPARISON, _COMPARED_ROWS = Path("comparison.html"), Path("comparison-rows.html")
+_COMPARISON = Path("comparison.html")
+_COMPARED_ROWS = Path("comparison-rows.html")
 
 
-def shown(
-    result: "Result",
-    *,
-    as_json: bool,
-    page: Path | None,
-    all_bounds: bool = False,
-    no_rows: bool = False,
+def output_for(
+    result: "Result", page: Path | None, all_bounds: bool = False, no_rows: bool = False
 ) -> Output:
     """Return what a command prints of its result. `page` is where its report was saved, if so."""
     from genbound.report.terminal import terminal
@@ -34,38 +30,28 @@ def shown(
     content = result._page(show_rows=not no_rows, all_bounds=all_bounds)
     lines: list[RenderableType] = [terminal(content)]
     if page:
-        page, here = page.absolute(), Path.cwd()
-        short = page.relative_to(here) if page.is_relative_to(here) else page
+        short = page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page
         saved = f"The report is saved as {short}. It shows no row, and is the file to share."
-        private = page.with_name(
-            _COMPARED_ROWS.name if page.name == _COMPARISON.name else "rows.html"
-        )
-        if private.exists():
-            saved += f" {private.name}, beside it, has the details and is for you alone."
+        private = _COMPARED_ROWS.name if page.name == _COMPARISON.name else "rows.html"
+        if page.with_name(private).exists():
+            saved += f" {private}, beside it, has the details and is for you alone."
         lines += ["", plain(saved, "dim")]
     withheld = isinstance(result, genbound.Certificate) and result.withheld
-    record = result.to_dict(rows=not no_rows)
-    return Output(lines, record, as_json, content.warnings, check_failed=withheld)
+    return Output(lines, result.to_dict(rows=not no_rows), content.warnings, check_failed=withheld)
 
 
 def report(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="Runs, a sweep, or a certificate.")
-    ],
+    folders: list[Path] = typer.Argument(metavar="DIR...", help="Runs, a sweep, or a certificate."),
     *,
-    analysing: o.Analysing,
-    all_bounds: o.AllBounds = False,
-    no_rows: o.NoRows = False,
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Write only the page to share, here. By default it is DIR/report.html, or "
-            "comparison.html for several DIRs.",
-        ),
-    ] = None,
-    overwrite: o.Overwrite = False,
-    as_json: o.Json = False,
+    analysis: o.AnalysisFlags,
+    all_bounds: bool = o.ALL_BOUNDS,
+    no_rows: bool = o.NO_ROWS,
+    out: Path | None = o.option(
+        "FILE",
+        "Write only the page to share, here. By default it is DIR/report.html, or comparison.html "
+        "for several DIRs.",
+    ),
+    overwrite: bool = o.OVERWRITE,
 ) -> Output:
     """Analyse stored runs again, and compare them if there are several; or check a certificate."""
     from genbound.execution.folder import locked
@@ -76,9 +62,11 @@ def report(
     if out is not None and (out.suffix.lower() not in (".html", ".htm") or out.is_dir()):
         raise GenboundError(f"--out is {out}. Name a file for the page, ending in .html.")
     folders = [folder.expanduser() for folder in folders]
-    result, work = _opened(folders, analysing, all_bounds)
-    protection, own_page = Protection(overwrite=overwrite), folders[0] / "report.html"
-    page = out.expanduser() if out else _COMPARISON if folders[1:] else own_page
+    result, work = _open_result(folders, analysis, all_bounds)
+    protection = Protection(overwrite=overwrite)
+    own_page = folders[0] / "report.html"
+    default_page = own_page if len(folders) == 1 else _COMPARISON
+    page = out.expanduser() if out else default_page
     try:
         if len(folders) == 1 and page.resolve() == own_page.resolve():
             with locked(folders[0]):
@@ -91,7 +79,7 @@ def report(
                 LoosePage(_COMPARED_ROWS, work, protection).write(with_rows, private=True)
             without_rows = html(result._page(show_rows=False, all_bounds=all_bounds))
             shareable.write(without_rows, private=False)
-    except GenboundError as error:  # Still training, or read-only: the figures can be shown anyway.
+    except GenboundError as error:  # The folder may be busy or read-only. The figures still show.
         if out or isinstance(error, NotReplaceableError):
             raise
         message = (
@@ -100,18 +88,21 @@ def report(
         if no_rows:  # An older page may show rows, and must not pass for the one to share.
             raise GenboundError(message) from error
         print(printable(message), file=sys.stderr)
-        return shown(result, as_json=as_json, page=None, all_bounds=all_bounds)
-    return shown(result, as_json=as_json, page=page, all_bounds=all_bounds, no_rows=no_rows)
+        return output_for(result, None, all_bounds)
+    return output_for(result, page.absolute(), all_bounds, no_rows)
 
 
-def _opened(folders: list[Path], analysing: o.Analysing, all_bounds: bool) -> tuple["Result", str]:
+def _open_result(
+    folders: list[Path], analysis: o.AnalysisFlags, all_bounds: bool
+) -> tuple["Result", str]:
     """Return the result to report on, and a text that identifies the work in it."""
     from genbound.api.result import Destination
     from genbound.api.run import Comparison, Run
     from genbound.runs.folder import run_folders_in
 
     paths = [path for folder in folders for path in run_folders_in(folder) or [folder]]
-    opened, options = [genbound.load(path) for path in paths], analysing.given()
+    opened = [genbound.load(path) for path in paths]
+    options = analysis.given()
     work = " ".join(sorted(each._folder.id for each in opened))
     runs = [each for each in opened if isinstance(each, Run)]
     if len(runs) == len(opened):
@@ -120,8 +111,7 @@ def _opened(folders: list[Path], analysing: o.Analysing, all_bounds: bool) -> tu
     if len(opened) > 1:
         raise GenboundError("Only runs can be compared. Report on each certificate alone.")
     independent_rows = options.pop("independent_rows", False)
-    if refused := [*options, *(["all_bounds"] if all_bounds else [])]:
-        raise GenboundError(
-            f"--{refused[0].replace('_', '-')} is for runs. A certificate is fixed when it is made."
-        )
+    if options or all_bounds:
+        flag = next(iter(options), "all_bounds").replace("_", "-")
+        raise GenboundError(f"--{flag} is for runs. A certificate is fixed when it is made.")
     return genbound.Certificate(Destination(paths[0]), independent_rows=independent_rows), work

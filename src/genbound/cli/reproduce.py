@@ -1,9 +1,10 @@
-"""genbound reproduce"""
+"""The command `genbound reproduce`."""
 
 from collections.abc import Iterator
 from itertools import pairwise
+from pathlib import Path
 from shutil import get_terminal_size
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
 import typer
 
@@ -18,27 +19,16 @@ if TYPE_CHECKING:
 
 
 def reproduce(
-    name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="Leave it out to list them.")
-    ] = None,
-    scale: Annotated[
-        Literal["quick", "full"], typer.Option(help="full is the paper's protocol.")
-    ] = "quick",
-    n: Annotated[str | None, typer.Option("--n", metavar="N", help="Only these sizes.")] = None,
-    cell: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only these cells, such as fcnn-mnist.")
-    ] = None,
-    splits: Annotated[
-        int | None, typer.Option(metavar="K2", help="In place of the scale's number.")
-    ] = None,
-    supersamples: Annotated[
-        int | None, typer.Option(metavar="K1", help="The same, for the first paper.")
-    ] = None,
+    name: str | None = typer.Argument(None, metavar="[NAME]", help="Leave it out to list them."),
+    scale: Literal["quick", "full"] = o.option(None, "full is the paper's protocol.", "quick"),
+    n: str | None = o.option("ROWS", "Only these sizes."),
+    cell: str | None = o.option("NAME", "Only these cells, such as fcnn-mnist."),
+    splits: int | None = o.option("K2", "In place of the scale's number."),
+    supersamples: int | None = o.option("K1", "The same, for the first paper."),
     *,
-    placing: o.Placing,
-    out: o.Out = None,
-    overwrite: o.Overwrite = False,
-    as_json: o.Json = False,
+    workers: o.WorkerFlags,
+    out: Path | None = o.OUT,
+    overwrite: bool = o.OVERWRITE,
 ) -> Output:
     """Run an experiment of the two papers, with the published values beside ours."""
     from genbound.papers import experiments
@@ -46,7 +36,7 @@ def reproduce(
     from genbound.report.text import plain
 
     if name is None:
-        return _listing(as_json)
+        return _list_experiments()
     counts = {"supersamples": supersamples, "splits": splits}
     outcome, lab, stem = experiments.reproduce(
         name,
@@ -56,23 +46,23 @@ def reproduce(
         overrides={k: whole_number(k, v, least=1) for k, v in counts.items() if v is not None},
         out=out,
         overwrite=overwrite,
-        **placing.given(),
+        **workers.given(),
     )
-    shown: list[RenderableType] = [
+    lines: list[RenderableType] = [
         plain(f"{outcome.title}: {outcome.source}", "bold"),
         plain(outcome.scale_note, "yellow" if outcome.reduced else ""),
-        *_fitted(presenting.table(outcome), get_terminal_size().columns),
+        *_split_to_width(presenting.table(outcome), get_terminal_size().columns),
         plain(f"{presenting.LEGEND} {presenting.caveats(outcome)}".strip(), "dim"),
         plain(f"{presenting.cost(outcome)} Saved as {stem}.md, .png and .json", "dim"),
     ]
     results = [result | {"reduced": outcome.reduced} for result in lab.results]
     record = outcome.to_dict() | {"results": results}
     withheld = any(result.get("withheld") for result in results)
-    return Output(shown, record, as_json, lab.cautions, check_failed=withheld)
+    return Output(lines, record, lab.cautions, check_failed=withheld)
 
 
-def _fitted(whole: "Table", width: int) -> Iterator["RenderableType"]:
-    """As many tables as it takes for no figure to be folded. Each repeats the labels."""
+def _split_to_width(whole: "Table", width: int) -> Iterator["RenderableType"]:
+    """Split a table into parts that fit the terminal's width. Each part repeats the labels."""
     from genbound.report.terminal import table
 
     columns = list(zip(whole.headings, *whole.lines, strict=True))
@@ -80,14 +70,15 @@ def _fitted(whole: "Table", width: int) -> Iterator["RenderableType"]:
     starts = [at for at in range(whole.labels, len(columns)) if whole.headings[at]]
     figures = [columns[start:end] for start, end in pairwise([*starts, len(columns)])]
     while figures:
-        shown = [*columns[: whole.labels], *figures.pop(0)]
-        while figures and sum(max(map(len, c)) + 2 for c in (*shown, *figures[0])) <= width:
-            shown += figures.pop(0)
-        headings, *lines = zip(*shown, strict=True)
+        part = [*columns[: whole.labels], *figures.pop(0)]
+        while figures and sum(max(map(len, each)) + 2 for each in (*part, *figures[0])) <= width:
+            part += figures.pop(0)
+        headings, *lines = zip(*part, strict=True)
         yield from ("", table(headings, lines, left=whole.labels))
 
 
-def _listing(as_json: bool) -> Output:
+def _list_experiments() -> Output:
+    """Return a table of the experiments, with what each costs at full scale."""
     from genbound.papers.experiments import EXPERIMENTS
     from genbound.report.terminal import table
     from genbound.report.text import plain
@@ -96,9 +87,7 @@ def _listing(as_json: bool) -> Output:
         {"name": each.name, "title": each.title, "source": each.source, "full_cost": each.cost}
         for each in EXPERIMENTS.values()
     ]
-    lines = ((each["name"], each["title"], each["full_cost"]) for each in listed)
-    shown: list[RenderableType] = [
-        table(("experiment", "", "full scale"), lines, left=3),
-        plain("Costs are rough, for two cores. At --scale quick each takes a few minutes.", "dim"),
-    ]
-    return Output(shown, {"experiments": listed}, as_json)
+    rows = [(each.name, each.title, each.cost) for each in EXPERIMENTS.values()]
+    costs = table(("experiment", "", "full scale"), rows, left=3)
+    remark = "Costs are rough, for two cores. At --scale quick each takes a few minutes."
+    return Output([costs, plain(remark, "dim")], {"experiments": listed})

@@ -1,16 +1,19 @@
-"""Run tasks on the workers of a Dask scheduler."""
+"""Run tasks on the workers of a Dask scheduler.
+
+The packed job is one Dask task, on which all the trainings depend. Dask itself then copies the job
+to each worker once, retries the tasks of a worker that dies, and drops everything when the client
+leaves.
+"""
 
 import asyncio
 import io
 import pickle
 import time
-import uuid
 import warnings
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,30 +23,22 @@ import numpy as np
 from genbound import capacity
 from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
-from genbound.execution import dask_worker
-from genbound.execution.dask_worker import Census, Reply
 from genbound.execution.folder import library_versions
-from genbound.execution.packing import pack
-from genbound.execution.tasks import Backlog, Job, Results, Task
-from genbound.learners.seeding import shared
+from genbound.execution.packing import pack, unpack
+from genbound.execution.tasks import Job, Results, Task
 
 _CONNECT_SECONDS = 5
-_COUNT_SECONDS = 1  # between two counts of the workers
-_STUCK_COUNTS = 60
-_RESTARTS = 6  # of one worker, with no task finished or blamed in between
-_USABLE = 0.8  # of a worker's memory limit. There Dask pauses it, and at 0.95 kills it.
-_PART_BYTES = 2**28  # Dask cannot send gigabytes as one value
-_SEND_ATTEMPTS = 3
-_LOST = (OSError, CancelledError)
-_KEPT = "Finished trainings are kept"
-_MORE_MEMORY = "Raise --memory-limit of `dask worker`, or use fewer rows"
-
-warnings.filterwarnings("ignore", "Sending large graph", module="genbound|distributed")
+_POLL_SECONDS = 0.02
+_GRACE_SECONDS = 30  # for which an abandoned training may go on before its worker restarts
+_FETCHED_AT_ONCE = 32  # results, so that they cannot pile up in this process's memory
+_USABLE_MEMORY = 0.8  # of a worker's limit. There Dask pauses the worker, and at 0.95 kills it.
+_MORE_MEMORY = "Raise --memory-limit of `dask worker`, or use fewer rows."
+_RESUME = "Finished trainings are kept: repeat the command to resume."
 
 
 @contextmanager
-def connected(cluster: object) -> Iterator[distributed.Client]:
-    """A client for an address, closed afterwards. A user's own client is left open."""
+def open_client(cluster: object) -> Iterator[distributed.Client]:
+    """Give a client for a scheduler's address, and close it afterwards. A user's own stays open."""
     if isinstance(cluster, distributed.Client):
         if cluster.asynchronous or cluster.status != "running":
             raise GenboundError(
@@ -59,7 +54,7 @@ def connected(cluster: object) -> Iterator[distributed.Client]:
         )
     try:
         client = distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except Exception as error:  # Dask has a type of error for each way that an address is wrong
+    except Exception as error:  # Dask has a type of error for each way that an address is wrong.
         reason = str(error) or f"no answer in {_CONNECT_SECONDS} seconds"
         raise GenboundError(
             f"Cannot reach a Dask scheduler at {cluster} ({reason}). Start one with `dask "
@@ -73,229 +68,219 @@ def connected(cluster: object) -> Iterator[distributed.Client]:
 
 
 class ClusterExecutor:
-    """The workers keep the job from one `run` to the next, until `close`."""
+    """An `Executor` for the workers of a Dask client.
+
+    Attributes:
+        check_worker: if set, each worker calls this before its first task. It raises an error on
+            a worker that is unfit, such as one without a GPU.
+    """
 
     def __init__(self, client: distributed.Client, note: Callable[[str], None]) -> None:
-        self.requirement: Callable[[], None] | None = None  # raises on a worker that is unfit
-        self._client, self._note = client, note
+        self.check_worker: Callable[[], None] | None = None
+        self._client = client
         self._address = client.scheduler.address
-        self._name: str | None = None  # of the monitor on the scheduler
+        self._note = note
+        self._notes_given: set[str] = set()
         self._versions = library_versions()
+        self._memory_per_worker = 0
         self._job: Job | None = None
-        self._parts: list[str] = []
-        self._tried = self._finished = False  # has any worker had this job, or done a task?
-        self._said: set[str] = set()
-        self._needed = 0  # bytes, in each worker
-        self._workers, self._stuck, self._joined = -1, 0, Counter[str]()
+        self._job_copy: distributed.Future | None = None
 
     @property
     def workers(self) -> int:
-        return max(self._workers, 1)
+        """The number of workers that the scheduler has now, and at least 1."""
+        with self._explaining_faults():
+            return max(1, len(self._client.nthreads()))
 
     def reserve(self, needs: Needs, folder: Path) -> None:
+        """Refuse work that would not fit on this machine, or on the smallest worker."""
         sending = needs.job if needs.tasks else 0
         capacity.require_room(needs.main + max(needs.analysis, sending), needs, folder)
         if needs.tasks:
-            # The job is held twice while it is unpacked.
-            self._needed = needs.process + needs.job + max(needs.job, needs.task)
-            with self._faults_explained():
-                self._census()
+            # A worker may hold the job twice while it arrives.
+            self._memory_per_worker = needs.process + needs.job + max(needs.job, needs.task)
+            with self._explaining_faults():
+                self._inspect_workers()
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
-        with self._faults_explained():
-            if job is not self._job:
-                self._send(job)
-            yield from self._results(Backlog(tasks))
-
-    def ask(self, question: Callable[[], bool]) -> bool:
-        """What a function of genbound's returns on one of the workers."""
-        with shared():
-            (results,) = filter(None, self.run(partial(_answer, question), [Task(("the start",))]))
-        return bool(results["the start"]["answer"])
+        """Submit all the tasks in one message, and yield their results as they come."""
+        with self._explaining_faults():
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                if job is not self._job:
+                    self._job_copy = self._client.submit(
+                        lambda copy: copy, self._pack(job), pure=False
+                    )
+                    self._job = job
+                futures = self._client.map(
+                    lambda task, copy: copy.run(task),
+                    [pickle.dumps(task) for task in tasks],
+                    copy=self._job_copy,
+                    key="genbound",
+                    pure=False,
+                )
+            try:
+                yield from self._results(futures)
+            finally:
+                for future in futures:
+                    future.release()  # Dask cancels a task that no client wants.
 
     def close(self) -> None:
-        """Take the job off the workers, which stops any training that is under way."""
-        name, self._name, self._job, self._parts = self._name, None, None, []
-        if name and self._client.status == "running":
-            with suppress(OSError):
-                self._call(f"{name}_end")
+        """Have Dask drop the job from the scheduler and the workers."""
+        if self._job_copy is not None:
+            self._job_copy.release()
+        self._job = self._job_copy = None
 
-    def _call(self, handler: str) -> Any:
-        ask = getattr(self._client.scheduler, handler)
-        return self._client.sync(ask, callback_timeout=_CONNECT_SECONDS)
+    def _pack(self, job: Job) -> object:
+        """Return an object that carries the job to a worker, and runs tasks there."""
+        check_worker = self.check_worker
+        grace_seconds = _GRACE_SECONDS
 
-    def _census(self) -> Census:
-        """It refuses the smallest worker too, since each is sent the job."""
-        if not self._name:
-            name = f"genbound-{uuid.uuid4().hex}"
-            self._client.register_plugin(dask_worker.monitor(name, self._client.id), name)
-            self._name = name
-        census: Census = self._call(self._name)
-        self._tried |= bool(census["limits"])
-        self._joined.update(census["joined"])
-        least = min(filter(None, census["limits"]), default=None)
-        if least and self._needed > _USABLE * least:
-            raise GenboundError(
-                f"Each worker needs about {in_units(self._needed)} of memory, and one may use "
-                f"only {_USABLE:.0%} of its {in_units(least)}. {_MORE_MEMORY}."
-            )
-        return census
+        def checked_job(task: Task) -> Results:
+            if check_worker:
+                check_worker()
+            return job(task)
 
-    def _send(self, job: Job) -> None:
-        self.close()
-        buffer = io.BytesIO()
-        pack(partial(_if_fit, self.requirement, job), buffer)
-        self._needed = max(self._needed, 2 * buffer.tell())  # the learner may be large too
-        self._tried = self._finished = False
-        self._census()
-        buffer.seek(0)
-        while content := buffer.read(_PART_BYTES):
-            self._parts.append(f"{self._name}-{uuid.uuid4().hex}")
-            for attempts_left in reversed(range(_SEND_ATTEMPTS)):
-                try:
-                    self._client.register_plugin(dask_worker.job_part(content), self._parts[-1])
-                    break
-                except OSError as error:  # a worker died while it was being sent to
-                    if not attempts_left:
-                        self._census()  # raises if it was the scheduler
-                        raise _out_of_memory("die when the data reach them") from error
-        self._job = job
+        class JobCopy:
+            """This class is local, so that it travels by value to a scheduler without genbound."""
 
-    def _results(self, backlog: Backlog) -> Iterator[Results]:
-        call = dask_worker.trainer(self._parts)
-        running: dict[Future[Reply], Task] = {}
-        remote: dict[Future[Reply], distributed.Future] = {}
-        next_count = 0.0
-        try:
-            while backlog.waiting or running:
-                if self._client.status != "running":
-                    raise ConnectionError
-                if time.monotonic() >= next_count:
-                    self._count_workers()
-                    next_count = time.monotonic() + _COUNT_SECONDS
-                # With no worker, tasks are still sent, and wake an adaptive cluster.
-                while task := backlog.next(running.values(), self.workers):
-                    key = f"genbound-{uuid.uuid4().hex}"
-                    future = self._client.submit(call, pickle.dumps(task), key=key, pure=False)
-                    fetched = self._fetch(future)
-                    running[fetched], remote[fetched] = task, future
-                done = wait(running, _COUNT_SECONDS, FIRST_COMPLETED).done
-                if not done:
-                    yield {}
-                for fetched in sorted(done, key=_failed):
-                    task = running.pop(fetched)
-                    remote.pop(fetched).release()
-                    self._joined.clear()
-                    if (results := self._opened(fetched, task)) is not None:
-                        self._finished = True
-                        yield results
-                    elif backlog.lost([task], deaths=Backlog.SUSPECT):
-                        raise GenboundError(
-                            f"Every worker that was given {task.keys[0]} died. The usual cause "
-                            "is too little memory: raise --memory-limit of `dask worker`. "
-                            "Otherwise the learner crashes or ends its process, and the workers' "
-                            f"logs say how. {_KEPT}."
-                        )
-        finally:
-            for fetched, future in remote.items():
-                fetched.cancel()
-                future.release()  # a task that no client wants is cancelled
+            def __init__(self, content: Any, spans: Any) -> None:
+                self.packed = (content, spans)
+                self.unpacked = None
 
-    def _fetch(self, future: distributed.Future) -> Future[Reply]:
-        """In the background: a result that dies with its worker takes a training to replace."""
+            def __reduce__(self) -> Any:
+                return type(self), self.packed
 
-        async def fetch() -> Reply:
-            reply: Reply = await future
-            return reply
+            def run(self, task: bytes) -> Any:
+                return import_module(__name__).run_on_worker(self, task, grace_seconds)
 
-        return asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
+        content = io.BytesIO()
+        spans = pack(checked_job, content)
+        # Dask sends an array's bytes as they are, whatever their number.
+        return JobCopy(np.frombuffer(content.getbuffer(), np.uint8), spans)
 
-    def _opened(self, fetched: Future[Reply], task: Task) -> Results | None:
-        """None if the task has to run again."""
-        fault = fetched.exception()
-        if isinstance(fault, distributed.KilledWorker):
-            return None
-        if fault and self._client.status == "running" and not isinstance(fault, _LOST):
-            raise GenboundError(
-                f"A worker failed at {task.keys[0]} ({type(fault).__name__}: {fault}). Its log "
-                f"may say more. {_KEPT}: repeat the command to resume."
-            ) from fault
-        reply = fetched.result()
-        if "error" in reply:
-            raise GenboundError(reply["error"])
-        if differences := ", ".join(
+    def _results(self, futures: list[distributed.Future]) -> Iterator[Results]:
+        """Yield the futures' results as they finish, and {} after each second without any."""
+        finishing = distributed.as_completed(futures, loop=self._client.loop)
+        last_news = time.monotonic()
+        while not finishing.is_empty():
+            batch: list[distributed.Future] = []
+            while finishing.has_ready() and len(batch) < _FETCHED_AT_ONCE:
+                batch.append(next(finishing))
+            if batch:
+                yield from self._fetch(batch)
+            elif time.monotonic() < last_news + 1:
+                time.sleep(_POLL_SECONDS)
+                continue
+            else:
+                self._inspect_workers()
+                yield {}
+            last_news = time.monotonic()
+
+    def _fetch(self, futures: list[distributed.Future]) -> Iterator[Results]:
+        """Yield the results of futures that are done. A failure is raised after the successes."""
+        successes = [future for future in futures if future.status == "finished"]
+        others = [future for future in futures if future not in successes]
+        for batch in filter(None, [successes, others]):
+            for results, versions in self._client.gather(batch):
+                self._compare_versions(versions)
+                yield results
+        for future in futures:
+            future.release()
+
+    def _compare_versions(self, versions: dict[str, str]) -> None:
+        """Tell the user if a worker's libraries differ from this machine's."""
+        differences = [
             f"{name} {version} against {self._versions[name]} here"
-            for name, version in reply.get("versions", {}).items()
+            for name, version in versions.items()
             if self._versions.get(name, version) != version
-        ):
-            self._say_once(
-                f"Some workers have other library versions ({differences}), so their results may "
-                "differ from this machine's."
+        ]
+        if differences:
+            self._note_once(
+                f"Some workers have other library versions ({', '.join(differences)}), so their "
+                "results may differ from this machine's."
             )
-        return reply.get("results")
 
-    def _count_workers(self) -> None:
-        try:
-            census = self._census()
-        except OSError:  # it may only be busy; if it has gone, the client will notice
-            return
-        threads = census["threads"]
-        if max(self._joined.values(), default=0) >= _RESTARTS:
-            raise _out_of_memory("are restarted again and again, and finish nothing")
-        in_vain = self._tried and not self._finished and not threads
-        self._stuck = self._stuck + 1 if in_vain or census["paused"] else 0
-        if self._stuck >= _STUCK_COUNTS:
-            raise _out_of_memory("died before finishing anything" if in_vain else "are all paused")
-        if in_vain:
-            self._say_once("The workers died, perhaps for want of memory. Waiting for a restart.")
-        elif not threads and self._workers:
-            gone = "All workers have died or left. " if self._workers > 0 else ""
-            self._note(
-                f"{gone}Waiting for workers: the scheduler has none. Start some with "
+    def _inspect_workers(self) -> None:
+        """Refuse workers with too little memory, and say why the run waits if none can work."""
+        workers = self._client.run_on_scheduler(
+            lambda dask_scheduler: [
+                (worker.memory_limit, worker.nthreads, worker.status.name)
+                for worker in dask_scheduler.workers.values()
+            ]
+        )
+        for memory_limit, threads, _ in workers:
+            if memory_limit and self._memory_per_worker > _USABLE_MEMORY * memory_limit:
+                raise GenboundError(
+                    f"Each worker needs about {in_units(self._memory_per_worker)} of memory, and "
+                    f"one may use only {_USABLE_MEMORY:.0%} of its {in_units(memory_limit)}. "
+                    f"{_MORE_MEMORY}"
+                )
+            if threads > 1:
+                self._note_once(
+                    "A worker runs one training at a time, however many threads it has. To use "
+                    "more cores, start more workers, with --nthreads 1."
+                )
+        if not workers:
+            self._note_once(
+                "Waiting for workers: the scheduler has none. Start some with "
                 f"`dask worker {self._address} --nthreads 1`, or stop with Ctrl-C."
             )
-        if any(count > 1 for count in threads):
-            self._say_once(
-                "A worker runs one training at a time, however many threads it has. To use more "
-                "cores, start more workers, with --nthreads 1."
-            )
-        self._workers = len(threads)
+        elif all(status == "paused" for _, _, status in workers):
+            self._note_once(f"Dask has paused all workers for want of memory. {_MORE_MEMORY}")
 
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def _note_once(self, message: str) -> None:
+        if message not in self._notes_given:
+            self._notes_given.add(message)
             self._note(message)
 
     @contextmanager
-    def _faults_explained(self) -> Iterator[None]:
+    def _explaining_faults(self) -> Iterator[None]:
+        """Turn the errors of Dask and of its workers into errors with a remedy."""
         try:
             yield
         except GenboundError:
             raise
-        except Exception as error:
-            if self._client.status == "running" and not isinstance(error, _LOST):
-                raise
+        except distributed.KilledWorker as error:
             raise GenboundError(
-                f"The scheduler at {self._address} was lost, or cancelled the run. {_KEPT}: once "
-                "it runs again, repeat the command to resume."
+                "Every worker that was given one of the tasks died. The usual cause is too little "
+                f"memory. {_MORE_MEMORY} Otherwise the learner crashes or ends its process, and "
+                f"the workers' logs say how. {_RESUME}"
+            ) from error
+        except Exception as error:
+            if self._client.status != "running" or isinstance(error, OSError | CancelledError):
+                raise GenboundError(
+                    f"The scheduler at {self._address} was lost, or cancelled the run. {_RESUME}"
+                ) from error
+            raise GenboundError(
+                f"The cluster failed ({type(error).__name__}: {error}). Install the same versions "
+                f"of Python and genbound for every worker. Their logs may say more. {_RESUME}"
             ) from error
 
 
-def _if_fit(requirement: Callable[[], None] | None, job: Job, task: Task) -> Results:
-    if requirement:
-        requirement()
-    return job(task)
+def run_on_worker(copy: Any, task: bytes, grace_seconds: float) -> tuple[Results, dict[str, str]]:
+    """Run a pickled task on a Dask worker. Return its results, and the worker's versions."""
+    worker = distributed.get_worker()
+    watcher = _restart_if_abandoned(worker, worker.get_current_task(), grace_seconds)
+    watching = asyncio.run_coroutine_threadsafe(watcher, worker.loop.asyncio_loop)
+    try:
+        if copy.unpacked is None:
+            content, spans = copy.packed
+            copy.unpacked = (unpack(memoryview(content), spans), library_versions())
+        job, versions = copy.unpacked
+        return job(pickle.loads(task)), versions
+    finally:
+        watching.cancel()
 
 
-def _answer(question: Callable[[], bool], task: Task) -> Results:
-    return {task.keys[0]: {"answer": np.array(question())}}
+async def _restart_if_abandoned(worker: distributed.Worker, key: str, grace_seconds: float) -> None:
+    """Restart a worker that is still busy with a task long after that task was cancelled.
 
-
-def _failed(fetched: Future[Reply]) -> bool:
-    return fetched.cancelled() or fetched.exception() is not None or "error" in fetched.result()
-
-
-def _out_of_memory(symptom: str) -> GenboundError:
-    return GenboundError(
-        f"The workers {symptom}. The usual cause is too little memory. {_MORE_MEMORY}. {_KEPT}."
-    )
+    Dask cannot stop a task that has begun, and a training may have hours to go. The worker first
+    hands what it holds to the others. Without a nanny it could not come back, and so is left alone.
+    """
+    while worker.state.tasks[key].state != "cancelled":
+        await asyncio.sleep(1)
+    await asyncio.sleep(grace_seconds)
+    if worker.nanny:
+        await asyncio.shield(worker.close_gracefully(restart=True, reason="genbound-abandoned"))

@@ -20,7 +20,7 @@ from genbound.errors import GenboundError
 
 Arrays = dict[str, NDArray[Any]]
 _DIGEST = "sha256"
-_SURELY_FITS = 2**27
+_SURELY_FITS = 2**27  # bytes. A smaller file is read without a look at the free memory.
 
 
 class DamagedFileError(GenboundError):
@@ -69,7 +69,7 @@ def has_digest(path: Path) -> bool:
 
 
 def refuse_link(path: Path) -> None:
-    """A link could lead out of someone else's folder."""
+    """Refuse a symbolic link, which could lead out of a folder that someone else made."""
     if path.is_symlink():
         raise DamagedFileError(
             f"{path} is a link, which genbound does not follow. Remove it, or put what it leads "
@@ -87,6 +87,7 @@ def make_folder(path: Path, *, private: bool = True) -> None:
 
 
 def _cannot_write(path: Path, error: OSError) -> GenboundError:
+    """Return the error for a failed write, with the likely remedy."""
     remedy = "Free some space or mend the folder's permissions"
     if isinstance(error, PermissionError):  # Windows cannot replace a file that is open
         remedy = "Close it in any program that has it open, such as Excel, or mend its permissions"
@@ -102,7 +103,7 @@ def json_bytes(value: Any) -> bytes:
 
 
 def read_file(path: Path) -> bytes:
-    # A link could lead out of someone else's folder, and a pipe would never end.
+    """Return a plain file's content. A link could lead elsewhere, and a pipe would never end."""
     if path.is_symlink() or not path.is_file():
         raise DamagedFileError(f"{path} is missing, or is not a plain file.")
     try:
@@ -125,6 +126,7 @@ def write_arrays(path: Path, arrays: Arrays, *, label: str, durable: bool = Fals
 
 
 def read_arrays(path: Path, *, label: str) -> Arrays:
+    """Return the arrays that `write_arrays` stored under this label, or raise DamagedFileError."""
     content = read_file(path)
     try:
         arrays = _unpacked(content)
@@ -137,7 +139,7 @@ def read_arrays(path: Path, *, label: str) -> Arrays:
 
 
 def _unpacked(content: bytes) -> Arrays:
-    """genbound compresses nothing, so whatever would unpack to more than its size is refused."""
+    """Read the arrays of an NPZ file, and refuse any that would unpack to more than its size."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         members = archive.infolist()
         if any(member.compress_type != zipfile.ZIP_STORED for member in members):
@@ -155,6 +157,7 @@ def _unpacked(content: bytes) -> Arrays:
 
 
 def digest_of(arrays: Arrays, label: str = "") -> str:
+    """Return the SHA-256 of a label and of the arrays' names, types, shapes and values."""
     digest = hashlib.sha256(label.encode())
     for name, array in sorted(arrays.items()):
         digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
@@ -163,13 +166,21 @@ def digest_of(arrays: Arrays, label: str = "") -> str:
 
 
 def require(holds: object, what: str) -> None:
-    """Anyone can forge a hash, so what is stored is also checked against itself."""
+    """Raise ValueError unless a condition on the stored value named `what` holds.
+
+    Anyone can forge a hash, so stored values are also checked against each other.
+    """
     if not holds:
         raise ValueError(f"{what} is missing, or cannot be what it is")
 
 
 def stored_array(arrays: Arrays, name: str, kinds: str, *shape: int | None) -> NDArray[Any]:
-    """The array, if its dtype is of one of the kinds and it has the shape. None is any length."""
+    """Return the named array, after checking its type and shape.
+
+    Args:
+        kinds: the letters of the NumPy kinds that are allowed, such as "iu" for integers.
+        shape: the length of each axis, or None for any length.
+    """
     require(name in arrays, name)
     array = arrays[name]
     require(array.dtype.kind in kinds and array.dtype.isnative and array.itemsize, name)
@@ -181,19 +192,25 @@ def stored_array(arrays: Arrays, name: str, kinds: str, *shape: int | None) -> N
 
 
 def within(array: NDArray[Any], low: float, high: float) -> bool:
+    """Return whether the array has values, and all lie from `low` to `high`."""
     return bool(array.size and low <= array.min() and array.max() <= high)  # NaN fails
 
 
 @dataclass(frozen=True)
 class Store:
-    """The results of keyed tasks: one file of named arrays for each key."""
+    """The results of tasks: one file of named arrays for each key.
+
+    Attributes:
+        owner: the ID of the run, so that another run's results are never taken for its own.
+        check: raises ValueError for a result that cannot belong to its key, and so is damaged.
+    """
 
     folder: Path
-    owner: str  # the ID of the run, so that another run's results are never taken for its own
-    # Raises ValueError for a result that cannot belong to its key, which then counts as damaged.
+    owner: str
     check: Callable[[str, Arrays], None] | None = field(default=None, compare=False)
 
     def path(self, key: str) -> Path:
+        """Return the file for a key, whether or not it exists."""
         refuse_link(self.folder)
         return self.folder / f"{key}.npz"
 
@@ -201,13 +218,16 @@ class Store:
         return os.path.lexists(self.path(key))
 
     def count(self) -> int:
+        """Return the number of stored results, damaged or not."""
         refuse_link(self.folder)
         return sum(1 for _ in self.folder.glob("*.npz"))
 
     def is_empty(self) -> bool:
+        """Return whether no result is stored."""
         return not self.count()
 
     def read(self, key: str) -> Arrays:
+        """Return a key's result, or raise DamagedFileError."""
         arrays = read_arrays(self.path(key), label=f"{self.owner}/{key}")
         if self.check:
             try:
@@ -217,11 +237,13 @@ class Store:
         return arrays
 
     def write(self, key: str, arrays: Arrays) -> None:
+        """Store a key's result, whole or not at all."""
         write_arrays(self.path(key), arrays, label=f"{self.owner}/{key}")
 
     def survey(self, keys: Iterable[str]) -> tuple[set[str], list[Path]]:
-        """The keys whose results are intact, and the files that are damaged."""
-        intact, damaged = set(), []
+        """Return the keys whose results are intact, and the files that are damaged."""
+        intact = set()
+        damaged = []
         for key in keys:
             if key in self:
                 try:

@@ -1,4 +1,7 @@
-"""An output folder: its manifest, its lock, and the check that it holds the same work."""
+"""An output folder: its manifest, its lock, and the check that it holds the same work.
+
+A manifest is the JSON file that says which work a folder holds.
+"""
 
 import errno
 import hashlib
@@ -35,10 +38,7 @@ _MARKER = ".lock-owner"  # stands in for the lock where the file system has no l
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 _LIBRARIES = ("genbound", "numpy", "scipy", "pandas", "scikit-learn", "lightgbm", "torch")
 _SHOWN_DIFFERENCES = 5
-_NONSENSE = (
-    msgspec.ValidationError, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError,
-    ValueError,
-)  # fmt: skip
+_DAMAGE_ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class FolderBusyError(GenboundError):
@@ -49,7 +49,9 @@ class OtherWorkError(GenboundError):
     """A folder holds work that the present command cannot go on from."""
 
 
-class Manifest(Protocol):
+class FolderManifest(Protocol):
+    """What `Folder` needs to know of a run's or a certificate's manifest."""
+
     @property
     def identity(self) -> object:
         """What a resumed folder must match. It is hashed into each of the folder's files."""
@@ -63,15 +65,22 @@ class Manifest(Protocol):
         """The fixes that bear on this work, and that the version which began it had."""
 
 
-M = TypeVar("M", bound=Manifest)
+M = TypeVar("M", bound=FolderManifest)
 
 
 class Folder(Generic[M]):
-    """A run's or a certificate's folder. Reading it runs no code from it."""
+    """A run's or a certificate's folder. Reading it runs no code from it.
+
+    Attributes:
+        KIND: "run" or "certificate", which also names the manifest's file.
+        VERSION: the version of the format that is written. All earlier ones can be read.
+        STORED_FILES: the names of the format's files, beside the manifest and the trainings.
+        MANIFEST: the manifest's type.
+    """
 
     KIND: ClassVar[str]
     VERSION: ClassVar[int]
-    STORED_FILES: ClassVar[tuple[str, ...]]  # beside the manifest and the trainings
+    STORED_FILES: ClassVar[tuple[str, ...]]
     MANIFEST: type[M]
 
     def __init__(self, path: Path, protection: Protection = Protection()) -> None:  # noqa: B008
@@ -80,6 +89,7 @@ class Folder(Generic[M]):
         self._manifest_path = self.path / f"{self.KIND}.json"
 
     def exists(self) -> bool:
+        """Return whether the folder has a manifest."""
         try:
             return self._manifest_path.is_symlink() or self._manifest_path.exists()
         except OSError as error:
@@ -89,7 +99,9 @@ class Folder(Generic[M]):
 
     @cached_property
     def manifest(self) -> M:
-        path, kind = self._manifest_path, self.KIND
+        """The stored manifest, in today's form."""
+        path = self._manifest_path
+        kind = self.KIND
         if not self.exists():
             raise GenboundError(
                 f"{self.path} is not a {kind} folder: it has no {path.name}. "
@@ -98,7 +110,8 @@ class Folder(Generic[M]):
         content = read_file(path)
         with self.checking(path.name, "Restore it from a copy."):
             stored = json.loads(content, parse_float=_finite, parse_constant=_finite)
-            name, version = stored["format"], int(stored["format_version"])
+            name = stored["format"]
+            version = int(stored["format_version"])
             if name == f"genbound-{kind}" and version <= self.VERSION:
                 return msgspec.convert(self.migrated(stored, version), self.MANIFEST)
         if name != f"genbound-{kind}":
@@ -110,19 +123,20 @@ class Folder(Generic[M]):
 
     @contextmanager
     def checking(self, name: str, remedy: str) -> Iterator[None]:
-        """Whatever goes wrong in making sense of a stored file, it is damaged."""
+        """Report any error in the block as damage to the stored file `name`, with the remedy."""
         try:
             yield
         except DamagedFileError as error:
             raise DamagedFileError(f"{error} {remedy}") from error
-        except _NONSENSE as error:
+        except (msgspec.ValidationError, *_DAMAGE_ERRORS) as error:
             raise DamagedFileError(f"{self.path / name} is damaged ({error}). {remedy}") from error
 
     def migrated(self, stored: Any, version: int) -> object:
-        """A manifest's JSON of any version, in today's form."""
+        """Return a manifest's JSON of any version in today's form."""
         return stored
 
     def write_manifest(self, manifest: M) -> None:
+        """Store the manifest under today's version of the format."""
         header = {"format": f"genbound-{self.KIND}", "format_version": self.VERSION}
         content = json_bytes(header | msgspec.to_builtins(manifest))
         write_file(self._manifest_path, content, durable=True)
@@ -134,17 +148,23 @@ class Folder(Generic[M]):
 
     @cached_property
     def id(self) -> str:
+        """The hash of the work's identity."""
         return identity_hash(self.manifest.identity)
 
     @cached_property
     def store(self) -> Store:
+        """The results of the folder's trainings."""
         return Store(self.path / "trainings", self.id, self.check_result)
 
     def check_result(self, key: str, result: Arrays) -> None:
         """Raise ValueError for a result that cannot belong to its key."""
 
     def earlier(self, asked: M) -> M | None:
-        """The stored manifest, if this work goes on from it. Other work is refused."""
+        """Return the stored manifest if the `asked` work resumes it, or None to start afresh.
+
+        Raises:
+            OtherWorkError: if the folder holds other work, which may not be overwritten.
+        """
         self._forget()
         for name in (self._manifest_path.name, *self.STORED_FILES):
             self._protection.require_no_input(self.path / name)
@@ -180,7 +200,7 @@ class Folder(Generic[M]):
 
     @contextmanager
     def resume(self, asked: M) -> Iterator[M | None]:
-        """Be the only writer of this work's folder, and get what `earlier` returns."""
+        """Lock the folder and make it ready for the `asked` work. Yield what `earlier` returns."""
         self.earlier(asked)  # first, so that a refusal does not even touch the lock
         with locked(self.path):
             earlier = self.earlier(asked)
@@ -230,6 +250,7 @@ class Folder(Generic[M]):
 
 
 def _finite(text: str) -> float:
+    """Read a number of JSON, and refuse infinity and NaN."""
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
     return number
@@ -284,18 +305,22 @@ def remove_partial_files(*folders: Path) -> None:
 
 
 def _as_json(value: object) -> Any:
+    """Return the value as it would be after it was stored as JSON and read again."""
     return json.loads(json.dumps(value, default=msgspec.to_builtins))
 
 
 def identity_hash(identity: object) -> str:
+    """Return the SHA-256 of an identity's JSON, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(_as_json(identity), sort_keys=True).encode()).hexdigest()
 
 
 def require_same(folder: Path, stored: object, asked: object) -> None:
+    """Refuse the folder if two identities differ, and list the differences."""
     found = list(_differences(_as_json(stored), _as_json(asked), ""))
     if found:
-        more = len(found) - _SHOWN_DIFFERENCES
-        listed = "; ".join(found[:_SHOWN_DIFFERENCES]) + (f"; and {more} more" if more > 0 else "")
+        listed = "; ".join(found[:_SHOWN_DIFFERENCES])
+        if len(found) > _SHOWN_DIFFERENCES:
+            listed += f"; and {len(found) - _SHOWN_DIFFERENCES} more"
         raise OtherWorkError(
             f"{folder} holds other work, and was left untouched. What differs: {listed}. "
             "Name a new folder with --out or out=, repeat the earlier command exactly, or replace "
@@ -304,6 +329,7 @@ def require_same(folder: Path, stored: object, asked: object) -> None:
 
 
 def _differences(stored: Any, asked: Any, where: str) -> Iterator[str]:
+    """Yield a phrase for each value that differs between two JSON values, with its path."""
     # As text, since 1 == 1.0 in Python, but max_features=1 and 1.0 are different forests.
     if identity_hash(stored) == identity_hash(asked):
         return
@@ -317,11 +343,13 @@ def _differences(stored: Any, asked: Any, where: str) -> Iterator[str]:
 
 
 def _brief(value: Any, width: int = 64) -> str:
+    """Write a JSON value in at most `width` characters."""
     text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def library_versions() -> dict[str, str]:
+    """Return the versions of Python and of the installed libraries that can change a result."""
     versions = {"python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):

@@ -1,177 +1,178 @@
-"""Run tasks on this machine's cores."""
+"""Run tasks on this machine: in loky's worker processes, or in the caller's own."""
 
 import functools
+import mmap
 import os
-import shutil
-import signal
-import sys
 import tempfile
-import warnings
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import loky
-from threadpoolctl import ThreadpoolController
 
 from genbound import capacity
 from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
-from genbound.execution.packing import pack, unpack_file
-from genbound.execution.process import interrupts_watched, one_thread, temporary_folder
-from genbound.execution.supervisor import end_with
-from genbound.execution.tasks import Backlog, Job, Results, Task
+from genbound.execution.lifetime import IS_COMMAND, start_worker
+from genbound.execution.packing import Spans, pack, unpack
+from genbound.execution.process import one_thread
+from genbound.execution.tasks import Job, Results, Task
 
-_ONE_THREAD = dict.fromkeys(
-    (
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "VECLIB_MAXIMUM_THREADS",
-        "LOKY_MAX_CPU_COUNT",
-    ),
-    "1",
-)
-_NO_ROOM = "Free some space, point TMPDIR elsewhere, or use --jobs 1 or jobs=1."
-
-# loky replaces a worker whose memory has grown, and loses nothing by it.
-warnings.filterwarnings("ignore", "A worker stopped while", module="loky")
+_WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
+    "LOKY_MAX_CPU_COUNT": "1",
+    "PYTHONUNBUFFERED": "1",  # Workers are ended by a kill, which would lose buffered prints.
+    # glibc then keeps freed memory. A network would otherwise fault its pages in at every step.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
+}
+# A crash loses all the tasks under way. A task that was lost twice is run alone, which shows
+# whether it was the cause. After four crashes the run stops.
+_CRASHES_BEFORE_RUNNING_ALONE = 2
+_CRASHES_BEFORE_GIVING_UP = 4
 
 
 class LocalExecutor:
-    """One worker, or one task, runs in this process, and so needs no pickle and no start."""
+    """An `Executor` for this machine's cores.
+
+    The command always trains in worker processes. In Python, work that needs only one worker runs
+    in the caller's process, unless workers are running already.
+
+    Args:
+        jobs: the number of workers. None or -1 means one for each core, as far as memory allows.
+        note: tells the user something.
+    """
 
     def __init__(self, jobs: int | None = None, note: Callable[[str], None] = print) -> None:
         if jobs is not None and (not isinstance(jobs, int) or jobs == 0 or jobs < -1):
             raise GenboundError(
                 f"jobs is {jobs!r}. Give a number of workers, or leave it out to use all cores."
             )
-        self._chosen, self._note = jobs not in (None, -1), note
-        self.workers: int = jobs if jobs and self._chosen else loky.cpu_count()
+        self._user_chose_jobs = jobs not in (None, -1)
+        self.workers: int = jobs if jobs and self._user_chose_jobs else loky.cpu_count()
+        self._note = note
+        self._pool: _Pool | None = None
 
     def reserve(self, needs: Needs, folder: Path) -> None:
-        """Refuse what cannot fit. Where the user named no number of workers, take fewer."""
-        capacity.require_room(needs.memory(1), needs, folder)
-        asked, free = min(self.workers, needs.tasks), capacity.free_memory()
-        fitting = next((count for count in range(asked, 1, -1) if needs.memory(count) <= free), 1)
-        scratch = Path(tempfile.gettempdir())
-        room = capacity.free_disk(scratch)
-        if fitting > 1 and self._chosen:
-            capacity.require_disk(needs.job, scratch, "The workers' copy of the data", _NO_ROOM)
-        elif fitting > 1 and room is not None and needs.job > room:
-            self.workers = 1
-            self._note(f"Using one worker: {scratch} has no room for a copy of the data.")
-            return
-        if fitting < asked:
-            lack = (
-                f"{asked} workers need about {in_units(needs.memory(asked))} of memory, and "
+        """Refuse work that cannot fit. If the user did not choose `jobs`, use fewer workers."""
+        capacity.require_room(needs.memory(1, in_workers=IS_COMMAND.get()), needs, folder)
+        free = capacity.free_memory()
+        wanted = fitting = min(self.workers, needs.tasks)
+        while fitting > 1 and needs.memory(fitting) > free:
+            fitting -= 1
+        if fitting < wanted:
+            shortage = (
+                f"{wanted} workers need about {in_units(needs.memory(wanted))} of memory, and "
                 f"{in_units(free)} are free."
             )
-            if self._chosen:
-                raise GenboundError(f"{lack} Use --jobs {fitting} or jobs={fitting}.")
+            if self._user_chose_jobs:
+                raise GenboundError(f"{shortage} Use --jobs {fitting} or jobs={fitting}.")
             self.workers = fitting
-            self._note(f"{lack} Using {fitting}.")
+            self._note(f"{shortage} Using {fitting}.")
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
+        """Yield each task's results as they come. The tasks of a worker that dies run again."""
         workers = min(self.workers, len(tasks))
-        if workers == 1:
-            libraries = ThreadpoolController()  # slow to find
+        if workers == 1 and self._pool is None and not IS_COMMAND.get():
             for task in tasks:
-                with one_thread(libraries):
+                with one_thread():
                     results = job(task)
                 yield results
             return
-        backlog = Backlog(tasks)
-        with _packed(job) as path:
-            while backlog.waiting:
-                lost = yield from _run_pool(path, backlog, workers)
-                if guilty := backlog.lost(lost):
+        if self._pool and (self._pool.job is not job or self._pool.workers < workers):
+            self.close()
+        try:
+            yield from self._run_in_workers(job, deque(tasks), workers)
+        except BaseException:  # This includes the closing of the generator.
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """End the workers at once, and remove their copy of the data."""
+        if self._pool:
+            self._pool.close()
+            self._pool = None
+
+    def _run_in_workers(self, job: Job, waiting: deque[Task], workers: int) -> Iterator[Results]:
+        running: dict[Future[Results], Task] = {}
+        crashes = Counter[Task]()
+
+        def may_start(task: Task) -> bool:
+            most_crashes = max(crashes[each] for each in [task, *running.values()])
+            if most_crashes >= _CRASHES_BEFORE_RUNNING_ALONE:
+                return not running
+            return len(running) < 2 * workers  # so that results cannot pile up in memory
+
+        while waiting or running:
+            self._pool = self._pool or _Pool(job, workers)
+            try:
+                while waiting and may_start(waiting[0]):
+                    future = self._pool.submit(waiting[0])
+                    running[future] = waiting.popleft()
+                finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
+                if not finished:
+                    yield {}
+                # Successes go first, so that an error loses none of them.
+                for future in sorted(finished, key=lambda each: each.exception() is not None):
+                    yield future.result()
+                    del running[future]
+            except loky.BrokenProcessPool:
+                self.close()
+                crashes.update(running.values())
+                waiting.extendleft(reversed(running.values()))
+                running.clear()
+                if crashes[waiting[0]] >= _CRASHES_BEFORE_GIVING_UP:
                     raise GenboundError(
-                        f"A worker died {Backlog.GUILTY} times at {guilty.keys[0]}. The usual "
-                        "cause is too little memory: use fewer workers (--jobs or jobs=). "
+                        f"A worker died {crashes[waiting[0]]} times at {waiting[0].keys[0]}. The "
+                        "usual cause is too little memory: use fewer workers (--jobs or jobs=). "
                         "Otherwise the learner crashes or ends its process. Finished trainings "
                         "are kept."
-                    )
+                    ) from None
 
 
-@contextmanager
-def _packed(job: Job) -> Iterator[Path]:
-    with ExitStack() as after:
-        try:
-            path = temporary_folder() / "job"
-            after.callback(shutil.rmtree, path.parent, ignore_errors=True)
-            with path.open("wb") as file:
-                pack(job, file)
-        except OSError as error:
-            raise GenboundError(
-                f"Cannot write the workers' copy of the data to {tempfile.gettempdir()}: "
-                f"{error.strerror}. {_NO_ROOM}"
-            ) from error
-        yield path
+class _Pool:
+    """Worker processes that share one copy of a job, through a file private to its owner."""
+
+    def __init__(self, job: Job, workers: int) -> None:
+        self.job = job
+        self.workers = workers
+        with ExitStack() as cleanup:
+            try:
+                folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="genbound-"))
+                self._path = Path(folder, "job")
+                with self._path.open("wb") as file:
+                    self._spans = pack(job, file)
+            except OSError as error:
+                raise GenboundError(
+                    f"Cannot write the workers' copy of the data to {tempfile.gettempdir()}: "
+                    f"{error.strerror}. Free some space, or point TMPDIR elsewhere."
+                ) from error
+            self._processes = loky.ProcessPoolExecutor(
+                workers,
+                initializer=start_worker,
+                initargs=(os.getpid(), folder),
+                env=_WORKER_ENVIRONMENT,
+            )
+            cleanup.callback(self._processes.shutdown, wait=True, kill_workers=True)
+            self.close = cleanup.pop_all().close
+
+    def submit(self, task: Task) -> Future[Results]:
+        future: Future[Results] = self._processes.submit(_work, self._path, self._spans, task)
+        return future
 
 
-def _run_pool(job: Path, backlog: Backlog, workers: int) -> Generator[Results, None, list[Task]]:
-    """Work through the backlog. If a worker dies, return the tasks that were under way."""
-    with _terminal_unheard():  # loky starts a helper here
-        pool = loky.ProcessPoolExecutor(
-            workers, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
-        )
-    running: dict[Future[Results], Task] = {}
-    task = None
-    try:
-        while backlog.waiting or running:
-            while task := backlog.next(running.values(), workers):
-                with _terminal_unheard():
-                    running[pool.submit(_work, job, task)] = task
-            # On Windows, Ctrl-C cannot end a wait that has no timeout.
-            finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
-            if not finished:
-                yield {}
-            for future in sorted(finished, key=lambda each: each.exception() is not None):
-                yield future.result()
-                del running[future]
-    except loky.BrokenProcessPool:
-        return [*running.values(), *([task] if task else [])]
-    finally:
-        pool.shutdown(wait=True, kill_workers=True)
-    return []
+def _work(path: Path, spans: Spans, task: Task) -> Results:
+    """Run a task in a worker process."""
+    return _load_job(path, spans)(task)
 
 
-@contextmanager
-def _terminal_unheard() -> Iterator[None]:
-    """A process that starts in this block inherits it. It is the parent that stops the workers."""
-    if sys.platform == "win32":
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-_FOR_LIFE = ExitStack()
-
-
-def _start_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.dup2(2, 1)  # a learner's prints must not reach --json's output
-    end_with(parent)
-    _FOR_LIFE.enter_context(interrupts_watched())
-
-
-@functools.lru_cache(maxsize=1)
-def _job_in(path: Path) -> Job:
-    try:
-        return unpack_file(path)
-    except (Exception, SystemExit) as error:
-        raise GenboundError(
-            f"A worker could not load the learner ({type(error).__name__}: {error}). Define it "
-            "in a module that can be imported, or train in this process with --jobs 1 or jobs=1."
-        ) from error
-
-
-def _work(job: Path, task: Task) -> Results:
-    with interrupts_watched():
-        return _job_in(job)(task)
+@functools.cache
+def _load_job(path: Path, spans: Spans) -> Job:
+    """Map a packed job into memory. Workers share its pages, until one of them writes to a page."""
+    with path.open("rb") as file:
+        return unpack(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)), spans)

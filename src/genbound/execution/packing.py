@@ -1,73 +1,56 @@
-"""A job as one stretch of bytes for a worker, whose arrays are used where they lie."""
+"""Turn a job into bytes for the workers, and back, without copying its large arrays."""
 
-import mmap
 import pickle
-import sys
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from functools import partial
-from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-import cloudpickle
+import sklearn
 
 from genbound.errors import GenboundError
+from genbound.execution.process import one_thread
 from genbound.execution.tasks import Job, Results, Task
+from genbound.learners.loading import pickle_for_worker
 
-_ALIGNMENT = 64
-_LENGTH_BYTES = 8
+Spans = tuple[tuple[int, int], ...]  # where each part of a packed job starts and ends
+_ALIGNMENT = 64  # bytes
 
 
-def pack(job: Job, file: BinaryIO) -> None:
-    """Write the pickle, then each array's bytes, and last where each of those lies."""
-    buffers: list[pickle.PickleBuffer] = []
-    job = _with_settings(job)
+def pack(job: Job, file: BinaryIO) -> Spans:
+    """Write the job's pickle and then each of its large arrays, and return where they lie."""
+    job = partial(_run_with_settings, sklearn.get_config(), job)
     try:
-        body = cloudpickle.dumps(job, protocol=5, buffer_callback=buffers.append)
+        parts = pickle_for_worker(job)
     except Exception as error:
         raise GenboundError(
-            f"The learner or the loss cannot be sent to a worker process ({error}). Create "
-            "that object inside the function, or train in this process with --jobs 1 or jobs=1."
+            f"The learner or the loss cannot be sent to a worker process ({error}). Create that "
+            "object inside the function, or give the learner as file.py:object. In Python, jobs=1 "
+            "needs no worker."
         ) from error
     spans = []
-    for part in (body, *(buffer.raw() for buffer in buffers)):
+    for part in parts:
         file.write(bytes(-file.tell() % _ALIGNMENT))
         start = file.tell()
         file.write(part)
         spans.append((start, file.tell()))
-    index = pickle.dumps(spans)
-    file.write(index + len(index).to_bytes(_LENGTH_BYTES))
+    return tuple(spans)
 
 
-def unpack(view: memoryview) -> Job:
-    length = int.from_bytes(view[-_LENGTH_BYTES:])
-    spans = pickle.loads(view[-_LENGTH_BYTES - length : -_LENGTH_BYTES])
-    body, *buffers = (view[start:end] for start, end in spans)
-    job: Job = pickle.loads(body, buffers=buffers)
+def unpack(content: memoryview, spans: Spans) -> Job:
+    """Return the job that `pack` wrote. Its large arrays are views of `content`."""
+    body, *arrays = (content[start:end] for start, end in spans)
+    try:
+        job: Job = pickle.loads(body, buffers=arrays)
+    except (Exception, SystemExit) as error:
+        raise GenboundError(
+            f"A worker could not load the learner ({type(error).__name__}: {error}). Define it in "
+            "a module that can be imported. On a cluster, install the same versions of Python, "
+            "genbound and the learner's libraries for every worker."
+        ) from error
     return job
 
 
-def unpack_file(path: Path) -> Job:
-    with path.open("rb") as file:
-        # Copy on write: workers share the pages, yet arrays stay writable, as with one job.
-        return unpack(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)))
-
-
-def _with_settings(job: Job) -> Job:
-    """What sklearn.set_config has changed holds for one thread only."""
-    if not (sklearn := sys.modules.get("sklearn")):
-        return job
-    with ThreadPoolExecutor(1) as thread:
-        defaults = thread.submit(sklearn.get_config).result()
-    changed = {
-        name: value for name, value in sklearn.get_config().items() if value != defaults[name]
-    }
-    return partial(_configured, partial(sklearn.config_context, **changed), job) if changed else job
-
-
-def _configured(
-    settings: Callable[[], AbstractContextManager[None]], job: Job, task: Task
-) -> Results:
-    with settings():
+def _run_with_settings(settings: dict[str, Any], job: Job, task: Task) -> Results:
+    """Run a task in a worker, on one thread and under the caller's `sklearn.set_config`."""
+    known = {name: settings[name] for name in settings.keys() & sklearn.get_config().keys()}
+    with one_thread(), sklearn.config_context(**known):
         return job(task)

@@ -1,41 +1,67 @@
-"""Run the tasks whose results a store lacks."""
+"""Tasks, the executors that run them, and the loop that stores their results."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
+from genbound.capacity import Needs
 from genbound.execution.files import Arrays, Store
-from genbound.execution.process import interrupts_watched
-from genbound.learners.seeding import shared
+from genbound.execution.lifetime import noticing_interrupts
 
 
 @dataclass(frozen=True)
 class Task:
-    keys: tuple[str, ...]  # whose results are computed together
-    inputs: Arrays = field(default_factory=dict, compare=False, repr=False)  # from earlier tasks
+    """One piece of work for one worker, usually a training.
+
+    Attributes:
+        keys: the names of the results that the task computes together.
+        inputs: arrays that the task needs, such as the results of earlier tasks.
+    """
+
+    keys: tuple[str, ...]
+    inputs: Arrays = field(default_factory=dict, compare=False, repr=False)
 
 
-Results = dict[str, Arrays]
-Job = Callable[[Task], Results]  # holds the data, and goes to each worker once
+Results = dict[str, Arrays]  # named arrays for each key
+Job = Callable[[Task], Results]  # holds the learner and the data, and goes to each worker once
 
 
 class Executor(Protocol):
+    """Runs a job's tasks, on this machine or on a cluster."""
+
     @property
-    def workers(self) -> int: ...
+    def workers(self) -> int:
+        """The number of tasks that can run at a time."""
+
+    def reserve(self, needs: Needs, folder: Path) -> None:
+        """Refuse work that would not fit in memory, or on the disk that holds `folder`."""
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
-        """Yield each task's results as they come, and {} while waiting. Closing it stops them."""
-        ...
+        """Yield each task's results as they come, and {} after each second without any.
+
+        Closing the generator abandons the tasks that have not finished.
+        """
+
+    def close(self) -> None:
+        """Free the workers' memory. Until then they keep the job from one `run` to the next."""
 
 
 class Observer(Protocol):
-    def start(self, done: int, total: int) -> None: ...
+    """Is told how the work goes, and shows that to the user."""
 
-    def advance(self, key: str, result: Arrays) -> None: ...
+    def start(self, done: int, total: int) -> None:
+        """Begin a stage of `total` results, of which `done` are stored already."""
 
-    def note(self, message: str) -> None: ...
+    def advance(self, key: str, result: Arrays) -> None:
+        """Count a result that has just been stored."""
+
+    def tick(self) -> None:
+        """Look at the clock. This is called after each task, and while workers are busy."""
+
+    def note(self, message: str) -> None:
+        """Tell the user something."""
 
 
 def complete(
@@ -44,55 +70,44 @@ def complete(
     store: Store,
     executor: Executor,
     observer: Observer,
-    until: Callable[[], bool] = bool,
-) -> None:
-    """Fill the store. A task is redone whole, so its results never depend on an interruption."""
-    keys = [key for task in tasks for key in task.keys]
-    done, damaged = store.survey(keys)
+    should_stop: Callable[[], bool] | None = None,
+) -> Results:
+    """Run the tasks whose results the store lacks, and store each result as it comes.
+
+    A task is always run whole, so its results never depend on an earlier interruption.
+
+    Args:
+        should_stop: is asked now and then. Once it returns True, the remaining tasks are dropped.
+
+    Returns:
+        Whatever the job returned beside its tasks' keys. That is not stored.
+    """
+    keys = dict.fromkeys(key for task in tasks for key in task.keys)
+    stored, damaged = store.survey(keys)
     for path in damaged:
         observer.note(f"{path} is damaged, and will be trained again.")
-    pending = [task for task in tasks if not done.issuperset(task.keys)]
-    if not pending or until():
-        return
-    observer.start(len(done), len(keys))
-    with interrupts_watched() as check, shared(), closing(executor.run(job, pending)) as outcomes:
-        for results in outcomes:
-            check()  # a learner that caught an interrupt may have returned half a model
+    pending = [task for task in tasks if not stored.issuperset(task.keys)]
+    by_products: Results = {}
+    if not pending or (should_stop and should_stop()):
+        return by_products
+    observer.start(len(stored), len(keys))
+    with noticing_interrupts() as raise_if_interrupted, closing(executor.run(job, pending)) as run:
+        for results in run:
+            raise_if_interrupted()  # A learner that caught Ctrl-C may have returned half a model.
             for key, arrays in results.items():
-                if key not in done:
+                if key not in keys:
+                    by_products[key] = arrays
+                elif key not in stored:
                     store.write(key, arrays)
                     observer.advance(key, arrays)
-            if until():
-                return
+            observer.tick()
+            if should_stop and should_stop():
+                break
+    return by_products
 
 
-class Backlog:
-    """The tasks that workers have yet to be given.
-
-    A death costs all the tasks under way. One that is lost twice runs alone, so that the task
-    which kills its worker can be told from those beside it.
-    """
-
-    SUSPECT, GUILTY = 2, 4  # deaths
-
-    def __init__(self, tasks: Sequence[Task]) -> None:
-        self.waiting = deque(tasks)
-        self._deaths = Counter[Task]()
-
-    def next(self, running: Collection[Task], workers: int) -> Task | None:
-        """One under way and one in reserve for each worker, so that results cannot pile up."""
-        if not self.waiting or len(running) >= 2 * workers:
-            return None
-        if running and any(self._suspect(task) for task in (self.waiting[0], *running)):
-            return None
-        return self.waiting.popleft()
-
-    def lost(self, tasks: Sequence[Task], deaths: int = 1) -> Task | None:
-        """Put the tasks back. Return the one that has now killed too many workers, if any."""
-        for task in reversed(tasks):
-            self._deaths[task] += deaths
-            self.waiting.appendleft(task)
-        return next((task for task in tasks if self._deaths[task] >= self.GUILTY), None)
-
-    def _suspect(self, task: Task) -> bool:
-        return self._deaths[task] >= self.SUSPECT
+def run_one(job: Job, task: Task, executor: Executor) -> Results:
+    """Run a single task and return its results, without storing them."""
+    with noticing_interrupts():
+        (results,) = filter(None, executor.run(job, [task]))
+    return results

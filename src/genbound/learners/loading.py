@@ -1,6 +1,5 @@
-"""The user's code by value: loaded from a file, sent to workers, and copied for a training."""
+"""Load the user's code from a file, and carry that code along when a learner is pickled."""
 
-import copyreg
 import functools
 import hashlib
 import importlib
@@ -10,7 +9,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -19,26 +18,37 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from genbound.errors import GenboundError
-from genbound.learners.inspection import is_users, reachable
+from genbound.learners.inspection import is_estimator, is_users
 from genbound.learners.remedies import remedy_for_import
+from genbound.learners.seeding import exclusive
 
 T = TypeVar("T")
+_CACHED_FUNCTION = type(functools.cache(len))
+_LARGE_ARRAY_BYTES = 2**16
 
-# Modules that the last loaded file imported from its folder. The next file may have others
-# of the same names.
+# The modules that the last loaded file imported from its own folder, by name.
 _neighbours: dict[str, ModuleType] = {}
+# For each loaded file: its content, and the objects that it defines, by name.
+_loaded_files: dict[Path, tuple[bytes, dict[str, Any]]] = {}
 
 
 @dataclass(frozen=True)
 class LoadedObject:
+    """An object from a Python file of the user's.
+
+    Attributes:
+        name: "file.py:object", without the folder.
+        file_hash: the SHA-256 of the file's content.
+    """
+
     value: Any
-    name: str  # "file.py:object", without the folder
+    name: str
     file_hash: str
     path: Path
 
 
 def load_object(spec: str) -> LoadedObject:
-    """Run the file, as an import would, and take the named object from it."""
+    """Run the file of "file.py:object", as an import would, and return the named object."""
     file, _, name = spec.rpartition(":")
     if not file.endswith(".py") or not name:
         raise GenboundError(
@@ -50,7 +60,7 @@ def load_object(spec: str) -> LoadedObject:
         source = path.read_bytes()
     except OSError as error:
         raise GenboundError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
-    module = _run(path, source)
+    module = _run_file(path, source)
     try:
         value = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
@@ -59,6 +69,7 @@ def load_object(spec: str) -> LoadedObject:
             f"{file} has no object named {name!r}; it defines {defined}. Define the object at the "
             "top level of the file, outside `if __name__ == '__main__'`."
         ) from None
+    _loaded_files[path] = (source, vars(module) | {name: value})
     return LoadedObject(value, f"{path.name}:{name}", hashlib.sha256(source).hexdigest(), path)
 
 
@@ -76,92 +87,23 @@ def refuse_saved_model(model: object) -> None:
         )
 
 
-def send_by_value(learner: object) -> None:
-    """Have cloudpickle carry the code of the user's single-file modules that a learner uses."""
-    used = {
-        part.__name__ if isinstance(part, ModuleType) else part.__module__
-        for _, part in reachable(learner)
-        if isinstance(part, FunctionType | type | ModuleType)
-    }
-    modules = [
-        module
-        for name in used - cloudpickle.list_registry_pickle_by_value() - {"__main__"}
-        if (module := sys.modules.get(name)) and not module.__package__ and is_users(module)
-    ]
-    if not modules:
-        return
-    for module in modules:
-        _register(module)
-    try:
-        cloudpickle.dumps(learner)
-    except Exception:  # a global such as a lock cannot travel, but a local worker can import it
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def copier(value: T) -> Callable[[], T] | None:
-    """A function that returns a new copy of `value` as it is now; None if it cannot be copied.
-
-    Unlike deepcopy, this copies a function's closure, and the globals that it uses.
-    """
-    shared: list[object] = []
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, part: object) -> int | None:
-            # Unpickling a class in its own process would overwrite the user's class.
-            if isinstance(part, type | ModuleType):
-                shared.append(part)
-                return len(shared) - 1
-            return None
-
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: Any) -> object:
-            return shared[place]
-
-    def copy() -> T:
-        fresh: T = Unpickler(io.BytesIO(content)).load()
-        return fresh
-
-    homes = {
-        part.__module__
-        for _, part in reachable(value)
-        if isinstance(part, FunctionType) and is_users(part)
-    }
-    names = homes - cloudpickle.list_registry_pickle_by_value()
-    modules = [sys.modules[name] for name in names if name in sys.modules]
-    try:
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        Pickler(buffer := io.BytesIO()).dump(value)
-        content = buffer.getvalue()
-        copy()
-    except Exception:
-        return None
-    finally:
-        for module in modules:
-            with suppress(ValueError):
-                cloudpickle.unregister_pickle_by_value(module)
-    return copy
-
-
-def _run(path: Path, source: bytes) -> ModuleType:
+def _run_file(path: Path, source: bytes) -> ModuleType:
+    """Run a file's source as a new module, which can import the files beside it."""
     module = ModuleType(f"_genbound_file_{hashlib.sha256(bytes(path)).hexdigest()[:16]}")
     module.__file__ = str(path)
-    for name, neighbour in _neighbours.items():
-        if sys.modules.get(name) is neighbour:
-            del sys.modules[name]
-    _neighbours.clear()
-    before = set(sys.modules)
-    sys.modules[module.__name__] = module  # dataclasses look their module up
+    sys.modules[module.__name__] = module  # Dataclasses look their module up.
+    cloudpickle.register_pickle_by_value(module)  # No other process could import it by name.
+    while _neighbours:  # This file may have other neighbours of the same names.
+        sys.modules.pop(_neighbours.popitem()[0], None)
+    imported_before = set(sys.modules)
     folder = str(path.parent)
     sys.path.insert(0, folder)
     importlib.invalidate_caches()
-    # Cached bytecode would miss an edit made within the same second.
-    bytecode_setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    bytecode_setting = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # Cached bytecode would miss an edit within the same second.
     try:
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
-        del sys.modules[module.__name__]
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         where = f" at line {lines[-1]}" if lines else ""
@@ -176,45 +118,18 @@ def _run(path: Path, source: bytes) -> ModuleType:
         sys.dont_write_bytecode = bytecode_setting
         if folder in sys.path:
             sys.path.remove(folder)
-        if folder not in sys.path:  # for imports inside functions; last, so that it hides nothing
+        if folder not in sys.path:  # For imports inside functions. At the end it hides nothing.
             sys.path.append(folder)
-        for name, other in list(sys.modules.items()):
-            if _is_neighbour(name, other, path.parent):
-                _register(other)
-                if name not in before:
-                    _neighbours[name] = other
-    _register(module)
+        for name in sys.modules.keys() - imported_before:
+            top = path.parent / name.partition(".")[0]
+            is_beside = top.is_dir() or top.with_suffix(".py").is_file()
+            if is_beside and sys.modules[name] and is_users(sys.modules[name]):
+                _neighbours[name] = sys.modules[name]
     return module
 
 
-def _is_neighbour(name: str, module: object, folder: Path) -> bool:
-    if not isinstance(module, ModuleType) or vars(module).get("__name__") != name:
-        return False
-    top = str(folder / name.partition(".")[0])
-    place = vars(module).get("__file__") or ""
-    if not place and Path(top).is_dir():  # a package without __init__.py
-        place = next(iter(vars(module).get("__path__", ())), "")
-    inside = place.startswith(top) and (place == f"{top}.py" or Path(place).is_relative_to(top))
-    return inside and is_users(module)
-
-
-def _register(module: ModuleType) -> None:
-    cloudpickle.register_pickle_by_value(module)
-    copyreg.pickle(type(functools.cache(len)), _reduce_cached)
-
-
-def _reduce_cached(cached: Any) -> Any:
-    """`functools.cache` pickles by name, which a worker without the file could not resolve."""
-    if cached.__module__ not in cloudpickle.list_registry_pickle_by_value():
-        return cached.__qualname__
-    return _cached, (cached.__wrapped__, cached.cache_parameters())
-
-
-def _cached(function: Any, parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
-
-
 def _own_names(module: ModuleType) -> list[str]:
+    """Return a module's public names, without the modules and libraries' code that it imports."""
     return [
         name
         for name, value in vars(module).items()
@@ -222,3 +137,135 @@ def _own_names(module: ModuleType) -> list[str]:
         and not isinstance(value, ModuleType)
         and (not isinstance(value, FunctionType | type) or is_users(value))
     ]
+
+
+class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles the user's own code by value, so that the reader needs none of the user's files."""
+
+    def carries(self, module: ModuleType) -> bool:
+        """Return whether a module's code goes into the pickle. A package is left to be imported."""
+        return is_users(module) and (not module.__package__ or module.__name__ in _neighbours)
+
+    def dump(self, value: object) -> None:
+        # cloudpickle has one registry for the whole process, which is put back afterwards.
+        with exclusive(), ExitStack() as self._restore_registry:
+            super().dump(value)
+
+    def reducer_override(self, part: Any) -> Any:
+        if isinstance(part, FunctionType | type | ModuleType | _CACHED_FUNCTION):
+            name = part.__name__ if isinstance(part, ModuleType) else part.__module__
+            module = sys.modules.get(name)
+            if module is None or (name != "__main__" and self.carries(module)):
+                if isinstance(part, _CACHED_FUNCTION):  # which would be pickled by name
+                    return _cache_again, (part.__wrapped__, part.cache_parameters())
+                if module and name not in cloudpickle.list_registry_pickle_by_value():
+                    cloudpickle.register_pickle_by_value(module)
+                    self._restore_registry.callback(cloudpickle.unregister_pickle_by_value, module)
+        return super().reducer_override(part)
+
+
+def _cache_again(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def pickle_with_code(value: object) -> bytes:
+    """Return a pickle of `value` that can be opened without the user's Python files."""
+    content = io.BytesIO()
+    _CodePickler(content).dump(value)
+    return content.getvalue()
+
+
+class _ImportingPickler(_CodePickler):
+    """Leaves what cannot be pickled, such as a lock, for the reader to make again."""
+
+    def carries(self, module: ModuleType) -> bool:
+        return False
+
+    def reducer_override(self, part: Any) -> Any:
+        for path, (source, objects) in _loaded_files.items():
+            for name, value in objects.items():
+                if value is part and not _can_be_pickled(part):
+                    return _object_in_file, (path, source, name)
+        if is_estimator(part) and is_users(type(part)) and not _can_be_pickled(vars(part)):
+            # This is a clone of the file's estimator. Its constructor makes what is left out.
+            state = {name: value for name, value in vars(part).items() if _can_be_pickled(value)}
+            estimator_class: Any = type(part)
+            return functools.partial(estimator_class, **part.get_params(deep=False)), (), state
+        return super().reducer_override(part)
+
+
+def _can_be_pickled(value: object) -> bool:
+    try:
+        pickle_with_code(value)
+    except Exception:
+        return False
+    return True
+
+
+_run_file_once = functools.cache(_run_file)
+
+
+def _object_in_file(path: Path, source: bytes, name: str) -> object:
+    """Run a file's source in a worker, as it was in the main process, and return one object."""
+    return functools.reduce(getattr, name.split("."), _run_file_once(path, source))
+
+
+def pickle_for_worker(value: object) -> list[memoryview]:
+    """Return a pickle of `value`, and then its large arrays, which the pickle only refers to.
+
+    The user's code goes into the pickle, so that a worker needs no copy of it. If that fails, the
+    worker instead runs the file of "file.py:object" itself, and imports the other modules.
+    """
+
+    def attempt(pickler: type[_CodePickler]) -> list[memoryview]:
+        content = io.BytesIO()
+        large_arrays: list[memoryview] = []
+
+        def stays_in_pickle(array: pickle.PickleBuffer) -> bool:
+            if array.raw().nbytes < _LARGE_ARRAY_BYTES:
+                return True
+            large_arrays.append(array.raw())
+            return False
+
+        pickler(content, protocol=5, buffer_callback=stays_in_pickle).dump(value)
+        return [content.getbuffer(), *large_arrays]
+
+    try:
+        return attempt(_CodePickler)
+    except Exception:
+        return attempt(_ImportingPickler)
+
+
+def copier(value: T) -> Callable[[], T] | None:
+    """Return a function that makes new copies of `value` as it is now, or None if that fails.
+
+    Unlike `deepcopy`, this also copies a function's closure and the globals that it uses.
+    """
+    # Unpickling a class in its own process would overwrite the user's class, so it is not copied.
+    uncopied: list[object] = []
+
+    class CopyingPickler(_CodePickler):
+        def carries(self, module: ModuleType) -> bool:
+            return is_users(module)
+
+        def persistent_id(self, part: object) -> int | None:
+            if isinstance(part, type | ModuleType):
+                uncopied.append(part)
+                return len(uncopied) - 1
+            return None
+
+    class CopyingUnpickler(pickle.Unpickler):
+        def persistent_load(self, place: Any) -> object:
+            return uncopied[place]
+
+    def copy() -> T:
+        fresh: T = CopyingUnpickler(io.BytesIO(content.getvalue())).load()
+        return fresh
+
+    content = io.BytesIO()
+    try:
+        CopyingPickler(content).dump(value)
+        copy()
+    except Exception:
+        return None
+    return copy

@@ -15,7 +15,7 @@ from genbound.learners.adapter import Adapted, CodeTrainer, accepts
 from genbound.learners.estimators import adapt_estimator, estimator_task, reads_cells_itself
 from genbound.learners.inspection import held_cautions, is_estimator, is_module
 from genbound.learners.late_imports import seeding_corrections
-from genbound.learners.loading import LoadedObject, load_object, send_by_value
+from genbound.learners.loading import LoadedObject, load_object
 from genbound.learners.presets import PRESETS, Preset
 from genbound.learners.protocol import Trainer
 from genbound.learners.remedies import remedy_for_import
@@ -114,7 +114,6 @@ def resolve_learner(
         gpu = None if device in ("auto", "cpu") else device
         _refuse(name, epochs=epochs, checkpoints=checkpoints, device=gpu, precision=precision)
     seeding = () if network else seeding_corrections(value)  # a network has loaded PyTorch
-    send_by_value(learner)
     if learner_id is not None:
         # The name stands for the user's code, which options such as --epochs are no part of.
         stored = learner.settings() if network else {}

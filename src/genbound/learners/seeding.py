@@ -3,7 +3,7 @@
 import random
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,37 +14,20 @@ from genbound.learners.late_imports import once_torch_is_loaded
 _LOCK = threading.RLock()
 
 
-@contextmanager
-def exclusive() -> Iterator[None]:
-    """Take a turn at what a process has only once: generators, warning filters, thread limits."""
-    try:
-        _acquire()
-        yield
-    finally:
-        with suppress(RuntimeError):  # Ctrl-C came while it waited for its turn
-            _LOCK.release()
+def exclusive() -> AbstractContextManager[object]:
+    """Return the lock that guards what a process has only once.
 
-
-@contextmanager
-def shared() -> Iterator[None]:
-    """Inside `exclusive`, let other threads have their turns, as while waiting for workers."""
-    with ExitStack() as after:
-        with suppress(RuntimeError):  # it was not this thread's turn
-            _LOCK.release()
-            after.callback(_acquire)
-        yield
-
-
-def _acquire() -> None:
-    while not _LOCK.acquire(timeout=1):  # on Windows, Ctrl-C cannot end an endless wait
-        pass
+    That is the global random generators, the warning filters and the limits on threads. Runs in
+    several threads take turns with this lock. A thread that holds it may take it again.
+    """
+    return _LOCK
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed Python's, NumPy's and PyTorch's generators, and restore them after the block.
 
-    If the block is the first to import PyTorch, that is seeded as soon as the import ends.
+    If the block is the first to import PyTorch, PyTorch is seeded as soon as the import ends.
     """
     seed = int(seed)
     with exclusive(), ExitStack() as restore:

@@ -16,7 +16,7 @@ from genbound.errors import GenboundError
 from genbound.execution.files import json_bytes
 from genbound.execution.folder import locked
 from genbound.execution.ownership import Protection, ReportFiles
-from genbound.execution.placement import reached
+from genbound.execution.placement import connect_to_cluster
 from genbound.papers.lab import Lab, spelled
 from genbound.papers.outcome import LEGEND, Outcome, figure_png, markdown
 
@@ -95,7 +95,7 @@ def reproduce(
     folder = (out or Path("genbound-runs", experiment.shares or name)) / scale
     reports = ReportFiles(folder, Protection(overwrite=overwrite))
     reports.require_replaceable(f"{name}.{ending}" for ending in ("json", "png", "md"))
-    with reached(placement.get("cluster")) as client:
+    with connect_to_cluster(placement.get("cluster")) as client:
         options = placement | {"cluster": client, "overwrite": overwrite}
         lab = Lab(folder, scale == "quick", n, cell, overrides, options)
         points = list(recipe(lab))

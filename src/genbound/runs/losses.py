@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from genbound.data.dataset import Dataset, TaskKind, class_labels
 from genbound.errors import GenboundError, positive_number
 from genbound.learners.fingerprint import describe
-from genbound.learners.loading import load_object, send_by_value
+from genbound.learners.loading import load_object
 
 LossFunction = Callable[..., ArrayLike]  # of (labels, predictions) or (labels, probabilities)
 TASK_OF_LOSS: dict[str, TaskKind] = {
@@ -93,7 +93,6 @@ class GivenLoss:
             if callable(loaded.value):
                 return cls(loaded.name, loaded.value, loaded.file_hash)
         elif callable(loss):
-            send_by_value(loss)
             return cls(getattr(loss, "__name__", "loss").replace("<lambda>", "loss"), loss)
         raise GenboundError(
             f"{loss!r} is not a loss. Use {', '.join(TASK_OF_LOSS)}, a function "

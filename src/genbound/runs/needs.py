@@ -1,4 +1,7 @@
-"""The memory and disk that a run will take, from its sizes alone. See docs/guide/running.md."""
+"""Estimate the memory and disk that work will take, from its sizes alone.
+
+All sums are in Python's integers, which cannot overflow however large a mistyped count is.
+"""
 
 import sys
 
@@ -13,84 +16,101 @@ from genbound.runs.outputs import MOST_SCORED_CLASSES
 from genbound.runs.plan import BLOCK
 from genbound.runs.spec import count_units
 
+# All of these are bytes.
 _FILE = 4096  # the least that a file takes on disk
-_TRAINING = 1500  # a training's Python objects: in the plan, and as a task
-_RESULT = 2000  # and those of its result, while its supersample is analysed
-_ROW = 500  # a row's tallies, its line in the table, and that line as text
+_TRAINING = 1500  # a training's Python objects, in the plan and as a task
+_RESULT = 2000  # a result's Python objects, while its supersample is analysed
+_ROW = 500  # a row's tallies, its line in the table of rows, and that line as text
 _ROW_ON_DISK = 120  # in data.npz and rows.csv
 _OUTCOME = 14  # a loss and its masks, for one row in one split
-_PROCESS, _TORCH_PROCESS = 130 * 10**6, 350 * 10**6
 _COPIES_OF_WEIGHTS = 12  # gradients, the optimizer's moments, noise, and float64 sums
 
 
 def run_needs(dataset: Dataset, manifest: Manifest, *, finished: int) -> Needs:
-    """`dataset.X` is what the learner takes. All is in Python's integers, which cannot overflow."""
-    spec, checkpoints = manifest.spec, len(manifest.checkpoints)
-    exported, path = manifest.learner is None, manifest.training_path
-    at_once = path.at_once if path else 1
-    rows, classes = len(dataset), len(dataset.classes or ())
-    sampled = 2 * spec.n * rows // count_units(rows, dataset.groups)
-    each = spec.splits + spec.flips
-    trainings = spec.supersamples * each
-    left = max(0, trainings - finished)
+    """Estimate what a run needs, once `finished` of its trainings are stored.
 
-    said = np.min_scalar_type(classes - 1).itemsize if classes else 8
-    plain, every_score = said + 8 * manifest.loss.stored, spec.keep_scores or spec.draw_labels
-    scores = 4 * 3  # a summary of them
-    if every_score or classes <= MOST_SCORED_CLASSES:
-        rank = np.min_scalar_type(min(sampled, sys.maxsize) - 1).itemsize  # some learners need them
-        scores = (4 + rank) * classes
-    result = checkpoints * sampled * plain
-    scored = (checkpoints if every_score else 1) * sampled * scores
+    `dataset` holds the features as the learner takes them.
+    """
+    spec = manifest.spec
+    rows = len(dataset)
+    sampled_rows = 2 * spec.n * rows // count_units(rows, dataset.groups)  # in one supersample
+    trainings = spec.supersamples * (spec.splits + spec.flips)
+    trainings_left = max(0, trainings - finished)
+    is_exported = manifest.learner is None
+    at_once = manifest.training_path.at_once if manifest.training_path else 1
+
+    # What one training stores for one row.
+    classes = len(dataset.classes or ())
+    prediction_bytes = np.min_scalar_type(classes - 1).itemsize if classes else 8
+    if manifest.loss.stored:
+        prediction_bytes += 8
+    checkpoints = len(manifest.checkpoints)
+    keeps_every_score = spec.keep_scores or spec.draw_labels
+    score_bytes = 12  # for a summary of the scores
+    if keeps_every_score or classes <= MOST_SCORED_CLASSES:
+        rank_bytes = np.min_scalar_type(min(sampled_rows, sys.maxsize) - 1).itemsize
+        score_bytes = (4 + rank_bytes) * classes
+    scores = sampled_rows * score_bytes * (checkpoints if keeps_every_score else 1)
+    result = sampled_rows * prediction_bytes * checkpoints + scores
+
     plan = trainings * (spec.n // 8 + 80) + spec.supersamples * 8 * spec.n
-    files = left * (result + scored + _FILE)
-    if exported:
-        files += trainings * (sampled * (len(str(rows)) + 3) + _FILE)
+    disk = plan + trainings_left * (result + _FILE) + (0 if finished else rows * _ROW_ON_DISK)
+    if is_exported:  # Each training has a CSV file of its rows' numbers.
+        disk += trainings * (sampled_rows * (len(str(rows)) + 3) + _FILE)
 
+    # The analysis holds one supersample at a time.
+    per_row_and_split = checkpoints * (prediction_bytes + _OUTCOME + (0 if classes else 8))
+    per_row_and_split += score_bytes * (2 if spec.draw_labels else 1) + (12 if classes else 0)
     analysis = (
-        each * (result + scored + _RESULT)
-        + spec.splits * sampled * checkpoints * (plain + _OUTCOME + (0 if classes else 8))
-        + spec.splits * sampled * (scores * (1 + spec.draw_labels) + 12 * bool(classes))
-        + spec.supersamples * sampled * 8 * (1 + -(-spec.splits // BLOCK))
+        (spec.splits + spec.flips) * (result + _RESULT)
+        + spec.splits * sampled_rows * per_row_and_split
+        + spec.supersamples * sampled_rows * 8 * (1 + _divide_up(spec.splits, BLOCK))
         + rows * _ROW
-        + 2 * scored
+        + 2 * scores
     )
-    data = 0 if exported else bytes_of(dataset.X)
-    # The training half for each model, then the whole supersample to predict.
-    copies = data * sampled * (at_once + 2) // (2 * rows)
-    smaller = "--splits, --supersamples, --flips" if spec.flips else "--splits, --supersamples"
+
+    # A task copies the training half for each of its models, and the supersample to predict.
+    features = 0 if is_exported else _bytes_of(dataset.X)
+    copied_features = features * sampled_rows * (at_once + 2) // (2 * rows)
+    remedy = "Lower --splits, --supersamples, --flips or --n (in Python, the same names)."
+    if keeps_every_score:
+        remedy += " Or leave out the class scores."
     return Needs(
-        disk=files + plan + (0 if finished else rows * _ROW_ON_DISK),
+        disk=disk,
         main=3 * plan + trainings * _TRAINING,
-        analysis=2 * spec.splits * spec.n if exported else analysis,
-        job=data + plan + 24 * rows,
-        task=copies + 3 * at_once * (result + scored) + 48 * sampled,
-        process=_process(),
-        tasks=0 if exported else -(-left // at_once),
-        remedy=f"Lower {smaller} or --n ({smaller.replace('--', '').replace(',', '=,')}= or n=)"
-        + (", or leave out the class scores." if every_score else "."),
+        analysis=2 * spec.splits * spec.n if is_exported else analysis,
+        job=features + plan + 24 * rows,
+        task=copied_features + 3 * at_once * result + 48 * sampled_rows,
+        process=_bytes_of_a_process(),
+        tasks=0 if is_exported else _divide_up(trainings_left, at_once),
+        remedy=remedy,
     )
 
 
 def certificate_needs(
     features: Features, *, parameters: int, checkpoints: int, trainings: int, finished: int
 ) -> Needs:
-    data, weights = bytes_of(features), 4 * parameters
+    """Estimate what a certificate needs, once `finished` of its tasks are stored.
+
+    Its tasks are the trainings, a measurement at each checkpoint, and one draw of the weights.
+    """
+    weights = 4 * parameters
     tasks = trainings + checkpoints + 1
-    kept = weights * ((trainings + 1) * checkpoints + 2)
+    tasks_left = max(0, tasks - finished)
+    stored_weights = weights * ((trainings + 1) * checkpoints + 2)
     return Needs(
-        disk=kept * max(0, tasks - finished) // tasks + 4 * weights,
+        disk=stored_weights * tasks_left // tasks + 4 * weights,
         main=6 * weights * checkpoints,
         analysis=_COPIES_OF_WEIGHTS * weights,
-        job=data,
-        task=2 * data + weights * (_COPIES_OF_WEIGHTS + 2 * checkpoints),
-        process=_process(),
-        tasks=min(max(trainings, checkpoints), max(0, tasks - finished)),  # the most at a time
+        job=_bytes_of(features),
+        task=2 * _bytes_of(features) + weights * (_COPIES_OF_WEIGHTS + 2 * checkpoints),
+        process=_bytes_of_a_process(),
+        tasks=min(max(trainings, checkpoints), tasks_left),
         remedy="Use fewer rows, a smaller network, or fewer --checkpoints or checkpoints=.",
     )
 
 
-def bytes_of(X: Features) -> int:
+def _bytes_of(X: Features) -> int:
     if isinstance(X, pd.DataFrame):
         return int(X.memory_usage().sum())
     if sparse.issparse(X):
@@ -98,5 +118,10 @@ def bytes_of(X: Features) -> int:
     return int(X.nbytes)
 
 
-def _process() -> int:
-    return _TORCH_PROCESS if "torch" in sys.modules else _PROCESS
+def _bytes_of_a_process() -> int:
+    """Return the memory of a worker that has imported its libraries, and has no data yet."""
+    return 350 * 10**6 if "torch" in sys.modules else 130 * 10**6
+
+
+def _divide_up(count: int, size: int) -> int:
+    return (count + size - 1) // size

@@ -1,115 +1,135 @@
-"""A time limit: the n that fits it, when to stop, and what the guarantee pays for both.
+"""A time limit: choose the n that fits, and decide when to stop.
 
-A learner's speed can depend on its rows, so the clock may pick the luckiest of the runs that it
-could have made. Each of those therefore has its own share of δ, fixed beforehand.
+A learner's speed can depend on its rows, so the clock might pick the luckiest of the runs that it
+could have made. The guarantee accounts for this: each n that could be chosen has its own share of
+δ, which is fixed beforehand.
 """
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import msgspec
+import numpy as np
 
 from genbound.errors import GenboundError
 from genbound.execution.files import Store
-from genbound.execution.tasks import Executor, Task
+from genbound.execution.tasks import Executor, Results, Task, run_one
 from genbound.runs.folder import Manifest, RunFolder
 from genbound.runs.plan import Plan, Size, make_plan
 from genbound.runs.spec import RunSpec, count_units
 from genbound.runs.trainings import Fitter, TrainingJob
 
-_AUDIT_TRAININGS = 20  # two blocks
+_AUDIT_TRAININGS = 20  # two blocks, which is the least that the attack needs
 _SMALLEST_N = 25
-_FOR_TRAINING = 0.9  # of the limit; the rest is for the repeated training and the analysis
+_FOR_TRAINING = 0.9  # of the limit. The rest is for the checks of the learner and the analysis.
 _GRACE = 1.05  # how far the limit stretches to finish the two blocks
-_MARGIN = 0.75  # a pilot has the machine to itself, and starts no workers
-_REACH = 4  # rungs by which a pilot's time is extrapolated: a factor of 4 in n
+_MARGIN = 0.75  # A pilot has the machine to itself, and its time leaves out the workers' start.
+_REACH = 4  # rungs of the ladder over which a pilot's time is extrapolated: a factor of 4 in n
 
-
-def _share(rung: int) -> float:
-    """These sum to 1 over all rungs."""
-    return 1 / ((rung + 1) * (rung + 2))
+_Timing = tuple[int, float]  # n, and the seconds that one task took
 
 
 @dataclass(frozen=True)
 class TimeLimit:
+    """The time that a run may take, counted from when this object is made.
+
+    Attributes:
+        chooses_n: whether n may be lowered to fit. If so, the first block always finishes.
+    """
+
     seconds: float
+    chooses_n: bool
     started: float = field(default_factory=lambda: time.monotonic())
 
-    def left(self, share: float = _FOR_TRAINING) -> float:
+    def seconds_left(self, share: float = _FOR_TRAINING) -> float:
+        """Return the seconds until this share of the limit has passed."""
         return self.started + share * self.seconds - time.monotonic()
 
-    def fitted(
-        self, asked: Manifest, folder: RunFolder, fitter: Fitter, executor: Executor, free_n: bool
+    def fit_run(
+        self, asked: Manifest, folder: RunFolder, fitter: Fitter, executor: Executor
     ) -> Manifest:
-        """With the n to use, and its share of δ. A run that has begun goes on at its own n."""
-        n, share = asked.spec.n, 1.0
-        if free_n and folder.exists() and not folder.store.is_empty():
+        """Return the manifest with the n to use and its share of δ. A resumed run keeps its n."""
+        n = asked.spec.n
+        share = 1.0
+        if self.chooses_n and folder.exists() and not folder.store.is_empty():
             n = min(n, folder.manifest.spec.n)
-        elif free_n:
+        elif self.chooses_n:
             if not folder.exists():
                 folder.require_unused()
-            n, share = self._choose_n(asked.spec, fitter, executor)
+            # The sizes fall by √2 from rung to rung.
+            rungs = 1 + max(0, int(2 * math.log2(n / _SMALLEST_N)))
+            ladder = [math.ceil(n / 2 ** (rung / 2)) for rung in range(rungs)]
+            rung = self._choose_rung(ladder, asked.spec, fitter, executor)
+            n = ladder[rung]
+            share = 1 / ((rung + 1) * (rung + 2))  # These sum to 1 over all rungs.
         return msgspec.structs.replace(asked, spec=replace(asked.spec, n=n), n_share=share)
 
-    def _choose_n(self, spec: RunSpec, fitter: Fitter, executor: Executor) -> tuple[int, float]:
-        """The largest n, of a ladder below the spec's, at which two blocks fit; and its share."""
-        rungs = 1 + max(0, int(2 * math.log2(spec.n / _SMALLEST_N)))
-        ladder = [math.ceil(spec.n / 2 ** (rung / 2)) for rung in range(rungs)]
+    def _choose_rung(
+        self, ladder: list[int], spec: RunSpec, fitter: Fitter, executor: Executor
+    ) -> int:
+        """Return the place in `ladder` of the largest n at which two blocks fit.
+
+        Pilot trainings start at the smallest n, and climb until the answer is near a timed size.
+        """
         if path := fitter.trainer.choose_path(fitter.dataset.X, spec.n):
             fitter = replace(fitter, trainer=fitter.trainer.on_path(path))
-        at_once = fitter.trainer.trainings_at_once
-        tasks = math.ceil(min(_AUDIT_TRAININGS, spec.splits) / at_once)
-        rounds = math.ceil(tasks / executor.workers)
-        timed: list[tuple[int, float]] = []
-        cold = True  # the first fit loads libraries
-        best = probed = rungs - 1
-        while rungs > 1:
+        at_a_time = fitter.trainer.trainings_at_once * executor.workers
+        rounds = math.ceil(min(_AUDIT_TRAININGS, spec.splits) / at_a_time)
+        pilot = partial(_time_pilot, spec, fitter)
+        timings: list[_Timing] = []
+        is_warm = False
+        best = probed = len(ladder) - 1
+        while len(ladder) > 1:
+            task = Task(("pilot",), {"n": np.array(ladder[probed])})
             try:
-                seconds = _pilot(replace(spec, n=ladder[probed]), fitter, executor)
+                seconds = float(run_one(pilot, task, executor)["pilot"]["seconds"])
             except GenboundError:  # too few rows for this learner, or a fault that the run reports
                 best = probed = max(0, probed - _REACH)
-                if not probed:
+                if probed == 0:
                     break
                 continue
-            if cold and seconds < self.left() / 20:
-                cold = False
+            if not is_warm and seconds < self.seconds_left() / 20:
+                is_warm = True  # The first fit loads libraries, so a cheap one is timed again.
                 continue
-            timed.append((ladder[probed], seconds))
-            allowed, predict = _MARGIN * self.left() / rounds, _extrapolation(timed)
-            best = next((at for at in range(probed) if predict(ladder[at]) <= allowed), probed)
-            if best == probed or (len(timed) > 1 and best >= probed - _REACH):
+            timings.append((ladder[probed], seconds))
+            allowed = _MARGIN * self.seconds_left() / rounds
+            fitting = [at for at in range(probed) if _extrapolate(timings, ladder[at]) <= allowed]
+            best = min(fitting, default=probed)
+            if best == probed or (len(timings) > 1 and best >= probed - _REACH):
                 break
             probed = min(probed - 1, max(best + _REACH // 2, probed - _REACH - 2))
-        return ladder[best], _share(best)
+        return best
 
-    def is_up(self, plan: Plan, store: Store, *, needs_a_block: bool) -> bool:
-        if self.left() > 0:
+    def is_up(self, plan: Plan, store: Store) -> bool:
+        """Return whether to stop training. The first two blocks get a little more time."""
+        if self.seconds_left() > 0:
             return False
-        first = plan.splits(0)[: sum(plan.blocks[:2])]
-        stored = next((at for at, each in enumerate(first) if each.key not in store), len(first))
-        if needs_a_block and stored < plan.blocks[0]:
+        is_stored = [split.key in store for split in plan.splits(0)[: sum(plan.blocks[:2])]]
+        if self.chooses_n and not all(is_stored[: plan.blocks[0]]):
             return False
-        return stored == len(first) or self.left(_GRACE) <= 0
+        return all(is_stored) or self.seconds_left(_GRACE) <= 0
 
 
-def _pilot(spec: RunSpec, fitter: Fitter, executor: Executor) -> float:
-    """The seconds that one task takes. Nothing of it is kept."""
-    data, at_once = fitter.dataset, fitter.trainer.trainings_at_once
-    size = Size(1, at_once + at_once % 2 + 2, 0)
-    plan = make_plan(spec, size, units=count_units(len(data), data.groups))
-    task, started = Task(tuple(plan.by_key)[1 : 1 + at_once]), time.monotonic()
-    list(executor.run(TrainingJob(fitter, plan), [task]))
-    return time.monotonic() - started
+def _time_pilot(spec: RunSpec, fitter: Fitter, task: Task) -> Results:
+    """Run one task of a throwaway plan at the task's n, and return the seconds that it took."""
+    at_once = fitter.trainer.trainings_at_once
+    size = Size(supersamples=1, splits=at_once + at_once % 2 + 2, flips=0)
+    units = count_units(len(fitter.dataset), fitter.dataset.groups)
+    plan = make_plan(replace(spec, n=int(task.inputs["n"])), size, units=units)
+    keys = tuple(plan.by_key)[1 : 1 + at_once]  # The first training has checks of its own.
+    started = time.monotonic()
+    TrainingJob(fitter, plan)(Task(keys))
+    return {"pilot": {"seconds": np.array(time.monotonic() - started)}}
 
 
-def _extrapolation(timed: list[tuple[int, float]]) -> Callable[[int], float]:
-    """A line through the last two timings, or a power of n where that grows faster."""
-    n, seconds = timed[-1]
-    if len(timed) == 1:
-        return lambda _: seconds
-    n_before, before = timed[-2]
-    slope = max(0, seconds - before) / (n - n_before)
-    power = min(3, math.log(seconds / before) / math.log(n / n_before))
-    return lambda asked: max(seconds + slope * (asked - n), seconds * (asked / n) ** power)
+def _extrapolate(timings: list[_Timing], n: int) -> float:
+    """Predict a task's seconds at `n`, by a line or a power through the last two timings."""
+    last_n, last_seconds = timings[-1]
+    if len(timings) == 1:
+        return last_seconds
+    earlier_n, earlier_seconds = timings[-2]
+    slope = max(0, last_seconds - earlier_seconds) / (last_n - earlier_n)
+    power = min(3, math.log(last_seconds / earlier_seconds) / math.log(last_n / earlier_n))
+    return max(last_seconds + slope * (n - last_n), last_seconds * math.pow(n / last_n, power))

@@ -186,13 +186,17 @@ class TrainingJob:
     checks: Sequence[Check] = ()
 
     def carry_out(
-        self, store: Store, executor: Executor, observer: Observer, until: Callable[[], bool] = bool
+        self,
+        store: Store,
+        executor: Executor,
+        observer: Observer,
+        should_stop: Callable[[], bool] | None = None,
     ) -> None:
         keys, at_once = list(self.plan.by_key), self.fitter.trainer.trainings_at_once
         if not all(key in store for key in keys):
             store.path(REPEAT).unlink(missing_ok=True)  # it must come after the last
         tasks = [Task(tuple(keys[at : at + at_once])) for at in range(0, len(keys), at_once)]
-        complete(self, tasks, store, executor, observer, until)
+        complete(self, tasks, store, executor, observer, should_stop)
         first_block = self.plan.splits(0)[: self.plan.blocks[0]]
         if not all(split.key in store for split in first_block):
             return  # The time ran out before there was any figure to check.

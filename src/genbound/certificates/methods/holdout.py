@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-import cloudpickle
 import msgspec
 import numpy as np
 import pandas as pd
@@ -30,10 +29,10 @@ from genbound.errors import Caution, Correction, GenboundError
 from genbound.execution.files import Arrays, Store, make_folder, write_file
 from genbound.execution.local import LocalExecutor
 from genbound.execution.ownership import Protection, plain_content, sha256
-from genbound.execution.process import interrupts_watched
-from genbound.execution.tasks import Executor, Observer, Results, Task, complete
+from genbound.execution.tasks import Executor, Observer, Results, Task, complete, run_one
 from genbound.learners.fitted import Adopted, adopt, matching_columns_by_name
 from genbound.learners.inspection import is_module
+from genbound.learners.loading import pickle_with_code
 from genbound.learners.protocol import Fitted, Model, Trainer, TrainingSet
 from genbound.learners.resolve import Resolved, is_network
 from genbound.learners.seeding import seeded
@@ -178,92 +177,123 @@ class Holdout(Method):
 
     @classmethod
     def prepare(cls, request: Request) -> Work:
-        spec, dataset = request.spec, request.dataset
-        # Blind: from the seed and the number of units alone.
-        generator = np.random.default_rng(stream(spec.seed, "holdout"))
-        units = n = count_units(len(dataset), dataset.groups)
-        if not spec.already_fitted:
-            if units < 2:
-                raise GenboundError("There is only one group, so none to hold out. Bring more.")
-            n = min(max(round(spec.holdout_share * units), 1), units - 1)
-        rows = generator.permutation(len(dataset))
-        unit = np.arange(units) if dataset.groups is None else dataset.groups
-        is_out = (generator.permutation(units) < n)[unit[rows]]
-        training, heldout = rows[~is_out], rows[is_out]
-
+        """Set rows aside, and check that the learner can train afresh on the others."""
+        spec = request.spec
+        dataset = request.dataset
+        training, heldout, heldout_units = _split_rows(request)
         loss = request.loss.chosen(spec.loss_scale, dataset)
-        if loss.scale_from_data and len(training):  # then there is no choice to pay for
-            loss = Loss(loss.name, scale=default_scale(dataset.targets[training]))
-        resolved = (
-            _as_it_is(request) if spec.already_fitted else request.resolve(epochs=spec.epochs)
-        )
-        trainer, X = resolved.learner, resolved.learner.fixed_features(dataset.X)
-        steps = [*request.preprocessing, *[trainer.fixed_features] * (X is not dataset.X)]
-        scored, classes = _with_all_classes(replace(dataset, X=X), trainer)
-        fitter = Fitter(trainer, scored, Scoring(classes, loss, request.loss.function))
-        if len(training) and fitter.copy_trainer is None:
+        if spec.already_fitted:
+            resolved, scored, classes = _adopt_fitted_model(request)
+        else:
+            if loss.scale_from_data:  # The training rows choose it, which costs the bound nothing.
+                loss = Loss(loss.name, scale=default_scale(dataset.targets[training]))
+            resolved = request.resolve(epochs=spec.epochs)
+            scored = replace(dataset, X=resolved.learner.fixed_features(dataset.X))
+            classes = None if dataset.classes is None else class_labels(dataset)
+        steps = list(request.preprocessing)
+        if not spec.already_fitted and scored.X is not dataset.X:
+            steps.append(resolved.learner.fixed_features)
+        fitter = Fitter(resolved.learner, scored, Scoring(classes, loss, request.loss.function))
+        if not spec.already_fitted and fitter.copy_trainer is None:
             raise GenboundError(
                 "The learner cannot be copied, so it would train in place, with whatever it has "
                 "seen before. Create locks and the like inside fit."
             )
-        relabels = bool(len(training)) and fitter.may_ignore_rows and not spec.pretrained_elsewhere
+        is_stated_blind = spec.already_fitted or spec.pretrained_elsewhere
+        relabels = fitter.may_ignore_rows and not is_stated_blind
         seed = stream(spec.seed, "training")
-        job = _Job(fitter, dataset, training, heldout, seed, steps, relabels)
+        job = _HoldoutJob(fitter, dataset, training, heldout, seed, steps, relabels)
 
         zero_one = loss == Loss("zero_one") and dataset.groups is None
         option = "already_fitted" if spec.already_fitted else "holdout_share"
         identity = request.identity(
             model=resolved.fingerprint,
-            epochs=[epoch for epoch in trainer.checkpoints if epoch],
-            design=Design(cls.name, n, 0, spec.delta, 0, 1, zero_one),
+            epochs=[epoch for epoch in resolved.learner.checkpoints if epoch],
+            design=Design(cls.name, heldout_units, 0, spec.delta, 0, 1, zero_one),
             loss=loss,
             pretrained=any(each.name == "pretrained" for each in resolved.cautions),
             options={option: getattr(spec, option)},
         )
-        needs = certificate_needs(X, parameters=0, checkpoints=1, trainings=1, finished=0)
+        needs = certificate_needs(scored.X, parameters=0, checkpoints=1, trainings=1, finished=0)
         needs = replace(needs, remedy="Use fewer rows.")
         carry_out = partial(job.carry_out, spec.save_model, request.protection)
         return Work(identity, resolved, lambda _: needs, carry_out)
 
 
+def _split_rows(request: Request) -> tuple[Rows, Rows, int]:
+    """Return the training rows, the held-out rows, and the number of held-out rows or groups.
+
+    The split depends on the seed and the numbers of rows and groups alone, and on no row's values.
+    """
+    spec = request.spec
+    groups = request.dataset.groups
+    units = heldout_units = count_units(len(request.dataset), groups)
+    if not spec.already_fitted:
+        if units < 2:
+            raise GenboundError("There is only one group, so none to hold out. Bring more.")
+        heldout_units = min(max(round(spec.holdout_share * units), 1), units - 1)
+    generator = np.random.default_rng(stream(spec.seed, "holdout"))
+    rows = generator.permutation(len(request.dataset))
+    unit_is_heldout = generator.permutation(units) < heldout_units
+    is_heldout = unit_is_heldout[rows if groups is None else groups[rows]]
+    return rows[~is_heldout], rows[is_heldout], heldout_units
+
+
 @dataclass(frozen=True)
-class _Job:
-    """It runs in this process, so that the very model that was tested is the one returned."""
+class _HoldoutJob:
+    """Trains the model and tests it, in one task.
+
+    In Python that task runs in the caller's process, and the model stays in `tested`. Under the
+    command it runs in a worker, which sends back a pickle if the model is to be saved. Either way
+    the user gets the very model that was tested.
+
+    Attributes:
+        dataset: the rows with the user's labels, which a fitted model may number otherwise.
+        steps: turn the user's rows into those that the learner takes.
+        relabels: whether to check, by a training on wrong labels, that the learner uses its rows.
+        pickles_model: whether the task also returns the model's pickle, which is never stored.
+        tested: the model, once this process has tested it.
+    """
 
     fitter: Fitter
     dataset: Dataset
     training: Rows
     heldout: Rows
     seed: int
-    steps: list[Callable[[Features], Features]]  # from the user's rows to the learner's
-    relabels: bool  # whether to check that the learner uses its rows
+    steps: list[Callable[[Features], Features]]
+    relabels: bool
+    pickles_model: bool = False
     tested: list[Fitted] = field(default_factory=list)
 
     def __call__(self, task: Task) -> Results:
-        fitter, result = self.fitter, {}
+        fitter = self.fitter
         if task.keys == (_RELABELLED,):
             with blamed_on_learner("a training on wrong labels"):
                 outputs = fitter.after_wrong_labels(self.training, self.heldout, self.seed)
             return {_RELABELLED: {"said": outputs["predictions"]}}
-        with (
-            blamed_on_learner("the training" if len(self.training) else "predicting"),
-            seeded(self.seed),
-        ):
+        result = {}
+        stage = "the training" if len(self.training) else "predicting"
+        with blamed_on_learner(stage), seeded(self.seed):
             if isinstance(fitter.trainer, _AlreadyFitted):
-                model = fitter.trainer.fitted
+                model = fitter.trainer.adopted.fitted
             else:
                 *_, (_, _, model) = fitter.fit([(self.training, self.seed, None)])
-                result["train_losses"] = self._scored(model, self.training)["losses"]
-            result |= self._scored(model, self.heldout)
+                result["train_losses"] = self._score(model, self.training)["losses"]
+            result |= self._score(model, self.heldout)
             result["rowwise"] = np.array(fitter.predicts_rowwise(model, self.heldout, self.seed))
         self.tested.append(model)
-        return {_KEY: result}
+        if not self.pickles_model:
+            return {_KEY: result}
+        return {_KEY: result, "model": {"pickle": _pickled(self._for_user(model))}}
 
-    def _scored(self, model: Fitted, rows: Rows) -> Arrays:
-        outputs, loss = self.fitter.outputs(model, rows, self.seed), self.fitter.scoring.loss
-        said, targets = outputs["predictions"], self.fitter.dataset.targets[rows]
-        raw = outputs["losses"] if loss.stored else loss.of_predictions(targets, said)
-        return {"said": said, "losses": loss.clip(raw)}
+    def _score(self, model: Fitted, rows: Rows) -> Arrays:
+        """Return the model's predictions for the rows, and their losses, by their stored names."""
+        outputs = self.fitter.outputs(model, rows, self.seed)
+        loss = self.fitter.scoring.loss
+        targets = self.fitter.dataset.targets[rows]
+        predictions = outputs["predictions"]
+        unclipped = outputs["losses"] if loss.stored else loss.of_predictions(targets, predictions)
+        return {"said": predictions, "losses": loss.clip(unclipped)}
 
     def carry_out(
         self,
@@ -273,64 +303,85 @@ class _Job:
         executor: Executor,
         observer: Observer,
     ) -> Outcome:
-        saved_before = saved_model_hash(store)
-        if _KEY not in store:
+        """Run the tasks that the store lacks, save the model if asked, and count the losses."""
+        hash_before = saved_model_hash(store)
+        resumes = bool(store.survey([_KEY])[0])
+        if not resumes:
             store.path(_SAVED).unlink(missing_ok=True)
-        # The training on wrong labels goes first, so that it cannot alter the certified model.
-        keys = [_RELABELLED, _KEY] if self.relabels else [_KEY]
-        complete(self, [Task((key,)) for key in keys], store, LocalExecutor(1), observer)
-        result, data = store.read(_KEY), self.dataset
-        ignores_rows = self.relabels and agree(
-            result["said"], store.read(_RELABELLED)["said"], classifies=data.classes is not None
-        )
-        model = partial(self._model, result, store.folder.parent)
-        if not len(self.training):  # only its predictions tell it from another model
-            model()
-        saved = saved_model_hash(store)
-        if save_as and sha256(plain_content(save_as) or b"") != saved:
-            protection.require_replaceable(save_as, [saved_before])
-            saved = _save(model(), save_as)
-            store.write(_SAVED, {"hash": np.array(saved)})
+        if save_as and sha256(plain_content(save_as) or b"") == saved_model_hash(store):
+            save_as = None  # The file holds the tested model already.
+        job = replace(self, pickles_model=save_as is not None)
+        if self.relabels:  # This goes first, so that it cannot alter the certified model.
+            complete(job, [Task((_RELABELLED,))], store, executor, observer)
+        by_products = complete(job, [Task((_KEY,))], store, executor, observer)
+        # Only its predictions tell a model that is already fitted from another one.
+        if resumes and (save_as or not len(self.training)):
+            by_products = job._test_again(store, executor)
+        if save_as:
+            content = by_products["model"]["pickle"].tobytes()
+            protection.require_replaceable(save_as, [hash_before])
+            make_folder(save_as.parent.resolve(), private=False)
+            write_file(save_as, content, durable=True)
+            store.write(_SAVED, {"hash": np.array(sha256(content))})
 
-        def table(rows: Rows, losses: ArrayLike) -> pd.DataFrame:
-            units = rows if data.groups is None else data.groups[rows]
-            return pd.DataFrame({"unit": units, "label": data.targets[rows], "loss": losses})
+        def tested_model() -> Model:
+            if not self.tested:
+                self._test_again(store, LocalExecutor(1))
+            return self._for_user(self.tested[-1])
 
-        def by_unit(rows: pd.DataFrame) -> pd.Series:
-            return rows.groupby("unit")["loss"].mean()
+        return Outcome(self._count(store), model=tested_model)
 
-        heldout = table(self.heldout, result["losses"])
-        trained = by_unit(table(self.training, result.get("train_losses", [])))
-        classes = [(0, 0.0)] * len(data.classes or ())
-        for label, rows in heldout.groupby("label") if classes else ():
-            classes[label] = len(losses := by_unit(rows)), float(losses.mean())
-        counts = Counts(
-            len(trained),
-            float(trained.mean()) if len(trained) else None,
-            float(by_unit(heldout).mean()),
-            None if data.groups is None else float(heldout["loss"].mean()),
-            classes,
-            bool(result["rowwise"]),
-            saved,
-            ignores_rows,
-        )
-        return Outcome(counts, model=model)
-
-    def _model(self, certified: Arrays, folder: Path) -> Model:
-        """After resuming there is no model yet. It is made again, and must predict the same."""
-        if not self.tested:
-            again = replace(self, tested=[])
-            with interrupts_watched():
-                (results,) = LocalExecutor(1).run(again, [Task((_KEY,))])
-            if not all(np.array_equal(v, certified.get(k, [])) for k, v in results[_KEY].items()):
+    def _test_again(self, store: Store, executor: Executor) -> Results:
+        """Make a resumed certificate's model again, and refuse it unless it predicts the same."""
+        again = replace(self, tested=[])
+        results = run_one(again, Task((_KEY,)), executor)
+        certified = store.read(_KEY)
+        for name, array in results[_KEY].items():
+            if not np.array_equal(array, certified.get(name, [])):
                 raise GenboundError(
-                    f"{folder} certifies a model that predicts otherwise than this one, and was "
-                    "left untouched. The model has changed, or its training does not repeat from "
-                    "its seed. Use the model that was saved, or name a new folder with --out or "
-                    "out=."
+                    f"{store.folder.parent} certifies a model that predicts otherwise than this "
+                    "one, and was left untouched. The model has changed, or its training does not "
+                    "repeat from its seed. Use the model that was saved, or name a new folder with "
+                    "--out or out=."
                 )
-            self.tested.extend(again.tested)
-        fitted = matching_columns_by_name(self.tested[-1], self.fitter.dataset.X)
+        self.tested.extend(again.tested)
+        return results
+
+    def _count(self, store: Store) -> Counts:
+        """Average the stored losses. Where there are groups, each group counts once."""
+        result = store.read(_KEY)
+        dataset = self.dataset
+
+        def loss_table(rows: Rows, losses: ArrayLike) -> pd.DataFrame:
+            units = rows if dataset.groups is None else dataset.groups[rows]
+            return pd.DataFrame({"unit": units, "label": dataset.targets[rows], "loss": losses})
+
+        def unit_losses(table: pd.DataFrame) -> pd.Series:
+            return table.groupby("unit")["loss"].mean()
+
+        heldout = loss_table(self.heldout, result["losses"])
+        trained = unit_losses(loss_table(self.training, result.get("train_losses", [])))
+        classes = []
+        for label in range(len(dataset.classes or ())):
+            losses = unit_losses(heldout[heldout["label"] == label])
+            classes.append((len(losses), float(losses.mean()) if len(losses) else 0.0))
+        ignores_rows = self.relabels and agree(
+            result["said"], store.read(_RELABELLED)["said"], classifies=bool(classes)
+        )
+        return Counts(
+            trained_on=len(trained),
+            train_loss=float(trained.mean()) if len(trained) else None,
+            heldout_loss=float(unit_losses(heldout).mean()),
+            loss_on_rows=None if dataset.groups is None else float(heldout["loss"].mean()),
+            classes=classes,
+            rowwise=bool(result["rowwise"]),
+            model_sha256=saved_model_hash(store),
+            ignores_rows=ignores_rows,
+        )
+
+    def _for_user(self, model: Fitted) -> Model:
+        """Return the model in a form that takes the user's rows, and gives what was scored."""
+        fitted = matching_columns_by_name(model, self.fitter.dataset.X)
         scoring = self.fitter.scoring
         if self.steps or (scoring.needs_scores and not hasattr(fitted.model, "predict_proba")):
             return _Certified(self.steps, fitted, scoring.classes)
@@ -339,76 +390,73 @@ class _Job:
 
 @dataclass(frozen=True)
 class _Certified:
-    """For a model that takes other rows than the user's, or gives its probabilities otherwise."""
+    """A model together with the steps that prepare its rows, and with a `predict_proba`.
+
+    Saved models refer to this class and its fields by name.
+    """
 
     steps: list[Callable[[Features], Features]]
     fitted: Fitted
     classes_: NDArray[Any] | None
 
     def predict(self, X: Features) -> ArrayLike:
-        return self.fitted.predict(self._prepared(X))
+        return self.fitted.predict(self._prepare(X))
 
     def predict_proba(self, X: Features) -> ArrayLike:
-        answer = self.fitted.answer(self._prepared(X), scores=True)
+        answer = self.fitted.answer(self._prepare(X), scores=True)
         scoring = Scoring(self.classes_, Loss("brier"), brier)
         return scoring.scores(answer, len(np.asarray(answer.predictions)))
 
-    def _prepared(self, X: Features) -> Features:
-        return reduce(lambda rows, step: step(rows), self.steps, X)
+    def _prepare(self, X: Features) -> Features:
+        for step in self.steps:
+            X = step(X)
+        return X
 
 
 @dataclass(frozen=True)
 class _AlreadyFitted(Trainer):
-    adopted: Adopted
+    """Stands in for a learner, and always gives the user's fitted model."""
 
-    @property
-    def fitted(self) -> Fitted:
-        return self.adopted.fitted
+    adopted: Adopted
 
     @property
     def corrections(self) -> tuple[Correction, ...]:
         return self.adopted.corrections
 
     def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[tuple[int, None, Fitted]]:
-        yield 0, None, self.fitted
+        yield 0, None, self.adopted.fitted
 
 
-def _as_it_is(request: Request) -> Resolved:
-    model, name = request.model, getattr(request.model, "__name__", type(request.model).__name__)
+def _adopt_fitted_model(request: Request) -> tuple[Resolved, Dataset, NDArray[Any] | None]:
+    """Return the user's fitted model as a learner, the rows as it reads them, and its classes.
+
+    The model may know classes that these rows lack.
+    """
+    model = request.model
+    name = getattr(model, "__name__", type(model).__name__)
     if is_module(model):
         from genbound.certificates.network import as_trained
 
-        learner = request.resolve(already_fitted=True).learner
-        fitted: Fitted = as_trained(learner, request.dataset.X)
+        model = as_trained(request.resolve(already_fitted=True).learner, request.dataset.X)
     elif not (hasattr(model, "predict") or callable(model)) or is_network(model, name):
         raise GenboundError(
             f"already_fitted= / --already-fitted needs a fitted model, and {model!r} is none. Give "
             "an object with predict, a function predict(X), or a trained nn.Module."
         )
-    else:
-        fitted = model
-    adopted = adopt(fitted, request.dataset)
-    return Resolved(_AlreadyFitted(adopted), name, {"already_fitted": name}, ())
+    adopted = adopt(model, request.dataset)
+    resolved = Resolved(_AlreadyFitted(adopted), name, {"already_fitted": name}, ())
+    return resolved, adopted.dataset, adopted.classes
 
 
-def _with_all_classes(dataset: Dataset, trainer: Trainer) -> tuple[Dataset, NDArray[Any] | None]:
-    """A fitted model may answer classes that these rows lack. All are scored in sorted order."""
-    if isinstance(trainer, _AlreadyFitted):
-        return trainer.adopted.dataset, trainer.adopted.classes
-    return dataset, None if dataset.classes is None else class_labels(dataset)
-
-
-def _save(model: Model, path: Path) -> str:
+def _pickled(model: Model) -> NDArray[np.uint8]:
+    """Return the bytes of the model's pickle, as an array that a task can return."""
     try:
-        content = cloudpickle.dumps(model)
+        return np.frombuffer(pickle_with_code(model), np.uint8)
     except Exception as error:
         raise GenboundError(
             f"The model cannot be saved ({type(error).__name__}: {error}). Leave out save_model= / "
             "--save-model, and save the certificate's `model` in its library's own way."
         ) from error
-    make_folder(path.parent.resolve(), private=False)
-    write_file(path, content, durable=True)
-    return sha256(content)
 
 
 def saved_model_hash(store: Store) -> str | None:

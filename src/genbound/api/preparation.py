@@ -1,0 +1,144 @@
+"""The steps with which every entry point begins: read the data, encode it, and check the learner.
+
+    inputs = read_inputs(learner, X, y, task=task, loss=loss, groups=groups, encoder=encoder)
+    inputs = inputs.with_features(device, observer.note)
+    resolved = inputs.resolve_learner(executor, device=device, ...)
+
+The steps are separate, so that a caller can refuse bad options before the slow encoding.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from genbound.api.result import PathLike
+from genbound.data.checks import check_rows
+from genbound.data.dataset import Dataset, TaskKind
+from genbound.data.source import as_dataset
+from genbound.errors import COMMAND
+from genbound.execution.local import LocalExecutor
+from genbound.execution.tasks import Executor, Task, run_one
+from genbound.learners.encoders.encoder import Encoded, encode_dataset
+from genbound.learners.resolve import (
+    Resolved,
+    is_network,
+    load_learner,
+    resolve_learner,
+    takes_raw_cells,
+    task_of,
+)
+from genbound.learners.seeding import exclusive
+from genbound.runs.losses import GivenLoss, LossFunction
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the user gave, loaded from its files.
+
+    Attributes:
+        learner: as `load_learner` returns it.
+        dataset: the rows as they were read. A folder records the fingerprint of these.
+        unpacked: whether cells that hold vectors or images were spread out into numbers.
+        encoder: the name or folder of a pretrained encoder, if the user gave one.
+        encoded: the encoder's result, after `with_features`.
+    """
+
+    learner: object
+    loss: GivenLoss
+    dataset: Dataset
+    unpacked: bool = False
+    encoder: PathLike | None = None
+    encoded: Encoded | None = None
+
+    @property
+    def features(self) -> Dataset:
+        """The rows as the learner gets them: the encoder's features, or else `dataset`."""
+        return self.encoded.dataset if self.encoded else self.dataset
+
+    def with_features(self, device: str, note: Callable[[str], None]) -> Self:
+        """Run the encoder on the rows, if there is an encoder."""
+        if self.encoder is None:
+            return self
+        encoded = encode_dataset(self.dataset, os.fspath(self.encoder), device=device, say=note)
+        return replace(self, encoded=encoded)
+
+    def resolve_learner(self, executor: Executor, *, device: str, **options: Any) -> Resolved:
+        """Check the learner against the data, and fit it to the executor's GPUs.
+
+        The options are those of `learners.resolve.resolve_learner`.
+        """
+        network = is_network(self.learner, "the learner")
+        if self.encoded and not network:
+            device = "auto"  # The user's choice was for the encoder.
+        if network and device in ("auto", "cuda") and not isinstance(executor, LocalExecutor):
+            resolved = resolve_learner(self.learner, self.features, device="auto", **options)
+            return _on_workers_device(resolved, executor, device)
+        resolved = resolve_learner(self.learner, self.features, device=device, **options)
+        if isinstance(executor, LocalExecutor) and resolved.learner.max_workers:
+            executor.workers = min(executor.workers, resolved.learner.max_workers)
+        return resolved
+
+    def manifest_fields(self, resolved: Resolved | None) -> dict[str, Any]:
+        """Check the rows, and return what every manifest records about the data and the learner."""
+        cautions = list(resolved.cautions if resolved else ())
+        corrections = list(resolved.corrections if resolved else ())
+        with exclusive():  # pandas swaps the warning filters, which a training may be using.
+            cautions += [*self.features.cautions, *check_rows(self.dataset)]
+        return {
+            "data_name": self.dataset.name,
+            "notes": list(self.features.notes),
+            "cautions": cautions,
+            "corrections": [*corrections, *self.features.corrections],
+            "command": COMMAND.get(),
+        }
+
+
+def arguments_for(spec: type, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return those of a call's arguments that have the name of a field of the dataclass `spec`.
+
+    An entry point passes its `locals()`, so that a setting is listed only in its signature and in
+    the spec that checks it.
+    """
+    return {field.name: arguments[field.name] for field in fields(spec) if field.name in arguments}
+
+
+def read_inputs(
+    learner: object,
+    X: Any,
+    y: Any,
+    *,
+    task: TaskKind | None = None,
+    loss: str | LossFunction | None = None,
+    groups: Any = None,
+    encoder: PathLike | None = None,
+) -> Inputs:
+    """Load the learner and the loss, and read the data in the form that they need.
+
+    The arguments are those of `measure`.
+    """
+    with exclusive():  # Loading a file changes `sys.path`, and pandas swaps the warning filters.
+        loaded = load_learner(learner)
+        given_loss = GivenLoss.of(loss)
+        task = task or task_of(loaded) or given_loss.task
+        unpack = encoder is not None or not takes_raw_cells(loaded)
+        dataset = as_dataset(X, y, task=task, groups=groups, unpack=unpack)
+    return Inputs(loaded, given_loss, dataset, unpack, encoder)
+
+
+def _on_workers_device(resolved: Resolved, cluster: Any, device: str) -> Resolved:
+    """Have a network use the GPUs of a cluster's workers, whether or not this machine has one."""
+    from genbound.learners.torch import devices
+
+    if device == "cuda":
+        cluster.check_worker = partial(devices.require_device, device, "on a worker")
+        has_gpu = True
+    else:
+        look = devices.has_gpu
+        found = run_one(lambda _: {"gpu": {"found": np.array(look())}}, Task(("gpu",)), cluster)
+        has_gpu = bool(found["gpu"]["found"])
+    network: Any = resolved.learner
+    return replace(resolved, learner=replace(network, device=device, workers_have_gpu=has_gpu))

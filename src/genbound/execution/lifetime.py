@@ -1,0 +1,75 @@
+"""How processes stop: Ctrl-C in the main process, and workers that end with it.
+
+This module imports nothing slow, since the command and each worker load it first.
+"""
+
+import os
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from types import FrameType
+
+import psutil
+
+# Whether this process is the `genbound` command, which never trains in its main process.
+IS_COMMAND = ContextVar("is_command", default=False)
+
+
+@contextmanager
+def noticing_interrupts() -> Iterator[Callable[[], None]]:
+    """Notice Ctrl-C even if code in the block catches the KeyboardInterrupt.
+
+    scikit-learn's `MLPClassifier` catches it, and returns a half-trained model.
+
+    Yields:
+        A function that raises KeyboardInterrupt if Ctrl-C has been pressed. It is also called
+        when the block ends, so an interrupt that was turned into another error is one again.
+    """
+    interrupted = False
+    usual_handler = signal.getsignal(signal.SIGINT)
+
+    def raise_if_interrupted() -> None:
+        if interrupted:
+            raise KeyboardInterrupt from None
+
+    # Otherwise the signal is ignored, ends the process, or goes to another thread.
+    if not callable(usual_handler) or threading.current_thread() is not threading.main_thread():
+        yield raise_if_interrupted
+        return
+
+    def set_flag(number: int, frame: FrameType | None) -> None:
+        nonlocal interrupted
+        interrupted = True
+        usual_handler(number, frame)
+
+    signal.signal(signal.SIGINT, set_flag)
+    try:
+        yield raise_if_interrupted
+    finally:
+        signal.signal(signal.SIGINT, usual_handler)
+        raise_if_interrupted()
+
+
+def start_worker(main_process_id: int, temporary_folder: str) -> None:
+    """Set up a new worker process on this machine, before its first task."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the main process stops the workers.
+    os.dup2(2, 1)  # What a learner prints goes to standard error, away from the result.
+    arguments = (main_process_id, temporary_folder)
+    threading.Thread(target=_end_with_main_process, args=arguments, daemon=True).start()
+
+
+def _end_with_main_process(main_process_id: int, temporary_folder: str) -> None:
+    """If the main process is killed, remove its copy of the data, and end this worker."""
+    with suppress(psutil.NoSuchProcess):
+        main_process = psutil.Process(main_process_id)
+        while main_process.is_running() and main_process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    shutil.rmtree(temporary_folder, ignore_errors=True)
+    worker = psutil.Process()
+    for process in [*worker.children(recursive=True), worker]:
+        with suppress(psutil.Error):
+            process.kill()
