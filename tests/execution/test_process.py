@@ -194,7 +194,7 @@ def test_a_training_sees_no_change_to_os_and_only_one_handler():
         return dict(vars(os)), handlers, signal.set_wakeup_fd(-1), children
 
     class During:  # A class is not copied for each training, as a list would be.
-        states = deque()
+        states = deque()  # noqa: RUF012
 
     before = state()
 
@@ -229,12 +229,6 @@ def function(X, y, seed):
     with LOCK, NEIGHBOURS_LOCK:
         return KNeighborsClassifier(3).fit(X, y).predict
 
-class Locking(KNeighborsClassifier):
-    def __init__(self, n_neighbors=5):
-        super().__init__(n_neighbors)
-        self._lock = threading.Lock()
-
-estimator = Locking(3)
 pipeline = make_pipeline(Step(), KNeighborsClassifier(3))
 """
 NEIGHBOUR = """
@@ -254,7 +248,7 @@ class Step(TransformerMixin, BaseEstimator):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["function", "estimator", "pipeline"])
+@pytest.mark.parametrize("name", ["function", "pipeline"])
 def test_a_worker_runs_the_file_of_a_learner_that_cannot_be_pickled(tmp_path, monkeypatch, name):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "model.py").write_text(UNPICKLABLE)

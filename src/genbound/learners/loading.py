@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from genbound.errors import GenboundError
-from genbound.learners.inspection import is_estimator, is_users
+from genbound.learners.inspection import is_users
 from genbound.learners.remedies import remedy_for_import
 from genbound.learners.seeding import exclusive
 
@@ -176,7 +176,7 @@ def pickle_with_code(value: object) -> bytes:
 
 
 class _ImportingPickler(_CodePickler):
-    """Leaves what cannot be pickled, such as a lock, for the reader to make again."""
+    """Refers to a loaded file's objects by name where they cannot be pickled, as with a lock."""
 
     def carries(self, module: ModuleType) -> bool:
         return False
@@ -186,11 +186,6 @@ class _ImportingPickler(_CodePickler):
             for name, value in objects.items():
                 if value is part and not _can_be_pickled(part):
                     return _object_in_file, (path, source, name)
-        if is_estimator(part) and is_users(type(part)) and not _can_be_pickled(vars(part)):
-            # This is a clone of the file's estimator. Its constructor makes what is left out.
-            state = {name: value for name, value in vars(part).items() if _can_be_pickled(value)}
-            estimator_class: Any = type(part)
-            return functools.partial(estimator_class, **part.get_params(deep=False)), (), state
         return super().reducer_override(part)
 
 
