@@ -1,34 +1,41 @@
-"""Stored runs for Python: one, its summary, and several compared."""
+"""What Python users get back: a stored run, its summary, and a comparison of several runs."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from genbound.analysis import comparison
-from genbound.analysis.audit import Audit
-from genbound.analysis.bounds import Bound
-from genbound.analysis.guarantee import Guarantee
-from genbound.analysis.intervals import Spread
-from genbound.analysis.metrics import Calibration, Metric
-from genbound.analysis.rows import ClassFigures
-from genbound.analysis.slices import Slice
-from genbound.analysis.summarize import Findings, summarize
 from genbound.api.result import Destination, Result
 from genbound.cautions import Caution
 from genbound.data.dataset import Features
 from genbound.data.source import as_columns
+from genbound.display import plots
+from genbound.display.blocks import Block, Page
+from genbound.display.rows import SHOWN, rows_csv, worth_a_picture
 from genbound.errors import GenboundError
+from genbound.findings.bounds.records import Bound, BoundRecord
+from genbound.findings.classes import ClassFigures, ClassRecord
+from genbound.findings.comparison import ComparedRuns, NamedRun, PairedDifference, compare_runs
+from genbound.findings.exposure import ExposureRecord
+from genbound.findings.guarantee import Guarantee, GuaranteeRecord
+from genbound.findings.levels import Finding
+from genbound.findings.losses import LossRecord
+from genbound.findings.metrics import Calibration, MetricRecord
+from genbound.findings.question import AnalysisOptions, Results
+from genbound.findings.scope import ScopeRecord
+from genbound.findings.slices import SliceRecord
+from genbound.findings.summary import analyse, figures_as_json, findings_of
 from genbound.learners.seeding import exclusive
-from genbound.report import plots, reproduction
-from genbound.report.blocks import Block, Page
+from genbound.report import reproduction
 from genbound.report.comparison import comparison_page
-from genbound.report.findings import Finding, findings_of, topics_left_out
-from genbound.report.rows import SHOWN, rows_csv, worth_a_picture
-from genbound.report.run import run_page
-from genbound.report.sharing import shareable_findings, shareable_json
-from genbound.runs.evidence import Evidence
+from genbound.report.run import chart, marks, run_page
+from genbound.report.sharing import shareable_json, shareable_results
+from genbound.runs.evidence import RunEvidence
+from genbound.stats.intervals import Spread
+from genbound.stats.metrics import Metric
+from genbound.stats.roc import Audit
+from genbound.stats.slices import Slice
 from genbound.runs.folder import RunFolder
 from genbound.runs.thumbnails import MOST_ROWS, read_thumbnails, store_thumbnails
 
@@ -51,16 +58,16 @@ class Run:
         self._folder = RunFolder(destination.path)
         self._spec = self._folder.manifest.spec
         self._index = index
-        self._last: tuple[object, Findings, pd.DataFrame] | None = None
+        self._last: tuple[object, Results] | None = None  # the latest analysis, and what for
 
     @property
     def path(self) -> Path:
-        """Its folder."""
+        """The run's folder."""
         return self._folder.path
 
-    def evidence(self) -> Evidence:
-        """Who trained, and the predictions, scores and losses, for analyses of your own."""
-        return Evidence(self._folder, self)
+    def evidence(self) -> RunEvidence:
+        """Return who trained, and the predictions, scores and losses, for your own analyses."""
+        return RunEvidence(self._folder, self._destination)
 
     def summary(
         self,
@@ -95,19 +102,32 @@ class Run:
 
     def _analysed(self, slices: Any = None, **given: Any) -> "Summary":
         """Return the summary without raising its warnings, which a filter may turn into errors."""
-        spec = replace(self._spec, **given)
+        spec = replace(self._spec, **given)  # which checks the options
         index = pd.Index(self._folder.data["ids"]) if self._index is None else self._index
         columns = as_columns(slices, "slices", index)
-        # An unfinished run may have grown since.
-        key = spec, self._folder.store.count(), columns is None or object()
-        if not (self._last and self._last[0] == key):
-            columns = self._folder.columns("slices") if columns is None else columns
-            with exclusive():  # pandas swaps the warning filters, which a training may be using
-                self._last = key, *summarize(self.evidence(), spec, columns)
-        return Summary(self, *self._last[1:], given)
+        key = spec, self._folder.store.count()  # An unfinished run may have grown since.
+        if columns is None and self._last and self._last[0] == key:
+            return Summary(self, self._last[1], given)
+        evidence = self.evidence()
+        if not evidence.trainings:
+            damage = f" Damaged: {', '.join(evidence.damaged)}." if evidence.damaged else ""
+            raise GenboundError(
+                f"The run has no whole block of finished trainings yet.{damage} Repeat the "
+                "command that made it to go on, or import the predictions of an exported plan."
+            )
+        options = {each.name: getattr(spec, each.name, None) for each in fields(AnalysisOptions)}
+        options["slices"] = self._folder.columns("slices") if columns is None else columns
+        with exclusive():  # pandas swaps the warning filters, which a training may be using.
+            results = analyse(evidence, AnalysisOptions(**options))
+        if columns is None:
+            self._last = key, results
+        return Summary(self, results, given)
 
     def _keep_thumbnails(self, X: Features) -> None:
-        """None, like any X that holds no images, removes them. Hold the folder's lock."""
+        """Store pictures of the rows that a report may list. The caller holds the folder's lock.
+
+        An X that holds no images, such as None, removes any that are stored.
+        """
         store_thumbnails(self._folder, X, worth_a_picture(self._analysed().rows, MOST_ROWS))
 
     def __repr__(self) -> str:
@@ -127,10 +147,10 @@ class Summary(Result):
     FILES = (*Result.FILES, "rows.csv")
 
     def __init__(
-        self, run: Run, findings: Findings, rows: pd.DataFrame, options: dict[str, Any]
+        self, run: Run, results: Results, options: dict[str, Any]
     ) -> None:
-        self._run, self._findings, self._options = run, findings, options
-        self._stored_rows = rows  # with the IDs as the folder has them
+        self._run, self._results, self._options = run, results, options
+        rows = results.rows  # These have the IDs as the folder has them.
         self._rows = rows.copy() if run._index is None else rows.set_axis(run._index)
 
     @property
@@ -141,83 +161,82 @@ class Summary(Result):
     @property
     def findings(self) -> list[Finding]:
         """The answers that the report opens with, worst first."""
-        return findings_of(self._findings)
+        return findings_of(self._results)
 
     @property
     def n(self) -> int:
         """How many rows, or groups, each training had."""
-        return self._findings.n
+        return self._results[ScopeRecord].n
 
     @property
     def train_loss(self) -> Spread:
         """The mean loss on the rows that trained."""
-        return self._findings.train_loss
+        return self._results[LossRecord].train_loss
 
     @property
     def heldout_loss(self) -> Spread:
         """The mean loss on the rows that were held out."""
-        return self._findings.heldout_loss
+        return self._results[LossRecord].heldout_loss
 
     @property
     def gap(self) -> Spread:
         """The held-out loss minus the training loss."""
-        return self._findings.gap
+        return self._results[LossRecord].gap
 
     @property
     def heldout_guarantee(self) -> Guarantee:
         """A limit on the mean risk of the run's models, with probability 1 − delta."""
-        return self._findings.heldout_guarantee
+        return self._results[GuaranteeRecord].heldout_guarantee
 
     @property
     def bounds(self) -> dict[str, Bound]:
         """Each bound on the gap that applies, by name. None of them is a guarantee."""
-        return self._findings.bounds
+        return self._results[BoundRecord].bounds
 
     @property
     def classes(self) -> list[ClassFigures]:
         """The losses and the memorization of each class."""
-        return self._findings.classes
+        return self._results[ClassRecord].classes
 
     @property
     def audit(self) -> Audit:
         """How well an attack tells the rows that trained from the others."""
-        return self._findings.audit
+        return self._results[ExposureRecord].audit
 
     @property
     def metrics(self) -> dict[str, Metric]:
         """AUC, RMSE and the like, in training and held out, by scikit-learn's names."""
-        return self._findings.metrics
+        return self._results[MetricRecord].metrics
 
     @property
     def positive(self) -> Any:
         """The label that the metrics of two classes are for. None unless there are two."""
-        return self._findings.positive
+        return self._results[MetricRecord].positive
 
     @property
     def calibration(self) -> Calibration | None:
         """How often a stated probability comes true. None for regression."""
-        return self._findings.calibration
+        return self._results[MetricRecord].calibration
 
     @property
     def slices(self) -> list[Slice]:
         """The figures of each subgroup."""
-        return self._findings.slices
+        return self._results[SliceRecord].slices
 
     @property
     def warnings(self) -> list[Caution]:
         """Reasons why the figures may mislead, by name."""
-        return self._findings.warnings
+        return self._results.warnings
 
     def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
         """Return every figure, as in summary.json. With `rows=False`, return the shareable form."""
         figures = self._figures(show_rows=rows)
         record: dict[str, Any] = {"findings": list(map(asdict, findings_of(figures)))}
-        record |= figures.to_dict()
-        record["not_applicable"] |= topics_left_out(figures)
+        record |= figures_as_json(figures)
         return record if rows else shareable_json(record)
 
-    def _figures(self, *, show_rows: bool) -> Findings:
-        return self._findings if show_rows else shareable_findings(self._findings)
+    def _figures(self, *, show_rows: bool) -> Results:
+        return self._results if show_rows else shareable_results(self._results)
 
     def plot(self, kind: str = "gap", *, ax: "Axes | None" = None) -> "Axes":
         """Draw one of the report's charts, and return its axes.
@@ -227,16 +246,16 @@ class Summary(Result):
                 "epochs".
             ax: Matplotlib's axes to draw on. A new figure by default.
         """
-        return plots.plot(kind, self._findings, self._rows, ax)
+        return plots.plot(chart(kind, self._results), ax, title_mark=marks(self._results))
 
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
-        folder, rows = self._run._folder, self._stored_rows
-        if (shown := folder.columns("shown")) is not None:
-            rows = rows.assign(**{SHOWN + name: shown[name].to_numpy() for name in shown})
-        figures = self._figures(show_rows=show_rows)
+        folder, figures = self._run._folder, self._figures(show_rows=show_rows)
+        shown = folder.columns("shown") if show_rows else None
+        if shown is not None:
+            columns = {SHOWN + name: shown[name].to_numpy() for name in shown}
+            figures = replace(figures, rows=figures.rows.assign(**columns))
         return run_page(
             figures,
-            rows,
             thumbnails=read_thumbnails(folder),
             parameters=folder.manifest.parameters,
             reproduction=_reproduction([self], [figures]),
@@ -245,11 +264,11 @@ class Summary(Result):
 
     def _private_files(self, *, all_bounds: bool) -> dict[str, bytes]:
         files = super()._private_files(all_bounds=all_bounds)
-        return files | {"rows.csv": rows_csv(self._stored_rows)}
+        return files | {"rows.csv": rows_csv(self._results.rows)}
 
 
 class Stopped(KeyboardInterrupt):
-    """Ctrl-C, with the figures of the blocks that had finished."""
+    """Raised after Ctrl-C. Its `summary` has the figures of the blocks that had finished."""
 
     def __init__(self, summary: Summary) -> None:
         super().__init__()
@@ -260,24 +279,15 @@ class Comparison(Result):
     """Several runs side by side. `compare` returns one; print it to read it."""
 
     def __init__(self, summaries: list[Summary]) -> None:
-        paths = [summary._run.path for summary in summaries]
-        names = [
-            each._findings.learner if each._run._destination.temporary else path.name
-            for each, path in zip(summaries, paths, strict=True)
+        self._summaries = dict(zip(_names(summaries), summaries, strict=True))
+        runs = [
+            NamedRun(name, summary._run.evidence(), summary._results)
+            for name, summary in self._summaries.items()
         ]
-        if len(set(names)) < len(names):
-            names = [
-                f"{at}: {f'{path.parent.name}/' * (name == path.name)}{name}"
-                for at, (name, path) in enumerate(zip(names, paths, strict=True), 1)
-            ]
-        self._summaries = dict(zip(names, summaries, strict=True))
-        self._found = comparison.compare([
-            comparison.Analysed(name, each._run.evidence(), each._findings, each._stored_rows)
-            for name, each in self._summaries.items()
-        ])  # fmt: skip
+        self._found = compare_runs(runs)
 
     @property
-    def paired(self) -> list[comparison.PairedDifference]:
+    def paired(self) -> list[PairedDifference]:
         """For each two runs that share their splits, the second's figures minus the first's."""
         return self._found.paired
 
@@ -286,16 +296,16 @@ class Comparison(Result):
         record = self._compared(show_rows=rows).to_dict()
         return record if rows else shareable_json(record)
 
-    def _compared(self, *, show_rows: bool) -> comparison.Comparison:
+    def _compared(self, *, show_rows: bool) -> ComparedRuns:
         if show_rows:
             return self._found
-        runs = [replace(run, findings=shareable_findings(run.findings)) for run in self._found.runs]
+        runs = [replace(run, results=shareable_results(run.results)) for run in self._found.runs]
         return replace(self._found, runs=runs)
 
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
         folders = {name: summary._run._folder for name, summary in self._summaries.items()}
         compared = self._compared(show_rows=show_rows)
-        figures = [run.findings for run in compared.runs]
+        figures = [run.results for run in compared.runs]
         return comparison_page(
             compared,
             thumbnails={name: read_thumbnails(folder) for name, folder in folders.items()},
@@ -304,11 +314,25 @@ class Comparison(Result):
         )
 
 
-def _reproduction(summaries: list[Summary], shown: list[Findings]) -> list[Block]:
+def _names(summaries: list[Summary]) -> list[str]:
+    """Name each run by its folder, or by its learner if it has no folder that is kept.
+
+    If two names would be the same, all are numbered, and a folder's has its parent's before it.
+    """
+    short, long = [], []
+    for place, summary in enumerate(summaries, start=1):
+        path, is_kept = summary._run.path, not summary._run._destination.temporary
+        name = path.name if is_kept else summary._results[ScopeRecord].learner
+        short.append(name)
+        long.append(f"{place}: {path.parent.name}/{name}" if is_kept else f"{place}: {name}")
+    return short if len(set(short)) == len(short) else long
+
+
+def _reproduction(summaries: list[Summary], shown: list[Results]) -> list[Block]:
     """Return the commands that made the runs, unless one may name a class that is not shown."""
     for summary, figures in zip(summaries, shown, strict=True):
         is_named = "positive" in summary._options or summary._run._spec.positive is not None
-        if is_named and figures.positive is None:
+        if is_named and figures[MetricRecord].positive is None:
             return []
     return reproduction.of_runs([each._run._folder for each in summaries], summaries[0]._options)
 

@@ -6,312 +6,301 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from genbound.analysis.comparison import Analysed, Comparison, PairedDifference
-from genbound.analysis.guarantee import Guarantee, confidence
-from genbound.analysis.withholding import false_loss_names
 from genbound.bounds.catalogue import HEADLINE
 from genbound.cautions import Caution
+from genbound.cautions.withholding import false_loss_names
 from genbound.data.wording import counted
-from genbound.report import bounds, sharing
-from genbound.report import run as single
-from genbound.report.blocks import (
-    Answer,
-    Bar,
-    Bars,
-    Beside,
-    Block,
-    Curve,
-    Curves,
-    Folded,
-    Heading,
-    Items,
-    Note,
-    Page,
-    PageOnly,
-    Section,
-    Table,
-)
-from genbound.report.rows import Thumbnails, has_ids, row_table
-from genbound.report.text import (
-    INTERVALS,
-    assumptions,
-    bound,
-    count,
-    figure,
-    number,
-    reasons,
-    with_interval,
-)
+from genbound.display import blocks as b
+from genbound.display import text
+from genbound.display.rows import Thumbnails, has_ids, row_table
+from genbound.display.text import count, figure, number, with_interval
+from genbound.findings.bounds import section as bounds
+from genbound.findings.bounds.records import BoundRecord, CurvePoint
+from genbound.findings.comparison import ComparedRuns, NamedRun, PairedDifference
+from genbound.findings.guarantee import Guarantee, GuaranteeRecord
+from genbound.findings.losses import LossRecord
+from genbound.findings.memorization import MemorizationRecord
+from genbound.findings.scope import ScopeRecord
+from genbound.findings.state import StateRecord
+from genbound.report.run import CARRIED, METHOD, ONE_AT_A_TIME, alerts, marks
+from genbound.report.sharing import NOTICE
 
-_ROWS = 8
+_LISTED_ROWS = 8
 
 
 def comparison_page(
-    comparison: Comparison,
+    comparison: ComparedRuns,
     *,
     thumbnails: Mapping[str, Thumbnails],
-    reproduction: Sequence[Block] = (),
+    reproduction: Sequence[b.Block] = (),
     all_bounds: bool = False,
-) -> Page:
-    runs, sweep = comparison.runs, comparison.is_sweep
-    show_rows = not runs[0].findings.is_shared
+) -> b.Page:
+    """Return the report. `thumbnails` are by a run's name, and the rest is as in `run_page`."""
+    is_sweep = comparison.is_sweep and len(comparison.runs) > 1
+    plain_runs = comparison.runs
+    if is_sweep:
+        plain_runs = sorted(plain_runs, key=lambda run: run.evidence.spec.n)
     # A run's marks follow its name, wherever that stands beside a figure.
-    named = {run.name: replace(run, name=run.name + single.marks(run.findings)) for run in runs}
-    if sweep:
-        runs = sorted(runs, key=lambda run: run.findings.n)
-    alerts = [alert for run in runs for alert in single.alerts(run.findings, run.name)]
-    warnings, runs = _warnings(runs), [named[run.name] for run in runs]
-    sweep = sweep and len(runs) > 1
-    sections = {
-        "The runs": _overview(runs, charts=not sweep),
-        "Over n": _curves(runs) if sweep else (),
-        "Paired differences": () if sweep else _pairs(comparison, named, thumbnails, show_rows),
-        "Bounds on the gap": () if sweep else _bounds(runs),
-        **{
-            f"The bounds of {run.name}": bounds.section(run.findings, all_bounds=True)
-            for run in runs
-            if all_bounds
-        },
-        "Method and assumptions": [_method(runs)],
-        "To reproduce this": reproduction,
-    }
-    return Page(
-        kind="sweep" if sweep else "comparison",
-        title=single.title(runs[0].findings) if sweep else f"{counted(len(runs), 'run')} compared",
-        scope=f"Each run's figures are for training on its n rows. {INTERVALS}"
-        + ("" if show_rows else f" {sharing.NOTICE}"),
-        alerts=alerts,
-        answers=[*([] if sweep else [_verdict(comparison, named)]), *_ranges(runs, sweep)],
+    marked = {run.name: replace(run, name=run.name + marks(run.results)) for run in plain_runs}
+    runs = list(marked.values())
+    answers = _ranges(runs, is_sweep=is_sweep)
+    sections: dict[str, Iterable[b.Block]] = {"The runs": _overview(runs, charts=not is_sweep)}
+    if is_sweep:
+        sections["Over n"] = _curves(runs)
+    else:
+        answers.insert(0, _verdict(comparison, marked))
+        sections["Paired differences"] = _differences(comparison, marked, thumbnails)
+        sections["Bounds on the gap"] = _bounds(runs)
+    if all_bounds:
+        for run in runs:
+            sections[f"The bounds of {run.name}"] = bounds.section(run.results, all_bounds=True)
+    sections |= {"Method and assumptions": [_method(runs)], "To reproduce this": reproduction}
+    first, scope = runs[0].results, "Each run's figures are for training on its n rows."
+    has_state = any(run.results[StateRecord].carried_state for run in runs)
+    return b.Page(
+        kind="sweep" if is_sweep else "comparison",
+        title=first[ScopeRecord].title if is_sweep else f"{counted(len(runs), 'run')} compared",
+        scope=f"{scope} {text.INTERVALS} {NOTICE if first.is_shared else ''}".rstrip(),
+        alerts=[alert for run in plain_runs for alert in alerts(run.results, run.name)],
+        answers=answers,
         terms="The gap is the held-out loss minus the training loss.",
-        warnings=warnings,
-        sections=[Section(name, list(blocks)) for name, blocks in sections.items()],
-        mark=single.CARRIED * (sweep and any(run.findings.carried_state for run in runs)),
+        warnings=_warnings(plain_runs),
+        sections=[b.Section(name, list(blocks)) for name, blocks in sections.items()],
+        mark=CARRIED if is_sweep and has_state else "",
     )
 
 
-def _method(runs: list[Analysed]) -> Block:
-    settings = [
-        f"{run.name}: {single.title(found)}. {single.scope(found)} {single.loss(found)}"
-        for run in runs
-        for found in [run.findings]
-    ]
-    assumed = (each for run in runs for each in run.findings.heldout_guarantee.assumptions)
-    return PageOnly(
-        [
-            single.METHOD,
-            Folded("The settings of each run", [Items(settings)]),
-            *assumptions(list(dict.fromkeys(assumed)), "Each guarantee"),
-        ]
-    )
+def _method(runs: list[NamedRun]) -> b.Block:
+    settings, assumed = [], []
+    for run in runs:
+        scope, losses = run.results[ScopeRecord], run.results[LossRecord]
+        settings.append(f"{run.name}: {scope.title}. {scope.sentence()} {losses.definition()}")
+        assumed += run.results[GuaranteeRecord].heldout_guarantee.assumptions
+    folded = b.Folded("The settings of each run", [b.Items(settings)])
+    assumptions = text.assumptions(list(dict.fromkeys(assumed)), "Each guarantee")
+    return b.PageOnly([METHOD, folded, *assumptions])
 
 
-def _verdict(comparison: Comparison, runs: Mapping[str, Analysed]) -> Answer:
+def _verdict(comparison: ComparedRuns, runs: Mapping[str, NamedRun]) -> b.Answer:
+    """Say which runs have a lower held-out loss than which others, beyond chance."""
     pairs = comparison.paired
     if not pairs:
         why = " ".join(dict.fromkeys(each["reason"] for each in comparison.unpaired))
-        return Answer("Verdict", f"It takes two runs on the same splits. {why}".strip(), "none")
-    beats: dict[str, list[str]] = {}
+        return b.Answer("Verdict", f"It takes two runs on the same splits. {why}".strip(), "none")
+    beaten_by: dict[str, list[str]] = {}
     for pair in pairs:
-        better, worse = (pair.second, pair.first)[:: 1 if pair.verdict == "lower" else -1]
-        if pair.verdict != "cannot_tell":
-            beats.setdefault(better, []).append(worse)
-    said = [
+        if pair.verdict == "lower":
+            beaten_by.setdefault(pair.second, []).append(pair.first)
+        elif pair.verdict == "higher":
+            beaten_by.setdefault(pair.first, []).append(pair.second)
+    sentences = [
         f"{name} has a lower held-out loss than {' and '.join(others)}, beyond chance."
-        for name, others in sorted(beats.items(), key=lambda each: -len(each[1]))
+        for name, others in sorted(beaten_by.items(), key=lambda item: -len(item[1]))
     ]
-    if not beats:
-        said = ["These rows cannot tell which run has the lower held-out loss."]
-    elif undecided := sum(pair.verdict == "cannot_tell" for pair in pairs):
-        said.append(f"For {counted(undecided, 'other pair')}, these rows cannot tell.")
+    undecided = sum(pair.verdict == "cannot_tell" for pair in pairs)
+    if not beaten_by:
+        sentences.append("These rows cannot tell which run has the lower held-out loss.")
+    elif undecided:
+        sentences.append(f"For {counted(undecided, 'other pair')}, these rows cannot tell.")
     if len(pairs) == 1:
         (pair,) = pairs
-        said.append(f"{pair.second} minus {pair.first} is {figure(pair.heldout_loss)}.")
+        sentences.append(f"{pair.second} minus {pair.first} is {figure(pair.heldout_loss)}.")
     else:
-        said.append(f"This allows for comparing {len(pairs)} pairs.")
-    compared = [runs[name].findings for pair in pairs for name in (pair.first, pair.second)]
+        sentences.append(f"This allows for comparing {len(pairs)} pairs.")
+    compared = [runs[name].results for pair in pairs for name in (pair.first, pair.second)]
     if any(false_loss_names(each.warnings) for each in compared):
-        said.append("A run whose held-out losses are too good gets no verdict: see the warnings.")
-    carried = any(each.carried_state for each in compared)
-    return Answer("Verdict", " ".join(said), single.CARRIED * (carried and len(pairs) == 1))
+        sentences.append(
+            "A run whose held-out losses are too good gets no verdict: see the warnings."
+        )
+    is_spoilt = len(pairs) == 1 and any(each[StateRecord].carried_state for each in compared)
+    return b.Answer("Verdict", " ".join(sentences), CARRIED if is_spoilt else "")
 
 
-def _ranges(runs: list[Analysed], sweep: bool) -> list[Answer]:
-    def span(what: str, values: Sequence[Any], show: Callable[[Any], str] = number) -> str:
+def _ranges(runs: list[NamedRun], *, is_sweep: bool) -> list[b.Answer]:
+    """Say how far each main figure varies: from the least to the most, or along a sweep."""
+
+    def span(subject: str, values: Sequence[Any], show: Callable[[Any], str] = number) -> str:
         known = [(value, run) for value, run in zip(values, runs, strict=True) if value is not None]
-        ordered = known if sweep else sorted(known, key=lambda each: each[0])
-        ends = [(show(value), run) for value, run in ordered]
-        if not ends:
-            return f"{what} is known for no run. {runs[0].findings.audit.reason}"
-        if len({text for text, _ in ends}) == 1:
-            where = "every run" if len(ends) == len(runs) else ", ".join(r.name for _, r in ends)
-            return f"{what} is {ends[0][0]} in {where}."
-        first, last = (
-            f"{text} at n = {run.findings.n:,}" if sweep else f"{text} ({run.name})"
-            for text, run in (ends[0], ends[-1])
-        )
-        return f"{what} " + (
-            f"is {first}, and {last}." if sweep else f"ranges from {first} to {last}."
-        )
+        if not known:
+            return f"{subject} is known for no run. {runs[0].audit.reason}"
+        if not is_sweep:
+            known.sort(key=lambda pair: pair[0])
+        (first, first_run), (last, last_run) = known[0], known[-1]
+        if len({show(value) for value, _ in known}) == 1:
+            names = ", ".join(run.name for _, run in known)
+            where = "every run" if len(known) == len(runs) else names
+            return f"{subject} is {show(first)} in {where}."
+        if is_sweep:
+            start, end = first_run.evidence.spec.n, last_run.evidence.spec.n
+            return f"{subject} is {show(first)} at n = {start:,}, and {show(last)} at n = {end:,}."
+        lowest, highest = f"{show(first)} ({first_run.name})", f"{show(last)} ({last_run.name})"
+        return f"{subject} ranges from {lowest} to {highest}."
 
-    found = [run.findings for run in runs]
     # A run's loss and labels are its own: the figures of unlike runs are not a ranking.
-    unlike = (
-        len({(run.findings.loss.formula, run.evidence.manifest.data.labels) for run in runs}) > 1
-    )
-    mark = "unlike data or losses" if unlike else ""
-    as_count = partial(count, shared=found[0].is_shared)
-    flagged = [each.memorization.flagged for each in found]
+    tasks = {(run.evidence.loss.formula, run.evidence.manifest.data.labels) for run in runs}
+    mark = "unlike data or losses" if len(tasks) > 1 else ""
+    losses = [run.results[LossRecord] for run in runs]
+    flagged = [run.results[MemorizationRecord].memorization.flagged for run in runs]
+    as_count = partial(count, shared=runs[0].results.is_shared)
+    memorized = span("The number of rows flagged as memorized", flagged, as_count)
+    heldout = span("The loss", [each.heldout_loss.mean for each in losses])
     return [
-        Answer("Held-out loss", span("The loss", [f.heldout_loss.mean for f in found]), mark),
-        Answer("Gap", span("The gap", [each.gap.mean for each in found])),
-        Answer("Leakage", span("The attack's AUC", [each.audit.auc for each in found])),
-        Answer("Memorization", span("The number of rows flagged as memorized", flagged, as_count)),
+        b.Answer("Held-out loss", heldout, mark),
+        b.Answer("Gap", span("The gap", [each.gap.mean for each in losses])),
+        b.Answer("Leakage", span("The attack's AUC", [run.audit.auc for run in runs])),
+        b.Answer("Memorization", memorized),
     ]
 
 
-def _warnings(runs: list[Analysed]) -> list[Caution]:
-    """A warning that several runs share is shown once."""
+def _warnings(runs: list[NamedRun]) -> list[Caution]:
+    """Return each warning once, after the names of the runs that have it."""
     names: dict[Caution, list[str]] = {}
     for run in runs:
-        for caution in dict.fromkeys(run.findings.warnings):
+        for caution in dict.fromkeys(run.results.warnings):
             names.setdefault(caution, []).append(run.name)
     return [each.reworded(f"{', '.join(where)}: {each.message}") for each, where in names.items()]
 
 
-def _curves(runs: list[Analysed]) -> list[Block]:
-    found = [run.findings for run in runs]
-    return [*bounds.curves("n", [each.n for each in found], found), bounds.note(found)]
+def _curves(runs: list[NamedRun]) -> list[b.Block]:
+    records, points = [run.results[BoundRecord] for run in runs], []
+    for run, record in zip(runs, records, strict=True):
+        losses = run.results[LossRecord]
+        points.append(CurvePoint(losses.train_loss, losses.heldout_loss, losses.gap, record.bounds))
+    sizes = [run.evidence.spec.n for run in runs]
+    return [*bounds.curves("n", sizes, points), bounds.note(records)]
 
 
-def _bounds(runs: list[Analysed]) -> list[Block]:
-    found = [run.findings for run in runs]
+def _bounds(runs: list[NamedRun]) -> list[b.Block]:
+    records = [run.results[BoundRecord] for run in runs]
     bars = [
-        bounds.bar(f"{run.name}: {bounds.in_words(name)}", run.findings.bounds[name])
+        bounds.bar(run.results[BoundRecord], name, prefix=f"{run.name}: ")
         for name in reversed(HEADLINE)
         for run in runs
     ]
-    chart = Bars("The bounds of each run", "gap", bars, bounds.legend(found))
-    return [chart, bounds.note(found)]
+    chart = b.Bars("The bounds of each run", "gap", bars, bounds.legend(records))
+    return [chart, bounds.note(records)]
+
+
+def _overview(runs: list[NamedRun], *, charts: bool) -> Iterator[b.Block]:
+    """Yield a table with a line for each run, after charts of the same figures."""
+    if charts:
+        yield b.PageOnly([*_against_leakage(runs), b.Beside(_bar_charts(runs))])
+    headings = ("run", "n", "held-out loss", "gap", "guaranteed risk ≤", "attack's AUC", "flagged")
+    yield b.Table(headings, [_overview_line(run) for run in runs], brief_columns=5)
+    for run in runs:
+        if by_row := run.results[LossRecord].by_row:
+            yield (
+                f"In {run.name}, groups weigh equally, and risk is for a new group. By row, its "
+                f"held-out loss is {figure(by_row.heldout_loss)}."
+            )
+    unaudited = [(run.name, run.audit.reason) for run in runs if run.audit.auc is None]
+    yield from (b.Note(f"No attack on {sentence}") for sentence in text.reasons(unaudited))
+    yield b.Note(f"{ONE_AT_A_TIME} An attack shows a leak, never privacy.")
+
+
+def _overview_line(run: NamedRun) -> tuple[str, ...]:
+    results, losses = run.results, run.results[LossRecord]
+    return (
+        run.name,
+        f"{run.evidence.spec.n:,}",
+        figure(losses.heldout_loss),
+        figure(losses.gap),
+        _guarantee(results[GuaranteeRecord].heldout_guarantee),
+        with_interval(run.audit.auc, run.audit.interval),
+        count(results[MemorizationRecord].memorization.flagged, shared=results.is_shared),
+    )
 
 
 def _guarantee(guarantee: Guarantee) -> str:
     if guarantee.risk is None:
         return "withheld"
-    sureness = "estimate" if guarantee.kind == "estimate" else confidence(guarantee.delta)
-    return f"{bound(guarantee.risk)} ({sureness})"
+    sureness = "estimate" if guarantee.kind == "estimate" else text.confidence(guarantee.delta)
+    return f"{text.bound(guarantee.risk)} ({sureness})"
 
 
-def _against_leakage(runs: list[Analysed]) -> Iterator[Block]:
-    """A point for each run, with its two intervals as a cross."""
-    marks, names = list[Curve](), list[str]()
+def _bar_charts(runs: list[NamedRun]) -> list[b.Bars]:
+    heldout, gaps, attacks = [], [], []
     for run in runs:
-        loss, audit = run.findings.heldout_loss, run.findings.audit
+        losses = run.results[LossRecord]
+        loss, gap, audit = losses.heldout_loss, losses.gap, run.audit
+        heldout.append(b.Bar(run.name, loss.mean, number(loss.mean), interval=loss.interval))
+        gaps.append(b.Bar(run.name, gap.mean, number(gap.mean), interval=gap.interval))
+        if audit.auc is not None:
+            attacks.append(b.Bar(run.name, audit.auc, number(audit.auc), interval=audit.interval))
+    charts = {"Held-out loss": heldout, "Gap": gaps, "The attack's AUC (guessing: 0.5)": attacks}
+    return [b.Bars(title, "", bars) for title, bars in charts.items() if bars]
+
+
+def _against_leakage(runs: list[NamedRun]) -> Iterator[b.Block]:
+    """Yield a chart with a point for each run, and its two intervals as a cross."""
+    crosses, names = list[b.Curve](), list[str]()
+    for run in runs:
+        loss, audit = run.results[LossRecord].heldout_loss, run.audit
         if audit.auc is not None and audit.interval and loss.interval:
             names.append(f"{len(names) + 1} is {run.name}")
-            marks += [
-                Curve("", loss.interval, "faint", dashed=True, x=[audit.auc] * 2),
-                Curve("", [loss.mean] * 2, "faint", dashed=True, x=audit.interval),
-                Curve("", [loss.mean], "measured", x=[audit.auc], tag=str(len(names))),
+            crosses += [
+                b.Curve("", loss.interval, "faint", dashed=True, x=[audit.auc] * 2),
+                b.Curve("", [loss.mean] * 2, "faint", dashed=True, x=audit.interval),
+                b.Curve("", [loss.mean], "measured", x=[audit.auc], tag=str(len(names))),
             ]
     if len(names) > 1:
-        lowest = min(0.5, *(x for mark in marks for x in mark.x))
+        lowest = min(0.5, *(x for curve in crosses for x in curve.x))
         ticks = [tenth / 10 for tenth in range(math.floor(10 * lowest), 11)]
-        yield Curves("Held-out loss against leakage", "the attack's AUC", ticks, marks)
-        yield Note(f"{', '.join(names)}. Lower and further left is better; guessing gives 0.5.")
+        yield b.Curves("Held-out loss against leakage", "the attack's AUC", ticks, crosses)
+        yield b.Note(f"{', '.join(names)}. Lower and further left is better; guessing gives 0.5.")
 
 
-def _overview(runs: list[Analysed], *, charts: bool) -> Iterator[Block]:
-    def bars(title: str, values: Iterable[tuple[float | None, list[float] | None]]) -> Bars:
-        shown = [
-            Bar(run.name, mean, number(mean), interval=interval)
-            for run, (mean, interval) in zip(runs, values, strict=True)
-            if mean is not None
-        ]
-        return Bars(title, "", shown)
-
-    found = [run.findings for run in runs]
-    drawn = [
-        bars("Held-out loss", ((f.heldout_loss.mean, f.heldout_loss.interval) for f in found)),
-        bars("Gap", ((f.gap.mean, f.gap.interval) for f in found)),
-        bars("The attack's AUC (guessing: 0.5)", ((f.audit.auc, f.audit.interval) for f in found)),
-    ]
-    if charts:
-        yield PageOnly([*_against_leakage(runs), Beside([each for each in drawn if each.bars])])
-    headings = ("run", "n", "held-out loss", "gap", "guaranteed risk ≤", "attack's AUC", "flagged")
-    lines = [
-        (
-            run.name,
-            f"{each.n:,}",
-            figure(each.heldout_loss),
-            figure(each.gap),
-            _guarantee(each.heldout_guarantee),
-            with_interval(each.audit.auc, each.audit.interval),
-            count(each.memorization.flagged, shared=each.is_shared),
-        )
-        for run, each in zip(runs, found, strict=True)
-    ]
-    yield Table(headings, lines, brief_columns=5)
-    for run in runs:
-        if by_row := run.findings.by_row:
-            yield (
-                f"In {run.name}, groups weigh equally, and risk is for a new group. By row, its "
-                f"held-out loss is {figure(by_row.heldout_loss)}."
-            )
-    unaudited = reasons(
-        (r.name, r.findings.audit.reason) for r in runs if r.findings.audit.auc is None
-    )
-    yield from (Note(f"No attack on {sentence}") for sentence in unaudited)
-    yield Note(f"{single.ONE_AT_A_TIME} An attack shows a leak, never privacy.")
-
-
-def _pairs(
-    comparison: Comparison,
-    runs: Mapping[str, Analysed],
-    thumbnails: Mapping[str, Thumbnails],
-    show_rows: bool,
-) -> Iterator[Block]:
+def _differences(
+    comparison: ComparedRuns, runs: Mapping[str, NamedRun], thumbnails: Mapping[str, Thumbnails]
+) -> Iterator[b.Block]:
+    """Yield the differences of each two runs that share their splits, and list the others."""
     for pair in comparison.paired:
         first, second = runs[pair.first], runs[pair.second]
-        a, b, leakage = first.findings, second.findings, pair.leakage
+        one, other = first.results[LossRecord], second.results[LossRecord]
+        figures = (
+            ("held-out loss", one.heldout_loss.mean, other.heldout_loss.mean, pair.heldout_loss),
+            ("training loss", one.train_loss.mean, other.train_loss.mean, pair.train_loss),
+            ("gap", one.gap.mean, other.gap.mean, pair.gap),
+            ("attack's AUC", first.audit.auc, second.audit.auc, pair.leakage),
+        )
         lines = [
-            (name, number(one), number(other), with_interval(change.mean, change.interval))
-            for name, one, other, change in (
-                ("held-out loss", a.heldout_loss.mean, b.heldout_loss.mean, pair.heldout_loss),
-                ("training loss", a.train_loss.mean, b.train_loss.mean, pair.train_loss),
-                ("gap", a.gap.mean, b.gap.mean, pair.gap),
-                ("attack's AUC", a.audit.auc, b.audit.auc, leakage),
-            )
+            (name, number(of_first), number(of_second), with_interval(change.mean, change.interval))
+            for name, of_first, of_second, change in figures
         ]
-        yield Heading(f"{second.name} minus {first.name}, on the same splits")
-        yield Table(("", f" {first.name}", f" {second.name}", "difference"), lines)  # no leading <
-        if leakage.reason:
-            yield Note(leakage.reason)
-        both, only_first, only_second = (
-            count(rows, shared=not show_rows)
-            for rows in (pair.both, len(pair.only_first), len(pair.only_second))
-        )
+        yield b.Heading(f"{second.name} minus {first.name}, on the same splits")
+        # The spaces keep a name that starts with < from marking its column as text.
+        yield b.Table(("", f" {first.name}", f" {second.name}", "difference"), lines)
+        if pair.leakage.reason:
+            yield b.Note(pair.leakage.reason)
+        rows = partial(count, shared=first.results.is_shared)
         yield (
-            f"Rows flagged as memorized: {both} by both, {only_first} only by {pair.first}, and "
-            f"{only_second} only by {pair.second}."
+            f"Rows flagged as memorized: {rows(pair.both)} by both, {rows(len(pair.only_first))} "
+            f"only by {pair.first}, and {rows(len(pair.only_second))} only by {pair.second}."
         )
-        if show_rows:
+        if not first.results.is_shared:
             pictures = {**thumbnails[pair.first], **thumbnails[pair.second]}
-            yield from _only(pair, first, second, pictures, fold=len(comparison.paired) > 1)
+            fold = len(comparison.paired) > 1
+            yield from _memorized_by_one(pair, first, second, pictures, fold=fold)
     if comparison.unpaired:
-        yield Heading("Runs that cannot be paired")
-        yield Items([f"{u['first']} and {u['second']}: {u['reason']}" for u in comparison.unpaired])
+        template = "{first} and {second}: {reason}"
+        yield b.Heading("Runs that cannot be paired")
+        yield b.Items([template.format(**each) for each in comparison.unpaired])
 
 
-def _only(
-    pair: PairedDifference, first: Analysed, second: Analysed, pictures: Thumbnails, *, fold: bool
-) -> Iterator[Block]:
+def _memorized_by_one(
+    pair: PairedDifference, first: NamedRun, second: NamedRun, pictures: Thumbnails, *, fold: bool
+) -> Iterator[b.Block]:
+    """Yield, for each run of a pair, a table of the rows that only it memorizes."""
     for run, other, only in ((first, second, pair.only_first), (second, first, pair.only_second)):
-        if shown := only[:_ROWS]:
-            columns = {
-                place: [number(value) for value in each.rows["memorization"].iloc[shown]]
-                for place, each in (("memorization", run), ("in the other run", other))
-            }
-            table = row_table(run.rows.iloc[shown], columns, pictures, ids=has_ids(run.rows))
-            some = ", the clearest first" * (len(only) > 1)
-            title = f"Rows that only {run.name} memorizes{some}"
-            yield PageOnly([Folded(title, [table])] if fold else [Heading(title), table])
+        if not only:
+            continue
+        rows, other_rows = (each.results.rows.iloc[only[:_LISTED_ROWS]] for each in (run, other))
+        columns = {
+            "memorization": [number(value) for value in rows["memorization"]],
+            "in the other run": [number(value) for value in other_rows["memorization"]],
+        }
+        table = row_table(rows, columns, pictures, ids=has_ids(run.results.rows))
+        title = f"Rows that only {run.name} memorizes"
+        if len(only) > 1:
+            title += ", the clearest first"
+        yield b.PageOnly([b.Folded(title, [table])] if fold else [b.Heading(title), table])

@@ -1,0 +1,80 @@
+"""The records of the bounds on the gap."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from genbound.findings.question import Record
+from genbound.stats.sides import Losses
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A bound on the expected gap. It is never a guarantee, as it has no confidence level.
+
+    Attributes:
+        gap: the bound's value.
+        std: its standard deviation over supersamples.
+        noise_floor: the value that coins with no effect would give.
+        standard_error: from sampling the flips, or the pairs whose gradients are seen.
+        information: what the information is measured in, such as a pair's predictions.
+        nats: the amount of that information.
+        form: the formula that turns the information into a bound.
+        kind: "estimate", "exact" or "stated".
+        source: the theorem.
+    """
+
+    gap: float
+    std: float
+    noise_floor: float
+    standard_error: float | None
+    information: str
+    nats: float | None
+    form: str
+    kind: str
+    source: str
+
+
+@dataclass(frozen=True)
+class SquaredGapBound:
+    """A bound on the expected squared gap. Each of `tails` limits P(|gap| ≥ epsilon)."""
+
+    squared_gap: float
+    std: float
+    standard_error: float | None
+    information: str
+    nats: float | None
+    kind: str
+    source: str
+    tails: list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class CurvePoint(Losses):
+    """The losses and the bounds at one point of a curve."""
+
+    bounds: dict[str, Bound]
+
+
+@dataclass(frozen=True)
+class EpochFigures(CurvePoint):
+    """The losses and the bounds at one checkpoint."""
+
+    epoch: int
+
+
+@dataclass(frozen=True)
+class BoundTables:
+    """The bounds by name, and for each other bound the reason why it does not apply."""
+
+    bounds: dict[str, Bound]
+    squared_gap_bounds: dict[str, SquaredGapBound]
+    not_applicable: dict[str, str]
+
+
+@dataclass(frozen=True)
+class BoundRecord(BoundTables, Record):
+    """The final models' bounds. `stability` needs flips, and `exact` needs an exact run."""
+
+    stability: dict[str, dict[str, float | None]] | None
+    exact: dict[str, Any] | None
+    by_epoch: list[EpochFigures]

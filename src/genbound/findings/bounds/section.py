@@ -1,0 +1,199 @@
+"""The part of a report about the bounds on the gap, for a run or for several."""
+
+from collections.abc import Iterator, Sequence
+
+from genbound.bounds.catalogue import HEADLINE
+from genbound.display import blocks as b
+from genbound.display.text import bound, figure, number, reasons
+from genbound.findings.bounds.reasons import NO_SGLD
+from genbound.findings.bounds.records import Bound, BoundRecord, CurvePoint
+from genbound.findings.losses import LossRecord
+from genbound.findings.question import Results
+from genbound.findings.scope import ScopeRecord
+
+_TONES: dict[str, b.Tone] = dict(zip(reversed(HEADLINE), ("estimate", "second"), strict=True))
+_WORDS = {
+    "fcmi": "f-CMI bound",
+    "difference_psi": "loss-difference bound",
+    "vc": "VC bound",
+    "gradient": "gradient bound",
+}
+_GRADIENT = (
+    "The gradient bound is an estimate too. It rests on how far a pair's coin moves each step of "
+    "SGLD, against that step's noise, and is vacuous at 1 or more."
+)
+
+
+def section(results: Results, *, all_bounds: bool) -> Iterator[b.Block]:
+    """Yield the headline bounds, and then every bound, which is folded away unless asked for."""
+    record, scope = results[BoundRecord], results[ScopeRecord]
+    yield chart(results)
+    yield note([record])
+    if "gradient" in record.bounds:
+        yield b.Note(_GRADIENT)
+    elif record.not_applicable["gradient"] != NO_SGLD:
+        yield b.Note(f"SGLD's gradient bound does not apply. {record.not_applicable['gradient']}")
+    every_bound = list(_every_bound(record, has_spread=scope.supersamples > 1))
+    if all_bounds or scope.flips or record.exact:
+        yield b.Heading("Every bound")
+        yield from every_bound
+    else:
+        yield b.PageOnly([b.Folded("Every bound, and those that do not apply", every_bound)])
+
+
+def chart(results: Results) -> b.Bars:
+    """Chart the measured gap beside its headline bounds."""
+    record, gap = results[BoundRecord], results[LossRecord].gap
+    measured = b.Bar("measured gap", gap.mean, figure(gap), interval=gap.interval)
+    bars = [bar(record, name) for name in (*_TONES, "gradient", "vc") if name in record.bounds]
+    return b.Bars("The gap and its bounds", "gap", [measured, *bars], legend([record]))
+
+
+def bar(record: BoundRecord, name: str, prefix: str = "") -> b.Bar:
+    """Return a bound's bar, labelled in words and with the name that the JSON has."""
+    gap, floor = record.bounds[name].gap, record.bounds[name].noise_floor
+    text = f"{bound(gap)}, noise floor {number(floor)}" if floor else bound(gap)
+    return b.Bar(f"{prefix}{_WORDS[name]} ({name})", min(1, gap), text, "estimate", part=floor)
+
+
+def legend(records: Sequence[BoundRecord]) -> list[tuple[b.Tone, str]]:
+    """Return the legend of a chart of these runs' bounds."""
+    kind = "exact bound" if _all_exact(records) else "estimate of a bound"
+    keys: list[tuple[b.Tone, str]] = [("estimate", f"{kind}, not a guarantee")]
+    if any(record.bounds[name].noise_floor for record in records for name in HEADLINE):
+        keys.append(("faint", "its noise floor"))
+    return keys
+
+
+def note(records: Sequence[BoundRecord]) -> b.Note:
+    """Say what these runs' headline bounds are, and that they are no guarantees."""
+    text = "Both rest on how much the models give away of which rows they trained on. "
+    if _all_exact(records):
+        text += (
+            "These bound the gap averaged over all splits, and are exact for these supersamples "
+            "and seeds. They have no confidence level: they are not guarantees."
+        )
+    else:
+        text += (
+            "These are estimates of bounds on the expected gap, with no confidence level: not "
+            "guarantees. The noise floor is what coins with no effect would give."
+        )
+    if any(record.bounds[name].gap >= 1 for record in records for name in HEADLINE):
+        text += " A bound of 1 or more is vacuous: no gap can exceed 1."
+    return b.Note(text)
+
+
+def _all_exact(records: Sequence[BoundRecord]) -> bool:
+    return all(record.bounds["fcmi"].kind == "exact" for record in records)
+
+
+def _every_bound(record: BoundRecord, *, has_spread: bool) -> Iterator[b.Block]:
+    headings = ("bound", "gap ≤", "noise floor", "<kind", "<information in", "<source")
+    lines = []
+    for name, each in record.bounds.items():
+        value, floor = _with_uncertainty(each, has_spread=has_spread), number(each.noise_floor)
+        lines.append((name, value, floor, each.kind, each.information, each.source))
+    yield b.Table(headings, lines, brief_columns=5)
+    text = "None of these has a confidence level: they are not guarantees."
+    if has_spread:
+        text += (
+            " A spread is the standard deviation over supersamples, which share their rows: it is "
+            "no interval."
+        )
+    if any(each.standard_error is not None for each in record.bounds.values()):
+        text += " s.e. is the standard error from sampling flips or pairs."
+    yield b.Note(text)
+    if record.squared_gap_bounds:
+        yield from _squared_gap(record)
+    if record.stability:
+        places = ("β, on that row", "β₁, on a fresh row", "β₂, on another training row")
+        constants = [
+            (place, number(each["value"]), number(each["standard_error"]))
+            for place, each in zip(places, record.stability.values(), strict=True)
+        ]
+        yield b.Heading("Stability")
+        yield "The change of a prediction when one training row is replaced."
+        yield b.Table(("constant", "value", "s.e."), constants)
+    if record.exact:
+        by_m = [list(each.values()) for each in record.exact["by_m"]]
+        by_m = [[str(m), *map(bound, values)] for m, *values in by_m]
+        yield b.Heading("The square-root bound for each m")
+        yield b.Table(list(record.exact["by_m"][0]), by_m)
+        yield b.Note("m is the number of pairs taken together. Here fcmi is in the raw predictions.")
+    yield b.Heading("Bounds that do not apply")
+    yield b.Items(reasons(record.not_applicable.items(), ":"))
+
+
+def _with_uncertainty(each: Bound, *, has_spread: bool) -> str:
+    if each.standard_error is not None:
+        return bound(each.gap, f" (s.e. {number(each.standard_error)})")
+    return bound(each.gap, f" (spread {each.std:.3f})" if has_spread else "")
+
+
+def _squared_gap(record: BoundRecord) -> Iterator[b.Block]:
+    lines = []
+    for name, each in record.squared_gap_bounds.items():
+        value, tail = bound(each.squared_gap), bound(min(1, each.tails[-1]["probability"]))
+        lines.append((name, value, number(each.standard_error), tail, each.kind, each.source))
+    headings = ("bound", "E gap² ≤", "s.e.", "P(|gap| ≥ 0.5) ≤", "<kind", "<source")
+    yield b.Heading("Bounds on the squared gap")
+    yield b.Table(headings, lines, brief_columns=5)
+    yield b.Note("Here the gap is risk minus training loss. The tail is Markov's inequality.")
+
+
+def epoch_section(results: Results) -> Iterator[b.Block]:
+    """Yield the curves over the epochs, if the run has checkpoints."""
+    points = results[BoundRecord].by_epoch
+    if len(points) > 1:
+        yield from curves("epoch", [point.epoch for point in points], points)
+        yield b.Note("All other figures are for the last epoch.")
+
+
+def epoch_chart(results: Results) -> b.Curves | str:
+    """Return the gap and its bounds over the epochs, or the reason why there is no such chart."""
+    points = results[BoundRecord].by_epoch
+    if len(points) > 1:
+        return _gap_curves("epoch", [point.epoch for point in points], points)
+    return (
+        "This run has no checkpoints to plot. Measure a network with checkpoints= (--checkpoints)."
+    )
+
+
+def curves(axis: str, x: list[int], points: Sequence[CurvePoint]) -> Iterator[b.Block]:
+    """Yield charts and a table of the gap, its bounds and the losses, over "epoch" or "n"."""
+    has_gradient = all("gradient" in point.bounds for point in points)
+    headings = [axis, "training loss", "held-out loss", "gap"]
+    for name in _TONES:
+        headings += [_WORDS[name], "noise floor"]
+    if has_gradient:
+        headings.append(_WORDS["gradient"])
+    lines = []
+    for place, point in zip(x, points, strict=True):
+        losses = (point.train_loss, point.heldout_loss, point.gap)
+        line = [f"{place:,}", *(number(each.mean) for each in losses)]
+        for name in _TONES:
+            line += [bound(point.bounds[name].gap), number(point.bounds[name].noise_floor)]
+        if has_gradient:
+            line.append(bound(point.bounds["gradient"].gap))
+        lines.append(line)
+    heldout = b.Curve("held-out loss", [each.heldout_loss.mean for each in points], "measured")
+    train_means = [each.train_loss.mean for each in points]
+    train = b.Curve("training loss", train_means, "measured", dashed=True)
+    loss_chart = b.Curves("The losses", axis, x, [heldout, train], logarithmic=axis == "n")
+    yield b.Beside([_gap_curves(axis, x, points), loss_chart])
+    yield b.Folded("The figures", [b.Table(headings, lines)])
+
+
+def _gap_curves(axis: str, x: list[int], points: Sequence[CurvePoint]) -> b.Curves:
+    lines = [b.Curve("measured gap", [point.gap.mean for point in points], "measured")]
+    for name, tone in _TONES.items():
+        bounds = [point.bounds[name] for point in points]
+        label = f"{_WORDS[name]} ({bounds[0].kind})"
+        lines.append(b.Curve(label, [each.gap for each in bounds], tone))
+        if any(floors := [each.noise_floor for each in bounds]):
+            lines.append(b.Curve("its noise floor", floors, tone, dashed=True))
+    if all("gradient" in point.bounds for point in points):
+        capped = [min(1, point.bounds["gradient"].gap) for point in points]
+        lines.append(b.Curve("gradient bound (estimate, cut off at 1)", capped, "flagged"))
+    title = "The gap and its bounds (not guarantees)"
+    return b.Curves(title, axis, x, lines, logarithmic=axis == "n")

@@ -1,0 +1,68 @@
+"""Estimate, from one supersample's splits, how much each pair's outcomes tell of its coin."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from genbound.evidence.paired import PairedTrainings
+from genbound.information.samplewise import loss_information, outcome_information, shuffle_in_blocks
+from genbound.stats.arrays import Floats, Mask
+
+Terms = dict[str, Floats]  # by their names in the catalogue
+_PAIRS_FOR_FLOOR = 1000  # Fewer pairs are shuffled several times, to steady the floor.
+_MOST_SHUFFLES = 10
+
+
+class PairTerms(NamedTuple):
+    """What the bounds' formulas take: the terms, and each pair's mean training loss."""
+
+    terms: Terms
+    train_loss: Floats
+
+
+def has_label_pairs(trainings: PairedTrainings) -> bool:
+    """Return whether a pair's outputs are two labels. Real numbers and groups never repeat."""
+    return trainings.outputs.dtype.kind != "f" and not trainings.grouped
+
+
+def joined(parts: list[Terms], join: Callable[..., Any] = np.concatenate) -> Terms:
+    """Return the terms that every part has, with the parts' values joined."""
+    names = [name for name in parts[0] if all(name in part for part in parts)] if parts else []
+    return {name: join([part[name] for part in parts]) for name in names}
+
+
+def estimate_terms(
+    trainings: PairedTrainings, *, seed: int, exact: bool
+) -> tuple[PairTerms, PairTerms | None]:
+    """Return each pair's information, and the same with shuffled coins, where the truth is 0.
+
+    The second is the noise floor. An exact run has no noise, and so no floor.
+    """
+    codes = None
+    if has_label_pairs(trainings):
+        # Numbered as they appear, so that the classes' names cannot move even a last bit.
+        codes = pd.factorize(trainings.outputs.ravel())[0].astype(trainings.outputs.dtype)
+        codes = codes.reshape(trainings.pair_losses.shape)
+
+    def estimate(coins: Mask) -> PairTerms:
+        losses, difference = loss_information(coins, trainings.pair_losses)
+        predictions = losses if codes is None else outcome_information(coins, codes)
+        terms = {"predictions": predictions, "losses": losses, "difference": difference}
+        return PairTerms(terms, trainings.train_losses(coins).mean(axis=0))
+
+    real = estimate(trainings.coins)
+    if trainings.gradients is not None:  # The mean over splits stays inside the root.
+        real.terms["gradients"] = trainings.gradients.mean(axis=0)
+    if exact:
+        return real, None
+    generator = np.random.default_rng((seed, trainings.supersample))
+    count = min(_MOST_SHUFFLES, math.ceil(_PAIRS_FOR_FLOOR / len(real.train_loss)))
+    shuffles = [
+        estimate(shuffle_in_blocks(trainings.coins, trainings.blocks, generator))
+        for _ in range(count)
+    ]
+    train_loss = np.concatenate([each.train_loss for each in shuffles])
+    return real, PairTerms(joined([each.terms for each in shuffles]), train_loss)

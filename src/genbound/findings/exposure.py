@@ -1,0 +1,137 @@
+"""How well does an attack tell the rows that trained a model, and which rows does it expose?
+
+`leakage.py` judges these figures, together with those of the slices.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from genbound.display import blocks as b
+from genbound.display.text import count, percent, with_interval
+from genbound.evidence import Evidence, Trainings
+from genbound.findings.question import AnalysisOptions, Question, Record, Results
+from genbound.information.memorization import CoinTest, discoveries
+from genbound.stats.arrays import ratio
+from genbound.stats.attack import Attack, Guesses
+from genbound.stats.influence import RowParts
+from genbound.stats.roc import LEAST_EXPOSURE, Audit, RocTally
+
+_NOT_EXACT = (
+    "The learner does not repeat itself, so an exact run would take its noise for a leak. Seed "
+    "it, or leave out --exact."
+)
+_NEVER_PRIVACY = "An attack shows a leak, never privacy: a stronger one may find more."
+_LABELS_ONLY = "This attack saw only whether each prediction is right, which understates the leak."
+_ROW_BY_ROW = "The attack sees one row at a time. Whoever holds all of a group's rows learns more."
+
+
+@dataclass(frozen=True)
+class ExposureRecord(Record):
+    """The attack's figures over all rows."""
+
+    audit: Audit
+
+
+class ExposureQuestion(Question[Trainings]):
+    """`add` learns each row's references. `finish` reads the evidence again, and attacks it.
+
+    Attributes:
+        exposure: once finished, the attack's AUC on each single row.
+        exposed: once finished, whether each row's exposure is high beyond chance.
+    """
+
+    topic = "audit"
+
+    def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
+        super().__init__(evidence, options)
+        self._attack, self._test = Attack(evidence), CoinTest()
+        self._obstacle = _NOT_EXACT if evidence.exact and not evidence.repeatable else None
+
+    def add(self, trainings: Trainings) -> None:
+        signals = self._attack.learn(trainings)
+        if not self.evidence.exact:
+            self._test.add(trainings.rows, ~trainings.trained, -signals, trainings.blocks)
+
+    def guesses(self, trainings: Trainings) -> Iterator[Guesses]:
+        """Yield the attack's guesses at each block of a batch, if there can be an attack."""
+        if not self._obstacle:
+            yield from self._attack.guess(trainings)
+
+    def blank_audit(self) -> Audit:
+        """Return an audit that names the attack, and has no figures yet."""
+        return Audit(self._attack.name, self._attack.signal, reason=self._obstacle)
+
+    def finish(self, results: Results) -> ExposureRecord:
+        evidence, rows = self.evidence, len(self.evidence.ids)
+        roc, wins_and_contests = RocTally(RowParts.whole(rows)), np.zeros((2, rows))
+        for trainings in evidence:
+            for guesses in self.guesses(trainings):
+                roc.add(guesses)
+                wins_and_contests[:, guesses.rows] += guesses.wins()
+            del trainings  # Free this batch before the next is read.
+        self.exposure = ratio(*wins_and_contests)
+        self.exposed = self.exposure >= LEAST_EXPOSURE
+        if self.exposed.any() and not evidence.exact:
+            # The test is of the raw signal. Each block's guesses rest on the other blocks' splits,
+            # so a row's exposure has no simple law under chance.
+            p_values, scored = np.ones(rows), ~np.isnan(self.exposure)
+            p_values[self.exposed] = self._test.p_values(np.flatnonzero(self.exposed))
+            self.exposed[scored] = discoveries(p_values[scored])
+        results.rows = results.rows.assign(exposure=self.exposure, exposed=self.exposed)
+        notes = [_NEVER_PRIVACY]
+        if self._attack.signal == "labels":
+            notes.append(f"{_LABELS_ONLY} {evidence.no_scores}")
+        if evidence.groups is not None:
+            notes.append(_ROW_BY_ROW)
+        audit = roc.audit(self.blank_audit(), self.exposure, self.exposed)
+        return ExposureRecord(replace(audit, notes=notes))
+
+
+def section(results: Results) -> Iterator[b.Block]:
+    """Yield the attack's method, figures and curve; or nothing if there was no attack."""
+    audit = results[ExposureRecord].audit
+    if audit.auc is None:
+        return
+    test = "" if results.evidence.exact else ", and beyond chance"
+    yield (
+        f"The attack ({audit.attack}) sees a model's {audit.signal} on a labelled row, and guesses "
+        "whether the row trained it. A row's exposure is the attack's AUC on that row alone. It is "
+        f"exposed if that is {audit.threshold:g} or more{test}."
+    )
+    lines = [("attack's AUC", with_interval(audit.auc, audit.interval))]
+    for rate, share in audit.tpr.items():
+        found = with_interval(share, audit.tpr_interval[rate], ".1%")
+        lines.append((f"found at {percent(float(rate))} false positives", found))
+    exposed = count(audit.exposed, shared=results.is_shared)
+    yield b.Table(("", ""), [*lines, ("exposed rows", f"{exposed} of {audit.rows:,}")])
+    drawn = chart(results)
+    if isinstance(drawn, b.Curves):
+        curve = drawn.curves[-1]
+        points = [(percent(x), percent(y)) for x, y in zip(curve.x, curve.values, strict=True)]
+        table = b.Table((drawn.axis, drawn.upward), points, left=0)
+        yield drawn
+        yield b.Folded("The figures of this curve", [table])
+    yield b.Note(" ".join(filter(None, [*audit.notes, audit.reason])))
+
+
+def chart(results: Results) -> b.Curves | str:
+    """Return the attack's ROC curve on logarithmic axes, or the reason why there is none."""
+    audit = results[ExposureRecord].audit
+    if audit.auc is None:
+        return str(audit.reason)
+    # The curve pools all trainings, but a rate below one row's share says little.
+    points = zip(audit.roc.fpr, audit.roc.tpr, strict=True)
+    shown = [point for point in points if min(point) >= max(1 / audit.rows, 1e-4)]
+    if len(shown) < 2:
+        return "The attack gives too few different answers for a curve. See summary.audit."
+    ticks = [10.0**power for power in range(math.floor(math.log10(min(shown[0]))), 1)]
+    fpr, tpr = zip(*shown, strict=True)
+    curves = [
+        b.Curve("guessing", ticks, "estimate", dashed=True),
+        b.Curve(f"the attack's AUC: {audit.auc:.3f}", tpr, "flagged", x=fpr),
+    ]
+    title, upward = "The attack's ROC curve", "training rows found"
+    return b.Curves(title, "false positives", ticks, curves, logarithmic=True, upward=upward)

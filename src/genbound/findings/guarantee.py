@@ -1,0 +1,139 @@
+"""What can be promised about the risk of a run's models?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from genbound.bounds import mean_clopper_pearson, mean_risk_guarantee
+from genbound.cautions import withholding
+from genbound.data import mnist
+from genbound.display.text import confidence, rounded_up
+from genbound.evidence import Trainings
+from genbound.evidence.loss import Loss
+from genbound.findings.levels import Finding, Level
+from genbound.findings.losses import LossQuestion, LossRecord
+from genbound.findings.question import PAIRS, Question, Record, Results
+from genbound.findings.scope import ScopeRecord
+from genbound.runs.evidence import RunEvidence
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """A limit on the mean risk of a run's models.
+
+    Attributes:
+        risk: the limit, or None if it is withheld.
+        delta: the chance that it fails.
+        statement: the limit in a sentence, or why it is withheld and what to do.
+        assumptions: what the limit rests on.
+        doubts: the names of the warnings that withhold it.
+        kind: "guarantee", or "estimate" where the learner's recipe was developed on these rows.
+    """
+
+    risk: float | None
+    delta: float
+    statement: str
+    assumptions: list[str]
+    doubts: list[str]
+    kind: str = "guarantee"
+
+
+@dataclass(frozen=True)
+class GuaranteeRecord(Record):
+    """The guarantee that the held-out losses give."""
+
+    heldout_guarantee: Guarantee
+
+
+class GuaranteeQuestion(Question[Trainings]):
+    """States the guarantee or withholds it. It comes last, as any warning may bear on it."""
+
+    topic, needs = "guarantee", (PAIRS,)
+    evidence: RunEvidence
+
+    def finish(self, results: Results) -> GuaranteeRecord:
+        scope = results[ScopeRecord]
+        results.warnings = withholding.judged(
+            results.warnings,
+            heldout_loss=results[LossRecord].heldout_loss.mean,
+            units=scope.groups or scope.rows,
+            independent_rows=self.options.independent_rows,
+        )
+        kind = "estimate" if self.evidence.manifest.developed_on_rows == "yes" else "guarantee"
+        doubts = withholding.doubt_names(results.warnings)
+        if doubts:
+            risk, statement = None, withholding.withheld_statement("guarantee", results.warnings)
+        else:
+            risk = self._risk(results)
+            statement = self._statement(results, risk, kind)
+        assumptions = self._assumptions(scope.unit)
+        guarantee = Guarantee(risk, self.options.delta, statement, assumptions, doubts, kind)
+        return GuaranteeRecord(guarantee)
+
+    def _risk(self, results: Results) -> float:
+        """Bound the mean risk, with what δ has left after the choices that saw the rows."""
+        evidence, n = self.evidence, self.evidence.spec.n
+        delta = self.options.delta * evidence.delta_share * evidence.loss.delta_share
+        heldout = results[LossQuestion].tally.heldout_by_training()
+        if evidence.loss == Loss("zero_one") and evidence.groups is None:
+            return mean_clopper_pearson(np.rint(heldout * n), n=n, delta=delta)
+        return mean_risk_guarantee(heldout.mean(), n=n, delta=delta)
+
+    def _statement(self, results: Results, risk: float, kind: str) -> str:
+        scope, by_row, delta = results[ScopeRecord], results[LossRecord].by_row, self.options.delta
+        claim = (
+            f"the mean risk of this run's models, each trained on {scope.n:,} {scope.unit}, is at "
+            f"most {rounded_up(risk)}{', which is vacuous' if risk >= 1 else ''}."
+        )
+        statement = f"With probability {confidence(delta)}, {claim}"
+        if kind == "estimate":
+            statement = f"By the formula for δ = {delta:g}, {claim} {mnist.ESTIMATE}"
+        if by_row:
+            statement += (
+                " That is for a new group: groups weigh equally, whatever their size. With rows "
+                f"weighing equally the held-out loss is {by_row.heldout_loss.mean:.3f}, which has "
+                "no guarantee."
+            )
+        return statement + withholding.independence_remark(
+            independent_rows=self.options.independent_rows,
+            rows_checked=self.evidence.manifest.rows_checked,
+        )
+
+    def _assumptions(self, unit: str) -> list[str]:
+        manifest = self.evidence.manifest
+        about_trainings = (
+            "each training starts afresh (state that builds up during the run is looked for, but "
+            "state left from before it cannot be seen)"
+        )
+        if manifest.learner is None:
+            about_trainings = "each training, run elsewhere, used only the rows that the plan gave it"
+        assumptions = [
+            f"the {unit} are independent draws from one population",
+            "the learner, the loss and the features were chosen without looking at them",
+            about_trainings,
+            "each row is predicted on its own",
+        ]
+        if self.evidence.timed:
+            assumptions.append("the time limit chose only n and where to stop, as δ allows for")
+        if manifest.developed_on_rows == "perhaps":
+            assumptions.append(mnist.NOT_MNIST)
+        return assumptions
+
+
+def finding(results: Results) -> Finding:
+    """Judge the guarantee: is there one, and does it promise more than a constant guess?"""
+    guarantee = results[GuaranteeRecord].heldout_guarantee
+    level: Level = "none"
+    step = "For the one model that you ship, use genbound certify."
+    if guarantee.risk is None:
+        level, step = "serious", f"Mend what the warnings name: {', '.join(guarantee.doubts)}."
+    elif guarantee.kind == "estimate":
+        level, step = "unknown", "For a guarantee, use a recipe that was chosen on other rows."
+    elif guarantee.risk >= results[LossRecord].loss.baseline:
+        level = "notable"
+        step = "Add rows or lower the loss, to promise more than a constant guess."
+    return Finding("guarantee", level, guarantee.statement, guarantee.risk, None, step)
+
+
+
+

@@ -1,0 +1,139 @@
+"""Which rows does the learner memorize: get right only when it has trained on them?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from genbound.cautions import about_run
+from genbound.display import blocks as b
+from genbound.display.rows import Thumbnails, listed
+from genbound.display.text import count
+from genbound.evidence import Evidence, Trainings
+from genbound.findings.question import AnalysisOptions, Question, Record, Results
+from genbound.information.memorization import CoinTest, discoveries
+from genbound.stats.arrays import ratio
+from genbound.stats.sides import HELD_OUT, TRAINED
+from genbound.stats.small_cells import FEWEST
+
+_WHOLLY_MEMORIZED = 0.99
+_ROUNDING = 1e-12  # so that a figure at its threshold reaches it, however the sum was rounded
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class RowFigures:
+    """Counts of rows.
+
+    Attributes:
+        scored: the rows that were both trained on and held out, and so have a memorization.
+        flagged: the rows whose memorization is `threshold` or more, beyond chance.
+        suspect: the rows whose labels look wrong.
+    """
+
+    scored: int
+    scored_share: float
+    threshold: float
+    flagged: int
+    suspect: int
+
+
+@dataclass(frozen=True)
+class MemorizationRecord(Record):
+    """The counts. Each row's own figures are columns of the rows' table."""
+
+    memorization: RowFigures
+
+
+class MemorizationQuestion(Question[Trainings]):
+    """Sets each row's mean loss when held out against its mean loss when trained on."""
+
+    topic = "memorization"
+
+    def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
+        super().__init__(evidence, options)
+        self._test = CoinTest()
+        self._times = np.zeros((2, len(evidence.ids)), dtype=np.int64)  # by side
+        self._loss_sums = np.zeros((2, len(evidence.ids)))
+
+    def add(self, trainings: Trainings) -> None:
+        rows, heldout = trainings.rows, ~trainings.trained
+        for side, cells in ((TRAINED, trainings.trained), (HELD_OUT, heldout)):
+            self._times[side, rows] += cells.sum(axis=0)
+            self._loss_sums[side, rows] += trainings.losses.sum(axis=0, where=cells)
+        if not self.evidence.exact:
+            self._test.add(rows, heldout, trainings.losses, trainings.blocks)
+
+    def finish(self, results: Results) -> MemorizationRecord:
+        threshold = self.options.threshold
+        if threshold is None:
+            threshold = 0.5 if self.evidence.classes else 0.25
+        train_loss, heldout_loss = ratio(self._loss_sums, self._times)
+        memorization = heldout_loss - train_loss  # NaN, and not 0, for a row never sampled
+        scored = ~np.isnan(memorization)
+        p_value, significant = np.full(len(scored), np.nan), scored.copy()
+        if not self.evidence.exact and scored.any():  # An exact run leaves nothing to chance.
+            p_value[scored] = self._test.p_values(np.flatnonzero(scored))
+            significant[scored] = discoveries(p_value[scored])
+        flagged = significant & (memorization >= threshold - _ROUNDING) & (memorization > 0)
+        results.rows = results.rows.assign(
+            train_loss=train_loss,
+            heldout_loss=heldout_loss,
+            times_trained=self._times[TRAINED],
+            times_heldout=self._times[HELD_OUT],
+            memorization=memorization,
+            p_value=p_value,
+            flagged=flagged,
+        )
+        wholly_memorized = int(np.sum(memorization >= _WHOLLY_MEMORIZED))
+        if wholly_memorized and not flagged.any():
+            results.warnings.append(about_run.TooFewSplits(wholly_memorized))
+        suspect = int(np.sum(results.rows.get("suspect", 0)))
+        share = float(scored.mean())
+        return MemorizationRecord(
+            RowFigures(int(scored.sum()), share, threshold, int(flagged.sum()), suspect)
+        )
+
+
+def section(results: Results, thumbnails: Thumbnails, by_class: b.Bars | str) -> Iterator[b.Block]:
+    """Yield the blocks on memorized rows. `by_class` is a further chart, or why there is none."""
+    figures, shared = results[MemorizationRecord].memorization, results.is_shared
+    memorization = results.rows["memorization"]
+    yield (
+        "A row's memorization is its mean loss when held out, minus its mean loss when trained "
+        "on. Near 1, the learner gets the row right only if it has seen it."
+    )
+    charts = [chart(results)] if (memorization > 0).any() else []
+    yield b.Beside(charts if isinstance(by_class, str) else [*charts, by_class])
+    test = "" if results.evidence.exact else ", and beyond chance"
+    yield b.Note(
+        f"Flagged as memorized: {count(figures.flagged, shared=shared)} of the "
+        f"{figures.scored:,} rows scored ({figures.scored_share:.1%} of all). A row is flagged if "
+        f"its memorization is {figures.threshold:g} or more{test}. Rows with a memorization of "
+        f"0 or less: {count((memorization <= 0).sum(), shared=shared)}."
+    )
+    if not shared:
+        yield from listed(results.rows, thumbnails)
+
+
+def chart(results: Results) -> b.Bars:
+    """Chart the rows with a memorization above 0. Those at 0 would dwarf the others."""
+
+    def length(rows: int) -> float:
+        """Return a bar's length, which must not show a count that its text hides."""
+        return FEWEST / 2 if results.is_shared and 0 < rows < FEWEST else rows
+
+    above = results.rows[results.rows["memorization"] > 0]
+    values, is_flagged = above["memorization"].to_numpy(), above["flagged"].to_numpy()
+    top = next(end for end in (0.1, 0.2, 0.5, np.inf) if values.max(initial=0) <= end)
+    edges = np.linspace(0, min(top, 1), _BINS + 1).round(2)
+    values = values.round(12)  # so that 0.3 lies in one bin however it was summed
+    counts = np.histogram(values, edges)[0].tolist()
+    flagged_counts = np.histogram(values[is_flagged], edges)[0].tolist()
+    bars = []
+    for (low, high), rows, flagged in zip(pairwise(edges), counts, flagged_counts, strict=True):
+        label, text = f"{low:g} to {high:g}", count(rows, shared=results.is_shared)
+        bars.append(b.Bar(label, length(rows), text, "faint", part=length(flagged)))
+    legend: list[tuple[b.Tone, str]] = [("flagged", "flagged"), ("faint", "not flagged")]
+    return b.Bars("Rows by memorization, where it is above 0", "rows", bars, legend, "flagged")

@@ -1,0 +1,144 @@
+"""Do the models do worse on held-out rows than on their training rows? Did they learn at all?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from genbound.cautions import about_learner
+from genbound.display.text import METRIC_NAMES, figure, number
+from genbound.evidence import Trainings
+from genbound.findings.classes import ClassRecord
+from genbound.findings.levels import Finding, Level, Limits, lower_end, worst
+from genbound.findings.losses import LossRecord
+from genbound.findings.metrics import MetricRecord
+from genbound.findings.question import Question, Record, Results
+from genbound.stats.metrics import STEADY_SHARE, Metric
+
+_NO_BETTER = 0.98  # of the constant guess's loss
+_GAP = Limits(0.02, 0.1)
+# The loss is blind to a rare class, and a clipped loss to the largest errors. These are not.
+_DROPS = {
+    "roc_auc": Limits(0.02, 0.1),
+    "balanced_accuracy": Limits(0.02, 0.1),
+    "average_precision": Limits(0.05, 0.2),
+    "r2": Limits(0.05, 0.2),
+}
+_REGULARIZE = (
+    "Regularize the learner or add rows. A smaller gap is not a better model: compare the runs by "
+    "their held-out figures."
+)
+
+
+@dataclass(frozen=True)
+class OverfittingRecord(Record):
+    """Whether the models beat a constant guess. The gap itself is in the record of the losses."""
+
+    INTERNAL = ("has_learned",)
+    has_learned: bool
+
+
+class OverfittingQuestion(Question[Trainings]):
+    """Works from the losses and the metrics, and warns if nothing was learned."""
+
+    topic = "overfitting"
+
+    def finish(self, results: Results) -> OverfittingRecord:
+        if self._has_learned(results):
+            return OverfittingRecord(has_learned=True)
+        constant = "the majority class" if self.evidence.classes else "the median"
+        if self.evidence.loss_of_scores:
+            constant = "the classes' shares"
+        heldout, baseline = results[LossRecord].heldout_loss.mean, results[LossRecord].loss.baseline
+        results.warnings.append(about_learner.NoBetterThanBaseline(heldout, constant, baseline))
+        return OverfittingRecord(has_learned=False)
+
+    def _has_learned(self, results: Results) -> bool:
+        """Return whether the held-out loss or a held-out metric beats a constant guess.
+
+        The loss alone cannot tell. With 3% positives, even the best model may always predict the
+        common class, and class weights buy the rare class with errors on the common one.
+        """
+        heldout, baseline = results[LossRecord].heldout_loss, results[LossRecord].loss.baseline
+        if heldout.mean < _NO_BETTER * baseline:
+            return True
+        by_metric = _metrics(results).beating_chance() is not None
+        if self.evidence.classes and not self.evidence.loss.stored:
+            return by_metric or _recalls_beat_chance(results[ClassRecord])
+        # No choice of a threshold would mend any other loss that is clearly too high.
+        return by_metric and not heldout.is_above(baseline)
+
+
+def _metrics(results: Results) -> MetricRecord:
+    """Return the record of the metrics, which is empty for evidence without labels."""
+    return results[MetricRecord] if MetricRecord in results.parts else MetricRecord(None, {}, None)
+
+
+def _recalls_beat_chance(record: ClassRecord) -> bool:
+    """Return whether the recalls clearly sum to more than 1, their sum for any blind guess."""
+    errors = [each.heldout_loss for each in record.classes if each.heldout_loss]
+    margin = np.linalg.norm([each.margins()[1] for each in errors])
+    return bool(sum(1 - each.mean for each in errors) - margin > 1)
+
+
+def _levels_of_metrics(metrics: dict[str, Metric]) -> dict[str, Level]:
+    """Judge each metric by the drop that nearly every training shows.
+
+    The interval of a metric's gap would not do: with a rare class or a heavy tail it is too wide
+    to show even a model that is perfect in training and poor held out.
+    """
+    levels = {}
+    for name, limits in _DROPS.items():
+        metric = metrics.get(name)
+        if metric and metric.steady_drop is not None:
+            levels[name] = limits.level(metric.steady_drop)
+    return levels
+
+
+def _describe_drop(name: str, metric: Metric) -> str:
+    """Say how far a metric falls from the training rows to the held-out rows."""
+    assert metric.train is not None
+    assert metric.heldout is not None
+    return (
+        f"The {METRIC_NAMES[name]} is {number(metric.train.mean)} in training and "
+        f"{number(metric.heldout.mean)} held out, and falls by {number(metric.steady_drop)} or "
+        f"more in {STEADY_SHARE:.0%} of the trainings."
+    )
+
+
+def finding(results: Results) -> Finding:
+    """Judge the gap by the loss and by the metrics. To have learned nothing is serious too."""
+    losses, metrics = results[LossRecord], _metrics(results).metrics
+    level_of_loss = _GAP.level(lower_end(losses.gap.mean, losses.gap.interval))
+    levels_of_metrics = _levels_of_metrics(metrics)
+    level = worst([level_of_loss, *levels_of_metrics.values()])
+    sentences = [] if level == "none" else ["It overfits."]
+    if level != level_of_loss:
+        name = next(name for name, each in levels_of_metrics.items() if each == level)
+        sentences.append(_describe_drop(name, metrics[name]))
+    sentences.append(
+        f"The {results.loss_name} is {number(losses.train_loss.mean)} in training and "
+        f"{figure(losses.heldout_loss)} held out: a gap of {figure(losses.gap)}."
+    )
+    statement = " ".join([*sentences, _against_constant(results)])
+    next_step = None if level == "none" else _REGULARIZE
+    if not results[OverfittingRecord].has_learned:
+        level = "serious"
+        next_step = "Check the features and the labels, or try another learner."
+    gap = losses.gap
+    return Finding("overfitting", level, statement, gap.mean, gap.interval, next_step)
+
+def _against_constant(results: Results) -> str:
+    """Set the models against a constant guess: by their loss, or else by a metric."""
+    losses, record = results[LossRecord], _metrics(results)
+    heldout, baseline = losses.heldout_loss, losses.loss.baseline
+    if not results[OverfittingRecord].has_learned:
+        return f"That is no better than a constant guess, at {number(baseline)}."
+    name = record.beating_chance()
+    if name and heldout.mean + heldout.margins()[1] >= baseline:
+        learned = f"the {METRIC_NAMES[name]} is {figure(record.metrics[name].heldout)} held out"
+        return f"A constant guess gets {number(baseline)}, but {learned}."
+    return f"A constant guess gets {number(baseline)}."
+
+
+
+

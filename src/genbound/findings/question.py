@@ -1,0 +1,106 @@
+"""What all questions share: how they are asked, and where their records are kept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+
+import pandas as pd
+
+from genbound.cautions import Caution
+from genbound.evidence import Evidence, Trainings
+from genbound.findings.levels import Level
+from genbound.runs.evidence import RunEvidence
+
+Part = TypeVar("Part")
+Batch = TypeVar("Batch", bound=Trainings)
+
+
+@dataclass(frozen=True)
+class AnalysisOptions:
+    """The options that need no new training. Each is the argument of `measure` of that name."""
+
+    delta: float = 0.05
+    threshold: float | None = None
+    vc_dimension: int | None = None
+    lipschitz: float | None = None
+    independent_rows: bool = False
+    positive: Any = None
+    slices: pd.DataFrame | None = None
+
+
+@dataclass
+class Results:
+    """What the questions have found. `results[LossRecord]` gives the record of that class.
+
+    Attributes:
+        rows: a line for each row of the data. Questions add their columns to it.
+        warnings: the reasons why the figures may mislead. Questions add to these too.
+        skipped: by topic, why a question was not asked.
+        parts: each record by its class. While questions are being finished, so is each question.
+        full_levels: set only in the form for sharing, which shows nothing of any single row. It
+            has each topic's level as the full figures give it.
+    """
+
+    evidence: Evidence
+    rows: pd.DataFrame
+    warnings: list[Caution] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    parts: dict[type, Any] = field(default_factory=dict)
+    full_levels: dict[str, Level] | None = None
+
+    def __getitem__(self, kind: type[Part]) -> Part:
+        return cast(Part, self.parts[kind])
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether this is the form for sharing."""
+        return self.full_levels is not None
+
+    @property
+    def loss_name(self) -> str:
+        """What a sentence calls the loss."""
+        return "error rate" if self.evidence.loss.formula == "0-1 loss" else "loss"
+
+    def with_records(self, *records: "Record") -> "Results":
+        """Return a copy in which these records replace those of their classes."""
+        parts = self.parts | {type(record): record for record in records}
+        return Results(**vars(self) | {"parts": parts})
+
+
+@dataclass(frozen=True)
+class Record:
+    """A question's figures. Its fields are keys of the JSON, except those named in `INTERNAL`."""
+
+    INTERNAL: ClassVar[tuple[str, ...]] = ()
+
+
+class Need(NamedTuple):
+    """Something that a question needs of the evidence, and the reason to give if it is missing."""
+
+    is_met: Callable[[Evidence], bool]
+    reason: str
+
+
+LABELS = Need(lambda evidence: evidence.labels is not None, "The rows have no labels.")
+PAIRS = Need(
+    lambda evidence: isinstance(evidence, RunEvidence),
+    "It needs a run whose rows were split in pairs, by coins.",
+)
+
+
+class Question(ABC, Generic[Batch]):
+    """A question about the evidence. It is skipped, with the reason, unless its needs are met."""
+
+    topic: ClassVar[str]
+    needs: ClassVar[tuple[Need, ...]] = ()
+
+    def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
+        self.evidence, self.options = evidence, options
+
+    def add(self, trainings: Batch) -> None:
+        """Take one batch. Keep only sums of it, so that memory does not grow with the run."""
+
+    @abstractmethod
+    def finish(self, results: Results) -> Record:
+        """Return the question's record. `results` has what the earlier questions found."""

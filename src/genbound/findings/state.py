@@ -1,0 +1,77 @@
+"""Does each training start afresh, and learn only from the rows that it is given?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from genbound.cautions import Caution, about_learner
+from genbound.evidence.paired import PairedTrainings
+from genbound.findings.losses import LossQuestion
+from genbound.findings.question import PAIRS, Question, Record, Results
+from genbound.runs.evidence import RunEvidence
+from genbound.runs.relabelling import agree
+from genbound.runs.spec import count_units
+from genbound.stats.state import follows_other_coins, judge_repeat
+
+
+@dataclass(frozen=True)
+class StateRecord(Record):
+    """Whether the learner carries state between trainings. If so, every figure is too good."""
+
+    carried_state: bool
+
+
+class StateQuestion(Question[PairedTrainings]):
+    """Tests the first supersample, and the trainings that were run to check the learner."""
+
+    topic, needs = "carried_state", (PAIRS,)
+    evidence: RunEvidence
+    _follows_other_coins = False
+    _is_one_model = False  # whether all trainings gave the same answers, and not a constant one
+
+    def add(self, trainings: PairedTrainings) -> None:
+        if trainings.supersample > 0 or self.evidence.exact:
+            return
+        coins = trainings.coins
+        self._follows_other_coins = follows_other_coins(coins, trainings.train_losses(~coins))
+        _, predictions = trainings.labels_and_predictions()
+        answers = trainings.scores.log_odds if trainings.scores else predictions
+        self._is_one_model = bool((answers == answers[0]).all() and np.ptp(predictions))
+
+    def finish(self, results: Results) -> StateRecord:
+        cautions = list(self._signs_of_state(results))
+        carried_state = any(isinstance(each, about_learner.CarriedState) for each in cautions)
+        if carried_state:
+            results.rows["carried_state"] = True  # rows.csv may be read without the report.
+        elif self._ignores_rows():
+            cautions.append(about_learner.IgnoresRows())
+        results.warnings[:0] = cautions
+        return StateRecord(carried_state)
+
+    def _signs_of_state(self, results: Results) -> Iterator[Caution]:
+        evidence, spec, twice = self.evidence, self.evidence.spec, self.evidence.repeat
+        if self._follows_other_coins:
+            yield about_learner.CarriedState()
+        elif twice:
+            sides = [twice.train_losses(twice.coins), twice.train_losses(~twice.coins)]
+            first, repeat = np.stack(sides, axis=1)
+            heldout = results[LossQuestion].tally.heldout_by_training()
+            if spec.n < count_units(len(evidence.ids), evidence.groups) // 2:
+                # Supersamples of a larger table differ in difficulty, which would look like a trend.
+                heldout = heldout[: spec.splits]
+            caution = judge_repeat(first, repeat, heldout[1:], spec.exact and evidence.repeatable)
+            if caution:
+                yield caution
+            # A time limit that chose n tried the learner first, so state may date from that trial.
+            if self._is_one_model and (evidence.manifest.n_share or 1) < 1:
+                yield about_learner.SameModel()
+
+    def _ignores_rows(self) -> bool:
+        """Return whether the learner predicts the same after training on wrong labels."""
+        twice = self.evidence.relabelled
+        if twice is None or self.evidence.manifest.pretrained_elsewhere:
+            return False
+        _, predictions = twice.labels_and_predictions()
+        from_right, from_wrong = predictions[:, ~twice.trained[0]]
+        return agree(from_right, from_wrong, classifies=bool(self.evidence.classes))

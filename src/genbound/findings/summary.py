@@ -1,0 +1,139 @@
+"""Ask every question of the evidence, and gather the findings and the JSON."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+import pandas as pd
+
+from genbound.cautions import Effect
+from genbound.cautions.withholding import doubt_names
+from genbound.evidence import Evidence
+from genbound.findings import guarantee, labels, leakage, overfitting, subgroups
+from genbound.findings.bounds import BoundQuestion
+from genbound.findings.classes import ClassQuestion
+from genbound.findings.exposure import ExposureQuestion
+from genbound.findings.guarantee import GuaranteeQuestion
+from genbound.findings.labels import LabelQuestion
+from genbound.findings.levels import LEVELS, Finding
+from genbound.findings.losses import LossQuestion
+from genbound.findings.memorization import MemorizationQuestion
+from genbound.findings.metrics import MetricQuestion
+from genbound.findings.overfitting import OverfittingQuestion
+from genbound.findings.question import AnalysisOptions, Question, Record, Results
+from genbound.findings.scope import ScopeQuestion
+from genbound.findings.slices import SliceQuestion
+from genbound.findings.state import StateQuestion
+
+# Each question may use what those before it found.
+QUESTIONS: tuple[type[Question[Any]], ...] = (
+    ScopeQuestion,
+    LossQuestion,
+    StateQuestion,
+    BoundQuestion,
+    LabelQuestion,
+    MemorizationQuestion,
+    ClassQuestion,
+    MetricQuestion,
+    OverfittingQuestion,
+    ExposureQuestion,
+    SliceQuestion,
+    GuaranteeQuestion,
+)
+# By topic, the rule that gives its finding, or the reason why the topic does not apply.
+RULES: dict[str, Callable[[Results], Finding | str]] = {
+    "overfitting": overfitting.finding,
+    "subgroups": subgroups.finding,
+    "leakage": leakage.finding,
+    "labels": labels.finding,
+    "guarantee": guarantee.finding,
+}
+_COLUMN_ORDER = (
+    "row label usual_prediction train_loss heldout_loss times_trained times_heldout memorization "
+    "p_value flagged suspect label_quality suggested_label exposure exposed carried_state"
+).split()
+
+
+def analyse(evidence: Evidence, options: AnalysisOptions) -> Results:
+    """Ask each question whose needs the evidence meets, and note why any other is skipped."""
+    results = Results(evidence, pd.DataFrame({"row": range(len(evidence.ids))}))
+    questions = []
+    for kind in QUESTIONS:
+        unmet = [need.reason for need in kind.needs if not need.is_met(evidence)]
+        if unmet:
+            results.skipped[kind.topic] = unmet[0]
+        else:
+            questions.append(kind(evidence, options))
+    for trainings in evidence:
+        for question in questions:
+            question.add(trainings)
+        del trainings  # Free this batch before the next is read.
+    for question in questions:
+        record = question.finish(results)
+        results.parts |= {type(question): question, type(record): record}
+    records = {kind: part for kind, part in results.parts.items() if isinstance(part, Record)}
+    rows = results.rows[sorted(results.rows, key=_COLUMN_ORDER.index)]
+    return replace(results, parts=records, rows=rows.set_axis(evidence.ids))
+
+
+def findings_of(results: Results) -> list[Finding]:
+    """Return a finding for each topic that applies, worst first."""
+    findings = [each for each in _answers(results).values() if isinstance(each, Finding)]
+    findings = [_at_full_level(_unless_hidden(each, results), results) for each in findings]
+    return sorted(findings, key=lambda each: LEVELS.index(each.level))
+
+
+def topics_left_out(results: Results) -> dict[str, str]:
+    """Return the topics that do not apply, each with the reason."""
+    reasons = {topic: each for topic, each in _answers(results).items() if isinstance(each, str)}
+    return results.skipped | reasons
+
+
+def _answers(results: Results) -> dict[str, Finding | str]:
+    return {topic: rule(results) for topic, rule in RULES.items() if topic not in results.skipped}
+
+
+def _unless_hidden(finding: Finding, results: Results) -> Finding:
+    """Turn "none" into "unknown" where a warning shows that the figures would miss a fault.
+
+    Held-out rows that the learner has in effect seen show no gap, no leak and no wrong label.
+    """
+    hiding = (Effect.DEPENDENT_ROWS, Effect.FALSE_LOSSES)
+    causes = doubt_names(each for each in results.warnings if each.effect in hiding)
+    if finding.level != "none" or finding.topic in ("guarantee", "subgroups") or not causes:
+        return finding
+    remark = (
+        f"The held-out rows may not be new to the learner, which would hide it: see {causes[0]}."
+    )
+    return replace(finding, level="unknown", statement=f"{finding.statement} {remark}")
+
+
+def _at_full_level(finding: Finding, results: Results) -> Finding:
+    """Keep a shared finding from looking better because small classes were left out of it."""
+    level = (results.full_levels or {}).get(finding.topic, "none")
+    if LEVELS.index(level) >= LEVELS.index(finding.level):
+        return finding
+    statement = (
+        "This level rests on a class or subgroup that is left out here, so that no single row "
+        f"shows: rows.html has it. Of the rest: {finding.statement}"
+    )
+    return replace(finding, level=level, statement=statement)
+
+
+def figures_as_json(results: Results) -> dict[str, Any]:
+    """Return the fields of every record, and the warnings, as one dictionary of JSON values."""
+    figures: dict[str, Any] = {}
+    for record in results.parts.values():
+        fields = asdict(record, dict_factory=_with_null_ends)
+        figures |= {name: value for name, value in fields.items() if name not in record.INTERNAL}
+    figures["not_applicable"] = figures.get("not_applicable", {}) | topics_left_out(results)
+    return figures | {"warnings": [each.to_dict() for each in results.warnings]}
+
+
+def _with_null_ends(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Make a record's dict, with None for an interval's missing end: JSON has no infinity."""
+    record = dict(fields)
+    if record.get("interval"):
+        record["interval"] = [None if math.isinf(end) else end for end in record["interval"]]
+    return record

@@ -1,0 +1,228 @@
+"""A membership attack: guess from a model's answer on a row whether that row trained the model.
+
+Each training in turn is the target. Its references show how each row's signal falls when the row
+trains and when it is held out. They are the trainings of all *other* blocks: splits are balanced
+within a block, so the rest of the target's own block would give its split away.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from genbound.evidence import Evidence, Trainings
+from genbound.information.indexing import block_slices, chunks
+from genbound.stats.arrays import Codes, Floats, Mask
+
+LEVELS = 2**14  # the number of different guesses
+_FITTED_CELLS = 2**15  # about how many guesses the weights of the two attacks are fitted on
+
+Signals = NDArray[np.float32]  # (trainings, rows), on the scale of log-odds, higher for members
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """The attack's guesses at the trainings of one block.
+
+    Attributes:
+        rows: the place in the data of each row that was attacked.
+        units: each of those rows' independent unit.
+        members: (trainings, rows). It is True where the row really trained.
+        levels: (trainings, rows), below `LEVELS`, and higher where the attack is surer of that.
+    """
+
+    rows: Codes
+    units: Codes
+    members: Mask
+    levels: NDArray[np.int16]
+
+    def wins(self) -> Floats:
+        """Count, for each row, how often a member's guess outranks a non-member's.
+
+        Returns:
+            The wins and the contests, of shape (2, rows). A tie counts for half a win.
+        """
+        members, doubled = self.members, 2 * self.levels
+        places = np.arange(len(members))
+        # The lowest bit marks the members, and sorts them last among equals, and then first.
+        ranks_if_last = places @ (np.sort(doubled + members, axis=0) & 1)
+        ranks_if_first = places @ (~np.sort(doubled + ~members, axis=0) & 1)
+        count = members.sum(axis=0)
+        wins = (ranks_if_last + ranks_if_first - count * (count - 1)) / 2
+        return np.stack([wins, count * (len(members) - count)])
+
+
+class Attack:
+    """LiRA and RMIA combined. Give every batch to `learn`, and then every batch to `guess`.
+
+    Attributes:
+        name: the attacks that are used.
+        signal: what they read: "probabilities", "margins", "labels", "errors" or "losses".
+    """
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._sums = np.zeros((2, 4, len(evidence.ids)))  # as from _signal_sums
+        self._scale = 0.0
+        self._weights: Signals | None = None  # of LiRA and RMIA, for each row of the data
+        self.name, self.signal = "LiRA and RMIA combined", "labels"
+        if evidence.exact:
+            # The laws are known, and among so few rows a rank would tell of the row's partner.
+            self.name = "LiRA"
+            self._weights = np.tile(np.array([[1], [0]], np.float32), len(evidence.ids))
+
+    def learn(self, trainings: Trainings) -> Signals:
+        """Add a batch to the references, and return its signals."""
+        signals = self._signals(trainings)
+        self._sums[..., trainings.rows] += _signal_sums(signals, trainings.trained)
+        return signals
+
+    def guess(self, trainings: Trainings) -> Iterator[Guesses]:
+        """Yield the guesses at each block, for the rows that have references on both sides."""
+        signals, sums = self._signals(trainings), self._sums[..., trainings.rows]
+        for block in block_slices(trainings.blocks, len(signals)):
+            targets, members = signals[block], trainings.trained[block]
+            # In an exact run all splits together are the law itself, the same for every target.
+            reference_sums = sums if self._evidence.exact else sums - _signal_sums(targets, members)
+            is_known = reference_sums[:, 0].min(axis=0) > 0
+            if not is_known.any():
+                continue
+            known = slice(None) if is_known.all() else is_known  # A slice saves a copy.
+            rows, units = trainings.rows[known], trainings.units[known]
+            targets, members = targets[:, known], members[:, known]
+            references = _References(reference_sums[..., known])
+            if self._weights is None:
+                folds = np.zeros(len(self._evidence.ids), dtype=np.intp)
+                folds[trainings.rows] = trainings.units // 2 % 2  # A pair stays in one fold.
+                by_fold = _cross_fitted_weights(references.attacks(targets), members, folds[rows])
+                self._weights = by_fold[:, folds]
+            lira_weight, rmia_weight = self._weights[:, rows]
+            levels = np.empty(targets.shape, dtype=np.int16)
+            for chunk in chunks(len(targets), max(len(rows), LEVELS // 4)):
+                lira, rmia = references.attacks(targets[chunk])
+                levels[chunk] = to_levels(lira_weight * lira + rmia_weight * rmia)
+            yield Guesses(rows, units, members, levels)
+
+    def _signals(self, trainings: Trainings) -> Signals:
+        """Return the batch's signals. The first batch sets their scale, blind to who trained."""
+        labels, predictions, scores = trainings.labels, trainings.predictions, trainings.scores
+        if labels is None or predictions is None:
+            self.signal, signals = "losses", self._from_errors(trainings.losses)
+        elif not self._evidence.classes:
+            self.signal, signals = "errors", self._from_errors(np.abs(predictions - labels))
+        elif scores is None:
+            signals = np.where(predictions == labels, np.float32(2), -2)
+        elif scores.margins:
+            self._scale = self._scale or _typical(np.abs(scores.log_odds[0]))
+            self.signal, signals = "margins", np.clip(scores.log_odds / self._scale, -30, 30)
+        else:
+            log_odds = scores.log_odds
+            if not self._scale:
+                # A probability of 0 or 1 counts as half as far from it as the nearest one seen.
+                nearest = np.abs(log_odds).max(where=np.isfinite(log_odds), initial=0)
+                self._scale = min(float(nearest + np.log(2)), 80)
+            self.signal, signals = "probabilities", np.clip(log_odds, -self._scale, self._scale)
+        return np.asarray(signals, dtype=np.float32)
+
+    def _from_errors(self, errors: NDArray[Any]) -> NDArray[Any]:
+        self._scale = self._scale or _typical(errors[0])
+        return np.asarray(-np.log(errors / self._scale + 0.01))
+
+
+class _References:
+    """What the reference trainings say of each row's signal, when trained on and when held out.
+
+    Each side is described by a Student's t law, fitted to sums as `_signal_sums` gives them.
+    """
+
+    def __init__(self, sums: Floats) -> None:
+        count, total, squares, probability = sums.transpose(1, 0, 2)
+        mean = total / count
+        scatter = np.maximum(squares - total * mean, 0)
+        # The more alike the rows' variances are, the more their mean counts in each (empirical
+        # Bayes: an inverse gamma law of ν degrees of freedom has a relative variance of 2/(ν−4)).
+        usual_variance = _pooled(scatter, count - 1) + 1e-4
+        relative_spread = _pooled(scatter**2, count**2 - 1) / usual_variance**2 - 1
+        prior_freedom = 4 + 2 / np.maximum(relative_spread, 0.01)
+        freedom = count - 1 + prior_freedom
+        width = (scatter + prior_freedom * usual_variance) * (1 + 1 / count)
+        parameters = [mean, width, (freedom + 1) / 2, np.log(freedom / width) / 2]
+        self._laws = np.stack(parameters, axis=1).astype(np.float32)  # (2 sides, 4, rows)
+        usual_probability = (probability / count).mean(axis=0)
+        self._usual_probability = np.maximum(usual_probability, 1e-35).astype(np.float32)
+
+    def attacks(self, signals: Signals) -> tuple[Signals, Signals]:
+        """Return the scores of LiRA and of RMIA, on scales that can be added.
+
+        LiRA (Carlini et al. 2022) is the log of the ratio of the two sides' densities. RMIA
+        (Zarifzadeh et al. 2024) is the rank, among the target's rows, of the label's probability
+        over its mean in the references.
+        """
+        if_trained, if_held_out = (
+            log_height - power * np.log1p((signals - mean) ** 2 / width)
+            for mean, width, power, log_height in self._laws
+        )
+        span = LEVELS // 4
+        levels = to_levels(np.log(expit(signals) / self._usual_probability)) // 4
+        cells = levels + span * np.arange(len(signals))[:, None]
+        counts = np.bincount(cells.ravel(), minlength=span * len(signals)).reshape(-1, span)
+        ranks = (counts.cumsum(axis=1) - counts / 2) / signals.shape[1]
+        return np.arcsinh(if_trained - if_held_out), logit(ranks.astype(np.float32)).ravel()[cells]
+
+
+def to_levels(values: Signals) -> NDArray[np.int16]:
+    """Round values to whole numbers below `LEVELS` that keep their order.
+
+    A level is the top 14 bits of the value as a half-precision float, and so is 0.4% wide at any
+    magnitude. A count of each level can then stand in for a sort of all guesses, which would need
+    them all in memory and is several times slower (`make bench ONLY=levels`).
+    """
+    bits = values.astype(np.float16).view(np.int16)
+    return np.asarray(np.sign(bits) * ((bits & 0x7FFF) >> 2) + LEVELS // 2)
+
+
+def _signal_sums(signals: Signals, trained: Mask) -> Floats:
+    """Return sums of shape (2 sides, 4, rows): of 1, the signal, its square and its sigmoid."""
+    sums = np.empty((2, 4, signals.shape[1]))
+    for chunk in chunks(signals.shape[1], len(signals)):
+        values, inside = signals[:, chunk].astype(np.float64), trained[:, chunk].astype(np.float64)
+        terms = (np.ones_like(values), values, values**2, 1 / (1 + np.exp(-values)))
+        for side, mask in zip(sums, (inside, 1 - inside), strict=True):
+            side[:, chunk] = [np.einsum("tr,tr->r", term, mask) for term in terms]
+    return sums
+
+
+def _pooled(sums: Floats, counts: Floats) -> Floats:
+    """Return each side's mean over all rows together, of shape (2, 1)."""
+    return np.asarray(sums.sum(axis=1) / np.maximum(counts.sum(axis=1), 1))[:, None]
+
+
+def _typical(sizes: NDArray[Any]) -> float:
+    """Return the median of the finite, positive sizes, or 1 if there is none."""
+    usable = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(usable)) if len(usable) else 1.0
+
+
+def _cross_fitted_weights(attacks: tuple[Signals, Signals], members: Mask, folds: Codes) -> Signals:
+    """Return weights of shape (2 attacks, 2 folds). Each fold's are fitted on the other's rows."""
+    # An odd step takes rows of both folds.
+    sample = slice(None, None, 1 + 2 * (members.size // _FITTED_CELLS // 2))
+    scores, members, folds = np.stack(attacks)[..., sample], members[:, sample], folds[sample]
+    weights = [_logistic_weights(scores[..., folds != k], members[:, folds != k]) for k in (0, 1)]
+    return np.array(weights, dtype=np.float32).T
+
+
+def _logistic_weights(attacks: Signals, members: Mask) -> Floats:
+    """Fit positive weights for the two attacks, which stay near a half each where rows are few."""
+    signed = (attacks * (2.0 * members - 1)).reshape(2, -1)
+
+    def cost_and_gradient(weights: Floats) -> tuple[float, Floats]:
+        margins, shift = weights @ signed, weights - 0.5
+        return np.logaddexp(0, -margins).sum() + shift @ shift, 2 * shift - signed @ expit(-margins)
+
+    fitted = minimize(cost_and_gradient, [0.5, 0.5], jac=True, bounds=[(0.01, None)] * 2)
+    return np.asarray(fitted.x)

@@ -1,0 +1,60 @@
+"""How often a stated probability comes true, in ten bins of that probability."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from genbound.evidence import Scores, Trainings
+from genbound.information.indexing import chunks
+
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class CalibrationBin:
+    """The predictions whose probability lies in one range.
+
+    Attributes:
+        predicted: their mean probability.
+        observed: how often they came true.
+        share: their share of all predictions.
+    """
+
+    predicted: float
+    observed: float
+    share: float
+
+
+class CalibrationTally:
+    """Counts predictions by their probability: of the `positive` class, or else the highest."""
+
+    def __init__(self, positive: int | None) -> None:
+        self._positive = positive
+        self._sums = np.zeros((3, _BINS, 2))  # of 1, the probability and the outcome; by side
+
+    def add(self, trainings: Trainings, scores: Scores) -> None:
+        """Add a batch of trainings whose scores are probabilities."""
+        labels, predictions = trainings.labels_and_predictions()
+        for chunk in chunks(*trainings.trained.shape):
+            if self._positive is not None:
+                came_true = np.broadcast_to(labels == self._positive, predictions[chunk].shape)
+                predicted = expit(scores.log_odds[chunk] * np.where(came_true, 1.0, -1.0))
+            else:
+                predicted, columns = scores.top[chunk].astype(np.float64), scores.columns
+                likeliest = predictions[chunk] if columns is None else columns[chunk].argmax(-1)
+                came_true = likeliest == labels
+            # A vote of 3 in 10 belongs to the bin that ends at 0.3, however it was rounded.
+            bins = np.clip(np.ceil(predicted * _BINS - 1e-5) - 1, 0, _BINS - 1).astype(np.intp)
+            cells = (2 * bins + ~trainings.trained[chunk]).ravel()
+            for place, terms in enumerate((None, predicted.ravel(), came_true.ravel())):
+                self._sums[place] += np.bincount(cells, terms, 2 * _BINS).reshape(_BINS, 2)
+
+    def bins(self, side: int) -> list[CalibrationBin]:
+        """Return the bins that are not empty, for the trained or the held-out side."""
+        total = float(self._sums[0, :, side].sum())
+        return [
+            CalibrationBin(predicted / count, observed / count, count / total)
+            for count, predicted, observed in self._sums[..., side].T.tolist()
+            if count
+        ]

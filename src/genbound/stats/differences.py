@@ -1,0 +1,60 @@
+"""Does a part of the rows, such as a class or a subgroup, differ from the other parts?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from genbound.stats.intervals import LEVEL, interval, p_value
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A part's figure minus the mean of the other parts' figures, weighted by their sizes."""
+
+    mean: float
+    interval: list[float]  # for this difference alone
+    p_value: float  # by Holm, over all differences of all slices, or of all classes
+    verdict: str  # "higher", "lower" or "cannot_tell"
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A part's figure, its standard error, and the number of independent units behind it."""
+
+    mean: float
+    error: float
+    units: float
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A difference and its standard error, before any correction for the number of tests."""
+
+    mean: float
+    error: float
+
+    @property
+    def p_value(self) -> float:
+        """The two-sided p-value of this difference alone."""
+        return p_value(self.mean, self.error)
+
+    def judged(self, adjusted_p: float, *, sound: bool) -> Difference:
+        """Add the interval and the verdict. There is no verdict unless the figures are sound."""
+        verdict = "cannot_tell"
+        if sound and adjusted_p <= LEVEL:
+            verdict = "higher" if self.mean > 0 else "lower"
+        return Difference(self.mean, interval(self.mean, self.error), adjusted_p, verdict)
+
+
+def against_the_rest(parts: Sequence[Measured]) -> list[Contrast]:
+    """Contrast each of two or more parts with all the others. The parts must share no row."""
+    means, errors, units = np.array([(part.mean, part.error, part.units) for part in parts]).T
+    # By chance a small part shows no errors, and so no variance: allow it that of all parts.
+    variances = np.maximum(errors**2, np.average(errors**2 * units, weights=units) / units)
+    contrasts = []
+    for place in range(len(parts)):
+        weights = -units / (units.sum() - units[place])
+        weights[place] = 1
+        contrasts.append(Contrast(float(weights @ means), float(np.sqrt(weights**2 @ variances))))
+    return contrasts

@@ -1,0 +1,95 @@
+"""The usual metrics of a model, computed for many segments of cells at once.
+
+Each figure equals scikit-learn's on the same predictions. `influence.py` explains segments.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from genbound.stats.arrays import Floats, Mask, ratio
+from genbound.stats.influence import Estimate, Segments
+
+WORST_LOG_LOSS = -np.log(np.finfo(np.float64).eps)  # where scikit-learn clips
+
+
+def regression_errors(
+    segments: Segments, labels: Floats, predictions: Floats
+) -> dict[str, Estimate]:
+    """Return the MAE, the RMSE and R², for predictions of shape (trainings, rows)."""
+    errors = predictions - labels
+    squared = segments.mean(errors**2)
+    root = np.sqrt(squared.values)
+    on_root = squared.influence * segments.at_cells(ratio(1, 2 * root))
+
+    labels = labels - labels[0]  # A large offset would cost the variance its digits.
+    centre = segments.mean(np.broadcast_to(labels, errors.shape)).values
+    variance = segments.mean((labels - centre[segments.codes]) ** 2)
+    # Rounding leaves equal labels a tiny variance.
+    inverse = ratio(1, np.where(variance.values > 1e-22 * centre**2, variance.values, 0))
+    unexplained = squared.values * inverse
+    on_r2 = variance.influence * segments.at_cells(unexplained) - squared.influence
+    return {
+        "mae": segments.mean(np.abs(errors)),
+        "rmse": Estimate(root, segments.sizes, on_root),
+        "r2": Estimate(1 - unexplained, segments.sizes, on_r2 * segments.at_cells(inverse)),
+    }
+
+
+def balanced_accuracy(
+    segments: Segments, labels: NDArray[Any], is_right: Mask, classes: int
+) -> Estimate:
+    """Return the mean recall of the classes that each segment has."""
+    by_class = Segments(
+        segments.codes * classes + labels,
+        segments.count * classes,
+        with_influence=segments.with_influence,
+    )
+    recalls = by_class.mean(is_right)
+    sizes = recalls.fewest.reshape(-1, classes)
+    weight = ratio(1, np.count_nonzero(sizes, axis=1))
+    values = np.nansum(recalls.values.reshape(-1, classes), axis=1) * weight
+    return Estimate(values, _balanced_size(sizes.T), recalls.influence * segments.at_cells(weight))
+
+
+def ranking_metrics(
+    segments: Segments, labels: NDArray[Any], scores: NDArray[Any], classes: Iterable[int]
+) -> dict[str, Estimate]:
+    """Return the AUC and the average precision, as means over `classes`, each against the rest.
+
+    `scores` has the shape (trainings, rows, classes). A segment's mean leaves out the classes that
+    the segment lacks.
+    """
+    totals, sizes = np.zeros((2, segments.count)), []
+    influences = np.zeros((2, *segments.codes.shape) if segments.with_influence else 2)
+    for label in classes:
+        auc, precision = segments.ranking(scores[..., label], labels == label)
+        totals += np.nan_to_num([auc.values, precision.values])
+        influences += np.array([auc.influence, precision.influence])
+        sizes.append(auc.fewest)
+    weight, size = ratio(1, np.count_nonzero(sizes, axis=0)), _balanced_size(np.array(sizes))
+    return {
+        name: Estimate(totals[place] * weight, size, influences[place] * segments.at_cells(weight))
+        for place, name in enumerate(("roc_auc", "average_precision"))
+    }
+
+
+def probability_metrics(
+    segments: Segments, log_odds: NDArray[Any], sums_of_squares: NDArray[Any], classes: int
+) -> dict[str, Estimate]:
+    """Return the log loss and the Brier score, from the log-odds of each row's own label."""
+    surprise = np.logaddexp(0, -log_odds.astype(np.float64))
+    probability = np.exp(-surprise)
+    brier = (1 - probability) ** 2 if classes == 2 else sums_of_squares - 2 * probability + 1
+    return {
+        "log_loss": segments.mean(np.minimum(surprise, WORST_LOG_LOSS)),
+        "brier": segments.mean(np.maximum(brier, 0)),
+    }
+
+
+def _balanced_size(sizes: NDArray[Any]) -> Floats:
+    """Return how many values a mean over classes is worth, from sizes of (classes, segments)."""
+    classes = np.count_nonzero(sizes, axis=0)
+    return np.nan_to_num(ratio(classes**2, np.nansum(ratio(1, sizes), axis=0)))

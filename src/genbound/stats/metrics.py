@@ -1,0 +1,231 @@
+"""The metrics of many trainings, in training and held out, with their intervals.
+
+A figure is the mean of the trainings' own metrics. docs/guide/metrics.md defines each.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from genbound.evidence import Evidence, Trainings
+from genbound.information.indexing import chunks
+from genbound.stats import estimates
+from genbound.stats.arrays import Floats, ratio
+from genbound.stats.influence import Estimate, RowParts, Segments, Units
+from genbound.stats.intervals import Spread, gap_between, standard_error
+from genbound.stats.tails import HEAVY_TAIL, margin_towards_tail, tail_index
+
+STEADY_SHARE = 0.95  # of the trainings
+_RANKINGS, _OF_PROBABILITIES = ("roc_auc", "average_precision"), ("log_loss", "brier")
+_OF_CLASSES = (*_RANKINGS, *_OF_PROBABILITIES, "balanced_accuracy")
+_OF_NUMBERS = ("mae", "rmse", "r2")
+_SHARES = (*_RANKINGS, "balanced_accuracy")  # These lie in [0, 1].
+_HIGHER_IS_BETTER = (*_SHARES, "r2")
+_FEW_UNITS = 10
+_MARGINS = (
+    "The learner's scores are margins, not probabilities. Give it predict_proba, for example "
+    "with CalibratedClassifierCV."
+)
+_NO_COLUMNS = (
+    "With so many classes, only a summary of each row's scores was stored. Start a run with "
+    "--keep-scores or keep_scores=True."
+)
+_ONE_CLASS = "In half the trainings or more, the training or the held-out rows have one class."
+_ONE_LABEL = "In half the trainings or more, the training or the held-out labels are all equal."
+_HEAVY_TAIL = (
+    "A few rows make most of the error, so rows that were not sampled may add any amount, and an "
+    "interval has no end on that side. For a skewed target, predict its logarithm."
+)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A metric on both sides of the splits.
+
+    Attributes:
+        gap: held-out minus training.
+        reason: why the figures are None, or else why an interval lacks an end.
+        steady_drop: in 95% of the trainings, the metric is worse held out by at least this much.
+    """
+
+    train: Spread | None
+    heldout: Spread | None
+    gap: Spread | None
+    reason: str | None = None
+    steady_drop: float | None = None
+
+
+class MetricTally:
+    """Keeps the metrics of each part of the rows, on each side of each training.
+
+    Args:
+        evidence: the source of the batches. Without labels there are no metrics.
+        parts: the parts of the rows, such as subgroups, that each get their own figures.
+        positive: the positive class, if there are two classes.
+
+    Attributes:
+        reasons: by a metric's name, why the evidence cannot give that metric.
+    """
+
+    def __init__(self, evidence: Evidence, parts: RowParts, positive: int | None) -> None:
+        self._evidence, self._parts, self._positive = evidence, parts, positive
+        self._classes = len(evidence.classes or ())
+        self.reasons: dict[str, str] = {}
+        # Each of these lists gets an array for each batch, of the shape beside it.
+        self._values: dict[str, list[Floats]] = defaultdict(list)  # (trainings, parts, 2)
+        self._variances: dict[str, list[Floats]] = defaultdict(list)  # (a few trainings, parts, 2)
+        self._fewest: dict[str, list[Floats]] = defaultdict(list)  # (parts,)
+        self._steps: dict[str, list[Floats]] = defaultdict(list)  # (parts, 2), see Units.steps
+        self._tail_indices: list[Floats] = []  # (parts, 2), of a regression's errors
+        self._unit_counts: list[Floats] = []  # (parts,)
+        self._miss_costs: list[float] = []  # the log loss of a miss as confident as is usual
+
+    @property
+    def units(self) -> Floats:
+        """How many rows of each part, or groups if there are any, a batch holds on average."""
+        return np.asarray(np.mean(self._unit_counts, axis=0))
+
+    def add(self, trainings: Trainings) -> None:
+        """Add a batch of trainings."""
+        count, parts = self._parts.count, self._parts.codes[trainings.rows]
+        units = Units(trainings.units, parts, count)
+        self._unit_counts.append(units.sizes)
+        if trainings.labels is None:
+            return
+        values = defaultdict(list)
+        for chunk in chunks(*trainings.trained.shape):
+            heldout = ~trainings.trained[chunk]
+            codes = 2 * (np.arange(len(heldout))[:, None] * count + parts) + heldout
+            # The variance hardly differs between trainings, so the first few give it.
+            segments = Segments(codes, 2 * count * len(heldout), with_influence=chunk.start == 0)
+            for name, estimate in self._estimate(segments, trainings, chunk).items():
+                values[name].append(estimate.values.reshape(-1, count, 2))
+                if segments.with_influence:
+                    sides = [np.asarray(estimate.influence * side) for side in (~heldout, heldout)]
+                    self._add_uncertainty(name, estimate, sides, units)
+        for name, by_chunk in values.items():
+            self._values[name].append(np.concatenate(by_chunk))
+        if not self._classes:
+            self._tail_indices.append(_tails_of_errors(trainings, units))
+        elif trainings.scores is not None:
+            confidence = np.logaddexp(0, np.abs(trainings.scores.log_odds[0]))
+            self._miss_costs.append(float(np.minimum(confidence, estimates.WORST_LOG_LOSS).mean()))
+
+    def _estimate(
+        self, segments: Segments, trainings: Trainings, chunk: slice
+    ) -> dict[str, Estimate]:
+        """Return the metrics of some of a batch's trainings, and note why any is missing."""
+        labels, predictions = trainings.labels_and_predictions()
+        if not self._classes:
+            return estimates.regression_errors(segments, labels, predictions[chunk])
+        is_right, scores = predictions[chunk] == labels, trainings.scores
+        accuracy = estimates.balanced_accuracy(segments, labels, is_right, self._classes)
+        found = {"balanced_accuracy": accuracy}
+        if scores is None:
+            reason = self._evidence.no_scores or "The learner gave no scores."
+            self.reasons |= dict.fromkeys((*_RANKINGS, *_OF_PROBABILITIES), reason)
+            return found
+        if scores.columns is None:
+            self.reasons |= dict.fromkeys(_RANKINGS, _NO_COLUMNS)
+        else:
+            ranked = np.unique(labels).tolist() if self._positive is None else [self._positive]
+            found |= estimates.ranking_metrics(segments, labels, scores.in_order(chunk), ranked)
+        if scores.margins:
+            self.reasons |= dict.fromkeys(_OF_PROBABILITIES, _MARGINS)
+        else:
+            log_odds, squares = scores.log_odds[chunk], scores.squares[chunk]
+            found |= estimates.probability_metrics(segments, log_odds, squares, self._classes)
+        return found
+
+    def _add_uncertainty(
+        self, name: str, estimate: Estimate, influence_by_side: list[Floats], units: Units
+    ) -> None:
+        shape = (-1, self._parts.count, 2)
+        variances = np.stack([units.variances(side) for side in influence_by_side], axis=-1)
+        variances[np.isnan(estimate.values.reshape(shape)).any(axis=-1)] = np.nan
+        self._variances[name].append(variances)
+        self._fewest[name].append(estimate.fewest.reshape(shape).mean(axis=(0, 2)))
+        if name not in _SHARES:
+            self._steps[name].append(np.column_stack([*map(units.steps, influence_by_side)]))
+
+    def metrics(self, part: int = 0) -> dict[str, Metric]:
+        """Return a part's metrics, by scikit-learn's names."""
+        if self._evidence.labels is None:
+            return {}
+        names = _OF_CLASSES if self._classes else _OF_NUMBERS
+        return {name: self._metric(name, part) for name in names}
+
+    def _metric(self, name: str, part: int) -> Metric:
+        if name in self.reasons:
+            return Metric(None, None, None, self.reasons[name])
+        by_batch = [_defined(values[:, part]) for values in self._values[name]]
+        figures = np.concatenate(by_batch)  # (trainings, 2)
+        variances = _defined(np.concatenate(self._variances[name])[:, part])
+        if 2 * len(figures) <= sum(map(len, self._values[name])) or not len(variances):
+            return Metric(None, None, None, _ONE_CLASS if name in _RANKINGS else _ONE_LABEL)
+        fewest = np.mean(self._fewest[name], axis=0)[part]
+        units = float(max(min(fewest, self.units[part] / 2), 1))
+        if name in _SHARES and units < _FEW_UNITS:
+            # Too few to show their own variance: take the most that such a share can have.
+            variances = (figures.mean(axis=0) * (1 - figures.mean(axis=0)) / units)[None]
+        means = np.array([batch.mean(axis=0) for batch in by_batch if len(batch)]).T
+        sides = []
+        for side in range(2):
+            error = standard_error(variances[:, side], figures[:, side])
+            if name in _SHARES:
+                sides.append(Spread.of(means[side], error, units))
+            else:
+                sides.append(self._skewed_spread(name, part, side, means[side], error))
+        train, heldout = sides
+        gap = gap_between(train, heldout, means[1] - means[0])
+        reason = _HEAVY_TAIL if np.isinf(gap.interval or []).any() else None
+        drops = figures[:, 1] - figures[:, 0]
+        if name in _HIGHER_IS_BETTER:
+            drops = -drops
+        steady_drop = float(np.quantile(drops, 1 - STEADY_SHARE, method="lower"))
+        return Metric(train, heldout, gap, reason, steady_drop)
+
+    def _skewed_spread(
+        self, name: str, part: int, side: int, means: Floats, error: float
+    ) -> Spread:
+        """Return a metric whose interval reaches further on the side of the large errors."""
+        figure = Spread.of(means)
+        step = float(np.mean(self._steps[name], axis=0)[part, side])
+        if self._classes:
+            # To see no confident miss is no proof that there is none.
+            cost = float(np.mean(self._miss_costs)) if name == "log_loss" else 1.0
+            step = max(step, cost / max(self.units[part] / 2, 1))
+        below = margin_towards_tail(error, max(-step, 0))
+        above = margin_towards_tail(error, max(step, 0))
+        is_open = not self._classes and self._has_heavy_tail(name, part, side)
+        if name == "r2":
+            low, high = figure.mean - below, min(figure.mean + above, 1)
+            if is_open:
+                # An unseen label adds to the labels' variance too, which pulls R² towards 0.
+                low, high = -math.inf, max(high, 0)
+        else:
+            low = max(figure.mean - below, 0)
+            high = math.inf if is_open else figure.mean + above
+        return replace(figure, interval=[float(low), float(high)])
+
+    def _has_heavy_tail(self, name: str, part: int, side: int) -> bool:
+        power = 1 if name == "mae" else 2  # Squaring the errors doubles their tail index.
+        return bool(power * np.median(self._tail_indices, axis=0)[part, side] > HEAVY_TAIL)
+
+
+def _tails_of_errors(trainings: Trainings, units: Units) -> Floats:
+    """Return the tail index of the units' errors, by part and side."""
+    labels, predictions = trainings.labels_and_predictions()
+    squares = np.square(predictions - labels)
+    indices = []
+    for side in (trainings.trained, ~trainings.trained):
+        by_row = ratio(squares.sum(axis=0, where=side), side.sum(axis=0))
+        indices.append([tail_index(np.sqrt(each[~np.isnan(each)])) for each in units.means(by_row)])
+    return np.array(indices).T
+
+
+def _defined(sides: Floats) -> Floats:
+    """Return the lines of a (trainings, 2) array that have a figure on both sides."""
+    return np.asarray(sides[~np.isnan(sides).any(axis=1)])

@@ -1,0 +1,145 @@
+"""The mean loss on the two sides of a split: the rows that trained, and those held out."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from genbound.evidence import Trainings
+from genbound.information.indexing import chunks
+from genbound.stats.arrays import Floats, Mask, ratio
+from genbound.stats.intervals import Spread, Z, gap_between, p_value, standard_error
+
+TRAINED, HELD_OUT = 0, 1  # the places of the two sides, along an array's axis
+
+
+@dataclass(frozen=True)
+class Losses:
+    """The training loss, the held-out loss, and the gap, which is the second minus the first."""
+
+    train_loss: Spread
+    heldout_loss: Spread
+    gap: Spread
+
+
+class LossTally:
+    """Keeps each training's mean loss on each side, and the sampling variance of that mean.
+
+    The rows may fall into several parts, such as classes or subgroups, which are kept apart.
+    """
+
+    def __init__(self, parts: int = 1) -> None:
+        self._parts = parts
+        self._batch_means: list[Floats] = []  # each of shape (parts, 2)
+        # Each has the means, their variances and the numbers of units: (3, trainings, parts, 2).
+        self._by_training: list[Floats] = []
+
+    def add(
+        self,
+        losses: Floats,
+        trained: Mask,
+        parts: NDArray[Any] | int = 0,
+        weights: NDArray[Any] | None = None,
+    ) -> None:
+        """Add a batch of trainings.
+
+        Args:
+            losses: the loss of each independent unit, of shape (trainings, units).
+            trained: whether the unit trained, of the same shape.
+            parts: the part that each unit belongs to.
+            weights: each unit's weight in the mean. By default all weigh the same.
+        """
+        sums = np.empty((6, len(losses), self._parts, 2))
+        for chunk in chunks(*losses.shape):
+            shape = sums[0, chunk].shape
+            lines = np.arange(shape[0])[:, None]
+            cells = (2 * (lines * self._parts + parts) + ~trained[chunk]).ravel()
+            sums[:, chunk] = _weighted_sums(losses[chunk], weights, cells, shape)
+        units, total, squares, weight, weight_squares, cross = sums
+        mean = ratio(total, weight)
+        deviations = np.maximum(squares - 2 * mean * cross + mean**2 * weight_squares, 0)
+        variance = ratio(deviations * units, weight**2 * np.maximum(units - 1, 1))
+        self._batch_means.append(ratio(total.sum(axis=0), weight.sum(axis=0)))
+        self._by_training.append(np.stack([mean, variance, units]))
+
+    def add_units(self, trainings: Trainings) -> None:
+        """Add a batch in which every unit weighs the same, however many rows it has."""
+        units = trainings.by_unit()
+        self.add(units.losses, units.trained)
+
+    def add_rows(self, trainings: Trainings, parts: NDArray[Any]) -> None:
+        """Add a batch in which every row weighs the same. `parts` gives each row's part."""
+        units = trainings.by_unit(parts)
+        self.add(units.losses, units.trained, parts[units.first_rows], units.sizes)
+
+    def by_batch(self, part: int = 0) -> Floats:
+        """Return a part's mean losses as (2, batches), without the batches that lack a side."""
+        means = np.array([each[part] for each in self._batch_means])
+        return np.asarray(means[~np.isnan(means).any(axis=1)].T)
+
+    def heldout_by_training(self) -> Floats:
+        """Return each training's mean held-out loss."""
+        return np.concatenate([means[:, 0, HELD_OUT] for means, _, _ in self._by_training])
+
+    def error(self, side: int, part: int = 0) -> tuple[float, float]:
+        """Return the standard error of a side's mean, and the units that a training has there."""
+        figures = np.concatenate([each[:, :, part, side] for each in self._by_training], axis=1)
+        means, variances, units = figures[:, figures[2] > 0]
+        # One unit shows no spread, so its variance is the most that the mean allows.
+        variances = np.where(units > 1, variances, abs(means.mean() * (1 - means.mean())))
+        return standard_error(variances, means), float(units.mean())
+
+    def losses(self, part: int = 0) -> Losses:
+        """Return a part's training loss, held-out loss and gap, with their intervals."""
+        train_means, heldout_means = self.by_batch(part)
+        train = Spread.of(train_means, *self.error(TRAINED, part))
+        heldout = Spread.of(heldout_means, *self.error(HELD_OUT, part))
+        return Losses(train, heldout, gap_between(train, heldout, heldout_means - train_means))
+
+
+def _weighted_sums(
+    losses: Floats, weights: NDArray[Any] | None, cells: NDArray[Any], shape: tuple[int, ...]
+) -> list[NDArray[Any]]:
+    """Return each cell's sums of 1, wx, (wx)², w, w² and w²x, for losses x and weights w."""
+
+    def sum_by_cell(terms: NDArray[Any] | None) -> NDArray[Any]:
+        return np.bincount(cells, terms, math.prod(shape)).reshape(shape)
+
+    x = losses.ravel()
+    if weights is None:
+        count, total = sum_by_cell(None), sum_by_cell(x)
+        return [count, total, sum_by_cell(x * x), count, count, total]
+    w = np.tile(weights, len(losses))
+    return [sum_by_cell(terms) for terms in (None, w * x, (w * x) ** 2, w, w * w, w * w * x)]
+
+
+class LossDifferenceTally:
+    """Keeps the differences between two learners' losses, on the same units and splits."""
+
+    def __init__(self) -> None:
+        self._differences = LossTally()
+        self._largest = 0.0
+
+    def add(self, first: Floats, second: Floats, trained: Mask) -> None:
+        """Add a batch. All three arrays have the shape (trainings, units)."""
+        differences = second - first
+        self._differences.add(differences, trained)
+        self._largest = max(self._largest, differences.max(), -differences.min())
+
+    def losses(self) -> Losses:
+        """Return the second learner's figures minus the first's, with their intervals."""
+        train, heldout = self._differences.by_batch()
+        errors = self._error(TRAINED), self._error(HELD_OUT)
+        gap = Spread.of(heldout - train, math.hypot(*errors))
+        return Losses(Spread.of(train, errors[TRAINED]), Spread.of(heldout, errors[HELD_OUT]), gap)
+
+    def p_value(self) -> float:
+        """Return the p-value of the hypothesis that the two held-out losses are equal."""
+        return p_value(float(self._differences.by_batch()[HELD_OUT].mean()), self._error(HELD_OUT))
+
+    def _error(self, side: int) -> float:
+        """Return a side's standard error, widened so that a few disagreements prove nothing."""
+        error, units = self._differences.error(side)
+        return math.hypot(error, Z * (self._largest or 1) / units)
