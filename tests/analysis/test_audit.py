@@ -11,8 +11,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 from support import blobs, line, nearest, run, summary
 
-from genbound.analysis.intervals import share_found_interval
-from genbound.runs.evidence import Evidence
+from genbound.runs.evidence import RunEvidence
+from genbound.stats.intervals import share_found_interval
 
 
 class Leaky(ClassifierMixin, BaseEstimator):
@@ -62,12 +62,12 @@ def test_references_from_the_targets_own_block_would_give_its_coins_away(monkeyp
     assert honest.tpr["0.01"] <= 0.01
     assert not honest.exposed
 
-    read = Evidence.__iter__
+    read = RunEvidence.__iter__
 
     def each_training_a_block(evidence):
         return (replace(each, blocks=(1,) * sum(each.blocks)) for each in read(evidence))
 
-    monkeypatch.setattr(Evidence, "__iter__", each_training_a_block)
+    monkeypatch.setattr(RunEvidence, "__iter__", each_training_a_block)
     assert abs(measured.summary(delta=0.1).audit.auc - 0.5) > 0.1
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from genbound.analysis.influence import Segments, Units
+from genbound.stats.influence import Segments, Units
 
 
 @pytest.mark.parametrize("which", [0, 1])
@@ -14,7 +14,7 @@ def test_an_influence_is_the_slope_of_the_metric_in_the_weight_of_its_row(which)
     of, positive = generator.integers(3, size=(1, 45)), generator.random(45) < 0.4
     scores = generator.choice([-np.inf, -2, -0.0, 0.0, 0.5, 3, np.inf], size=(1, 45))
     positive[of[0] == 2] = False
-    found = Segments(of, 4, influence=True).ranking(scores, positive)[which]
+    found = Segments(of, 4, with_influence=True).ranking(scores, positive)[which]
 
     assert np.isnan(found.values[2:]).all()  # one class, and no rows
     assert not found.influence[of == 2].any()

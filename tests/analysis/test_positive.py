@@ -10,7 +10,7 @@ from support import blobs, line, run, snapshot, summary
 
 import genbound
 from genbound import GenboundError
-from genbound.analysis.positive import positive_class
+from genbound.findings.positive import positive_class
 
 ONE = {"supersamples": 1, "splits": 2}
 IS_FRAUD = np.arange(2000) < 60

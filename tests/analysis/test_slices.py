@@ -8,7 +8,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 from support import blobs, line, run
 
-from genbound.analysis.slices import cut
+from genbound.stats.cutting import cut
 
 DAYS = pd.Series(pd.date_range("2020-01-01 12:00", periods=40))
 

@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 from support import blobs, line, summary
 
-from genbound.analysis import suspects
+from genbound.stats import suspects
 
 ONE = {"supersamples": 1, "splits": 10}
 IS_RARE = np.arange(2000) < 80

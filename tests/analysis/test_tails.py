@@ -10,7 +10,7 @@ from scipy.special import expit
 from support import run, summary
 
 import genbound
-from genbound.analysis.tails import HEAVY_TAIL, tail_index
+from genbound.stats.tails import HEAVY_TAIL, tail_index
 
 ONE = {"supersamples": 1, "splits": 2}
 TABLES = 30

@@ -8,9 +8,8 @@ from sklearn.tree import DecisionTreeClassifier
 from support import blobs, nearest, run, summary
 
 import genbound
-from genbound.analysis.comparison import Differences
-from genbound.analysis.intervals import holm, interval
-from genbound.analysis.losses import Sides
+from genbound.stats.intervals import holm, interval
+from genbound.stats.sides import LossDifferenceTally, LossTally
 
 
 @pytest.mark.parametrize("errors", [0, 1, 17, 50])
@@ -72,7 +71,7 @@ def balanced(generator, splits, n):
 def test_intervals_cover_the_risk_and_the_gap(risk):
     generator, missed = np.random.default_rng(0), np.zeros(2)
     for _ in range(200):
-        sides, trained = Sides(), balanced(generator, 2, 100)
+        sides, trained = LossTally(), balanced(generator, 2, 100)
         sides.add(1.0 * (generator.random(200) < np.where(trained, risk / 2, risk)), trained)
         found = sides.losses()
         for place, (figure, truth) in enumerate(
@@ -88,8 +87,8 @@ def called_different(risks, rows, tables, seed_noise=0.0):
     trained = balanced(generator, 10, rows // 2)
     for _ in range(tables):
         levels = np.reshape(risks, (2, 1, 1)) + generator.normal(0, seed_noise, (2, 10, 1))
-        tally = Differences()
-        tally.add_losses(*(1.0 * (generator.random((2, 1, rows)) < levels)), trained)
+        tally = LossDifferenceTally()
+        tally.add(*(1.0 * (generator.random((2, 1, rows)) < levels)), trained)
         count += tally.p_value() <= 0.05
     return count / tables
 

@@ -6,7 +6,7 @@ import pytest
 from support import blobs, line, summary, warned
 
 import genbound
-from genbound.analysis.state import about_repeat, follows_other_coins
+from genbound.stats.state import follows_other_coins, judge_repeat
 
 LOOKUP = """
 import pathlib
@@ -143,8 +143,8 @@ def accusations(quality, runs, splits=20, n=150):
         hardness = np.where(coins, *hardness) + generator.normal(0, 0.1, coins.shape)
         heldout = (hardness < quality(generator, splits + 1)[:, None]).astype(float)
         first, repeat = ([np.zeros(n), heldout[place]] for place in (0, -1))
-        said = about_repeat(np.array(first), np.array(repeat), heldout[1:-1].mean(axis=1))
-        names = [caution.name for caution in said]
+        caution = judge_repeat(np.array(first), np.array(repeat), heldout[1:-1].mean(axis=1))
+        names = [caution.name] if caution else []
         count += follows_other_coins(coins[:-1], heldout[:-1]) or "carried_state" in names
     return count
 

@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from support import blobs, line, nearest, summary, warned
 
-from genbound.analysis.intervals import holm
+from genbound.stats.intervals import holm
 
 TWO_BLOCKS = {"supersamples": 1, "splits": 20}
 QUICK = {"supersamples": 1, "splits": 4}

@@ -17,13 +17,15 @@ from support import nearest, run, snapshot, table
 
 import genbound
 from genbound.cautions import Caution
+from genbound.display.html import html as document
+from genbound.display.html import of_values
+from genbound.display.terminal import plain_text, terminal
+from genbound.display.text import as_text
 from genbound.execution.folder import locked
-from genbound.report.html import html as document
-from genbound.report.html import of_values
+from genbound.findings.bounds.records import BoundRecord
+from genbound.findings.scope import ScopeRecord
 from genbound.report.run import CARRIED, run_page
-from genbound.report.sharing import shareable_findings
-from genbound.report.terminal import plain_text, terminal
-from genbound.report.text import as_text
+from genbound.report.sharing import shareable_results
 
 
 def page(made, kind):
@@ -73,12 +75,11 @@ def test_a_theory_run_shows_every_bound_and_every_reason(made, kind):
 
 def test_bounds_are_rounded_up_and_called_vacuous_on_the_page_and_in_the_terminal(made):
     summary = genbound.load(made.root / "plain").summary()
-    findings, rows = summary._findings, summary.rows
     values = {"fcmi": 1.0, "difference_psi": 0.12301}
-    bounds = {name: replace(findings.bounds[name], gap=gap) for name, gap in values.items()}
-    findings = replace(findings, bounds=bounds)
-    shown = words(document(run_page(findings, rows, thumbnails={})).decode())
-    for text in (shown, plain_text(run_page(findings, rows, thumbnails={}))):
+    bounds = {name: replace(summary.bounds[name], gap=gap) for name, gap in values.items()}
+    results = summary._results.with_records(replace(summary._results[BoundRecord], bounds=bounds))
+    shown = words(document(run_page(results, thumbnails={})).decode())
+    for text in (shown, plain_text(run_page(results, thumbnails={}))):
         assert re.search(r"difference_psi\) +0\.124", text)
         assert re.search(r"fcmi\) +1\.000 \(vacuous\)", text)
 
@@ -180,16 +181,17 @@ def test_no_rows_shows_nothing_of_a_row(cli):
 
 def test_no_rows_withholds_notes_thumbnails_and_unknown_warnings(made):
     summary = genbound.load(made.root / "images").summary()
-    findings, rows = summary._findings, summary.rows
+    results = summary._results
 
     class BrandNew(Caution):
         text = "secret"
 
-    findings = replace(findings, notes=["secret"], warnings=[BrandNew()])
+    results = results.with_records(replace(results[ScopeRecord], notes=["secret"]))
+    results = replace(results, warnings=[BrandNew()])
     thumbnails = dict.fromkeys(range(120), b"")
     full, shared = (
-        document(run_page(figures, rows, thumbnails=thumbnails))
-        for figures in (findings, shareable_findings(findings))
+        document(run_page(figures, thumbnails=thumbnails))
+        for figures in (results, shareable_results(results))
     )
     assert full.count(b"secret") == 2
     assert b"<img" in full

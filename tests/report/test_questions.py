@@ -12,11 +12,13 @@ from report.reading import words
 from support import blobs, nearest, run
 
 import genbound
+from genbound.display.html import html
+from genbound.display.terminal import terminal
+from genbound.display.text import as_text
 from genbound.errors import GenboundError
-from genbound.report.html import html
-from genbound.report.sharing import shareable_findings
-from genbound.report.terminal import terminal
-from genbound.report.text import as_text
+from genbound.findings.exposure import ExposureRecord
+from genbound.findings.metrics import MetricRecord
+from genbound.report.sharing import shareable_results
 
 
 def both(result):
@@ -119,19 +121,20 @@ def test_no_rows_shows_no_row_through_a_subgroup(sliced):
 
 
 def test_no_rows_shows_no_row_through_a_curve(sliced):
-    found = sliced._findings
-    rare = replace(found.calibration.heldout[0], share=1 / found.n)
-    found = replace(found, calibration=replace(found.calibration, heldout=[rare]))
-    shared = shareable_findings(found)
+    found = sliced._results
+    rare = replace(sliced.calibration.heldout[0], share=1 / sliced.n)
+    calibration = replace(sliced.calibration, heldout=[rare])
+    found = found.with_records(replace(found[MetricRecord], calibration=calibration))
+    shared = shareable_results(found)
+    curves = [each[ExposureRecord].audit.roc for each in (found, shared)]
     steps = [
-        np.diff(np.add([0, *each.audit.roc.fpr], [0, *each.audit.roc.tpr])) / 2 * found.audit.rows
-        for each in (found, shared)
+        np.diff(np.add([0, *roc.fpr], [0, *roc.tpr])) / 2 * sliced.audit.rows for roc in curves
     ]
     assert steps[0].min() < 1
     assert steps[1].min() >= 10
-    assert all(a < b for a, b in pairwise(shared.audit.roc.tpr))
-    assert shared.calibration.heldout == []
-    assert shared.calibration.train
+    assert all(a < b for a, b in pairwise(curves[1].tpr))
+    assert shared[MetricRecord].calibration.heldout == []
+    assert shared[MetricRecord].calibration.train
 
 
 def test_a_comparison_opens_with_its_verdict(made, tmp_path):

@@ -1,6 +1,6 @@
 import pandas as pd
 
-from genbound.report.rows import most_memorized
+from genbound.display.rows import most_memorized
 
 
 def test_tied_rows_show_every_class():

@@ -32,12 +32,12 @@ from genbound.report.comparison import comparison_page
 from genbound.report.run import chart, marks, run_page
 from genbound.report.sharing import shareable_json, shareable_results
 from genbound.runs.evidence import RunEvidence
+from genbound.runs.folder import RunFolder
+from genbound.runs.thumbnails import MOST_ROWS, read_thumbnails, store_thumbnails
 from genbound.stats.intervals import Spread
 from genbound.stats.metrics import Metric
 from genbound.stats.roc import Audit
 from genbound.stats.slices import Slice
-from genbound.runs.folder import RunFolder
-from genbound.runs.thumbnails import MOST_ROWS, read_thumbnails, store_thumbnails
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,7 +115,8 @@ class Run:
                 f"The run has no whole block of finished trainings yet.{damage} Repeat the "
                 "command that made it to go on, or import the predictions of an exported plan."
             )
-        options = {each.name: getattr(spec, each.name, None) for each in fields(AnalysisOptions)}
+        names = [each.name for each in fields(AnalysisOptions) if each.name != "slices"]
+        options = {name: getattr(spec, name) for name in names}
         options["slices"] = self._folder.columns("slices") if columns is None else columns
         with exclusive():  # pandas swaps the warning filters, which a training may be using.
             results = analyse(evidence, AnalysisOptions(**options))
@@ -146,9 +147,7 @@ class Summary(Result):
 
     FILES = (*Result.FILES, "rows.csv")
 
-    def __init__(
-        self, run: Run, results: Results, options: dict[str, Any]
-    ) -> None:
+    def __init__(self, run: Run, results: Results, options: dict[str, Any]) -> None:
         self._run, self._results, self._options = run, results, options
         rows = results.rows  # These have the IDs as the folder has them.
         self._rows = rows.copy() if run._index is None else rows.set_axis(run._index)

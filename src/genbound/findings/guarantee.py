@@ -76,8 +76,8 @@ class GuaranteeQuestion(Question[Trainings]):
         delta = self.options.delta * evidence.delta_share * evidence.loss.delta_share
         heldout = results[LossQuestion].tally.heldout_by_training()
         if evidence.loss == Loss("zero_one") and evidence.groups is None:
-            return mean_clopper_pearson(np.rint(heldout * n), n=n, delta=delta)
-        return mean_risk_guarantee(heldout.mean(), n=n, delta=delta)
+            return float(mean_clopper_pearson(np.rint(heldout * n), n=n, delta=delta))
+        return float(mean_risk_guarantee(heldout.mean(), n=n, delta=delta))
 
     def _statement(self, results: Results, risk: float, kind: str) -> str:
         scope, by_row, delta = results[ScopeRecord], results[LossRecord].by_row, self.options.delta
@@ -106,7 +106,9 @@ class GuaranteeQuestion(Question[Trainings]):
             "state left from before it cannot be seen)"
         )
         if manifest.learner is None:
-            about_trainings = "each training, run elsewhere, used only the rows that the plan gave it"
+            about_trainings = (
+                "each training, run elsewhere, used only the rows that the plan gave it"
+            )
         assumptions = [
             f"the {unit} are independent draws from one population",
             "the learner, the loss and the features were chosen without looking at them",
@@ -133,7 +135,3 @@ def finding(results: Results) -> Finding:
         level = "notable"
         step = "Add rows or lower the loss, to promise more than a constant guess."
     return Finding("guarantee", level, guarantee.statement, guarantee.risk, None, step)
-
-
-
-

@@ -155,8 +155,6 @@ def _label_quality(evidence: Evidence) -> LabelQuality:
     return LabelQuality("probabilities", None)
 
 
-
-
 def finding(results: Results) -> Finding:
     """Judge the share of the labels that look wrong."""
     rows, unjudged = results[MemorizationRecord].memorization, results[LabelRecord].unjudged
@@ -184,8 +182,6 @@ def finding(results: Results) -> Finding:
     verb = "deserves" if rows.suspect == 1 else "deserve"
     opening = f"{rows.suspect:,} {labels} {verb} a look: {with_interval(share, ends, '.1%')}."
     return Finding("labels", level, opening + remark, share, ends, next_step)
-
-
 
 
 def _next_step(level: Level, suspect_rows: int) -> str | None:

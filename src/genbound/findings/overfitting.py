@@ -127,6 +127,7 @@ def finding(results: Results) -> Finding:
     gap = losses.gap
     return Finding("overfitting", level, statement, gap.mean, gap.interval, next_step)
 
+
 def _against_constant(results: Results) -> str:
     """Set the models against a constant guess: by their loss, or else by a metric."""
     losses, record = results[LossRecord], _metrics(results)
@@ -138,7 +139,3 @@ def _against_constant(results: Results) -> str:
         learned = f"the {METRIC_NAMES[name]} is {figure(record.metrics[name].heldout)} held out"
         return f"A constant guess gets {number(baseline)}, but {learned}."
     return f"A constant guess gets {number(baseline)}."
-
-
-
-

@@ -10,7 +10,9 @@ from genbound.data.wording import folded, listing, quoted
 from genbound.errors import GenboundError
 
 
-def positive_class(classes: Sequence[Any] | None, targets: NDArray[Any] | None, named: Any) -> int | None:
+def positive_class(
+    classes: Sequence[Any] | None, targets: NDArray[Any] | None, named: Any
+) -> int | None:
     """Return the positive class's place among the classes, or None unless there are two.
 
     It is the class that the user named. Failing that, it is 1 beside 0, true beside false, and

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import pandas as pd
@@ -65,7 +65,7 @@ class Results:
     def with_records(self, *records: "Record") -> "Results":
         """Return a copy in which these records replace those of their classes."""
         parts = self.parts | {type(record): record for record in records}
-        return Results(**vars(self) | {"parts": parts})
+        return replace(self, parts=parts)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from genbound.findings.positive import positive_class
 from genbound.findings.question import Question, Record, Results
 from genbound.stats.arrays import Codes, Mask
 from genbound.stats.cutting import cut
+from genbound.stats.differences import Contrast
 from genbound.stats.intervals import holm
 from genbound.stats.metrics import Metric
 from genbound.stats.slices import Slice, SliceTally
@@ -86,7 +87,7 @@ class SliceQuestion(Question[Trainings]):
                 for tally in tallies:
                     tally.add_guesses(guesses)
             del trainings  # Free this batch before the next is read.
-        slices, tests = [], []
+        slices, tests = list[Slice](), list[tuple[Slice, str, Contrast]]()
         for tally in tallies:
             of_column = tally.slices(audited.blank_audit(), audited.exposure, audited.exposed)
             slices += of_column
@@ -164,7 +165,9 @@ def chart(results: Results) -> b.Bars | str:
         loss, difference = each.heldout_loss, each.differences.get("heldout_loss")
         if loss:
             label = f"{each.column}: {each.value}"
-            tone: b.Tone = "flagged" if difference and difference.verdict == "higher" else "measured"
+            tone: b.Tone = (
+                "flagged" if difference and difference.verdict == "higher" else "measured"
+            )
             bars.append(b.Bar(label, loss.mean, figure(loss), tone, interval=loss.interval))
     if not bars:
         return "No subgroup has figures to plot. Give columns as summary(slices=...) or --slice."

@@ -58,7 +58,7 @@ class StateQuestion(Question[PairedTrainings]):
             first, repeat = np.stack(sides, axis=1)
             heldout = results[LossQuestion].tally.heldout_by_training()
             if spec.n < count_units(len(evidence.ids), evidence.groups) // 2:
-                # Supersamples of a larger table differ in difficulty, which would look like a trend.
+                # Supersamples of a larger table differ in difficulty, which looks like a trend.
                 heldout = heldout[: spec.splits]
             caution = judge_repeat(first, repeat, heldout[1:], spec.exact and evidence.repeatable)
             if caution:

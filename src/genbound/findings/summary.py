@@ -50,9 +50,10 @@ RULES: dict[str, Callable[[Results], Finding | str]] = {
     "guarantee": guarantee.finding,
 }
 _COLUMN_ORDER = (
-    "row label usual_prediction train_loss heldout_loss times_trained times_heldout memorization "
-    "p_value flagged suspect label_quality suggested_label exposure exposed carried_state"
-).split()
+    *("row", "label", "usual_prediction", "train_loss", "heldout_loss", "times_trained"),
+    *("times_heldout", "memorization", "p_value", "flagged", "suspect", "label_quality"),
+    *("suggested_label", "exposure", "exposed", "carried_state"),
+)
 
 
 def analyse(evidence: Evidence, options: AnalysisOptions) -> Results:

@@ -78,6 +78,7 @@ def run_page(
         "Method": _page_only(_method(results, parameters)),
         "To reproduce this": reproduction,
     }
+    risk = GROUP_RISK if scope.groups else RISK
     assumed = f"A guarantee assumes that {'; '.join(guarantee.assumptions)}."
     return b.Page(
         kind="run",
@@ -85,7 +86,7 @@ def run_page(
         scope=" ".join(opening),
         alerts=list(alerts(results)),
         answers=list(_answers(results)),
-        terms=f"{GROUP_RISK if scope.groups else RISK} {results[LossRecord].definition()} {assumed}",
+        terms=f"{risk} {results[LossRecord].definition()} {assumed}",
         warnings=results.warnings,
         sections=[b.Section(name, list(blocks)) for name, blocks in sections.items()],
         mark=CARRIED if results[StateRecord].carried_state else "",

@@ -110,10 +110,9 @@ class Segments:
         gained = gain[tie_end[is_positive]] - gain[positive_starts[of_positives]]
         on_average[is_positive] = precision[own_place] - average[of_positives] + gained
         on_average[~is_positive] = cost[positive_starts[of_negatives]] - cost[tie_end[~is_positive]]
-        return (
-            Estimate(auc, fewest, on_auc * self.at_cells(ratio(1, contests))),
-            Estimate(average, fewest, on_average * self.at_cells(ratio(1, ranked_positives))),
-        )
+        on_auc = np.nan_to_num(ratio(on_auc, contests[self.codes]), copy=False)
+        on_average = np.nan_to_num(ratio(on_average, ranked_positives[self.codes]), copy=False)
+        return Estimate(auc, fewest, on_auc), Estimate(average, fewest, on_average)
 
 
 def _sort_keys(segments: Codes, scores: NDArray[Any]) -> NDArray[np.int64]:

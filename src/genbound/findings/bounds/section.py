@@ -119,7 +119,7 @@ def _every_bound(record: BoundRecord, *, has_spread: bool) -> Iterator[b.Block]:
         by_m = [[str(m), *map(bound, values)] for m, *values in by_m]
         yield b.Heading("The square-root bound for each m")
         yield b.Table(list(record.exact["by_m"][0]), by_m)
-        yield b.Note("m is the number of pairs taken together. Here fcmi is in the raw predictions.")
+        yield b.Note("m is the number of pairs taken together. Here fcmi uses the raw predictions.")
     yield b.Heading("Bounds that do not apply")
     yield b.Items(reasons(record.not_applicable.items(), ":"))
 
