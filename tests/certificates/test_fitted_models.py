@@ -1,6 +1,5 @@
 """Fitted models as people have them. Each is certified at the error that it has in their hands."""
 
-import json
 import pickle
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
-from support import certify
+from support import certify, snapshot
 
 from genbound import GenboundError
 from genbound.data.source import ReadOptions, Source, as_dataset
@@ -285,15 +284,18 @@ def test_a_model_that_genbound_trained_on_such_a_file(tmp_path, learner):
 @pytest.mark.parametrize(
     ("order", "affected"), [(slice(None), False), (slice(None, None, -1), True)]
 )
-def test_an_older_folder_resumes_unless_its_columns_were_mixed_up(tmp_path, order, affected):
+def test_an_older_folder_resumes_unless_its_columns_were_mixed_up(
+    tmp_path, monkeypatch, order, affected
+):
     model, (X, y) = lgbm().fit(*rows(0)), rows(1)
-    first = loss(model, X.iloc[:, order], y, out=tmp_path)
-    stored = json.loads((tmp_path / "certificate.json").read_text())
-    stored.pop("corrections")
-    (tmp_path / "certificate.json").write_text(json.dumps(stored))
+    with monkeypatch.context() as older:  # The first release gave the columns by position.
+        older.setattr("genbound.learners.fitted.find_columns", lambda model, X: None)
+        first = loss(model, X.iloc[:, order], y, out=tmp_path)
     if affected:
-        with pytest.raises(GenboundError, match="columns in another order"):
+        before = snapshot(tmp_path)
+        with pytest.raises(GenboundError, match="predicts otherwise than this one"):
             loss(model, X.iloc[:, order], y, out=tmp_path)
+        assert snapshot(tmp_path) == before
     else:
         assert loss(model, X.iloc[:, order], y, out=tmp_path) == first
 

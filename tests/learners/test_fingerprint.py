@@ -1,3 +1,5 @@
+"""A fingerprint changes with whatever a learner does, and with nothing else."""
+
 import json
 import re
 from collections import namedtuple

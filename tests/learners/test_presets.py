@@ -1,3 +1,5 @@
+"""The presets and their featurizer learn from every kind of column."""
+
 import datetime
 import decimal
 

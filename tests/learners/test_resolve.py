@@ -1,3 +1,5 @@
+"""Each form of learner becomes a trainer that starts afresh, or is refused with advice."""
+
 import json
 import random
 import threading

@@ -1,4 +1,15 @@
-"""Presets, scikit-learn estimators, networks and plain functions behind one protocol."""
+"""Put presets, scikit-learn estimators, networks and plain functions behind one protocol.
+
+Start with `protocol`, which says what a `Trainer` is, and `resolve`, which makes a trainer from
+whatever a user gives. The other modules fall into four groups.
+
+- Trainers: `presets` with its `featurizer`, `estimators` with its `routing` and `renumbering`,
+  `trainers` for the user's own code, and the package `torch` for networks.
+- Models: `adapter` and `probabilities` ask any model in one way. `fitted`, with `columns`,
+  `readings` and `boosters`, prepares a model that was fitted elsewhere.
+- The user's code: `loading`, `inspection`, `fingerprint`, `seeding`, `late_imports` and `remedies`.
+- Pretrained features: the package `encoders`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -15,6 +26,7 @@ _WITH_TORCH = {"TorchLearner": "learner", "SGLD": "sgld"}
 
 
 def __getattr__(name: str) -> Any:
+    """Return a name that needs PyTorch, which is imported only now."""
     if name not in _WITH_TORCH:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.torch.{_WITH_TORCH[name]}"), name)

@@ -1,42 +1,30 @@
-"""A user's function or object as a Trainer, and whatever it returns as a Fitted."""
+"""Wrap any fitted model, so that genbound can ask each for predictions and scores in one way.
+
+Saved models name `FittedModel`, `_Function` and their fields, so those keep their names and module.
+"""
 
 import inspect
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn import calibration, config_context, ensemble, get_config, linear_model, neighbors, svm
+from sklearn import calibration, config_context, ensemble, get_config, neighbors
 from sklearn.pipeline import Pipeline
 
 from genbound.data.dataset import Features, TableKind
 from genbound.errors import GenboundError
-from genbound.learners.boosters import taking_plain_rows
-from genbound.learners.fingerprint import THREAD_PARAMETERS, describe, hypothesis_digest
-from genbound.learners.inspection import is_estimator, is_users
+from genbound.learners.boosters import XGBoostModel, is_booster
+from genbound.learners.fingerprint import THREAD_PARAMETERS, hypothesis_digest
+from genbound.learners.inspection import active_steps, is_estimator, is_users
 from genbound.learners.probabilities import ProbabilityReader
-from genbound.learners.protocol import Answer, Fitted, Model, Trainer, TrainingSet
+from genbound.learners.protocol import Answer, Fitted, Model
 
-# Both lists hold for exactly these classes, since a subclass may predict in another way.
-# These predict from coef_, intercept_ and classes_ alone.
-_LINEAR = (
-    linear_model.ElasticNet,
-    linear_model.Lasso,
-    linear_model.LinearRegression,
-    linear_model.LogisticRegression,
-    linear_model.Perceptron,
-    linear_model.Ridge,
-    linear_model.RidgeClassifier,
-    linear_model.SGDClassifier,
-    linear_model.SGDRegressor,
-    svm.LinearSVC,
-    svm.LinearSVR,
-)
-# These predict the likeliest class. True if it is also the first of several equally likely.
-_LIKELIEST = {
+# These classifiers predict the likeliest class, so one call of predict_proba gives their labels
+# too. The value says whether a tie goes to the first class. A subclass may predict in another way.
+_PREDICT_LIKELIEST = {
     calibration.CalibratedClassifierCV: True,
     ensemble.BaggingClassifier: True,
     ensemble.ExtraTreesClassifier: True,
@@ -49,100 +37,120 @@ _LIKELIEST = {
 
 @dataclass(frozen=True)
 class FittedModel(Fitted):
-    """Anything with `predict`. Its scores are found by scikit-learn's names, or are given."""
+    """An object with `predict`, together with all that is needed to ask it about the data's rows.
+
+    Attributes:
+        inner: the model itself.
+        prepare: turns the data's rows into those that `inner` takes.
+        labels: the classes, if `inner` was fitted on their positions 0, 1, 2, ...
+        scores: the user's function for class probabilities. Without one, the scores come from
+            `inner.predict_proba` or `inner.decision_function`.
+        classes: the class of each column of `scores`.
+        hypothesis: returns a value that is equal only for models that are the same function.
+        table: the kind of table that `inner` takes, if that is not pandas'.
+        config: scikit-learn's settings, as they were when the model was fitted.
+        reader: turns probabilities into labels, for a model whose `predict` may give either.
+    """
 
     inner: Any
-    prepare: Callable[[Features], Features] | None = None  # makes the rows that `inner` takes
-    labels: NDArray[Any] | None = None  # `inner` was fitted on positions in these
+    prepare: Callable[[Features], Features] | None = None
+    labels: NDArray[Any] | None = None
     scores: Callable[[Any], ArrayLike] | None = None
-    classes: ArrayLike | None = None  # of the columns of `scores`
+    classes: ArrayLike | None = None
     hypothesis: Callable[[], object] | None = None
     table: TableKind | None = None
-    config: Mapping[str, Any] = field(default_factory=dict)  # scikit-learn's
-    reader: ProbabilityReader | None = None  # for a model whose `predict` may give probabilities
+    config: Mapping[str, Any] = field(default_factory=dict)
+    reader: ProbabilityReader | None = None
 
     @property
     def model(self) -> Model:
-        usual = self.config.get("transform_output", "default") == "default"
+        """The bare model if it predicts rightly by itself, and otherwise this wrapper."""
+        has_usual_settings = self.config.get("transform_output", "default") == "default"
         gives_labels = self.labels is None and (self.reader is None or self.reader.classes is None)
-        return self.inner if usual and gives_labels and self.prepare is None else self
-
-    def hypothesis_digest(self) -> bytes | None:
-        return hypothesis_digest(self.hypothesis()) if self.hypothesis else None
-
-    def answer(self, X: Features, *, scores: bool) -> Answer:
-        answer = self._own_answer(X, scores=scores)
-        return self.reader.read(answer) if self.reader else answer
-
-    def _own_answer(self, X: Features, *, scores: bool) -> Answer:
-        with config_context(**self.config):
-            model, X = self.inner, _as_given(self.prepare(X) if self.prepare else X, self.table)
-            if scores and self.scores:
-                return Answer(model.predict(spare(X)), self.scores(X), classes=self.classes)
-            if not scores or np.ndim(known := getattr(model, "classes_", 0)) != 1:
-                return Answer(self._decoded(_ask(model.predict, X)))
-            while type(model) is Pipeline:  # so that the rows are transformed once
-                *steps, model = (
-                    step for _, step in model.steps if step not in (None, "passthrough")
-                )
-                for step in steps:
-                    X = step.transform(X)
-            answer = _scored(model, X, np.asarray(known))
-        labels = self._decoded(answer.predictions)
-        return replace(answer, predictions=labels, classes=self._decoded(known))
+        return self.inner if has_usual_settings and gives_labels and self.prepare is None else self
 
     @property
     def classes_(self) -> Any:
+        """The classes that the model knows, in the order of the columns of `predict_proba`."""
         if self.reader and self.reader.classes is not None:
             return self.reader.classes
-        return self._decoded(self.inner.classes_)
+        return self._decode(self.inner.classes_)
 
     def predict_proba(self, X: Features) -> ArrayLike:
-        """For a user who is given this as their model. The columns are those of `classes_`."""
+        """Return the class probabilities, for a user who is given this wrapper as their model."""
         answer = self.answer(X, scores=True)
         if answer.scores is None or answer.margins:
             raise GenboundError("This model gives no class probabilities. Use predict.")
         return answer.scores
 
-    def _decoded(self, codes: Any) -> Any:
+    def hypothesis_digest(self) -> bytes | None:
+        """Return the digest of the model's hypothesis, or None if the model states none."""
+        return hypothesis_digest(self.hypothesis()) if self.hypothesis else None
+
+    def answer(self, X: Features, *, scores: bool) -> Answer:
+        """Return the predictions as the user's labels, with the scores if they are wanted."""
+        with config_context(**self.config):
+            rows = self.prepare(X) if self.prepare else X
+            answer = self._ask_inner(as_users_table(rows, self.table), scores=scores)
+        return self.reader.read(answer) if self.reader else answer
+
+    def _ask_inner(self, rows: Any, *, scores: bool) -> Answer:
+        """Return what the model itself says about rows that are ready for it."""
+        if scores and self.scores:
+            return Answer(self.inner.predict(spare_copy(rows)), self.scores(rows), self.classes)
+        classes = getattr(self.inner, "classes_", None) if scores else None
+        if classes is None or np.ndim(classes) != 1:
+            return Answer(self._decode(_call_on_one_thread(self.inner.predict, rows)))
+        answer = _predict_with_scores(self.inner, rows, np.asarray(classes))
+        predictions = self._decode(answer.predictions)
+        return replace(answer, predictions=predictions, classes=self._decode(classes))
+
+    def _decode(self, codes: Any) -> Any:
+        """Return the user's labels for the classes that `inner` names."""
         return codes if self.labels is None else self.labels[np.asarray(codes).astype(np.intp)]
 
 
-def _scored(model: Any, X: Any, classes: NDArray[Any]) -> Answer:
-    if type(model) in _LIKELIEST:
+def _predict_with_scores(model: Any, X: Any, classes: NDArray[Any]) -> Answer:
+    """Return a classifier's predictions, with its probabilities or else its margins.
+
+    Predicting can take as long as training, so this avoids a second pass over the rows where the
+    result is sure to be the same.
+    """
+    if type(model) is Pipeline:
+        *transformers, classifier = active_steps(model)
+        for transformer in transformers:
+            X = transformer.transform(X)
+        return _predict_with_scores(classifier, X, classes)
+    if type(model) in _PREDICT_LIKELIEST and len(classes) > 1:
         table = model.predict_proba(X)[:, : len(classes)]
-        tied = (table == table.max(axis=1, keepdims=True)).sum() > len(table)
-        if len(classes) > 1 and (_LIKELIEST[type(model)] or not tied or _votes(model)):
+        has_ties = (table == table.max(axis=1, keepdims=True)).sum() > len(table)
+        votes_equally = getattr(model, "weights", None) == "uniform"  # Ties go to the first class.
+        if _PREDICT_LIKELIEST[type(model)] or votes_equally or not has_ties:
             return Answer(classes[table.argmax(axis=1)], table)
-    predictions = _ask(model.predict, spare(X))
-    if len(classes) == 1:  # boosted trees would give two columns
+
+    predictions = _call_on_one_thread(model.predict, spare_copy(X))
+    if len(classes) == 1:  # Boosted trees would give two columns.
         return Answer(predictions, np.ones((len(predictions), 1)))
     if hasattr(model, "predict_proba"):
-        table = np.asarray(_ask(model.predict_proba, X))
-        if table.shape[1] > len(classes):  # a network has outputs for classes it never saw
+        table = np.asarray(_call_on_one_thread(model.predict_proba, X))
+        if table.shape[1] > len(classes):  # A network has outputs for classes that it never saw.
             table = table[:, classes] / table[:, classes].sum(axis=1, keepdims=True)
         return Answer(predictions, table)
-    # One against one has a column for each pair of classes, and none for a class.
-    pairs = len(classes) > 2 and _setting(model, "decision_function_shape") == "ovo"
-    if hasattr(model, "decision_function") and not pairs:
+    if hasattr(model, "decision_function") and (len(classes) == 2 or not _is_one_vs_one(model)):
         return Answer(predictions, model.decision_function(X), margins=True)
     return Answer(predictions)
 
 
-def _votes(model: Any) -> bool:
-    """Whether its probabilities are counts of equal votes, whose ties go to the first class."""
-    return bool(getattr(model, "weights", None) == "uniform")
-
-
-def _setting(model: Any, name: str) -> Any:
-    """The value of a parameter, at any depth, of an estimator or of the one that a search chose."""
+def _is_one_vs_one(model: Any) -> bool:
+    """Return whether the model's margins have a column for each pair of classes."""
     chosen = getattr(model, "best_estimator_", model)
     settings = chosen.get_params() if is_estimator(chosen) else {}
-    return next((value for key, value in settings.items() if key.endswith(name)), None)
+    shapes = [value for key, value in settings.items() if key.endswith("decision_function_shape")]
+    return shapes[:1] == ["ovo"]
 
 
-def _ask(method: Any, X: Any) -> Any:
-    """Call a predicting method, on one thread if it is a library's that takes a count of them."""
+def _call_on_one_thread(method: Any, X: Any) -> Any:
+    """Return `method(X)`. A library's method that takes a number of threads is given 1."""
     function = getattr(method, "__func__", None)
     if not inspect.isfunction(function) or is_users(function):
         return method(X)
@@ -150,23 +158,20 @@ def _ask(method: Any, X: Any) -> Any:
     return method(X, **dict.fromkeys(names, 1))
 
 
-def spare(X: Any) -> Any:
-    """A copy for the first of two calls, which may change its rows."""
+def spare_copy(X: Any) -> Any:
+    """Return a copy of the rows for the first of two calls, since a model may change its input."""
     return X.copy() if hasattr(X, "copy") else X
 
 
-def _as_given(X: Features, table: TableKind | None) -> Any:
+def as_users_table(X: Features, table: TableKind | None) -> Any:
+    """Return the rows as a Polars or an Arrow table, if that is what the user gave."""
     return table.restore(X) if table and isinstance(X, pd.DataFrame) else X
-
-
-def linear_hypothesis(fitted: Any) -> Callable[[], object] | None:
-    if type(fitted) not in _LINEAR:
-        return None
-    return lambda: (fitted.coef_, fitted.intercept_, getattr(fitted, "classes_", None))
 
 
 @dataclass(frozen=True)
 class _Function:
+    """Offers a plain function as the method `predict`."""
+
     predict: Callable[[Any], ArrayLike]
 
 
@@ -180,9 +185,9 @@ def as_fitted(
 
     Args:
         result: an object with `predict` or `scores`, a function that predicts, or a Booster.
-        table: the kind of table that it takes, if that is not pandas'.
+        table: the kind of table that the model takes, if that is not pandas'.
         all_classes: the data's sorted classes, or None for regression.
-        trained_classes: those among them that it was trained on, if that is known.
+        trained_classes: the classes that the model was trained on, if they are known.
     """
     scores, stated = getattr(result, "scores", None), getattr(result, "hypothesis", None)
     own_classes = stated_classes(result)
@@ -191,7 +196,8 @@ def as_fitted(
     if all_classes is not None:
         candidates = [own_classes] if np.ndim(own_classes) == 1 else [trained_classes, all_classes]
         reader = ProbabilityReader([np.asarray(each) for each in candidates if each is not None])
-    result = taking_plain_rows(result)
+    if is_booster(result, "xgboost"):
+        result = XGBoostModel(result)
     if callable(getattr(result, "predict", None)):
         inner = result
     elif callable(result):
@@ -215,110 +221,8 @@ def as_fitted(
 
 
 def stated_classes(model: Any) -> Any:
-    """Return the classes that a model says it has, or None. A predict_proba has its model's."""
+    """Return a model's `classes` or `classes_`, or None. A `predict_proba` has its model's."""
     if getattr(model, "__name__", None) == "predict_proba":
         model = getattr(model, "__self__", None)
-    named = (getattr(model, "classes", None), getattr(model, "classes_", None))
-    return next((each for each in named if each is not None), None)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Adapted(Trainer):
-    """Trains one model at a time, on the user's kind of table and under their settings."""
-
-    table: TableKind | None = None
-    # Taken where the learner was given, since set_config reaches no worker.
-    config: Mapping[str, Any] = field(default_factory=get_config)
-
-    @abstractmethod
-    def describe(self) -> dict[str, Any]:
-        """Its fingerprint."""
-
-    @abstractmethod
-    def fit_one(self, training: TrainingSet) -> FittedModel: ...
-
-    def fit_many(
-        self, trainings: Sequence[TrainingSet]
-    ) -> Iterator[tuple[int, int | None, Fitted]]:
-        for place, training in enumerate(trainings):
-            with config_context(**self.config):
-                fitted = self.fit_one(replace(training, X=_as_given(training.X, self.table)))
-                fitted = replace(fitted, table=self.table, config=get_config())
-            yield place, None, fitted
-
-
-@dataclass(frozen=True)
-class CodeTrainer(Adapted):
-    """A function fit(X, y, seed), or an object with `describe` and such a method."""
-
-    code: Any
-    is_object: bool
-    seed_keyword: str | None  # None where the seed is the third positional argument
-    asks: frozenset[str]  # of `groups` and `sample_weight`
-    classes: NDArray[Any] | None = None  # all the data's
-
-    @classmethod
-    def of(cls, code: Any, *, is_object: bool) -> "CodeTrainer | None":
-        """None if it cannot be called with rows, labels and a seed."""
-        try:
-            signature = inspect.signature(code.fit if is_object else code)
-        except ValueError:  # a compiled function, which may not tell
-            return cls(code, is_object, "seed" if is_object else None, frozenset())
-        parameters, asks = signature.parameters, asked_for(signature)
-        ways: list[str | None] = [key for key in ("seed", "random_state") if key in parameters]
-        # The seed must not land in an option such as epochs=10.
-        if all(p.default is p.empty or p.name == "seed" for p in list(parameters.values())[2:3]):
-            ways.append(None)
-        for keyword in ["seed"] if is_object else [*ways, "seed"]:
-            seed, named = ((), {keyword: 0}) if keyword else ((0,), {})
-            if accepts(signature, "X", "y", *seed, **named, **dict.fromkeys(asks)):
-                return cls(code, is_object, keyword, asks)
-        return None
-
-    @property
-    def takes_weights(self) -> bool:
-        return "sample_weight" in self.asks
-
-    def describe(self) -> dict[str, Any]:
-        if not self.is_object:
-            return {"function": describe(self.code)}
-        try:
-            stated = self.code.describe()
-        except (Exception, SystemExit) as error:
-            raise GenboundError(
-                f"The learner's describe() raised {type(error).__name__}: {error}. Mend it, or "
-                "name the learner with learner_id= / --learner-id."
-            ) from error
-        return {"class": type(self.code).__name__, "parameters": describe(stated)}
-
-    def fit_one(self, training: TrainingSet) -> FittedModel:
-        fit, keyword = self.code.fit if self.is_object else self.code, self.seed_keyword
-        seed, named = ((), {keyword: training.seed}) if keyword else ((training.seed,), {})
-        extras = {name: value for name, value in metadata(training).items() if name in self.asks}
-        trained_classes = None if self.classes is None else np.unique(training.y)
-        result = fit(training.X, training.y, *seed, **named, **extras)
-        fitted = as_fitted(result, all_classes=self.classes, trained_classes=trained_classes)
-        if fitted.hypothesis or self.is_object:  # an object says itself what its hypothesis is
-            return fitted
-        return replace(fitted, hypothesis=linear_hypothesis(result))
-
-
-def metadata(training: TrainingSet) -> dict[str, NDArray[Any] | None]:
-    return {"groups": training.groups, "sample_weight": training.weights}
-
-
-def asked_for(signature: inspect.Signature) -> frozenset[str]:
-    """Of groups and weights, those that it names. With a default such as 4, it is an option."""
-    return frozenset(
-        name
-        for name, p in signature.parameters.items()
-        if name in ("groups", "sample_weight") and (p.default is None or p.default is p.empty)
-    )
-
-
-def accepts(signature: inspect.Signature, *arguments: Any, **keywords: Any) -> bool:
-    try:
-        signature.bind(*arguments, **keywords)
-    except TypeError:
-        return False
-    return True
+    classes = getattr(model, "classes", None)
+    return getattr(model, "classes_", None) if classes is None else classes

@@ -1,6 +1,6 @@
-"""The bare models of LightGBM and XGBoost: their rows, columns, categories and classes.
+"""Read the columns, categories and classes of a Booster: a bare model of LightGBM or XGBoost.
 
-Neither library is a dependency. Each is used only where a model shows that it is loaded.
+Neither library is a dependency. Each is used only for a model that comes from it.
 """
 
 import json
@@ -18,26 +18,22 @@ from genbound.learners.inspection import library_of
 
 
 def is_booster(model: Any, library: str | None = None) -> bool:
-    """Whether this is a Booster of LightGBM or XGBoost, or of the one library that is named."""
+    """Return whether a model is a Booster of `library`, or by default of LightGBM or XGBoost."""
     libraries = (library,) if library else ("lightgbm", "xgboost")
     return type(model).__name__ == "Booster" and library_of(model) in libraries
 
 
 @dataclass(frozen=True)
 class XGBoostModel:
-    """An XGBoost Booster, which by itself takes only a DMatrix."""
+    """Lets an XGBoost Booster take arrays and tables. Saved models name this class."""
 
     booster: Any
 
     def predict(self, X: Any) -> Any:
+        """Return the Booster's outputs for the rows, which it takes only as a DMatrix."""
         import xgboost
 
         return self.booster.predict(xgboost.DMatrix(X, enable_categorical=True))
-
-
-def taking_plain_rows(model: Any) -> Any:
-    """Return the model, in a wrapper if its `predict` would not take an array or a table."""
-    return XGBoostModel(model) if is_booster(model, "xgboost") else model
 
 
 def booster_classes(booster: Any) -> NDArray[np.int64]:
@@ -68,11 +64,14 @@ def booster_categories(booster: Any, X: pd.DataFrame) -> dict[int, list[Any]]:
 
 
 def _xgboost_categories(booster: Any, X: pd.DataFrame) -> dict[int, list[Any]]:
-    """Before version 3.1, XGBoost kept only the categories' positions, not their values."""
+    """Return the categories that an XGBoost model stores, by the places of their columns.
+
+    Before version 3.1 XGBoost stored none, and X must then have the dtype `category` already.
+    """
     places = [place for place, kind in enumerate(booster.feature_types or ()) if kind == "c"]
     stored: list[tuple[str, Any]] = []
     if places and hasattr(booster, "get_categories"):
-        with suppress(ValueError):  # it has none
+        with suppress(ValueError):  # The model stores no categories.
             stored = booster.get_categories(export_to_arrow=True).to_arrow() or []
     categories = {}
     for place in places:
@@ -87,7 +86,11 @@ def _xgboost_categories(booster: Any, X: pd.DataFrame) -> dict[int, list[Any]]:
 
 
 def _lightgbm_categories(booster: Any, X: pd.DataFrame) -> dict[int, list[Any]]:
-    """LightGBM keeps the lists of categories in order, but not which columns they belong to."""
+    """Return the categories that a LightGBM model stores, by the places of their columns.
+
+    LightGBM stores the lists in order, but not their columns. Those are taken to be the columns of
+    text, or else those together with the columns that the model declares as categories.
+    """
     categories = booster.pandas_categorical or []
     if not categories:
         return {}

@@ -1,6 +1,7 @@
-"""New rows in the form that a fitted model knows: its columns, in order, with its categories."""
+"""Give a fitted model new rows in the form it knows: its columns in order, with its categories."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,22 +14,28 @@ from genbound.data.source import as_features
 from genbound.data.wording import listing, tidied
 from genbound.errors import GenboundError
 from genbound.learners.boosters import booster_columns, is_booster
-from genbound.learners.inspection import is_estimator, library_of, reachable
+from genbound.learners.inspection import active_steps, is_estimator, library_of, reachable
 
-# Their models match columns by name, or else raise. LightGBM takes them by position.
+# These libraries' models match columns by name, or else raise. LightGBM takes them by position.
 _CHECK_NAMES = ("catboost", "imblearn", "sklearn", "xgboost")
 
 
 @dataclass(frozen=True)
 class ModelColumns:
-    """Selects a model's columns from a table by name. Rows without names pass as they are."""
+    """Selects a model's columns from a table by name. Saved models name this class.
+
+    Attributes:
+        names: the model's columns, in its order.
+        may_be_absent: whether a table may lack a column, because the model checks names itself.
+        categories: the categories of each column that needs them, by its place in `names`.
+    """
 
     names: tuple[str, ...]
-    # Whether a column may be absent, since the model says so itself if it needs that column.
     may_be_absent: bool
-    categories: dict[int, list[Any]] = field(default_factory=dict)  # by place in `names`
+    categories: dict[int, list[Any]] = field(default_factory=dict)
 
     def __call__(self, X: Features) -> Features:
+        """Return the model's columns of X. Rows without names are returned as they are."""
         if not hasattr(X, "columns"):
             return X
         table = X if isinstance(X, pd.DataFrame) else as_features(X, unpack=False)
@@ -48,7 +55,7 @@ class ModelColumns:
     def places_in(self, table: pd.DataFrame) -> list[int | None]:
         """Return the place in the table of each of the model's columns, or None if it is absent."""
         exact = {str(name): place for place, name in enumerate(table.columns)}
-        loose = _unambiguous((_loose_name(name), place) for name, place in exact.items())
+        loose = _unambiguous([(_loose_name(name), place) for name, place in exact.items()])
         places = [exact.get(name, loose.get(_loose_name(name))) for name in self.names]
         absent = [name for name, place in zip(self.names, places, strict=True) if place is None]
         if absent and _are_numbered(table.columns) and table.shape[1] == len(self.names):
@@ -62,25 +69,29 @@ class ModelColumns:
 
 
 def _are_numbered(columns: Iterable[Any]) -> bool:
-    """Whether these are the names that pandas or genbound gives to a table without a header."""
+    """Return whether the names are those that pandas or genbound gives to a headerless table."""
     return all(name in (place, f"column_{place + 1}") for place, name in enumerate(columns))
 
 
 def _loose_name(name: str) -> str:
-    """LightGBM writes _ for a space, and genbound strips the spaces around a file's names."""
+    """Return a column's name in a form that ignores what libraries do to its spaces.
+
+    LightGBM writes _ for a space, and genbound strips the spaces around a file's names.
+    """
     return re.sub(r"\s", "_", tidied(name)).strip("_")
 
 
 def _name_for_model(known: str, given: Any) -> Any:
-    """Give a name back the spaces that it had in training. Underscores are LightGBM's own."""
+    """Return the given name of a column, with the spaces that the name had in training."""
     return known if isinstance(given, str) and tidied(known) == tidied(given) else given
 
 
 def _as_category(column: pd.Series, categories: list[Any]) -> Any:
-    """A value that the model never saw becomes a missing one, as in LightGBM itself."""
+    """Return a column with the model's categories. A new value becomes missing, as in LightGBM."""
     known = pd.Index(categories)
     codes, values = pd.factorize(column)
-    places = [*known.get_indexer(pd.Index(respelled(values.tolist(), categories), object)), -1]
+    spelled = pd.Index(respelled(values.tolist(), categories), object)
+    places = [*known.get_indexer(spelled), -1]  # A missing value has the code -1, the last place.
     return pd.Categorical.from_codes(pd.Series(places).to_numpy()[codes], known)
 
 
@@ -90,12 +101,12 @@ def respelled(values: Iterable[Any], known: Sequence[Any]) -> list[Any]:
     A value stays as it is if `known` holds that very value, or none like it, or several.
     """
     exact = set(known)
-    alike = _unambiguous((meaning(value), value) for value in exact)
+    alike = _unambiguous([(meaning(value), value) for value in exact])
     return [value if value in exact else alike.get(meaning(value), value) for value in values]
 
 
 def meaning(value: Any) -> Any:
-    """Return what is left of a value after a trip through a text file."""
+    """Return a value as it would be read back from a text file: 1 for "01", True for "true"."""
     if not isinstance(value, str):
         return value
     text = tidied(value)
@@ -106,12 +117,10 @@ def meaning(value: Any) -> Any:
     return float(text) if re.fullmatch(r"[-+]?[0-9]*\.[0-9]+", text) else text
 
 
-def _unambiguous(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    """Return a dictionary of those keys that come only once."""
-    values: dict[Any, list[Any]] = {}
-    for key, value in pairs:
-        values.setdefault(key, []).append(value)
-    return {key: found[0] for key, found in values.items() if len(found) == 1}
+def _unambiguous(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Return the pairs as a dictionary, without any key that comes more than once."""
+    counts = Counter(key for key, _ in pairs)
+    return {key: value for key, value in pairs if counts[key] == 1}
 
 
 def find_columns(model: Any, X: pd.DataFrame) -> ModelColumns | None:
@@ -148,7 +157,7 @@ def stated_columns(model: Any) -> list[str] | None:
     if isinstance(model, type) or not (has_attribute or is_estimator(model)):
         return None
     if isinstance(model, Pipeline):
-        steps = [step for _, step in model.steps if step not in (None, "passthrough")]
+        steps = active_steps(model)
         return stated_columns(steps[0]) if steps else None
     attribute = "feature_names_" if library_of(model) == "catboost" else "feature_names_in_"
     found = getattr(model, attribute, None)

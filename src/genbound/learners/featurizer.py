@@ -1,6 +1,11 @@
-"""Any rows in, a finite matrix out, by rules that were learned from some rows and no others.
+"""Turn any rows into a finite matrix, by rules that were learned from the training rows alone.
 
-A fitted `Featurizer` is a record of plain values: msgspec writes it as JSON and reads it back.
+A column becomes features of one of two kinds. Measurements, such as numbers and dates, are dense,
+and have NaN for a missing value, which is called a gap here. Counts, such as one-hot categories
+and words, are sparse.
+
+A fitted `Featurizer` is a record of plain values. Certificates store it as JSON and saved models
+pickle it, so the classes here and their fields keep their names.
 """
 
 import re
@@ -26,7 +31,7 @@ MOST_CATEGORIES = 100
 MOST_WORDS = 5000
 MOST_DENSE_COLUMNS = 512
 _LARGEST = 1e30  # trees work in float32, and sums of these must stay finite there
-_FARTHEST = 100  # standard deviations, in a certificate: few rows fitted them
+_MOST_DEVIATIONS = 100  # A certificate clips here, since few rows fitted its standard deviations.
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
 _WORD = r"\w+"
 
@@ -35,24 +40,38 @@ Sparse = Any  # a CSR matrix
 
 
 class _Rule(Struct, frozen=True, tag=str.lower):
-    """For one column that is not plain numbers: measurements with NaN for gaps, or counts."""
+    """Says how to turn one column that is not plain numbers into features.
+
+    Attributes:
+        position: the column's place in the table.
+        gives_counts: whether `apply` returns counts, and not measurements.
+    """
 
     position: int
-    counts: ClassVar[bool] = False
+    gives_counts: ClassVar[bool] = False
 
 
 class Numerals(_Rule, frozen=True):
+    """Reads a column of numbers that are held as text or as objects, such as decimals."""
+
     def apply(self, column: pd.Series) -> Floats:
+        """Return the numbers, of shape (rows, 1)."""
         return _numbers(column)
 
 
 class Seconds(_Rule, frozen=True):
+    """Reads a column of durations."""
+
     def apply(self, column: pd.Series) -> Floats:
+        """Return the durations in seconds, of shape (rows, 1)."""
         return _numbers(column.dt.total_seconds())
 
 
 class Dates(_Rule, frozen=True):
+    """Reads a column of dates, periods or ISO text."""
+
     def apply(self, column: pd.Series) -> Floats:
+        """Return the days since 1970, the month, the weekday and the hour, of shape (rows, 4)."""
         if isinstance(column.dtype, pd.PeriodDtype):
             column = column.dt.to_timestamp()
         times = pd.to_datetime(column, errors="coerce", utc=True, format="ISO8601")
@@ -63,9 +82,12 @@ class Dates(_Rule, frozen=True):
 
 
 class Vectors(_Rule, frozen=True):
+    """Reads a column whose cells are vectors or images of `width` numbers each."""
+
     width: int
 
     def apply(self, column: pd.Series) -> Floats:
+        """Return the cells' numbers, of shape (rows, width)."""
         values = np.full((len(column), self.width), np.nan)
         for row, cell in enumerate(map(np.asarray, column)):
             if cell.ndim and cell.size != self.width:
@@ -78,18 +100,28 @@ class Vectors(_Rule, frozen=True):
 
 
 class Categories(_Rule, frozen=True):
+    """Encodes a column of categories as one-hot features.
+
+    Attributes:
+        values: the categories that have a feature, as text.
+        gap: the category that a missing value counts as.
+        settled: whether the training rows suggest that a new category is rare. If so, a column of
+            nearly all new categories gets a warning.
+    """
+
     values: tuple[str, ...]
-    gap: str | None = ""  # the value that a missing one counts as
-    settled: bool = False  # the fitted rows suggest that a new value is rare
-    counts: ClassVar[bool] = True
+    gap: str | None = ""
+    settled: bool = False
+    gives_counts: ClassVar[bool] = True
 
     def apply(self, column: pd.Series) -> Sparse:
+        """Return the one-hot matrix, of shape (rows, categories)."""
         texts = as_texts(column, self.gap)
         codes = pd.Index(self.values, dtype=object).get_indexer(texts)
         present = column.notna().to_numpy()
-        if (unseen := (codes < 0) & present).any():
-            known = {_respelled(value): code for code, value in enumerate(self.values)}
-            codes[unseen] = [known.get(_respelled(text), -1) for text in texts[unseen]]
+        unseen = (codes < 0) & present
+        known = {_plain_spelling(value): code for code, value in enumerate(self.values)}
+        codes[unseen] = [known.get(_plain_spelling(text), -1) for text in texts[unseen]]
         if self.settled and present.sum() >= 10 and np.mean(codes[present] < 0) >= 0.9:
             warnings.warn(
                 f"Nearly every value in column {column.name!r} is new to the model, which ignores "
@@ -101,23 +133,27 @@ class Categories(_Rule, frozen=True):
         return sparse.csr_matrix((np.ones(len(rows)), (rows, codes[rows])), shape=shape)
 
 
-def _respelled(text: str) -> str:
-    """One spelling for a value that two readers of a file return differently."""
+def _plain_spelling(text: str) -> str:
+    """Return a category without what readers of a file differ on: outer spaces, and ".0"."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
 
 
 def _categories(at: int, texts: pd.Series, values: Iterable[str], gap: str | None) -> Categories:
+    """Return the rule for the column at place `at`, whose training rows hold `texts`."""
     kept = tuple(values)
     repeated = texts.duplicated(keep=False) & texts.isin(kept)
     return Categories(at, kept, gap, settled=bool(repeated.sum() > 0.9 * len(texts)))
 
 
 class Words(_Rule, frozen=True):
+    """Encodes a column of free text by TF-IDF. `idf` holds the weight of each of the `words`."""
+
     words: tuple[str, ...]
     idf: tuple[float, ...]
-    counts: ClassVar[bool] = True
+    gives_counts: ClassVar[bool] = True
 
     def apply(self, column: pd.Series) -> Sparse:
+        """Return the TF-IDF matrix, of shape (rows, words)."""
         vectorizer = TfidfVectorizer(vocabulary=self.words, token_pattern=_WORD)
         vectorizer.idf_ = np.array(self.idf)
         return vectorizer.transform(as_texts(column))
@@ -126,45 +162,73 @@ class Words(_Rule, frozen=True):
 Rule = Numerals | Seconds | Dates | Vectors | Categories | Words
 
 
-class Featurizer(Struct, frozen=True, omit_defaults=True):
-    """Gives the measurements, then indicators of their gaps, then the counts."""
+class _Blocks(Struct):
+    """Holds the features of some rows before they are filled, scaled and joined.
 
-    names: tuple[str, ...] | None = None  # of a table's columns
+    Attributes:
+        numbers: the measurements, with NaN for gaps.
+        counts: the counts, or None if there are none.
+        sources: for each measurement and then each count, the place of its column in the table.
+    """
+
+    numbers: Floats
+    counts: Sparse | None
+    sources: list[int]
+
+
+class Featurizer(Struct, frozen=True, omit_defaults=True):
+    """Turns rows into features: the measurements, then indicators of their gaps, then the counts.
+
+    Attributes:
+        names: the names of the columns, if the training rows were a table.
+        rules: a rule for each column that is not plain numbers.
+        centre: the mean of each measurement, which also fills its gaps.
+        spread: the standard deviation of each measurement, or None to leave them unscaled.
+        empty: the measurements that no training row had. They stay constant.
+        with_gaps: the measurements that get an indicator of their gaps.
+        takes_sparse: whether X is a sparse matrix, which is then taken as the counts.
+        shrink: the factor for each count, or None to leave them unscaled.
+        kept: the counts to keep, in a dense matrix. None keeps all, in a sparse matrix.
+        for_certificate: whether to give dense float32 features, in the order of their columns.
+    """
+
+    names: tuple[str, ...] | None = None
     rules: tuple[Rule, ...] = ()
-    # Of the measurements:
-    centre: tuple[float, ...] = ()  # fills a gap
-    spread: tuple[float, ...] | None = None  # None leaves them unscaled
-    empty: tuple[int, ...] = ()  # never seen, so constant
+    centre: tuple[float, ...] = ()
+    spread: tuple[float, ...] | None = None
+    empty: tuple[int, ...] = ()
     with_gaps: tuple[int, ...] = ()
-    # Of the counts:
-    takes_sparse: bool = False  # X itself is the counts
+    takes_sparse: bool = False
     shrink: tuple[float, ...] | None = None
-    kept: tuple[int, ...] | None = None  # None keeps all, in a sparse matrix
-    for_certificate: bool = False  # dense float32, in the table's own order of columns
+    kept: tuple[int, ...] | None = None
+    for_certificate: bool = False
 
     def transform(self, X: Features) -> Features:
-        return self._joined(self._blocks(self._table(X)))
+        """Return the features of X, of shape (rows, features). Each row is encoded on its own."""
+        return self._join(self._blocks(self._table(X)))
 
     def _table(self, X: Features) -> Features:
-        """X in the form that the rules were learned on."""
+        """Return X with the columns of the training rows, in their order."""
         if self.takes_sparse:
             return X
         if not isinstance(X, pd.DataFrame) or not set(self.names or ()) <= set(map(str, X)):
             X = as_features(X)  # new rows from a user, whose vectors are not yet columns
         rows = _tabular(X.toarray() if sparse.issparse(X) else X)
         if not isinstance(X, pd.DataFrame) or self.names is None:
-            if rows.shape[1] != (width := len(self.names or self.centre)):
+            width = len(self.names or self.centre)
+            if rows.shape[1] != width:
                 raise GenboundError(f"X has {rows.shape[1]} columns. Give it the {width} fitted.")
             return pd.DataFrame(rows) if self.rules else rows
-        if (names := tuple(map(str, X.columns))) == self.names:
+        names = tuple(map(str, X.columns))
+        if names == self.names:
             return X
         if absent := [name for name in self.names if name not in names]:
             raise GenboundError(f"X lacks the columns {listing(absent)}. Give it those fitted.")
-        if len(set(names)) < len(names):
-            raise GenboundError("Two columns of X have one name. Rename one of them.")
+        _require_distinct(names)
         return X.iloc[:, [names.index(name) for name in self.names]]
 
-    def _blocks(self, rows: Features) -> "_Blocks":
+    def _blocks(self, rows: Features) -> _Blocks:
+        """Apply the rules to the rows, and return their measurements and counts."""
         if self.takes_sparse:
             counts = sparse.csr_matrix(rows, dtype=np.float64, copy=True)
             counts.data = np.nan_to_num(_bounded(counts.data))
@@ -174,21 +238,23 @@ class Featurizer(Struct, frozen=True, omit_defaults=True):
             return _Blocks(_bounded(rows), None, list(range(rows.shape[1])))
         sources = sorted(set(range(rows.shape[1])) - {rule.position for rule in self.rules})
         numbers = [_plain_numbers(rows.iloc[:, sources] if self.rules else rows)]
-        wide: list[Sparse] = []
-        for rule in sorted(self.rules, key=lambda rule: rule.counts):
-            if (block := rule.apply(rows.iloc[:, rule.position])).shape[1]:
-                (wide if rule.counts else numbers).append(block)
+        count_blocks: list[Sparse] = []
+        for rule in sorted(self.rules, key=lambda rule: rule.gives_counts):
+            block = rule.apply(rows.iloc[:, rule.position])
+            if block.shape[1]:
+                (count_blocks if rule.gives_counts else numbers).append(block)
                 sources += [rule.position] * block.shape[1]
-        counts = sparse.hstack(wide, format="csr") if wide else None
+        counts = sparse.hstack(count_blocks, format="csr") if count_blocks else None
         return _Blocks(_bounded(np.hstack(numbers)), counts, sources)
 
-    def _joined(self, blocks: "_Blocks") -> Features:
+    def _join(self, blocks: _Blocks) -> Features:
+        """Fill the gaps, scale the features, and return them as one matrix."""
         gaps = np.isnan(blocks.numbers)
         indicators = gaps[:, list(self.with_gaps)]
         gaps[:, list(self.empty)] = True
         numbers, counts = np.where(gaps, self.centre, blocks.numbers), blocks.counts
         if self.spread is not None:
-            farthest = _FARTHEST if self.for_certificate else _LARGEST
+            farthest = _MOST_DEVIATIONS if self.for_certificate else _LARGEST
             numbers = np.clip((numbers - self.centre) / self.spread, -farthest, farthest)
         if self.with_gaps:
             numbers = np.hstack([numbers, indicators])
@@ -207,16 +273,17 @@ class Featurizer(Struct, frozen=True, omit_defaults=True):
         return sparse.csr_matrix((joined.data, joined.indices, joined.indptr), shape=joined.shape)
 
 
-class _Blocks(Struct):
-    numbers: Floats  # the measurements, with NaN for gaps
-    counts: Sparse | None
-    sources: list[int]  # the position in the table from which each column of the two came
-
-
 def featurize(X: Features, *, scale: bool, dense: bool) -> tuple[Featurizer, Features]:
-    """Learn from a training's rows. Returns the featurizer, and what it makes of those rows."""
+    """Learn a featurizer from one training's rows, and return it with those rows' features.
+
+    Args:
+        X: the training rows.
+        scale: whether to standardize the measurements, and to scale the counts to at most 1.
+        dense: whether the features must be a dense matrix. Only the `MOST_DENSE_COLUMNS` fullest
+            counts are then kept.
+    """
     rows = _tabular(X)
-    rules = (_rule(at, column) for at, column in _other_columns(rows, "biuf"))
+    rules = (_choose_rule(at, column) for at, column in _other_columns(rows, "biuf"))
     fitted = Featurizer(_names(rows), tuple(rules), takes_sparse=sparse.issparse(rows))
     blocks = fitted._blocks(rows)
     numbers, counts = blocks.numbers, blocks.counts
@@ -239,21 +306,22 @@ def featurize(X: Features, *, scale: bool, dense: bool) -> tuple[Featurizer, Fea
     if counts is not None and (dense or counts.shape[1] <= MOST_DENSE_COLUMNS):
         fullest = np.argsort(-counts.getnnz(axis=0), kind="stable")
         fitted = replace(fitted, kept=_values(np.sort(fullest[:MOST_DENSE_COLUMNS])))
-    return fitted, fitted._joined(blocks)
+    return fitted, fitted._join(blocks)
 
 
 def certificate_featurizer(X: Features, *, only_categories: bool = False) -> Featurizer:
-    """Learn from the few rows that a certificate sets aside.
+    """Learn a featurizer from the few rows that a certificate sets aside.
 
-    Dates become days, and gaps get no indicators: each column more costs weights in the KL.
+    A date becomes one number and a gap gets no indicator, because each further feature adds weights
+    to the network, which loosens the certificate.
     With `only_categories`, each whole text or vector is read as a category.
     """
     rows = _tabular(X.toarray() if sparse.issparse(X) else X)
-    if (names := _names(rows)) and len(set(names)) < len(names):
-        raise GenboundError("Two columns of X have one name. Rename one of them.")
+    names = _names(rows)
+    _require_distinct(names or ())
     rules: list[Rule] = []
     for at, column in _other_columns(rows, "biufmM"):
-        rule = None if only_categories else _rule(at, column, MOST_DENSE_COLUMNS)
+        rule = None if only_categories else _choose_rule(at, column, MOST_DENSE_COLUMNS)
         if not isinstance(rule, Words | Vectors):
             texts = as_texts(column.dropna())
             common = texts.value_counts().index[:MOST_CATEGORIES]
@@ -262,15 +330,23 @@ def certificate_featurizer(X: Features, *, only_categories: bool = False) -> Fea
     fitted = Featurizer(names, tuple(rules), for_certificate=True)
     blocks = fitted._blocks(rows)
     known = [column[~np.isnan(column)] for column in blocks.numbers.T]
+    known = [each if len(each) else np.zeros(1) for each in known]
     return replace(
         fitted,
-        centre=tuple(float(each.mean()) if len(each) else 0.0 for each in known),
-        spread=tuple((float(each.std()) if len(each) else 0.0) or 1.0 for each in known),
+        centre=tuple(float(each.mean()) for each in known),
+        spread=tuple(float(each.std()) or 1.0 for each in known),
         shrink=_shrink(blocks.counts),
     )
 
 
-def _rule(at: int, column: pd.Series, most_words: int = MOST_WORDS) -> Rule:
+def _require_distinct(names: tuple[str, ...]) -> None:
+    """Raise an error if two columns have the same name, since columns are matched by name."""
+    if len(set(names)) < len(names):
+        raise GenboundError("Two columns of X have one name. Rename one of them.")
+
+
+def _choose_rule(at: int, column: pd.Series, most_words: int = MOST_WORDS) -> Rule:
+    """Return the rule that suits the column at place `at`, judged by its training rows."""
     if column.dtype.kind == "m":
         return Seconds(at)
     if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
@@ -294,12 +370,13 @@ def _rule(at: int, column: pd.Series, most_words: int = MOST_WORDS) -> Rule:
 
 
 def is_free_text(texts: pd.Series) -> bool:
+    """Return whether a column holds varied phrases, and not a few categories."""
     varied = texts.nunique() > min(MOST_CATEGORIES, len(texts) / 2)
     return bool(varied and texts.str.count(r"\S+").mean() >= 2 and texts.str.contains(r"\w").any())
 
 
 def _array_shape(column: pd.Series) -> tuple[int, ...] | None:
-    """The shape of the column's cells, if they are vectors or images of one shape."""
+    """Return the shape of a column's cells if all are numeric arrays of one shape, else None."""
     shapes = set()
     for cell in column.dropna() if column.dtype.kind == "O" else ():
         if not isinstance(cell, np.ndarray | list | tuple | Image):
@@ -313,13 +390,14 @@ def _array_shape(column: pd.Series) -> tuple[int, ...] | None:
 
 
 def as_texts(column: pd.Series, gap: str | None = "") -> pd.Series:
+    """Return each cell of a column as text, with `gap` for a missing value."""
     cells = column.astype(object).to_numpy()  # to_numpy alone turns 1 into 1.0 beside a gap
     pairs = zip(cells, pd.isna(cells), strict=True)
     return pd.Series([gap if missing else str(cell) for cell, missing in pairs], dtype=object)
 
 
 def _tabular(X: Features) -> Features:
-    """A sparse matrix, a DataFrame, or a two-dimensional array of numbers."""
+    """Return the rows as a sparse matrix, a DataFrame, or a two-dimensional array of numbers."""
     if sparse.issparse(X) or isinstance(X, pd.DataFrame):
         return X
     array = np.asarray(X).reshape(len(X), -1)
@@ -329,15 +407,18 @@ def _tabular(X: Features) -> Features:
 
 
 def _names(rows: Features) -> tuple[str, ...] | None:
+    """Return the names of a table's columns as text, or None for an array."""
     return tuple(map(str, rows.columns)) if isinstance(rows, pd.DataFrame) else None
 
 
 def _other_columns(rows: Features, kinds: str) -> list[tuple[int, pd.Series]]:
+    """Return (place, column) for each column whose dtype is of none of NumPy's `kinds`."""
     dtypes = rows.dtypes if isinstance(rows, pd.DataFrame) else ()
     return [(at, rows.iloc[:, at]) for at, dtype in enumerate(dtypes) if dtype.kind not in kinds]
 
 
 def _plain_numbers(rows: pd.DataFrame) -> Floats:
+    """Return the columns that have no rule as floats. Dates and durations become days."""
     if others := _other_columns(rows, "biuf"):  # a certificate's dates, or rows given later
         rows = rows.copy()
     for at, column in others:
@@ -356,6 +437,7 @@ def _plain_numbers(rows: pd.DataFrame) -> Floats:
 
 
 def _number(cell: Any) -> float:
+    """Return a cell as a float, or NaN if the cell is no number."""
     try:
         return float(cell)
     except (TypeError, ValueError, OverflowError):
@@ -363,16 +445,18 @@ def _number(cell: Any) -> float:
 
 
 def _numbers(column: pd.Series) -> Floats:
+    """Return a column as floats of shape (rows, 1), with NaN for each cell that is no number."""
     return np.fromiter(map(_number, column), dtype=np.float64).reshape(-1, 1)
 
 
 def _bounded(values: Any) -> Floats:
-    """Floats of a safe size, in which an infinity has become a gap."""
+    """Return the values as floats of a safe size, with a gap for each infinity."""
     numbers = np.asarray(values, dtype=np.float64)
     return np.where(np.isinf(numbers), np.nan, np.clip(numbers, -_LARGEST, _LARGEST))
 
 
 def _shrink(counts: Sparse | None) -> tuple[float, ...] | None:
+    """Return the factors that scale each count to a largest magnitude of 1."""
     if counts is None:
         return None
     largest = abs(counts).max(axis=0).toarray().ravel()
@@ -380,4 +464,5 @@ def _shrink(counts: Sparse | None) -> tuple[float, ...] | None:
 
 
 def _values(array: NDArray[Any]) -> tuple[Any, ...]:
+    """Return an array as a tuple of plain Python values, which msgspec can store."""
     return tuple(array.tolist())

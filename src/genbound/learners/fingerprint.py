@@ -1,4 +1,9 @@
-"""Stand-ins that need only be compared: JSON for a learner, and a digest for a hypothesis."""
+"""Reduce Python values to forms that can be stored and compared.
+
+`describe` gives a learner's fingerprint, by which a folder tells whether it may resume.
+`hypothesis_digest` tells whether two trainings gave the same function. Folders store both results,
+so any change to what these functions return stops existing folders from resuming rightly.
+"""
 
 import copyreg
 import enum
@@ -36,7 +41,15 @@ _GLOBAL_GENERATORS = (vars(random)["_inst"], vars(np.random.mtrand)["_rand"])
 
 
 def describe(value: object) -> Any:
-    """JSON that is the same in any process, and changes when what `value` does is changed."""
+    """Return JSON values that are alike in any process, and change when `value` acts otherwise.
+
+    The user's own functions and classes are described by their code and by all that they hold.
+    A library's are described by their names.
+
+    Examples:
+        >>> describe({"depth": np.int64(3), "limit": math.inf})
+        {'depth': 3, 'limit': {'float': 'inf'}}
+    """
     try:
         return _Describer().describe(value)
     except Exception as error:
@@ -48,30 +61,33 @@ def describe(value: object) -> Any:
 
 
 def _text(description: Any) -> str:
+    """Return a description as JSON text, with its keys sorted."""
     return json.dumps(description, sort_keys=True)
 
 
 def _hash(description: Any) -> str:
+    """Return the SHA-256 of a description, which stands in for one that is too long to store."""
     return hashlib.sha256(_text(description).encode()).hexdigest()
 
 
 def _library_name(code: Any) -> str:
-    # Private modules move between a library's releases.
+    """Return a library's name for some code, without private modules, which often move."""
     public = [part for part in str(code.__module__).split(".") if not part.startswith("_")]
     return ".".join([*public, code.__qualname__])
 
 
 class _Describer:
+    """Walks through one value. It remembers its way, so that cycles and repeated code end."""
+
     def __init__(self) -> None:
-        self._open: list[int] = []
+        self._open: list[int] = []  # the ids of the values that are being described
         self._code_seen: list[Any] = []
 
     def describe(self, value: Any) -> Any:
+        """Return the description of any value. A number or a text is its own description."""
         if isinstance(value, enum.Enum):
-            return {
-                "enum": f"{type(value).__name__}.{value.name}",
-                "is": self.describe(value.value),
-            }
+            name = f"{type(value).__name__}.{value.name}"
+            return {"enum": name, "is": self.describe(value.value)}
         if isinstance(value, np.bool_ | np.str_) or (
             isinstance(value, np.number) and value.dtype.kind != "m" and value.itemsize <= 8
         ):
@@ -89,6 +105,7 @@ class _Describer:
             self._open.pop()
 
     def _compound(self, value: Any) -> Any:
+        """Return the description of a value that may hold other values."""
         if isinstance(value, dict | MappingProxyType):
             if not all(isinstance(key, str) for key in value):
                 return {"items": self.describe(list(value.items()))}
@@ -98,7 +115,7 @@ class _Describer:
         if isinstance(value, list | tuple):
             return _shortened([self.describe(item) for item in value])
         if isinstance(value, set | frozenset):
-            return {"set": _shortened(sorted(map(self._apart, value), key=_text))}
+            return {"set": _shortened(sorted(map(self._set_member, value), key=_text))}
         if isinstance(value, bytes | bytearray):
             return {"bytes": hashlib.sha256(value).hexdigest()}
         if isinstance(value, np.ndarray):
@@ -129,14 +146,15 @@ class _Describer:
             return self._estimator(value)
         return self._instance(value)
 
-    def _apart(self, value: Any) -> Any:
-        """Describe a set's member so that it does not matter which came before."""
+    def _set_member(self, value: Any) -> Any:
+        """Return the description of a set's member, whichever members were described before."""
         seen = list(self._code_seen)
         description = self.describe(value)
         self._code_seen = seen
         return description
 
     def _array(self, array: Any) -> Any:
+        """Return a NumPy array's shape and type, with a hash of its content."""
         if array.dtype.names:  # field by field, since the padding between fields is arbitrary
             return self.describe({name: array[name] for name in array.dtype.names})
         if array.dtype.hasobject:
@@ -146,23 +164,25 @@ class _Describer:
         return {"array": list(array.shape), "dtype": str(array.dtype), "sha256": digest}
 
     def _code(self, code: FunctionType | type) -> Any:
-        users = is_users(code)
+        """Return the description of a function or a class, with the values that it depends on."""
+        is_own = is_users(code)
         parts = function_parts(code) if isinstance(code, FunctionType) else {}
-        if not users and not parts:
+        if not is_own and not parts:
             return _library_name(code)
         if code in self._code_seen:
             return {"name": code.__name__, "same_as": self._code_seen.index(code)}
         self._code_seen.append(code)
-        found: dict[str, Any] = {"name": code.__name__ if users else _library_name(code)}
+        found: dict[str, Any] = {"name": code.__name__ if is_own else _library_name(code)}
         if isinstance(code, enum.EnumType):
             found["members"] = list(code.__members__.values())
         elif isinstance(code, type):
             found |= {"bases": code.__bases__, "members": class_members(code)}
-        elif users:
+        elif is_own:
             found |= {"code": code.__code__, "imports": _imported_neighbours(code)}
         return self.describe({kind: part for kind, part in (found | parts).items() if part})
 
     def _estimator(self, estimator: Any) -> Any:
+        """Return an estimator's class and parameters, with a hash of anything it has learned."""
         parameters = estimator.get_params(deep=False)
         found = {
             "class": self.describe(type(estimator)),
@@ -178,6 +198,7 @@ class _Describer:
         return found
 
     def _instance(self, value: Any) -> Any:
+        """Return the description of any other object, mostly from what `copy` would copy."""
         cls = type(value)
         if any(value is generator for generator in _GLOBAL_GENERATORS):
             return "the global generator"
@@ -193,9 +214,8 @@ class _Describer:
             if str(tensor.dtype) == "torch.bfloat16":  # NumPy has no such type
                 return {"bfloat16": self.describe(tensor.float().numpy())}
             return self.describe(tensor.numpy())
-        if isinstance(
-            wrapped := getattr(value, "__wrapped__", None), FunctionType
-        ) and not is_users(cls):
+        wrapped = getattr(value, "__wrapped__", None)  # as of functools.cache
+        if isinstance(wrapped, FunctionType) and not is_users(cls):
             return self.describe(wrapped)
         # The copy protocol lists an object's state, also where that is kept outside __dict__.
         reducer = copyreg.dispatch_table.get(cls)
@@ -217,14 +237,16 @@ class _Describer:
 
 
 def _shortened(items: list[Any] | dict[str, Any]) -> Any:
+    """Return a short list or dictionary as it is, and a long one as its length and hash."""
     if len(items) <= _LONGEST_SPELLED_OUT:
         return items
     return {"length": len(items), "sha256": _hash(items)}
 
 
 def _imported_neighbours(function: FunctionType) -> dict[str, bytes]:
-    """The files from its own folder that a function imports only when it runs."""
-    if not (file := function.__globals__.get("__file__")):
+    """Return the content of the files beside a function's own that it imports when it runs."""
+    file = function.__globals__.get("__file__")
+    if not file:
         return {}
     paths = {
         step.argval: Path(file).parent / f"{step.argval.replace('.', '/')}.py"
@@ -235,12 +257,13 @@ def _imported_neighbours(function: FunctionType) -> dict[str, bytes]:
 
 
 def hypothesis_digest(value: object) -> bytes:
-    """32 bytes that are equal for equal values: 1 and 1.0, -0.0 and 0.0, any two NaNs."""
+    """Return 32 bytes that equal values share, such as 1 and 1.0, -0.0 and 0.0, or two NaNs."""
     kind, content = _canonical(value)
     return hashlib.sha256(kind.encode() + b":" + content).digest()
 
 
 def _canonical(value: Any) -> tuple[str, bytes]:
+    """Return the kind of a value, and bytes that all equal values of that kind share."""
     if value is None:
         return "none", b""
     if isinstance(value, str):
@@ -257,9 +280,8 @@ def _canonical(value: Any) -> tuple[str, bytes]:
         matrix = sparse.csr_matrix(value, copy=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
-        return "sparse", hypothesis_digest(
-            (value.shape, matrix.indptr, matrix.indices, matrix.data)
-        )
+        parts = (value.shape, matrix.indptr, matrix.indices, matrix.data)
+        return "sparse", hypothesis_digest(parts)
     if isinstance(value, np.generic) and value.dtype.kind in "biufc":
         value = value.item()
     if isinstance(value, complex):
@@ -278,6 +300,7 @@ def _canonical(value: Any) -> tuple[str, bytes]:
 
 
 def _canonical_array(array: Any) -> tuple[str, bytes]:
+    """Return an array's kind and bytes, which are alike for equal numbers of any type."""
     if array.dtype.kind in "mM":
         return f"{array.dtype}{array.shape}", array.tobytes()
     if array.ndim == 0 or array.dtype.kind not in "biuf":

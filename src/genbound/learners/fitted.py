@@ -1,6 +1,6 @@
-"""A model that was fitted elsewhere, as people have it, made to answer rightly for a Dataset.
+"""Prepare a model that was fitted elsewhere, so that it answers rightly for a data set's rows.
 
-`adopt` is the way in. It settles four things that would otherwise give an error or a false figure:
+Start at `adopt`, which settles four things that would otherwise give an error or a false figure:
 the order of the columns, their categories, how a file's cells were read for training, and how the
 labels are spelled.
 """
@@ -32,43 +32,47 @@ from genbound.learners.featurizer import Featurizer
 from genbound.learners.inspection import is_estimator, library_of, reachable
 from genbound.learners.probabilities import ProbabilityReader
 from genbound.learners.protocol import Answer, Fitted, Model
-from genbound.learners.readings import choose_reading, differ, with_columns
+from genbound.learners.readings import choose_reading, with_columns
 from genbound.learners.seeding import seeded
 
-ROWS_AS_IN_TRAINING = Correction(
-    "rows_as_in_training",
-    "An earlier version gave this fitted model its columns in another order, or its values in "
-    "another spelling, than it was trained on.",
-)
-_COMPARED_ROWS = 2000
 _PASS_ROWS_ON = ("lightgbm", "sklearn", "xgboost")  # libraries whose wrappers change no row
 
 
 @dataclass(frozen=True)
 class Adopted:
-    """A fitted model, with the data in the form in which to ask it and to score its answers."""
+    """Holds a fitted model, with the data in the form in which to ask it and score its answers.
+
+    Attributes:
+        fitted: the model, which answers with the data's spelling of the labels.
+        dataset: the data. Its X suits `fitted.answer`, and its targets are positions in `classes`.
+        classes: the data's classes and any more that the model knows, sorted. None for regression.
+        corrections: always empty, since a fitted model is tested anew whenever its folder resumes.
+    """
 
     fitted: Fitted
-    dataset: Dataset  # its X is for `fitted.answer`, and its targets are positions in `classes`
-    classes: NDArray[Any] | None  # sorted: the data's, and any more that the model may answer
+    dataset: Dataset
+    classes: NDArray[Any] | None
     corrections: tuple[Correction, ...] = ()
 
 
 class ByName(FittedModel):
-    """A model that is given its columns by name. The model itself is `inner`.
+    """Gives a model its columns by name. The model itself is `inner`.
 
-    Its fitted attributes, such as `feature_importances_`, can be read here too. Its methods cannot
-    be called, since they would take the columns by position.
+    The model's fitted attributes, such as `feature_importances_`, can be read here too. Its other
+    methods cannot be called, since they would take the columns by position. Saved models name this
+    class.
     """
 
     @classmethod
     def of(cls, fitted: FittedModel, columns: ModelColumns) -> "ByName":
+        """Return a copy of `fitted` that selects these columns before it predicts."""
         return replace(cls(**vars(fitted)), prepare=columns)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "inner" or callable(value := getattr(self.inner, name)):
+        """Return a public attribute of the model, unless the attribute is a method."""
+        if name.startswith("_") or name == "inner" or callable(getattr(self.inner, name)):
             raise AttributeError(f"{name} is not offered here. The model itself is `inner`.")
-        return value
+        return getattr(self.inner, name)
 
 
 def adopt(model: Any, dataset: Dataset) -> Adopted:
@@ -86,23 +90,16 @@ def adopt(model: Any, dataset: Dataset) -> Adopted:
     if isinstance(model, Fitted) and not isinstance(model, FittedModel):
         return Adopted(model, *_with_all_classes(dataset, stated_classes(model.model)))
 
-    plain = as_fitted(model, dataset.table_kind, labels)
+    fitted = as_fitted(model, dataset.table_kind, labels)
     own_classes = stated_classes(model)
     if labels is not None and is_booster(model):
         own_classes = booster_classes(model)
-        plain = replace(plain, reader=ProbabilityReader([own_classes]))
+        fitted = replace(fitted, reader=ProbabilityReader([own_classes]))
 
-    fitted, X, corrections = plain, dataset.X, tuple[Correction, ...]()
-    if isinstance(X, pd.DataFrame):
-        fitted, X = _matched(model, plain, dataset)
-        first = slice(_COMPARED_ROWS)
-        if (fitted is not plain or X is not dataset.X) and differ(
-            _ask(plain, dataset.X.iloc[first]), _ask(fitted, X.iloc[first])
-        ):
-            corrections = (ROWS_AS_IN_TRAINING,)
+    fitted, X = _match_table(model, fitted, dataset)
     dataset, classes = _with_all_classes(replace(dataset, X=X), own_classes)
     answering = fitted if classes is None else _InDatasSpelling(fitted, classes.tolist())
-    return Adopted(answering, dataset, classes, corrections)
+    return Adopted(answering, dataset, classes)
 
 
 def matching_columns_by_name(fitted: Fitted, X: Features) -> Fitted:
@@ -118,26 +115,28 @@ def matching_columns_by_name(fitted: Fitted, X: Features) -> Fitted:
     return ByName.of(fitted, _with_categories(columns, fitted.inner, X))
 
 
-def _matched(model: Any, plain: FittedModel, dataset: Dataset) -> tuple[FittedModel, pd.DataFrame]:
-    """Return the model with what selects its columns, and the table as the model reads it."""
-    X, fitted = dataset.X, plain
+def _match_table(model: Any, fitted: FittedModel, dataset: Dataset) -> tuple[FittedModel, Features]:
+    """Return `fitted` with a step that selects its columns, and X as the model must read it."""
+    X = dataset.X
+    if not isinstance(X, pd.DataFrame):
+        return fitted, X
     if any(isinstance(part, Featurizer) for _, part in reachable(model)):
-        return fitted, X  # a preset was trained on genbound's reading, and matches names itself
+        return fitted, X  # A preset was trained on genbound's reading, and matches names itself.
     columns = find_columns(model, X)
     if columns is not None:
         columns = _with_categories(columns, model, X)
         if not columns.may_be_absent or columns.categories or columns.names != tuple(X.columns):
-            fitted = ByName.of(plain, columns)
+            fitted = ByName.of(fitted, columns)
 
     other = dataset.reread() if dataset.reread else None
     if other is None:
         return fitted, X
     chosen = choose_reading(X, other, _known_values(model, columns, X), partial(_ask, fitted))
-    return fitted, with_columns(X, chosen) if chosen else X
+    return fitted, with_columns(X, chosen)
 
 
 def _with_categories(columns: ModelColumns, model: Any, X: pd.DataFrame) -> ModelColumns:
-    """Add the categories that a Booster needs, since a file holds them as text or numbers."""
+    """Return `columns` with a Booster's categories, which a file holds as text or numbers."""
     places = columns.places_in(X)
     booster = next(filter(is_booster, parts_given(model, columns.names)), None)
     if booster is None or None in places or not _gets_rows_directly(model):
@@ -146,7 +145,7 @@ def _with_categories(columns: ModelColumns, model: Any, X: pd.DataFrame) -> Mode
 
 
 def _gets_rows_directly(model: Any) -> bool:
-    """Whether no code or earlier step can change the rows on their way to the model's Booster."""
+    """Return whether no code or earlier step can change the rows on their way to the Booster."""
     estimators = [part for _, part in reachable(model) if is_estimator(part)]
     has_steps = any(isinstance(each, Pipeline) and len(each.steps) > 1 for each in estimators)
     has_own_code = any(library_of(each) not in _PASS_ROWS_ON for each in estimators)
@@ -190,7 +189,7 @@ def _ask(fitted: Fitted, rows: pd.DataFrame) -> list[Any] | None:
 
 @dataclass(frozen=True)
 class _InDatasSpelling(Fitted):
-    """Answers 1 where the model says "1" and the data has 1. Other answers pass as they are."""
+    """Spells a model's labels as the data does: 1 where the model says "1" and the data has 1."""
 
     fitted: Fitted
     labels: list[Any]
@@ -200,18 +199,19 @@ class _InDatasSpelling(Fitted):
         return self.fitted.model
 
     def answer(self, X: Features, *, scores: bool) -> Answer:
+        """Return the model's answer, with its predictions and classes respelled."""
         answer = self.fitted.answer(X, scores=scores)
+        predictions = _as_labels(answer.predictions, self.labels)
         classes = None if answer.classes is None else _as_labels(answer.classes, self.labels)
-        return replace(
-            answer, predictions=_as_labels(answer.predictions, self.labels), classes=classes
-        )
+        return replace(answer, predictions=predictions, classes=classes)
 
 
 def _as_labels(values: Any, labels: list[Any]) -> Any:
+    """Return an array of values as `labels` spells them. A value that is no label stays."""
     try:
         array = np.asarray(values)
         codes, distinct = pd.factorize(array.ravel(), use_na_sentinel=False)
-    except (TypeError, ValueError, RuntimeError):  # named where the answer is checked
+    except (TypeError, ValueError, RuntimeError):  # `runs.outputs` reports a faulty answer.
         return values
     spelled = respelled(distinct.tolist(), labels)
     if spelled == distinct.tolist():
@@ -220,7 +220,14 @@ def _as_labels(values: Any, labels: list[Any]) -> Any:
 
 
 def _with_all_classes(dataset: Dataset, own_classes: Any) -> tuple[Dataset, NDArray[Any] | None]:
-    """Return the data's classes with any others of the model's, and the data numbered by those."""
+    """Add the classes that only the model knows to the data's classes.
+
+    Returns:
+        The data with its targets numbered among all those classes, and the sorted classes.
+
+    Raises:
+        GenboundError: if the model knows the classes only by number, or knows none of them.
+    """
     if dataset.classes is None:
         return dataset, None
     labels = class_labels(dataset)

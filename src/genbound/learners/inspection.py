@@ -1,4 +1,8 @@
-"""Look inside a learner: which code is the user's, what it holds, and what was fitted before."""
+"""Look inside a learner: which code is the user's, what it holds, and what was fitted before.
+
+Two walks go through a learner. `nested_parts` follows an estimator's parameters, as `clone` does.
+`reachable` follows everything that an object or a function holds, and so finds hidden state.
+"""
 
 import dis
 import functools
@@ -13,11 +17,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
+from sklearn.utils import get_tags
 
 from genbound.cautions import Caution, about_learner
+from genbound.data.dataset import TaskKind
 
+# The option by which a user states that a fitted part never saw these rows.
 STATEMENT = "pretrained_elsewhere=True / --pretrained-elsewhere"
-_SETTINGS = ("_sklearn_", "_skl_", "_metadata_request")
+_SETTING_PREFIXES = ("_sklearn_", "_skl_", "_metadata_request")
 _LIBRARY_FOLDERS = (
     Path(sysconfig.get_path("stdlib")).resolve(),
     Path(__file__).resolve().parents[1],
@@ -28,6 +35,7 @@ _ATOMS = (str, bytes, int, float, complex, type(None), np.generic)
 
 @functools.cache
 def is_library_file(file: str) -> bool:
+    """Return whether a file belongs to an installed package, to Python itself or to genbound."""
     path = Path(file).resolve()
     return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(
         path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS
@@ -35,7 +43,7 @@ def is_library_file(file: str) -> bool:
 
 
 def is_users(code: FunctionType | type | ModuleType) -> bool:
-    """Whether this is the user's own code, which may be edited, and not an installed library."""
+    """Return whether a function, class or module is the user's own, and not a library's."""
     if isinstance(code, FunctionType):
         file = code.__globals__.get("__file__")
         return not (file and is_library_file(file))
@@ -47,12 +55,14 @@ def is_users(code: FunctionType | type | ModuleType) -> bool:
         return is_users(module)
     package = sys.modules.get(code.__name__.partition(".")[0], code)
     for module in (code, package):
-        if file := vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), ""):
+        file = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), "")
+        if file:
             return not is_library_file(file)
     return package.__name__ not in sys.stdlib_module_names
 
 
 def is_scikit_learns(code: Any) -> bool:
+    """Return whether scikit-learn itself defines a class or a function."""
     return str(getattr(code, "__module__", "")).startswith("sklearn.")
 
 
@@ -62,16 +72,64 @@ def library_of(value: Any) -> str:
 
 
 def is_estimator(value: Any) -> bool:
+    """Return whether a value is an instance with scikit-learn's method `get_params`."""
     return not isinstance(value, type) and callable(getattr(type(value), "get_params", None))
 
 
+def is_splitter(value: Any) -> bool:
+    """Return whether a value makes the folds of a cross-validation, as KFold does."""
+    return hasattr(type(value), "get_n_splits")
+
+
 def is_module(value: Any) -> bool:
-    """Whether this is a PyTorch network."""
+    """Return whether a value is a PyTorch `nn.Module`, without importing PyTorch."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
+def tags_of(estimator: Any) -> Any:
+    """Return an estimator's scikit-learn tags, or the default tags if it has none."""
+    try:
+        return get_tags(estimator)
+    except (AttributeError, IndexError):  # An empty Pipeline raises the IndexError.
+        return get_tags(BaseEstimator())
+
+
+def estimator_task(estimator: Any) -> TaskKind | None:
+    """Return the task of a classifier or a regressor, or None for any other estimator."""
+    tasks: dict[str, TaskKind] = {"classifier": "classification", "regressor": "regression"}
+    return tasks.get(tags_of(estimator).estimator_type)
+
+
+def active_steps(pipeline: Any) -> list[Any]:
+    """Return the estimators of a Pipeline in order, without the steps that are switched off."""
+    return [step for _, step in pipeline.steps if step not in (None, "passthrough")]
+
+
+def nested_parts(value: Any) -> Iterator[Any]:
+    """Yield the estimators and splitters among nested parameters and grids, outermost first.
+
+    The parts get their seeds in this order, so the order must never change.
+    """
+    if is_estimator(value):
+        yield value
+        yield from nested_parts(value.get_params(deep=False))
+    elif isinstance(value, dict):
+        for key in sorted(value, key=str):
+            yield from nested_parts(value[key])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from nested_parts(item)
+    elif is_splitter(value):
+        yield value
+
+
+def nested_estimators(value: Any) -> list[Any]:
+    """Return the estimators among nested parameters, once each even if two wrappers share one."""
+    return list({id(part): part for part in nested_parts(value) if is_estimator(part)}.values())
+
+
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """Those of this code, and of the functions and classes defined inside it."""
+    """Yield the bytecode of a function, and of the functions and classes defined inside it."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -79,7 +137,11 @@ def instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def function_parts(function: FunctionType) -> dict[str, dict[str, Any]]:
-    """The values on which a function depends besides its arguments, by kind and name."""
+    """Return the values on which a function depends besides its arguments, by kind and name.
+
+    The kinds are "defaults", "closure", "globals" and "attributes". A library's function has at
+    most a closure, through which it may hold something of the user's.
+    """
     code = function.__code__
     closure = {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -95,11 +157,8 @@ def function_parts(function: FunctionType) -> dict[str, dict[str, Any]]:
     defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
     steps = list(instructions(code))
     read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    used = {
-        name: function.__globals__[name]
-        for name in sorted(read)
-        if name in function.__globals__ and not name.startswith("__")
-    }
+    read &= function.__globals__.keys()
+    used = {name: function.__globals__[name] for name in sorted(read) if not name.startswith("__")}
     attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
     pending, opened = [*used.items(), *closure.items()], set()
     while pending:  # follow `helpers.scale` into the user's module `helpers`
@@ -118,7 +177,7 @@ def function_parts(function: FunctionType) -> dict[str, dict[str, Any]]:
 
 
 def class_members(cls: type) -> dict[str, Any]:
-    """The methods and constants that a class defines, without Python's own bookkeeping."""
+    """Return the methods and constants that a class defines, without Python's own bookkeeping."""
     members: dict[str, Any] = {}
     for name, member in vars(cls).items():
         if isinstance(member, staticmethod | classmethod):
@@ -135,7 +194,10 @@ def class_members(cls: type) -> dict[str, Any]:
 
 
 def reachable(value: Any) -> Iterator[tuple[str, Any]]:
-    """Every object that `value` holds, however deeply, once each and with a path to it."""
+    """Yield (path, object) for `value` and for each object that it holds, however deeply.
+
+    A path reads like "steps.0.1". Numbers and text are left out, and no object comes twice.
+    """
     pending, seen = [("", value)], {}
     while pending:
         path, item = pending.pop()
@@ -148,6 +210,7 @@ def reachable(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _children(value: Any) -> list[tuple[Any, Any]]:
+    """Return (name, object) for each object that a value holds directly."""
     if isinstance(value, FunctionType):
         return [item for part in function_parts(value).values() for item in part.items()]
     if isinstance(value, MethodType):
@@ -176,17 +239,20 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
 
 
 def learned_state(estimator: Any) -> dict[str, Any]:
-    """An estimator's attributes other than its parameters and settings."""
+    """Return an estimator's attributes other than its parameters and settings."""
     parameters = estimator.get_params(deep=False)
     return {
         name: value
         for name, value in getattr(estimator, "__dict__", {}).items()
-        if name not in parameters and value is not None and not name.startswith(_SETTINGS)
+        if name not in parameters and value is not None and not name.startswith(_SETTING_PREFIXES)
     }
 
 
 def has_learned_state(estimator: Any) -> bool:
-    """By scikit-learn's conventions. Stored fingerprints rest on this rule."""
+    """Return whether an estimator is fitted, judged by scikit-learn's conventions alone.
+
+    Stored fingerprints rest on this rule, so a better rule belongs in `is_fitted`.
+    """
     state = learned_state(estimator)
     if isinstance(estimator, FrozenEstimator) or any(
         name.endswith("_") and not name.startswith("__") for name in state
@@ -200,7 +266,7 @@ def has_learned_state(estimator: Any) -> bool:
 
 
 def is_fitted(value: Any) -> bool:
-    """Whether this object itself, leaving aside its parameters, has learned from some rows."""
+    """Return whether an object itself, leaving aside its parameters, may have learned from rows."""
     if isinstance(value, type | ModuleType | FunctionType):
         return False
     if is_module(value):  # nothing tells trained weights from new ones
@@ -216,22 +282,24 @@ def is_fitted(value: Any) -> bool:
 
 
 def fitted_parts(value: Any, *, networks: bool = True) -> list[str]:
-    """Names for the outermost fitted objects that `value` holds."""
+    """Return names such as "Ridge at steps.0.1" for the outermost fitted objects in `value`.
+
+    With `networks`, every PyTorch module that has weights counts as fitted.
+    """
     found: dict[str, str] = {}
     for path, part in reachable(value):
-        inner = any(not outer or path.startswith(f"{outer}.") for outer in found)
-        if not inner and is_fitted(part) and (networks or not is_module(part)):
+        is_inside_found = any(not outer or path.startswith(f"{outer}.") for outer in found)
+        if not is_inside_found and is_fitted(part) and (networks or not is_module(part)):
             found[path] = type(part).__name__
     return [f"{name} at {path}" if path else name for path, name in found.items()]
 
 
 def held_cautions(code: Any, *, pretrained_elsewhere: bool) -> tuple[Caution, ...]:
-    """Return the warnings about what a user's code holds, which it may not start afresh from."""
+    """Return the warnings about fitted parts and warm starts that the user's code holds."""
     cautions: list[Caution] = []
-    if (parts := fitted_parts(code)) and pretrained_elsewhere:
-        cautions.append(about_learner.Pretrained(", ".join(parts)))
-    elif parts:
-        cautions.append(about_learner.FittedPart(", ".join(parts)))
+    if parts := fitted_parts(code):
+        kind = about_learner.Pretrained if pretrained_elsewhere else about_learner.FittedPart
+        cautions.append(kind(", ".join(parts)))
     for path, part in reachable(code):
         if is_estimator(part) and part.get_params(deep=False).get("warm_start"):
             return (*cautions, about_learner.WarmStart(f"{type(part).__name__} at {path}"))

@@ -1,4 +1,4 @@
-"""Ready-made learners that take any table as it is."""
+"""Define the ready-made learners, which take any table as it is."""
 
 import warnings
 from dataclasses import dataclass
@@ -10,22 +10,30 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import has_fit_parameter
 
 from genbound.data.dataset import TaskKind
-from genbound.learners.adapter import Adapted, FittedModel
+from genbound.learners.adapter import FittedModel
 from genbound.learners.featurizer import featurize
 from genbound.learners.protocol import TrainingSet
+from genbound.learners.trainers import SequentialTrainer
 
-PRESETS = ("linear", "forest", "boosting", "knn", "mlp")
+# Each preset's classifier and regressor.
+_ESTIMATORS = {
+    "linear": (linear_model.LogisticRegression, linear_model.Ridge),
+    "forest": (ensemble.RandomForestClassifier, ensemble.RandomForestRegressor),
+    "boosting": (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor),
+    "knn": (neighbors.KNeighborsClassifier, neighbors.KNeighborsRegressor),
+    "mlp": (neural_network.MLPClassifier, neural_network.MLPRegressor),
+}
+PRESETS = tuple(_ESTIMATORS)
 # Raise this when a recipe or the encoding changes, so that older runs are not resumed with it.
 _RECIPE_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Preset(Adapted):
+class Preset(SequentialTrainer):
+    """Trains a featurizer and a scikit-learn model together, by one of the recipes in `PRESETS`."""
+
     name: str
     task: TaskKind
-
-    def describe(self) -> dict[str, Any]:
-        return {"preset": self.name, "task": self.task, "recipe": _RECIPE_VERSION}
 
     @property
     def has_own_code(self) -> bool:
@@ -35,12 +43,18 @@ class Preset(Adapted):
     def takes_weights(self) -> bool:
         return bool(has_fit_parameter(self._estimator(1, 0), "sample_weight"))
 
+    def describe(self) -> dict[str, Any]:
+        """Return the fingerprint: the preset's name, its task and the version of the recipes."""
+        return {"preset": self.name, "task": self.task, "recipe": _RECIPE_VERSION}
+
     def parameters(self, n: int) -> str:
+        """Return the `repr` of the estimator that n training rows get, on one line."""
         return " ".join(repr(self._estimator(n, None)).split())
 
     def fit_one(self, training: TrainingSet) -> FittedModel:
-        scale, dense = self.name not in ("forest", "boosting"), self.name == "boosting"
-        featurizer, features = featurize(training.X, scale=scale, dense=dense)
+        """Learn the preprocessing and the model from one training's rows."""
+        is_trees = self.name in ("forest", "boosting")
+        featurizer, X = featurize(training.X, scale=not is_trees, dense=self.name == "boosting")
         estimator = self._estimator(len(training.y), training.seed)
         weights = {} if training.weights is None else {"sample_weight": training.weights}
         with warnings.catch_warnings():
@@ -50,52 +64,47 @@ class Preset(Adapted):
             if self.task == "regression":
                 values = np.asarray(training.y, dtype=np.float64)
                 centre, spread = float(values.mean()), float(values.std()) or 1.0
-                estimator.fit(features, (values - centre) / spread, **weights)
+                estimator.fit(X, (values - centre) / spread, **weights)
                 return FittedModel(_Rescaled(estimator, centre, spread), featurizer.transform)
             classes, codes = np.unique(training.y, return_inverse=True)
             if len(classes) == 1:
                 estimator = dummy.DummyClassifier()
-            estimator.fit(features, codes, **weights)
+            estimator.fit(X, codes, **weights)
             return FittedModel(estimator, featurizer.transform, labels=classes)
 
     def _estimator(self, rows: int, seed: int | None) -> Any:
-        classify = self.task == "classification"
+        """Return the preset's unfitted estimator for this number of training rows."""
+        classifier, regressor = _ESTIMATORS[self.name]
+        classifies = self.task == "classification"
+        make = classifier if classifies else regressor
         if self.name == "linear":
-            if classify:
-                return linear_model.LogisticRegression(max_iter=1000)
-            return linear_model.Ridge(random_state=seed)
+            return make(max_iter=1000) if classifies else make(random_state=seed)
         if self.name == "forest":
-            if classify:
-                return ensemble.RandomForestClassifier(50, random_state=seed)
-            return ensemble.RandomForestRegressor(50, max_features=1 / 3, random_state=seed)
+            return make(50, max_features="sqrt" if classifies else 1 / 3, random_state=seed)
         if self.name == "boosting":
-            kind = (
-                ensemble.HistGradientBoostingClassifier
-                if classify
-                else ensemble.HistGradientBoostingRegressor
-            )
             # Early stopping cannot split a class of one row, whose leaves also need the penalty.
-            return kind(
+            return make(
                 early_stopping=False,
                 l2_regularization=1.0,
                 min_samples_leaf=min(20, max(1, rows // 10)),
                 random_state=seed,
             )
         if self.name == "knn":
-            kind = neighbors.KNeighborsClassifier if classify else neighbors.KNeighborsRegressor
-            return kind(min(5, rows))
-        kind = neural_network.MLPClassifier if classify else neural_network.MLPRegressor
+            return make(min(5, rows))
         epochs = min(200, max(20, 400_000 // rows))
-        return kind(
+        return make(
             hidden_layer_sizes=(64,), learning_rate_init=0.003, max_iter=epochs, random_state=seed
         )
 
 
 @dataclass(frozen=True)
 class _Rescaled:
+    """Undoes the standardizing of a regressor's targets. Saved models name this class."""
+
     estimator: Any
     centre: float
     spread: float
 
     def predict(self, X: Any) -> Any:
+        """Return the predictions in the targets' own units."""
         return self.centre + self.spread * self.estimator.predict(X)

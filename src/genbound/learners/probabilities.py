@@ -1,4 +1,4 @@
-"""Class probabilities that a user's model returns where labels were expected."""
+"""Recognize class probabilities that a user's model returns where labels were expected."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,17 +13,22 @@ _ROUNDING = 1e-3  # by which a row's probabilities may miss a sum of 1
 
 @dataclass
 class ProbabilityReader:
-    """Takes one model's probabilities as its scores, and the likeliest class as its prediction."""
+    """Takes one model's probabilities as its scores, and the likeliest class as its prediction.
 
-    # The sorted classes that the columns may stand for. The first list of the right length counts.
+    Attributes:
+        candidates: lists of classes that the columns may stand for. The first list of the right
+            length counts.
+        classes: the class of each column, once the model has given probabilities.
+    """
+
     candidates: list[NDArray[Any]]
-    classes: NDArray[Any] | None = None  # of the columns, once the model has given probabilities
+    classes: NDArray[Any] | None = None
 
     def read(self, answer: Answer) -> Answer:
         """Return the answer with labels as its predictions. Any other answer is left as it is."""
         try:
             given = np.asarray(answer.predictions)
-        except (TypeError, ValueError, RuntimeError):  # named where the answer is checked
+        except (TypeError, ValueError, RuntimeError):  # `runs.outputs` reports a faulty answer.
             return answer
         if given.dtype.kind != "f" or not ((given >= 0) & (given <= 1)).all():
             return answer
@@ -41,16 +46,20 @@ class ProbabilityReader:
         return Answer(labels, table, self.classes)
 
     def _from_table(self, table: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """Return the table and its columns' classes, or None if it holds no probabilities."""
         if table.ndim != 2 or (np.abs(table.sum(axis=1) - 1) > _ROUNDING).any():
             return None
         fitting = [classes for classes in self.candidates if len(classes) == table.shape[1]]
         return (table, fitting[0]) if fitting else None
 
     def _from_one_column(self, chances: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
-        """Only the labels 0 and 1, or −1 and 1, say which class a single probability is for."""
+        """Return a table of two columns and their classes, or None if the numbers may be labels.
+
+        Only the labels 0 and 1, or −1 and 1, say which class a single probability is for.
+        """
         classes = self.candidates[-1]
         if classes.tolist() not in ([0, 1], [-1, 1]):
             return None
-        if self.classes is None and np.isin(chances, classes).all():  # these may be labels
+        if self.classes is None and np.isin(chances, classes).all():
             return None
         return np.column_stack([1 - chances, chances]), classes

@@ -1,4 +1,8 @@
-"""What a user's learner offers, and what the rest of genbound asks of any learner."""
+"""Define what a user's learner offers, and what the rest of genbound asks of any learner.
+
+A user writes a `Learner`, whose `fit` returns a `Model`. Inside genbound every learner is a
+`Trainer`, which turns a `TrainingSet` into a `Fitted`, which gives an `Answer` about some rows.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,20 +18,23 @@ from genbound.errors import Correction
 
 
 class Model(Protocol):
-    """A fitted learner.
+    """A model is what a training returns. It needs only the method `predict`.
 
-    It may also have `scores(X)`, class probabilities with one column for each entry of its
-    `classes` (or of the data's sorted classes, if it has no such attribute), and `hypothesis()`,
-    a value that is equal for two models only if they are the same function.
+    A model may also have any of these:
+
+    - `scores(X)` returns class probabilities, of shape (rows, classes).
+    - `classes` names the columns of `scores`. By default they are the data's sorted classes.
+    - `hypothesis()` returns a value that is equal for two models only if they are the same
+      function, such as a tuple of coefficients.
     """
 
     def predict(self, X: Any) -> ArrayLike:
-        """A label, or a number, for each row."""
+        """Return a label, or a number, for each row of X."""
         ...
 
 
 class Learner(Protocol):
-    """Fits on the training rows alone, with all its preprocessing inside.
+    """A learner fits a model on the training rows alone, with all its preprocessing inside.
 
     Examples:
         >>> import genbound, numpy as np
@@ -44,17 +51,17 @@ class Learner(Protocol):
     """
 
     def describe(self) -> dict[str, Any]:
-        """Everything that affects the fit, as JSON values: the learner's fingerprint."""
+        """Return the learner's fingerprint: everything that affects the fit, as JSON values."""
         ...
 
     def fit(self, X: Any, y: NDArray[Any], *, seed: int) -> Model:
-        """Train afresh on these rows, drawing all randomness from `seed`."""
+        """Return a model that was trained afresh on these rows, with randomness from `seed`."""
         ...
 
 
 @dataclass(frozen=True)
 class HeldoutSample:
-    """Some held-out rows, which a trainer may observe for an extra output, and never trains on.
+    """Offers held-out rows that a trainer may observe for an extra output, but never train on.
 
     Attributes:
         load: returns the rows and their labels. Row i is the partner of training row i.
@@ -67,12 +74,22 @@ class HeldoutSample:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """A private copy of one training's rows."""
+    """Holds a private copy of what one training may see.
+
+    Attributes:
+        X: the training rows.
+        y: their labels, as the user wrote them.
+        seed: the source of all the training's randomness.
+        rows: the positions of the training rows in the whole data set.
+        groups: the group of each training row, if the data has groups.
+        weights: the sample weight of each training row, if the user gave weights.
+        heldout: rows that the trainer may observe, if the run asks for an extra output.
+    """
 
     X: Features
     y: NDArray[Any]
     seed: int
-    rows: NDArray[np.intp] | None = None  # their places in the data
+    rows: NDArray[np.intp] | None = None
     groups: NDArray[np.int64] | None = None
     weights: NDArray[np.float64] | None = None
     heldout: HeldoutSample | None = None
@@ -80,40 +97,54 @@ class TrainingSet:
 
 @dataclass(frozen=True)
 class Answer:
-    """What a model says of some rows. It is checked where it is stored."""
+    """Holds what a model says about some rows. `runs.outputs` checks it before storing it.
+
+    Attributes:
+        predictions: a label or a number for each row.
+        scores: class probabilities or margins, of shape (rows, classes), if the model has any.
+        classes: the class of each column of `scores`, or None for the data's sorted classes.
+        margins: whether the scores are margins. Two classes may then share one column.
+    """
 
     predictions: ArrayLike
-    scores: ArrayLike | None = None  # (rows, classes)
-    classes: ArrayLike | None = None  # of those columns; None for all the data's, sorted
-    margins: bool = False  # the scores are no probabilities. Two classes may share one column
+    scores: ArrayLike | None = None
+    classes: ArrayLike | None = None
+    margins: bool = False
 
 
 class Fitted(ABC):
-    """One training's model."""
+    """Represents the model that one training gave, whatever the kind of learner."""
 
     # Arrays that the training recorded beside the model. They are stored under these names.
     extra_outputs: Mapping[str, NDArray[Any]] = MappingProxyType({})
 
     @abstractmethod
     def answer(self, X: Features, *, scores: bool) -> Answer:
-        """With the scores, if they are wanted and it has any."""
+        """Return the predictions for X, with the scores if they are wanted and can be had."""
 
     def hypothesis_digest(self) -> bytes | None:
-        """32 bytes that are equal only for models that are the same function."""
+        """Return 32 bytes that only equal functions share, or None if the model cannot say."""
         return None
 
     @property
     def model(self) -> Model:
-        """What a user gets back, to predict with."""
+        """The object that a user gets back to predict with."""
         return self
 
     def predict(self, X: Features) -> ArrayLike:
+        """Return a label, or a number, for each row of X."""
         return self.answer(X, scores=False).predictions
 
 
 @dataclass(frozen=True)
 class TrainingPath:
-    """How a run's networks train. It is stored, so that a resumed run rounds as it began."""
+    """Says how a run's networks train. A run stores it, and so rounds alike when it resumes.
+
+    Attributes:
+        method: "vmap" if the networks train in stacks, or "loop" if they train one by one.
+        at_once: how many networks a stack holds.
+        device: "cpu" or "cuda".
+    """
 
     method: str
     at_once: int
@@ -121,50 +152,55 @@ class TrainingPath:
 
 
 class Trainer(ABC):
-    """Any learner, with its abilities declared."""
+    """Represents any learner inside genbound. A subclass overrides the defaults that differ."""
 
     @abstractmethod
     def fit_many(
         self, trainings: Sequence[TrainingSet]
     ) -> Iterator[tuple[int, int | None, Fitted]]:
-        """Yield (place in `trainings`, checkpoint, model). Use each model before the next."""
+        """Train on each set, and yield (its place in `trainings`, a checkpoint, the model).
+
+        Use each model before asking for the next, since a network may go on training in place.
+        """
 
     def fit(self, X: Features, y: NDArray[Any], *, seed: int) -> Fitted:
-        """One training's final model."""
+        """Train once on these rows, and return the final model."""
         *_, (_, _, fitted) = self.fit_many([TrainingSet(X, y, seed)])
         return fitted
 
     @property
     def checkpoints(self) -> tuple[int | None, ...]:
-        """The epochs at which it yields, or (None,) if there is only the final model."""
+        """The epochs after which `fit_many` yields a model, or (None,) if there are no epochs."""
         return (None,)
 
     @property
     def trainings_at_once(self) -> int:
+        """How many training sets `fit_many` should be given in one call."""
         return 1
 
     @property
     def max_workers(self) -> int | None:
+        """The most workers on one machine that can usefully train, or None for no limit."""
         return None
 
     @property
     def has_own_code(self) -> bool:
-        """Whether it runs the user's code, which could carry state between trainings."""
+        """Whether the learner runs the user's code, which could carry state between trainings."""
         return True
 
     @property
     def is_network(self) -> bool:
-        """Whether it is a network that genbound's own loop trains on the rows it is given."""
+        """Whether the learner is a network that genbound's own loop trains."""
         return self.checkpoints != (None,)
 
     @property
     def developed_on_mnist(self) -> bool:
-        """Whether it is one of genbound's presets that were chosen by their results on MNIST."""
+        """Whether the learner is a preset whose recipe was chosen by its results on MNIST."""
         return False
 
     @property
     def takes_weights(self) -> bool:
-        """Whether a training's `weights` reach it. If not, a run with weights is refused."""
+        """Whether a training's `weights` reach the model. If not, weights are refused."""
         return False
 
     @property
@@ -173,15 +209,20 @@ class Trainer(ABC):
         return ()
 
     def parameters(self, n: int) -> str:
-        """Its settings for n training rows, for people to read. Empty if they are not known."""
+        """Return the settings for n training rows as text for people, or nothing if unknown."""
         return ""
 
     def fixed_features(self, X: Features) -> Features:
-        """The rows as it takes them. Each depends on its own row alone, and on no training."""
+        """Return the rows in the form that the learner trains on, such as a frozen network's.
+
+        Each result depends on its own row alone and on no training, so a run computes it once.
+        """
         return X
 
     def choose_path(self, X: Features, n: int) -> TrainingPath | None:
+        """Return how to train on n rows like those of X, or None if there is only one way."""
         return None
 
     def on_path(self, path: TrainingPath) -> Self:
+        """Return a trainer that trains as `path` says."""
         return self

@@ -1,7 +1,8 @@
-"""Which reading of a file a model that was fitted elsewhere expects.
+"""Find out how a file must be read for a model that was fitted elsewhere.
 
-genbound strips spaces, parses dates, and keeps `NA` and `007` as text. pandas does none of that.
-A model that was fitted on one reading may take the other without a word, and answer wrongly.
+A reading is one way to turn a file's cells into values. genbound strips spaces, parses dates, and
+keeps `NA` and `007` as text. pandas does none of that. A model that was fitted on one reading may
+accept the other without an error, and answer wrongly.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,17 +15,14 @@ from genbound.data.dataset import Rereading
 from genbound.data.wording import quoted
 from genbound.errors import GenboundError
 
-# Gives all that a model says of some rows, or None if the model raises an error.
+# Returns a model's predictions and scores for some rows, or None if the model raises an error.
 Ask = Callable[[pd.DataFrame], list[Any] | None]
 
 _TRIED_ROWS = 500
 
 
 def choose_reading(
-    X: pd.DataFrame,
-    other: Rereading,
-    categories: Mapping[Any, list[Any]],
-    ask: Ask,
+    X: pd.DataFrame, other: Rereading, categories: Mapping[Any, list[Any]], ask: Ask
 ) -> dict[Any, pd.Series]:
     """Return the columns that the model takes in another reading than that of X.
 
@@ -60,13 +58,13 @@ def choose_reading(
 
     # A step before the model's encoder may convert a column, so that even `chosen` is refused.
     trials = [chosen, chosen | undecided, undecided, {}]
-    taken = (each for each in trials if ask(with_columns(X, each)) is not None)
-    chosen = next(taken, chosen)
+    accepted = (each for each in trials if ask(with_columns(X, each)) is not None)
+    chosen = next(accepted, chosen)
     table = with_columns(X, chosen)
     for name, by_pandas in undecided.items():
         rival = with_columns(table, {name: X[name] if name in chosen else by_pandas})
         rows = np.flatnonzero(_differing_cells(X[name], by_pandas))[:_TRIED_ROWS]
-        if differ(ask(table.iloc[rows]), ask(rival.iloc[rows])):
+        if _answers_differ(ask(table.iloc[rows]), ask(rival.iloc[rows])):
             ours, theirs = X[name].iloc[rows].tolist()[0], by_pandas.iloc[rows].tolist()[0]
             raise GenboundError(
                 f"In column {quoted(name)} genbound reads {quoted(ours)} where pandas reads "
@@ -85,14 +83,15 @@ def with_columns(X: pd.DataFrame, columns: Mapping[Any, pd.Series]) -> pd.DataFr
     return table
 
 
-def differ(one: list[Any] | None, another: list[Any] | None) -> bool:
-    """Whether the model answered both times, and not alike."""
+def _answers_differ(one: list[Any] | None, another: list[Any] | None) -> bool:
+    """Return whether the model answered both times, and gave different answers."""
     if one is None or another is None:
         return False
     return not all(map(_are_alike, one, another))
 
 
 def _are_alike(one: Any, another: Any) -> bool:
+    """Return whether two arrays are equal, apart from the rounding of floats."""
     one, another = np.asarray(one), np.asarray(another)
     if one.dtype.kind == another.dtype.kind == "f" and one.shape == another.shape:
         return bool(np.allclose(one, another, rtol=1e-5, atol=1e-7, equal_nan=True))
@@ -100,7 +99,7 @@ def _are_alike(one: Any, another: Any) -> bool:
 
 
 def _differing_cells(ours: pd.Series, theirs: pd.Series) -> Any:
-    """Mark the cells that two readings disagree on. Between numbers, genbound's are right."""
+    """Return a mask of the cells where two readings differ. Numbers count as alike in both."""
     if ours.dtype.kind in "biuf" and theirs.dtype.kind in "biuf":
         return np.zeros(len(ours), dtype=bool)
     one, another = (each.astype(object).where(each.notna(), None) for each in (ours, theirs))

@@ -1,4 +1,4 @@
-"""What to tell a user whose learner raised."""
+"""Turn an exception from a user's learner into advice on what to change."""
 
 import re
 import traceback
@@ -63,33 +63,34 @@ _REMEDIES = (
         "lack a class, do so in a function fit(X, y, seed), and decode its predictions.",
     ),
 )
-_GENERAL = (
+_GENERAL_REMEDY = (
     "Check that the learner can fit half of these rows and predict the other half, or try a preset."
 )
 
 
 def remedy_for_import(error: BaseException) -> str | None:
-    """What to install, if the error is about a library that one of the extras brings."""
+    """Return how to install a missing library that an extra brings, or None for other errors."""
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
     extra = {"torch": "torch", "transformers": "resnet"}.get(missing or "")
     return f'Install it with: pip install ".[{extra}]"' if extra else None
 
 
 def remedy_for(error: BaseException) -> str:
-    """For an exception that a learner raised: the user's own line, if it has one, and advice."""
+    """Return advice for an exception from a learner, after the user's line that raised it."""
     chain: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and link not in chain:
         chain.append(link)
         link = link.__cause__
     text = "\n".join(map(str, chain)).lower()
-    remedy = next((remedy for pattern, remedy in _REMEDIES if re.search(pattern, text)), _GENERAL)
+    matching = (remedy for pattern, remedy in _REMEDIES if re.search(pattern, text))
+    remedy = next(matching, _GENERAL_REMEDY)
     places = [place for link in chain for place in _users_lines(link)]
     return f"It came from {places[-1]}. {remedy}" if places else remedy
 
 
 def _users_lines(error: BaseException) -> Iterator[str]:
-    """From the outermost call inwards."""
+    """Yield the places in the user's own code that an exception passed, outermost first."""
     for frame, line in traceback.walk_tb(error.__traceback__):
         # A function that was copied by value knows its file only through its globals.
         file, place = frame.f_globals.get("__file__"), f"line {line}, in {frame.f_code.co_name}"

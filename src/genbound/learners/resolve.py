@@ -1,4 +1,8 @@
-"""Whatever a user passes as a learner, turned into a checked Trainer with a fingerprint."""
+"""Turn whatever a user passes as a learner into a checked `Trainer` with a fingerprint.
+
+`load_learner` runs before the data is read, because `task_of` and `takes_raw_cells` say how to read
+it. `resolve_learner` then checks the learner against the data.
+"""
 
 import inspect
 import os
@@ -12,33 +16,38 @@ from sklearn.pipeline import Pipeline
 from genbound.cautions import Caution
 from genbound.data.dataset import Dataset, TaskKind, class_labels
 from genbound.errors import Correction, GenboundError
-from genbound.learners.adapter import Adapted, CodeTrainer, accepts
-from genbound.learners.estimators import adapt_estimator, estimator_task, reads_cells_itself
-from genbound.learners.inspection import held_cautions, is_estimator, is_module
+from genbound.learners.estimators import adapt_estimator, reads_cells_itself
+from genbound.learners.inspection import estimator_task, held_cautions, is_estimator, is_module
 from genbound.learners.late_imports import seeding_corrections
 from genbound.learners.loading import LoadedObject, load_object
 from genbound.learners.presets import PRESETS, Preset
 from genbound.learners.protocol import Trainer
 from genbound.learners.remedies import remedy_for_import
 from genbound.learners.seeding import seeded
+from genbound.learners.trainers import CodeTrainer, SequentialTrainer
 
 
 @dataclass(frozen=True)
 class Resolved:
+    """Holds a learner that is ready to train, with what a folder records about it.
+
+    Attributes:
+        learner: the trainer.
+        name: what reports call the learner.
+        fingerprint: JSON values that change whenever the learner would train otherwise.
+        cautions: the warnings about the learner.
+        corrections: the fixes by which the learner trains otherwise than in an earlier version.
+    """
+
     learner: Trainer
     name: str
     fingerprint: dict[str, Any]
     cautions: tuple[Caution, ...]
-    seeding_corrections: tuple[Correction, ...] = ()
-
-    @property
-    def corrections(self) -> tuple[Correction, ...]:
-        """The fixes by which this learner trains otherwise than in an earlier version."""
-        return (*self.learner.corrections, *self.seeding_corrections)
+    corrections: tuple[Correction, ...] = ()
 
 
 def load_learner(learner: object) -> object:
-    """Load "file.py:object". A preset's name, and anything but text, is returned as it is."""
+    """Return the object that "file.py:object" names. Any other learner is returned as it is."""
     if isinstance(learner, os.PathLike):
         learner = os.fspath(learner)
     if not isinstance(learner, str) or learner in PRESETS:
@@ -51,13 +60,13 @@ def load_learner(learner: object) -> object:
 
 
 def task_of(loaded: object) -> TaskKind | None:
-    """The task that a scikit-learn classifier or regressor implies; None for anything else."""
+    """Return the task of a scikit-learn classifier or regressor, or None for any other learner."""
     value = _value(loaded)
     return estimator_task(value) if is_estimator(value) else None
 
 
 def takes_raw_cells(loaded: object) -> bool:
-    """Whether the learner may expect a table's lists, dictionaries or images as they are."""
+    """Return whether the learner may expect a table's lists, dictionaries or images as they are."""
     value = _value(loaded)
     if is_estimator(value):
         return reads_cells_itself(value)
@@ -65,7 +74,11 @@ def takes_raw_cells(loaded: object) -> bool:
 
 
 def is_network(value: Any, name: str) -> bool:
-    """Whether this is a network's name, a TorchLearner, an nn.Module, or what builds one."""
+    """Return whether a learner is a network that genbound's own loop would train.
+
+    A network is given as a preset's name, a TorchLearner, an `nn.Module`, or a class or function
+    that builds a module. Such a function is called once to find out, and an error calls it `name`.
+    """
     value = _value(value)
     if isinstance(value, str):
         return value not in PRESETS and value in _network_presets()
@@ -91,13 +104,27 @@ def resolve_learner(
     precision: str | None = None,
     already_fitted: bool = False,
 ) -> Resolved:
+    """Check a learner against the data, and return its trainer, name, fingerprint and warnings.
+
+    Args:
+        loaded: a learner in any form, or what `load_learner` returned.
+        dataset: the rows, as the learner will get them.
+        learner_id: a name that stands in for the fingerprint of the user's code.
+        pretrained_elsewhere: the user's statement that the learner's fitted parts never saw these
+            rows.
+        need_fingerprint: whether to refuse a learner that cannot be described. Work in a temporary
+            folder never resumes, and needs no fingerprint.
+        epochs, checkpoints, device, precision: options that only a network takes.
+        already_fitted: whether a network is only to predict, and never to train.
+    """
     if learner_id is not None and not (isinstance(learner_id, str) and learner_id.strip()):
         raise GenboundError(f"learner_id= / --learner-id is {learner_id!r}. Give it a name.")
     loaded = load_learner(loaded)
     value = _value(loaded)
     name = loaded.name if isinstance(loaded, LoadedObject) else _name_of(value)
     learner: Any
-    if network := is_network(value, name):
+    network = is_network(value, name)
+    if network:
         from genbound.learners.torch.learner import bind
 
         learner, cautions = bind(
@@ -114,11 +141,12 @@ def resolve_learner(
         learner, cautions = _adapt(value, name, dataset, pretrained_elsewhere)
         gpu = None if device in ("auto", "cpu") else device
         _refuse(name, epochs=epochs, checkpoints=checkpoints, device=gpu, precision=precision)
-    seeding = () if network else seeding_corrections(value)  # a network has loaded PyTorch
+    seeding = () if network else seeding_corrections(value)  # A network has loaded PyTorch.
+    corrections = (*learner.corrections, *seeding)
     if learner_id is not None:
         # The name stands for the user's code, which options such as --epochs are no part of.
         stored = learner.settings() if network else {}
-        return Resolved(learner, name, {"learner_id": learner_id, **stored}, cautions, seeding)
+        return Resolved(learner, name, {"learner_id": learner_id, **stored}, cautions, corrections)
     try:
         fingerprint = learner.describe()
     except GenboundError:
@@ -127,12 +155,13 @@ def resolve_learner(
         fingerprint = {"undescribed": name}
     if isinstance(loaded, LoadedObject):
         fingerprint["file_hash"] = loaded.file_hash
-    return Resolved(learner, name, fingerprint, cautions, seeding)
+    return Resolved(learner, name, fingerprint, cautions, corrections)
 
 
 def _adapt(
     value: Any, name: str, dataset: Dataset, pretrained_elsewhere: bool
-) -> tuple[Adapted, tuple[Caution, ...]]:
+) -> tuple[SequentialTrainer, tuple[Caution, ...]]:
+    """Return the trainer and the warnings for any learner but a network, or say what is wrong."""
     if isinstance(value, str) and value in PRESETS:
         return Preset(value, dataset.task), ()
     if isinstance(value, type):
@@ -141,7 +170,8 @@ def _adapt(
         )
     is_object = all(callable(getattr(value, method, None)) for method in ("describe", "fit"))
     is_code = is_object or (callable(value) and not is_estimator(value))
-    if is_code and (trainer := CodeTrainer.of(value, is_object=is_object)):
+    trainer = CodeTrainer.of(value, is_object=is_object) if is_code else None
+    if trainer:
         classes = None if dataset.classes is None else class_labels(dataset)
         trainer = replace(trainer, table=dataset.table_kind, classes=classes)
         return trainer, held_cautions(value, pretrained_elsewhere=pretrained_elsewhere)
@@ -165,6 +195,7 @@ def _adapt(
 
 
 def _refuse(name: str, **network_options: object) -> None:
+    """Raise an error if an option for networks was given to a learner that is no network."""
     for option, given in network_options.items():
         if given is not None:
             raise GenboundError(
@@ -174,7 +205,7 @@ def _refuse(name: str, **network_options: object) -> None:
 
 
 def _network_presets() -> tuple[str, ...]:
-    """Their names. This loads PyTorch, and without it there are none."""
+    """Return the names of the networks' presets. This loads PyTorch, and without it gives none."""
     try:
         from genbound.learners.torch.presets import PRESETS as NETWORKS
     except GenboundError:
@@ -183,25 +214,33 @@ def _network_presets() -> tuple[str, ...]:
 
 
 def _choices() -> str:
+    """Return the sentences that list the forms which a learner may have."""
     networks = _network_presets()
+    advice = "" if networks else ' Networks need PyTorch. Install it with: pip install ".[torch]"'
     return (
-        f"Give a preset ({', '.join(PRESETS + networks)}), a "
-        "scikit-learn estimator, a TorchLearner, a function fit(X, y, seed), or file.py:object."
-        + ("" if networks else ' Networks need PyTorch. Install it with: pip install ".[torch]"')
+        f"Give a preset ({', '.join(PRESETS + networks)}), a scikit-learn estimator, a "
+        f"TorchLearner, a function fit(X, y, seed), or file.py:object.{advice}"
     )
 
 
 def _value(loaded: object) -> Any:
+    """Return the learner itself, whether or not it was loaded from a file."""
     return loaded.value if isinstance(loaded, LoadedObject) else loaded
 
 
 def _is_torch_learner(value: Any) -> bool:
+    """Return whether a value is a TorchLearner, without importing PyTorch."""
     module = sys.modules.get("genbound.learners.torch.learner")
     return module is not None and isinstance(value, module.TorchLearner)
 
 
 def _builds_network(function: Any, name: str) -> bool:
-    if CodeTrainer.of(function, is_object=False) or not accepts(inspect.signature(function)):
+    """Return whether a function takes no rows, needs no argument, and returns an `nn.Module`."""
+    if CodeTrainer.of(function, is_object=False):
+        return False
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
         return False
     try:
         with seeded(0):
@@ -214,6 +253,7 @@ def _builds_network(function: Any, name: str) -> bool:
 
 
 def _name_of(value: Any) -> str:
+    """Return what reports call a learner, such as "forest" or "Pipeline(Ridge)"."""
     if isinstance(value, str):
         return value
     if _is_torch_learner(value) and not callable(value.build):  # a built-in network
