@@ -240,6 +240,15 @@ def test_metadata_routing_takes_weights_through_those_wrappers(wrap):
         assert fit_with_weights(learner).mean() > 0.9
 
 
+@pytest.fixture
+def usual_ctrl_c():
+    """Have SIGINT raise KeyboardInterrupt, also if a shell started the tests in the background."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("usual_ctrl_c")
 def test_a_network_that_catches_ctrl_c_is_not_certified_half_trained(tmp_path, monkeypatch):
     network, step, steps = MLPClassifier((4,), max_iter=20), MLPClassifier._backprop, []
 

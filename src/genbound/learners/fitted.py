@@ -196,6 +196,7 @@ class _InDatasSpelling(Fitted):
 
     @property
     def model(self) -> Model:
+        """The model for the user, which keeps its own spelling of the labels."""
         return self.fitted.model
 
     def answer(self, X: Features, *, scores: bool) -> Answer:

@@ -37,10 +37,12 @@ class Preset(SequentialTrainer):
 
     @property
     def has_own_code(self) -> bool:
+        """False, since a preset runs only genbound's and scikit-learn's code."""
         return False
 
     @property
     def takes_weights(self) -> bool:
+        """Whether the preset's estimator takes sample weights, as all but `knn` do."""
         return bool(has_fit_parameter(self._estimator(1, 0), "sample_weight"))
 
     def describe(self) -> dict[str, Any]:

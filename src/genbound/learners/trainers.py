@@ -73,6 +73,7 @@ class SequentialTrainer(Trainer):
 
     @property
     def takes_weights(self) -> bool:
+        """Whether some keyword of the learner's `fit` takes the weights to the model."""
         return "sample_weight" in self.keywords.values()
 
     def _metadata(self, training: TrainingSet) -> dict[str, NDArray[Any] | None]:
