@@ -20,7 +20,9 @@ NAMES = (
 
 
 def main(names: list[str]) -> None:
-    if unknown := set(names) - set(NAMES):
+    """Print the machine, and then each benchmark's ratios beside their targets."""
+    unknown = set(names) - set(NAMES)
+    if unknown:
         sys.exit(f"No benchmark {unknown.pop()!r}. Choose from {', '.join(NAMES)}.")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     for name in names or NAMES:

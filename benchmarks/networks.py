@@ -1,4 +1,4 @@
-"""Networks through `genbound.measure`, beside a plain PyTorch loop."""
+"""Time the preset networks through `genbound.measure`, beside a plain PyTorch loop."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,8 @@ from genbound.learners.torch.presets import PRESETS
 
 @dataclass(frozen=True)
 class Case:
+    """Holds a preset's name and its data. Half of the rows train in each training."""
+
     preset: str
     X: Any
     y: Any
@@ -28,14 +30,16 @@ class Case:
         return len(self.y) // 2
 
     def network(self) -> nn.Module:
+        """Return a new network of the preset, for two classes."""
         return PRESETS[self.preset].build(row_shape(self.X), 2)
 
     def inputs(self) -> torch.Tensor:
+        """Return all the rows as the network takes them."""
         plain = InputFormat(torch.device("cpu"))
         return plain.batch(plain.rows(self.X))
 
     def measured(self, supersamples: int, splits: int, device: str) -> float:
-        """Seconds for each training, with the workers' start and the predictions included."""
+        """Return genbound's seconds for each training, with the workers' start and predictions."""
         seconds = timed(
             lambda: genbound.measure(
                 self.preset,
@@ -50,13 +54,14 @@ class Case:
         return seconds / (supersamples * splits)
 
     def plain(self, trainings: int, device: str) -> float:
-        """Seconds for each training of a plain loop, after a warm-up."""
+        """Return the seconds for each training of a plain loop, after a warm-up."""
         self._train_plainly(2, device)
         epochs = PRESETS[self.preset].recipe["epochs"]
         seconds = timed(lambda: [self._train_plainly(epochs, device) for _ in range(trainings)])
         return seconds / trainings
 
     def _train_plainly(self, epochs: int, device: str) -> torch.Tensor:
+        """Train as a PyTorch tutorial would, and return the predictions for all the rows."""
         recipe, inputs = PRESETS[self.preset].recipe, self.inputs()
         rows = TensorDataset(inputs[: self.n], torch.tensor(self.y[: self.n]))
         loader = DataLoader(rows, batch_size=recipe["batch_size"], shuffle=True)
@@ -71,7 +76,7 @@ class Case:
             return network.eval()(inputs.to(device)).argmax(dim=1).cpu()
 
     def operations(self) -> float:
-        """Floating-point operations in one training's matrix products and convolutions."""
+        """Return the floating-point operations in one training's products and convolutions."""
         network, inputs = self.network(), self.inputs()[: self.n]
         with FlopCounterMode(display=False) as counter:
             network(inputs).sum().backward()
@@ -79,7 +84,7 @@ class Case:
 
 
 def matrix_multiply_limit() -> float:
-    """Operations a second: one core's best large product, times the cores."""
+    """Return the machine's operations a second: one core's best large product, times the cores."""
     matrix = torch.randn(1024, 1024)
     with one_thread():
         best = min(timed(lambda: matrix @ matrix) for _ in range(20))
@@ -87,6 +92,7 @@ def matrix_multiply_limit() -> float:
 
 
 def _cnn_on_cpu(cnn: Case) -> Ratio:
+    """Return the speed of a few of the CNN's trainings, over the plain loop's speed."""
     trainings = 2 * max(5, loky.cpu_count())
     plain, ours = cnn.plain(2, "cpu"), cnn.measured(1, trainings, "cpu")
     limit = cnn.operations() / matrix_multiply_limit()
@@ -98,6 +104,7 @@ def _cnn_on_cpu(cnn: Case) -> Ratio:
 
 
 def _all_150(case: Case, device: str, timed_plainly: int) -> Ratio:
+    """Return the speed of a default run over the plain loop's, timed on fewer networks."""
     plain, ours = case.plain(timed_plainly, device), case.measured(5, 30, device)
     detail = f"{150 * ours:.1f} s, against {150 * plain:.0f} s (150 × the mean of {timed_plainly})"
     name = f"{case.preset}, 150 trainings, n = {case.n}" + (", GPU" if device == "cuda" else "")
@@ -105,6 +112,7 @@ def _all_150(case: Case, device: str, timed_plainly: int) -> Ratio:
 
 
 def run() -> list[Ratio]:
+    """Return the ratios for made-up images and a made-up table, and on a GPU if there is one."""
     random = np.random.default_rng(0)
     labels = np.arange(500) % 2
     patterns = random.integers(0, 32, (2, 28, 28, 1))

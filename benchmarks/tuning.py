@@ -1,123 +1,152 @@
-"""Time the networks' trainings on one thread, beside those of an earlier commit.
+"""Measure what each tuning of the presets gains, and how much faster a stack is than a loop.
 
-    python -m benchmarks.tuning REVISION [CASE]...
+    python -m benchmarks.tuning
 
-Each version runs in a process of its own, and they take turns. Times are processor times. The
-working tree is timed twice: with the allocator settings that genbound gives its workers, and
-without them, as when `jobs=1` trains in the caller's process. The command needs the git history.
+This prints the figures of two tables in docs/performance.md. Each figure is the median ratio of
+processor times on one thread, over several rounds in which the two variants take turns.
 """
 
-import io
-import os
 import statistics
-import subprocess
-import sys
-import tarfile
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from typing import Any
+from unittest.mock import patch
 
+import loky
 import numpy as np
+from torch import nn
+from torch.func import vmap
 
-ROUNDS = 7
-_ROOT = Path(__file__).resolve().parents[1]
-_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
-_IMAGE, _ROW = (28, 28, 1), (32,)
-# For each case: the shape of a row, the training rows, the epochs, and the networks in a stack.
-CASES = {
-    "cnn": (_IMAGE, 250, 8, 1),
-    "cnn-wide": (_IMAGE, 250, 1, 1),
-    "lenet": (_IMAGE, 1024, 2, 1),
-    "fcnn": (_IMAGE, 1024, 8, 1),
-    "tabular-net": (_ROW, 1000, 6, 25),
-    "scattering": ((2401,), 1000, 30, 1),  # the trained layer, on made-up features
-    "own-cnn": (_IMAGE, 250, 4, 1),
-    "own-dense": (_ROW, 1000, 6, 25),
+from genbound.data.source import as_dataset
+from genbound.learners import TorchLearner
+from genbound.learners.protocol import TrainingPath, TrainingSet
+from genbound.learners.resolve import resolve_learner
+
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# The settings that genbound gives its workers.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20)}
+_IMAGE = (28, 28, 1)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Describes some trainings on made-up rows.
+
+    Attributes:
+        learner: a preset's name, or a TorchLearner.
+        shape: the shape of a row.
+        rows: the number of training rows.
+        epochs: the number of passes over those rows.
+        trainings: the number of networks that train.
+        stacked: whether the networks train in one stack, or one after another.
+    """
+
+    learner: Any
+    shape: tuple[int, ...]
+    rows: int
+    epochs: int
+    trainings: int = 1
+    stacked: bool = False
+
+    def seconds(self, switch: tuple[str, Any] | None = None) -> float:
+        """Return the trainings' processor time. `switch` names an object and its replacement."""
+        random, size = np.random.default_rng(0), (self.rows, *self.shape)
+        if self.shape == _IMAGE:
+            X = random.integers(256, size=size, dtype=np.uint8)
+        else:
+            X = random.normal(size=size)
+        y = np.arange(self.rows) % 2
+        dataset = as_dataset(X, y, task="classification")
+        learner = resolve_learner(self.learner, dataset, epochs=self.epochs, device="cpu").learner
+        at_once = self.trainings if self.stacked else 1
+        learner = learner.on_path(TrainingPath("vmap" if self.stacked else "loop", at_once, "cpu"))
+        training_sets = [TrainingSet(X, y, seed) for seed in range(self.trainings)]
+        with patch(*switch) if switch else nullcontext():
+            started = time.process_time()
+            list(learner.fit_many(training_sets))
+            return time.process_time() - started
+
+
+def _dense(*widths: int) -> nn.Module:
+    """Build a dense network whose layers have these widths, from its inputs to its outputs."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers[:-1])
+
+
+def _dense_stack(*widths: int, batch_size: int) -> Workload:
+    """Return a stack of 25 dense networks, each of which takes 30 steps."""
+    learner = TorchLearner(partial(_dense, *widths), batch_size=batch_size)
+    return Workload(learner, widths[:1], 2 * batch_size, epochs=15, trainings=25, stacked=True)
+
+
+def _do_nothing(*arguments: Any, **keywords: Any) -> None:
+    """Stand in for a function that is switched off."""
+
+
+def _plain_losses(setup: Any, outputs: Any, targets: Any) -> Any:
+    """Return a stack's losses in the general way, without the shortcut for cross-entropy."""
+    return vmap(setup.loss)(outputs, targets)
+
+
+_CNN = Workload("cnn", _IMAGE, rows=250, epochs=4)
+_LENET = Workload("lenet", _IMAGE, rows=1024, epochs=1)
+_TABLES = Workload("tabular-net", (32,), rows=1000, epochs=4, trainings=25, stacked=True)
+_TORCH = "genbound.learners.torch"
+# For each tuning: the workload on which it is timed, and the replacement that switches it off.
+TUNINGS = {
+    "channels-last layout": (_CNN, (f"{_TORCH}.training.lay_out", _do_nothing)),
+    "matrix product": (_CNN, (f"{_TORCH}.presets.WholeImageConv2d", nn.Conv2d)),
+    "Fourier transform": (_LENET, (f"{_TORCH}.fast_layers._MOST_PIXELS", 0)),
+    "fused optimizer": (_TABLES, (f"{_TORCH}.optimizers.fuse", _do_nothing)),
+    "cross-entropy": (_TABLES, (f"{_TORCH}.stacks._stacked_losses", _plain_losses)),
+}
+STACKS = {
+    "32 inputs, two layers of 32, batches of 32": _dense_stack(32, 32, 32, 2, batch_size=32),
+    "32 inputs, two layers of 32, batches of 512": _dense_stack(32, 32, 32, 2, batch_size=512),
+    "32 inputs, two layers of 128": _dense_stack(32, 128, 128, 2, batch_size=128),
+    "32 inputs, two layers of 256": _dense_stack(32, 256, 256, 2, batch_size=128),
+    "32 inputs, two layers of 512": _dense_stack(32, 512, 512, 2, batch_size=128),
+    "784 inputs, two layers of 32": _dense_stack(784, 32, 32, 2, batch_size=64),
+    "2,048 inputs, one linear layer": _dense_stack(2048, 10, batch_size=64),
+    "cnn": replace(_CNN, epochs=2, trainings=5, stacked=True),
 }
 
 
-def _learner(case: str) -> Any:
-    """Return a preset's name, or a network such as a user might write."""
-    from torch import nn
-
-    from genbound.learners import TorchLearner
-
-    def convolutional() -> nn.Module:
-        first = nn.Conv2d(1, 16, 3), nn.ReLU(), nn.MaxPool2d(2)
-        second = nn.Conv2d(16, 32, 3), nn.ReLU(), nn.MaxPool2d(2)
-        return nn.Sequential(*first, *second, nn.Flatten(), nn.Linear(800, 2))
-
-    def dense() -> nn.Module:
-        return nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Dropout(0.2), nn.Linear(64, 2))
-
-    own = {"own-cnn": convolutional, "own-dense": TorchLearner(dense, batch_size=32)}
-    return own.get(case, case)
+def _report(name: str, slow: Callable[[], float], fast: Callable[[], float], rounds: int) -> None:
+    """Print the median of the first variant's time over the second's, and that ratio's range."""
+    ratios = [slow() / fast() for _ in range(rounds)]
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f} in {rounds} rounds"
+    print(f"  {name}: {statistics.median(ratios):.2f} ({spread})", flush=True)
 
 
-def _seconds(case: str) -> float:
-    """Return the processor time of one case's trainings, with whichever genbound is imported."""
-    from genbound.data.source import as_dataset
-    from genbound.learners.protocol import TrainingPath, TrainingSet
-    from genbound.learners.resolve import resolve_learner
-
-    shape, rows, epochs, at_once = CASES[case]
-    random = np.random.default_rng(0)
-    images = random.integers(0, 256, (rows, *_IMAGE), dtype=np.uint8)
-    X = images if shape == _IMAGE else random.normal(size=(rows, *shape))
-    y = np.arange(rows) % 2
-    dataset = as_dataset(images if case == "scattering" else X, y, task="classification")
-    learner = resolve_learner(_learner(case), dataset, epochs=epochs, device="cpu").learner
-    learner = learner.on_path(TrainingPath("vmap" if at_once > 1 else "loop", at_once, "cpu"))
-    started = time.process_time()
-    list(learner.fit_many([TrainingSet(X, y, seed) for seed in range(at_once)]))
-    return time.process_time() - started
+def _timer(process: Any, workload: Workload, switch: Any = None) -> Callable[[], float]:
+    """Return a function that times the workload in a process, and returns the seconds."""
+    return lambda: process.submit(workload.seconds, switch).result()
 
 
-@contextmanager
-def _worker(source: Path, settings: dict[str, str]) -> Iterator[Callable[[str], float]]:
-    """Start a process that imports genbound from `source`, and yield what times a case there."""
-    path = f"{source}{os.pathsep}{_ROOT}"
-    environment = os.environ | settings | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
-    command, pipe = [sys.executable, "-m", "benchmarks.tuning", "--serve"], subprocess.PIPE
-    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True) as process:
-
-        def seconds(case: str) -> float:
-            assert process.stdout
-            print(case, file=process.stdin, flush=True)
-            return float(process.stdout.readline())
-
-        yield seconds
-
-
-def compare(revision: str, cases: list[str]) -> None:
-    """Print each case's speed in the working tree, as a share of its speed at `revision`."""
-    archive = subprocess.check_output(["git", "archive", revision, "src"], cwd=_ROOT)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
-        with (
-            _worker(Path(folder, "src"), _ALLOCATOR) as earlier,
-            _worker(_ROOT / "src", _ALLOCATOR) as in_a_worker,
-            _worker(_ROOT / "src", {}) as in_the_caller,
-        ):
-            for case in cases:
-                versions = earlier, in_a_worker, in_the_caller
-                rounds = [[seconds(case) for seconds in versions] for _ in range(1 + ROUNDS)]
-                before, *now = np.transpose(rounds[1:])  # the first round warms up
-                shares = []
-                for times in now:
-                    low, middle, high = statistics.quantiles(before / times)
-                    shares.append(f"{middle:.2f} (quartiles {low:.2f} and {high:.2f})")
-                print(f"{case}: {shares[0]} in a worker, {shares[1]} in the caller", flush=True)
+def main() -> None:
+    """Time every tuning and every stack, in processes that have a worker's settings."""
+    with (
+        loky.ProcessPoolExecutor(1, env=_ONE_THREAD | _ALLOCATOR) as worker,
+        loky.ProcessPoolExecutor(1, env=_ONE_THREAD) as plain_process,
+    ):
+        for process in (worker, plain_process):  # the first training imports much of PyTorch
+            _timer(process, _LENET)()
+        print("The time without a tuning, over the time with it:")
+        for name, (workload, switch) in TUNINGS.items():
+            _report(name, _timer(worker, workload, switch), _timer(worker, workload), rounds=7)
+        _report("allocator", _timer(plain_process, _LENET), _timer(worker, _LENET), rounds=7)
+        print("The time of a loop, over the time of a stack:")
+        for name, stack in STACKS.items():
+            loop = replace(stack, stacked=False)
+            _report(name, _timer(worker, loop), _timer(worker, stack), rounds=3)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["--serve"]:
-        for line in sys.stdin:
-            print(_seconds(line.strip()), flush=True)
-    elif len(sys.argv) < 2 or not set(sys.argv[2:]) <= CASES.keys():
-        sys.exit(f"Give a git revision, and any of these cases: {', '.join(CASES)}.")
-    else:
-        compare(sys.argv[1], sys.argv[2:] or list(CASES))
+    main()

@@ -103,11 +103,11 @@ def test_a_scripted_network_gets_the_usual_layout(only_safe_layouts):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["paired", "self"])
 @pytest.mark.parametrize("name", ["functional", "own layout"])
-def test_so_does_a_certificate(name, method, only_safe_layouts):
+def test_a_certificate_trains_such_a_network_safely(name, method, only_safe_layouts):
     certify(TorchLearner(CASES[name][0], epochs=1), COLOUR, Y, method=method)
 
 
-def test_so_does_the_gradient_bound(only_safe_layouts):
+def test_the_gradient_bound_differentiates_such_a_network_safely(only_safe_layouts):
     langevin = partial(SGLD, lr=0.01, inverse_temperature=100)
     learner = TorchLearner(CASES["functional"][0], epochs=1, optimizer=langevin)
     (trainings,) = run(learner, COLOUR, Y, supersamples=1, splits=2).evidence()

@@ -115,7 +115,7 @@ def test_a_stack_takes_repeatable_steps_on_the_device(name, gpu):
 
 
 @pytest.mark.parametrize("name", ALONE)
-def test_so_does_a_network_alone(name, gpu):
+def test_a_network_alone_takes_repeatable_steps_on_the_device(name, gpu):
     measure(*ALONE[name])
     assert gpu.steps == {("meta", (), True)}
     assert WEIGHTS.device.type == "cpu"

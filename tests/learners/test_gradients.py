@@ -140,7 +140,7 @@ class Unused(nn.Sequential):
 def test_a_network_against_a_plain_loop(stacked, monkeypatch):
     """Without noise to speak of and with one batch, the steps can be taken again by hand."""
     if not stacked:
-        monkeypatch.setattr("genbound.learners.torch.training._CPU_STACK", 1)
+        monkeypatch.setattr("genbound.learners.torch.stacks._CPU_STACK", 1)
 
     def same_start():
         network = dense()

@@ -61,7 +61,7 @@ def test_its_own_recipe_learns_a_number():
 @pytest.mark.parametrize("model", ["scattering", "fcnn"])
 def test_a_guarantee_on_the_images_that_a_recipe_was_tuned_on_is_in_doubt(model, monkeypatch):
     monkeypatch.setattr(
-        "genbound.learners.torch.presets.Preset.fixed_features", lambda _, X, d: X[:, 0]
+        "genbound.learners.torch.presets.NetworkPreset.fixed_features", lambda _, X, d: X[:, 0]
     )
     X, y = np.random.default_rng(0).random((10_000, 3, 3)), np.arange(10_000) % 10
     small = {"n": 20, "epochs": 1, "jobs": 1, "progress": False}

@@ -14,7 +14,7 @@ from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingPath, TrainingSet  # noqa: E402
 from genbound.learners.resolve import resolve_learner  # noqa: E402
-from genbound.learners.torch import devices, training  # noqa: E402
+from genbound.learners.torch import devices, stacks  # noqa: E402
 from genbound.learners.torch.dropout import own_dropout_masks  # noqa: E402
 from genbound.learners.torch.optimizers import ELEMENTWISE  # noqa: E402
 from genbound.learners.torch.presets import PRESETS  # noqa: E402
@@ -64,14 +64,14 @@ def assert_same(left, right, tolerance=1e-9):
 @pytest.fixture
 def finished(monkeypatch):
     """The number of networks in each epoch that was completed."""
-    sizes, original = [], training._start_loop
+    sizes, original = [], stacks._start_loop
 
     def epochs(trainings):
         for epoch in original(trainings):
             sizes.append(len(trainings))
             yield epoch
 
-    monkeypatch.setattr(training, "_start_loop", epochs)
+    monkeypatch.setattr(stacks, "_start_loop", epochs)
     return sizes
 
 
@@ -111,7 +111,7 @@ def test_a_stack_takes_the_steps_of_the_loop(name, finished):
     assert_same(stacked, outputs(STACKABLE[name], 1))
 
 
-def test_so_do_stacks_for_regression_and_of_the_cnn(finished):
+def test_stacks_for_regression_and_of_the_cnn_take_the_steps_of_the_loop(finished):
     cnn = recipe(lambda: PRESETS["cnn"].build((1, 28, 28), 2).double(), epochs=2, batch_size=20)
     for learner, rows, y in ((recipe(partial(dense, outputs=1)), X, X[:, 0]), (cnn, IMAGES, Y)):
         finished.clear()
@@ -240,7 +240,7 @@ def test_one_diverged_network_in_a_stack_is_reported():
 @pytest.mark.parametrize("from_epoch", [0, 3])  # before and after a checkpoint
 def test_running_out_of_memory_halves_the_stack(from_epoch, finished, monkeypatch):
     trainings = [TrainingSet(X[seed::6], Y[seed::6], seed) for seed in range(6)] * 2
-    expected, original = outputs(recipe(), 12, trainings=trainings), training._start_loop
+    expected, original = outputs(recipe(), 12, trainings=trainings), stacks._start_loop
 
     def epochs(stack):
         for epoch in original(stack):
@@ -248,7 +248,7 @@ def test_running_out_of_memory_halves_the_stack(from_epoch, finished, monkeypatc
                 raise torch.OutOfMemoryError
             yield epoch
 
-    monkeypatch.setattr(training, "_start_loop", epochs)
+    monkeypatch.setattr(stacks, "_start_loop", epochs)
     assert_same(outputs(recipe(), 12, trainings=trainings), expected)
     assert finished[-16:] == [3] * 16
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support import certify
+from support import certify, run
 
 torch = pytest.importorskip("torch")
 
@@ -67,6 +67,20 @@ def test_a_users_network_keeps_its_own_layers_and_gains_no_hook():
     assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in network.modules())
 
 
+def test_the_module_that_a_user_gives_is_left_as_it_was():
+    def state():
+        return [
+            [(type(layer), layer.training, sorted(vars(layer))) for layer in network.modules()],
+            [(weight.stride(), weight.tolist(), weight.grad) for weight in network.parameters()],
+        ]
+
+    network = nn.Sequential(nn.Conv2d(3, 1, 3), *layered())
+    before = state()
+    images = np.random.default_rng(0).integers(256, size=(20, 8, 8, 3), dtype=np.uint8)
+    run(network, images, np.arange(20) % 2, epochs=1, supersamples=1, splits=2)
+    assert state() == before
+
+
 UNTOUCHED = """
 import numpy as np, torch
 from torch import nn
@@ -103,7 +117,7 @@ def test_importing_and_running_genbound_leaves_pytorch_as_it_was():
 
 
 def recording(seen):
-    """Notes (training or not, the type of the outputs) for each pass."""
+    """Return a network's function. Each pass leaves a file named for its mode and its type."""
 
     def build():
         network = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 2))
@@ -131,8 +145,8 @@ def test_only_training_steps_run_in_bfloat16(method, tmp_path):
         made = genbound.certify(learner, X, y, method=method, sigma=0.01, **quiet)
         loss = made.to_dict()["heldout_loss"]
     else:
-        run = genbound.measure(learner, X, y, supersamples=1, splits=2, **quiet)
-        loss = run.summary().heldout_loss.mean
+        made = genbound.measure(learner, X, y, supersamples=1, splits=2, **quiet)
+        loss = made.summary().heldout_loss.mean
     assert loss < 0.1
     passes = {path.name for path in tmp_path.iterdir()}
     assert "True torch.bfloat16" in passes

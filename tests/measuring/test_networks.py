@@ -31,7 +31,7 @@ def test_the_path_is_kept_on_resume(tmp_path, monkeypatch):
 
     run(small_network, *blobs(), epochs=1, out=tmp_path)
     first = path()
-    monkeypatch.setattr("genbound.learners.torch.training.stack_size", lambda *_: 1)
+    monkeypatch.setattr("genbound.learners.torch.stacks.stack_size", lambda *_: 1)
     run(small_network, *blobs(), epochs=1, out=tmp_path, supersamples=3)
     assert path() == first
     assert first["method"] == "vmap"

@@ -43,7 +43,7 @@ _DRAWN_NUMBERS = 2e9
 
 
 class NoisyNetwork:
-    """A network that adds N(0, σ²) to each learned weight at each call, from the global generator.
+    """Runs a network with N(0, σ²) added to each learned weight, drawn from the global generator.
 
     A dense layer that sees one vector for each row, once, gets its noise on its outputs. That has
     exactly the distribution of a separate weight draw for each row, and is far cheaper. Any other
@@ -73,7 +73,7 @@ class NoisyNetwork:
 
     @property
     def drawn_size(self) -> int:
-        """The number of weights that are really drawn, so that a batch's rows share the draw."""
+        """Return the number of weights that are really drawn, once for all the rows of a batch."""
         return sum(weight.numel() for weight in self._drawn.values())
 
     def __call__(self, batch: Tensor, sigma: float, noise: Noise | None = None) -> Tensor:
@@ -122,7 +122,7 @@ class NoisyNetwork:
 
 @dataclass(frozen=True)
 class NetworkBuilder:
-    """All that is needed to build the certified network again, in any process.
+    """Builds the certified network again, with the same initial weights in any process.
 
     Attributes:
         setup: the network's function and its recipe.

@@ -1,4 +1,4 @@
-"""How a network starts, and how it trains under weight noise, when the user gives no recipe.
+"""Choose a network's initial weights and its training under weight noise, if the user does not.
 
 A certificate is tighter the nearer the trained weights stay to the prior's. K is that distance:
 the KL divergence of the posterior from the prior. The choices here keep K small.
@@ -33,7 +33,7 @@ _SMALLEST_SIDE = 16
 
 @dataclass(frozen=True)
 class DownToZero:
-    """A schedule for the learning rate: a short warm-up, then a straight line to 0 at `steps`."""
+    """Schedules the learning rate: a short warm-up, then a straight line to 0 at `steps`."""
 
     steps: int
 

@@ -30,7 +30,7 @@ _SEEDING_FUNCTIONS = {"manual_seed", "seed_everything"}
 
 
 class _TorchImport(MetaPathFinder, Loader):
-    """An import hook that lets PyTorch be imported as usual, and then calls `action(torch)`."""
+    """Hooks into imports, lets PyTorch be imported as usual, and then calls `action(torch)`."""
 
     def __init__(self, action: Callable[[Any], None]) -> None:
         self._action = action

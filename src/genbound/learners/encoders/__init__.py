@@ -1,4 +1,4 @@
-"""Features from a frozen pretrained model: computed once for all rows, and cached.
+"""Turn texts or images into features with a frozen pretrained model, once for all rows.
 
 Saved models name `Encoder` by this package's path.
 """

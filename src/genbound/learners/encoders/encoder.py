@@ -40,7 +40,7 @@ _ALL_PATCHES = Correction(
 
 
 class Encoder(Struct, frozen=True):
-    """Which model encodes which columns. A certificate stores this record, to predict with.
+    """Records which model encodes which columns. A certificate stores the record, to predict with.
 
     Attributes:
         model: the model's name on Hugging Face, or the absolute path of its folder.
@@ -78,7 +78,7 @@ class Encoder(Struct, frozen=True):
 
 @dataclass
 class _Encoding:
-    """The work of encoding one table. The model is loaded only if the cache lacks some features."""
+    """Encodes one table, and loads the model only if the cache lacks some of the features."""
 
     encoder: Encoder
     folder: Path
@@ -92,8 +92,9 @@ class _Encoding:
         if columns is None:
             return self._of_column(X)
         names = [str(name) for name in X] if isinstance(X, pd.DataFrame) else []
-        if absent := [name for name in columns if name not in names]:
-            raise GenboundError(f"X lacks the columns {listing(absent)}. Give it those encoded.")
+        absent = [name for name in columns if name not in names]
+        if absent:
+            raise GenboundError(f"X lacks the encoded columns {listing(absent)}. Add them.")
         parts = [
             pd.DataFrame(self._of_column(X.iloc[:, position]), X.index).add_prefix(f"{name}.")
             if name in columns
@@ -149,14 +150,14 @@ class _Encoding:
 
 @dataclass(frozen=True)
 class Encoded:
-    """A data set that has features in place of its texts or images, and the encoder that did it."""
+    """Holds a data set with features in place of its texts or images, and their encoder."""
 
     dataset: Dataset
     encoder: Encoder
 
     @property
     def fingerprint(self) -> dict[str, Any]:
-        """What identifies the features. The model's name is left out, so that a copy resumes."""
+        """Return what identifies the features. A copy of the model under another name matches."""
         columns = self.encoder.columns and list(self.encoder.columns)
         return {"sha256": self.encoder.sha256, "columns": columns, "recipe": _RECIPE}
 
@@ -230,6 +231,7 @@ def _checked_digest(model: str, kind: Kind, folder: Path) -> str:
 
 
 def _cache_key(sha256: str, device: str) -> str:
+    """Return the cache's key for a model's features on a device, before any corrections."""
     return f"{sha256} {_RECIPE} {device}"
 
 
@@ -237,7 +239,8 @@ def _columns(X: Features, kind: Kind, model: str) -> tuple[str, ...] | None:
     """Return the columns to encode, or None if all of X is one array of texts or images."""
     if not isinstance(X, pd.DataFrame):
         is_one_column_of_text = X.size == X.shape[0] and _is_text(X)
-        if is_one_column_of_text if kind == "text" else as_images(X) is not None:
+        suits_model = is_one_column_of_text if kind == "text" else as_images(X) is not None
+        if suits_model:
             return None
         found = []
     elif kind == "images":

@@ -216,7 +216,8 @@ def require_weights(model: str, missing: Iterable[str]) -> None:
 
     A pooler may be missing: the features then do without it.
     """
-    if needed := sorted(name for name in missing if "pooler" not in name):
+    needed = sorted(name for name in missing if "pooler" not in name)
+    if needed:
         raise GenboundError(
             f"The encoder {model} lacks weights, such as {needed[0]}. Choose another."
         )

@@ -18,7 +18,7 @@ from genbound.learners.seeding import seeded
 
 
 class ImageModel:
-    """A frozen model whose features for an image are its pooled output, or else its first token's.
+    """Gives each image a frozen model's pooled output, or else the output for its first token.
 
     Args:
         model: the model's name or path, for messages.

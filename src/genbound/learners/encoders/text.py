@@ -25,14 +25,14 @@ _PROBE = "a"  # a text on which to count what the model adds to every text
 
 
 class Window(NamedTuple):
-    """A text, or a part of a text, with its length in tokens."""
+    """Holds a text, or a part of a text, with its length in tokens."""
 
     text: str
     tokens: int  # with the prompt's, but without the special tokens
 
 
 class TextModel:
-    """A frozen model that gives each text the features of `SentenceTransformer.encode`.
+    """Gives each text a frozen model's features, as from `SentenceTransformer.encode`.
 
     A text beyond the token limit gets the mean over its windows, weighted by their tokens.
 

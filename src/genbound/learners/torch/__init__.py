@@ -1,7 +1,8 @@
-"""PyTorch networks as learners.
+"""Train PyTorch networks as learners.
 
-Start with `learner.py`, which has what users call. `training.py` takes a training from its rows to
-its model, and `loop.py` takes the steps. Importing this package changes nothing in PyTorch.
+Start with `learner.py`, which has what users call. `stacks.py` groups the trainings, `training.py`
+prepares each of them, `loop.py` takes the steps, and `model.py` predicts. Importing this package
+changes nothing in PyTorch.
 """
 
 from genbound.extras import require

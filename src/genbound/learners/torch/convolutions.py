@@ -55,7 +55,7 @@ def lay_out(network: nn.Module, *, channels_last: bool) -> None:
 
 
 class SafeConvolutions(TorchFunctionMode):
-    """A context in which the faulty kind of convolution gets its tensors in the usual layout.
+    """Gives the faulty kind of convolution its tensors in the usual layout, inside a `with` block.
 
     The backward pass reads the tensors that the forward pass was given, so only the forward pass
     has to run inside the context. Other threads, and code outside the block, are not affected.

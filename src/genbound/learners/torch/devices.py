@@ -39,14 +39,12 @@ def require_device(device: str, where: str = "here") -> None:
         raise GenboundError(f"device= / --device is {device!r}. Choose {', '.join(DEVICES)}.")
     if device != "cuda" or has_gpu():
         return
+    fault = f"finds no GPU {where}"
     if torch.cuda.is_available():
-        raise GenboundError(
-            f"device= / --device is cuda, but PyTorch cannot compute on the GPU {where} "
-            f"({_gpu_fault()}). Choose auto or cpu, or install a build of PyTorch for this card."
-        )
+        fault = f"cannot compute on the GPU {where} ({_gpu_fault()})"
     raise GenboundError(
-        f"device= / --device is cuda, but PyTorch finds no GPU {where}. Choose auto or cpu, "
-        "or install a build of PyTorch with CUDA."
+        f"device= / --device is cuda, but PyTorch {fault}. Choose auto or cpu, or install a build "
+        "of PyTorch with CUDA that supports your card."
     )
 
 

@@ -27,10 +27,12 @@ def own_dropout_masks(network: nn.Module, generators: Sequence[torch.Generator])
     paused: set[nn.Module] = set()
 
     def pause(layer: Any, inputs: Any) -> None:
+        """Put a layer that is about to drop values in eval mode, in which it drops none."""
         if layer.training and 0 < layer.p < 1:
             paused.add(layer.eval())
 
     def apply_mask(layer: Any, inputs: Any, output: Tensor) -> Any:
+        """Return a paused layer's output with the mask applied, and let the layer train again."""
         if layer not in paused:
             return output
         paused.remove(layer.train())
@@ -56,7 +58,7 @@ def _draw_masks(like: Tensor, share: float, generators: Sequence[torch.Generator
 
 
 class _Mask(torch.autograd.Function):
-    """The drawing of a mask, as an operation that has its own rule under `vmap`."""
+    """Draws a dropout mask, as an operation that has its own rule under `vmap`."""
 
     @staticmethod
     def forward(like: Tensor, share: float, generators: Sequence[torch.Generator]) -> Tensor:

@@ -1,6 +1,7 @@
-"""Two convolutions for the presets, which differ from PyTorch's layers in speed and rounding.
+"""Give the presets two convolutions that differ from PyTorch's only in speed and rounding.
 
 Both are for a stride of 1 without padding. Saved models name them by this module's path.
+docs/performance.md says what each gains.
 """
 
 import torch
@@ -13,7 +14,7 @@ _MOST_PIXELS = 14 * 14
 
 
 class WholeImageConv2d(nn.Conv2d):
-    """A convolution that takes one matrix product where its kernel covers the whole image."""
+    """Convolves by one matrix product where the kernel covers the whole image."""
 
     def forward(self, input: Tensor) -> Tensor:
         if input.shape[2:] != self.kernel_size:
@@ -25,7 +26,7 @@ class WholeImageConv2d(nn.Conv2d):
 
 
 class PooledConv2d(nn.Conv2d):
-    """A convolution with a bias and then 2×2 max pooling, by the Fourier transform if it is faster.
+    """Convolves, adds a bias and max-pools by 2×2, through the Fourier transform if that is faster.
 
     On a CPU, PyTorch's own convolution is slow where the numbers of channels are no multiples of
     16, as in LeNet. Here nearly all the work is in three large matrix products.
@@ -66,7 +67,8 @@ def _convolve_and_pool(images: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
     # Pooling is fast on this memory as one channels-last image, with a channel for every map.
     pooled = functional.max_pool2d(outputs.view(1, *inverse.shape[1:], -1).permute(0, 3, 1, 2), 2)
-    for tensor in (images, pooled):  # each comes from a pooling, whose backward pass needs that too
+    # Both tensors come from a pooling, whose backward pass is also fastest in channels-last.
+    for tensor in (images, pooled):
         if tensor.requires_grad:
             tensor.register_hook(_as_channels_last)  # type: ignore[no-untyped-call]
     return pooled.view(len(weight), rows, *pooled.shape[2:]).transpose(0, 1) + bias[:, None, None]

@@ -211,7 +211,8 @@ class GradientWatcher:
     def _require_unchanged(self, network: nn.Module, setup: Setup) -> None:
         """Rule out the bound if anything but the trained weights differs from the new twin's."""
         state = _state(network, setup)
-        if changed := [name for name in state if state[name] != self._initial_state.get(name)]:
+        changed = [name for name in state if state[name] != self._initial_state.get(name)]
+        if changed:
             raise _NotApplicableError(
                 f"Training changes {listing(changed)}, which SGLD's noise does not hide."
             )
@@ -261,6 +262,7 @@ class GradientWatcher:
         return float(torch.dist(gradients.summed(*batches), whole)) > allowed
 
     def _batch(self, side: Examples, positions: Tensor) -> Batch:
+        """Return the rows at these positions as the network takes them, and their targets."""
         return self.inputs.batch(side.rows[positions]), side.targets[positions]
 
 

@@ -1,6 +1,7 @@
-"""A network and its recipe, as a user gives them and as the learner that genbound trains.
+"""Turn a network and its recipe, as a user gives them, into the learner that genbound trains.
 
 Users write a `TorchLearner`. `bind` checks it against a data set, and returns a `NetworkLearner`.
+Saved models name `NetworkLearner` by this module's path.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +21,7 @@ from genbound.learners.fingerprint import describe
 from genbound.learners.inspection import held_cautions, is_users, reachable
 from genbound.learners.protocol import Trainer, TrainingPath, TrainingSet
 from genbound.learners.seeding import seeded
-from genbound.learners.torch import devices, inspection, presets, resnet, training
+from genbound.learners.torch import devices, inspection, presets, resnet, stacks
 from genbound.learners.torch.layers import dtype_of, storages
 from genbound.learners.torch.optimizers import Blueprint
 from genbound.learners.torch.recipe import Build, Recipe, Setup, as_epochs, as_precision
@@ -30,7 +31,7 @@ _RECIPE_VERSION = 1
 
 
 class TorchLearner:
-    """A PyTorch network and how to train it, to be given to `genbound.measure`.
+    """Describes a PyTorch network and how to train it, for `genbound.measure` or `certify`.
 
     Args:
         build: a function without arguments that returns a new nn.Module, or an nn.Module of which
@@ -122,7 +123,8 @@ class TorchLearner:
         """
         preset: Any = presets.find(name, side=side, augments=bool(overrides.get("augment")))
         known = [*Recipe.__dataclass_fields__, "precision"]
-        if unknown := sorted(overrides.keys() - known):
+        unknown = sorted(overrides.keys() - known)
+        if unknown:
             raise GenboundError(f"A recipe has no {unknown[0]}. It has {', '.join(known)}.")
         return cls(preset, **{**preset.recipe, **overrides})
 
@@ -142,7 +144,7 @@ def _without_state(optimizer: object, build: object) -> Callable[..., optim.Opti
 
 @dataclass(frozen=True)
 class NetworkLearner(Trainer):
-    """A TorchLearner that is bound to a data set and a device. `Trainer` explains its methods.
+    """Trains a TorchLearner's network on one data set and device. `Trainer` explains the methods.
 
     Attributes:
         setup: the network, its recipe, and the data's classes.
@@ -164,7 +166,7 @@ class NetworkLearner(Trainer):
 
     @property
     def max_workers(self) -> int | None:
-        """One worker on a GPU, which several would only compete for, and otherwise no limit."""
+        """Return 1 on a GPU, which several workers would only compete for, and otherwise None."""
         return 1 if devices.present(self.device).type == "cuda" else None
 
     @property
@@ -220,7 +222,7 @@ class NetworkLearner(Trainer):
             gpu = devices.has_gpu() if self.workers_have_gpu is None else self.workers_have_gpu
             device = "cuda" if gpu else "cpu"
         with seeded(0):
-            at_once = training.stack_size(self.setup, X, n, device)
+            at_once = stacks.stack_size(self.setup, X, n, device)
         return TrainingPath("vmap" if at_once > 1 else "loop", at_once, device)
 
     def on_path(self, path: TrainingPath) -> Self:
@@ -228,9 +230,9 @@ class NetworkLearner(Trainer):
         device = path.device if self.device == "auto" else self.device
         return replace(self, device=device, trainings_at_once=path.at_once)
 
-    def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[training.Checkpoint]:
+    def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[stacks.Checkpoint]:
         device = devices.present(self.device)
-        return training.train(self.setup, trainings, device, at_once=self.trainings_at_once)
+        return stacks.train(self.setup, trainings, device, at_once=self.trainings_at_once)
 
 
 def bind(
@@ -254,7 +256,7 @@ def bind(
         device: "auto", "cpu" or "cuda".
         pretrained_elsewhere: whether the user states that any given weights never saw these rows.
         precision: replaces the TorchLearner's precision, unless it is None.
-        already_fitted: whether the network will only predict, so that its training is no matter.
+        already_fitted: whether the network will only predict, so that its training does not matter.
     """
     devices.require_device(device)
     if not isinstance(given, TorchLearner):

@@ -1,4 +1,4 @@
-"""A network at work: how rows reach the network, and how its outputs become predictions.
+"""Turn rows into a network's inputs, and its outputs into predictions.
 
 Saved models name `InputFormat` and `TrainedNetwork` by this module's path, and hold their fields.
 """
@@ -48,7 +48,7 @@ class DivergedError(GenboundError):
 
 @dataclass(frozen=True)
 class InputFormat:
-    """The form in which a network takes its rows.
+    """Converts rows to the form in which a network takes them.
 
     `rows` converts a whole table once, to a compact tensor. `batch` then converts a few of those
     rows at a time to what the network takes, so that 8-bit images are never all held as floats.
@@ -175,7 +175,7 @@ def require_finite(outputs: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class TrainedNetwork(Fitted):
-    """A network in eval mode, with all that is needed to predict for new rows.
+    """Predicts for new rows with a trained network, in eval mode.
 
     Attributes:
         network: the trained module.

@@ -18,7 +18,7 @@ ELEMENTWISE |= {optim.NAdam, optim.RAdam}
 
 @dataclass(frozen=True)
 class Blueprint:
-    """An optimizer's class and settings, from which a new optimizer can be made for any copy.
+    """Holds an optimizer's class and settings, to make a new optimizer for any copy of a network.
 
     Stored runs name this class by its path, and hold its fields.
 

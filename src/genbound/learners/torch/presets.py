@@ -1,4 +1,4 @@
-"""The built-in networks and their recipes.
+"""Define the built-in networks and their recipes.
 
 Stored runs name `flip_and_crop` and `decay_every_20_epochs` by this module's path. Saved
 models name `_linear` and `_linear_at_zero` so too, and hold a preset's fields. Stored
@@ -25,7 +25,7 @@ Shape = tuple[int, ...]  # of a row: (channels, height, width) or (features,)
 
 @dataclass(frozen=True)
 class NetworkPreset:
-    """A built-in network with its recipe. The data decide the size of its first and last layer.
+    """Describes a built-in network and its recipe. The data size its first and its last layer.
 
     Attributes:
         name: what users give as the learner.

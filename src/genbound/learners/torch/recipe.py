@@ -1,4 +1,7 @@
-"""What all the trainings of one learner have in common: the recipe, the network, the classes."""
+"""Hold what all the trainings of one learner share: the recipe, the network and the classes.
+
+Saved models name `Recipe` and `Setup` by this module's path, and hold their fields.
+"""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -27,7 +30,7 @@ Build = NetworkPreset | nn.Module | Callable[[], nn.Module]
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a network is trained. `TorchLearner` explains each field, and this class checks them.
+    """Says how a network is trained. `TorchLearner` explains the fields, and this checks them.
 
     The fields' names and values are part of a stored run's identity.
     """
@@ -68,7 +71,7 @@ class Recipe:
 
     @property
     def stored_epochs(self) -> tuple[int, ...]:
-        """The epochs after which predictions are stored: the checkpoints and the last, in order."""
+        """Return the epochs whose predictions are stored, in order: checkpoints and the last."""
         return tuple(sorted({*map(int, self.checkpoints), int(self.epochs)}))
 
     def batches(self, rows: int) -> list[slice]:
@@ -100,7 +103,7 @@ def as_epochs(checkpoints: Iterable[int] | None) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Setup:
-    """A network and its recipe, bound to a data set's classes and to the shape of its rows.
+    """Binds a network and its recipe to a data set's classes and to the shape of its rows.
 
     Attributes:
         build: a preset, the user's module, or the user's function that builds a module.
@@ -123,12 +126,12 @@ class Setup:
 
     @property
     def built_in(self) -> NetworkPreset | None:
-        """The preset, or None for a user's network."""
+        """Return the preset, or None for a user's network."""
         return self.build if isinstance(self.build, NetworkPreset) else None
 
     @property
     def preset(self) -> str | None:
-        """The preset's name, or None for a user's network."""
+        """Return the preset's name, or None for a user's network."""
         return self.built_in.name if self.built_in else None
 
     def encodes(self, X: Any) -> bool:

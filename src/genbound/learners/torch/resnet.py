@@ -1,4 +1,4 @@
-"""The pretrained ResNet-50: fine-tuned, or frozen with its features computed once.
+"""Load the pretrained ResNet-50, to be fine-tuned, or frozen with its features computed once.
 
 Saved models name `_Pooled` and `features` by this module's path.
 """
@@ -28,7 +28,7 @@ _FEATURES_VERSION = 1  # raise this when the features change, so that cached one
 
 
 class _Pooled(nn.Module):
-    """The ResNet without its head, which gives the mean of its last stage for each image.
+    """Runs the ResNet without its head, and gives the mean of its last stage for each image.
 
     Images may have one, three or four channels, and are scaled to a square of `side` pixels.
     """

@@ -1,4 +1,4 @@
-"""A scattering transform (Bruna and Mallat, 2013): two convolutional layers of fixed wavelets.
+"""Compute a scattering transform (Bruna and Mallat, 2013): two layers of fixed wavelets.
 
 Stored certificates rest on these very features, so a change needs a preset of another name.
 """

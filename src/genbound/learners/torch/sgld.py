@@ -1,4 +1,7 @@
-"""Stochastic gradient Langevin dynamics. Stored runs name its class by this module's path."""
+"""Train by stochastic gradient Langevin dynamics.
+
+Stored runs name `SGLD` by this module's path.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +15,7 @@ from genbound.errors import GenboundError
 
 
 class SGLD(torch.optim.Optimizer):
-    """An optimizer that adds noise to each gradient step: w ← w − η∇ + √(2η/β)·ξ.
+    """Optimizes by gradient steps with added noise: w ← w − η∇ + √(2η/β)·ξ.
 
     Here ξ is standard normal. A run that trains with it also reports the gradient bound.
 
@@ -55,7 +58,8 @@ class SGLD(torch.optim.Optimizer):
         for group, beta in zip(self.param_groups, self._coming_betas(), strict=True):
             group["step"] = group.get("step", 0) + 1
             spread = math.sqrt(2 * group["lr"] / beta)
-            if moving := [weight for weight in group["params"] if weight.grad is not None]:
+            moving = [weight for weight in group["params"] if weight.grad is not None]
+            if moving:
                 for weight, noise in zip(moving, self._noise(moving), strict=True):
                     weight.add_(weight.grad, alpha=-group["lr"]).add_(noise, alpha=spread)
         self._betas = []

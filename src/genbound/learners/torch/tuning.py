@@ -1,4 +1,4 @@
-"""The names under which models that earlier versions saved hold PyTorch's own layers.
+"""Keep the names under which version 0.1 saved PyTorch's own layers.
 
 A file from `--save-model` is a pickle, and cannot be loaded unless these names exist here.
 """
