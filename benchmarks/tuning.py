@@ -79,10 +79,10 @@ def _dense(*widths: int) -> nn.Module:
     return nn.Sequential(*layers[:-1])
 
 
-def _dense_stack(*widths: int, batch_size: int) -> Workload:
-    """Return a stack of 25 dense networks, each of which takes 30 steps."""
+def _dense_stack(*widths: int, batch_size: int, epochs: int = 15) -> Workload:
+    """Return a stack of 25 dense networks, each of which takes two steps in an epoch."""
     learner = TorchLearner(partial(_dense, *widths), batch_size=batch_size)
-    return Workload(learner, widths[:1], 2 * batch_size, epochs=15, trainings=25, stacked=True)
+    return Workload(learner, widths[:1], 2 * batch_size, epochs, trainings=25, stacked=True)
 
 
 def _do_nothing(*arguments: Any, **keywords: Any) -> None:
@@ -111,10 +111,10 @@ STACKS = {
     "32 inputs, two layers of 32, batches of 512": _dense_stack(32, 32, 32, 2, batch_size=512),
     "32 inputs, two layers of 128": _dense_stack(32, 128, 128, 2, batch_size=128),
     "32 inputs, two layers of 256": _dense_stack(32, 256, 256, 2, batch_size=128),
-    "32 inputs, two layers of 512": _dense_stack(32, 512, 512, 2, batch_size=128),
+    "32 inputs, two layers of 512": _dense_stack(32, 512, 512, 2, batch_size=128, epochs=5),
     "784 inputs, two layers of 32": _dense_stack(784, 32, 32, 2, batch_size=64),
     "2,048 inputs, one linear layer": _dense_stack(2048, 10, batch_size=64),
-    "cnn": replace(_CNN, epochs=2, trainings=5, stacked=True),
+    "cnn": replace(_CNN, epochs=1, trainings=5, stacked=True),
 }
 
 
