@@ -1,4 +1,4 @@
-"""What a user asked for: its checks, and what a mistake or a doubt raises."""
+"""Define genbound's error and warning categories, and the checks of a user's numeric options."""
 
 import math
 from contextvars import ContextVar
@@ -10,11 +10,11 @@ COMMAND: ContextVar[str | None] = ContextVar("command", default=None)
 
 
 class GenboundError(ValueError):
-    """A mistake that the user can mend. The message gives the cause, then the remedy."""
+    """This error reports a mistake that the user can mend. It gives the cause, then the remedy."""
 
 
 class GenboundWarning(UserWarning):
-    """The category in which a result raises the warnings that withhold its guarantee.
+    """A result raises each warning that withholds its guarantee in this category.
 
     Each is raised once, when the figures become known. For a run without `out`, that is at its
     first `summary()`. Mere remarks are not raised: the result's `warnings` lists those too.
@@ -23,10 +23,10 @@ class GenboundWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Correction:
-    """A fix that changes what some trainings give, so that older ones must not be mixed in.
+    """A correction is a fix that changes some trainings, which must not mix with older ones.
 
     A folder records the corrections that its work needed. It refuses to resume if the same work
-    now needs one that it lacks.
+    now needs a correction that the folder lacks.
 
     Attributes:
         name: identifies the correction in stored folders, and so never changes.
@@ -38,18 +38,21 @@ class Correction:
 
 
 def whole_number(name: str, value: object, *, least: int) -> int:
+    """Return the option `name` as an int, or refuse it unless it is whole and at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise GenboundError(f"{name} is {value!r}. Give a whole number of at least {least}.")
     return int(value)
 
 
 def positive_number(name: str, value: object) -> float:
+    """Return the option `name` as a float, or refuse it unless it is finite and above 0."""
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise GenboundError(f"{name} is {value!r}. Give a finite number above 0.")
     return float(value)
 
 
 def checked_delta(delta: object) -> float:
+    """Return δ as a float, or refuse it unless it lies strictly between 0 and 1."""
     if not isinstance(delta, Real) or not 0 < float(delta) < 1:
         raise GenboundError(
             f"delta is {delta!r}. It is the chance that a guarantee fails: give a number "

@@ -1,4 +1,4 @@
-"""The libraries that only an extra installs."""
+"""Check for the optional libraries, which only an extra such as `genbound[torch]` installs."""
 
 from importlib.util import find_spec
 
@@ -6,11 +6,20 @@ from genbound.errors import GenboundError
 
 
 class MissingLibraryError(GenboundError, ImportError):
-    """An ImportError too, for code that does without a feature if it cannot be imported."""
+    """This error says that an optional library is not installed.
+
+    It is an ImportError too, for code that does without a feature that cannot be imported.
+    """
 
 
 def require(library: str, extra: str, what: str) -> None:
-    """Say what to install, without the time that an import would take."""
+    """Raise an error that says what to install, if a library is missing. Nothing is imported.
+
+    Args:
+        library: the name by which the library is imported.
+        extra: the extra of genbound that installs the library.
+        what: the feature that needs the library, as the subject of a sentence.
+    """
     if find_spec(library) is None:
         raise MissingLibraryError(
             f'{what} needs {library}. Install it with: pip install ".[{extra}]"'

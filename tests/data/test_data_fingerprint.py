@@ -1,3 +1,5 @@
+"""A fingerprint changes with the data's values, and with nothing else."""
+
 import json
 
 import msgspec

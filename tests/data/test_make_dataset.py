@@ -1,3 +1,5 @@
+"""Features, labels and groups of every usual form become a Dataset, and bad input is refused."""
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa

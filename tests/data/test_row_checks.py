@@ -1,3 +1,5 @@
+"""Each sign of dependent rows, or of a label among the features, gets its own warning."""
+
 import os
 from pathlib import Path
 

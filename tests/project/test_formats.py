@@ -14,6 +14,7 @@ import pytest
 from support import snapshot, summary, table
 
 import genbound
+from genbound import migrations
 from genbound.analysis.withholding import independence_remark
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -86,6 +87,15 @@ def test_a_stored_run_resumes_and_grows(tmp_path, name, options):
     assert before.items() < snapshot(folder / "trainings").items()
     fresh = summary("linear", table(40), "label", **options | {"supersamples": 2})
     assert (grown.gap, grown.bounds["fcmi"]) == (fresh.gap, fresh.bounds["fcmi"])
+
+
+@pytest.mark.parametrize("data_name", ["mnist", "mnist (not the published set)"])
+def test_an_old_folder_of_a_preset_on_mnist_is_known_as_developed_on_its_rows(data_name):
+    preset = {"network": "cnn"}
+    stored = {"cautions": [], "data_name": data_name}
+    run = migrations.run_manifest(stored | {"learner": preset}, version=2)
+    certificate = migrations.certificate_manifest(stored | {"identity": {"model": preset}}, 2)
+    assert run["developed_on_rows"] == certificate["developed_on_rows"] == "yes"
 
 
 def test_a_plan_of_format_1_takes_its_predictions(tmp_path):

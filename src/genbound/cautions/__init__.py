@@ -1,7 +1,7 @@
-"""Warnings, as typed records. They are called cautions, since Python has its own `Warning`.
+"""Define warnings as typed records. They are called cautions, since Python has its own `Warning`.
 
 Each kind is a small class in one of the `about_` modules. Its fields hold what was found, and its
-class attributes say what it does, so no code needs to read a sentence or to list names.
+class attributes say what follows from that, so no code needs to read a sentence or to list names.
 
 Manifests store a caution as its class's name, in snake case, and its fields. To rename either of
 those changes the stored format.
@@ -15,13 +15,13 @@ from msgspec import Struct
 
 
 class Effect(StrEnum):
-    """What a kind of warning means for the figures. All but the first withhold the guarantee.
+    """An effect says what a warning means for the figures. All but NONE withhold the guarantee.
 
     Attributes:
         NONE: the warning is a remark, and the guarantee holds for the work as it ran.
         WITHHOLDS: the cause could make the guarantee false.
-        DEPENDENT_ROWS: a sign that rows depend on each other. No test can be sure of that, so the
-            user may overrule the sign.
+        DEPENDENT_ROWS: the warning is a sign that rows depend on each other. No test can be sure
+            of that, so the user may overrule the sign.
         FALSE_LOSSES: the held-out losses are themselves too good, so no comparison gets a verdict.
     """
 
@@ -32,11 +32,14 @@ class Effect(StrEnum):
 
 
 def _snake_case(class_name: str) -> str:
+    """Return a name such as `TimeOrder` as `time_order`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", class_name).lower()
 
 
 class Caution(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=_snake_case):
-    """A warning: the figures were computed, but may mislead.
+    """A caution warns that the figures were computed, but may mislead.
+
+    Only `excused` is a field of each record. The other attributes belong to the kind of warning.
 
     Attributes:
         excused: whether a sign of dependent rows was overruled, or is too slight to matter.
@@ -55,22 +58,22 @@ class Caution(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=_snake_
 
     @property
     def name(self) -> str:
-        """The warning's name in the manual. Names are stable, and messages are not."""
+        """The manual lists the warning under this name. Names are stable, and messages are not."""
         return _snake_case(type(self).__name__)
 
     @property
     def message(self) -> str:
-        """The cause, and then the remedy."""
+        """The message gives the cause, and then the remedy."""
         return " ".join(self.text.split()).format(self=self)
 
     @property
     def doubts_guarantee(self) -> bool:
-        """Whether the warning withholds every guarantee."""
+        """This is true if the warning withholds every guarantee."""
         return self.effect is not Effect.NONE and not self.excused
 
     @property
     def copied_share(self) -> float | None:
-        """The share of the rows that are copies, if the warning is about copies."""
+        """This share of the rows are copies. It is None unless the warning is about copies."""
         return None
 
     def reworded(self, message: str) -> "WrittenCaution":
@@ -93,13 +96,16 @@ class Caution(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=_snake_
 
 
 class ShareableCaution(Caution, frozen=True):
-    """The base of the kinds whose fields never hold anything of a single row."""
+    """A kind derives from this class if its fields never hold anything of a single row."""
 
     may_quote_row = False
 
 
 class WrittenCaution(Caution, frozen=True):
-    """A warning that carries a finished sentence, and has the facts of its kind as fields."""
+    """A written caution carries a finished message, and has the attributes of its kind as fields.
+
+    Such a record comes from `reworded`, or from a folder that stored its warnings as sentences.
+    """
 
     name: str
     message: str

@@ -1,4 +1,4 @@
-"""Warnings about how the data was read.
+"""Define the warnings about how the data was read.
 
 A field named `example` or `examples` holds a piece of the user's data, already shortened and
 quoted, such as "Column 'age' has 'n/a' in line 7".

@@ -1,4 +1,4 @@
-"""Warnings about a learner: what it holds before it trains, and how it behaves in training."""
+"""Define the warnings about what a learner holds before it trains, and how it then behaves."""
 
 from genbound.cautions import Caution, Effect, ShareableCaution
 
@@ -12,7 +12,7 @@ class Pretrained(ShareableCaution, frozen=True):
 
 
 class FittedPart(ShareableCaution, frozen=True):
-    """The user's code holds something fitted, and nobody has said on which rows."""
+    """The learner holds something fitted, and the user has not said on which rows."""
 
     part: str
     effect = Effect.WITHHOLDS
@@ -71,7 +71,7 @@ class RepeatDiffers(ShareableCaution, frozen=True):
 
 
 class SameModel(ShareableCaution, frozen=True):
-    """All trainings may share the model of a time limit's pilot training."""
+    """All trainings may share the model of the pilot training, which a time limit runs first."""
 
     effect = Effect.WITHHOLDS
     text = """Every training predicts exactly alike. The learner may have kept the model of the

@@ -1,4 +1,4 @@
-"""Warnings that the rows depend on each other, or that a feature gives the label away."""
+"""Define the warnings that the rows depend on each other, or that a feature holds the label."""
 
 import textwrap
 from typing import Annotated
@@ -12,30 +12,37 @@ ColumnNames = Annotated[tuple[str | int, ...], Meta(min_length=1)]
 
 
 class _Dependence(Caution, frozen=True):
-    """The base of the signs that rows are not independent draws."""
+    """A kind derives from this class if it is a sign that rows are not independent draws."""
 
     effect = Effect.DEPENDENT_ROWS
     overrule = "state --independent-rows (independent_rows=True)"
 
 
 class _InColumns(ShareableCaution, frozen=True):
-    """The base of the warnings that name columns."""
+    """A kind derives from this class if it names columns."""
 
     columns: ColumnNames
 
     @property
     def where(self) -> str:
-        """The columns, as a sentence names them."""
+        """This phrase names the columns in a sentence, as in "columns 'a', 'b'"."""
         names = textwrap.shorten(", ".join(map(repr, self.columns)), 200, placeholder=" and more")
         return f"column {names}" if len(self.columns) == 1 else f"columns {names}"
 
 
 class DuplicateRows(_Dependence, frozen=True):
-    """Rows recur, outside one group, more often than chance explains."""
+    """Rows recur, outside one group, more often than chance explains.
+
+    Attributes:
+        copies: the number of rows that repeat an earlier row.
+        rows: the number of all rows.
+        examples: the positions of the first few copies, as text.
+        copied_share: the share of the rows, or of the groups, that the copies make up.
+    """
 
     copies: int
     rows: int
-    examples: str  # the numbers of the first few copies
+    examples: str
     copied_share: float
     gist = "Some rows are copies, and fall on both sides of a split. Remove them, or use --groups."
     text = """{self.copies:,} of {self.rows:,} rows repeat the features and label of an earlier row

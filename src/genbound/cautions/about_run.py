@@ -1,4 +1,4 @@
-"""Warnings about a run or a certificate: how far it got, and how its figures are to be read."""
+"""Define the warnings about how far a run or a certificate got, and how to read its figures."""
 
 from genbound.cautions import Caution, Effect, ShareableCaution
 

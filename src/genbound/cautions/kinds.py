@@ -1,4 +1,4 @@
-"""Every kind of warning, for reading stored ones back."""
+"""List every kind of warning, so that stored warnings can be read back."""
 
 from typing import TYPE_CHECKING, Union
 

@@ -1,4 +1,4 @@
-"""Whatever a user passes as X, y and groups, as one checked Dataset."""
+"""Turn whatever a user passes as X, y and groups into one checked Dataset."""
 
 from typing import Any
 
@@ -12,23 +12,31 @@ from genbound.data.labels import ONE_LABEL_A_ROW, read_labels
 from genbound.data.wording import counted, listing
 from genbound.errors import GenboundError
 
-MIN_ROWS = 4
+_FEWEST_ROWS = 4
 
 
 def make_dataset(
     X: Any, y: Any, *, task: TaskKind | None = None, groups: Any = None, name: str = ""
 ) -> Dataset:
-    """Check the rows and labels, and choose the task if none is given. Arrays are not copied."""
-    X = _from_other_library(X)
+    """Return the rows and labels as a Dataset, or refuse them with a message that says why.
+
+    Args:
+        X: the features, in any form that `plain_features` takes. An array is not copied.
+        y: a label for each row.
+        task: "classification" or "regression", or None to choose by the labels.
+        groups: a value for each row. Rows that share a value are kept on one side of a split.
+        name: what reports call the data.
+    """
+    X = _in_pandas(X)
     index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
     features = plain_features(X)
     rows = features.shape[0]
-    y = _from_other_library(y)
+    y = _in_pandas(y)
     _refuse_label_matrix(y)
     label_column = one_column(y, "y", rows, index)
-    if rows < MIN_ROWS:
+    if rows < _FEWEST_ROWS:
         raise GenboundError(
-            f"The data has {counted(rows, 'row')}, and at least {MIN_ROWS} are needed to make "
+            f"The data has {counted(rows, 'row')}, and at least {_FEWEST_ROWS} are needed to make "
             "pairs of training and held-out rows. Add rows."
         )
     if 0 in features.shape[1:]:
@@ -74,16 +82,21 @@ def _refuse_label_matrix(y: Any) -> None:
     )
 
 
-def _from_other_library(value: Any) -> Any:
+def _in_pandas(value: Any) -> Any:
+    """Return a table or column of Polars or Arrow in pandas, and any other value unchanged."""
     if isinstance(value, pd.DataFrame | pd.Series) or not hasattr(value, "to_pandas"):
         return value
     return value.to_pandas()
 
 
 def plain_features(X: Any) -> Features:
-    X = _from_other_library(X)
+    """Return the features as a DataFrame, a CSR matrix or a NumPy array with rows first.
+
+    X may also be a list, a Series, a masked or structured array, or a table of another library.
+    """
+    X = _in_pandas(X)
     if isinstance(X, pd.DataFrame):
-        return _quick_frame(X)
+        return _workable_frame(X)
     if sparse.issparse(X):
         return (X if X.ndim == 2 else X.reshape((-1, 1))).tocsr()
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
@@ -97,15 +110,18 @@ def plain_features(X: Any) -> Features:
     return pd.DataFrame(array) if array.dtype.names else array
 
 
-def _quick_frame(X: pd.DataFrame) -> pd.DataFrame:
-    """The same values, in a form that pandas can index by and can select rows of quickly."""
+def _workable_frame(X: pd.DataFrame) -> pd.DataFrame:
+    """Return a DataFrame with the same values, of which pandas can select rows quickly."""
+    # pandas cannot index by float16.
     if halves := [name for name, dtype in X.dtypes.items() if dtype == np.float16]:
         X = X.astype(dict.fromkeys(halves, np.float32))
-    # A frame may have a block for each column, which tells with few rows. A copy joins them.
+    # pandas may hold each column in a block of its own, and then spends most of its time going
+    # from block to block if the table is wide and short. A copy joins the blocks.
     return X.copy() if X.shape[1] > 50 and len(X) < 20_000 else X
 
 
 def _list_as_array(rows: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
+    """Return a list of rows as an array, in which text stays text and numbers stay numbers."""
     if rows and isinstance(rows[0], str):  # fixed-width text would pad all to the longest
         return np.array(rows, dtype=object)
     try:
@@ -120,7 +136,16 @@ def _list_as_array(rows: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
 
 
 def one_column(values: Any, argument: str, rows: int, index: pd.Index | None) -> pd.Series:
-    values = _from_other_library(values)
+    """Return an argument that must have one value for each row, as a Series.
+
+    Args:
+        values: a list, a Series, or an array, matrix or table of one column.
+        argument: the argument's name, for messages.
+        rows: the number of rows of X.
+        index: the index of X, if it has one. Rows are matched by position, so a Series that has
+            this index in another order is refused.
+    """
+    values = _in_pandas(values)
     if isinstance(values, list | tuple):
         values = np.array(values, dtype=object)
     elif isinstance(values, np.ma.MaskedArray):
@@ -158,6 +183,7 @@ def one_column(values: Any, argument: str, rows: int, index: pd.Index | None) ->
 
 
 def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
+    """Return whether two indexes hold the same values in different orders."""
     if index.nlevels != other.nlevels or index.equals(other):
         return False
     same_values = index.isin(other).all() and other.isin(index).all()
@@ -166,6 +192,7 @@ def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
 
 
 def _group_codes(groups: pd.Series) -> NDArray[np.int64]:
+    """Return each row's group as 0, 1, …, numbered in order of first appearance."""
     try:
         codes = np.asarray(pd.factorize(groups.to_numpy())[0], dtype=np.int64)
     except TypeError as error:

@@ -1,4 +1,4 @@
-"""Rows and labels, checked and ready to be split."""
+"""Define the Dataset, which holds rows and labels that are checked and ready to be split."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -15,20 +15,25 @@ from genbound.errors import Correction, GenboundError
 
 TaskKind = Literal["classification", "regression"]
 Features = Any  # a NumPy array with rows first, a DataFrame, or a CSR matrix
-Aside = Mapping[str, Callable[[], Any]]  # a column's name -> what reads its values
+Aside = Mapping[str, Callable[[], Any]]  # a function that reads each column, by its name
 
-CHANNEL_COUNTS = (1, 3, 4)
+CHANNEL_COUNTS = (1, 3, 4)  # grey, colour, and colour with transparency
 
 
 @dataclass(frozen=True)
 class TableKind:
-    """The library and the column types of a user's table, which a Dataset holds in pandas."""
+    """A table's kind is its library and its column types, which are lost when pandas holds it.
+
+    Attributes:
+        library: the library of the table that the user gave.
+        types: each column's type, as that library has it.
+    """
 
     library: Literal["polars", "pyarrow"]
-    types: Mapping[str, Any]  # as that library has them
+    types: Mapping[str, Any]
 
     def restore(self, rows: pd.DataFrame) -> Any:
-        """These rows as the user's kind of table."""
+        """Return these rows as the kind of table that the user gave."""
         import pyarrow as pa
 
         table = pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
@@ -42,41 +47,68 @@ class TableKind:
 
 @dataclass(frozen=True)
 class Rereading:
-    """A file's features with none of genbound's tidying, under the names that they have in X."""
+    """A rereading holds a file's features without genbound's tidying, under their names in X.
 
-    by_pandas: pd.DataFrame  # with pandas' own types and missing values, and every space kept
-    as_text: pd.DataFrame  # the same, but with digits left as text
+    A model that was fitted elsewhere may have been given the file in one of these forms.
+
+    Attributes:
+        by_pandas: the features with pandas' own types and missing values, and every space kept.
+        as_text: the same, but with digits left as text.
+    """
+
+    by_pandas: pd.DataFrame
+    as_text: pd.DataFrame
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A Dataset holds the user's rows and labels, and what was learnt while reading them.
+
+    Attributes:
+        X: the features.
+        y: the labels as the user gave them. A learner sees these.
+        targets: the labels as int64 positions in `classes`, or as float64 values for regression.
+        classes: the sorted classes, each a str, int, float or bool. None for regression.
+        index: the rows' IDs.
+        groups: each row's group as 0, 1, …, numbered in order of first appearance.
+        name: what reports call the data.
+        notes: sentences that say what was read as what.
+        cautions: the warnings that reading gave.
+        corrections: the fixes without which these rows would have been read otherwise.
+        aside: for each column that is not a feature, a function that reads its values.
+        codes: for a column of a file, a function that reads it as codes such as 250.1 and 250.10,
+            or returns None if it holds no such codes.
+        reread: a function that reads the file of X again, without genbound's tidying.
+        table_kind: the kind of table that X was, if it was a Polars or an Arrow table.
+        y_is_column: whether the user's y had the shape (rows, 1).
+    """
+
     X: Features
-    y: NDArray[Any]  # the labels as the user gave them: this is what a learner sees
-    targets: NDArray[Any]  # int64 positions in `classes`, or float64 values for regression
-    classes: tuple[Any, ...] | None  # sorted str, int, float or bool; None for regression
-    index: pd.Index  # the rows' IDs
-    groups: NDArray[np.int64] | None = None  # 0, 1, ... in order of first appearance
+    y: NDArray[Any]
+    targets: NDArray[Any]
+    classes: tuple[Any, ...] | None
+    index: pd.Index
+    groups: NDArray[np.int64] | None = None
     name: str = ""
-    notes: tuple[str, ...] = ()  # what was read as what
+    notes: tuple[str, ...] = ()
     cautions: tuple[Caution, ...] = ()
-    corrections: tuple[Correction, ...] = ()  # where an earlier version read these rows otherwise
-    aside: Aside = field(default_factory=dict, repr=False)  # the columns that are not features
-    # What reads a column as codes, such as 250.1 and 250.10, or returns None if it holds none.
+    corrections: tuple[Correction, ...] = ()
+    aside: Aside = field(default_factory=dict, repr=False)
     codes: Aside = field(default_factory=dict, repr=False)
-    # Reads X's file again, as a model that was fitted elsewhere may have been given it.
     reread: Callable[[], Rereading | None] | None = field(default=None, repr=False)
-    table_kind: TableKind | None = None  # None unless X was a Polars or an Arrow table
-    y_is_column: bool = False  # whether the user's y had the shape (rows, 1)
+    table_kind: TableKind | None = None
+    y_is_column: bool = False
 
     @property
     def task(self) -> TaskKind:
+        """The task is regression if there are no classes, and otherwise classification."""
         return "regression" if self.classes is None else "classification"
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getstate__(self) -> dict[str, Any]:
-        # No worker needs these, and they can be large.
+        """Leave the readers of other columns out of a pickle: they can be large."""
         return vars(self) | {"aside": {}, "codes": {}, "reread": None}
 
     def column(self, name: str, flag: str) -> pd.Series:
@@ -100,19 +132,19 @@ class Dataset:
 
 
 def take_rows(X: Features, rows: NDArray[np.integer[Any]]) -> Features:
-    """A writable copy of these rows, which a learner may change as it likes."""
+    """Return a writable copy of these rows, which a learner may change as it likes."""
     if isinstance(X, pd.DataFrame):
         return X.take(rows).copy()
     return X[rows] if sparse.issparse(X) else np.asarray(X[rows])
 
 
 def class_labels(dataset: Dataset) -> NDArray[Any]:
-    """Each class as the user wrote it."""
+    """Return the classes in sorted order, each as the user wrote it."""
     return dataset.y[np.unique(dataset.targets, return_index=True)[1]]
 
 
 def as_images(X: Features) -> NDArray[Any] | None:
-    """A view of shape (rows, height, width, channels), or None if X holds no images."""
+    """Return a view of X as (rows, height, width, channels), or None if X holds no images."""
     if not isinstance(X, np.ndarray) or X.dtype.kind not in "uif":
         return None
     if X.ndim == 3:

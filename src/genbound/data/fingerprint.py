@@ -1,6 +1,8 @@
-"""Hashes of a Dataset's values, by which a run folder knows its own data.
+"""Hash a Dataset's values, so that a stored folder can recognise its own data.
 
-Values are first brought to one canonical form, whatever dtype or memory layout holds them.
+Values are first brought to a *canonical* form, which is the same whatever dtype or memory layout
+holds them. Stored folders hold these hashes, so nothing that enters a hash may change. That
+includes the size of the chunks.
 """
 
 import hashlib
@@ -18,14 +20,24 @@ from scipy import sparse
 
 from genbound.data.dataset import Dataset, Features
 
-CHUNK_CELLS = 1 << 16
+_CHUNK_CELLS = 1 << 16
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to here
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
-COLUMN_ORDER = "(column order)"
-SHORT_HASH = 16
+_COLUMN_ORDER = "(column order)"
+_SHORT_HASH = 16
 
 
 class DataFingerprint(msgspec.Struct, frozen=True):
+    """A fingerprint holds the number of rows, and SHA-256 hashes of the data's parts.
+
+    Attributes:
+        rows: the number of rows.
+        features: one hash for an array or a matrix. A DataFrame has a short hash for each column
+            and one for the columns' order, so that a message can name the column that changed.
+        labels: the hash of the task and the labels.
+        groups: the hash of the groups, if there are any.
+    """
+
     rows: int
     features: str | dict[str, str]
     labels: str
@@ -33,39 +45,41 @@ class DataFingerprint(msgspec.Struct, frozen=True):
 
 
 def data_fingerprint(dataset: Dataset) -> DataFingerprint:
-    """The number of rows, and SHA-256 hashes of the features, labels and groups.
+    """Return the fingerprint of the features, labels and groups.
 
-    A frame's features are a hash for each column, and one for the columns' order. The index,
-    the name and the memory layout are left out, and 1 is the same value as 1.0.
+    The index, the name and the memory layout are left out, and 1 is the same value as 1.0.
     """
     groups = dataset.groups
     return DataFingerprint(
         rows=len(dataset),
-        features=_features(dataset.X),
+        features=_hash_features(dataset.X),
         labels=_digest(dataset.task, _column_parts(pd.Series(dataset.y))),
         groups=None if groups is None else _digest("groups", _array_parts(groups)),
     )
 
 
-def _features(X: Features) -> str | dict[str, str]:
+def _hash_features(X: Features) -> str | dict[str, str]:
+    """Return one hash of the features, or for a DataFrame a hash under each column's name."""
     if isinstance(X, pd.DataFrame):
         hashes: dict[str, str] = {}
         for name, column in X.items():
             key = str(name)
-            while key in hashes or key == COLUMN_ORDER:
+            while key in hashes or key == _COLUMN_ORDER:
                 key += " (again)"
-            hashes[key] = _digest("column", _column_parts(column))[:SHORT_HASH]
-        return hashes | {COLUMN_ORDER: _digest(list(hashes), [])[:SHORT_HASH]}
+            hashes[key] = _digest("column", _column_parts(column))[:_SHORT_HASH]
+        return hashes | {_COLUMN_ORDER: _digest(list(hashes), [])[:_SHORT_HASH]}
     if sparse.issparse(X):
         X = canonical_csr(X)
         parts = (part for array in (X.indptr, X.indices, X.data) for part in _array_parts(array))
         return _digest(["sparse", *map(int, X.shape)], parts)
-    if X.dtype == np.uint8:  # pixels: learners scale them, and as floats they are 8 times larger
+    # Pixels differ from the same numbers in another dtype, since learners scale them.
+    if X.dtype == np.uint8:
         return _digest(["bytes", *X.shape], (chunk.tobytes() for chunk in row_chunks(X)))
     return _digest(["array", *X.shape], _array_parts(X))
 
 
 def _array_parts(array: np.ndarray[Any, Any]) -> Iterator[bytes]:
+    """Yield the bytes of an array's canonical form, a chunk at a time."""
     for chunk in row_chunks(array):
         if chunk.dtype.kind in "biuf":
             numbers = canonical_numbers(chunk)
@@ -75,13 +89,15 @@ def _array_parts(array: np.ndarray[Any, Any]) -> Iterator[bytes]:
 
 
 def _column_parts(column: pd.Series) -> Iterator[bytes]:
-    for start in range(0, len(column), CHUNK_CELLS):
-        kind, values, texts = canonical_column(column.iloc[start : start + CHUNK_CELLS])
+    """Yield the bytes of a column's canonical form, a chunk at a time."""
+    for start in range(0, len(column), _CHUNK_CELLS):
+        kind, values, texts = canonical_column(column.iloc[start : start + _CHUNK_CELLS])
         yield json.dumps([kind, values.dtype.kind, texts]).encode()
         yield values.tobytes()
 
 
 def _digest(header: object, parts: Iterable[bytes]) -> str:
+    """Return the SHA-256 hash of a header, written as JSON, followed by the parts."""
     digest = hashlib.sha256(json.dumps(header).encode())
     for part in parts:
         digest.update(part)
@@ -89,31 +105,40 @@ def _digest(header: object, parts: Iterable[bytes]) -> str:
 
 
 def row_chunks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """A few rows at a time, each flattened."""
-    step = max(1, CHUNK_CELLS // math.prod(array.shape[1:]))
+    """Yield an array a few rows at a time, as (rows, cells), so that copies stay small."""
+    step = max(1, _CHUNK_CELLS // math.prod(array.shape[1:]))
     for start in range(0, len(array), step):
         chunk = array[start : start + step]
         yield chunk.reshape(len(chunk), -1)
 
 
 def canonical_numbers(values: NDArray[Any]) -> NDArray[Any]:
-    """A C-ordered float64 copy with one zero and one NaN, or int64 where that would round."""
-    if values.dtype.kind in "iu" and values.size and _too_large(values):
+    """Return the numbers as a C-ordered float64 copy, with one form of zero and one of NaN.
+
+    Integers that float64 would round are returned as int64.
+    """
+    if values.dtype.kind in "iu" and values.size and _exceeds_exact_integers(values):
         return values.astype("<i8", order="C")
     numbers = values.astype("<f8", order="C")
     gaps = np.isnan(numbers)
     if gaps.any():
         numbers[gaps] = np.nan
-    numbers += 0.0
+    numbers += 0.0  # turns -0 into 0
     return numbers
 
 
-def _too_large(values: Any) -> bool:
+def _exceeds_exact_integers(values: Any) -> bool:
     return bool(values.max() > EXACT_INTEGERS or values.min() < -EXACT_INTEGERS)
 
 
 def canonical_column(column: pd.Series) -> tuple[str, NDArray[Any], list[str]]:
-    """The column's kind, its values as 8-byte numbers, and the texts that those number, if any."""
+    """Return a column in a form that depends on its values, and not on its dtype.
+
+    Returns:
+        The column's kind, its values as 8-byte numbers, and a list of texts. The kind is "number",
+        "time", "text", "object", or "category of" one of these. For texts and objects, the values
+        are positions in the list, or -1 for a gap. For numbers and times, the list is empty.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         kind, values, texts = canonical_column(column.astype(object))
         return kind if kind == "text" else f"category of {kind}", values, texts
@@ -134,14 +159,15 @@ def canonical_column(column: pd.Series) -> tuple[str, NDArray[Any], list[str]]:
 
 def _has_large_integers(column: pd.Series) -> bool:
     present = column.dropna()
-    return len(present) > 0 and _too_large(present)
+    return len(present) > 0 and _exceeds_exact_integers(present)
 
 
 def _as_json(value: object) -> str:
-    return json.dumps(value, default=_plain)
+    return json.dumps(value, default=_as_json_value)
 
 
-def _plain(value: Any) -> object:
+def _as_json_value(value: Any) -> object:
+    """Return a set, an image, an array or any other object as a value that JSON can hold."""
     if isinstance(value, set | frozenset):
         return sorted(map(_as_json, value))
     if isinstance(value, Image.Image):
@@ -154,7 +180,7 @@ def _plain(value: Any) -> object:
 
 
 def canonical_csr(X: Any) -> Any:
-    """The matrix with sorted indices and no repeated or zero entries. X is left as it is."""
+    """Return the matrix with sorted indices and no repeated or zero entries. X is not changed."""
     if X.has_canonical_format and X.data.all():
         return X
     X = X.copy()

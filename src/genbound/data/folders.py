@@ -1,4 +1,4 @@
-"""A folder that holds a folder of images, or of text files, for each class."""
+"""Read a folder that holds a folder of images, or of text files, for each class."""
 
 import os
 import re
@@ -19,43 +19,51 @@ from genbound.data.spellings import tidy
 from genbound.data.wording import counted, listing, quoted
 from genbound.errors import GenboundError
 
-IMAGE_SUFFIXES = frozenset(
+_IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"}
     | {".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
+# Images in these formats are skipped with a warning, where other files get only a note.
 _UNREAD_SUFFIXES = (".arw", ".cr2", ".dcm", ".dng", ".exr", ".heic", ".heif", ".jxl", ".nef")
 _SYSTEM_NAMES = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini")
 _PART = r"(.*[-_ ])?({})([-_ ]?(set|data|images))?"
 _TRAINING_PART = re.compile(_PART.format("train|training"), re.IGNORECASE)
 _HELD_OUT_PART = re.compile(_PART.format("test|testing|val|valid|validation|dev"), re.IGNORECASE)
 
-Parts = tuple[str, ...]
+Parts = tuple[str, ...]  # a file's path below the folder that is read
 
 
 def is_hidden(name: str) -> bool:
+    """Return whether a file or folder is hidden, or was put there by the operating system."""
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
 def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True) -> Dataset | None:
-    """Rows are in the order of their paths. None if the folder holds no image or text file."""
-    found = list(walk(root))
-    suffixes = [Path(parts[-1]).suffix.lower() for parts in found]
-    images = [p for p, suffix in zip(found, suffixes, strict=True) if suffix in IMAGE_SUFFIXES]
-    written = [p for p, suffix in zip(found, suffixes, strict=True) if suffix == ".txt" and texts]
-    # Text beside images annotates them. Images that all lie in one folder have no classes.
-    are_texts = len({parts[:-1] for parts in written}) > 1 >= len({parts[:-1] for parts in images})
-    what, members = ("text files", written) if are_texts else ("images", images)
+    """Return the files below `root` as rows, or None if there are no images or texts to read.
+
+    The rows are in the order of their paths, which are also their IDs.
+
+    Args:
+        root: the folder that the user named.
+        name: what reports call the data.
+        options: the user's options. Those that are only for tables are refused.
+        texts: whether .txt files may be the rows, if the folder has no classes of images.
+    """
+    all_files = list(walk(root))
+    images = [parts for parts in all_files if Path(parts[-1]).suffix.lower() in _IMAGE_SUFFIXES]
+    text_files = [parts for parts in all_files if Path(parts[-1]).suffix.lower() == ".txt"]
+    # Text beside images annotates them. Files that all lie in one folder have no classes.
+    are_texts = texts and _span_folders(text_files) and not _span_folders(images)
+    what, members = ("text files", text_files) if are_texts else ("images", images)
     if not members:
         return None
     options.refuse_table_options(what.capitalize(), "encoding" if are_texts else "image_size")
     remarks = Remarks()
-    rows, labels = _sort_into_classes(
-        root, members, sorted(set(found) - set(members)), what, remarks
-    )
-    files = {_id(parts): root.joinpath(*parts) for parts in rows}
+    others = sorted(set(all_files) - set(members))
+    rows, labels = _sort_into_classes(root, members, others, what, remarks)
+    files = {_row_id(parts): root.joinpath(*parts) for parts in rows}
     origin = counted(len(set(labels)), "folder")
-    y = _numbers(labels) if options.task == "regression" else labels
-    X: Features
+    y = _as_numbers(labels) if options.task == "regression" else labels
     if are_texts:
         X = _read_texts(files, options.encoding, origin, remarks)
     else:
@@ -70,20 +78,28 @@ def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True)
     )
 
 
+def _span_folders(files: list[Parts]) -> bool:
+    """Return whether the files lie in more than one folder."""
+    return len({parts[:-1] for parts in files}) > 1
+
+
 def _read_texts(
-    files: dict[str, Path], given: str | None, origin: str, remarks: Remarks
+    files: dict[str, Path], given_encoding: str | None, origin: str, remarks: Remarks
 ) -> Features:
+    """Return the files' texts as an array of strings. `origin` names their place in a note."""
     size = sum(path.stat().st_size for path in files.values())
     require_memory(3 * size, counted(len(files), "text file"), "Use fewer.")
-    texts, guesses = [], []
+    texts = []
+    guesses = {}  # the encoding of each file for which it had to be guessed
     for name, path in files.items():
         data = path.read_bytes()
-        encoding, guessed = encoding_of(data, given, name)
+        encoding, guessed = encoding_of(data, given_encoding, name)
         texts.append(data.decode(encoding).removeprefix("\ufeff"))
-        guesses += [(name, encoding)] * guessed
+        if guessed:
+            guesses[name] = encoding
     if guesses:
-        names, encodings = zip(*guesses, strict=True)
-        remarks.cautions.append(about_data.EncodingGuessed(encodings[0], listing(names, 1)))
+        first_guess = next(iter(guesses.values()))
+        remarks.cautions.append(about_data.EncodingGuessed(first_guess, listing(guesses, 1)))
     remarks.others.insert(0, f"Read {counted(len(texts), 'text file')} from {origin}.")
     return np.array(tidy(pa.array(texts, pa.large_string())).to_pylist(), dtype=object)
 
@@ -91,32 +107,44 @@ def _read_texts(
 def _sort_into_classes(
     root: Path, members: list[Parts], others: list[Parts], what: str, remarks: Remarks
 ) -> tuple[list[Parts], list[str]]:
-    """The members that lie in a class folder, and the class of each."""
-    depth, classes = _class_folders(root, members, what)
-    home = root.joinpath(*max(members, key=len)[:depth])
+    """Return the members that lie in a class folder, and the class of each.
+
+    Args:
+        root: the folder that the user named.
+        members: the files of the kind that is read.
+        others: all other files.
+        what: the kind of the members, in the plural, for messages.
+        remarks: receives a note on each kind of file or folder that is skipped.
+    """
+    home, classes = _class_folders(root, members, what)
+    depth = len(home.relative_to(root).parts)
     if depth:
-        remarks.others.append(f"The classes are the folders in {quoted(_text(home.name))}.")
+        remarks.others.append(f"The classes are the folders in {quoted(_storable(home.name))}.")
     outside = [parts for parts in members if len(parts) <= depth + 1]
-    for reason, skipped in (
-        ("outside any class folder", outside),
-        (f"not named as {what}", others),
-    ):
+    skipped_by_reason = {"outside any class folder": outside, f"not named as {what}": others}
+    for reason, skipped in skipped_by_reason.items():
         if skipped:
-            names = listing(map(_id, skipped), 3)
+            names = listing(map(_row_id, skipped), 3)
             remarks.others.append(f"Skipped {counted(len(skipped), 'file')} {reason}: {names}.")
     folders = {entry.name for entry in home.iterdir() if entry.is_dir()}
-    if empty := sorted(_text(name) for name in folders - set(classes) if not is_hidden(name)):
+    empty = sorted(_storable(name) for name in folders - set(classes) if not is_hidden(name))
+    if empty:
         remarks.others.append(f"Folders without {what} are not classes: {listing(empty)}.")
-    if unread := [_id(parts) for parts in others if parts[-1].lower().endswith(_UNREAD_SUFFIXES)]:
+    unread = [_row_id(parts) for parts in others if parts[-1].lower().endswith(_UNREAD_SUFFIXES)]
+    if unread:
         remarks.cautions.append(about_data.ImagesLeftOut(listing(unread, 3)))
     rows = [parts for parts in members if len(parts) > depth + 1]
-    return rows, [_text(parts[depth]) for parts in rows]
+    return rows, [_storable(parts[depth]) for parts in rows]
 
 
 def walk(folder: Path, parts: Parts = (), above: frozenset[Path] = frozenset()) -> Iterator[Parts]:
-    """Yield the path of each file below a folder, in order, leaving out hidden ones."""
+    """Yield the path of each file below a folder, in sorted order, leaving out hidden files.
+
+    Links are followed. `parts` and `above` serve the recursion: they are the path so far, and the
+    enclosing folders, to which a link must not lead back.
+    """
     real = folder.resolve()
-    if real in above:  # a link to a folder that holds it
+    if real in above:  # a link back to an enclosing folder
         return
     with os.scandir(folder) as scan:
         entries = sorted((entry.name, entry.is_dir()) for entry in scan)
@@ -129,8 +157,11 @@ def walk(folder: Path, parts: Parts = (), above: frozenset[Path] = frozenset()) 
             yield (*parts, name)
 
 
-def _class_folders(root: Path, files: list[Parts], what: str) -> tuple[int, list[str]]:
-    """How many lone folders lie above the classes, as after unpacking, and the classes."""
+def _class_folders(root: Path, files: list[Parts], what: str) -> tuple[Path, list[str]]:
+    """Return the folder that holds the class folders, and the names of those.
+
+    Lone folders above the classes, as unpacking an archive leaves them, are entered.
+    """
     depth, home = 0, root
     while len(names := sorted({parts[depth] for parts in files if len(parts) > depth + 1})) == 1:
         depth, home = depth + 1, home / names[0]
@@ -147,10 +178,11 @@ def _class_folders(root: Path, files: list[Parts], what: str) -> tuple[int, list
             f"like classes. genbound makes its own splits: name {str(home / training[0])!r} "
             "instead. If they are classes, rename them."
         )
-    return depth, names
+    return home, names
 
 
-def _numbers(labels: list[str]) -> list[float]:
+def _as_numbers(labels: list[str]) -> list[float]:
+    """Return the folders' names as the numbers that a regression predicts."""
     try:
         return [float(label) for label in labels]
     except ValueError:
@@ -160,10 +192,11 @@ def _numbers(labels: list[str]) -> list[float]:
         ) from None
 
 
-def _text(name: str) -> str:
-    """A file's name as text that can be saved, even if its bytes are not UTF-8."""
+def _storable(name: str) -> str:
+    """Return a file's name as text that can be saved, even if its bytes are not UTF-8."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _id(parts: Parts) -> str:
-    return _text("/".join(parts))
+def _row_id(parts: Parts) -> str:
+    """Return the ID of a file's row, which is its path with forward slashes."""
+    return _storable("/".join(parts))

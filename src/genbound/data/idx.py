@@ -1,4 +1,9 @@
-"""IDX files, the format of MNIST: a type, the dimensions, then the values."""
+"""Read IDX files, the format of MNIST.
+
+A file holds two zero bytes, a byte for the type of its values, a byte for the number of
+dimensions, the size of each dimension in four bytes, and then the values. The images are in one
+file, and their labels in another.
+"""
 
 import hashlib
 import math
@@ -26,15 +31,23 @@ _CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
-class Stored:
-    """Images that were stored as arrays, all of one shape."""
+class ImageArrays:
+    """These images were stored as arrays of one shape, and so need no decoding.
+
+    Attributes:
+        X: the (rows, height, width, channels) pixels.
+        y: the labels.
+        files: the names of the files that were read.
+        md5: the checksum of each of those files, unpacked.
+    """
 
     X: Pixels
     y: NDArray[Any]
     files: tuple[str, ...]
-    md5: tuple[str, ...]  # of each file, unpacked
+    md5: tuple[str, ...]
 
-    def dataset(self, name: str, options: ReadOptions) -> Dataset:
+    def to_dataset(self, name: str, options: ReadOptions) -> Dataset:
+        """Return the images as a Dataset, resized if asked. Whole-number labels are classes."""
         X, task, side = self.X, options.task, options.image_size
         notes = [f"Read {describe(len(X), X.shape[1:])} from {listing(self.files)}."]
         if side is not None and X.shape[1:3] != (side, side):
@@ -46,22 +59,24 @@ class Stored:
 
 
 def is_idx(file: File) -> bool:
-    """By name, so that a damaged file is still recognised, or else by content."""
+    """Return whether a file is named as IDX, however damaged, or starts as IDX images do."""
     return bool(_NAME.search(file.path.name)) or file.content.startswith(_IMAGE_STARTS)
 
 
 def read_idx(file: File) -> Dataset:
+    """Return the images of an IDX file as a Dataset, with the labels of the file beside it."""
     file.options.refuse_table_options("Images", "image_size")
-    return read_idx_pair(file.path).dataset(file.path.name, file.options)
+    return read_idx_pair(file.path).to_dataset(file.path.name, file.options)
 
 
 def find_images_file(folder: Path) -> Path | None:
-    """The folder's only IDX file of images, or its only one of training images."""
+    """Return a folder's IDX file of images, or None. Training images are preferred to others."""
     files = {
         path.name.removesuffix(".gz"): path
-        for path in sorted(folder.iterdir(), reverse=True)  # an unpacked copy comes last, and wins
-        if "images" in path.name and not is_hidden(path.name)
-        if _NAME.search(path.name) and path.is_file()
+        for path in sorted(
+            folder.glob("*images*"), reverse=True
+        )  # an unpacked copy wins, as the last
+        if _NAME.search(path.name) and path.is_file() and not is_hidden(path.name)
     }
     names = sorted([name for name in files if "train" in name] or files)
     if len(names) > 1:
@@ -71,26 +86,28 @@ def find_images_file(folder: Path) -> Path | None:
     return files[names[0]] if names else None
 
 
-def read_idx_pair(images_path: Path, labels_path: Path | None = None) -> Stored:
-    images, images_md5 = _read(images_path, dimensions=(3, 4))
+def read_idx_pair(images_path: Path) -> ImageArrays:
+    """Return the images of an IDX file, and the labels of the file beside it."""
+    images, images_md5 = _read_array(images_path, dimensions=(3, 4))
     X = images if images.ndim == 4 else images[..., None]
     if X.dtype != np.uint8 or X.shape[3] not in (1, 3):
         raise GenboundError(
             f"{str(images_path)!r} holds {X.dtype} values of shape {images.shape}, not "
             "8-bit images of 1 or 3 channels. Save other arrays with numpy.savez(path, X=X, y=y)."
         )
-    labels_path = labels_path or _labels_beside(images_path)
-    labels, labels_md5 = _read(labels_path, dimensions=(1,))
+    labels_path = _labels_beside(images_path)
+    labels, labels_md5 = _read_array(labels_path, dimensions=(1,))
     if len(X) != len(labels):
         raise GenboundError(
             f"{str(images_path)!r} has {counted(len(X), 'image')} but {labels_path.name!r} has "
             f"{counted(len(labels), 'label')}. Use two files that belong together."
         )
     y = labels.astype(np.float64 if labels.dtype.kind == "f" else np.int64)
-    return Stored(X, y, (images_path.name, labels_path.name), (images_md5, labels_md5))
+    return ImageArrays(X, y, (images_path.name, labels_path.name), (images_md5, labels_md5))
 
 
 def _labels_beside(images_path: Path) -> Path:
+    """Return the file of labels whose name matches that of a file of images."""
     stem = images_path.name.removesuffix(".gz")
     wanted = re.sub(r"idx[34]", "idx1", stem.replace("images", "labels"))
     if wanted == stem:
@@ -106,13 +123,20 @@ def _labels_beside(images_path: Path) -> Path:
     )
 
 
-def _read(path: Path, dimensions: tuple[int, ...]) -> tuple[NDArray[Any], str]:
-    """The values, and the checksum of the unpacked file."""
+def _read_array(path: Path, dimensions: tuple[int, ...]) -> tuple[NDArray[Any], str]:
+    """Return an IDX file's values, and the MD5 checksum of the unpacked file."""
     with decompressed(path) as file:
         return _parse(file, repr(str(path)), dimensions)
 
 
 def _parse(file: IO[bytes], name: str, dimensions: tuple[int, ...]) -> tuple[NDArray[Any], str]:
+    """Return the values of an IDX stream and its MD5 checksum, or refuse a damaged stream.
+
+    Args:
+        file: the unpacked stream.
+        name: the file's quoted path, for messages.
+        dimensions: the numbers of dimensions that are allowed.
+    """
     magic = file.read(4)
     if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES:
         raise GenboundError(f"{name} does not start as an IDX file does. {COPY_AGAIN}")

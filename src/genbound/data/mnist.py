@@ -1,4 +1,4 @@
-"""What must be said where one of genbound's own recipes meets the rows that it was developed on.
+"""Recognise MNIST, the rows on which genbound's own recipes were developed.
 
 The presets for networks, and the default recipe of a certificate, were chosen by their results on
 MNIST. A guarantee needs a learner that was chosen without looking at the rows.
@@ -12,22 +12,23 @@ from genbound.data.dataset import Dataset, as_images
 # Whether a recipe was developed on the rows at hand.
 Developed = Literal["no", "perhaps", "yes"]
 
-NAMES = ("mnist", "mnist (not the published set)")
+_NAMES = ("mnist", "mnist (not the published set)")
+# The assumption that a guarantee adds for "perhaps", and the sentence that replaces it for "yes".
 NOT_MNIST = "the rows are not MNIST's, on which genbound's recipes were developed"
 ESTIMATE = (
     "It is an estimate, not a guarantee: the recipe was developed on these rows, as the recipes of "
     "published MNIST certificates were."
 )
-_FIRST_TEST_LABELS = "72104149590690159734"
+_FIRST_TEST_LABELS = "72104149590690159734"  # the labels of the first 20 test images
 
 
 def developed_on(dataset: Dataset) -> Developed:
     """Return whether genbound's recipes were developed on these rows.
 
-    That is sure for the built-in set. The same rows can come by another path, so it is possible
-    for any grey images of 28 × 28 pixels.
+    The answer is "yes" for the built-in set. The same rows can come by another path, so the answer
+    is "perhaps" for any grey images of 28 × 28 pixels.
     """
-    if dataset.name in NAMES:
+    if dataset.name in _NAMES:
         return "yes"
     images = as_images(dataset.X)
     is_like_mnist = dataset.X.shape[1:] == (784,) if images is None else images[0].size == 784

@@ -1,9 +1,11 @@
-"""The training sets of MNIST, Fashion-MNIST and CIFAR-10: found or downloaded, and checked."""
+"""Find or download the training sets of MNIST, Fashion-MNIST and CIFAR-10, and check them.
+
+A local copy that differs from the published set is still read, but gets a warning and another name.
+"""
 
 import hashlib
 import os
 import tarfile
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -14,11 +16,11 @@ from genbound.cautions import about_data
 from genbound.data.dataset import Dataset
 from genbound.data.files import COPY_AGAIN, ReadOptions, decompressed, require_memory
 from genbound.data.folders import read_folder
-from genbound.data.idx import Stored, find_images_file, read_idx_pair
+from genbound.data.idx import ImageArrays, find_images_file, read_idx_pair
 from genbound.data.wording import listing
 from genbound.errors import GenboundError
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _CIFAR = "cifar-10-binary.tar.gz"
 _BATCHES = tuple(f"data_batch_{number}.bin" for number in range(1, 6))
 _RECORD = 1 + 3 * 32 * 32  # a label, and three planes of pixels
@@ -26,17 +28,27 @@ _IMAGES, _LABELS = "train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz"
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedSet:
+    """A published set says where a training set is found, and how a true copy is recognised.
+
+    Attributes:
+        title: the set's name in messages.
+        homes: the addresses from which the files can be downloaded, which are tried in turn.
+        downloads: the checksum of each file as it is served, by the file's name.
+        unpacked_md5: the checksums by which any copy is judged. They are of the unpacked files,
+            since packing a file again changes its checksum.
+        class_names: the names of the labels 0, 1, …, unless those numbers are the names.
+    """
+
     title: str
     homes: tuple[str, ...]
-    downloads: dict[str, str]  # each file's checksum as it is served
-    # Local copies are judged unpacked, since packing a file again changes its checksum.
+    downloads: dict[str, str]
     unpacked_md5: tuple[str, ...]
     class_names: tuple[str, ...] = ()
 
 
 NAMED_SETS = {
-    "cifar10": Published(
+    "cifar10": PublishedSet(
         "CIFAR-10",
         ("https://www.cs.toronto.edu/~kriz/", "https://cave.cs.toronto.edu/kriz/"),
         {_CIFAR: "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
@@ -49,7 +61,7 @@ NAMED_SETS = {
         ),
         ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"),
     ),
-    "fashion-mnist": Published(
+    "fashion-mnist": PublishedSet(
         "Fashion-MNIST",
         (
             "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
@@ -65,7 +77,7 @@ NAMED_SETS = {
             *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
         ),
     ),
-    "mnist": Published(
+    "mnist": PublishedSet(
         "MNIST",
         (
             "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -82,114 +94,121 @@ NAMED_SETS = {
 
 
 def read_named(name: str, options: ReadOptions) -> Dataset:
+    """Return one of the `NAMED_SETS`, from its folder under GENBOUND_DATA or from the cache."""
     options.refuse_table_options("Images", "image_size")
     published = NAMED_SETS[name]
     root = os.environ.get("GENBOUND_DATA")
-    if root and (folder := Path(root).expanduser() / name).is_dir():
-        stored = _local_copy(folder, published)
-        if stored is None:
-            return _read_stand_in(folder, name, options)
+    if root and Path(root, name).expanduser().is_dir():
+        folder = Path(root, name).expanduser()
     else:
-        stored = _download(name, published)
-    checksums = zip(stored.files, stored.md5, published.unpacked_md5, strict=True)
-    changed = [file for file, found, wanted in checksums if found != wanted]
+        folder = platformdirs.user_cache_path("genbound", appauthor=False) / name
+        for file in published.downloads:
+            _download(folder / file, published)
+    images = _find_cifar(folder) if _CIFAR in published.downloads else _find_idx(folder)
+    if images is None:
+        return _read_image_files(folder, name, options)
+    checksums = zip(images.files, images.md5, published.unpacked_md5, strict=True)
+    changed = [file for file, actual, wanted in checksums if actual != wanted]
     if changed:
-        why = f"the checksum differs from the published one for {listing(changed)}"
-        return _marked(stored.dataset(name, options), published, why)
+        reason = f"the checksum differs from the published one for {listing(changed)}"
+        return _marked_as_unpublished(images.to_dataset(name, options), published, reason)
     if published.class_names and options.task != "regression":
-        stored = replace(stored, y=np.array(published.class_names, dtype=object)[stored.y])
-    dataset = stored.dataset(name, options)
+        images = replace(images, y=np.array(published.class_names, dtype=object)[images.y])
+    dataset = images.to_dataset(name, options)
     note = f"The files have the checksums of the published training set of {published.title}."
     return replace(dataset, notes=(*dataset.notes, note))
 
 
-def _local_copy(folder: Path, published: Published) -> Stored | None:
-    if _CIFAR in published.downloads:
-        return _find_cifar(folder)
+def _find_idx(folder: Path) -> ImageArrays | None:
+    """Return the images of the IDX files in a set's folder, or None if there are no such files."""
     for home in (folder, folder / "raw"):  # torchvision keeps the files in raw/
-        if home.is_dir() and (images := find_images_file(home)):
-            return read_idx_pair(images)
+        path = find_images_file(home)
+        if path is not None:
+            return read_idx_pair(path)
     return None
 
 
-def _download(name: str, published: Published) -> Stored:
-    paths = [_fetch(name, *download, published.homes) for download in published.downloads.items()]
-    if _CIFAR in published.downloads:
-        return _read_cifar_archive(*paths)
-    return read_idx_pair(*paths)
-
-
-def _read_stand_in(folder: Path, name: str, options: ReadOptions) -> Dataset:
+def _read_image_files(folder: Path, name: str, options: ReadOptions) -> Dataset:
+    """Return a set's folder that holds image files by class, in place of the published files."""
     published = NAMED_SETS[name]
-    found = read_folder(folder, name, options, texts=False)
-    if found is None:
+    dataset = read_folder(folder, name, options, texts=False)
+    if dataset is None:
         raise GenboundError(
             f"{str(folder)!r}, under GENBOUND_DATA, does not hold {published.title}. Put "
             f"{' and '.join(published.downloads)} there, or remove the folder to have the set "
             "downloaded. Pickled versions are not loaded, since they can run code."
         )
-    why = "the folder under GENBOUND_DATA holds image files, which have no published checksum"
-    return _marked(found, published, why)
+    reason = "the folder under GENBOUND_DATA holds image files, which have no published checksum"
+    return _marked_as_unpublished(dataset, published, reason)
 
 
-def _marked(dataset: Dataset, published: Published, why: str) -> Dataset:
-    caution = about_data.NotPublishedSet(published.title, why)
+def _marked_as_unpublished(dataset: Dataset, published: PublishedSet, reason: str) -> Dataset:
+    """Return the data with a name and a warning that say that it is not the published set."""
+    caution = about_data.NotPublishedSet(published.title, reason)
     name = f"{dataset.name} (not the published set)"
     return replace(dataset, name=name, cautions=(*dataset.cautions, caution))
 
 
-def _fetch(set_name: str, file: str, checksum: str, homes: Sequence[str]) -> Path:
-    """The cached file. Each home is tried in turn; a file is kept only if its checksum matches."""
+def _download(path: Path, published: PublishedSet) -> None:
+    """Download one of a set's files to this path in the cache, unless a true copy is there.
+
+    A downloaded file is kept only if it has the published checksum.
+    """
     # Imported here since they are slow to load, and seldom needed.
     import pooch  # type: ignore[import-untyped]
     import requests
 
-    cache = platformdirs.user_cache_path("genbound", appauthor=False) / set_name
-    downloader = pooch.HTTPDownloader(timeout=_PATIENCE_SECONDS, chunk_size=1 << 16)
-    by_hand = f"put the files in a folder {set_name!r} and set GENBOUND_DATA to the folder above it"
+    cache, checksum = path.parent, published.downloads[path.name]
+    downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)
+    remedy = f"put the files in a folder {cache.name!r} and set GENBOUND_DATA to its parent"
     failures = []
-    for home in homes:
+    for url in (home + path.name for home in published.homes):
         try:
-            return Path(pooch.retrieve(home + file, checksum, file, cache, downloader=downloader))
+            pooch.retrieve(url, checksum, path.name, cache, downloader=downloader)
+            return
         except requests.HTTPError as error:
-            why = f"the server answered {getattr(error.response, 'status_code', 'with an error')}"
+            status = getattr(error.response, "status_code", "with an error")
+            reason = f"the server answered {status}"
         except requests.RequestException as error:
-            why = f"the connection failed or broke off, {type(error).__name__}"
+            reason = f"the connection failed or broke off, {type(error).__name__}"
         except ValueError:
-            why = "the file does not have the published checksum"
+            reason = "the file does not have the published checksum"
         except OSError as error:
             raise GenboundError(
                 f"Cannot write to the cache {str(cache)!r}: {error.strerror or error}. "
-                f"Make room or allow writing there, or {by_hand}."
+                f"Make room or allow writing there, or {remedy}."
             ) from error
-        failures.append(f"{home + file} ({why})")
+        failures.append(f"{url} ({reason})")
     raise GenboundError(
-        f"Cannot download {set_name} from {' or '.join(failures)}. Try again, or {by_hand}."
+        f"Cannot download {cache.name} from {' or '.join(failures)}. Try again, or {remedy}."
     )
 
 
-def _find_cifar(folder: Path) -> Stored | None:
+def _find_cifar(folder: Path) -> ImageArrays | None:
+    """Return the images of CIFAR-10's batch files or archive in a folder, or None without them."""
     for home in (folder, folder / "cifar-10-batches-bin"):
-        if any((home / name).is_file() for name in _BATCHES):
-            paths = [home / name for name in _BATCHES if (home / name).is_file()]
+        paths = [home / name for name in _BATCHES if (home / name).is_file()]
+        if paths:
             require_memory(sum(path.stat().st_size for path in paths), repr(str(home)), COPY_AGAIN)
             return _from_batches({path.name: path.read_bytes() for path in paths}, home)
     return _read_cifar_archive(folder / _CIFAR) if (folder / _CIFAR).is_file() else None
 
 
-def _read_cifar_archive(path: Path) -> Stored:
-    """The batches are read in memory: nothing is unpacked to disk."""
+def _read_cifar_archive(path: Path) -> ImageArrays:
+    """Return the training images in CIFAR-10's archive. Nothing is unpacked to disk."""
     batches = {}
     with decompressed(path) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
         for member in archive:
             name = PurePosixPath(member.name).name
-            if name in _BATCHES and member.isfile() and (file := archive.extractfile(member)):
+            file = archive.extractfile(member) if name in _BATCHES and member.isfile() else None
+            if file is not None:
                 require_memory(member.size, f"{name} in {str(path)!r}", COPY_AGAIN)
                 batches[name] = file.read()
     return _from_batches(batches, path)
 
 
-def _from_batches(batches: dict[str, bytes], home: Path) -> Stored:
+def _from_batches(batches: dict[str, bytes], home: Path) -> ImageArrays:
+    """Return the images of CIFAR-10's five batches, given by name. `home` is for messages."""
     for name in _BATCHES:
         if name not in batches:
             raise GenboundError(f"{str(home)!r} lacks {name}. {COPY_AGAIN}")
@@ -203,4 +222,4 @@ def _from_batches(batches: dict[str, bytes], home: Path) -> Stored:
     records = np.frombuffer(b"".join(batches.pop(name) for name in _BATCHES), np.uint8)
     records = records.reshape(-1, _RECORD)
     X = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
-    return Stored(X, records[:, 0].astype(np.int64), _BATCHES, md5)
+    return ImageArrays(X, records[:, 0].astype(np.int64), _BATCHES, md5)

@@ -1,4 +1,4 @@
-"""Columns whose cells are not single values. Vectors become numbers, and images pixels."""
+"""Unpack columns whose cells are not single values: vectors become numbers, and images pixels."""
 
 from collections.abc import Collection, Hashable
 from pathlib import Path
@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from PIL import Image
 
-from genbound.data import pixels
 from genbound.data.dataset import CHANNEL_COUNTS, Features
 from genbound.data.files import Remarks, require_columns
+from genbound.data.pixels import ImageSource, Pixels, as_image, is_image_file, read_images
 from genbound.data.spellings import BARE_NUMBER, is_missing_mark, matches, sample
 from genbound.data.wording import listing, quoted
 from genbound.errors import GenboundError
@@ -27,26 +27,33 @@ _WRITTEN_VECTOR = rf"(?s)\[[\[\s]*{_ITEM}[\s,]+{_ITEM}(?:[\s,\]].*)?\]"
 def unpacked(
     X: pd.DataFrame, remarks: Remarks, side: int | None = None, folder: Path = Path()
 ) -> Features:
-    """X with a column for each item of a vector, or an array of pixels if it is one image a row.
+    """Return the table with its vectors and images unpacked, or X itself if it holds neither.
 
-    Beside other features, images stay a column. Relative paths to them start at `folder`.
+    A column `v` of vectors becomes the columns `v.0`, `v.1`, …. If the only column holds images,
+    the result is their array of pixels. Beside other features, images stay a column of PIL images.
+    Any other structure is refused.
+
+    Args:
+        X: the features.
+        remarks: receives a note on each column that is unpacked.
+        side: the height and width to which images are resized, or None to choose a size.
+        folder: where relative paths to images start.
     """
-    parts, done, has_images = [], 0, False
+    parts, done, has_images = [], 0, False  # `parts` holds the first `done` columns, unpacked
     for place in np.flatnonzero([dtype.kind in "OSU" for dtype in X.dtypes]).tolist():
-        name, column = X.columns[place], X.iloc[:, place]
+        column = X.iloc[:, place]
         first = _first_structure(column)
-        if first is None:
-            if (lists := _written_vectors(name, column)) is None:
-                continue
-            part = _spread(name, lists, X.index, remarks)
-        elif _is_image(first):
-            images, has_images = _read_images(name, column, side, folder, remarks), True
+        if _is_image(first):
+            images, has_images = _column_pixels(column, side, folder, remarks), True
             if X.shape[1] == 1:
                 return images
-            cells = [pixels.as_image(image) for image in images]
-            part = pd.DataFrame({name: np.fromiter(cells, object, len(cells))}, index=X.index)
+            cells = np.fromiter(map(as_image, images), object, len(images))
+            part = pd.DataFrame({column.name: cells}, index=X.index)
         else:
-            part = _spread(name, _stored_vectors(name, column, first), X.index, remarks)
+            vectors = _written_vectors(column) if first is None else _stored_vectors(column, first)
+            if vectors is None:
+                continue
+            part = _spread(column, vectors, remarks)
         parts += [X.iloc[:, done:place], part]
         done = place + 1
     if side is not None and not has_images:
@@ -63,12 +70,13 @@ def unpacked(
 
 
 def image_columns(X: pd.DataFrame) -> list[Hashable]:
-    """The columns of a Dataset's features that hold PIL images."""
+    """Return the names of the columns that hold PIL images, in a table that was unpacked."""
     places = np.flatnonzero([dtype.kind == "O" for dtype in X.dtypes])
     return [X.columns[place] for place in places if isinstance(X.iat[0, place], Image.Image)]
 
 
 def _first_structure(column: pd.Series) -> Any:
+    """Return a column's first cell that is a collection, an image or binary data, or else None."""
     if isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype):
         return None
     for cell in column.tolist():
@@ -81,33 +89,34 @@ def _first_structure(column: pd.Series) -> Any:
 
 
 def _is_image(cell: Any) -> bool:
+    """Return whether a cell holds an image: as pixels, a file's bytes, a record or a PIL image."""
     if isinstance(cell, np.ndarray):
         shaped = cell.ndim == 2 or (cell.ndim == 3 and cell.shape[2] in CHANNEL_COUNTS)
         return shaped and cell.dtype == np.uint8
     if isinstance(cell, bytes):
-        return pixels.is_image_file(cell)
+        return is_image_file(cell)
     # Hugging Face saves an image, but also a sound, as {"bytes": ..., "path": ...}.
     if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:
-        return not cell["bytes"] or pixels.is_image_file(cell["bytes"])
+        return not cell["bytes"] or is_image_file(cell["bytes"])
     return isinstance(cell, Image.Image)
 
 
-def _read_images(
-    name: Hashable, column: pd.Series, side: int | None, folder: Path, remarks: Remarks
-) -> pixels.Pixels:
-    def source(cell: Any) -> pixels.Source:
+def _column_pixels(column: pd.Series, side: int | None, folder: Path, remarks: Remarks) -> Pixels:
+    """Return a column of images as one (rows, height, width, channels) array."""
+
+    def source(cell: Any) -> ImageSource:
         if isinstance(cell, dict) and (cell.get("bytes") or cell.get("path")):
             cell = cell.get("bytes") or folder / str(cell["path"])
         if isinstance(cell, np.ndarray) and _is_image(cell):
-            return pixels.as_image(cell)
-        return cell if isinstance(cell, pixels.Source) else b""
+            return as_image(cell)
+        return cell if isinstance(cell, ImageSource) else b""  # refused as an empty image
 
     sources = {f"row {row}": source(cell) for row, cell in enumerate(column.tolist())}
-    return pixels.read_images(sources, side, f"column {quoted(name)}", remarks)
+    return read_images(sources, side, f"column {quoted(column.name)}", remarks)
 
 
-def _stored_vectors(name: Hashable, column: pd.Series, first: Any) -> Any:
-    """The column as Arrow lists of numbers."""
+def _stored_vectors(column: pd.Series, first: Any) -> Any:
+    """Return a column of lists or arrays as Arrow lists of numbers. An error quotes `first`."""
     cells = [np.asarray(cell) if hasattr(cell, "detach") else cell for cell in column.tolist()]
     try:
         lists = pa.array(cells, from_pandas=True)
@@ -119,13 +128,13 @@ def _stored_vectors(name: Hashable, column: pd.Series, first: Any) -> Any:
         pass
     shown = first.tolist() if isinstance(first, np.ndarray) else first
     raise GenboundError(
-        f"Column {quoted(name)} holds structures such as {quoted(repr(shown))}, and is not all "
-        f"vectors of numbers or all images. Give each part a column of its own, {_LEAVE_OUT}"
+        f"Column {quoted(column.name)} holds structures such as {quoted(repr(shown))}, and is not "
+        f"all vectors of numbers or all images. Give each part a column of its own, {_LEAVE_OUT}"
     )
 
 
-def _written_vectors(name: Hashable, column: pd.Series) -> Any:
-    """Text such as "[0.1, 0.2]" or "[0.1 0.2]" as Arrow lists of numbers, or else None."""
+def _written_vectors(column: pd.Series) -> Any:
+    """Return texts such as "[0.1, 0.2]" or "[0.1 0.2]" as Arrow lists, or None for other texts."""
     if not any(isinstance(cell, str) and cell.startswith("[") for cell in column.dropna()[:20]):
         return None
     cells = pa.array(column.astype(object).fillna("").map(str).tolist(), pa.large_string())
@@ -140,17 +149,22 @@ def _written_vectors(name: Hashable, column: pd.Series) -> Any:
         return items.cast(pa.large_list(pa.float64()))
     except pa.ArrowInvalid as error:
         raise GenboundError(
-            f"Column {quoted(name)} holds vectors, but not only of numbers ({error!s:.100}). "
-            f"Save each in full, as in [0.1, 0.2], {_LEAVE_OUT}"
+            f"Column {quoted(column.name)} holds vectors, but not only of numbers "
+            f"({error!s:.100}). Save each in full, as in [0.1, 0.2], {_LEAVE_OUT}"
         ) from error
 
 
-def _spread(name: Hashable, lists: Any, index: pd.Index, remarks: Remarks) -> pd.DataFrame:
-    """A column for each item. A missing vector has missing values in all of them."""
+def _spread(column: pd.Series, lists: Any, remarks: Remarks) -> pd.DataFrame:
+    """Return a table with a column for each item of the vectors, which come as Arrow `lists`.
+
+    A missing vector has a missing value in every column.
+    """
+    name, index = column.name, column.index
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     rows = np.flatnonzero(lengths)
     size = int(lengths[rows[0]])
-    if len(unlike := rows[lengths[rows] != size]):
+    unlike = rows[lengths[rows] != size]
+    if len(unlike):
         raise GenboundError(
             f"Column {quoted(name)} holds lists of {size:,} numbers in row {rows[0]} and of "
             f"{lengths[unlike[0]]:,} in row {unlike[0]} (counted from 0). Give them one length, "
@@ -158,8 +172,8 @@ def _spread(name: Hashable, lists: Any, index: pd.Index, remarks: Remarks) -> pd
         )
     require_columns(size, f"The vector in {quoted(name)}")
     items: NDArray[Any] = lists.flatten().to_numpy(zero_copy_only=False)
-    small = items.dtype.kind == "f" and items.itemsize <= 4
-    numbers = np.full((len(index), size), np.nan, np.float32 if small else np.float64)
+    is_narrow = items.dtype.kind == "f" and items.itemsize <= 4
+    numbers = np.full((len(index), size), np.nan, np.float32 if is_narrow else np.float64)
     numbers[rows] = items.reshape(-1, size)
     remarks.spelling(f"vectors as {size:,} columns of numbers", str(name))
     return pd.DataFrame(numbers, index, [f"{name}.{item}" for item in range(size)], copy=False)

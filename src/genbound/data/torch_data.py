@@ -1,7 +1,10 @@
-"""Read a PyTorch data set of (input, label) into memory, once."""
+"""Read a PyTorch data set of (input, label) items into memory, once.
 
+This module never imports PyTorch. A user who passes such a data set has already done so.
+"""
+
+import math
 import sys
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -9,51 +12,56 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from genbound.cautions import Caution, about_data
+from genbound.cautions import about_data
 from genbound.data import pixels
 from genbound.data.build import make_dataset
 from genbound.data.dataset import CHANNEL_COUNTS, Dataset, TaskKind
-from genbound.data.files import require_memory
+from genbound.data.files import Remarks, require_memory
 from genbound.data.wording import counted
 from genbound.errors import GenboundError
 
-_SECOND_READS = 64
+_SECOND_READS = 64  # how many items are read twice more, to detect a random transform
 _SMALLER = "Resize the inputs in the data set's transform, or pass a Subset."
 
 
 def is_torch_dataset(value: Any) -> bool:
-    """Also true of a DataLoader, so that `from_torch_dataset` can say what to pass instead."""
+    """Return whether a value is a PyTorch data set, or a DataLoader given in place of one."""
     data = sys.modules.get("torch.utils.data")
     return data is not None and isinstance(value, data.Dataset | data.DataLoader)
 
 
 def from_torch_dataset(dataset: Any, *, task: TaskKind | None = None) -> Dataset:
-    """Floats keep their scale, since that is the one the user's network was written for."""
-    rows = _length(dataset)
-    from_pil = isinstance(_item(dataset, 0)[0], Image.Image)
-    X, labels, changes = (_read_pil if from_pil else _read_arrays)(dataset, rows)
-    result = make_dataset(X, labels, task=task, name=type(dataset).__name__)
-    read = f"Read {counted(rows, 'item')} as {X.dtype} of shape {X.shape[1:]}."
-    cautions = result.cautions + _random_transform(dataset, rows)
-    return replace(result, notes=(read, *changes), cautions=cautions)
+    """Return the items of a PyTorch data set as a Dataset.
+
+    Images get their channels last. Floats keep their scale, since the user's network was written
+    for that scale.
+    """
+    _require_fixed_rows(dataset)
+    remarks = Remarks()
+    read = _read_images if isinstance(_item(dataset, 0)[0], Image.Image) else _read_arrays
+    X, labels = read(dataset, remarks)
+    if _has_random_transform(dataset):
+        remarks.cautions.append(about_data.RandomTransform())
+    rows = make_dataset(X, labels, task=task, name=type(dataset).__name__)
+    return replace(rows, notes=tuple(remarks.notes()), cautions=(*rows.cautions, *remarks.cautions))
 
 
-def _length(dataset: Any) -> int:
-    data = sys.modules.get("torch.utils.data")
-    if data is not None and isinstance(dataset, data.DataLoader):
+def _require_fixed_rows(dataset: Any) -> None:
+    """Refuse a DataLoader, a stream and an empty data set."""
+    data = sys.modules["torch.utils.data"]
+    if isinstance(dataset, data.DataLoader):
         raise GenboundError("X is a DataLoader. Pass its data set instead: loader.dataset.")
-    iterable = data is not None and isinstance(dataset, data.IterableDataset)
-    if iterable or not hasattr(dataset, "__len__"):
+    if isinstance(dataset, data.IterableDataset) or not hasattr(dataset, "__len__"):
         raise GenboundError(
             "This data set is a stream or has no length, and splits need a fixed set of rows. "
             "Give it __len__ and __getitem__, or collect its items and pass X and y as arrays."
         )
     if len(dataset) == 0:
         raise GenboundError("The data set is empty. Add items.")
-    return len(dataset)
 
 
 def _item(dataset: Any, row: int) -> tuple[Any, Any]:
+    """Return an item's input, and its label as a plain value."""
     try:
         item = dataset[row]
     except Exception as error:
@@ -66,81 +74,78 @@ def _item(dataset: Any, row: int) -> tuple[Any, Any]:
             f"Item {row} of the data set is a {type(item).__name__}{length}. "
             "Make each item a pair (input, label)."
         )
-    return item[0], item[1]
-
-
-def _array(value: Any) -> NDArray[Any]:
-    if hasattr(value, "detach"):
-        value = value.detach().cpu().to_dense()
-        # NumPy has no bfloat16.
-        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
-        value = value.numpy()
-    return np.asarray(value)
-
-
-def _label(value: Any, row: int) -> Any:
-    label = _array(value)
+    label = _as_array(item[1])
     if label.size != 1:
         raise GenboundError(
             f"The label of item {row} has the shape {label.shape}, but must be a single value. "
             "Turn one-hot labels into one with argmax()."
         )
-    return label.item()
+    return item[0], label.item()
 
 
-def _read_pil(dataset: Any, rows: int) -> tuple[NDArray[Any], list[Any], list[str]]:
-    images, labels, size = [], [], 0
-    conversions: Counter[str] = Counter()
+def _as_array(value: Any) -> NDArray[Any]:
+    """Return a tensor on any device, or any other value, as a NumPy array."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().to_dense()
+        if value.is_floating_point() and value.element_size() < 4:  # NumPy has no bfloat16.
+            value = value.float()
+    return np.asarray(value)
+
+
+def _read_images(dataset: Any, remarks: Remarks) -> tuple[NDArray[Any], list[Any]]:
+    """Return the pixels and the labels of a data set whose inputs are PIL images."""
+    images, labels, rows = {}, [], len(dataset)
     for row in range(rows):
-        image, label = _item(dataset, row)
-        if not isinstance(image, Image.Image):
-            raise _unlike(row, f"a {type(image).__name__}", "a PIL image")
-        if conversion := pixels.conversion_of(image):
-            conversions[conversion] += 1
+        original, label = _item(dataset, row)
+        if not isinstance(original, Image.Image):
+            raise _unlike_first(row, f"a {type(original).__name__}", "a PIL image")
         try:
-            images.append(pixels.to_8_bit(image))
+            image = images[f"item {row}"] = original.copy()  # decodes it, and so closes its file
         except (OSError, ValueError) as error:
             raise GenboundError(
                 f"Cannot read the image of item {row}: {error}. Mend or remove that item."
             ) from error
-        labels.append(_label(label, row))
-        size += int(np.prod(pixels.shape_of(image)))
-        if row + 1 == min(rows, 16):  # enough to estimate the whole
-            require_memory(size * rows // (row + 1), counted(rows, "such image"), _SMALLER)
-    shapes = [pixels.shape_of(image) for image in images]
-    shape = pixels.common_shape(shapes, None)
-    X = pixels.allocate(rows, shape)
-    for row, image in enumerate(images):
-        X[row] = pixels.fitted(image, shape)
-    return X, labels, pixels.change_notes(shapes, shape, conversions)
+        # PyTorch's transforms ignore an EXIF orientation, so the other metadata must go.
+        image.info = {key: value for key, value in image.info.items() if key == "transparency"}
+        labels.append(label)
+        if len(images) == min(rows, 16):  # enough to estimate the whole
+            size = sum(math.prod(pixels.shape_of(each)) for each in images.values())
+            require_memory(size * rows // len(images), counted(rows, "such image"), _SMALLER)
+    return pixels.read_images(images, None, "data set", remarks), labels
 
 
-def _read_arrays(dataset: Any, rows: int) -> tuple[NDArray[Any], list[Any], list[str]]:
-    example = _item(dataset, 0)[0]
-    first = _input(example, 0)
+def _read_arrays(dataset: Any, remarks: Remarks) -> tuple[NDArray[Any], list[Any]]:
+    """Return the inputs and the labels of a data set whose inputs are tensors, arrays or texts."""
+    example, rows = _item(dataset, 0)[0], len(dataset)
+    first = _input_array(example, 0)
     require_memory(rows * first.nbytes, counted(rows, "such item"), _SMALLER)
-    axes = first.ndim == 3 and _channels_come_first(first.shape, hasattr(example, "detach"))
-    shape = (*first.shape[1:], first.shape[0]) if axes else first.shape
+    channels_first = _has_channels_first(first.shape, is_tensor=hasattr(example, "detach"))
+    shape = (*first.shape[1:], first.shape[0]) if channels_first else first.shape
     X, labels = np.empty((rows, *shape), first.dtype), []
     for row in range(rows):
         value, label = _item(dataset, row)
-        array = _input(value, row)
+        array = _input_array(value, row)
         if (array.dtype, array.shape) != (first.dtype, first.shape):
-            raise _unlike(row, f"{array.dtype} {array.shape}", f"{first.dtype} {first.shape}")
-        X[row, ...] = np.moveaxis(array, 0, -1) if axes else array
-        labels.append(_label(label, row))
-    notes = ["The channels were moved to the last axis."] if axes else []
+            raise _unlike_first(row, f"{array.dtype} {array.shape}", f"{first.dtype} {first.shape}")
+        X[row, ...] = np.moveaxis(array, 0, -1) if channels_first else array
+        labels.append(label)
+    if X.dtype == np.uint8 and X.ndim == 3:  # grey images
+        X = X[..., None]
+    remarks.others.append(f"Read {counted(rows, 'item')} as {X.dtype} of shape {X.shape[1:]}.")
+    if channels_first:
+        remarks.others.append("The channels were moved to the last axis.")
     if X.dtype == np.float32:
-        notes.append("The values keep the scale that the data set gave them.")
-    return X[..., None] if X.dtype == np.uint8 and X.ndim == 3 else X, labels, notes
+        remarks.others.append("The values keep the scale that the data set gave them.")
+    return X, labels
 
 
-def _input(value: Any, row: int) -> NDArray[Any]:
+def _input_array(value: Any, row: int) -> NDArray[Any]:
+    """Return an item's input as an array, with floats as float32 and a text as one object."""
     if isinstance(value, str):
         return np.array(value, dtype=object)
     remedy = "Make each input one tensor, array, PIL image or string."
     try:
-        array = _array(value)
+        array = _as_array(value)
     except (ValueError, RuntimeError) as error:
         raise GenboundError(f"The input of item {row} has several parts. {remedy}") from error
     if array.dtype.kind not in "biuf":
@@ -148,24 +153,29 @@ def _input(value: Any, row: int) -> NDArray[Any]:
     return array.astype(np.float32) if array.dtype.kind == "f" else array
 
 
-def _channels_come_first(shape: tuple[int, ...], is_tensor: bool) -> bool:
-    """Where both ends could be channels, tensors have them first and NumPy arrays last."""
-    return shape[0] in CHANNEL_COUNTS and (is_tensor or shape[2] not in CHANNEL_COUNTS)
+def _has_channels_first(shape: tuple[int, ...], *, is_tensor: bool) -> bool:
+    """Return whether an input of this shape is an image of (channels, height, width).
+
+    Where both ends could be channels, tensors are taken to have them first, and arrays last.
+    """
+    could_be_first = len(shape) == 3 and shape[0] in CHANNEL_COUNTS
+    return could_be_first and (is_tensor or shape[2] not in CHANNEL_COUNTS)
 
 
-def _unlike(row: int, this: str, first: str) -> GenboundError:
+def _unlike_first(row: int, found: str, first: str) -> GenboundError:
+    """Return the error for an input whose type or shape is not that of the first input."""
     return GenboundError(
-        f"The input of item {row} is {this}, but that of item 0 is {first}. "
+        f"The input of item {row} is {found}, but that of item 0 is {first}. "
         "Give all inputs one type and shape in the data set's transform."
     )
 
 
-def _random_transform(dataset: Any, rows: int) -> tuple[Caution, ...]:
+def _has_random_transform(dataset: Any) -> bool:
+    """Return whether two reads of one item differ, for any of a few evenly spaced items."""
+
     def content(row: int) -> list[Any]:
-        arrays = map(_array, _item(dataset, row))
+        arrays = map(_as_array, _item(dataset, row))
         return [array.tolist() if array.dtype.hasobject else array.tobytes() for array in arrays]
 
-    for row in np.linspace(0, rows - 1, _SECOND_READS, dtype=int).tolist():
-        if content(row) != content(row):
-            return (about_data.RandomTransform(),)
-    return ()
+    rows = np.linspace(0, len(dataset) - 1, _SECOND_READS, dtype=int).tolist()
+    return any(content(row) != content(row) for row in rows)

@@ -1,3 +1,5 @@
+"""These fixtures keep the tests of images off the network, and write small IDX files."""
+
 import struct
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""IDX files are read with their labels, and a damaged file is refused by name."""
+
 import gzip
 import struct
 import tracemalloc

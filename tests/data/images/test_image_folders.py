@@ -1,3 +1,5 @@
+"""A folder of class folders becomes one array of pixels, whatever its images are like."""
+
 import os
 import sys
 

@@ -1,3 +1,5 @@
+"""Published sets are downloaded once, here from a local server, and checked by their content."""
+
 import gzip
 import hashlib
 import io

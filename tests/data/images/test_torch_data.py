@@ -1,3 +1,5 @@
+"""A PyTorch data set is read into arrays, or refused with a message that names the item."""
+
 import subprocess
 import sys
 
@@ -46,6 +48,17 @@ def test_pil_images_of_several_modes_and_sizes():
     images = [Image.new("L", (4, 4), 9)] * 9 + [Image.new("RGBA", (7, 3), (9, 9, 9, 255))]
     data = from_torch_dataset(Items(lambda row: (images[row], "ab"[row % 2])))
     assert np.array_equal(data.X, np.full((10, 4, 4, 3), 9))
+
+
+def test_pil_images_keep_their_transparency_but_are_not_turned(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # a quarter turn
+    grey = np.arange(20, dtype=np.uint8).reshape(5, 4)
+    Image.fromarray(grey).save(tmp_path / "a.png", exif=exif, transparency=0)
+    with Image.open(tmp_path / "a.png") as image:
+        data = from_torch_dataset(Items(lambda row: (image, row % 2)))
+        assert "exif" in image.info
+    assert np.array_equal(data.X[0, ..., 0], np.where(grey == 0, 255, grey))
 
 
 @pytest.mark.parametrize("inputs", [TENSORS / 255, TENSORS / 64 - 2, TENSORS.bfloat16()])

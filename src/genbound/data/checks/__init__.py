@@ -1,6 +1,16 @@
-"""Look for signs that the rows are not independent draws, or that a feature holds the answer."""
+"""Look for signs that the rows are not independent draws, or that a feature gives the label away.
 
-from dataclasses import replace
+`check_rows` is the entry. It gathers the results of three searches:
+
+- `answers` finds features from which the label can be read off.
+- `copies` finds rows that repeat an earlier row.
+- `columns` finds columns that look like a time or an ID, and `dependence` tests whether the rows
+  that such a column puts together are alike. It compares rows by their `sketch`.
+
+The limits in these modules were calibrated on simulated tables. tests/data/test_dependence.py
+measures how often the checks miss a fault, and how often they raise a false alarm.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -9,24 +19,25 @@ from genbound.cautions import Caution, about_rows
 from genbound.data.checks.answers import columns_with_the_answer
 from genbound.data.checks.columns import TellingColumn, telling_columns
 from genbound.data.checks.copies import unexplained_copies
-from genbound.data.checks.dependence import Rows, SketchedRows
+from genbound.data.checks.dependence import SketchedRows
+from genbound.data.checks.features import Rows
 from genbound.data.checks.sketch import feature_sketch, label_sketch
 from genbound.data.dataset import Dataset
 from genbound.data.wording import listing
 
 
 def check_rows(dataset: Dataset) -> list[Caution]:
-    """Return a warning for each sign that the rows bear out. No row or column is ever dropped."""
+    """Return a warning for each sign that the rows confirm. No row or column is ever dropped."""
     answers = columns_with_the_answer(dataset)
-    columns = [each for each in telling_columns(dataset) if each.name not in answers]
+    columns = [column for column in telling_columns(dataset) if column.name not in answers]
     copies, share = unexplained_copies(dataset)
     cautions: list[Caution] = []
     if len(copies):
         examples = listing(copies, 3)
-        cautions.append(about_rows.DuplicateRows(len(copies), len(dataset), examples, float(share)))
-    cautions += _dependence(dataset, _separate_rows(dataset, copies), columns, answers)
+        cautions.append(about_rows.DuplicateRows(len(copies), len(dataset), examples, share))
+    cautions += _dependence_cautions(dataset, _separate_rows(dataset, copies), columns, answers)
     if answers:
-        cautions.append(about_rows.TargetInFeatures(_storable(answers)))
+        cautions.append(about_rows.TargetInFeatures(_storable_names(answers)))
     return cautions
 
 
@@ -38,10 +49,15 @@ def _separate_rows(dataset: Dataset, copies: Rows) -> Rows:
     return np.sort(rows[np.unique(dataset.groups[rows], return_index=True)[1]])
 
 
-def _dependence(
+def _dependence_cautions(
     dataset: Dataset, rows: Rows, columns: list[TellingColumn], answers: list[Any]
 ) -> list[Caution]:
-    """Test each telling column. Only if none shows dependence, test the table without one."""
+    """Return the warnings that these rows depend on each other.
+
+    Each telling column is tested first. Only if no column shows dependence are the rows tested
+    for signs that need no column: the order of the lines, and near-copies.
+    """
+    # Rows that share an ID would be alike in that very column, so IDs and times are left out.
     keys = [each.name for each in columns if each.is_feature and each.role != "repeating"]
     sketched = SketchedRows(
         feature_sketch(dataset.X, without=keys + answers)[rows],
@@ -49,25 +65,23 @@ def _dependence(
         dataset.targets[rows],
         classifies=dataset.classes is not None,
     )
-    borne_out = [
-        each for each in columns if _is_borne_out(replace(each, ranks=each.ranks[rows]), sketched)
-    ]
-    groups = [each.name for each in borne_out if each.role == "group_id"]
-    groups = groups or [each.name for each in borne_out if each.role == "repeating"]
-    times = [each.name for each in borne_out if each.role == "time"]
-    ordering_ids = [each.name for each in borne_out if each.role == "row_id"]
-    idle_ids = [each.name for each in columns if each.role == "row_id" and each.is_feature]
+    confirmed = [each for each in columns if _shows_dependence(each, rows, sketched)]
 
+    def confirmed_names(role: str) -> about_rows.ColumnNames:
+        return _storable_names([each.name for each in confirmed if each.role == role])
+
+    groups = confirmed_names("group_id") or confirmed_names("repeating")
+    idle_ids = [each.name for each in columns if each.role == "row_id" and each.is_feature]
     cautions: list[Caution] = []
     if groups:
-        cautions.append(about_rows.PossibleGroups(_storable(groups)))
-    if times:
-        cautions.append(about_rows.TimeOrder(_storable(times)))
-    if ordering_ids:
-        cautions.append(about_rows.IdColumn(_storable(ordering_ids)))
+        cautions.append(about_rows.PossibleGroups(groups))
+    if times := confirmed_names("time"):
+        cautions.append(about_rows.TimeOrder(times))
+    if row_ids := confirmed_names("row_id"):
+        cautions.append(about_rows.IdColumn(row_ids))
     elif idle_ids:
-        cautions.append(about_rows.IdAmongFeatures(_storable(idle_ids)))
-    if not borne_out:
+        cautions.append(about_rows.IdAmongFeatures(_storable_names(idle_ids)))
+    if not confirmed:
         if sketched.depend_along(np.arange(len(rows)), strict=False):
             cautions.append(about_rows.LineOrder())
         elif sketched.have_near_copies():
@@ -75,15 +89,17 @@ def _dependence(
     return cautions
 
 
-def _is_borne_out(column: TellingColumn, rows: SketchedRows) -> bool:
+def _shows_dependence(column: TellingColumn, rows: Rows, sketched: SketchedRows) -> bool:
+    """Return whether the rows that the column puts together are alike. `sketched` holds `rows`."""
+    ranks = column.ranks[rows]
     if column.role == "group_id":
-        return rows.depend_within(column.ranks)
+        return sketched.depend_within(ranks)
     if column.role == "repeating":
-        return rows.depend_by_value(column.ranks)
+        return sketched.depend_by_value(ranks)
     # An ID that the learner does not see says no more than the order of the lines.
-    return rows.depend_along(column.ranks, strict=column.role == "time" or column.is_feature)
+    return sketched.depend_along(ranks, strict=column.role == "time" or column.is_feature)
 
 
-def _storable(names: list[Any]) -> about_rows.ColumnNames:
+def _storable_names(names: list[Any]) -> about_rows.ColumnNames:
     """Return the names of columns as JSON can hold them: pandas allows any object for a name."""
     return tuple(int(name) if isinstance(name, int | np.integer) else str(name) for name in names)

@@ -1,11 +1,12 @@
-"""Which columns of the user's table look like a time, a row's ID or an ID that repeats.
+"""Find the *telling* columns: those that look like a time, a row's ID or an ID that repeats.
 
-These are guesses from names and values. `dependence.py` asks whether the rows bear them out.
+These are guesses from names and values. `dependence.py` tests whether the rows confirm them.
 """
 
+import math
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,13 +15,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from genbound.data.checks.features import feature_columns, sift_columns
 from genbound.data.dataset import Dataset, Features
 
 Role = Literal["time", "row_id", "group_id", "repeating"]
 
-HEAD = 200  # A whole column is examined only if its first rows give cause.
-_WIDE = 200  # Of more columns than this, only those are examined whose names or heads give cause.
-_FEWEST_ROWS = 12  # Fewer values are distinct, or sorted, by chance.
+_HEAD = 200  # A column's first rows, which decide whether the rest is examined.
+_WIDE = 200  # In a wider table, only the columns with a telling name or head are examined.
+_FEWEST_ROWS = 12  # Fewer values may be distinct, or sorted, by chance.
 _FEWEST_GROUPS = 5
 _UNIX_TIMES = ((6e8, 4e9), (6e11, 4e12))  # 1989 to 2096, in seconds and in milliseconds
 
@@ -30,7 +32,7 @@ _UNIT_WORDS = {
     "student", "person", "session", "account", "author", "donor", "animal",
 }  # fmt: skip
 _DATE_WORDS = {"date", "datetime", "timestamp"}
-# Up to these values a column may be a place in a cycle, such as the month of the year.
+# Up to these values a column may count within a cycle, as the months of a year do.
 _CYCLES = {
     "time": 24, "hour": 24, "day": 31, "week": 53, "month": 12, "quarter": 4, "year": 0,
     "period": 0,
@@ -49,7 +51,7 @@ _CODE_TEXT = r"[A-Za-z]{1,12}[-_ ]?\d{2,}"
 
 @dataclass(frozen=True)
 class TellingColumn:
-    """A column by which rows might belong together.
+    """A telling column is one by which rows might belong together.
 
     Attributes:
         name: the column's name, or its place in an array.
@@ -67,49 +69,38 @@ class TellingColumn:
 
 def telling_columns(dataset: Dataset) -> list[TellingColumn]:
     """Return the telling columns among the features, the columns set aside and the index."""
-    found = []
-    features = [(name, column, True) for name, column in _feature_columns(dataset.X)]
+    telling = []
+    features = [(column.name, column, True) for column in _examined_features(dataset.X)]
     others = [(name, column, False) for name, column in _other_columns(dataset)]
     for name, column, is_feature in features + others:
         if isinstance(column.dtype, pd.CategoricalDtype):
             column = column.astype(object).infer_objects()
         if column.dtype.kind == "O" and _head_text(column) is None and not _holds_dates(column):
             continue  # lists, images and the like
-        role = _role(name, column, names_rows=not is_feature and name in dataset.index.names)
+        role = _role(name, column, is_index=not is_feature and name in dataset.index.names)
         if role is not None:
-            found.append(TellingColumn(name, role, is_feature, _ranks(column, role)))
-    return found
+            telling.append(TellingColumn(name, role, is_feature, _ranks(column, role)))
+    return telling
 
 
-def _feature_columns(X: Features) -> Iterator[tuple[Any, pd.Series]]:
-    """Yield the features that are worth a look. There may be millions of them."""
+def _examined_features(X: Features) -> Iterable[pd.Series]:
+    """Return the features of a narrow table, or those of a wide one that could be IDs or times."""
+    if X.ndim > 2:  # images
+        return []
+    if not sparse.issparse(X) and math.prod(X.shape[1:]) <= _WIDE:
+        return feature_columns(X)
+    rows = X.shape[0]
+    examined = sift_columns(X, slice(_HEAD), _look_like_counters, nonzeros=[rows - 1, rows])
     if isinstance(X, pd.DataFrame):
-        examined = np.ones(X.shape[1], dtype=bool)
-        if X.shape[1] > _WIDE:
-            numeric = np.array([dtype.kind in "biuf" for dtype in X.dtypes])
-            head = X.iloc[:HEAD, numeric].to_numpy(np.float64, na_value=np.nan)
-            examined[numeric] = _look_like_counters(head)
-            examined |= [_has_telling_name(name) for name in X.columns]
-        for place in np.flatnonzero(examined):
-            yield X.columns[place], X.iloc[:, place]
-    elif sparse.issparse(X):
-        filled = np.bincount(X.indices[X.data != 0], minlength=X.shape[1])
-        places = np.flatnonzero(filled >= X.shape[0] - 1)
-        for place in places[_look_like_counters(X[:HEAD][:, places].toarray())]:
-            yield int(place), pd.Series(X[:, [place]].toarray().ravel())
-    elif X.ndim <= 2:
-        X = X.reshape(len(X), -1)
-        is_wide = X.shape[1] > _WIDE and X.dtype.kind in "biuf"
-        places = np.flatnonzero(_look_like_counters(X[:HEAD])) if is_wide else np.arange(len(X.T))
-        for place in places:
-            yield int(place), pd.Series(X[:, place]).infer_objects()
+        examined |= [_has_telling_name(name) for name in X.columns]
+    return feature_columns(X, examined)
 
 
 def _other_columns(dataset: Dataset) -> Iterator[tuple[Any, pd.Series]]:
     """Yield the columns that the learner does not see, except for the labels."""
     for name, read in dataset.aside.items():
         column = pd.Series(read())
-        if not np.array_equal(column.iloc[:HEAD].astype(str), dataset.y[:HEAD].astype(str)):
+        if not np.array_equal(column.iloc[:_HEAD].astype(str), dataset.y[:_HEAD].astype(str)):
             yield name, column
     if not isinstance(dataset.index, pd.RangeIndex):
         for level, name in enumerate(dataset.index.names):
@@ -119,20 +110,20 @@ def _other_columns(dataset: Dataset) -> Iterator[tuple[Any, pd.Series]]:
 
 def _look_like_counters(head: NDArray[Any]) -> NDArray[np.bool_]:
     """Return, for each column of the first rows, whether it could be a row's ID or a time."""
-    ordered = np.sort(head.astype(np.float64), axis=0)
+    ordered = np.sort(head, axis=0)
     whole = ((ordered == np.round(ordered)) | np.isnan(ordered)).all(axis=0)
     distinct = (ordered[1:] != ordered[:-1]).all(axis=0)
     evenly = _rises_evenly(head[:_FEWEST_ROWS])
     return np.asarray((whole & distinct) | evenly | (ordered[0] >= _UNIX_TIMES[0][0]))
 
 
-def _role(name: Any, column: pd.Series, *, names_rows: bool) -> Role | None:
-    """Return what a column looks like. `names_rows` says that the user gave it as the IDs."""
+def _role(name: Any, column: pd.Series, *, is_index: bool) -> Role | None:
+    """Return what a column looks like, or None. `is_index` says that it holds the rows' IDs."""
     if _is_time(name, column):
         return "time"
     if _is_row_id(name, column):
         return "row_id"
-    if _is_group_id(name, column) or (names_rows and not column.is_unique):
+    if _is_group_id(name, column) or (is_index and not column.is_unique):
         return "group_id"
     if _repeats_like_an_id(column):
         return "repeating"
@@ -165,6 +156,7 @@ def _parsed_dates(texts: pd.Series) -> pd.Series | None:
 
 
 def _name_words(name: Any) -> list[str]:
+    """Return the lower-case words of a name, such as "patient" and "id" for `patientId`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
     return re.findall(r"[a-z]+", spaced.lower())
 
@@ -178,6 +170,7 @@ def is_named_as_id(name: Any) -> bool:
 
 
 def _has_telling_name(name: Any) -> bool:
+    """Return whether a column is named like an ID, a date or a unit of time."""
     return is_named_as_id(name) or not (_CYCLES.keys() | _DATE_WORDS).isdisjoint(_name_words(name))
 
 
@@ -186,6 +179,7 @@ def _is_number(column: pd.Series) -> bool:
 
 
 def _is_whole(column: pd.Series) -> bool:
+    """Return whether a column holds only whole numbers and gaps."""
     if not _is_number(column):
         return False
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -196,17 +190,19 @@ def _head_text(column: pd.Series) -> pd.Series | None:
     """Return the first values of a column of text, or None for any other column."""
     if column.dtype.kind not in "OU":
         return None
-    head = column.iloc[:HEAD].dropna().astype(object)
+    head = column.iloc[:_HEAD].dropna().astype(object)
     return head if pd.api.types.infer_dtype(head) == "string" else None
 
 
 def _holds_dates(column: pd.Series) -> bool:
+    """Return whether a column's values have a type for dates. Dates written as text do not."""
     if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
         return True
-    return pd.api.types.infer_dtype(column.iloc[:HEAD].dropna()) in ("date", "datetime")
+    return pd.api.types.infer_dtype(column.iloc[:_HEAD].dropna()) in ("date", "datetime")
 
 
 def _is_sorted(column: pd.Series) -> bool:
+    """Return whether a column only rises or only falls, and is too long to do so by chance."""
     if len(column) < _FEWEST_ROWS or column.hasnans or column.iloc[0] == column.iloc[-1]:
         return False
     return bool(column.is_monotonic_increasing or column.is_monotonic_decreasing)
@@ -215,12 +211,13 @@ def _is_sorted(column: pd.Series) -> bool:
 def _rises_evenly(values: NDArray[Any]) -> Any:
     """Return, for each column, whether it is the row number, scaled, shifted or rounded."""
     with np.errstate(invalid="ignore", over="ignore"):
-        steps = np.diff(values.astype(np.float64), axis=0)
+        steps = np.diff(values, axis=0)
         even = (np.abs(steps - steps[:1]) < np.abs(steps[:1]) / 2).all(axis=0)
     return even & (len(values) >= _FEWEST_ROWS)
 
 
 def _is_time(name: Any, column: pd.Series) -> bool:
+    """Return whether a column holds points in time, as dates, numbers or text."""
     if _holds_dates(column):
         return True
     if _is_number(column):
@@ -252,7 +249,7 @@ def _counts_time(name: Any, column: pd.Series) -> bool:
 
 def _spells_dates(column: pd.Series) -> bool:
     """Return whether these numbers are dates or months, written as 20190131 or 201901."""
-    head = column.iloc[:HEAD].dropna()
+    head = column.iloc[:_HEAD].dropna()
     if not _is_whole(head) or not 190_001 <= head.min() <= head.max() <= 21_001_231:
         return False
     texts = head.astype(np.int64).astype(str)
@@ -260,7 +257,8 @@ def _spells_dates(column: pd.Series) -> bool:
 
 
 def _is_row_id(name: Any, column: pd.Series) -> bool:
-    head, text = column.iloc[:HEAD], _head_text(column)
+    """Return whether a column counts the rows, or gives each row a number or code of its own."""
+    head, text = column.iloc[:_HEAD], _head_text(column)
     if _is_number(column) and _rises_evenly(head.to_numpy(np.float64, na_value=np.nan)):
         return True
     if (text is None and not _is_whole(head)) or not head.is_unique or not column.is_unique:
@@ -271,13 +269,15 @@ def _is_row_id(name: Any, column: pd.Series) -> bool:
         return False
     if text is not None:  # Sentences are distinct too, but are meant as features.
         return not text.str.contains(r"\s").any()
+    # Whole numbers such as prices are distinct too, but neither sorted nor close together.
     is_dense = float(column.max()) - float(column.min()) < 1.5 * len(column)
     return _is_whole(column) and (is_dense or _is_sorted(column))
 
 
 def _is_group_id(name: Any, column: pd.Series) -> bool:
+    """Return whether a column's values recur, and it is named as an ID or has codes like P017."""
     text = _head_text(column)
-    if is_named_as_id(name) and (text is not None or _is_whole(column.iloc[:HEAD])):
+    if is_named_as_id(name) and (text is not None or _is_whole(column.iloc[:_HEAD])):
         fewest = _FEWEST_GROUPS
     elif text is not None and text.str.fullmatch(_CODE_TEXT).all():
         fewest = 4 * _FEWEST_GROUPS
@@ -288,7 +288,7 @@ def _is_group_id(name: Any, column: pd.Series) -> bool:
 
 def _repeats_like_an_id(column: pd.Series) -> bool:
     """Return whether at least ten values recur, and none fills a quarter of the rows."""
-    head = column.iloc[: 10 * HEAD]
+    head = column.iloc[: 10 * _HEAD]
     if _is_number(column) and not _is_whole(head) and head.is_unique:
         return False
     sizes = column.value_counts()

@@ -1,4 +1,4 @@
-"""Whether the rows bear out a sign that they are not independent draws.
+"""Test whether the rows confirm a sign that they are not independent draws.
 
 A date or an ID is only a sign. It counts when the rows that it puts together have labels, or
 features, more alike than shuffling gives. docs/theory/methods.md has the tests and their limits.
@@ -8,26 +8,25 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
+from genbound.data.checks.features import Rows
 from genbound.data.checks.likeness import (
     Bunches,
     Values,
     are_alike,
     in_tight_cluster,
     likeness,
-    nearest_rows,
     on_a_line,
     residuals,
     slope_pulls,
 )
 
-Rows = NDArray[np.intp]
-
 _STRETCHES, _STRETCH_ROWS = 40, 100  # the sample of a large table
 _FEWEST_ROWS = 12
 _NEAR_COPIES = 0.65  # the share of the rows that lie in tight clusters
 _ON_LINES = 0.15  # the share of the rows that lie on a line with two of their neighbours
-_QUERIES = 200
+_QUERIES, _NEIGHBOURS = 200, 20  # near-copies are sought among the neighbours of a few rows
 _SORTED_STRATUM = 30  # rows of nearly the same label, in a table sorted by a numeric label
 
 # The least likeness that counts. Many tables are listed in the order in which they were gathered,
@@ -45,7 +44,7 @@ _LABELS_BESIDE_FEATURES = 0.2
 
 @dataclass(frozen=True)
 class SketchedRows:
-    """The rows of a table as a few numbers each, with the tests that are made on them.
+    """The sketches of a table's rows, with a method for each test of dependence.
 
     Attributes:
         features: (rows, columns), standardized.
@@ -64,10 +63,9 @@ class SketchedRows:
         rows = _in_order(ids)
         if len(rows) < _FEWEST_ROWS:
             return False
-        features, ways = self.features[rows], [ids[rows]]
-        return self._alike(rows, features, ways, strict=True) or self._link_differs(
-            rows, ways, least=_SLOPES_BY_COLUMN
-        )
+        if self._are_alike(rows, self.features[rows], [ids[rows]], strict=True):
+            return True
+        return self._slopes_differ(rows, [ids[rows]], least=_SLOPES_BY_COLUMN)
 
     def depend_by_value(self, values: Rows) -> bool:
         """Return whether a column that is not named like an ID behaves like one.
@@ -108,25 +106,25 @@ class SketchedRows:
         steps = np.diff(self.features[rows], axis=0)
         follows_order = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
         features = self.features[rows][:, ~follows_order]
+        # Each row is put with the row after it, with the row before it, and with its period.
         places = np.arange(len(rows))
         adjacent = [places // 2, (places + 1) // 2]
         strata = None if strict else self._label_strata(rows)
         if strata is not None:
             features = _centred_within(features, strata)
             return any(are_alike(features, bunches, least=_FEATURES) for bunches in adjacent)
-        periods = [places * count // len(rows) for count in (4, 20)]
-        if self._alike(rows, features, adjacent + periods, strict=strict):
+        quarters, twentieths = (places * count // len(rows) for count in (4, 20))
+        if self._are_alike(rows, features, [*adjacent, quarters, twentieths], strict=strict):
             return True
-        if are_alike(self._unexplained(rows), periods[0], least=_RESIDUALS_BY_QUARTER):
+        if are_alike(self._residuals(rows), quarters, least=_RESIDUALS_BY_QUARTER):
             return True
-        least = _SLOPES_BY_COLUMN if strict else _SLOPES_BY_LINE
-        return self._link_differs(rows, periods if strict else periods[:1], least=least)
+        if strict:
+            return self._slopes_differ(rows, [quarters, twentieths], least=_SLOPES_BY_COLUMN)
+        return self._slopes_differ(rows, [quarters], least=_SLOPES_BY_LINE)
 
     def have_near_copies(self) -> bool:
         """Return whether many rows were made from others, by small changes or by interpolation."""
-        codes = (
-            self.targets.astype(np.intp) if self.classifies else np.zeros_like(self.targets, int)
-        )
+        codes = self.targets.astype(int) if self.classifies else np.zeros(len(self.targets), int)
         # A small class that stands apart is a tight cluster, and rightly so.
         candidates = np.flatnonzero(np.bincount(codes)[codes] > 40)
         if len(candidates) < 60:
@@ -137,7 +135,8 @@ class SketchedRows:
         measured = self.features[:, distinct >= 20]
         if measured.shape[1] < 2:
             return False
-        offsets = measured[nearest_rows(measured, queries)] - measured[queries, None]
+        _, nearest = KDTree(measured).query(measured[queries], 1 + _NEIGHBOURS)  # itself first
+        offsets = measured[nearest] - measured[queries, None]
         clustered = in_tight_cluster(offsets)
         # Oversampling makes copies of one class alone.
         classes = np.flatnonzero(np.bincount(codes[queries]) >= _QUERIES / 4)
@@ -146,21 +145,29 @@ class SketchedRows:
         interpolated = on_a_line(offsets[..., continuous])
         return bool(max(shares) > _NEAR_COPIES or interpolated.mean() > _ON_LINES)
 
-    def _alike(self, rows: Rows, features: Values, ways: list[Bunches], *, strict: bool) -> bool:
-        """Return whether these rows' features or labels are alike, in any way of bunching them."""
+    def _are_alike(self, rows: Rows, features: Values, ways: list[Bunches], strict: bool) -> bool:
+        """Return whether these rows' features or labels are alike, in any way of bunching them.
+
+        Args:
+            rows: the rows to test, in an order in which the rows of a bunch are adjacent.
+            features: the features of these rows that are to be compared.
+            ways: the ways of bunching the rows, each of which gives a bunch for every row.
+            strict: whether a slight likeness of the labels counts.
+        """
         tests = [
             (_centred(self.labels[rows]), _LABELS_BY_COLUMN if strict else _LABELS_BY_LINE),
-            (self._unexplained(rows), _LABELS_BY_COLUMN if strict else _RESIDUALS_BY_LINE),
+            (self._residuals(rows), _LABELS_BY_COLUMN if strict else _RESIDUALS_BY_LINE),
             (_centred(features), _FEATURES),
         ]
         return any(
             are_alike(values, bunches, least=least) for values, least in tests for bunches in ways
         )
 
-    def _unexplained(self, rows: Rows) -> Values:
+    def _residuals(self, rows: Rows) -> Values:
+        """Return the part of these rows' labels that a linear model does not explain."""
         return residuals(_centred(self.features[rows]), _centred(self.labels[rows]))
 
-    def _link_differs(self, rows: Rows, ways: list[Bunches], *, least: float) -> bool:
+    def _slopes_differ(self, rows: Rows, ways: list[Bunches], *, least: float) -> bool:
         """Return whether the label depends on the features differently from bunch to bunch."""
         pulls = slope_pulls(_centred(self.features[rows]), _centred(self.labels[rows, :1]))
         # Many features each add a little, so past ten of them more is asked in all.
@@ -168,7 +175,7 @@ class SketchedRows:
         return any(are_alike(pulls, bunches, least=least) for bunches in ways)
 
     def _label_strata(self, rows: Rows) -> Bunches | None:
-        """Return the stretches of one label if these rows are sorted by label, and else None."""
+        """Return each row's stretch of like labels, or None if the rows are not sorted by label."""
         steps = np.diff(self.targets[rows])
         if self.classifies:
             strata = np.r_[0, np.cumsum(steps != 0)]
@@ -179,9 +186,10 @@ class SketchedRows:
 
 
 def _few_of_each_value(values: Rows) -> Rows:
-    """Return rows by value, with no value at more than twice the usual count of those that recur.
+    """Return rows sorted by value, leaving out most rows of the very common values.
 
-    Otherwise a single common value, such as a measurement of 0, would decide the test.
+    A value keeps at most twice the median count of the values that recur. Otherwise a single
+    common value, such as a measurement of 0, would decide the test.
     """
     rows = _in_order(values)
     ordered, sizes = values[rows], np.bincount(values[rows])
@@ -199,7 +207,10 @@ def _alike_by_value_alone(values: Values, bunches: Bunches, least: float) -> boo
 
 
 def _in_order(ranks: Rows) -> Rows:
-    """Return the rows by rank, with ties in random order. Of many, return 40 stretches of 100."""
+    """Return the rows that have a rank, sorted by it, with ties in random order.
+
+    Of more than 4,000 rows, only 40 evenly spaced stretches of 100 are returned.
+    """
     rows = np.random.default_rng(0).permutation(np.flatnonzero(ranks >= 0))
     rows = rows[np.argsort(ranks[rows], kind="stable")]
     if len(rows) <= _STRETCHES * _STRETCH_ROWS:
@@ -209,11 +220,12 @@ def _in_order(ranks: Rows) -> Rows:
 
 
 def _centred(values: Values) -> Values:
+    """Return the values less the mean of their column."""
     return np.asarray(values - values.mean(axis=0, dtype=np.float64))
 
 
 def _centred_within(values: Values, strata: Bunches) -> Values:
-    """Subtract from each row the mean of its stratum. Strata are adjacent, and count from 0."""
+    """Return each row less the mean of its stratum. Strata are adjacent, and count from 0."""
     sizes = np.bincount(strata)
     means = np.add.reduceat(values.astype(np.float64), sizes.cumsum() - sizes) / sizes[:, None]
     return np.asarray(values - means[strata])

@@ -1,4 +1,4 @@
-"""Tests of whether rows that belong together are more alike than chance allows.
+"""Test whether rows that belong together are more alike than chance allows.
 
 Rows that belong together, such as a patient's visits or the rows of one week, form a *bunch*.
 Every function here takes plain arrays, with a line for each row.
@@ -7,13 +7,11 @@ Every function here takes plain arrays, with a line for each row.
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 Values = NDArray[np.floating]
 Bunches = NDArray[np.intp]
 
 _SHUFFLES, _SHUFFLES_AT_ONCE = 2000, 20
-_NEIGHBOURS = 20
 _LARGEST_ANGLE = 2e-4  # radians
 
 
@@ -30,7 +28,11 @@ def likeness(values: Values, bunches: Bunches) -> float:
 
 
 def _likeness_in_orders(values: Values, bunches: Bunches, orders: NDArray[np.intp]) -> Values:
-    """Return the likeness of `values[order]`, for each line of the (orders, rows) `orders`."""
+    """Return the likeness of `values[order]`, for each line of the (orders, rows) `orders`.
+
+    Within a bunch, the products of all pairs of rows add up to the square of the bunch's sum, less
+    the squares of its rows. Several orders are taken at once, since each call has a fixed cost.
+    """
     starts = np.flatnonzero(np.r_[True, bunches[1:] != bunches[:-1]])
     sizes = np.diff(starts, append=len(bunches))
     pairs = float(np.sum(sizes * (sizes - 1)))
@@ -51,20 +53,23 @@ def are_alike(values: Values, bunches: Bunches, *, least: float) -> bool:
 
     Independent rows pass this test with a chance of at most 1 in 2,001.
     """
-    found = likeness(values, bunches)
-    if found <= least:
+    observed = likeness(values, bunches)
+    if observed <= least:
         return False
     generator = np.random.default_rng(0)
     unshuffled = np.tile(np.arange(len(values)), (_SHUFFLES_AT_ONCE, 1))
     for _ in range(_SHUFFLES // _SHUFFLES_AT_ONCE):
         orders = generator.permuted(unshuffled, axis=1)
-        if _likeness_in_orders(values, bunches, orders).max() >= found - 1e-9:
+        if _likeness_in_orders(values, bunches, orders).max() >= observed - 1e-9:
             return False
     return True
 
 
 def residuals(features: Values, labels: Values) -> Values:
-    """Return the part of the labels that a linear model of the features does not explain."""
+    """Return the part of the labels that a linear model of the features does not explain.
+
+    Both arguments must be centred. A small ridge penalty copes with features that repeat others.
+    """
     penalty = np.eye(features.shape[1])
     weights = np.linalg.solve(features.T @ features + penalty, features.T @ labels)
     return np.asarray(labels - features @ weights)
@@ -81,17 +86,6 @@ def slope_pulls(features: Values, label: Values) -> Values:
     whitened = directions[:, sizes > 1e-6 * sizes.max(initial=0)]
     pulls = whitened * residuals(features, label)
     return np.asarray(pulls - pulls.mean(axis=0))
-
-
-def nearest_rows(features: Values, queries: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Return (queries, 21): each query row itself, and its 20 nearest rows, nearest first."""
-    nearest = []
-    for part in np.array_split(queries, -(-len(queries) * len(features) // 10**7)):
-        distances = cdist(features[part], features)
-        rows = np.argpartition(distances, _NEIGHBOURS, axis=1)[:, : _NEIGHBOURS + 1]
-        order = np.take_along_axis(distances, rows, axis=1).argsort(axis=1)
-        nearest.append(np.take_along_axis(rows, order, axis=1))
-    return np.concatenate(nearest)
 
 
 def in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:
@@ -115,6 +109,9 @@ def on_a_line(offsets: Values) -> NDArray[np.bool_]:
 
     Rows that SMOTE has interpolated do, and continuous measurements do not. Where most pairs of
     neighbours line up, the rows vary in only one direction, which is no sign.
+
+    Args:
+        offsets: (rows, neighbours, columns), from each row to its neighbours.
     """
     lengths = np.linalg.norm(offsets.astype(np.float64), axis=2, keepdims=True)
     directions = offsets / np.where(lengths > 0, lengths, np.inf)
