@@ -27,6 +27,7 @@ FORMS = {
     "array": np.asarray,
     "fortran": np.asfortranarray,
     "float32": lambda X: X.astype(np.float32),
+    "big-endian": lambda X: X.astype(">f8"),
     "objects": lambda X: X.astype(object),
     "frame": pd.DataFrame,
     "sparse": sparse.csr_array,

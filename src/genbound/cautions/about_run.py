@@ -87,8 +87,8 @@ class MostlyNoiseFloor(ShareableCaution, frozen=True):
 
     bound: str  # rounded up, as it is printed
     noise_floor: float
-    text = """The tightest estimated bound, {self.bound}, is mostly noise: a learner that ignored
-        its rows would get about {self.noise_floor:.3f}. More splits lower this noise floor."""
+    text = """The tightest estimated bound, {self.bound}, is mostly noise floor: a learner that
+        ignored its rows would get about {self.noise_floor:.3f}. More splits lower this floor."""
 
 
 class VcContradicted(ShareableCaution, frozen=True):

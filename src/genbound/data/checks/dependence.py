@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from genbound.data.checks.features import Rows
 from genbound.data.checks.likeness import (
@@ -17,6 +16,7 @@ from genbound.data.checks.likeness import (
     are_alike,
     in_tight_cluster,
     likeness,
+    nearest_rows,
     on_a_line,
     residuals,
     slope_pulls,
@@ -26,7 +26,7 @@ _STRETCHES, _STRETCH_ROWS = 40, 100  # the sample of a large table
 _FEWEST_ROWS = 12
 _NEAR_COPIES = 0.65  # the share of the rows that lie in tight clusters
 _ON_LINES = 0.15  # the share of the rows that lie on a line with two of their neighbours
-_QUERIES, _NEIGHBOURS = 200, 20  # near-copies are sought among the neighbours of a few rows
+_QUERIES = 200  # Near-copies are sought among the neighbours of this many rows.
 _SORTED_STRATUM = 30  # rows of nearly the same label, in a table sorted by a numeric label
 
 # The least likeness that counts. Many tables are listed in the order in which they were gathered,
@@ -135,8 +135,7 @@ class SketchedRows:
         measured = self.features[:, distinct >= 20]
         if measured.shape[1] < 2:
             return False
-        _, nearest = KDTree(measured).query(measured[queries], 1 + _NEIGHBOURS)  # itself first
-        offsets = measured[nearest] - measured[queries, None]
+        offsets = measured[nearest_rows(measured, queries)] - measured[queries, None]
         clustered = in_tight_cluster(offsets)
         # Oversampling makes copies of one class alone.
         classes = np.flatnonzero(np.bincount(codes[queries]) >= _QUERIES / 4)

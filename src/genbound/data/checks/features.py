@@ -19,7 +19,11 @@ Rows = NDArray[np.intp]  # the positions of some rows, or an integer for each ro
 
 def as_table(X: Features) -> Features:
     """Return an array as a DataFrame that shares its memory, and any other features unchanged."""
-    return pd.DataFrame(X.reshape(len(X), -1), copy=False) if isinstance(X, np.ndarray) else X
+    if not isinstance(X, np.ndarray):
+        return X
+    if not X.dtype.isnative:  # pandas refuses the other byte order, so such an array is copied.
+        X = X.astype(X.dtype.newbyteorder())
+    return pd.DataFrame(X.reshape(len(X), -1), copy=False)
 
 
 def feature_columns(X: Features, places: Any = slice(None)) -> Iterator[pd.Series]:

@@ -4,14 +4,18 @@ Rows that belong together, such as a patient's visits or the rows of one week, f
 Every function here takes plain arrays, with a line for each row.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 Values = NDArray[np.floating]
 Bunches = NDArray[np.intp]
 
 _SHUFFLES, _SHUFFLES_AT_ONCE = 2000, 20
+_NEIGHBOURS = 20
 _LARGEST_ANGLE = 2e-4  # radians
 
 
@@ -86,6 +90,21 @@ def slope_pulls(features: Values, label: Values) -> Values:
     whitened = directions[:, sizes > 1e-6 * sizes.max(initial=0)]
     pulls = whitened * residuals(features, label)
     return np.asarray(pulls - pulls.mean(axis=0))
+
+
+def nearest_rows(features: Values, queries: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return (queries, 21): each query row itself, and its 20 nearest rows, nearest first.
+
+    The distances to all rows are computed, ten million at a time. For so few queries in so many
+    columns, a search tree is slower.
+    """
+    nearest = []
+    for part in np.array_split(queries, math.ceil(len(queries) * len(features) / 10**7)):
+        distances = cdist(features[part], features)
+        rows = np.argpartition(distances, _NEIGHBOURS, axis=1)[:, : _NEIGHBOURS + 1]
+        order = np.take_along_axis(distances, rows, axis=1).argsort(axis=1)
+        nearest.append(np.take_along_axis(rows, order, axis=1))
+    return np.concatenate(nearest)
 
 
 def in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:
