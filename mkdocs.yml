@@ -1,5 +1,5 @@
 site_name: genbound
-site_description: How much does a learner overfit, whom does it expose, and what can be promised?
+site_description: Measure how much a model overfits, whom it exposes, and what you can promise about it.
 use_directory_urls: false  # so that site/ opens from disk
 
 theme:
@@ -48,6 +48,7 @@ nav:
       - results.md
       - performance.md
       - architecture.md
+      - Changelog: changelog.md
 
 validation:
   omitted_files: warn
@@ -56,6 +57,8 @@ validation:
 
 markdown_extensions:
   - pymdownx.highlight
+  - pymdownx.snippets:  # for docs/changelog.md
+      check_paths: true
   - pymdownx.superfences
   - toc:
       permalink: true
