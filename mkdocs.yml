@@ -57,7 +57,7 @@ validation:
 
 markdown_extensions:
   - pymdownx.highlight
-  - pymdownx.snippets:  # for docs/changelog.md
+  - pymdownx.snippets:  # puts the changelog into the manual
       check_paths: true
   - pymdownx.superfences
   - toc:

@@ -1,4 +1,4 @@
-"""For `make docs`: fence the doctests that stand bare in a docstring, or they render as quotes."""
+"""An extension for `make docs`, which shows the examples in docstrings as code."""
 
 import re
 
@@ -6,6 +6,12 @@ import griffe
 
 
 class FenceDoctests(griffe.Extension):
+    """Put a code fence around each doctest, since Markdown would read its `>>>` as a quotation."""
+
     def on_instance(self, *, obj: griffe.Object, **_: object) -> None:
-        if text := obj.docstring:
-            text.value = re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text.value)
+        """Rewrite the docstring of an object that griffe has just read."""
+        docstring = obj.docstring
+        if docstring:
+            docstring.value = re.sub(
+                r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", docstring.value
+            )

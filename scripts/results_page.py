@@ -1,8 +1,8 @@
-"""Write docs/results.md, and its figures, from the files in results/.
+"""Write docs/results.md and its figures from the files in results/.
 
-To add a result, copy the JSON file that `genbound reproduce` saves into results/, and run this.
-A Markdown file of the same name is a note on it, or stands alone where there is no such result.
-results/tightest/ has the output of `genbound certify --json`.
+To add a result, copy the JSON file that `genbound reproduce` saves into results/, and run this
+script. A Markdown file with the same stem is a note, which the page prints after that result. A
+note may also stand alone. results/tightest/ holds the output of `genbound certify --json`.
 """
 
 import json
@@ -19,105 +19,180 @@ from genbound.papers.experiments import EXPERIMENTS
 from genbound.papers.outcome import LEGEND, Outcome, Point, figure_png, grid, markdown, reversals
 
 ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "results"
 PAGE = ROOT / "docs" / "results.md"
+CLOSE = 0.1  # the largest relative difference from a published figure that counts as close
+
+Outcomes = dict[str, Outcome]  # by the stem of the result's file, such as "mnist-4v9.full"
+TableRow = tuple[str, ...]
+
 INTRODUCTION = """\
 # Results
 
-The experiments of Harutyunyan et al. (2021) and of Hellström and Durisi (2021), with the published
-values beside ours. `scripts/results_page.py` writes this page from the files in `results/`.
+genbound can [repeat the experiments](tasks/papers.md) of the two papers that it is built on. This
+page shows our figures beside the published ones, says where they disagree, and says which
+experiments we have run only in part. `scripts/results_page.py` writes the page from the files in
+`results/`.
+
+To run an experiment yourself, use `genbound reproduce`. Every run in the tables below used seed 0.
 
 ```sh
-genbound reproduce                                  # list them, with their cost
-genbound reproduce mnist-4v9                        # reduced, in a few minutes
+genbound reproduce                                  # list the experiments, with their cost
+genbound reproduce mnist-4v9                        # a reduced run, in a few minutes
 genbound reproduce mnist-4v9 --scale full --n 75    # the paper's protocol, at one n
 genbound reproduce certificates --scale full --cell fcnn-mnist --splits 3
 ```
 
-Every run uses seed 0. The first paper's appendix only plots its values; those here are from its
-authors' repository. "Ψ bound" is `difference_psi` for the first paper, and for the second the
-PAC-Bayes Ψ bound at the published δ. K is the KL divergence from the posterior to the prior.
+## How to read the tables
+
+The [glossary](theory/glossary.md) explains the general terms. n is the number of training rows.
+
+**Harutyunyan et al. (2021)** bound the expected gap. Their experiments are those whose names begin
+with `mnist` or `cifar10`. The paper's appendix only plots its values, so the published values here
+come from its authors' repository.
+
+- The **f-CMI bound** is the paper's bound, and **its noise floor** is the value that it would have
+  by chance.
+- The **Ψ bound** is genbound's tighter bound on the gap, `difference_psi`.
+
+**Hellström and Durisi (2021)** bound the held-out loss of a network whose weights have Gaussian
+noise added. All the other experiments are theirs.
+
+- The **slow bound** and the **fast bound** are the paper's two bounds.
+- The **Ψ bound** is here genbound's PAC-Bayes bound with Ψ, at the paper's δ.
+- **K** is the KL divergence of the posterior from the prior. All three bounds grow with K.
+- **σ** is the size of the noise. [The paper's rule](guide/certificates.md#published) takes the
+  largest σ, with one significant digit, that changes the training loss by at most a **threshold**.
+- A **cell** is one network on one data set, as in the paper's Table 1. `fcnn` is a fully connected
+  network, and `lenet` is LeNet-5.
 """
-CLOSE = 0.1
+COVERAGE = """\
+## What has run
+
+An experiment can run at two scales. The **full** scale follows the paper's protocol, except for the
+reductions that are named. The **quick** scale is much smaller, and can at best
+[show a trend](#trends-at-quick-scale). The last column estimates how long the whole experiment
+would take at full scale.
+"""
+TIGHTEST = """\
+## The tightest certificates
+
+These are the lowest limits on the risk that genbound's own
+[PAC-Bayes methods](guide/certificates.md) have given on the papers' data sets. They are not
+experiments of either paper.
+"""
 AGREEMENT = f"""\
-A figure is **close** if it is within {CLOSE:.0%} of the published one. Otherwise it may still lie
-within a wide tolerance, which shows only that it is of the right size. For an f-CMI bound or a gap
-that tolerance is 20%, or two standard errors of the difference, taking the paper's error to equal
-ours. For a cell of Table 1 it is 0.04, or the paper's interval if that is wider.
+## Agreement at full scale
+
+We call a figure **close** if it is within {CLOSE:.0%} of the published one. A figure that is not
+close may still lie within a **wide tolerance**, which shows only that it is of the right size.
+
+- For an f-CMI bound or a gap, the wide tolerance is 20% of the published figure, or two standard
+  errors of the difference if that is more. We assume that the paper's standard error equals ours.
+- For a cell of Table 1, the wide tolerance is 0.04, or the paper's interval if that is wider.
 """
 TRENDS = """\
-Quick runs are too small to compare with published values, and can only show a trend. One that shows
-none is a smoke test: it proves that the recipe runs, and no more. For the second paper, "the bound"
-is the lesser of the slow and the fast one. `results/` has their figures.
+## Trends at quick scale
+
+A quick run is too small to be compared with published values, so it can only show whether a trend
+of the paper appears. A quick run that shows no trend is called a smoke test: it proves that the
+experiment's code runs, and no more.
+
+Our values are listed in the order in which the experiment varies its setting, such as by rising n.
+For Hellström and Durisi, "the bound" is the lesser of the slow and the fast bound. The files in
+`results/` have all the figures of the quick runs.
 """
 
 
-def outcomes() -> dict[str, Outcome]:
-    found = {
+def outcomes() -> Outcomes:
+    """Read every stored result, in the order in which genbound lists the experiments."""
+    stored = {
         path.stem: msgspec.json.decode(path.read_bytes(), type=Outcome)
-        for path in sorted((ROOT / "results").glob("*.json"))
+        for path in sorted(RESULTS.glob("*.json"))
     }
-    return dict(sorted(found.items(), key=lambda item: [*EXPERIMENTS].index(item[1].experiment)))
+    order = list(EXPERIMENTS)
+    return dict(sorted(stored.items(), key=lambda item: order.index(item[1].experiment)))
 
 
-def full_stems(name: str) -> list[str]:
-    return sorted({path.stem for path in (ROOT / "results").glob(f"{name}.*full.*")})
-
-
-def coverage(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
-    for name in EXPERIMENTS:
-        own = [outcome for outcome in found.values() if outcome.experiment == name]
-        full = [
-            (f"only {each.selection}" if each.selection else "all")
-            + "".join(f"; {reduction}" for reduction in each.reduced)
-            for each in own
-            if each.scale == "full"
-        ]
-        quick = "shows a trend" if any(map(shows_a_trend, own)) else "smoke test"
-        link, lacking = f"`{name}`", "**not run**"
-        if full_stems(name):
-            link, lacking = f"[{link}](#{name})", "**some figures only, with no result file**"
-        yield link, ". ".join(full) or lacking, quick, EXPERIMENTS[name].cost
-
-
-def tightest() -> Iterator[tuple[str, ...]]:
-    for path in sorted((ROOT / "results" / "tightest").glob("*.json"), reverse=True):
-        made = json.loads(path.read_bytes())
-        assert (made["delta"], made["doubts"]) == (0.05, [])
-        choices = max(line["choices"] for line in made["ledger"])
-        yield (
-            "`genbound certify {data} --model {model} --method {method}`".format(**made),
-            f"**{rounded_up(made['risk_bound'])}**",
-            made["kind"],
-            f"{made['train_loss']:.4f}",
-            f"{made['kl']:.0f}",
-            f"{choices:.3g}",
-            rounded_up(made["heldout_guarantee"]["risk"]),
-        )
+def full_scale_stems(experiment: str) -> list[str]:
+    """Return the stems of an experiment's results and notes at full scale."""
+    return sorted({path.stem for path in RESULTS.glob(f"{experiment}.*full.*")})
 
 
 def note(stem: str) -> list[str]:
-    return [path.read_text() for path in (ROOT / "results").glob(f"{stem}.md")]
+    """Return a list with the text of the note that has this stem, or an empty list."""
+    return [path.read_text() for path in RESULTS.glob(f"{stem}.md")]
 
 
-def compared(found: dict[str, Outcome]) -> list[Outcome]:
+def coverage(results: Outcomes) -> Iterator[TableRow]:
+    """Yield a row for each experiment, which says how much of the experiment has run."""
+    for name, experiment in EXPERIMENTS.items():
+        own = [outcome for outcome in results.values() if outcome.experiment == name]
+        full = " ".join(describe_extent(outcome) for outcome in own if outcome.scale == "full")
+        quick = "shows a trend" if any(map(shows_a_trend, own)) else "smoke test"
+        if full_scale_stems(name):
+            full = full or "**some figures only, with no result file**"
+            yield f"[`{name}`](#{name})", full, quick, experiment.cost
+        else:
+            yield f"`{name}`", "**not run**", quick, experiment.cost
+
+
+def describe_extent(outcome: Outcome) -> str:
+    """Return a sentence on which part of an experiment a result covers, and on its reductions."""
+    part = f"Only {outcome.selection}" if outcome.selection else "Every setting"
+    if outcome.reduced:
+        return f"{part}, and **reduced** ({'; '.join(outcome.reduced)})."
+    return f"{part}, by the paper's protocol."
+
+
+def tightest() -> Iterator[TableRow]:
+    """Yield a row for each certificate in results/tightest/."""
+    for path in sorted((RESULTS / "tightest").glob("*.json"), reverse=True):
+        certificate = json.loads(path.read_bytes())
+        assert (certificate["delta"], certificate["doubts"]) == (0.05, [])
+        choices = max(line["choices"] for line in certificate["ledger"])
+        yield (
+            "`genbound certify {data} --model {model} --method {method}`".format(**certificate),
+            f"**{rounded_up(certificate['risk_bound'])}**",
+            certificate["kind"],
+            f"{certificate['train_loss']:.4f}",
+            f"{certificate['kl']:.0f}",
+            f"{choices:.3g}",
+            rounded_up(certificate["heldout_guarantee"]["risk"]),
+        )
+
+
+def comparable(results: Outcomes) -> list[Outcome]:
+    """Return the results that can be compared with the published figures."""
     # No tolerance is set for the vacuous bounds of random labels.
-    return [o for o in found.values() if o.scale == "full" and o.experiment != "random-labels"]
+    return [
+        outcome
+        for outcome in results.values()
+        if outcome.scale == "full" and outcome.experiment != "random-labels"
+    ]
 
 
-def agreement(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
-    for outcome in compared(found):
-        label = f"`{outcome.experiment}`" + "".join(f", {each}" for each in outcome.reduced)
+def agreement(results: Outcomes) -> Iterator[TableRow]:
+    """Yield a row for each published figure, with our value and a verdict on the agreement."""
+    for outcome in comparable(results):
+        label = ", ".join([f"`{outcome.experiment}`", *outcome.reduced])
         for point in outcome.points:
+            setting = f"n = {point.x}" if outcome.axis == "n" else point.x
             for name, published in point.published.items():
                 theirs, ours = published.mean, point.ours[name].mean
-                allowed, off = tolerance(point, name), ours / theirs - 1
-                wide = "**only by the wide tolerance**" * (abs(ours - theirs) <= allowed)
-                verdict = "close" if abs(off) <= CLOSE else wide or "**no**"
-                figures = (f"{theirs:.3f}", f"{ours:.3f}", f"{off:+z.0%}", f"{allowed:.3f}")
-                yield label, f"{name}, {point.x}", *figures, verdict
+                tolerance, relative = wide_tolerance(point, name), ours / theirs - 1
+                if abs(relative) <= CLOSE:
+                    verdict = "close"
+                elif abs(ours - theirs) <= tolerance:
+                    verdict = "**only by the wide tolerance**"
+                else:
+                    verdict = "**no**"
+                figures = (f"{theirs:.3f}", f"{ours:.3f}", f"{relative:+z.0%}", f"{tolerance:.3f}")
+                yield label, f"{name}, {setting}", *figures, verdict
 
 
-def tolerance(point: Point, name: str) -> float:
+def wide_tolerance(point: Point, name: str) -> float:
+    """Return how far our figure may be from the published one, and still be of the right size."""
     theirs = point.published[name]
     if name not in ("f-CMI bound", "gap"):
         return max(0.04, 2 * (theirs.std or 0))
@@ -126,19 +201,22 @@ def tolerance(point: Point, name: str) -> float:
 
 
 def shows_a_trend(outcome: Outcome) -> bool:
-    shown = outcome.scale == "quick" and any(holds for *_, holds in trends_of(outcome))
-    return shown and not uninformative(outcome)
+    """Return whether a result is a quick run whose figures bear out some claim of its paper."""
+    if outcome.scale != "quick":
+        return False
+    return any(holds for *_, holds in claims(outcome)) and not is_uninformative(outcome)
 
 
-def trends(found: dict[str, Outcome]) -> Iterator[tuple[str, ...]]:
-    for outcome in filter(shows_a_trend, found.values()):
-        for trend, values, holds in trends_of(outcome):
+def trends(results: Outcomes) -> Iterator[TableRow]:
+    """Yield a row for each claim that was checked on a quick run that shows a trend."""
+    for outcome in filter(shows_a_trend, results.values()):
+        for claim, values, holds in claims(outcome):
             shown = ", ".join(f"{value:.3f}" if value < 100 else f"{value:.0f}" for value in values)
-            yield f"`{outcome.experiment}`", trend, shown, "yes" if holds else "**no**"
+            yield f"`{outcome.experiment}`", claim, shown, "yes" if holds else "**no**"
 
 
-def trends_of(outcome: Outcome) -> Iterator[tuple[str, list[float], bool]]:
-    """Each claim of the paper, our values, and whether they bear it out."""
+def claims(outcome: Outcome) -> Iterator[tuple[str, list[float], bool]]:
+    """Yield each claim of the paper on an experiment, our values, and whether they bear it out."""
     curves = {
         series: [least_bound(point) for point in points]
         for series, points in groupby(outcome.points, lambda point: point.series)
@@ -146,34 +224,35 @@ def trends_of(outcome: Outcome) -> Iterator[tuple[str, list[float], bool]]:
     first, *_ = curves.values()
     match outcome.experiment:
         case "kl-by-n":
-            yield "K falls with n at a target of 0.05", first, falls(first)
+            yield "K falls with n at a target loss of 0.05", first, falls(first)
             strict = curves["target 0.001"]
-            yield "K rises with n at a target of 0.001", strict, falls(strict[::-1])
+            yield "K rises with n at a target loss of 0.001", strict, falls(strict[::-1])
         case "mnist-4v9-wide":
             ratios = [a / b for a, b in zip(curves["cnn-wide"], curves["cnn"], strict=True)]
             near = all(0.8 <= ratio <= 1.2 for ratio in ratios)
-            yield "width barely matters: wide / narrow is within 20% of 1", ratios, near
+            yield "the wide network's bound over the narrow one's is within 20% of 1", ratios, near
         case "certificates-by-target":
-            yield "the bound is largest at the lowest target", first, first[-1] == max(first)
+            yield "the bound is largest at the lowest target loss", first, first[-1] == max(first)
         case "certificates-by-epoch":
             last = [values[-1] for values in curves.values()]
             yield "more noise gives a smaller bound at the last epoch", last, falls(last)
         case "random-labels":
             grows = falls(first[::-1]) and min(first[1:]) >= 1
             yield "the bound grows with the share of random labels, and is vacuous", first, grows
-            yield "with true labels it is not vacuous", first[:1], first[0] < 1
+            yield "with true labels the bound is not vacuous", first[:1], first[0] < 1
     if outcome.axis == "n" and outcome.experiment != "kl-by-n":
         for series, values in curves.items():
             yield f"the bound falls with n ({series})", values, falls(values)
 
 
 def falls(values: list[float]) -> bool:
+    """Return whether there are several values, and each is below the value before it."""
     return len(values) > 1 and all(a > b for a, b in pairwise(values))
 
 
-def uninformative(outcome: Outcome) -> bool:
-    """Whether the figures are all noise floor, miss their target, or are all vacuous."""
-    if mostly_floor(outcome):
+def is_uninformative(outcome: Outcome) -> bool:
+    """Return whether a result's bounds are all noise or all vacuous, or it missed its target."""
+    if all(map(is_mostly_noise, outcome.points)):
         return True
     if outcome.experiment == "kl-by-n":
         return any(each["name"] == "missed_target" for each in outcome.warnings)
@@ -181,62 +260,65 @@ def uninformative(outcome: Outcome) -> bool:
     return vacuous and outcome.experiment != "random-labels"
 
 
-def mostly_floor(outcome: Outcome) -> bool:
-    floors = [point.ours.get("its noise floor") for point in outcome.points]
-    pairs = zip(floors, outcome.points, strict=True)
-    return all(floor and floor.mean >= MOSTLY_NOISE * least_bound(point) for floor, point in pairs)
+def is_mostly_noise(point: Point) -> bool:
+    """Return whether a point's bound has a noise floor that is nearly as large as the bound."""
+    floor = point.ours.get("its noise floor")
+    return floor is not None and floor.mean >= MOSTLY_NOISE * least_bound(point)
 
 
 def least_bound(point: Point) -> float:
-    """Of those that the papers give, or K where there is none."""
+    """Return the least of the papers' own bounds at a point, or K if the point has no bound."""
     names = [name for name in ("f-CMI bound", "slow bound", "fast bound") if name in point.ours]
     return min(point.ours[name].mean for name in names or ["K"])
 
 
-def page(found: dict[str, Outcome]) -> str:
+def page(results: Outcomes) -> str:
+    """Return the Markdown text of the whole page."""
     parts = [
         INTRODUCTION,
         LEGEND + "\n",
-        "## What has run\n",
-        grid(("experiment", "at full scale", "quick", "in full, on two cores"), *coverage(found)),
+        COVERAGE,
+        grid(
+            ("experiment", "at full scale", "at quick scale", "full cost on two cores"),
+            *coverage(results),
+        ),
         *note("costs"),
-        "## The tightest certificates\n",
+        TIGHTEST,
         grid(
             ("command", "risk ≤", "kind", "training loss", "K", "choices", "by held-out rows"),
             *tightest(),
         ),
         *note("tightest"),
-        "## Agreement at full scale\n",
         AGREEMENT,
         grid(
             ("experiment", "figure", "published", "ours", "off by", "wide tolerance", "agrees"),
-            *agreement(found),
+            *agreement(results),
         ),
         *(
             f"**`{outcome.experiment}`.** {sentence}\n"
-            for outcome in compared(found)
+            for outcome in comparable(results)
             for sentence in reversals(outcome)
         ),
-        "## Trends at quick scale\n",
         TRENDS,
-        grid(("experiment", "the paper's trend", "ours", "shown"), *trends(found)),
+        grid(("experiment", "the paper's trend", "our values", "trend appears"), *trends(results)),
     ]
-    for stem, outcome in found.items():
+    for stem, outcome in results.items():
         if outcome.scale == "quick":
             parts += [f"**`{outcome.experiment}`.** {text}" for text in note(stem)]
     for name, experiment in EXPERIMENTS.items():
-        if stems := full_stems(name):
+        stems = full_scale_stems(name)
+        if stems:
             parts += [f"## {name}\n", f"{experiment.title}: {experiment.source}.\n"]
         for stem in stems:
-            if stem in found:
-                parts.append(markdown(found[stem], f"images/{stem}.png"))
+            if stem in results:
+                parts.append(markdown(results[stem], f"images/{stem}.png"))
             parts += note(stem)
     return "\n".join(parts)
 
 
 if __name__ == "__main__":
-    results = outcomes()
-    PAGE.write_text(page(results))
-    for stem, outcome in results.items():
+    stored = outcomes()
+    PAGE.write_text(page(stored))
+    for stem, outcome in stored.items():
         if outcome.scale == "full":
             (PAGE.parent / "images" / f"{stem}.png").write_bytes(figure_png(outcome))

@@ -1,7 +1,8 @@
-"""The manual's examples run, and the reference leaves nothing out.
+"""The manual's examples run, its links work, and its reference leaves nothing out.
 
-A page's examples run in order, in a folder of small made-up files. A block with a title is a file
-of that name. `<!-- not run: why -->` before a block exempts it, but its commands must still parse.
+The code blocks of a page run in order, in a folder of small made-up files. A block with a title is
+not run, but is saved as a file of that name. A block that follows `<!-- not run: why -->` is not
+run either, but its code must still parse.
 """
 
 import ast
@@ -25,7 +26,7 @@ from genbound.cli.app import app
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
-# `make docs` fails on a page that is not listed there.
+# This finds every page, because `make docs` fails if mkdocs.yml leaves one out.
 LISTED = re.findall(r"[\w/-]+\.md", (ROOT / "mkdocs.yml").read_text())
 PAGES = [ROOT / "README.md", *(DOCS / name for name in LISTED)]
 BLOCK = re.compile(
@@ -35,16 +36,18 @@ COMMANDS = typer.main.get_command(app).commands
 
 
 def blocks(page):
-    """Each is (exempt, language, title, code)."""
+    """Return (the "not run" comment, language, title, code) for each code block of a page."""
     return BLOCK.findall(page.read_text())
 
 
 def commands(code):
+    """Return the words of each command in a block of shell code."""
     lines = (shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines())
     return [words for words in lines if words]
 
 
 def examples(page):
+    """Return (language, title, code) for each block of a page that the tests should run."""
     if page.name == "results.md":  # the papers' experiments, which tests/papers runs
         return []
     return [rest for exempt, *rest in blocks(page) if not exempt and rest[0] in ("python", "sh")]
@@ -52,8 +55,9 @@ def examples(page):
 
 @pytest.fixture
 def small(page, monkeypatch):
-    """Few trainings, and no workers to start. An audit needs two blocks."""
+    """Make the examples cheap: give each run few trainings, and start no worker."""
     measure, certify = measuring.measure, certifying.certify
+    # The pages that print the attack's figures need two blocks of ten splits.
     splits = 20 if page.stem in ("privacy", "compare") else 4
 
     def small_measure(*arguments, **options):
@@ -66,6 +70,7 @@ def small(page, monkeypatch):
 
 @pytest.fixture
 def files(tmp_path):
+    """Write the made-up tables and images that the examples name."""
     generator = np.random.default_rng(0)
 
     def patients(rows=120):
@@ -80,9 +85,8 @@ def files(tmp_path):
     for name, table in tables.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     for number in range(12):
-        (folder := tmp_path / "photos" / ("cat", "dog")[number % 2]).mkdir(
-            parents=True, exist_ok=True
-        )
+        folder = tmp_path / "photos" / ("cat", "dog")[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
         pixels = generator.integers(256, size=(28, 28), dtype=np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.png")
 
@@ -94,6 +98,8 @@ def test_examples_run(page, cli, capfd):
 
 
 def run_examples(page, cli, capfd):
+    """Run a page's examples in order, and require each to succeed and to print its result."""
+    assert examples(page), f"{page.name} has no example"
     namespace = {"__name__": "__main__"}
     for language, title, code in examples(page):
         if title:
@@ -104,17 +110,21 @@ def run_examples(page, cli, capfd):
             assert capfd.readouterr().out or "print(" not in code
         else:
             for program, *arguments in commands(code):
-                if program == "genbound":
-                    assert "--cluster" not in arguments, "no scheduler is there"
-                    outcome = cli(*arguments)
-                    assert outcome.code == 0, outcome.err
-                    assert outcome.out
-                elif program == "python":
-                    subprocess.run(
-                        [sys.executable, ROOT / arguments[0], *arguments[1:]], check=True
-                    )
-                else:
-                    assert program in ("make", "pip")  # how these tests came to run
+                run_command(program, arguments, cli)
+
+
+def run_command(program, arguments, cli):
+    """Run one shell command of an example, and require it to succeed."""
+    if program == "genbound":
+        assert "--cluster" not in arguments, "the tests start no scheduler"
+        outcome = cli(*arguments)
+        assert outcome.code == 0, outcome.err
+        assert outcome.out
+    elif program == "python":
+        subprocess.run([sys.executable, ROOT / arguments[0], *arguments[1:]], check=True)
+    else:
+        # These install genbound or start the tests, so a test cannot run them.
+        assert program in ("make", "pip")
 
 
 def test_every_example_parses():
@@ -128,7 +138,7 @@ def test_every_example_parses():
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in sorted({*PAGES, *ROOT.glob("*.md")}):
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"

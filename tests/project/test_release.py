@@ -1,7 +1,7 @@
 """A program that follows the manual of release 264a112 keeps working.
 
-Each fixture holds the examples that one page of that manual ran. Edit one only together with an
-upgrade step in the changelog.
+Each fixture is a copy of the examples on one page of that manual. If a change to genbound forces
+you to edit a fixture, it will break users' programs too, so add an upgrade step to the changelog.
 """
 
 from pathlib import Path
@@ -10,6 +10,7 @@ import pytest
 from project.test_docs import files, run_examples, small  # noqa: F401 (the fixtures)
 
 PAGES = sorted((Path(__file__).parents[1] / "fixtures" / "examples-264a112").glob("*.md"))
+assert PAGES, "without the fixtures, pytest would skip the test below"
 
 
 @pytest.mark.slow
