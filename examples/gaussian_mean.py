@@ -15,26 +15,27 @@ SIGMA = 0.5
 
 
 def information(n: int, noise: float, m: int) -> float:
-    """I(W; m of the rows): half the log of W's variance over its variance given those rows."""
+    """Return I(W; m rows): half the log of W's variance over its variance given those rows."""
     return float(np.log1p(m / (n - m + (n * noise) ** 2)) / 2)
 
 
 def erasure_information(n: int, noise: float) -> float:
-    """I(W; one row | the others): given the others, only the noise hides that row."""
+    """Return I(W; one row | the others). Given the others, only the noise hides that row."""
     return float(np.log1p(1 / (n * noise) ** 2) / 2)
 
 
 def mean_loss(variance: float) -> float:
-    """E min(X², 1) for a centred Gaussian X."""
+    """Return E min(X², 1) for a centred Gaussian X."""
     return float(variance * chi2.cdf(1 / variance, df=3) + chi2.sf(1 / variance, df=1))
 
 
 def gap(n: int, noise: float) -> float:
-    """The expected gap. W − z is Gaussian, and narrower for a training row than a fresh one."""
+    """Return the expected gap. W − z is narrower for a training row z than for a fresh row."""
     return mean_loss(1 + 1 / n + noise**2) - mean_loss(1 - 1 / n + noise**2)
 
 
 def gap_bounds(n: int, noise: float) -> dict[str, float]:
+    """Return three bounds on the expected gap, by name."""
     return {
         "m = 1": bounds.subgaussian_gap_bound(information(n, noise, 1), sigma=SIGMA),
         "m = n": bounds.subgaussian_gap_bound(information(n, noise, n), sigma=SIGMA, m=n),
@@ -43,6 +44,7 @@ def gap_bounds(n: int, noise: float) -> dict[str, float]:
 
 
 def squared_gap_bounds(n: int, noise: float) -> dict[str, float]:
+    """Return two bounds on the mean squared gap, by name."""
     erased = [erasure_information(n, noise)] * n
     return {
         "m = n": bounds.subgaussian_squared_gap_bound(information(n, noise, n), sigma=SIGMA, n=n),
@@ -51,6 +53,7 @@ def squared_gap_bounds(n: int, noise: float) -> dict[str, float]:
 
 
 def main(noise: float = 0.1) -> None:
+    """Print the true gap and its bounds, for three sizes of the training set."""
     for n in (10, 100, 1000):
         print(f"n = {n}, noise = {noise}: the expected gap is {gap(n, noise):.5f}")
         for name, value in gap_bounds(n, noise).items():

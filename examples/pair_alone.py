@@ -17,12 +17,12 @@ THRESHOLDS = (np.arange(5)[:, None] <= X).astype(int)  # each hypothesis's predi
 
 
 def learn(rows, labels):
-    """The first threshold with the fewest errors. `rows` is (..., N)."""
+    """Return the first threshold with the fewest errors on `rows`, which has shape (..., N)."""
     return (labels != THRESHOLDS)[:, rows].sum(axis=-1).argmin(axis=0)
 
 
 def conditional_information(chance, hypothesis, coin, given):
-    """I(hypothesis; coin | given) in nats, over outcomes with these chances."""
+    """Return I(hypothesis; coin | given) in nats, over outcomes with these chances."""
 
     def log_chance(*parts):
         cell = np.ravel_multi_index(parts, [part.max() + 1 for part in parts])
@@ -33,7 +33,7 @@ def conditional_information(chance, hypothesis, coin, given):
 
 
 def figures(labels):
-    """Each is a mean over supersamples and splits. The bounds are on the risk."""
+    """Return the training loss, the risk and its bounds, as means over all possible draws."""
     outcomes = np.array(list(itertools.product(*[X] * (2 * N), *[(0, 1)] * N)))
     first, second, coins = np.split(outcomes, 3, axis=1)
     chance = CHANCE[first].prod(axis=1) * CHANCE[second].prod(axis=1) / 2**N

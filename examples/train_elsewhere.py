@@ -11,6 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 
 def main(table: str, target: str, plan: str, out: str) -> None:
+    """Fit a forest for each training in the plan, and write all predictions to one CSV file."""
     X = pd.read_csv(table)
     y = X.pop(target)
     parts = []

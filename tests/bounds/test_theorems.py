@@ -12,7 +12,7 @@ from scipy.stats import binom, laplace, logistic, norm
 from scipy.stats import t as student
 
 from genbound import bounds
-from genbound.information.exact import erasure_information, labels, subset_information
+from genbound.information.exact import labels, subset_information
 
 N = 7
 PAIRS = np.arange(N)
@@ -46,6 +46,13 @@ def supersample(seed):
     return x, (x + 2 * rng.normal(size=(N, 2)) > 0).astype(float)
 
 
+def erasure_information(codes):
+    """Given the other coins, a pair's outcome reveals its coin exactly where a flip changes it."""
+    each = np.broadcast_to(codes.reshape(2**N, -1), (2**N, N))
+    flipped = np.arange(2**N)[:, None] ^ 1 << PAIRS
+    return (each != each[flipped, PAIRS]).mean(axis=0) * np.log(2)
+
+
 class Enumerated:
     def __init__(self, learner, seed):
         x, y = supersample(seed)
@@ -56,7 +63,7 @@ class Enumerated:
         self.heldout = losses.sum(axis=2) - self.train
         self.gaps = (self.heldout - self.train).mean(axis=1)
         self.all_predictions = labels(predictions)
-        self.chain = [labels([fit[1] for fit in fits])] + [
+        self.chain = [labels(np.array([fit[1] for fit in fits]))] + [
             np.stack([labels(values[:, pair]) for pair in PAIRS], axis=1)
             for values in (predictions, losses, losses[..., 1] - losses[..., 0])
         ]

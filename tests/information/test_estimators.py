@@ -1,3 +1,5 @@
+"""The samplewise estimates against scikit-learn, and against tables worked out in full."""
+
 import tracemalloc
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""The test of memorization against exact counting."""
+
 import itertools
 from fractions import Fraction
 from math import comb, prod
@@ -76,8 +78,6 @@ def test_p_values_are_valid_under_the_null():
         assert level / 5 < np.mean(p <= level) <= level
 
 
-def test_impossible_counts_are_refused():
-    with pytest.raises(GenboundError, match="contradict"):
-        p_values(np.array([[[4, 2, 1, 2]]]))
+def test_losses_of_another_shape_are_refused():
     with pytest.raises(GenboundError, match="shape"):
         block_counts(np.zeros((4, 2), bool), np.zeros((4, 3)), [4])

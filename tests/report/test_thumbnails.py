@@ -1,3 +1,5 @@
+"""A run keeps small copies of a few images, for its page of rows."""
+
 import base64
 import io
 import re

@@ -27,8 +27,10 @@ def test_a_script_without_genbound_gives_the_summary_of_measure(cli):
     table().to_csv("t.csv", index=False)
     flags = ("--supersamples", 2, "--splits", 4, "--flips", 2)
     assert cli("export", "t.csv", "--target", "label", "--out", "run", *flags).code == 0
-    subprocess.run([sys.executable, SCRIPT, "t.csv", "label", "run/plan", "said.csv"], check=True)
-    imported = cli("import", "run", "said.csv", "--json").json
+    subprocess.run(
+        [sys.executable, SCRIPT, "t.csv", "label", "run/plan", "answers.csv"], check=True
+    )
+    imported = cli("import", "run", "answers.csv", "--json").json
 
     def forest(X, y, seed):
         return RandomForestClassifier(20, random_state=seed).fit(X, y).predict
@@ -43,8 +45,8 @@ def trained(plan, X, y):
     for training in pd.read_csv(plan / "trainings.csv").itertuples():
         rows = pd.read_csv(plan / training.file)
         used = rows["row"][rows["train"] == 1]
-        said = nearest(X[used], y[used], 0)(X[rows["row"]])
-        parts.append(rows.assign(training=training.training, prediction=said))
+        answers = nearest(X[used], y[used], 0)(X[rows["row"]])
+        parts.append(rows.assign(training=training.training, prediction=answers))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -59,15 +61,15 @@ def trained(plan, X, y):
     ],
 )
 def test_every_form_gives_the_same_figures(tmp_path, form, data, options):
-    said = trained(genbound.export_plan(*data, out=tmp_path / "run", **SIZE, **options), *data)
-    (folder := tmp_path / "said").mkdir()
-    by_training = dict(list(said.groupby("training")))
+    answers = trained(genbound.export_plan(*data, out=tmp_path / "run", **SIZE, **options), *data)
+    (folder := tmp_path / "answers").mkdir()
+    by_training = dict(list(answers.groupby("training")))
     if form == "npz":
         np.savez(folder / "all.npz", **{k: v["prediction"] for k, v in by_training.items()})
     elif form == "shuffled":
-        said.sample(frac=1, random_state=0).to_csv(folder / "all.csv")
+        answers.sample(frac=1, random_state=0).to_csv(folder / "all.csv")
     elif form == "semicolons":
-        said.to_csv(folder / "all.csv", sep=";", decimal=",", index=False, encoding="utf-16")
+        answers.to_csv(folder / "all.csv", sep=";", decimal=",", index=False, encoding="utf-16")
     else:
         for name, part in by_training.items():
             part[["row", "prediction"]].to_csv(folder / f"{name}.csv", index=False)
@@ -89,20 +91,20 @@ def test_every_form_gives_the_same_figures(tmp_path, form, data, options):
     ],
 )
 def test_faults_are_named_and_nothing_is_stored(tmp_path, spoil, named):
-    said = trained(genbound.export_plan(*blobs(), out=tmp_path / "run", **SIZE), *blobs())
-    spoil(said).to_csv(tmp_path / "said.csv", index=False)
+    answers = trained(genbound.export_plan(*blobs(), out=tmp_path / "run", **SIZE), *blobs())
+    spoil(answers).to_csv(tmp_path / "answers.csv", index=False)
     with pytest.raises(GenboundError, match=named):
-        genbound.import_predictions(tmp_path / "run", tmp_path / "said.csv")
+        genbound.import_predictions(tmp_path / "run", tmp_path / "answers.csv")
     assert not snapshot(tmp_path / "run" / "trainings")
 
 
 def test_trainings_may_come_in_parts_but_never_twice(tmp_path):
     folder = tmp_path / "run"
-    said = trained(genbound.export_plan(*blobs(), out=folder, **SIZE), *blobs())
+    answers = trained(genbound.export_plan(*blobs(), out=folder, **SIZE), *blobs())
     first, last, other = (tmp_path / f"{name}.csv" for name in ("first", "last", "other"))
-    said[:-120].to_csv(first)
-    said[-120:].to_csv(last)
-    said[:120].assign(prediction=1).to_csv(other)
+    answers[:-120].to_csv(first)
+    answers[-120:].to_csv(last)
+    answers[:120].assign(prediction=1).to_csv(other)
     np.savez(tmp_path / "short.npz", **{"s0-split0": np.zeros(60)})
     for files, named in [
         (tmp_path / "short.npz", r"s0-split0 returned predictions of shape \(60,\) for 120 rows"),
@@ -116,15 +118,15 @@ def test_trainings_may_come_in_parts_but_never_twice(tmp_path):
 
 
 def test_a_suffix_may_be_in_capitals(tmp_path):
-    said = trained(genbound.export_plan(*blobs(), out=tmp_path / "run", **SIZE), *blobs())
-    with (tmp_path / "SAID.NPZ").open("wb") as file:
-        np.savez(file, **{name: part["prediction"] for name, part in said.groupby("training")})
-    imported = genbound.import_predictions(tmp_path / "run", tmp_path / "SAID.NPZ")
+    answers = trained(genbound.export_plan(*blobs(), out=tmp_path / "run", **SIZE), *blobs())
+    with (tmp_path / "ANSWERS.NPZ").open("wb") as file:
+        np.savez(file, **{name: part["prediction"] for name, part in answers.groupby("training")})
+    imported = genbound.import_predictions(tmp_path / "run", tmp_path / "ANSWERS.NPZ")
     assert imported.summary().gap == summary(nearest, *blobs(), **SIZE).gap
 
 
 def test_a_comma_that_may_mark_thousands_is_not_guessed(tmp_path):
-    said = trained(genbound.export_plan(*line(), out=tmp_path / "run", **SIZE), *line())
-    said.assign(prediction="1,234").to_csv(tmp_path / "said.csv", sep=";", index=False)
+    answers = trained(genbound.export_plan(*line(), out=tmp_path / "run", **SIZE), *line())
+    answers.assign(prediction="1,234").to_csv(tmp_path / "answers.csv", sep=";", index=False)
     with pytest.raises(GenboundError, match="decimals or thousands"):
-        genbound.import_predictions(tmp_path / "run", tmp_path / "said.csv")
+        genbound.import_predictions(tmp_path / "run", tmp_path / "answers.csv")

@@ -206,11 +206,11 @@ def test_scores_are_imported(tmp_path, form):
     measured = run(LogisticRegression(), X, Y, loss="brier", **ONE)
     (trainings,) = measured.evidence()
     genbound.export_plan(X, Y, out=tmp_path / "run", loss="brier", **ONE)
-    said = zip(
+    answers = zip(
         ("s0-split0", "s0-split1"), trainings.predictions, trainings.scores.columns, strict=True
     )
-    (files := tmp_path / "said").mkdir()
-    for key, predictions, scores in said:
+    (files := tmp_path / "answers").mkdir()
+    for key, predictions, scores in answers:
         if form == "csv":
             columns = {"prediction": predictions, "score_0": scores[:, 0], "score_1": scores[:, 1]}
             table = pd.DataFrame({"row": trainings.rows} | columns).sample(frac=1, random_state=0)

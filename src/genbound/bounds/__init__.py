@@ -1,4 +1,4 @@
-"""The theorems: numbers in, numbers out.
+"""Each theorem is a function that takes numbers and returns its bound.
 
 Information is in nats. Arguments broadcast as NumPy's do, and scalars give a float. A number
 out of range, or NaN, raises GenboundError. Infinite information is allowed.

@@ -1,4 +1,4 @@
-"""The binary kl divergence and Ψ without cancellation, and their inverses, rounded upward."""
+"""The binary kl divergence and Ψ are computed without cancellation, and inverted upward."""
 
 from collections.abc import Callable
 
@@ -14,9 +14,9 @@ _SERIES = 1 / np.arange(27, 2, -2)
 
 
 def deviance(x: Floats, mean: Floats, excess: Floats) -> Floats:
-    """x log(x/mean) − x + mean, which is never negative, given excess = x − mean.
+    """Return x log(x/mean) − x + mean, which is never negative.
 
-    The caller knows the excess better than a subtraction here would.
+    `excess` is x − mean. The caller passes it, since a subtraction here could lose digits.
     """
     with np.errstate(all="ignore"):
         v = excess / (x + mean)
@@ -31,25 +31,28 @@ def deviance(x: Floats, mean: Floats, excess: Floats) -> Floats:
 
 
 def raw_kl(p: Floats, q: Floats) -> Floats:
+    """Return kl(p, q) for arrays that have been checked already."""
     return deviance(p, q, p - q) + deviance(1 - p, 1 - q, q - p)
 
 
 def _psi(p: Floats, q: Floats, excess: Floats) -> Floats:
+    """Return Ψ(p, q), given excess = q − p."""
     return (deviance(2 * p, p + q, -excess) + deviance(2 * q, p + q, excess)) / 2
 
 
 def raw_psi(p: Floats, q: Floats) -> Floats:
+    """Return Ψ(p, q) for arrays that have been checked already."""
     return _psi(p, q, q - p)
 
 
 def larger_psi(p: Floats, q: Floats) -> Floats:
-    """max{Ψ(p, q), Ψ(1−p, 1−q)}: at one difference, the smaller sum has the larger Ψ."""
+    """Return max{Ψ(p, q), Ψ(1−p, 1−q)}. At one difference, the smaller sum has the larger Ψ."""
     mirror = p > 1 - q
     return _psi(np.where(mirror, 1 - q, p), np.where(mirror, 1 - p, q), q - p)
 
 
 def kl(p: ArrayLike, q: ArrayLike) -> Result:
-    """The divergence between coins of bias p and q, in nats.
+    """Return the divergence between coins of bias p and q, in nats.
 
         kl(p, q) = p log(p/q) + (1−p) log((1−p)/(1−q)),  with 0 log 0 = 0
 
@@ -64,7 +67,7 @@ def kl(p: ArrayLike, q: ArrayLike) -> Result:
 
 
 def psi(p: ArrayLike, q: ArrayLike) -> Result:
-    """The least information, in nats, that lets a training loss p and a held-out loss q differ.
+    """Return the least information, in nats, that lets training loss p and held-out loss q differ.
 
         Ψ(p, q) = p log(2p/(p+q)) + q log(2q/(p+q)),  with 0 log 0 = 0
 
@@ -89,7 +92,7 @@ _CHUNK = 16_384  # keeps the root finder's arrays in cache
 
 
 def upper_inverse(divergence: Divergence, p: Floats, c: Floats) -> Floats:
-    """The largest q in [p, 1] with divergence(p, q) ≤ c, for p and c of one shape.
+    """Return the largest q in [p, 1] with divergence(p, q) ≤ c, for p and c of one shape.
 
     The divergence must grow with q and be at least (q−p)² / (2(p+q)).
     """
@@ -107,6 +110,8 @@ def upper_inverse(divergence: Divergence, p: Floats, c: Floats) -> Floats:
 
 
 def _solve(divergence: Divergence, p: Floats, c: Floats) -> Floats:
+    """Return a q just above each root of divergence(p, q) = c, or 1 if no root lies below 1."""
+
     def overshoot(q: Floats, p: Floats, level: Floats) -> Floats:
         # On the scale of square roots the function is nearly a line.
         return np.sqrt(divergence(p, q)) - level
@@ -130,7 +135,7 @@ def _solve(divergence: Divergence, p: Floats, c: Floats) -> Floats:
 
 
 def kl_inverse(p: ArrayLike, c: ArrayLike) -> Result:
-    """The largest q in [p, 1] with kl(p, q) ≤ c, rounded upward.
+    """Return the largest q in [p, 1] with kl(p, q) ≤ c, rounded upward.
 
     Assumes p in [0, 1] and c ≥ 0. It is exactly p at c = 0, and 1 at infinite c.
 
@@ -143,7 +148,7 @@ def kl_inverse(p: ArrayLike, c: ArrayLike) -> Result:
 
 
 def psi_inverse(p: ArrayLike, c: ArrayLike) -> Result:
-    """The largest q in [p, 1] with Ψ(p, q) ≤ c, rounded upward.
+    """Return the largest q in [p, 1] with Ψ(p, q) ≤ c, rounded upward.
 
     Assumes p in [0, 1] and c ≥ 0. It is exactly p at c = 0, and min(c / log 2, 1) at p = 0.
 

@@ -1,4 +1,4 @@
-"""Bounds on the expected gap and on its square: from information, VC dimension or stability."""
+"""These functions bound the expected gap or its square, from information or stability."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,7 @@ from genbound.errors import GenboundError
 
 @may_overflow
 def sqrt_gap_bound(information: ArrayLike, *, m: ArrayLike = 1) -> Result:
-    """The CMI and f-CMI bound, for one subset of m pairs at one supersample.
+    """Return the CMI and f-CMI bound, for one subset of m pairs at one supersample.
 
         |E gap| ≤ the mean, over subsets and supersamples, of √(2I/m)
 
@@ -37,7 +37,7 @@ def sqrt_gap_bound(information: ArrayLike, *, m: ArrayLike = 1) -> Result:
 
 @may_overflow
 def squared_gap_bound(information: ArrayLike, *, n: ArrayLike) -> Result:
-    """A bound on the mean square of the risk minus the training loss.
+    """Return a bound on the mean square of the risk minus the training loss.
 
         E (risk − p)² ≤ 8(I + 2)/n
 
@@ -55,7 +55,7 @@ def squared_gap_bound(information: ArrayLike, *, n: ArrayLike) -> Result:
 
 @may_overflow
 def heldout_squared_gap_bound(information: ArrayLike, *, n: ArrayLike) -> Result:
-    """A bound on the mean square of the held-out loss minus the training loss.
+    """Return a bound on the mean square of the held-out loss minus the training loss.
 
         E (q − p)² ≤ 4(I + log 3)/n
 
@@ -72,7 +72,7 @@ def heldout_squared_gap_bound(information: ArrayLike, *, n: ArrayLike) -> Result
 
 @may_overflow
 def subgaussian_gap_bound(information: ArrayLike, *, sigma: ArrayLike, m: ArrayLike = 1) -> Result:
-    """The bound from the information that a hypothesis holds about m of its training rows.
+    """Return the bound from the information that a hypothesis holds about m of its training rows.
 
         |E gap| ≤ the mean, over subsets of m rows, of √(2σ²I/m)
 
@@ -94,7 +94,7 @@ def subgaussian_gap_bound(information: ArrayLike, *, sigma: ArrayLike, m: ArrayL
 def subgaussian_squared_gap_bound(
     information: ArrayLike, *, sigma: ArrayLike, n: ArrayLike
 ) -> Result:
-    """A bound on the mean squared gap, from the information about all n training rows.
+    """Return a bound on the mean squared gap, from the information about all n training rows.
 
         E (risk − p)² ≤ 4σ²(I + log 3)/n
 
@@ -114,7 +114,7 @@ def subgaussian_squared_gap_bound(
 
 @may_overflow
 def tail_bound(squared_gap: ArrayLike, *, epsilon: ArrayLike) -> Result:
-    """Markov's bound on the chance of a large gap.
+    """Return Markov's bound on the chance of a large gap.
 
         P(|gap| ≥ ε) ≤ E gap² / ε²
 
@@ -132,6 +132,7 @@ def tail_bound(squared_gap: ArrayLike, *, epsilon: ArrayLike) -> Result:
 
 
 def _for_each_pair(information: ArrayLike) -> Floats:
+    """Return `information` as floats, and refuse it unless it has a last axis for the pairs."""
     values = nonnegative("information", information)
     if values.ndim == 0 or values.shape[-1] == 0:
         raise GenboundError(
@@ -142,7 +143,7 @@ def _for_each_pair(information: ArrayLike) -> Floats:
 
 @may_overflow
 def erasure_gap_bound(information: ArrayLike, *, sigma: ArrayLike | None = None) -> Result:
-    """The bound from each pair's erasure information Iᵢ, given on the last axis.
+    """Return the bound from each pair's erasure information Iᵢ, given on the last axis.
 
         |E gap| ≤ (1/n) Σ √(2Iᵢ),  or with sigma, (1/n) Σ √(2σ²Iᵢ)
 
@@ -164,7 +165,7 @@ def erasure_gap_bound(information: ArrayLike, *, sigma: ArrayLike | None = None)
 
 @may_overflow
 def erasure_squared_gap_bound(information: ArrayLike, *, sigma: ArrayLike | None = None) -> Result:
-    """A bound on the mean squared gap from all n erasure informations, given on the last axis.
+    """Return a bound on the mean squared gap from n erasure informations on the last axis.
 
         E (risk − p)² ≤ 8(Σ Iᵢ + 2)/n,  or with sigma, 4σ²(Σ Iᵢ + log 3)/n
 
@@ -184,7 +185,7 @@ def erasure_squared_gap_bound(information: ArrayLike, *, sigma: ArrayLike | None
 
 
 def erasure_information_bound(kl_forward: ArrayLike, kl_reverse: ArrayLike) -> Result:
-    """A bound on the erasure information of a learner whose predictions are random.
+    """Return a bound on the erasure information of a learner whose predictions are random.
 
         I(F; Sᵢ | the other coins) ≤ ¼ KL(F at Sᵢ=0 ‖ F at Sᵢ=1) + ¼ KL(F at Sᵢ=1 ‖ F at Sᵢ=0)
 
@@ -203,7 +204,7 @@ def erasure_information_bound(kl_forward: ArrayLike, kl_reverse: ArrayLike) -> R
 
 
 def vc_information_bound(dimension: ArrayLike, *, n: ArrayLike) -> Result:
-    """A bound, in nats, on the information between all the predictions and all n coins.
+    """Return a bound, in nats, on the information between all the predictions and all n coins.
 
         I(F; S) ≤ max{(d+1) log 2, d log(2en/d)}
 
@@ -223,7 +224,7 @@ def vc_information_bound(dimension: ArrayLike, *, n: ArrayLike) -> Result:
 def stability_gap_bound(
     beta: ArrayLike, *, lipschitz: ArrayLike, dimension: ArrayLike = 1
 ) -> Result:
-    """The bound for a learner whose predictions move little when a training row is replaced.
+    """Return the bound for a learner whose predictions move little when a training row is replaced.
 
         |E gap| ≤ 2^(3/2) d^(1/4) √(γβ)
 
@@ -252,7 +253,7 @@ def stability_squared_gap_bound(
     n: ArrayLike,
     dimension: ArrayLike = 1,
 ) -> Result:
-    """A bound on the mean squared gap of a stable learner that trains on n rows.
+    """Return a bound on the mean squared gap of a stable learner that trains on n rows.
 
         E (risk − p)² ≤ 32/n + 12^(3/2) γ √d √(2β² + nβ₁² + nβ₂²)
 

@@ -1,4 +1,4 @@
-"""Bounds that hold with probability 1 − δ: from held-out rows, and PAC-Bayes."""
+"""These bounds hold with probability 1 − δ. They come from held-out rows, or from PAC-Bayes."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,18 +24,18 @@ _ROUND_UP = 1 + 1e-12  # more than the error of SciPy's beta quantile
 
 
 def _maurer_term(n: Floats, delta: Floats) -> Floats:
-    """log(2√n/δ), without overflow at a tiny δ."""
+    """Return log(2√n/δ), without overflow at a tiny δ."""
     term: Floats = np.log(2 * np.sqrt(n)) - np.log(delta)
     return term
 
 
 def heldout_guarantee(heldout_loss: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -> Result:
-    """A guarantee on the mean risk of several models, by Maurer's inequality.
+    """Return a guarantee on the mean risk of several models, by Maurer's inequality.
 
         mean risk ≤ kl⁻¹(q, log(2√n/δ) / n),  with probability at least 1 − δ
 
-    Assumes what `mean_risk_guarantee` does. That one is tighter from n = 2 on, and is what a run
-    reports.
+    Assumes what `mean_risk_guarantee` does. That guarantee is tighter from n = 2 on, and is what a
+    run reports.
 
     >>> round(heldout_guarantee(0.05, n=1000, delta=0.05), 4)
     0.0804
@@ -47,7 +47,7 @@ def heldout_guarantee(heldout_loss: ArrayLike, *, n: ArrayLike, delta: ArrayLike
 
 
 def mean_risk_guarantee(heldout_loss: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -> Result:
-    """A guarantee on the mean risk of several models, from their mean held-out loss q.
+    """Return a guarantee on the mean risk of several models, from their mean held-out loss q.
 
         mean risk ≤ kl⁻¹(q, (1 + log(1/δ)) / n),  with probability at least 1 − δ
 
@@ -65,13 +65,13 @@ def mean_risk_guarantee(heldout_loss: ArrayLike, *, n: ArrayLike, delta: ArrayLi
 
 
 def mean_clopper_pearson(errors: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -> Result:
-    """A guarantee on the mean risk of several models, from each one's errors, on the last axis.
+    """Return a guarantee on the mean risk of models whose errors are counted on the last axis.
 
         mean risk ≤ the largest mean of risks rⱼ for which the mean of
                     Zⱼ = −log P(Binomial(n, rⱼ) ≤ errorsⱼ) is at most 1 + log(1/δ)
 
     It holds with probability at least 1 − δ. Assumes the 0-1 loss, and otherwise what
-    `mean_risk_guarantee` does. It is never above that.
+    `mean_risk_guarantee` does. It is never above that guarantee.
 
     >>> round(mean_clopper_pearson([45, 50, 55], n=1000, delta=0.05), 4)
     0.0664
@@ -90,8 +90,11 @@ def mean_clopper_pearson(errors: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -
 
 
 def _least_dual(errors: Floats, n: float, budget: float) -> float:
-    """λ·budget + the mean of max_r [r − λZⱼ(r)] is an upper bound at any λ > 0: a search for the
-    least can only be loose, never wrong."""
+    """Return an upper bound on the largest mean risk that `mean_clopper_pearson` allows.
+
+    λ·budget + the mean of max_r [r − λZⱼ(r)] is an upper bound at any λ > 0. So a search for the
+    best λ can only be loose, and never wrong.
+    """
     counts, models = np.unique(errors[errors < n], return_counts=True)
     a, b = counts + 1, n - counts
     log_beta = betaln(a, b)
@@ -120,7 +123,7 @@ def _require_at_most(errors: Floats, n: Floats) -> None:
 
 
 def clopper_pearson(errors: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -> Result:
-    """A one-sided guarantee on the risk of one model that made `errors` errors on n rows.
+    """Return a one-sided guarantee on the risk of one model that made `errors` errors on n rows.
 
         risk ≤ the r at which P(Binomial(n, r) ≤ errors) = δ,  with probability at least 1 − δ
 
@@ -142,7 +145,10 @@ def clopper_pearson(errors: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -> Res
 def _inputs(
     train_loss: ArrayLike, kl: ArrayLike, n: ArrayLike, delta: ArrayLike, least_n: int = 1
 ) -> tuple[Floats, ...]:
-    """Of a PAC-Bayes bound. A single draw's log density ratio, as `kl`, may be negative."""
+    """Return a PAC-Bayes bound's arguments, checked and broadcast.
+
+    `kl` may be negative, since it can be a single draw's log density ratio.
+    """
     return together(
         unit("train_loss", train_loss),
         checked("kl", kl, "a KL divergence or one draw's log density ratio", lambda x: x > -np.inf),
@@ -155,7 +161,7 @@ def _inputs(
 def pac_bayes_slow_bound(
     train_loss: ArrayLike, kl: ArrayLike, *, n: ArrayLike, delta: ArrayLike
 ) -> Result:
-    """The slow-rate bound on the held-out loss q, with probability at least 1 − δ.
+    """Return the slow-rate bound on the held-out loss q, with probability at least 1 − δ.
 
         q ≤ p + √(2(K + log(√n/δ)) / (n−1))
 
@@ -183,7 +189,7 @@ def pac_bayes_fast_bound(
     lam: ArrayLike = 1 / 2.98,
     gamma: ArrayLike = 1.795,
 ) -> Result:
-    """The fast-rate bound on the held-out loss q, with probability at least 1 − δ.
+    """Return the fast-rate bound on the held-out loss q, with probability at least 1 − δ.
 
         q ≤ γp + (K + log(1/δ)) / (λn),  or 0 if that is negative
 
@@ -204,7 +210,7 @@ def pac_bayes_fast_bound(
 
 @may_overflow
 def pac_bayes_interpolating_bound(kl: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -> Result:
-    """The bound on the held-out loss q at no training loss, with probability at least 1 − δ.
+    """Return the bound on the held-out loss q at no training loss, with probability at least 1 − δ.
 
         q ≤ (K + log(1/δ)) / (n log 2),  or 0 if that is negative
 
@@ -224,7 +230,7 @@ def pac_bayes_interpolating_bound(kl: ArrayLike, *, n: ArrayLike, delta: ArrayLi
 def pac_bayes_psi_bound(
     train_loss: ArrayLike, kl: ArrayLike, *, n: ArrayLike, delta: ArrayLike
 ) -> Result:
-    """The Ψ bound on the held-out loss q, with probability at least 1 − δ.
+    """Return the Ψ bound on the held-out loss q, with probability at least 1 − δ.
 
         q ≤ Ψ⁻¹(p, (K + log(2√n/δ)) / n),  a negative second argument counting as 0
 
@@ -243,7 +249,7 @@ def pac_bayes_psi_bound(
 def pac_bayes_kl_bound(
     train_loss: ArrayLike, kl: ArrayLike, *, n: ArrayLike, delta: ArrayLike
 ) -> Result:
-    """The self-certified bound on the risk, with probability at least 1 − δ.
+    """Return the self-certified bound on the risk, with probability at least 1 − δ.
 
         risk ≤ kl⁻¹(p, (K + log(2√n/δ)) / n),  a negative second argument counting as 0
 

@@ -1,4 +1,4 @@
-"""Bounds on the expected held-out loss, from the training loss and mutual information."""
+"""These functions bound the expected held-out loss, from the training loss and information."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +24,7 @@ _INSIDE_CONDITION = 1 - 1e-14
 
 
 def psi_bound(train_loss: ArrayLike, information: ArrayLike) -> Result:
-    """The Ψ bound on one pair's expected held-out loss q, from its expected training loss p.
+    """Return the Ψ bound on one pair's expected held-out loss q, from its expected training loss p.
 
         q ≤ the largest q in [p, 1] with max{Ψ(p, q), Ψ(1−p, 1−q)} ≤ I
 
@@ -44,7 +44,7 @@ def psi_bound(train_loss: ArrayLike, information: ArrayLike) -> Result:
 
 
 def binary_kl_bound(train_loss: ArrayLike, information: ArrayLike) -> Result:
-    """The binary-kl bound on one pair's expected held-out loss q, from its training loss p.
+    """Return the binary-kl bound on one pair's expected held-out loss q, from its training loss p.
 
         q ≤ the largest q in [p, 1] with kl(p, (p+q)/2) ≤ I
 
@@ -64,7 +64,7 @@ def binary_kl_bound(train_loss: ArrayLike, information: ArrayLike) -> Result:
 
 
 def slow_rate_bound(train_loss: ArrayLike, information: ArrayLike, *, n: ArrayLike = 1) -> Result:
-    """The slow-rate bound on the expected held-out loss q, from the expected training loss p.
+    """Return the slow-rate bound on the expected held-out loss q, at expected training loss p.
 
         q ≤ p + √(2I/n)
 
@@ -84,7 +84,7 @@ def slow_rate_bound(train_loss: ArrayLike, information: ArrayLike, *, n: ArrayLi
 
 @may_overflow
 def interpolating_bound(information: ArrayLike, *, n: ArrayLike = 1) -> Result:
-    """The bound on the expected held-out loss q of a learner that fits its training rows.
+    """Return the bound on the expected held-out loss q of a learner that fits its training rows.
 
         q ≤ I / (n log 2)
 
@@ -102,7 +102,7 @@ def interpolating_bound(information: ArrayLike, *, n: ArrayLike = 1) -> Result:
 
 @may_overflow
 def fast_rate_condition(lam: ArrayLike, gamma: ArrayLike, *, published: bool = False) -> Result:
-    """Whether λ and γ may serve in a fast-rate bound.
+    """Return whether λ and γ may serve in a fast-rate bound.
 
         exact:      e^λ + e^(−λγ) ≤ 2
         published:  λ(1−γ) + (e^λ − 1 − λ)(1 + γ²) ≤ 0
@@ -128,6 +128,7 @@ def fast_rate_condition(lam: ArrayLike, gamma: ArrayLike, *, published: bool = F
 
 
 def checked_constants(lam: ArrayLike | None, gamma: ArrayLike | None) -> tuple[Floats, Floats]:
+    """Return λ and γ as arrays of one shape, and refuse any that break `fast_rate_condition`."""
     if lam is None or gamma is None:
         raise GenboundError("One of lam and gamma is missing. Pass both, or neither.")
     lam, gamma = together(positive("lam", lam), positive("gamma", gamma))
@@ -144,6 +145,7 @@ def checked_constants(lam: ArrayLike | None, gamma: ArrayLike | None) -> tuple[F
 def _loss_and_rate(
     train_loss: ArrayLike, information: ArrayLike, n: ArrayLike
 ) -> tuple[Floats, Floats]:
+    """Return the checked training loss, and the information for each pair, I/n."""
     p, information, n = together(
         unit("train_loss", train_loss), nonnegative("information", information), whole("n", n)
     )
@@ -151,7 +153,11 @@ def _loss_and_rate(
 
 
 def _uncapped_psi_inverse(p: Floats, c: Floats) -> Floats:
-    """Ψ is homogeneous, so scale by a power of two until the root, below 2p + 3c, is below 1."""
+    """Return the q ≥ p with Ψ(p, q) = c, even where that q is above 1.
+
+    Ψ is homogeneous, so p and c are scaled by a power of two until the root is below 1. The root is
+    always below 2p + 3c.
+    """
     finite = np.where(np.isinf(c), 0.0, c)
     power = np.maximum(np.frexp(np.maximum(p, finite))[1] + 3, 0)
     root = upper_inverse(raw_psi, np.ldexp(p, -power), np.ldexp(c, -power))
@@ -167,7 +173,7 @@ def fast_rate_bound(
     lam: ArrayLike | None = None,
     gamma: ArrayLike | None = None,
 ) -> Result:
-    """The fast-rate bound on the expected held-out loss q, from the expected training loss p.
+    """Return the fast-rate bound on the expected held-out loss q, at expected training loss p.
 
         q ≤ γp + I/(λn),  for any λ, γ > 0 with e^λ + e^(−λγ) ≤ 2
 
@@ -194,7 +200,7 @@ def fast_rate_bound(
 def fast_rate_constants(
     train_loss: ArrayLike, information: ArrayLike, *, n: ArrayLike = 1
 ) -> Result:
-    """The (λ, γ) that make the fast-rate bound least.
+    """Return the (λ, γ) that make the fast-rate bound least.
 
         e^λ = 2q/(p+q) and e^(−λγ) = 2p/(p+q),  where q ≥ p solves Ψ(p, q) = I/n
 

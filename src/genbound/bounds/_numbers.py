@@ -1,8 +1,7 @@
-"""Checks on the numbers that go into a bound, and the form of those that come out."""
+"""These functions check the numbers that go into a bound, and shape those that come out."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, ParamSpec, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,24 +9,22 @@ from numpy.typing import ArrayLike, NDArray
 from genbound.errors import GenboundError
 
 Floats: TypeAlias = NDArray[np.float64]
-# A float for scalar input, else an array. Any spares typed callers a narrowing at each call.
+# A bound returns a float for scalar input, and otherwise an array. With `Any`, a typed caller need
+# not narrow the result at each call.
 Result: TypeAlias = Any
-Arguments = ParamSpec("Arguments")
 
-
-def may_overflow(bound: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Let a bound overflow in silence: infinity is a true upper bound."""
-
-    @wraps(bound)
-    def quiet(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with np.errstate(over="ignore"):
-            return bound(*args, **kwargs)
-
-    return quiet
+# This decorator lets a bound overflow without a warning, since infinity is a true upper bound.
+may_overflow = np.errstate(over="ignore")
 
 
 def checked(name: str, value: ArrayLike, wanted: str, valid: Callable[[Floats], Any]) -> Floats:
-    """`value` as float64, if `valid` holds throughout. NaN fails every comparison."""
+    """Return `value` as an array of float64, or raise GenboundError.
+
+    Args:
+        name: the argument's name, for the message.
+        wanted: what to pass in its place, for the message.
+        valid: returns where the values are acceptable. NaN fails every comparison.
+    """
     try:
         given = np.asarray(value)
         if given.dtype.kind not in "biufO":
@@ -44,19 +41,23 @@ def checked(name: str, value: ArrayLike, wanted: str, valid: Callable[[Floats], 
 
 
 def unit(name: str, value: ArrayLike) -> Floats:
+    """Return `value` as floats, and refuse any outside [0, 1]."""
     return checked(name, value, "a number from 0 to 1", lambda x: (x >= 0) & (x <= 1))
 
 
 def nonnegative(name: str, value: ArrayLike) -> Floats:
+    """Return `value` as floats, and refuse any below 0. Infinity is allowed."""
     # Adding zero turns -0.0 into 0.0, whose reciprocal has the right sign.
     return checked(name, value, "a number that is 0 or more", lambda x: x >= 0) + 0.0
 
 
 def positive(name: str, value: ArrayLike) -> Floats:
+    """Return `value` as floats, and refuse any that is not finite and above 0."""
     return checked(name, value, "a finite number above 0", lambda x: (x > 0) & (x < np.inf))
 
 
 def whole(name: str, value: ArrayLike, least: int = 1) -> Floats:
+    """Return `value` as floats, and refuse any that is not a whole number from `least` up."""
     return checked(
         name,
         value,
@@ -66,12 +67,13 @@ def whole(name: str, value: ArrayLike, least: int = 1) -> Floats:
 
 
 def failure_chance(delta: ArrayLike) -> Floats:
+    """Return δ as floats, and refuse any that is not strictly between 0 and 1."""
     wanted = "a chance of failure strictly between 0 and 1, such as 0.05"
     return checked("delta", delta, wanted, lambda x: (x > 0) & (x < 1))
 
 
 def together(*arrays: Floats) -> tuple[Floats, ...]:
-    """The arrays broadcast to one shape."""
+    """Return the arrays broadcast to one shape, or raise GenboundError."""
     try:
         return tuple(np.broadcast_arrays(*arrays))
     except ValueError:
@@ -83,4 +85,5 @@ def together(*arrays: Floats) -> tuple[Floats, ...]:
 
 
 def result(array: Any) -> Result:
+    """Return a single value as a Python float, and an array as it is."""
     return float(array) if np.ndim(array) == 0 else array

@@ -1,6 +1,6 @@
-"""Every bound that a run reports: its name, its input, what it bounds and when it applies.
+"""This table lists every bound that a run reports, with its input and its source.
 
-The analysis, the reports and the docs all draw on this table.
+The analysis, the reports and the manual all draw on it.
 """
 
 from collections.abc import Callable
@@ -17,23 +17,38 @@ Values = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Context:
-    """What a formula needs beside its term."""
+    """A context holds what a formula needs beside the information.
 
-    train_loss: Values  # of each pair
+    Attributes:
+        train_loss: each pair's mean training loss.
+        lipschitz: the most that the loss changes for a unit change of a prediction, if known.
+        dimension: the number of real numbers in one prediction.
+    """
+
+    train_loss: Values
     lipschitz: float | None = None
-    dimension: int = 1  # of a real prediction
+    dimension: int = 1
 
     @property
     def n(self) -> int:
+        """The number of pairs."""
         return len(self.train_loss)
 
     @property
     def p(self) -> float:
+        """The mean training loss."""
         return float(self.train_loss.mean())
 
 
 @dataclass(frozen=True)
 class Form:
+    """A form is a formula that turns information into a bound. Several entries may share it.
+
+    Attributes:
+        bounds: what the formula's value is a bound on.
+        needs_zero_train_loss: whether it holds only for a learner that fits every training row.
+    """
+
     title: str
     formula: Callable[[Values, Context], Any]
     bounds: Literal["gap", "squared_gap"] = "gap"
@@ -42,6 +57,14 @@ class Form:
 
 @dataclass(frozen=True)
 class Entry:
+    """An entry describes one reported bound.
+
+    Attributes:
+        name: the bound's key in a run's JSON.
+        term: the key in `TERMS` of the information that the form takes.
+        source: where the bound is proved.
+    """
+
     name: str
     term: str
     form: Form
@@ -49,7 +72,8 @@ class Entry:
 
 
 Needs = Literal["splits", "flips", "exact", "sgld", "vc_dimension", "closed_form"]
-# Each term, the information in it, and the least that a run must have to yield it.
+# A term is the information that a bound takes as its input. For each term, this gives what reveals
+# the coin, in a report's words, and the least that a run must have to yield the term.
 TERMS: dict[str, tuple[str, Needs]] = {
     "predictions": ("a pair's predictions", "splits"),
     "losses": ("a pair's losses", "splits"),
@@ -70,6 +94,7 @@ TERMS: dict[str, tuple[str, Needs]] = {
 
 
 def _stability_gap(squares: Values, context: Context) -> Any:
+    """Return the stability bound on the gap. `squares` holds β², β₁² and β₂²."""
     assert context.lipschitz is not None
     return bounds.stability_gap_bound(
         np.sqrt(squares[0]), lipschitz=context.lipschitz, dimension=context.dimension
@@ -77,19 +102,14 @@ def _stability_gap(squares: Values, context: Context) -> Any:
 
 
 def _stability_squared_gap(squares: Values, context: Context) -> Any:
+    """Return the stability bound on the squared gap. `squares` holds β², β₁² and β₂²."""
     assert context.lipschitz is not None
-    beta, beta_test, beta_train = np.sqrt(squares)
     return bounds.stability_squared_gap_bound(
-        beta,
-        beta_test,
-        beta_train,
-        lipschitz=context.lipschitz,
-        n=context.n,
-        dimension=context.dimension,
+        *np.sqrt(squares), lipschitz=context.lipschitz, n=context.n, dimension=context.dimension
     )
 
 
-# These take the information of each pair.
+# In each formula, `i` is the term and `c` the context. These forms take a value for each pair.
 _ROOT = Form("square root", lambda i, c: np.mean(bounds.sqrt_gap_bound(i)))
 _PSI = Form("Ψ", lambda i, c: np.mean(bounds.psi_bound(c.train_loss, i) - c.train_loss))
 _FAST = Form("fast rate", lambda i, c: bounds.fast_rate_bound(c.p, i.mean()) - c.p)
@@ -97,7 +117,7 @@ _ZERO = Form("interpolating", lambda i, c: bounds.interpolating_bound(i.mean()),
 _SQUARED_MEAN = Form(
     "squared gap", lambda i, c: bounds.squared_gap_bound(i.mean() * c.n, n=c.n), "squared_gap"
 )
-# These take one number for all n coins.
+# These forms take a single value for all n coins.
 _JOINT_ROOT = Form("square root, m = n", lambda i, c: bounds.sqrt_gap_bound(i[0], m=c.n))
 _JOINT_FAST = Form("fast rate, m = n", lambda i, c: bounds.fast_rate_bound(c.p, i[0], n=c.n) - c.p)
 _JOINT_DOUBLE = Form(
@@ -151,5 +171,5 @@ CATALOGUE = (
     Entry("vc_squared", "vc", _SQUARED, _H + "Theorem 4.1"),
     Entry("subgaussian", "rows", _ROOT, _H + "Theorems 2.2 and 2.3"),
 )
-HEADLINE = ("fcmi", "difference_psi")  # the paper's bound, and the tightest
-BY_EPOCH = (*HEADLINE, "gradient")
+HEADLINE = ("fcmi", "difference_psi")  # the f-CMI paper's bound, and the tightest bound
+BY_EPOCH = (*HEADLINE, "gradient")  # the bounds that are also reported at each checkpoint

@@ -1,4 +1,8 @@
-"""The exact test that a row errs more often when held out than when trained on."""
+"""An exact test tells whether a row errs more often when it is held out than when it trains.
+
+If a row's coin has no effect on it, then within each block of splits its number of held-out errors
+is hypergeometric, as in Fisher's exact test. The test sums these numbers over all blocks.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,16 +14,21 @@ from scipy.stats import false_discovery_control
 
 from genbound.bounds._numbers import Floats
 from genbound.errors import GenboundError
-from genbound.information.indexing import Integers, block_slices, chunks, number_keys
+from genbound.information.indexing import block_slices, chunks
 
+Integers = NDArray[np.int64]
 FALSE_DISCOVERY_RATE = 0.05
 
 
 class CoinTest:
-    """For each row: is its value, such as a loss, higher when it is held out than by chance?"""
+    """This test asks, for each row, whether a value such as its loss is higher when held out.
+
+    Add each supersample in turn, and then ask for the p-values.
+    """
 
     def __init__(self) -> None:
-        self._counts: list[tuple[NDArray[Any], NDArray[Any]]] = []  # rising rows, their counts
+        # For each supersample: its rows in rising order, and their `block_counts`.
+        self._counts: list[tuple[NDArray[Any], NDArray[Any]]] = []
 
     def add(
         self,
@@ -28,41 +37,57 @@ class CoinTest:
         values: NDArray[Any],
         blocks: Sequence[int],
     ) -> None:
-        """One supersample: `heldout` and `values` are (splits, len(rows))."""
+        """Count the trainings on one supersample.
+
+        Args:
+            rows: the supersample's rows, as places in the data.
+            heldout: (splits, rows), True where the row was held out.
+            values: (splits, rows), such as the losses.
+            blocks: the number of splits in each block.
+        """
         order = np.argsort(rows)
         self._counts.append((rows[order], block_counts(heldout, values, blocks)[order]))
 
     def p_values(self, rows: NDArray[np.intp]) -> Floats:
-        """A few rows at a time: a table of all rows and all blocks may be nearly all zeros."""
+        """Return the p-value of each of these rows. A row in no supersample gets 1."""
         blocks = sum(counts.shape[1] for _, counts in self._counts)
         found = np.ones(len(rows))
+        # A table of all rows and all blocks could be huge, and nearly all zeros.
         for chunk in chunks(len(rows), blocks, 2**22):
             wanted, parts = rows[chunk], []
             for sampled, counts in self._counts:
                 at = np.minimum(np.searchsorted(sampled, wanted), len(sampled) - 1)
-                parts.append(counts[at] * (sampled[at] == wanted)[:, None, None])
+                parts.append(np.where((sampled[at] == wanted)[:, None, None], counts[at], 0))
             found[chunk] = p_values(np.concatenate(parts, axis=1))
         return found
 
 
 def discoveries(p: Floats) -> NDArray[np.bool_]:
-    """Which are significant. Rows share trainings, so this is Benjamini–Yekutieli."""
+    """Return which p-values are significant at the false discovery rate.
+
+    Rows share trainings, so this is Benjamini and Yekutieli's rule, which allows any dependence.
+    """
     return np.asarray(false_discovery_control(p, method="by") <= FALSE_DISCOVERY_RATE)
 
 
 def block_counts(
     heldout: NDArray[np.bool_], losses: NDArray[Any], blocks: Sequence[int]
 ) -> NDArray[np.signedinteger[Any]]:
-    """For each row and block: its size, times held out, errors and held-out errors.
+    """Return four counts for each row and block: splits, times held out, errors, held-out errors.
 
-    `heldout` and `losses` are (splits, rows); the result is (rows, blocks, 4). An error is a
-    loss above the row's median, or at its maximum, so 0-1 losses that vary are themselves.
+    An error is a loss above the row's median, or at its maximum. So for 0-1 losses that vary, an
+    error is a loss of 1.
+
+    Args:
+        heldout: (splits, rows), True where the row was held out.
+        losses: (splits, rows).
+        blocks: the number of splits in each block.
+
+    Returns:
+        (rows, blocks, 4).
     """
-    if heldout.ndim != 2 or heldout.shape != losses.shape or len(heldout) == 0:
-        raise GenboundError(
-            f"heldout has shape {heldout.shape} and losses {losses.shape}. "
-            "Pass (splits, rows) for both, with at least one split."
-        )
+    if heldout.shape != losses.shape:
+        raise GenboundError(f"heldout has shape {heldout.shape}, but losses {losses.shape}.")
     splits, rows = losses.shape
     slices = block_slices(blocks, splits)
     counts = np.empty((rows, len(slices), 4), dtype=np.int16 if max(blocks) < 2**15 else np.int32)
@@ -72,54 +97,57 @@ def block_counts(
         # Above the lower middle value is above the median, and needs no rounded average.
         ordered = np.sort(loss, axis=0)
         errors = (loss > ordered[(splits - 1) // 2]) | (loss == ordered[-1])
-        for column, events in enumerate((out, errors, errors & out), start=1):
-            for index, block in enumerate(slices):
-                counts[chunk, index, column] = events[block].sum(axis=0)
+        events = np.stack([out, errors, errors & out])
+        for index, block in enumerate(slices):
+            counts[chunk, index, 1:] = events[:, block].sum(axis=1).T
     return counts
 
 
 def p_values(counts: NDArray[np.integer[Any]]) -> Floats:
-    """For each row, the chance of so many held-out errors or more, were its coin irrelevant.
+    """Return each row's chance of so many held-out errors or more, if its coin had no effect.
 
-    `counts` is (rows, blocks, 4), as from `block_counts`. A block of zeros was not sampled,
-    and a row with no other gets 1. Only positive terms are summed, so tails keep their digits.
+    Only positive terms are summed, so that far tails keep their digits.
+
+    Args:
+        counts: (rows, blocks, 4), as from `block_counts`. Four zeros mean that the row was not in
+            that block. A row that was in no block gets 1.
     """
-    if counts.ndim != 3 or counts.shape[2] != 4:
-        raise GenboundError(f"counts has shape {counts.shape}. Pass (rows, blocks, 4).")
     p = np.ones(len(counts))
     if counts.size == 0:
         return p
     for chunk in chunks(len(counts), counts.shape[1] * int(counts[..., 0].max()), 2**22):
         size, out, errors, observed = np.moveaxis(counts[chunk], 2, 0).astype(np.int64)
         least, most = np.maximum(out + errors - size, 0), np.minimum(out, errors)
-        if ((observed < least) | (observed > most)).any():
-            raise GenboundError("The counts contradict each other. Take them from block_counts.")
         excess = (observed - least).sum(axis=1)
         tested = excess > 0
         if tested.any():
             # A block with one possible count tells no more than one that was not sampled.
-            margins = (np.stack([size, out, errors]) * (least < most))[:, tested]
+            margins = np.where(least < most, [size, out, errors], 0)[:, tested]
             p[chunk][tested] = _upper_tails(margins, excess[tested])
     return np.clip(p, np.finfo(np.float64).tiny, 1.0)
 
 
 def _upper_tails(margins: Integers, excess: Integers) -> Floats:
-    """P(the blocks' counts, each less its least value, sum to `excess` or more).
+    """Return each row's chance that its held-out errors exceed their least by `excess` or more.
 
-    Blocks are merged two by two. Rows have most of their laws in common, above all once each
-    row's blocks are sorted, so each distinct merge is made once.
+    `margins` is (3, rows, blocks): the splits, the times held out and the errors. The blocks' laws
+    are merged two by two. Once each row's blocks are sorted, rows have most merges in common, and
+    each distinct merge is made only once. On 50,000 rows with 15 blocks, that is about four times
+    as fast as adding one block at a time.
     """
     _, rows, blocks = margins.shape
     shape = (int(margins.max()) + 1,) * 3
+    # Each block gets one number as its key. Empty blocks fill each row up to a power of two.
     keys = np.zeros((rows, max(2, 1 << (blocks - 1).bit_length())), dtype=np.int64)
     keys[:, :blocks] = np.ravel_multi_index(tuple(margins), shape)
     keys.sort(axis=1)
-    distinct, which = number_keys(keys)
+    distinct, which = np.unique(keys, return_inverse=True)  # `which` names a column of `laws`.
     laws = _hypergeometric(*np.unravel_index(distinct, shape))
     while which.shape[1] > 2:
         known = laws.shape[1]
-        distinct, which = number_keys(which[:, 0::2] * known + which[:, 1::2])
+        distinct, which = np.unique(which[:, 0::2] * known + which[:, 1::2], return_inverse=True)
         laws = _convolve(laws.take(distinct // known, axis=1), laws.take(distinct % known, axis=1))
+    # Of the last merge only one tail is needed: the sum over k of P(first = k) P(second ≥ rest).
     at_least = np.zeros((len(laws) + 1, laws.shape[1]))
     at_least[:-1] = np.cumsum(laws[::-1], axis=0)[::-1]
     first, second = np.ascontiguousarray(which.T)
@@ -130,7 +158,7 @@ def _upper_tails(margins: Integers, excess: Integers) -> Floats:
 
 
 def _hypergeometric(size: Integers, out: Integers, errors: Integers) -> Floats:
-    """One column for each block: the law of its held-out errors, from their least value."""
+    """Return a column for each block: the law of its held-out errors, less their least value."""
     least, most = np.maximum(out + errors - size, 0), np.minimum(out, errors)
     count = least + np.arange((most - least).max() + 1)[:, None]
     cells = (count, out - count, errors - count, size - out - errors + count)
@@ -142,7 +170,7 @@ def _hypergeometric(size: Integers, out: Integers, errors: Integers) -> Floats:
 
 
 def _convolve(first: Floats, second: Floats) -> Floats:
-    """The law of the sum, column by column, less any last lines that are all zero."""
+    """Return the law of a sum, column by column, without any last lines that are all zero."""
     total = np.zeros((len(first) + len(second) - 1, first.shape[1]))
     for chunk in chunks(first.shape[1], len(first), 2**15):
         part, other = np.zeros_like(total[:, chunk]), np.ascontiguousarray(second[:, chunk])

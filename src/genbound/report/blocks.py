@@ -1,7 +1,8 @@
-"""What a report is made of. It is written once, as a `Page`, and `terminal` and `html` show it.
+"""A report is a `Page` made of these blocks, which `terminal` and `html` both show.
 
-The terminal shows a part of the page, in the same words: no curve or picture, nothing that is
-`PageOnly`, and bars as their figures. All text here is plain, and is escaped when it is shown.
+The terminal shows a part of the page, in the same words. It leaves out curves, pictures and
+`PageOnly` blocks, and gives bars as their figures. All text here is plain, and is escaped when it
+is shown. A string is a paragraph.
 """
 
 from collections.abc import Sequence
@@ -23,63 +24,97 @@ COLOURS: dict[Tone, str] = {
 
 @dataclass(frozen=True)
 class Note:
-    """Small print."""
+    """A note is a paragraph in small print."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Heading:
+    """A heading names a part of a section."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Items:
+    """Items are shown as a bulleted list."""
+
     items: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Code:
+    """Code is shown line by line, for the reader to copy."""
+
     lines: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Picture:
+    """A picture fills a table's cell. Its description is for readers who cannot see it."""
+
     png: bytes
     description: str
 
 
 @dataclass(frozen=True)
 class Table:
-    """The first `left` columns, and those headed "<...", are text. The rest are numbers."""
+    """A table has columns of text, aligned left, and columns of numbers, aligned right.
+
+    Attributes:
+        headings: a heading that starts with "<" marks a column of text. The mark is not shown.
+        left: the number of leading columns that are text.
+        brief_lines: the most lines that the terminal shows, or None for all.
+        brief_columns: the most columns that the terminal shows, or None for all.
+    """
 
     headings: Sequence[str]
     lines: Sequence[Sequence[str | Picture]]
     left: int = 1
-    brief_lines: int | None = None  # the terminal shows only so many
+    brief_lines: int | None = None
     brief_columns: int | None = None
 
     def is_text(self, column: int) -> bool:
+        """Return whether a column holds text, and not numbers."""
         return column < self.left or self.headings[column].startswith("<")
 
     def longest(self, column: int) -> int:
+        """Return the length of the longest text in a column, its heading included."""
         values = (self.headings[column].removeprefix("<"), *(line[column] for line in self.lines))
         return max(len(value) for value in values if isinstance(value, str))
 
 
 @dataclass(frozen=True)
 class Bar:
+    """A bar shows one value in a bar chart.
+
+    Attributes:
+        text: the value as people should read it.
+        start: where the bar begins. Only HTML draws a start other than 0.
+        part: the end of a second bar that is drawn over this bar from 0, such as a noise floor.
+        interval: the two ends of the value's interval, if it has an interval.
+    """
+
     label: str
     value: float
-    text: str  # the value as people should read it
+    text: str
     tone: Tone = "measured"
     start: float = 0.0
-    part: float = 0.0  # drawn over the bar, from 0
+    part: float = 0.0
     interval: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)
 class Bars:
+    """A bar chart has horizontal bars on one scale.
+
+    Attributes:
+        axis: the name of that scale.
+        legend: the meaning of each tone.
+        part_tone: the tone of each bar's `part`.
+    """
+
     title: str
     axis: str
     bars: Sequence[Bar]
@@ -89,39 +124,56 @@ class Bars:
 
 @dataclass(frozen=True)
 class Curve:
+    """A curve is one line in a line chart.
+
+    Attributes:
+        x: the positions of the values. If this is empty, the chart's positions are used.
+        tag: a text that is written beside the point, for a curve of a single point.
+    """
+
     label: str
     values: Sequence[float]
     tone: Tone
     dashed: bool = False
-    x: Sequence[float] = ()  # its own, in place of the chart's
-    tag: str = ""  # written beside a single point
+    x: Sequence[float] = ()
+    tag: str = ""
 
     @property
     def dotted(self) -> bool:
+        """Whether each point is marked with a dot."""
         return not self.dashed and len(self.values) <= 25
 
 
 @dataclass(frozen=True)
 class Curves:
+    """A line chart shows curves over one horizontal axis.
+
+    Attributes:
+        axis: the name of the horizontal axis.
+        x: at least two positions on that axis, in rising order.
+        logarithmic: whether that axis is logarithmic.
+        upward: the name of the vertical axis. If it is given, the chart shows one share against
+            another, and both axes have the same scale, with `x` as their ticks.
+    """
+
     title: str
     axis: str
-    x: Sequence[float]  # rising, and at least two
+    x: Sequence[float]
     curves: Sequence[Curve]
     logarithmic: bool = False
-    # Naming this axis makes a chart of one share against another. Both have `x` as their ticks.
     upward: str = ""
 
 
 @dataclass(frozen=True)
 class Beside:
-    """Charts that stand side by side where there is room."""
+    """These charts stand side by side where there is room."""
 
     blocks: Sequence["Block"]
 
 
 @dataclass(frozen=True)
 class Folded:
-    """Closed at first on a page. The terminal shows it open."""
+    """These blocks are hidden under a title until it is clicked. The terminal shows them all."""
 
     title: str
     blocks: Sequence["Block"]
@@ -129,6 +181,8 @@ class Folded:
 
 @dataclass(frozen=True)
 class PageOnly:
+    """These blocks are shown in HTML, and left out in the terminal."""
+
     blocks: Sequence["Block"]
 
 
@@ -137,7 +191,7 @@ Block = str | Note | Heading | Items | Code | Table | Bars | Curves | Beside | F
 
 @dataclass(frozen=True)
 class Section:
-    """It is left out wherever it has nothing to show."""
+    """A section has a title and blocks. It is left out wherever it has nothing to show."""
 
     title: str
     blocks: Sequence[Block]
@@ -145,20 +199,37 @@ class Section:
 
 @dataclass(frozen=True)
 class Answer:
+    """An answer is one of the findings with which a page opens.
+
+    Attributes:
+        mark: a word that stands beside the topic, such as "serious" or "withheld".
+        next_step: what the reader can do about the finding.
+    """
+
     topic: str
     sentence: str
-    mark: str = ""  # such as "serious" or "withheld"
+    mark: str = ""
     next_step: str | None = None
 
 
 @dataclass(frozen=True)
 class Page:
+    """A page is one whole report.
+
+    Attributes:
+        kind: what is reported on. HTML shows this above the title.
+        scope: says what work the figures come from.
+        alerts: what the reader must know before any figure.
+        terms: explains the words that a newcomer needs for the answers.
+        mark: names a fault in every figure. It is repeated at each answer and each section.
+    """
+
     kind: str
     title: str
     scope: str
     alerts: Sequence[str]
     answers: Sequence[Answer]
-    terms: str  # what a newcomer needs in order to read the answers
+    terms: str
     warnings: Sequence[Caution]
     sections: Sequence[Section]
-    mark: str = ""  # a fault in every figure, repeated at each answer and section
+    mark: str = ""

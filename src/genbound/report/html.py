@@ -1,4 +1,4 @@
-"""A page as HTML: one file, with no script, that fetches nothing.
+"""A page becomes one HTML file, which has no script and fetches nothing.
 
 Its charts are HTML and SVG laid out in percent, so their text keeps its size on a phone.
 """
@@ -6,56 +6,35 @@ Its charts are HTML and SVG laid out in percent, so their text keeps its size on
 import base64
 import math
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from genbound.report.blocks import COLOURS, Bars, Curves, Page
 from genbound.report.text import percent, printable
 
-if TYPE_CHECKING:
-    from jinja2 import Environment
-
-_MOST_STEPS = 5
-_LABEL_ROOM = 16  # percent of the width that a tick's label needs on a phone
+_MOST_STEPS = 5  # between the ticks of a vertical axis, before its ends are rounded
+_LABEL_ROOM = 16  # the percent of a chart's width that a tick's label needs on a phone
 
 
 def html(page: Page) -> bytes:
-    return _environment().get_template("document.html").render(page=page).encode()
+    """Return the page as a whole HTML file."""
+    return _TEMPLATES.get_template("document.html").render(page=page).encode()
 
 
 def fragment(page: Page) -> str:
-    """For a notebook. Its styles reach nothing outside it."""
-    return _environment().get_template("article.html").render(page=page)
+    """Return the page as a piece of HTML for a notebook. Its styles reach nothing outside it."""
+    return _TEMPLATES.get_template("article.html").render(page=page)
 
 
-@cache
-def _environment() -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    environment = Environment(
-        loader=PackageLoader("genbound.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=_shown,
-    )
-    environment.globals.update(
-        of_bars=of_bars, across=across, up=up, percent=percent, colours=COLOURS
-    )
-    environment.filters["kind"] = lambda block: type(block).__name__
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment
-
-
-def _shown(value: object) -> object:
+def _printable_output(value: object) -> object:
+    """Return a value that a template prints, with any control characters spelled out."""
     is_markup = hasattr(value, "__html__")
     return printable(value) if isinstance(value, str) and not is_markup else value
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Where values lie on a chart, in percent of its width or height."""
+    """A scale places values along one axis of a chart."""
 
     low: float
     high: float
@@ -63,13 +42,14 @@ class Scale:
     logarithmic: bool = False
 
     def at(self, value: float) -> float:
+        """Return a value's position, in percent of the axis from `low` to `high`."""
         stretch = math.log if self.logarithmic else float
         low, high = stretch(self.low), stretch(self.high)
         return round(100 * (stretch(value) - low) / (high - low), 2)
 
 
 def of_values(values: list[float]) -> Scale:
-    """From a round number to a round number, and always through 0."""
+    """Return a scale that holds the values and 0, and has round numbers as its ends and ticks."""
     low, high = min(0, *values), max(0.001, *values)
     rough = (high - low) / _MOST_STEPS
     power = 10.0 ** math.floor(math.log10(rough))
@@ -78,22 +58,39 @@ def of_values(values: list[float]) -> Scale:
     return Scale(ticks[0], ticks[-1], ticks)
 
 
-def of_bars(chart: Bars) -> Scale:
+def bar_scale(chart: Bars) -> Scale:
+    """Return a scale without ticks that just holds 0, the bars and their intervals."""
     ends = [0.0, *(end for bar in chart.bars for end in (bar.start, bar.value, bar.part))]
     ends += [end for bar in chart.bars for end in bar.interval or ()]
     return Scale(min(ends), max(0.001, *ends), [])
 
 
-def up(chart: Curves) -> Scale:
+def vertical_scale(chart: Curves) -> Scale:
+    """Return the scale of a line chart's vertical axis."""
     if chart.upward:
-        return across(chart)
+        return horizontal_scale(chart)
     return of_values([value for curve in chart.curves for value in curve.values])
 
 
-def across(chart: Curves) -> Scale:
+def horizontal_scale(chart: Curves) -> Scale:
+    """Return the scale of a line chart's horizontal axis, with the ticks that have room."""
     scale = Scale(chart.x[0], chart.x[-1], [chart.x[0]], chart.logarithmic)
     for x in chart.x[1:-1]:
         if scale.at(scale.ticks[-1]) + _LABEL_ROOM <= scale.at(x) <= 100 - _LABEL_ROOM:
             scale.ticks.append(x)
     scale.ticks.append(chart.x[-1])
     return scale
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("genbound.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=_printable_output,
+)
+_TEMPLATES.globals.update(bar_scale=bar_scale, percent=percent, colours=COLOURS)
+_TEMPLATES.globals.update(horizontal_scale=horizontal_scale, vertical_scale=vertical_scale)
+_TEMPLATES.filters["kind"] = lambda block: type(block).__name__
+_TEMPLATES.filters["base64"] = lambda content: base64.b64encode(content).decode()

@@ -1,4 +1,4 @@
-"""A report's charts on Matplotlib axes. Matplotlib is slow to load, so it is loaded late."""
+"""A report's charts can be drawn with Matplotlib, which is loaded only when it is needed."""
 
 import textwrap
 from typing import TYPE_CHECKING
@@ -13,19 +13,20 @@ from genbound.report.text import percent, printable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LABEL_WIDTH = 28
+_LABEL_WIDTH = 28  # characters
 
 
 def plot(kind: str, findings: Findings, rows: pd.DataFrame, ax: "Axes | None") -> "Axes":
+    """Draw a run's chart of this kind on `ax`, or on a new figure, and return the axes."""
     chart = run.chart(kind, findings, rows)
     if ax is None:
         from matplotlib import pyplot
 
         _, ax = pyplot.subplots(figsize=(7, 3.8), layout="constrained")
     if isinstance(chart, Bars):
-        _bars(chart, ax)
+        _draw_bars(chart, ax)
     else:
-        _curves(chart, ax)
+        _draw_curves(chart, ax)
     title = textwrap.fill(printable(chart.title + run.marks(findings)), 60)
     ax.set_title(title, loc="left", parse_math=False, usetex=False)
     ax.set_xlabel(chart.axis)
@@ -33,7 +34,7 @@ def plot(kind: str, findings: Findings, rows: pd.DataFrame, ax: "Axes | None") -
     return ax
 
 
-def _bars(chart: Bars, ax: "Axes") -> None:
+def _draw_bars(chart: Bars, ax: "Axes") -> None:
     from matplotlib.patches import Patch
     from matplotlib.patheffects import withStroke
 
@@ -42,12 +43,11 @@ def _bars(chart: Bars, ax: "Axes") -> None:
     ax.barh(places, [bar.value for bar in bars], 0.6, color=[COLOURS[bar.tone] for bar in bars])
     ax.barh(places, [bar.part for bar in bars], 0.6, color=COLOURS[chart.part_tone])
     for place, bar in enumerate(bars):
-        if bar.part > bar.value > 0:  # its noise floor hides it
+        if bar.part > bar.value > 0:  # The part hides the bar, so a line marks the bar's end.
             ax.vlines(bar.value, place - 0.3, place + 0.3, color=COLOURS[bar.tone], linewidth=3)
         if bar.interval:
-            ax.hlines(
-                place, bar.interval[0], bar.interval[1], color="black", path_effects=[outlined]
-            )
+            low, high = bar.interval
+            ax.hlines(place, low, high, color="black", path_effects=[outlined])
         end = (max(0, bar.value, bar.part, *bar.interval or ()), place)
         text = bar.text.replace(", noise", "\nnoise")
         ax.annotate(text, end, (4, 0), textcoords="offset points", va="center", fontsize="small")
@@ -55,15 +55,17 @@ def _bars(chart: Bars, ax: "Axes") -> None:
     labels = [textwrap.fill(printable(bar.label), _LABEL_WIDTH, max_lines=2) for bar in bars]
     ax.set_yticks(places, labels, parse_math=False, usetex=False)
     ax.margins(x=0.3)
-    ax.set_ylim(len(bars) - 0.5, -0.5 - 0.15 * len(bars) * bool(chart.legend))
+    room_for_legend = 0.15 * len(bars) if chart.legend else 0
+    ax.set_ylim(len(bars) - 0.5, -0.5 - room_for_legend)
     if chart.legend:
         patches = [Patch(color=COLOURS[tone], label=label) for tone, label in chart.legend]
         ax.legend(handles=patches, loc="upper right", ncols=2, frameon=False, fontsize="small")
 
 
-def _curves(chart: Curves, ax: "Axes") -> None:
+def _draw_curves(chart: Curves, ax: "Axes") -> None:
     for curve in chart.curves:
-        style = "--" if curve.dashed else "o-" if curve.dotted else "-"
+        line = "--" if curve.dashed else "-"
+        style = f"o{line}" if curve.dotted else line
         x = curve.x or chart.x
         ax.plot(x, curve.values, style, color=COLOURS[curve.tone], label=curve.label)
     if chart.logarithmic:

@@ -1,4 +1,4 @@
-"""A page for the terminal."""
+"""A page becomes text and tables for the terminal, which Rich lays out."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
@@ -14,13 +14,13 @@ from genbound.report.text import as_text, plain
 
 
 def terminal(page: b.Page) -> Group:
-    """Everything but the warnings, which the command line sends to standard error."""
+    """Return the page without its warnings, which the command line sends to standard error."""
 
     def titled(title: str, mark: str = "") -> Text:
         marks = ", ".join(filter(None, (mark, page.mark)))
         return plain(title, "bold") + plain(f" ({marks})" if marks else "", "yellow")
 
-    def answered(each: b.Answer) -> Text:
+    def answer_line(each: b.Answer) -> Text:
         step = plain(f" Next: {each.next_step}" if each.next_step else "", "italic")
         return titled(each.topic, each.mark) + plain(f": {each.sentence}") + step
 
@@ -29,26 +29,29 @@ def terminal(page: b.Page) -> Group:
         *(plain(alert, "bold red") for alert in page.alerts),
         plain(page.scope),
         "",
-        *map(answered, page.answers),
+        *map(answer_line, page.answers),
         plain(page.terms, "dim"),
     ]
     for section in page.sections:
-        if shown := list(_shown(section.blocks)):
+        shown = list(_render(section.blocks))
+        if shown:
             lines += ["", titled(section.title), *shown]
     return Group(*lines)
 
 
 def plain_text(page: b.Page) -> str:
-    """The terminal's text and the warnings, without colour: what `print` shows."""
+    """Return the page and its warnings as text without colour, which is what `print` shows."""
     cautions = warning_lines(page.warnings)
     return as_text(Group(terminal(page), *([""] if cautions else []), *cautions))
 
 
 def warning_lines(cautions: Iterable[Caution]) -> list[Text]:
+    """Return a line for each warning, with its name and its message."""
     return [plain(f"Warning ({c.name}): ", "yellow") + plain(c.message) for c in cautions]
 
 
-def _shown(blocks: Iterable[b.Block]) -> Iterator[RenderableType]:
+def _render(blocks: Iterable[b.Block]) -> Iterator[RenderableType]:
+    """Yield what the terminal shows of each block."""
     for block in blocks:
         match block:
             case str():
@@ -67,9 +70,9 @@ def _shown(blocks: Iterable[b.Block]) -> Iterator[RenderableType]:
                 lines_of_bars = [(bar.label, bar.text) for bar in block.bars]
                 yield _grid(b.Table(("", ""), lines_of_bars, left=2))
             case b.Beside(inner):
-                yield from _shown(inner)
+                yield from _render(inner)
             case b.Folded(title, inner):
-                yield from _shown([b.Heading(title), *inner])
+                yield from _render([b.Heading(title), *inner])
             case b.Curves() | b.PageOnly():
                 pass
             case _:
@@ -77,6 +80,7 @@ def _shown(blocks: Iterable[b.Block]) -> Iterator[RenderableType]:
 
 
 def _grid(block: b.Table, gap: int = 2) -> Padding:
+    """Return an indented table without pictures, with `gap` spaces between its columns."""
     lines = block.lines[: block.brief_lines]
     columns = [
         column
@@ -101,9 +105,10 @@ def _grid(block: b.Table, gap: int = 2) -> Padding:
 
 
 def table(headings: Sequence[str], lines: Iterable[Sequence[object]], left: int = 1) -> Padding:
-    """A table that is no part of a page."""
+    """Return a table that is no part of a page. Its first `left` columns are text."""
     return _grid(b.Table(headings, [list(map(str, line)) for line in lines], left))
 
 
 def heading(title: str, rest: str = "") -> Group:
+    """Return a bold title after an empty line, with `rest` beside it in plain type."""
     return Group("", plain(title, "bold") + plain(f" {rest}" if rest else ""))

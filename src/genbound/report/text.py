@@ -1,7 +1,7 @@
-"""Users' text, our numbers, and the sentences that all reports share."""
+"""All reports share these ways of writing users' text, numbers and common sentences."""
 
 import io
-import unicodedata
+import re
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console, RenderableType
@@ -25,28 +25,27 @@ METRIC_NAMES = {
     "rmse": "RMSE",
     "r2": "R²",
 }
-_DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+# Control characters, lone surrogates, and the marks that change the direction of writing.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(value: object, *, keep_lines: bool = False) -> str:
-    """Spell out the characters that a terminal would obey rather than show."""
-    if (text := str(value)).isprintable():
-        return text
-    return "".join(
-        character.encode("unicode_escape").decode()
-        if (unicodedata.category(character) in ("Cc", "Cs") or character in _DIRECTION_MARKS)
-        and not (keep_lines and character == "\n")
-        else character
-        for character in text
-    )
+    """Return a value's text, with escapes for the characters that a terminal would obey."""
+    if keep_lines:
+        return "\n".join(map(printable, str(value).split("\n")))
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
 
 
 def plain(value: object, style: str = "") -> Text:
-    """Text in which Rich looks for no markup."""
+    """Return a value as printable text, in which Rich looks for no markup."""
     return Text(printable(value), style=style)
 
 
 def number(value: float | None) -> str:
+    """Return a number with three decimals, or a dash for None and NaN.
+
+    A very large number gets two digits and an exponent.
+    """
     if value is None or value != value:
         return "–"
     if abs(value) >= 1e5:
@@ -56,10 +55,15 @@ def number(value: float | None) -> str:
 
 
 def figure(value: Spread | None, form: str = "") -> str:
+    """Return a measured figure as `with_interval` writes it, or a dash for None."""
     return "–" if value is None else with_interval(value.mean, value.interval, form)
 
 
 def with_interval(mean: float | None, interval: Sequence[float] | None, form: str = "") -> str:
+    """Return a mean and any interval, as in "0.100 [0.080, 0.120]".
+
+    `form` is a format specification such as ".1%". By default there are three decimals.
+    """
     ends = ", ".join(format(end, form or "z.3f") for end in interval or ()).replace("inf", "∞")
     shown = format(mean, form) if form and mean is not None else number(mean)
     return f"{shown} [{ends}]" if ends else shown
@@ -71,11 +75,17 @@ def count(rows: int, *, shared: bool) -> str:
 
 
 def percent(share: float) -> str:
+    """Return a share from 0 to 1 as a percentage, with at most three digits."""
     return f"{100 * share:.3g}%"
 
 
 def reasons(why: Iterable[tuple[str, str | None]], stop: str = ".") -> list[str]:
-    """From names and reasons, each reason once, after the names that share it."""
+    """Return each distinct reason once, after the names that share it.
+
+    Args:
+        why: pairs of a name and its reason. A name without a reason is left out.
+        stop: the punctuation between the names and the reason.
+    """
     names: dict[str, list[str]] = {}
     for name, reason in why:
         if reason:
@@ -84,12 +94,15 @@ def reasons(why: Iterable[tuple[str, str | None]], stop: str = ".") -> list[str]
 
 
 def bound(value: float, error: str = "") -> str:
-    """Any upper bound on a loss, a gap or a probability: rounded up, and 1 says nothing."""
+    """Return an upper bound on a loss, a gap or a probability, rounded upward.
+
+    `error` is written after the number. A bound of 1 or more is marked as vacuous.
+    """
     return rounded_up(value) + error + (" (vacuous)" if value >= 1 else "")
 
 
 def cell(value: object) -> str:
-    """A label, an ID or a prediction."""
+    """Return a label, an ID or a prediction as text. A fraction keeps six digits."""
     return f"{value:.6g}" if isinstance(value, float) and not value.is_integer() else str(value)
 
 
@@ -103,10 +116,12 @@ def guarantee_mark(risk: float | None, kind: str) -> str:
 
 
 def assumptions(listed: Sequence[str], subject: str = "The guarantee") -> list[Block]:
+    """Return a heading, and the list of what a guarantee assumes."""
     return [Heading(f"{subject} assumes that"), Items(listed)]
 
 
 def as_text(renderable: RenderableType, width: int = 88) -> str:
+    """Return what Rich would print at this width, without colour or trailing spaces."""
     buffer = io.StringIO()
     Console(file=buffer, width=width, color_system=None, force_jupyter=False).print(renderable)
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())

@@ -1,4 +1,4 @@
-"""Trainings that run elsewhere: the plan as plain files, and their predictions read back."""
+"""Another program can do a run's trainings: it reads the plan, and hands predictions back."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,17 +20,17 @@ from genbound.learners.protocol import Answer
 from genbound.runs.folder import RunFolder
 from genbound.runs.losses import LossFunction
 from genbound.runs.outputs import BadOutputError, Scoring
-from genbound.runs.trainings import stacked
+from genbound.runs.trainings import stack_checkpoints
 
 PLAN_FOLDER = "plan"
 _COLUMNS = ("training", "row", "prediction")
-_SCORES = "_scores"
+_SCORES = "_scores"  # An NPZ file names a training's scores by its key and this ending.
 _SUFFIXES = (".csv", ".csv.gz", ".npz")
 _NO_VALUE = ("", "na", "nan", "null", "none")
 
 
 def write_plan_files(run: RunFolder, protection: Protection) -> None:
-    """trainings.csv lists the trainings, and each has a file of its supersample's rows."""
+    """Write the plan as CSV: trainings.csv, and a file with the rows of each training."""
     plan, folder = run.plan, run.path / PLAN_FOLDER
     make_folder(folder)
     for number in range(len(plan.pairs)):
@@ -38,17 +38,20 @@ def write_plan_files(run: RunFolder, protection: Protection) -> None:
         for training in plan.splits(number) + plan.flips(number):
             trained = supersample.trained(plan.coins(training)).astype(np.int8)
             columns = {"row": supersample.rows, "train": trained}
-            _write(folder / f"{training.key}.csv", columns, protection)
-    listing = {
+            _write_table(folder / f"{training.key}.csv", columns, protection)
+    index = {
         "training": list(plan.by_key),
         "seed": [training.seed for training in plan.trainings],
         "file": [f"{key}.csv" for key in plan.by_key],
     }
-    _write(folder / "trainings.csv", listing, protection)
+    _write_table(folder / "trainings.csv", index, protection)
 
 
-def _write(path: Path, columns: dict[str, Any], protection: Protection) -> None:
-    """Write a table. A plan only grows, so a file of its own has no line that the new one lacks."""
+def _write_table(path: Path, columns: dict[str, Any], protection: Protection) -> None:
+    """Write a CSV file, unless that would replace a file of the user's.
+
+    A plan only grows. So a file counts as genbound's own if the new table has all of its lines.
+    """
     content = pd.DataFrame(columns).to_csv(index=False, lineterminator="\n").encode()
     before = plain_content(path) or b""
     is_own = set(before.splitlines()) <= set(content.splitlines())
@@ -57,13 +60,19 @@ def _write(path: Path, columns: dict[str, Any], protection: Protection) -> None:
 
 
 def store_predictions(run: RunFolder, sources: Sequence[Path], loss: LossFunction | None) -> None:
-    """Check every file, then store. A file with a fault leaves the run as it was."""
+    """Read predictions from files or folders, and store them as the run's trainings.
+
+    All files are checked first, so a file with a fault leaves the run as it was.
+
+    Raises:
+        GenboundError: for a faulty file, or, after storing, if some trainings are still missing.
+    """
     manifest = run.manifest
     classes = None if manifest.classes is None else pd.Series(manifest.classes).to_numpy()
     scoring = Scoring(classes, manifest.loss, loss)
     results: dict[str, Arrays] = {}
     origin: dict[str, Path] = {}
-    for path in _files(sources):
+    for path in _prediction_files(sources):
         read = _from_npz if path.suffix.lower() == ".npz" else _from_csv
         for key, answer in read(run, path):
             if key in origin:
@@ -71,13 +80,15 @@ def store_predictions(run: RunFolder, sources: Sequence[Path], loss: LossFunctio
                     f"Training {key} is repeated: it is in {origin[key]} and in {path}. "
                     "Hand each training back once, whole."
                 )
-            targets = run.data["targets"][_rows(run, path, key)]
+            targets = run.data["targets"][_rows_to_predict(run, path, key)]
             try:
                 if answer.scores is not None:
-                    scoring.scores(answer, len(targets))  # given on purpose, so a fault is an error
-                origin[key], results[key] = path, stacked([scoring.outputs(answer, targets)])
+                    # The user gave these scores on purpose, so a fault in them is an error.
+                    scoring.scores(answer, len(targets))
+                results[key] = stack_checkpoints([scoring.outputs(answer, targets)])
             except BadOutputError as error:
                 raise GenboundError(f"In {path}, training {key} {error}") from None
+            origin[key] = path
     stored = run.store.survey(run.plan.by_key)[0]
     for key in stored.intersection(results):
         if not np.array_equal(run.store.read(key)["predictions"], results[key]["predictions"]):
@@ -85,18 +96,20 @@ def store_predictions(run: RunFolder, sources: Sequence[Path], loss: LossFunctio
                 f"Training {key} is repeated: {origin[key]} differs from the predictions that "
                 "were imported before. For another learner, export the plan to a new folder."
             )
-    make_folder(run.store.folder)  # git and many archives drop an empty folder
+    make_folder(run.store.folder)  # Git and many archives drop an empty folder.
     for key, result in results.items():
-        if key not in stored or "no_scores" not in result:  # scores may be handed in later
+        if key not in stored or "no_scores" not in result:  # Scores may be handed in later.
             run.store.write(key, result)
-    if missing := [key for key in run.plan.by_key if key not in stored and key not in results]:
+    missing = [key for key in run.plan.by_key if key not in stored and key not in results]
+    if missing:
         raise GenboundError(
             f"Predictions are missing for {len(missing)} of {len(run.plan.by_key)} trainings: "
             f"{listing(missing)}. The others are stored: import the rest to finish the run."
         )
 
 
-def _files(sources: Sequence[Path]) -> Iterator[Path]:
+def _prediction_files(sources: Sequence[Path]) -> Iterator[Path]:
+    """Yield the CSV and NPZ files that are named, or that lie in a named folder."""
     for source in sources:
         found = sorted(source.iterdir()) if source.is_dir() else [source]
         found = [p for p in found if p.is_file() and p.name.lower().endswith(_SUFFIXES)]
@@ -108,7 +121,8 @@ def _files(sources: Sequence[Path]) -> Iterator[Path]:
         yield from found
 
 
-def _rows(run: RunFolder, path: Path, key: str) -> NDArray[np.intp]:
+def _rows_to_predict(run: RunFolder, path: Path, key: str) -> NDArray[np.intp]:
+    """Return the rows of a training's supersample, and refuse a key that is not in the plan."""
     if key not in run.plan.by_key:
         raise GenboundError(
             f"{path} names the training {key!r}, which is not in the plan. "
@@ -118,6 +132,7 @@ def _rows(run: RunFolder, path: Path, key: str) -> NDArray[np.intp]:
 
 
 def _from_npz(run: RunFolder, path: Path) -> Iterator[tuple[str, Answer]]:
+    """Yield the key and the answer of each training in an NPZ file."""
     try:
         with np.load(path, allow_pickle=False) as archive:
             size = sum(member.file_size for member in archive.zip.infolist())
@@ -130,16 +145,19 @@ def _from_npz(run: RunFolder, path: Path) -> Iterator[tuple[str, Answer]]:
             f"Cannot read {path} as NPZ ({error}). Save one array of numbers or text for each "
             "training; turn object arrays into text with .astype(str)."
         ) from None
+    names_of_scores = {key + _SCORES for key in arrays}
     for key, predictions in arrays.items():
-        if key.removesuffix(_SCORES) == key or key.removesuffix(_SCORES) not in arrays:
-            yield (
-                key,
-                _answer(predictions, arrays.get(key + _SCORES) if run.manifest.classes else None),
-            )
+        if key not in names_of_scores:
+            scores = arrays.get(key + _SCORES) if run.manifest.classes else None
+            yield key, _answer(predictions, scores)
 
 
 def _answer(predictions: NDArray[Any], scores: NDArray[Any] | None) -> Answer:
-    """Scores are margins unless they lie in [0, 1]; those must then sum to 1."""
+    """Return imported predictions and scores as an answer.
+
+    Scores that all lie in [0, 1] are taken as probabilities, and any others as margins. A single
+    column of probabilities is for the second of two classes.
+    """
     if scores is None or scores.dtype.kind not in "biuf":
         return Answer(predictions, scores)
     margins = bool(((scores < 0) | (scores > 1 + 1e-6)).any())
@@ -149,33 +167,37 @@ def _answer(predictions: NDArray[Any], scores: NDArray[Any] | None) -> Answer:
 
 
 def _from_csv(run: RunFolder, path: Path) -> Iterator[tuple[str, Answer]]:
+    """Yield the key and the answer of each training in a CSV file, with rows in plan order."""
     table = _read_csv(path, "classification" if run.manifest.classes else "regression")
-    scored = _score_columns(path, table, run.manifest.classes or [])
+    score_columns = _score_columns(path, table, run.manifest.classes or [])
     rows = pd.to_numeric(table["row"], errors="coerce")
-    if (bad := rows.isna() | (rows % 1 != 0)).any():
-        raise GenboundError(
-            f"{path} has {table['row'][bad].iloc[0]!r} as a row. Copy the plan's row numbers."
-        )
+    unreadable = table["row"][rows % 1 != 0].tolist()  # NaN is no whole number either.
+    if unreadable:
+        raise GenboundError(f"{path} has {unreadable[0]!r} as a row. Copy the plan's row numbers.")
     for key, part in table.set_axis(rows.astype(np.int64)).groupby("training", sort=False):
-        wanted = pd.Index(_rows(run, path, key))
+        wanted = pd.Index(_rows_to_predict(run, path, key))
         faults = {
             "repeated": part.index[part.index.duplicated()],
             "missing": wanted.difference(part.index),
             "not in its supersample": part.index.difference(wanted),
         }
-        if named := [f"{fault}: {listing(at.tolist())}" for fault, at in faults.items() if len(at)]:
+        named = [f"{fault}: {listing(at.tolist())}" for fault, at in faults.items() if len(at)]
+        if named:
             raise GenboundError(
                 f"In {path}, training {key} has rows that are {'; '.join(named)}. Predict each "
                 f"row of plan/{key}.csv once, trained on or not. Rows are counted from 0."
             )
         ordered = part.loc[wanted]
-        scores = np.column_stack([_numbers(ordered[name]) for name in scored]) if scored else None
-        yield key, _answer(_parsed(ordered["prediction"], run.manifest.classes), scores)
+        columns = [_parse_numbers(ordered[name]) for name in score_columns]
+        scores = np.column_stack(columns) if columns else None
+        yield key, _answer(_parse_labels(ordered["prediction"], run.manifest.classes), scores)
 
 
 def _score_columns(path: Path, table: pd.DataFrame, classes: list[Any]) -> list[str]:
+    """Return the names of the table's score columns, in class order, or none if it has none."""
     names = [folded(f"score_{label}") for label in classes]
-    if (faulty := [name for name in names if list(table).count(name) != 1]) == names:
+    faulty = [name for name in names if list(table).count(name) != 1]
+    if faulty == names:
         return []
     if faulty or len(set(names)) < len(names):
         raise GenboundError(
@@ -185,12 +207,13 @@ def _score_columns(path: Path, table: pd.DataFrame, classes: list[Any]) -> list[
     return names
 
 
-def _numbers(cells: pd.Series) -> NDArray[np.float64]:
-    """Programs write no thousands separators. What is no number is reported as NaN."""
+def _parse_numbers(cells: pd.Series) -> NDArray[np.float64]:
+    """Read text as numbers, with a comma as a decimal mark. Any other text becomes NaN."""
     return np.asarray(pd.to_numeric(cells.str.replace(",", "."), errors="coerce"), dtype=float)
 
 
 def _read_csv(path: Path, task: TaskKind) -> pd.DataFrame:
+    """Return a CSV file as a table that has the columns training, row and prediction."""
     try:
         table = read_cells(path, ReadOptions(target="prediction", task=task))
     except (GenboundError, OSError) as error:
@@ -199,25 +222,30 @@ def _read_csv(path: Path, task: TaskKind) -> pd.DataFrame:
             "save the file as plain CSV: a header, commas between fields, and decimal points."
         ) from error
     table.columns = [folded(name) for name in table.columns]
-    if twice := [name for name in _COLUMNS if list(table).count(name) > 1]:
-        raise GenboundError(f"{path} has the column {twice[0]!r} twice. Keep one.")
     if "training" not in table:
         table["training"] = path.name.split(".")[0]
-    if absent := [name for name in _COLUMNS if name not in table]:
-        raise GenboundError(
-            f"{path} has no column {absent[0]!r}. Give it the columns {', '.join(_COLUMNS)}; "
-            "the first may be left out of a file that is named after its training."
-        )
+    for name in _COLUMNS:
+        if list(table).count(name) > 1:
+            raise GenboundError(f"{path} has the column {name!r} twice. Keep one.")
+        if name not in table:
+            raise GenboundError(
+                f"{path} has no column {name!r}. Give it the columns {', '.join(_COLUMNS)}; "
+                "the first may be left out of a file that is named after its training."
+            )
     return table.assign(training=table["training"].str.strip())
 
 
-def _parsed(cells: pd.Series, classes: list[Any] | None) -> NDArray[Any]:
-    """Text as the labels that it spells, however the trainer's language writes them."""
+def _parse_labels(cells: pd.Series, classes: list[Any] | None) -> NDArray[Any]:
+    """Return the labels that the cells spell, and leave a regression's numbers as they are.
+
+    Languages write one label in several ways, such as 1, 1.0 and TRUE.
+    A missing value becomes None.
+    """
     if classes is None:
         return np.asarray(cells)
     spelled = {str(label): label for label in classes}
 
-    def value(text: str) -> Any:
+    def label_of(text: str) -> Any:
         for candidate in (text, text.strip()):
             if candidate in spelled:
                 return spelled[candidate]
@@ -227,10 +255,9 @@ def _parsed(cells: pd.Series, classes: list[Any] | None) -> NDArray[Any]:
         if word in ("true", "false"):
             return word == "true"
         try:
-            return float(word.replace(",", "."))  # programs write no thousands separators
+            return float(word.replace(",", "."))  # Programs write no thousands separators.
         except ValueError:
             return text
 
     positions, distinct = pd.factorize(cells)
-    values: NDArray[Any] = np.array([value(text) for text in distinct], dtype=object)[positions]
-    return values
+    return np.array([label_of(text) for text in distinct], dtype=object).take(positions)

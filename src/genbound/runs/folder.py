@@ -1,10 +1,10 @@
-"""The run folder. docs/run-folder.md describes its format."""
+"""A run folder stores a run's manifest, plan and results. docs/run-folder.md has the format."""
 
 import json
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace as replace_fields
 from numpy.typing import NDArray
 
 from genbound import migrations
@@ -36,48 +37,67 @@ from genbound.execution.folder import Folder, identity_hash, library_versions
 from genbound.learners.protocol import TrainingPath
 from genbound.runs.losses import TASK_OF_LOSS, Loss
 from genbound.runs.outputs import check_outputs
-from genbound.runs.plan import RELABELLED, REPEAT, Check, Plan, Size, make_plan
+from genbound.runs.plan import RELABELLED, REPEAT, Check, PairedScheme, Plan, Size, make_plan
 from genbound.runs.spec import RunSpec, count_units
 
 Label = str | int | float | bool
-Fingerprint = dict[str, Any]  # only ever compared
-_SETTINGS = ("n", "seed", "coins", "fixed_seed", "exact")
-_LOST = (
+Fingerprint = dict[str, Any]  # JSON that identifies something, such as a learner
+_REMEDY = (
     "Either it or run.json has changed since the run began. Repeat the command that made the "
     "run, restore them from a copy, or measure again in a new folder."
 )
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """run.json."""
+    """A run's manifest says which work its folder holds. It is stored as run.json.
+
+    Attributes:
+        learner: the learner's fingerprint, or None if the trainings run elsewhere.
+        loss_function: the fingerprint of the user's own loss, if there is one.
+        classes: the sorted labels, or None for regression.
+        checkpoints: the epochs at which the models are scored, or [None] if there are no epochs.
+        extras: whatever else a resumed run must match, by name, such as an encoder.
+        parameters: the learner's settings, for people to read.
+        rows_checked: whether today's checks for dependent rows gave the cautions.
+        developed_on_rows: whether the learner is a preset that was chosen on these very rows.
+        pretrained_elsewhere: the user's statement that no fitted part has seen these rows.
+        checks: the extra trainings that follow the last. Without them there is no guarantee.
+        command: the command that made the run, or None if a Python call did.
+        training_path: how a network trains, which a resumed run keeps.
+        versions: each set of library versions that has trained for this run.
+        sizes: each size that the plan has had. A lost plan is drawn again through these.
+        plan_digest: the plan's hash, which shows whether a plan that is drawn again is the same.
+        n_share: the share of δ that is left after a time limit has chosen n. It is None if there
+            was no time limit.
+    """
 
     spec: RunSpec
-    learner: Fingerprint | None  # None if the trainings run elsewhere
+    learner: Fingerprint | None
     data: DataFingerprint
     loss: Loss
     loss_function: Fingerprint | None
     classes: list[Label] | None
     checkpoints: list[int | None]
-    # What else a resumed run must match, by name. Empty in the simplest run.
     extras: Fingerprint = {}
     learner_name: str
-    parameters: str = ""  # the learner's, for people to read
+    parameters: str = ""
     data_name: str
     notes: list[str]
     cautions: list[StoredCaution]
     corrections: list[Correction] = []
-    rows_checked: bool = True  # whether today's checks of independence gave the cautions
-    developed_on_rows: Developed = "no"  # the learner's recipe, if that is one of genbound's
+    rows_checked: bool = True
+    developed_on_rows: Developed = "no"
     pretrained_elsewhere: bool = False
-    checks: list[Check] = []  # the trainings after the last, without which there is no guarantee
+    checks: list[Check] = []
     command: str | None
     training_path: TrainingPath | None
-    versions: list[dict[str, str]] = []  # each set that has trained
-    sizes: list[Size] = []  # each that the plan has had, from which a lost one is drawn again
+    versions: list[dict[str, str]] = []
+    sizes: list[Size] = []
     plan_digest: str | None = None
-    n_share: float | None = None  # of δ, for a time limit's choice of n. None if there was no limit
+    n_share: float | None = None
 
     def __post_init__(self) -> None:
+        """Raise ValueError if the fields contradict each other, as a forged file's could."""
         classes, loss = self.classes, self.loss
         require(classes is None or len(pd.array(classes)) == len(set(classes)) > 0, "classes")
         task = "regression" if classes is None else "classification"
@@ -93,11 +113,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def identity(self) -> dict[str, Any]:
         """What a resumed run must match. Its layout is fixed, since its hash is in every file."""
-        fixed = self.spec.fixed()
-        settings = {name: fixed.pop(name) for name in _SETTINGS}
-        stored = ("learner", "data", "loss", "loss_function", "classes", "checkpoints")
-        found = {name: msgspec.to_builtins(getattr(self, name)) for name in stored}
-        return self.extras | found | {"settings": settings} | fixed
+        options = self.spec.identity_options()
+        settings = {field.name: options.pop(field.name) for field in fields(PairedScheme)}
+        names = ("learner", "data", "loss", "loss_function", "classes", "checkpoints")
+        work = {name: msgspec.to_builtins(getattr(self, name)) for name in names}
+        return self.extras | work | {"settings": settings} | options
 
     @property
     def identity_at_any_n(self) -> dict[str, Any]:
@@ -107,22 +127,30 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def binding(self) -> bool:
-        return self.learner is None  # an exported plan may be training elsewhere
+        """Whether the folder is taken before any training is stored, as an exported plan's is."""
+        return self.learner is None
 
 
 class RunFolder(Folder[Manifest]):
-    KIND, VERSION, MANIFEST = "run", 3, Manifest
+    """This class reads and writes a run's folder. Each file is checked when it is first read."""
+
+    KIND = "run"
+    VERSION = 3
+    MANIFEST = Manifest
     STORED_FILES = ("plan.npz", "data.npz", "slices.npz", "shown.npz", "thumbnails.npz")
 
     def migrated(self, stored: Any, version: int) -> object:
+        """Return the JSON of run.json, of any version, in today's form."""
         return migrations.run_manifest(stored, version)
 
     @cached_property
     def spec(self) -> RunSpec:
+        """The run's options, with the sizes that the stored plan has."""
         return replace(self.manifest.spec, **self.plan.size._asdict())
 
     @cached_property
     def plan(self) -> Plan:
+        """The stored plan."""
         return self._stored_plan(count_units(len(self.data["targets"]), self.data.get("groups")))
 
     def _stored_plan(self, units: int) -> Plan:
@@ -131,37 +159,41 @@ class RunFolder(Folder[Manifest]):
 
     @cached_property
     def data(self) -> Arrays:
-        """For each row: targets, ids, baseline_losses, and groups if there are any."""
+        """The arrays with a value for each row: targets, ids, baseline_losses and any groups."""
         classes = self.manifest.classes
         with self._reading("data") as data:
             targets = stored_array(data, "targets", "i" if classes else "f", None)
             rows = len(targets)
             if classes:
-                require(_numbers_all(targets, len(classes)), "targets")
+                require(_uses_every_code(targets, len(classes)), "targets")
             else:
                 finite = rows and np.isfinite(targets).all()
                 require(targets.dtype == np.float64 and finite, "targets")
-            pd.Index(data.setdefault("ids", _unpacked(data, "ids", rows)))
+            data["ids"] = _unpack(data, "ids", rows)
+            pd.Index(data["ids"])  # This fails for a type that no index can hold.
             require(within(stored_array(data, "baseline_losses", "f", rows), 0, 1), "baseline")
             if "groups" in data:
                 groups = stored_array(data, "groups", "i", rows)
-                require(_numbers_all(groups, int(groups.max()) + 1), "groups")
+                require(_uses_every_code(groups, int(groups.max()) + 1), "groups")
         return data
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Arrays]:
-        label = f"{self.id}/{name}"
-        with self.checking(f"{name}.npz", _LOST):
+        """Yield the arrays of a stored file, and report any error in the block as damage to it."""
+        label = f"{self.id}/{name}"  # Outside the block, so a faulty run.json is named as such.
+        with self.checking(f"{name}.npz", _REMEDY):
             yield read_arrays(self.path / f"{name}.npz", label=label)
 
     @cached_property
     def _supersample_rows(self) -> list[int]:
+        """The number of rows in each supersample."""
         if "groups" not in self.data:
             return [2 * self.plan.n] * len(self.plan.pairs)
         sizes = np.bincount(self.data["groups"])
         return [int(sizes[pairs].sum()) for pairs in self.plan.pairs]
 
     def check_result(self, key: str, result: Arrays) -> None:
+        """Raise ValueError for a result that cannot belong to the training with this key."""
         manifest = self.manifest
         supersample = 0 if key in (REPEAT, RELABELLED) else self.plan.by_key[key].supersample
         shape = len(manifest.checkpoints), self._supersample_rows[supersample]
@@ -170,44 +202,44 @@ class RunFolder(Folder[Manifest]):
 
     @contextmanager
     def writing(self, asked: Manifest, dataset: Dataset, baseline: NDArray[Any]) -> Iterator[None]:
-        """Start, resume or extend the run, as its only writer."""
-        spec, units = asked.spec, count_units(len(dataset), dataset.groups)
-        sizes, versions = [Size(spec.supersamples, spec.splits, spec.flips)], [library_versions()]
+        """Start, resume or extend the run, and hold the folder's lock during the block.
+
+        The manifest, the plan and data.npz are stored before the block begins.
+
+        Args:
+            asked: the manifest of the work that the user asks for now.
+            baseline: each row's loss under a constant guess.
+        """
+        size = Size(asked.spec.supersamples, asked.spec.splits, asked.spec.flips)
+        units = count_units(len(dataset), dataset.groups)
         data = {"targets": dataset.targets, "baseline_losses": baseline}
-        data |= _packed("ids", dataset.index)
-        data |= {} if dataset.groups is None else {"groups": dataset.groups}
+        data |= _pack("ids", dataset.index)
+        if dataset.groups is not None:
+            data["groups"] = dataset.groups
         with self.resume(asked) as earlier:
-            before = self._plan_so_far(earlier, sizes[0], units) if earlier else None
-            plan = make_plan(spec, sizes[0], units=units, earlier=before)
-            if earlier and before:
-                trains = any(key not in self.store for key in plan.by_key)
-                added = versions if trains and versions[0] not in earlier.versions else []
-                versions = earlier.versions + added
-                sizes = list(dict.fromkeys([*earlier.sizes, before.size, *sizes]))
-                share = earlier.n_share or (asked.n_share if trains else None)
-                asked = msgspec.structs.replace(
-                    asked, training_path=earlier.training_path, n_share=share
-                )
-            files, run_id = {"data": data, "plan": plan.to_arrays()}, identity_hash(asked.identity)
-            for name, arrays in files.items():
-                path = self.path / f"{name}.npz"
-                write_arrays(path, arrays, label=f"{run_id}/{name}", durable=True)
-            self.write_manifest(
-                msgspec.structs.replace(
-                    asked, versions=versions, sizes=sizes, plan_digest=digest_of(files["plan"])
-                )
-            )
+            earlier_plan = self._plan_so_far(earlier, size, units) if earlier else None
+            plan = make_plan(asked.spec, size, units=units, earlier=earlier_plan)
+            manifest = replace_fields(asked, versions=[library_versions()], sizes=[size])
+            if earlier and earlier_plan:
+                will_train = any(key not in self.store for key in plan.by_key)
+                manifest = _continued(earlier, earlier_plan.size, manifest, will_train=will_train)
+            plan_arrays = plan.to_arrays()
+            for name, arrays in (("data", data), ("plan", plan_arrays)):
+                label = f"{identity_hash(manifest.identity)}/{name}"
+                write_arrays(self.path / f"{name}.npz", arrays, label=label, durable=True)
+            self.write_manifest(replace_fields(manifest, plan_digest=digest_of(plan_arrays)))
             make_folder(self.store.folder)
             yield
 
     def _plan_so_far(self, earlier: Manifest, asked: Size, units: int) -> Plan:
-        """A lost plan is drawn again, but taken only if it is the very one that was trained on."""
+        """Return the stored plan. If it is lost, draw it again and check it against its hash."""
         try:
             return self._stored_plan(units)
         except DamagedFileError as error:
             plan = None
             for size in earlier.sizes:
-                if all(map(operator.le, size, asked)):  # as a forged size could be of any cost
+                # A forged size could take any time to draw, so none may exceed what is asked.
+                if all(map(operator.le, size, asked)):
                     plan = make_plan(earlier.spec, size, units=units, earlier=plan)
             if plan and digest_of(plan.to_arrays()) == earlier.plan_digest:
                 return plan
@@ -217,28 +249,50 @@ class RunFolder(Folder[Manifest]):
             ) from error
 
     def keep_columns(self, kind: Literal["slices", "shown"], columns: pd.DataFrame | None) -> None:
-        """Those that a report cuts the rows by, or shows of them. None removes any."""
+        """Store the columns that a report slices the rows by, or those that it shows of them.
+
+        With None, any stored columns of that kind are removed.
+        """
         path = self.path / f"{kind}.npz"
         if columns is None:
             return path.unlink(missing_ok=True)
-        arrays = _packed("names", pd.Index(columns.columns.map(str), dtype=object))
+        arrays = _pack("names", pd.Index(columns.columns.map(str), dtype=object))
         for place, (_, column) in enumerate(columns.items()):
-            arrays |= _packed(f"column{place}", column)
+            arrays |= _pack(f"column{place}", column)
         return write_arrays(path, arrays, label=f"{self.id}/{kind}")
 
     def columns(self, kind: Literal["slices", "shown"]) -> pd.DataFrame | None:
+        """Return the columns that `keep_columns` stored, or None if there are none."""
         if not (self.path / f"{kind}.npz").exists():
             return None
         rows = len(self.data["targets"])
         with self._reading(kind) as arrays:
-            names = _unpacked(arrays, "names", len(arrays) - 1)
+            names = _unpack(arrays, "names", len(arrays) - 1)
             return pd.DataFrame(
-                {name: _unpacked(arrays, f"column{at}", rows) for at, name in enumerate(names)}
+                {name: _unpack(arrays, f"column{at}", rows) for at, name in enumerate(names)}
             )
 
 
+def _continued(earlier: Manifest, size: Size, asked: Manifest, *, will_train: bool) -> Manifest:
+    """Return the asked manifest with the history of the run that it resumes.
+
+    Args:
+        size: the size of the stored plan.
+        will_train: whether any training is still to do. If not, today's library versions and time
+            limit have no bearing on the results, and are not recorded.
+    """
+    new_versions = [each for each in asked.versions if will_train and each not in earlier.versions]
+    return replace_fields(
+        asked,
+        versions=earlier.versions + new_versions,
+        sizes=list(dict.fromkeys([*earlier.sizes, size, *asked.sizes])),
+        training_path=earlier.training_path,
+        n_share=earlier.n_share or (asked.n_share if will_train else None),
+    )
+
+
 def run_folders_in(sweep: Path) -> list[Path]:
-    """The runs of a sweep, by rising n."""
+    """Return the paths of the runs in a sweep's folder, by rising n."""
     found = [path for path in sweep.glob("n*") if path.name[1:].isdecimal()]
     for path in found:
         refuse_link(path)
@@ -246,24 +300,28 @@ def run_folders_in(sweep: Path) -> list[Path]:
     return sorted(runs, key=lambda path: int(path.name[1:]))
 
 
-def _numbers_all(codes: NDArray[Any], count: int) -> bool:
-    """Whether the codes are 0 to count − 1, each at least once."""
+def _uses_every_code(codes: NDArray[Any], count: int) -> bool:
+    """Return whether the codes are the numbers from 0 to count − 1, each at least once."""
     in_range = codes.dtype == np.int64 and count <= len(codes) and within(codes, 0, count - 1)
     return in_range and bool(np.bincount(codes, minlength=count).all())
 
 
-def _packed(name: str, values: pd.Index | pd.Series) -> Arrays:
-    """Text goes as JSON, since an array of strings is as wide as its longest."""
+def _pack(name: str, values: pd.Index | pd.Series) -> Arrays:
+    """Return a column as one named array that needs no pickle.
+
+    Text is stored as JSON, since every entry in an array of strings is as wide as the longest.
+    """
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biufM":
         return {name: values.to_numpy()}
-    if values.dtype.kind in "iuf" and isinstance(values, pd.Series):  # with gaps of pandas' kind
+    if values.dtype.kind in "iuf" and isinstance(values, pd.Series):  # pandas' nullable numbers
         return {name: values.to_numpy(float, na_value=np.nan)}
     gaps = np.zeros(len(values), bool) if isinstance(values, pd.MultiIndex) else pd.isna(values)
     texts = [None if gap else str(each) for each, gap in zip(values, gaps, strict=True)]
     return {f"{name}_json": np.frombuffer(json.dumps(texts).encode(), np.uint8)}
 
 
-def _unpacked(arrays: Arrays, name: str, count: int) -> NDArray[Any]:
+def _unpack(arrays: Arrays, name: str, count: int) -> NDArray[Any]:
+    """Return the column that `_pack` stored, and raise ValueError unless it has `count` values."""
     if name in arrays:
         return stored_array(arrays, name, "biufMU", count)
     content = stored_array(arrays, f"{name}_json", "u", None).tobytes()

@@ -1,4 +1,4 @@
-"""Losses, and how an unbounded one is clipped into [0, 1]."""
+"""A loss scores each prediction. The bounds need it in [0, 1], so a larger loss is clipped."""
 
 import inspect
 import math
@@ -15,19 +15,33 @@ from genbound.errors import GenboundError, positive_number
 from genbound.learners.fingerprint import describe
 from genbound.learners.loading import load_object
 
-LossFunction = Callable[..., ArrayLike]  # of (labels, predictions) or (labels, probabilities)
+# A loss function takes (labels, predictions) or (labels, probabilities), and scores each row.
+LossFunction = Callable[..., ArrayLike]
 TASK_OF_LOSS: dict[str, TaskKind] = {
     "zero_one": "classification",
     "brier": "classification",
     "absolute": "regression",
     "squared": "regression",
 }
-_FORMULAS = {"zero_one": "0-1 loss", "brier": "Brier score, scaled to [0, 1]"}
+_FORMULAS = {
+    "zero_one": "0-1 loss",
+    "brier": "Brier score, scaled to [0, 1]",
+    "absolute": "min(|error|{}, 1)",
+    "squared": "min(|error|{}, 1)²",
+}
 
 
 @dataclass(frozen=True)
 class Loss:
-    """What a run folder says of its loss. A user's function is not in it, only its values."""
+    """A folder describes its loss by this record. A user's function is never stored.
+
+    Attributes:
+        name: the name of a built-in loss, or of the user's function.
+        own: whether the loss is the user's own function.
+        scale: the value at which the loss is clipped, and by which it is then divided. It is None
+            for a loss that already lies in [0, 1].
+        scale_from_data: whether the scale was chosen from the very rows that are scored.
+    """
 
     name: str
     own: bool = False
@@ -36,34 +50,40 @@ class Loss:
 
     @property
     def stored(self) -> bool:
-        """Whether each training keeps its values, since the predictions do not give them."""
+        """Whether a training must store its losses, since its predictions do not give them."""
         return self.own or self.name == "brier"
 
     @property
     def lipschitz(self) -> float | None:
-        """The most that the clipped loss changes for a unit change of a real prediction."""
+        """The most that the clipped loss changes for a unit change of a prediction, if known."""
+        if self == Loss("brier"):
+            return math.sqrt(2)  # for the Euclidean distance between two lines of probabilities
         if self.own or self.scale is None:
-            return math.sqrt(2) if self == Loss("brier") else None  # of all probabilities together
+            return None
         return (2 if self.name == "squared" else 1) / self.scale
 
     @property
     def formula(self) -> str:
-        if self.scale is None:
-            return f"min({self.name}, 1)" if self.own else _FORMULAS[self.name]
-        term = self.name if self.own else "|error|"
-        power = "²" if self.name == "squared" and not self.own else ""
-        return f"min({term} / {self.scale:g}, 1){power}"
+        """The loss as reports write it, such as "min(|error| / 8, 1)"."""
+        division = "" if self.scale is None else f" / {self.scale:g}"
+        if self.own:
+            return f"min({self.name}{division}, 1)"
+        return _FORMULAS[self.name].format(division)
 
     def of_predictions(
         self, targets: NDArray[Any], predictions: NDArray[Any]
     ) -> NDArray[np.float64]:
-        """A built-in loss before scaling: a mistake, or the size of the error."""
+        """Return each row's loss before `clip`: 1 for a wrong class, or the size of an error.
+
+        This serves only the losses that are not `stored`.
+        """
         if self.name == "zero_one":
             return np.asarray(predictions != targets, dtype=np.float64)
         with np.errstate(over="ignore"):
             return np.asarray(np.abs(predictions - targets), dtype=np.float64)
 
     def clip(self, raw: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return raw losses scaled and clipped into [0, 1]. The squared loss is squared here."""
         if self.scale is None:
             return raw
         scaled = np.minimum(raw, self.scale) / self.scale
@@ -71,14 +91,23 @@ class Loss:
 
 
 def brier(labels: NDArray[Any], probabilities: NDArray[Any], classes: NDArray[Any]) -> ArrayLike:
-    """Half the squared distance from certainty in the label. For two classes it is (p − y)²."""
+    """Return each row's Brier score, halved so that it lies in [0, 1].
+
+    `probabilities` has a column for each of `classes`. For two classes the result is (p − y)².
+    """
     halved: NDArray[Any] = np.square(probabilities - (labels[:, None] == classes)).sum(axis=1) / 2
     return halved.clip(max=1)
 
 
 @dataclass(frozen=True)
 class GivenLoss:
-    """What a user passed as the loss."""
+    """This record holds the loss that a user asked for, before the data has been read.
+
+    Attributes:
+        name: the loss's name, or None if the task's default is wanted.
+        function: computes the loss. It is None where `Loss.of_predictions` does so.
+        file_hash: the hash of the file that the function was loaded from, if there is such a file.
+    """
 
     name: str | None
     function: LossFunction | None = None
@@ -86,6 +115,7 @@ class GivenLoss:
 
     @classmethod
     def of(cls, loss: str | LossFunction | None) -> "GivenLoss":
+        """Read a loss given as a built-in name, a function, "file.py:function" or None."""
         if loss is None or (isinstance(loss, str) and loss in TASK_OF_LOSS):
             return cls(loss, brier if loss == "brier" else None)
         if isinstance(loss, str) and ":" in loss:
@@ -101,15 +131,23 @@ class GivenLoss:
 
     @property
     def own(self) -> bool:
+        """Whether the loss is the user's own function."""
         return self.function not in (None, brier)
 
     @property
     def task(self) -> TaskKind | None:
+        """The task that the loss implies, or None if it suits either task."""
         if asks_for_probabilities(self.function):
             return "classification"
         return None if self.own or self.name is None else TASK_OF_LOSS[self.name]
 
     def fingerprint(self, learner_id: str | None, *, needed: bool) -> dict[str, Any] | None:
+        """Return what identifies the user's function in a folder, or None for a built-in loss.
+
+        Args:
+            learner_id: stands in for a function that cannot be described.
+            needed: whether to refuse such a function if there is no `learner_id`.
+        """
         if not self.own:
             return None
         try:
@@ -120,6 +158,7 @@ class GivenLoss:
             return {"learner_id": learner_id}
 
     def chosen(self, scale: float | None, dataset: Dataset) -> Loss:
+        """Return the loss for this data, with defaults for its name and its scale."""
         if self.task not in (None, dataset.task):
             raise GenboundError(
                 f"The {self.name} loss is for {self.task}, and the task is {dataset.task}. "
@@ -130,8 +169,8 @@ class GivenLoss:
         if self.own:
             return Loss(self.name or "loss", own=True, scale=scale)
         if dataset.task == "regression":
-            name = self.name or "absolute"
-            return Loss(name, False, scale or default_scale(dataset.targets), scale is None)
+            used = scale or default_scale(dataset.targets)
+            return Loss(self.name or "absolute", scale=used, scale_from_data=scale is None)
         loss = Loss(self.name or "zero_one")
         if scale is not None:
             raise GenboundError(f"The {loss.formula} is never clipped. Leave out the loss's scale.")
@@ -139,42 +178,53 @@ class GivenLoss:
 
 
 def _parameters(function: LossFunction | None) -> list[str]:
+    """Return the names of a function's parameters, or no names if they cannot be read."""
     with suppress(TypeError, ValueError):  # None, or a compiled function that does not tell
         return list(inspect.signature(function).parameters)  # type: ignore[arg-type]
     return []
 
 
 def asks_for_probabilities(function: LossFunction | None) -> bool:
-    """By the name of its second parameter, such as `probabilities` or `y_proba`."""
+    """Return whether a loss's second parameter has "prob" in its name, as `y_proba` has."""
     return any("prob" in name for name in _parameters(function)[1:2])
 
 
 def default_scale(targets: NDArray[np.float64]) -> float:
+    """Return the 95th percentile of |target − median|, rounded up to a power of two."""
     deviations = np.abs(targets - np.median(targets))
     # A target that is nearly always the same has a 95th percentile of 0.
-    typical = float(np.percentile(deviations, 95)) or float(deviations.max())
-    typical = typical or 1.0
+    typical = float(np.percentile(deviations, 95) or deviations.max() or 1)
     mantissa, exponent = math.frexp(typical)
-    return math.ldexp(1.0, min(exponent - (mantissa == 0.5), 1023))
+    if mantissa == 0.5:  # The typical deviation is itself a power of two.
+        return typical
+    return math.ldexp(1.0, min(exponent, 1023))  # No float holds a higher power.
 
 
 def own_losses(
     function: LossFunction,
     loss: Loss,
     labels: NDArray[Any],
-    said: NDArray[Any],
+    answers: NDArray[Any],
     classes: NDArray[Any] | None = None,
 ) -> NDArray[np.float64]:
-    """A loss function on each row, before clipping. `said` is predictions, or probabilities."""
+    """Call a loss function, check what it returns, and return each row's loss before clipping.
+
+    Args:
+        labels: (rows,), as the user wrote them.
+        answers: (rows,) predictions, or (rows, classes) probabilities if the function takes those.
+        classes: the labels of the probabilities' columns. They are passed on to a function that
+            has a parameter of this name.
+    """
     asked = "probabilities" if asks_for_probabilities(function) else "predictions"
-    if asked == "probabilities" and said.ndim != 2:
+    if asked == "probabilities" and answers.ndim != 2:
         raise GenboundError(
             f"The loss {loss.name} needs class probabilities, and there are none here. Use a "
             "learner that gives them, or a loss of the predicted labels."
         )
-    more = {"classes": classes} if said.ndim == 2 and "classes" in _parameters(function) else {}
+    takes_classes = answers.ndim == 2 and "classes" in _parameters(function)
+    keywords = {"classes": classes} if takes_classes else {}
     try:
-        values = np.asarray(function(labels.copy(), said.copy(), **more), dtype=np.float64)
+        values = np.asarray(function(labels.copy(), answers.copy(), **keywords), dtype=np.float64)
     except Exception as error:
         raise GenboundError(
             f"The loss raised {type(error).__name__}: {error}. It is called as "
@@ -201,13 +251,17 @@ def require_rowwise(
     function: LossFunction,
     loss: Loss,
     labels: NDArray[Any],
-    said: NDArray[Any],
+    answers: NDArray[Any],
     classes: NDArray[Any] | None = None,
 ) -> None:
-    """Refuse a loss that looks at other rows, such as one divided by the largest error."""
-    whole = own_losses(function, loss, labels, said, classes)
+    """Refuse a loss that depends on other rows, such as an error divided by the largest error.
+
+    The arguments are those of `own_losses`. Two parts of the rows are scored apart from the rest,
+    and must get the same losses as before.
+    """
+    whole = own_losses(function, loss, labels, answers, classes)
     for part in (slice(0, 2), slice(len(labels) // 2, None)):
-        alone = own_losses(function, loss, labels[part], said[part], classes)
+        alone = own_losses(function, loss, labels[part], answers[part], classes)
         if not np.allclose(alone, whole[part], rtol=1e-6):
             raise GenboundError(
                 "The loss of a row changes with the other rows that are passed, or at random. "
@@ -217,18 +271,24 @@ def require_rowwise(
 
 
 def baseline_losses(dataset: Dataset, loss: Loss, function: LossFunction | None) -> NDArray[Any]:
-    """Each row's loss if the majority class, the classes' shares or the median were always said."""
+    """Return each row's clipped loss under a constant guess.
+
+    The guess is the median for regression, and the majority class for classification. A loss of
+    probabilities gets the classes' shares.
+    """
     targets, classes = dataset.targets, None
     if dataset.classes is None:
-        constant = said = np.full(len(targets), np.median(targets))
+        constant = answers = np.full(len(targets), np.median(targets))
     else:
         counts, classes = np.bincount(targets), class_labels(dataset)
         constant = np.full(len(targets), counts.argmax())
-        said = classes[constant]
+        answers = classes[constant]
         if asks_for_probabilities(function):
-            said = np.tile(counts / len(targets), (len(targets), 1))
+            answers = np.tile(counts / len(targets), (len(targets), 1))
     if function is None:
         return loss.clip(loss.of_predictions(targets, constant)).astype(np.float32)
-    # No learner need make this prediction, so a value above 1 is no mistake here.
+    # The learner may never make this prediction, so a loss above 1 is clipped and not refused.
     lenient = Loss(loss.name, own=True, scale=loss.scale or 1.0)
-    return lenient.clip(own_losses(function, lenient, dataset.y, said, classes)).astype(np.float32)
+    return lenient.clip(own_losses(function, lenient, dataset.y, answers, classes)).astype(
+        np.float32
+    )

@@ -1,4 +1,7 @@
-"""What one training leaves: a model's answer, checked, in the form that is stored."""
+"""A model's answer is checked and turned into the arrays that a training stores.
+
+docs/run-folder.md lists those arrays. `check_outputs` checks them again when they are read.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,19 +23,28 @@ from genbound.runs.losses import (
 )
 from genbound.runs.ranks import ranks_if_needed
 
-MOST_SCORED_CLASSES = 20  # above it, three numbers for each row stand in for the scores
-WATCHED_PAIRS = 400  # by the gradient bound. Pairs are in random order, so the first are a sample
+# With more classes than this, `summarize_scores` gives what is stored in place of the scores.
+MOST_SCORED_CLASSES = 20
+# The gradient bound watches only the first pairs. Pairs are in random order, so these are a sample.
+WATCHED_PAIRS = 400
 _MOST_WARNINGS = 100
-_NO_MARGIN = float(np.finfo(np.float32).min)  # of a class that a training never saw
+_NO_MARGIN = float(np.finfo(np.float32).min)  # the margin of a class that a training never saw
 
 
 class BadOutputError(GenboundError):
-    """An answer that cannot be scored. The message continues "The learner ..."."""
+    """A model's answer cannot be scored. The message continues the words "The learner"."""
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """How answers become stored arrays, wherever the training ran."""
+    """A scoring turns answers into stored arrays, wherever the training ran.
+
+    Attributes:
+        classes: the sorted labels as the user wrote them, or None for regression.
+        function: computes the loss, if the loss does not follow from the stored predictions.
+        keep_scores: whether to store all scores, however many classes there are.
+        draw_labels: whether each prediction is drawn at random from the model's probabilities.
+    """
 
     classes: NDArray[Any] | None  # as the user wrote them
     loss: Loss
@@ -42,43 +54,81 @@ class Scoring:
 
     @property
     def needs_scores(self) -> bool:
+        """Whether an answer without valid scores stops the run."""
         return self.keep_scores or self.draw_labels or asks_for_probabilities(self.function)
 
     def outputs(
         self, answer: Answer, targets: NDArray[Any], *, seed: int = 0, probe_loss: bool = True
     ) -> Arrays:
-        """`targets` are those of the rows that were asked about."""
-        said = _predictions(answer.predictions, len(targets), self.classes)
-        outputs: Arrays = {"predictions": said}
-        labels = targets
+        """Return the arrays to store for a model's answer, by name.
+
+        Args:
+            targets: the class codes, or the numbers, of the rows that were predicted.
+            seed: the seed from which labels are drawn, under `draw_labels`.
+            probe_loss: whether to check that the loss function scores each row on its own.
+
+        Raises:
+            BadOutputError: if the predictions are faulty, or scores that are needed are.
+        """
+        predictions = self.predictions(answer, len(targets))
+        outputs: Arrays = {"predictions": predictions}
+        labels, answers = targets, predictions  # as a loss function takes them
         if self.classes is not None:
-            scores = None
             try:
                 scores = self.scores(answer, len(targets))
-                outputs |= self._compact(scores, targets, margins=answer.margins)
+                outputs |= self._scores_to_store(scores, targets, margins=answer.margins)
             except BadOutputError as error:
                 if self.needs_scores:
                     raise
                 outputs["no_scores"] = np.array(f"The learner {error}"[:300])
             if self.draw_labels:
-                outputs["predictions"] = _drawn(outputs["scores"], seed)
-            labels, said = self.classes[targets], self.classes[outputs["predictions"]]
-            if scores is not None and asks_for_probabilities(self.function):
-                said = scores
+                outputs["predictions"] = _draw_labels(outputs["scores"], seed)
+            labels, answers = self.classes[targets], self.classes[outputs["predictions"]]
+            if asks_for_probabilities(self.function):
+                answers = scores
         if self.function:
             if probe_loss:
-                require_rowwise(self.function, self.loss, labels, said, self.classes)
-            outputs["losses"] = own_losses(self.function, self.loss, labels, said, self.classes)
+                require_rowwise(self.function, self.loss, labels, answers, self.classes)
+            outputs["losses"] = own_losses(self.function, self.loss, labels, answers, self.classes)
         return outputs
 
+    def predictions(self, answer: Answer, rows: int) -> NDArray[Any]:
+        """Return an answer's checked predictions, as positions in `classes` or as numbers."""
+        try:
+            values = np.asarray(answer.predictions)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise BadOutputError(
+                f"returned no array ({error}). Return one prediction a row."
+            ) from None
+        if values.shape == (rows, 1):
+            values = values[:, 0]
+        if values.shape != (rows,):
+            raise BadOutputError(
+                f"returned predictions of shape {values.shape} for {rows} rows. Return one "
+                "prediction for each row: a label, not class probabilities."
+            )
+        if (missing := pd.isna(values)).any():
+            raise BadOutputError(
+                f"returned NaN for {missing.sum()} of {rows} rows. Check that its training "
+                "converges, and that it handles gaps in the data."
+            )
+        return _real_numbers(values) if self.classes is None else _class_codes(values, self.classes)
+
     def scores(self, answer: Answer, rows: int) -> NDArray[np.float64]:
-        """A column for each of the data's classes, also those that the model never saw."""
+        """Return an answer's checked scores, with shape (rows, classes).
+
+        A class that the model never saw gets probability 0, or the lowest possible margin.
+
+        Raises:
+            BadOutputError: if the scores are missing or faulty.
+        """
         assert self.classes is not None
         probabilities_needed = self.draw_labels or asks_for_probabilities(self.function)
         if answer.scores is None or (answer.margins and probabilities_needed):
+            ending = ", or ask for nothing that needs them." if self.needs_scores else "."
             raise BadOutputError(
-                "gives no class probabilities. Give it predict_proba and classes_, or scores(X)"
-                + (", or ask for nothing that needs them." if self.needs_scores else ".")
+                "gives no class probabilities. "
+                f"Give it predict_proba and classes_, or scores(X){ending}"
             )
         try:
             given = np.asarray(answer.scores, dtype=np.float64)
@@ -86,7 +136,7 @@ class Scoring:
             raise BadOutputError(f"returned scores that are no numbers ({error}).") from None
         known = self.classes if answer.classes is None else np.asarray(answer.classes)
         if answer.margins and len(known) == 2 and given.shape in ((rows,), (rows, 1)):
-            given = given.reshape(rows, 1) * [-0.5, 0.5]
+            given = given.reshape(rows, 1) * [-0.5, 0.5]  # The columns differ by the margin.
         if given.shape != (rows, len(known)):
             raise BadOutputError(
                 f"returned scores of shape {given.shape}. Return {(rows, len(known))}: a line for "
@@ -96,7 +146,7 @@ class Scoring:
             raise BadOutputError("returned scores that are NaN. Check that its training converges.")
         if answer.margins:
             given = given.clip(_NO_MARGIN, -_NO_MARGIN)
-        elif not are_probabilities(given):
+        elif (given < 0).any() or (np.abs(given.sum(axis=1) - 1) > 1e-3).any():
             raise BadOutputError(
                 "returned scores that are no probabilities. Each line must sum to 1."
             )
@@ -104,25 +154,26 @@ class Scoring:
         scores[:, _class_codes(known, self.classes)] = given
         return scores
 
-    def _compact(
+    def _scores_to_store(
         self, scores: NDArray[np.float64], targets: NDArray[Any], *, margins: bool
     ) -> Arrays:
-        kind: Arrays = {"margins": np.array(True)} if margins else {}
-        if self.keep_scores or self.draw_labels or scores.shape[1] <= MOST_SCORED_CLASSES:
-            stored = kind | {"scores": scores.astype(np.float32)}
-            ranks = ranks_if_needed(scores, targets, margins=margins)
-            return stored if ranks is None else stored | {"score_ranks": ranks}
-        return kind | {"score_summary": summarize_scores(scores, targets, margins=margins)}
-
-
-def are_probabilities(scores: NDArray[Any]) -> bool:
-    return bool((scores >= 0).all() and (np.abs(scores.sum(axis=1) - 1) <= 1e-3).all())
+        """Return the scores in float32, with their ranks if needed, or else only a summary."""
+        stored: Arrays = {"margins": np.array(True)} if margins else {}
+        if scores.shape[1] > MOST_SCORED_CLASSES and not (self.keep_scores or self.draw_labels):
+            return stored | {"score_summary": summarize_scores(scores, targets, margins=margins)}
+        stored["scores"] = scores.astype(np.float32)
+        ranks = ranks_if_needed(scores, targets, margins=margins)
+        return stored if ranks is None else stored | {"score_ranks": ranks}
 
 
 def summarize_scores(
     scores: NDArray[Any], targets: NDArray[Any], *, margins: bool
 ) -> NDArray[np.float32]:
-    """(3, rows): the label's log-odds, the top probability, and the sum of their squares."""
+    """Return three numbers for each row, with shape (3, rows), from (rows, classes) scores.
+
+    They are the log-odds of the row's own label, the highest probability, and the sum of the
+    squared probabilities. For margins, the last two are NaN.
+    """
     others, rows = np.array(scores.T, np.float64, order="C"), np.arange(len(targets))
     own = others[targets, rows]
     with np.errstate(divide="ignore", over="ignore"):
@@ -131,32 +182,12 @@ def summarize_scores(
             unknown = np.full(len(own), np.nan)
             return np.array([own - logsumexp(others, axis=0), unknown, unknown], np.float32)
         top, squares = others.max(axis=0), np.square(others).sum(axis=0)
-        others[targets, rows] = 0  # summed apart, since 1 − p has no digits left near 1
+        others[targets, rows] = 0  # The others are summed, as 1 − p has no digits left near 1.
         return np.array([np.log(own / others.sum(axis=0)), top, squares], np.float32)
 
 
-def _predictions(raw: Any, rows: int, labels: NDArray[Any] | None) -> NDArray[Any]:
-    """Positions in `labels`, or real numbers where there are no classes."""
-    try:
-        values = np.asarray(raw)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise BadOutputError(f"returned no array ({error}). Return one prediction a row.") from None
-    if values.shape == (rows, 1):
-        values = values[:, 0]
-    if values.shape != (rows,):
-        raise BadOutputError(
-            f"returned predictions of shape {values.shape} for {rows} rows. Return one "
-            "prediction for each row: a label, not class probabilities."
-        )
-    if (missing := pd.isna(values)).any():
-        raise BadOutputError(
-            f"returned NaN for {missing.sum()} of {rows} rows. Check that its training "
-            "converges, and that it handles gaps in the data."
-        )
-    return _real_numbers(values) if labels is None else _class_codes(values, labels)
-
-
 def _real_numbers(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Return a regression's predictions as floats, and refuse any that is not a finite number."""
     try:
         numbers = values.astype(np.float64)
     except (ValueError, TypeError):
@@ -170,8 +201,9 @@ def _real_numbers(values: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _class_codes(values: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+    """Return each value's position in `labels`, in the smallest unsigned type that fits."""
     positions, distinct = pd.factorize(values)
-    # Python's equality, so that 1, 1.0 and True name one class.
+    # A dict compares as Python does, so that 1, 1.0 and True name one class.
     code_of = {label: code for code, label in enumerate(labels.tolist())}
     for value in distinct.tolist():
         if value not in code_of:
@@ -184,10 +216,10 @@ def _class_codes(values: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.array(codes, dtype=np.min_scalar_type(len(labels) - 1))[positions])
 
 
-def _drawn(scores: NDArray[np.float32], seed: int) -> NDArray[Any]:
-    """An independent draw for each row, so that the scores are the law of the prediction."""
+def _draw_labels(scores: NDArray[np.float32], seed: int) -> NDArray[Any]:
+    """Draw a class for each row, independently, with the probabilities in `scores`."""
     cumulative = scores.cumsum(axis=1, dtype=np.float64)
-    # A stream of its own: the learner has used the seed's main one.
+    # The learner has used the seed's main stream, so the draw takes another.
     generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2**31,)))
     drawn = generator.random((len(scores), 1)) * cumulative[:, -1:]
     codes: NDArray[Any] = (cumulative <= drawn).sum(axis=1)
@@ -197,37 +229,44 @@ def _drawn(scores: NDArray[np.float32], seed: int) -> NDArray[Any]:
 def check_outputs(
     result: Arrays, shape: tuple[int, int], loss: Loss, classes: int, *, draw_labels: bool
 ) -> None:
-    """`shape` is the number of checkpoints, and of rows in the training's supersample."""
-    said = stored_array(result, "predictions", "u" if classes else "f", *shape)
+    """Raise ValueError unless a stored result could have come from a training of this run.
+
+    Args:
+        shape: the number of checkpoints, and the number of rows in the training's supersample.
+        classes: the number of classes, or 0 for regression.
+    """
+    checkpoints, rows = shape
+    predictions = stored_array(result, "predictions", "u" if classes else "f", *shape)
     if classes:
-        compact = said.dtype == np.min_scalar_type(classes - 1)
-        require(compact and within(said, 0, classes - 1), "predictions")
+        compact = predictions.dtype == np.min_scalar_type(classes - 1)
+        require(compact and within(predictions, 0, classes - 1), "predictions")
     else:
-        require(said.dtype == np.float64 and np.isfinite(said).all(), "predictions")
+        require(predictions.dtype == np.float64 and np.isfinite(predictions).all(), "predictions")
     require(("losses" in result) == loss.stored, "losses")
     if loss.stored:
         losses, most = stored_array(result, "losses", "f", *shape), np.inf if loss.scale else 1
         require(losses.dtype == np.float64 and within(losses, 0, most), "losses")
     if draw_labels or "scores" in result:
-        checkpoints = shape[0] if draw_labels else None
-        scores = stored_array(result, "scores", "f", checkpoints, shape[1], classes)
+        lines = checkpoints if draw_labels else None
+        scores = stored_array(result, "scores", "f", lines, rows, classes)
         if draw_labels or "margins" not in result:
             sums = scores @ np.ones(classes, np.float32)
             require(within(scores, 0, 2) and within(sums, 0.99, 1.01), "scores")
         require(within(scores, _NO_MARGIN, -_NO_MARGIN), "scores")
     if "score_ranks" in result:
-        ranks = stored_array(result, "score_ranks", "u", None, shape[1], classes)
-        require("scores" in result and within(ranks, 0, shape[1] - 1), "score_ranks")
+        ranks = stored_array(result, "score_ranks", "u", None, rows, classes)
+        require("scores" in result and within(ranks, 0, rows - 1), "score_ranks")
     if "score_summary" in result:
-        summary = stored_array(result, "score_summary", "f", 1, 3, shape[1])
+        summary = stored_array(result, "score_summary", "f", 1, 3, rows)
         require(classes and not np.isnan(summary[:, 0]).any(), "score_summary")
         require("margins" in result or within(summary[:, 1:], 0, 1.01), "score_summary")
     if "hypothesis" in result:
-        require(stored_array(result, "hypothesis", "u", shape[0], 32).itemsize == 1, "hypothesis")
+        digests = stored_array(result, "hypothesis", "u", checkpoints, 32)
+        require(digests.itemsize == 1, "hypothesis")
     for name in result.keys() & {"rowwise", "isolated", "repeatable", "margins"}:
         stored_array(result, name, "b")
     if "gradients" in result:
-        sums = stored_array(result, "gradients", "f", shape[0], min(shape[1] // 2, WATCHED_PAIRS))
+        sums = stored_array(result, "gradients", "f", checkpoints, min(rows // 2, WATCHED_PAIRS))
         require(within(sums, 0, np.finfo(float).max), "gradients")
     for name in result.keys() & {"no_scores", "no_gradients"}:
         stored_array(result, name, "U")

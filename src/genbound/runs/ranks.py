@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_TOLERANCE = 1e-6  # of an AUC or an average precision
+_TOLERANCE = 1e-6  # by which rounding may change an AUC or an average precision
 
 
 def order_of_rounded(scores: NDArray[np.float32], *, margins: bool) -> NDArray[np.float32]:
@@ -20,6 +20,7 @@ def order_of_rounded(scores: NDArray[np.float32], *, margins: bool) -> NDArray[n
     """
     if margins:
         return scores
+    # A probability near 1 becomes −log of the others' sum, which is above every other score.
     sure = scores > 0.999
     rest = np.einsum("...c->...", scores * ~sure)[..., None]
     return np.where(sure, -np.log(np.maximum(rest, 2.0**-53)), scores)
@@ -52,10 +53,14 @@ def _ranks(values: NDArray[Any]) -> NDArray[np.intp]:
 
 
 def _ranking_metrics(scores: NDArray[Any], positive: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Return the AUC and the average precision. This is far faster than scikit-learn's checks."""
+    """Return the AUC and the average precision of one class's scores.
+
+    Every training calls this twice for each class. So it does without scikit-learn's checks.
+    """
     places = _ranks(-scores)
     hits = np.bincount(places, positive)
     misses = np.bincount(places, ~positive)
+    # The number of negative rows that each score beats, with ties counting half.
     beaten = misses.sum() - misses.cumsum() + misses / 2
     precision = hits.cumsum() / (hits + misses).cumsum()
     auc = np.average(beaten, weights=hits) / max(misses.sum(), 1)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from genbound.data.dataset import Dataset, class_labels
 
+# Two models agree if their agreement is above this level, and so many standard errors above 0.
 _AGREEMENT = 0.5
 _STANDARD_ERRORS = 3
 

@@ -1,29 +1,38 @@
-"""A run's settings: the one place where each is declared, defaulted and checked."""
+"""A run's options are declared, given their defaults and checked here, and nowhere else."""
 
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, field, fields
 from functools import partial
 from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from genbound.errors import GenboundError, checked_delta, positive_number, whole_number
 from genbound.information.exact import MOST_PAIRS
+from genbound.runs.plan import Coins as Coins
+from genbound.runs.plan import PairedScheme
 
-Coins = Literal["balanced", "independent"]
 DEFAULT_SPLITS = 30
 _FEWEST_UNITS = 10
 _ALWAYS_HASHED = ("n", "seed", "coins", "fixed_seed", "exact", "draw_labels", "keep_scores")
 
 
 def _option(default: Any, check: Callable[[str, Any], Any], *, free: bool = False) -> Any:
-    """A `free` option may change when a run is resumed. The others are part of its identity."""
+    """Declare a field of `RunSpec`.
+
+    Args:
+        check: takes the option's name and value, and returns the value in its stored form, or
+            raises GenboundError.
+        free: whether the option may change when a run is resumed. If not, the option is part of
+            the run's identity.
+    """
     return field(default=default, metadata={"check": check, "free": free})
 
 
 def _count(least: int) -> Callable[[str, Any], int]:
+    """Return the check for a whole number that is `least` or more."""
     return partial(whole_number, least=least)
 
 
@@ -37,13 +46,14 @@ def _coins(name: str, value: Any) -> Any:
     return value
 
 
-def _memorization(name: str, value: Any) -> float:
+def _threshold(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise GenboundError(f"threshold is {value!r}. Give a memorization from 0 to 1.")
     return float(value)
 
 
 def _label(name: str, value: Any) -> str | int | float:
+    """Return a class label as a plain Python value, which JSON can hold."""
     label = value.item() if isinstance(value, np.generic) else value
     if not isinstance(label, str | int | float):
         raise GenboundError(f"{name} is {value!r}. Give one of the two labels.")
@@ -51,8 +61,8 @@ def _label(name: str, value: Any) -> str | int | float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSpec:
-    """Each field is the argument of `measure` that has its name."""
+class RunSpec(PairedScheme):
+    """A spec holds a run's checked options. Each is the argument of `measure` of that name."""
 
     n: int = _option(MISSING, _count(2))
     supersamples: int = _option(5, _count(1), free=True)
@@ -65,7 +75,7 @@ class RunSpec:
     draw_labels: bool = _option(False, _switch)
     keep_scores: bool = _option(False, _switch)
     delta: float = _option(0.05, lambda _, value: checked_delta(value), free=True)
-    threshold: float | None = _option(None, _memorization, free=True)
+    threshold: float | None = _option(None, _threshold, free=True)
     vc_dimension: int | None = _option(None, _count(1), free=True)
     lipschitz: float | None = _option(None, positive_number, free=True)
     independent_rows: bool = _option(False, _switch, free=True)
@@ -78,6 +88,7 @@ class RunSpec:
                 object.__setattr__(self, option.name, option.metadata["check"](option.name, value))
         if self.exact and self.coins != "balanced":
             raise GenboundError("An exact run draws no coins. Leave out --coins or coins=.")
+        # The cap on n spares a huge power of two. `choose_n` refuses such an n by name.
         if self.exact and (self.flips or self.splits != 2 ** min(self.n, MOST_PAIRS + 1)):
             raise GenboundError(
                 "An exact run already holds every split and every flip. Leave out splits and flips."
@@ -101,17 +112,17 @@ class RunSpec:
         exact: bool,
         **options: Any,
     ) -> "RunSpec":
-        """With the defaults that depend on the data."""
+        """Return the spec for data of this size, with defaults for `n` and `splits` if None."""
         n = choose_n(count_units(rows, groups), n, grouped=groups is not None, exact=exact)
         if splits is None:
             splits = 2**n if exact else DEFAULT_SPLITS
         return cls(n=n, splits=splits, exact=exact, **options)
 
-    def fixed(self) -> dict[str, Any]:
+    def identity_options(self) -> dict[str, Any]:
         """Return the options that are part of the run's identity.
 
-        Beyond a fixed few, an option is left out at its default. So adding one to this class does
-        not change the identity of any stored folder.
+        An option that is not in `_ALWAYS_HASHED` is left out at its default. So adding an option to
+        this class does not change the identity of any stored folder.
         """
         return {
             option.name: getattr(self, option.name)
@@ -125,11 +136,16 @@ FREE_OPTIONS = tuple(option.name for option in fields(RunSpec) if option.metadat
 
 
 def count_units(rows: int, groups: NDArray[np.int64] | None) -> int:
-    """How many things there are to pair: groups if there are any, else rows."""
+    """Return how many units can be paired: the groups if there are any, and otherwise the rows."""
     return rows if groups is None else int(groups.max()) + 1
 
 
 def choose_n(units: int, n: int | None, *, grouped: bool = False, exact: bool = False) -> int:
+    """Return the number of pairs, which is `n` if it is given, and otherwise half of the units.
+
+    Raises:
+        GenboundError: if there are too few units, or too many pairs for an exact run.
+    """
     unit = "groups" if grouped else "rows"
     if units < (4 if exact else _FEWEST_UNITS):
         raise GenboundError(
