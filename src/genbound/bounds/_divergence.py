@@ -88,7 +88,6 @@ Divergence = Callable[[Floats, Floats], Floats]
 _MARGIN = 1 + 2.0**-44
 _LEAST_LEVEL = 1e-300
 _BELOW_ONE = np.nextafter(1.0, 0.0)
-_CHUNK = 16_384  # keeps the root finder's arrays in cache
 
 
 def upper_inverse(divergence: Divergence, p: Floats, c: Floats) -> Floats:
@@ -101,11 +100,7 @@ def upper_inverse(divergence: Divergence, p: Floats, c: Floats) -> Floats:
     # One complex number for each problem lets np.unique drop the repeats.
     packed = np.stack([p[unknown], c[unknown]], axis=-1).view(np.complex128).ravel()
     problems, position = np.unique(packed, return_inverse=True)
-    roots = np.empty(len(problems))
-    for start in range(0, len(problems), _CHUNK):
-        chunk = problems[start : start + _CHUNK]
-        roots[start : start + _CHUNK] = _solve(divergence, chunk.real, chunk.imag)
-    q[unknown] = roots[position]
+    q[unknown] = _solve(divergence, problems.real, problems.imag)[position]
     return q
 
 

@@ -172,9 +172,6 @@ def _hypergeometric(size: Integers, out: Integers, errors: Integers) -> Floats:
 def _convolve(first: Floats, second: Floats) -> Floats:
     """Return the law of a sum, column by column, without any last lines that are all zero."""
     total = np.zeros((len(first) + len(second) - 1, first.shape[1]))
-    for chunk in chunks(first.shape[1], len(first), 2**15):
-        part, other = np.zeros_like(total[:, chunk]), np.ascontiguousarray(second[:, chunk])
-        for shift, chance in enumerate(first[:, chunk]):
-            part[shift : shift + len(other)] += chance * other
-        total[:, chunk] = part
+    for shift, chance in enumerate(first):
+        total[shift : shift + len(second)] += chance * second
     return total[: np.flatnonzero(total.any(axis=1))[-1] + 1]

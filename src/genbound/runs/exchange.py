@@ -260,4 +260,4 @@ def _parse_labels(cells: pd.Series, classes: list[Any] | None) -> NDArray[Any]:
             return text
 
     positions, distinct = pd.factorize(cells)
-    return np.array([label_of(text) for text in distinct], dtype=object).take(positions)
+    return np.asarray(np.array([label_of(text) for text in distinct], dtype=object)[positions])

@@ -21,7 +21,7 @@ def is_rowwise(
     rows: NDArray[np.intp],
     targets: NDArray[Any],
     seed: int,
-    kind: Literal["labels", "numbers", "scores"],
+    kind: Literal["classification", "regression", "scores"],
 ) -> bool:
     """Return False if a row's answer is seen to depend on other rows, or on a draw that they share.
 
@@ -33,12 +33,12 @@ def is_rowwise(
             a line of floats for each row: a class code, a number, or a score for each class.
         targets: the class codes, or the numbers, of `rows`.
         seed: decides which half is replaced.
-        kind: what `predict` returns.
+        kind: "scores" if `predict` returns scores, and otherwise the task.
     """
     usual = predict(rows, 0)
     # A class that the model never saw has a margin near −∞, which says nothing of the scale.
-    tolerance = 0 if kind == "labels" else 1e-5 * np.ptp(usual[usual > -1e38])
-    farthest = 1 if kind == "labels" else np.inf  # Any two classes are equally far apart.
+    tolerance = 0 if kind == "classification" else 1e-5 * np.ptp(usual[usual > -1e38])
+    farthest = 1 if kind == "classification" else np.inf  # All classes are equally far apart.
     # The kept half stays in place, so that noise which is drawn for each place stays as it was.
     kept = np.random.default_rng(seed).permutation(len(rows)) % 2 == 0
 

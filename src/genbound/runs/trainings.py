@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -156,9 +156,8 @@ class Fitter:
                 return scoring.scores(answer, len(asked))
             return scoring.predictions(answer, len(asked)).astype(float)[:, None]
 
-        kind: Final = "numbers" if scoring.classes is None else "labels"
         targets = self.dataset.targets[rows]
-        return is_rowwise(predict, rows, targets, seed, "scores" if scores else kind)
+        return is_rowwise(predict, rows, targets, seed, "scores" if scores else self.dataset.task)
 
 
 @dataclass(frozen=True)
