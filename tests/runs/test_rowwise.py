@@ -35,4 +35,4 @@ def test_dependence_on_other_rows_is_seen(kind):
 
 @pytest.mark.parametrize("kind", ["classification", "regression"])
 def test_a_draw_that_all_rows_share_is_seen(kind):
-    assert not check(lambda x, generator: x * generator.normal(), kind)
+    assert not check(lambda x, generator: x + 2 * generator.normal(), kind)
