@@ -11,18 +11,27 @@ FLOOR_TESTS ?= tests/cli tests/data tests/runs tests/analysis/test_audit.py \
 	-k "not (kill or stop_with or the_demo)"
 ADULT := $(wildcard $(GENBOUND_DATA)/tables/adult.csv.gz)
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PYTEST := $(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist worksteal
+QUICK_TESTS := tests/bounds tests/information tests/analysis tests/project/test_pinned.py
 
-.PHONY: demo test docs floors bench lock
+.PHONY: demo quick test slow docs floors bench lock
 
 demo: $(VENV)/.base
 	$(BIN)/genbound demo
+
+quick: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(PYTEST) -m "not slow" $(QUICK_TESTS)
 
 test: $(VENV)/.dev $(VENV)/.browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+slow: $(VENV)/.dev $(VENV)/.browser
+	$(PYTEST) -m slow
 
 floors: $(FLOORS)/.installed
 	rm -rf $(FLOORS)/runs

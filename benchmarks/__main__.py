@@ -15,6 +15,7 @@ NAMES = (
     "reading",
     "waiting",
     "audit",
+    "levels",
     "labels",
 )
 
