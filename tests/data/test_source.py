@@ -1,3 +1,5 @@
+"""Built-in sets, NPZ files, missing files, and files that would not fit in memory."""
+
 import numpy as np
 import pandas as pd
 import pytest

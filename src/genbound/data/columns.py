@@ -1,8 +1,12 @@
-"""Give each column of text its type, and refuse where that would be a guess."""
+"""This module gives each column of text its type, and refuses where that would be a guess.
+
+A column becomes booleans, numbers or dates if all its cells can be read so, and otherwise stays
+text. Booleans, numbers and dates come as NumPy arrays, and text comes as a Series.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,44 +16,32 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from genbound.cautions import about_data
+from genbound.data import spellings
 from genbound.data.files import ReadOptions, Remarks
 from genbound.data.fingerprint import EXACT_INTEGERS
 from genbound.data.grid import BATCH_CELLS, Column, Grid
 from genbound.data.labels import FEW_VALUES
-from genbound.data.spellings import (
-    ANY_NUMBER,
-    BARE_NUMBER,
-    CURRENCY,
-    DATE,
-    OTHER_MARK,
-    PLAIN_NUMBER,
-    Mask,
-    Numbers,
-    Times,
-    as_series,
-    date_readings,
-    flags,
-    floats,
-    is_blank,
-    is_missing_mark,
-    matches,
-    readings,
-    sample,
-    tidy,
-)
+from genbound.data.spellings import CURRENCY, Mask, Numbers, Times, as_series, is_blank, matches
 from genbound.data.wording import quoted
 from genbound.errors import Correction, GenboundError
 
-TYPO_SHARE = 0.1  # more text than this among numbers or dates is no slip
+Columns = dict[str, Any]  # the values of each column, by its name
+
+TYPO_SHARE = 0.1  # up to this share of text among numbers or dates is taken for typing errors
 MISSING_VALUES = "marks such as NA for missing values"
+ONE_AND_ONE_POINT_ZERO = "1 and 1.0 as the same"
+LEAVE_OUT = "leave the column out with --ignore"
+AS_CLASSES = "set --task classification to take each value as a class"
 DATE_WORD = re.compile(r"(?<![A-Za-z])(date|DATE)(?![A-Za-z])|Date(?![a-z])")
-# Matched against a name's words: "sales to date" and "due date balance", but not "valid to date".
+# This matches a name's words: "sales to date" and "due date balance", but not "valid to date".
 AMOUNT_NAME = re.compile(
     r"(?<!valid)(?<!effective) (to|at|on|by|per|since|until|as of) date\b"
     r"|date.* (amount|balance|cost|count|income|price|revenue|salary|sales|total|usd|eur|gbp)$"
 )
-DIGITS = r"\d+(?:[.,]\d+)?"
-WHOLE_NUMBER = r"(?:0|-?[1-9]\d{0,17})"
+WHOLE_NUMBER = r"(?:0|-?[1-9]\d{0,17})"  # without leading zeros, and within int64
+# A number as programs write it, without leading zeros, and too short to be rounded or infinite.
+SIMPLE_NUMBER = r"[-+]?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+)(?:e-\d+|e\+?\d\d?)?"
+POINT_OR_THOUSANDS = r"[-+]?[1-9]\d{0,2}\.\d{3}"
 
 CODES_KEPT_APART = Correction(
     "codes_kept_apart", "An earlier version took labels such as 250.1 and 250.10 for one number."
@@ -59,400 +51,362 @@ GROUPS_JOINED = Correction(
 )
 
 
-@dataclass(frozen=True)
-class Undecided:
-    """Numbers such as 1.234, which wait for the file's other columns to show the decimal mark."""
-
-    values: dict[str, Numbers]
-    example: str
-    written: str  # the mark in the example
-
-
+@dataclass
 class ColumnReader:
-    """Reads the columns of one file, which share a decimal mark."""
+    """A column reader gives types to the columns of one file, which share a decimal mark.
 
-    def __init__(self, options: ReadOptions, point_is_usual: bool, remarks: Remarks) -> None:
-        decimal, self.date_order, self.task = options.decimal, options.date_order, options.task
-        self.decimal = {"point": ".", "comma": ","}.get(decimal or "", decimal)
-        if self.decimal not in (None, *OTHER_MARK):
-            raise GenboundError(f"--decimal is {decimal!r}. Set it to point or comma.")
-        self.point_is_usual = point_is_usual
-        self.remarks = remarks
-        self.marks_seen: set[str] = set()
+    A column such as 1.234, 5.678 is numbers under either mark. Reading it is put off until all
+    other columns have been read, since one of those may show which mark the file uses.
 
-    def read(self, grid: Grid, places: dict[str, int], label: str | None = None) -> dict[str, Any]:
-        """The values of these columns, by name. One of them may be the label."""
-        bare = {name: rest for name, *rest in self._bare_numbers(grid, places)}
+    Attributes:
+        remarks: collects the notes and warnings on how the columns were read.
+        point_is_usual: whether 1.234 is a decimal in this format, if nothing shows otherwise.
+        marks_seen: the decimal marks that the columns have shown so far.
+    """
 
-        def read_with_care(name: str) -> Any:
-            column = grid.column(places[name], name)
-            return self._label(column) if name == label else self._feature(column)
+    options: ReadOptions
+    remarks: Remarks
+    point_is_usual: bool
+    marks_seen: set[str] = field(default_factory=set)
 
-        columns = {n: bare[n][0] if n in bare else read_with_care(n) for n in places}
-        if "," in self.marks_seen or not (self.marks_seen or self.point_is_usual):
-            columns |= {name: read_with_care(name) for name, (_, sure) in bare.items() if not sure}
-        columns = {name: self._settled(name, values) for name, values in columns.items()}
+    def __post_init__(self) -> None:
+        given = self.options.decimal
+        self.decimal = {"point": ".", "comma": ","}.get(given or "", given)
+        if self.decimal not in (None, ".", ","):
+            raise GenboundError(f"--decimal is {given!r}. Set it to point or comma.")
+
+    def read(self, grid: Grid, places: dict[str, int], label: str | None = None) -> Columns:
+        """Return the values of some columns of a grid, by name.
+
+        Args:
+            grid: the data rows, without their header.
+            places: the name and the place of each column to be read.
+            label: the name of the column that holds the labels, if it is among them.
+        """
+        columns, in_doubt = self._simple_numbers(grid, places)
+        for name, place in places.items():
+            if name not in columns:
+                columns[name] = self._values(grid.column(place, name), name == label)
+        if self._file_mark(".") != ".":
+            columns |= {name: grid.column(places[name], name) for name in in_doubt}
+        columns = {name: self._settled(columns[name]) for name in places}
         if label is not None:
             labels = grid.column(places[label], label)
-            if _is_text(columns[label]):
-                typed = (grid.column(places[n], n) for n in places if not _is_text(columns[n]))
+            if columns[label].dtype.kind == "O":
+                typed = (grid.column(places[n], n) for n in places if columns[n].dtype.kind != "O")
                 _refuse_unknown_labels(labels, typed)
-            elif self.task != "regression":
+                self._warn_of_merged_labels(labels)
+            elif self.options.task != "regression":
                 columns[label] = self._numbered_classes(labels, columns[label])
         return columns
 
-    def leniently(self, column: Column) -> Any:
-        """Read a column that is no feature. If it holds what would be refused, it is text."""
+    def read_leniently(self, column: Column) -> Any:
+        """Return the values of a column that is no feature, as text if reading them is refused."""
         try:
-            return self._settled(column.name, self._feature(column))
+            return self._settled(self._values(column))
         except GenboundError:
-            return self.identifier(column)
+            return read_ids(column)
 
-    def groups(self, column: Column) -> Any:
-        """Read groups as `identifier` does, except that 1 and 1.0 are one group."""
-        as_written, cells = self.identifier(column), tidy(column.cells)
-        if column.objects is not None or not matches(cells, rf"{WHOLE_NUMBER}(?:[.,]0)?").all():
+    def read_groups(self, column: Column) -> pd.Series:
+        """Return each row's group as `read_ids` would, except that 1 and 1.0 are one group."""
+        as_written = read_ids(column)
+        joined = pc.replace_substring_regex(column.cells, "[.,]0$", "")
+        if not matches(joined, WHOLE_NUMBER).all() or len(joined.unique()) == as_written.nunique():
             return as_written
-        joined = pc.replace_substring_regex(cells, "[.,]0$", "").to_pandas()
-        if joined.nunique() == as_written.nunique():
-            return as_written
-        self.remarks.spelling("1 and 1.0 as the same", column.name)
+        self.remarks.spelling(ONE_AND_ONE_POINT_ZERO, column.name)
         self.remarks.corrections.append(GROUPS_JOINED)
-        return joined
+        return joined.to_pandas()
 
-    def identifier(self, column: Column) -> Any:
-        """IDs and groups stay as written, so that 007 and 7, or 1.1 and 1.10, stay apart."""
-        if column.objects is not None:
-            return column.objects.map(str, na_action="ignore")
-        cells = tidy(column.cells)
-        whole, missing = matches(cells, WHOLE_NUMBER), is_missing_mark(cells)
-        if whole.all():
-            return cells.cast(pa.int64()).to_pandas()
-        return as_series(
-            cells, missing if whole.any() and (whole | missing).all() else is_blank(cells)
-        )
+    def _simple_numbers(self, grid: Grid, places: dict[str, int]) -> tuple[Columns, list[str]]:
+        """Find the columns of numbers as programs write them, and read many of them at once.
 
-    def _bare_numbers(
-        self, grid: Grid, places: dict[str, int]
-    ) -> Iterator[tuple[str, NDArray[Any], bool]]:
-        """Columns of numbers as programs write them, many at a time, with `_feature`'s result.
+        This is a shortcut to the result of `_values`, which takes milliseconds for each column.
+        The benchmark `reading` measures it on 20,000 columns.
 
-        Each comes with whether it is sure to have a decimal point, if any: 1.234 is not.
+        Returns:
+            Those columns' values under a decimal point, and the names of the columns in which
+            that point is in doubt, as it is in 1.234.
         """
-        first = grid.cells.take(grid.positions(list(places.values()), slice(5)).ravel())
-        fits = (matches(first, BARE_NUMBER) | is_missing_mark(first)).reshape(-1, min(5, len(grid)))
-        likely = [
-            name
-            for name, fit in zip(places, np.all(fits, axis=1), strict=True)
-            if fit and not DATE_WORD.search(name)
-        ]
+        columns, in_doubt = {}, []
+        names = [name for name in places if not DATE_WORD.search(name)]
         step = max(1, BATCH_CELLS // len(grid))
-        for names in (likely[start : start + step] for start in range(0, len(likely), step)):
-            at = grid.positions([places[name] for name in names])
+        for batch in (names[start : start + step] for start in range(0, len(names), step)):
+            at = grid.positions([places[name] for name in batch])  # (columns, rows)
             cells = grid.cells.take(at.ravel())
-            missing = is_missing_mark(cells).reshape(at.shape)
-            try:
-                numbers = floats(cells, ~missing.ravel()).reshape(at.shape)
-            except pa.ArrowInvalid:
-                continue
-            length, point, from_zero = (
-                np.asarray(each).reshape(at.shape)
-                for each in (
-                    pc.binary_length(cells),
-                    pc.find_substring(cells, "."),
-                    flags(pc.starts_with(cells, "0")),
-                )
-            )
-            size, pointed = np.abs(numbers), point >= 0
-            written = pointed if grid.stored is None else pointed & ~grid.stored[at]
-            shown = (written & ((length - point != 4) | (size < 1) | (size >= 1000))).any(axis=1)
-            codes = (from_zero & (length > 1)).any(axis=1) & ~pointed.any(axis=1)
-            usable = (missing | (size < EXACT_INTEGERS)).all(axis=1) & ~missing.all(axis=1) & ~codes
-            unwritten = ~np.any(written, axis=1)
-            usable &= unwritten | (self.decimal != ",")
-            if (shown & usable).any():
-                self.marks_seen.add(".")
-            whole = np.all(numbers == np.round(numbers), axis=1)
-            marked = np.any(missing & (length > 0), axis=1)
-            for i in np.flatnonzero(usable).tolist():
-                if marked[i]:
-                    self.remarks.spelling(MISSING_VALUES, names[i])
-                values = numbers[i].astype(np.int64) if whole[i] else numbers[i]
-                yield names[i], values, shown[i] or unwritten[i] or self.decimal == "."
+            simple = matches(cells, SIMPLE_NUMBER).reshape(at.shape)
+            missing = spellings.is_missing_mark(cells).reshape(at.shape)
+            numbers = spellings.floats(cells, simple.ravel()).reshape(at.shape)
+            has_point = np.asarray(pc.match_substring(cells, ".")).reshape(at.shape)
+            has_point &= simple & ~grid.stored[at]
+            shows_point = has_point & ~matches(cells, POINT_OR_THOUSANDS).reshape(at.shape)
+            usable = (simple | missing) & ~(has_point & (self.decimal == ","))
+            for i in np.flatnonzero(usable.all(axis=1) & simple.any(axis=1)):
+                columns[batch[i]] = narrowed(numbers[i])
+                if shows_point[i].any():
+                    self.marks_seen.add(".")
+                elif has_point[i].any():
+                    in_doubt.append(batch[i])
+                if (missing[i] & grid.is_filled[at[i]]).any():
+                    self.remarks.spelling(MISSING_VALUES, batch[i])
+        return columns, in_doubt
 
-    def _feature(self, column: Column) -> Any:
-        return self._read(column, "leave the column out with --ignore", is_label=False)
+    def _values(self, column: Column, is_label: bool = False) -> Any:
+        """Return a column's values, or the column itself if its decimal mark is still in doubt.
 
-    def _label(self, column: Column) -> Any:
-        remedy = "set --task classification to take each value as a class"
-        values = self._read(column, None if self.task == "classification" else remedy, True)
-        if (
-            isinstance(values, pd.Series)
-            and column.objects is None
-            and len(pc.unique(column.cells)) > values.nunique()
-        ):
-            self._point_out_merged_labels(column)
-        return values
-
-    def _numbered_classes(self, column: Column, numbers: Any) -> Any:
-        """Return labels that were read as numbers, or their text if the numbers merge codes."""
-        if not _are_numbers(numbers):
-            return numbers
-        may_be_classes = self.task == "classification" or has_few_values(numbers)
-        codes = as_codes(column, numbers) if may_be_classes else None
-        if codes is None:
-            if may_be_classes and _respelled(column, numbers).any():
-                self.remarks.spelling("1 and 1.0 as the same", column.name)
-            return numbers
-        example = column.example(_respelled(column, numbers))
-        self.remarks.cautions.append(about_data.SimilarCodes(example))
-        self.remarks.corrections.append(CODES_KEPT_APART)
-        return codes
-
-    def _settled(self, name: str, values: Any) -> Any:
-        """The values of a column, once all columns have been read."""
-        if not isinstance(values, Undecided):
-            return values
-        if len(self.marks_seen) == 1:
-            (mark,) = self.marks_seen
-        elif self.point_is_usual and values.written == ".":
-            mark = "."
-        else:
-            raise GenboundError(
-                f"{values.example}, where {values.written!r} may mark decimals or thousands. "
-                "Give the decimal mark with --decimal point or --decimal comma."
-            )
-        if values.written != mark:
-            self.remarks.spelling(f"{values.written!r} to mark thousands", name)
-        elif mark == ",":
-            self.remarks.spelling("',' to mark decimals", name)
-        return narrowed(values.values[mark])
-
-    def _read(self, column: Column, remedy: str | None, is_label: bool) -> Any:
+        Labels are never dates.
+        """
         if column.objects is not None:
             return column.objects
-        cells = tidy(column.cells)
-        if not cells.equals(column.cells):
+        if not column.cells.equals(column.written):
             self.remarks.spelling("stray spaces and accents in their plain form", column.name)
-        column = replace(column, cells=cells)
-        missing = is_missing_mark(cells)
-        values = self._booleans(column, missing)
+        values = _booleans(column)
         if values is None:
-            values = self._numbers(column, missing, remedy)
+            values = self._numbers(column, is_label)
         if values is None and not is_label:
-            values = self._dates(column, missing)
+            values = self._dates(column)
         elif not is_label and isinstance(values, np.ndarray) and _are_day_counts(column, values):
             self.remarks.spelling("numbers as a spreadsheet's dates", column.name)
             times = pd.to_datetime(values, unit="D", origin="1899-12-30").round("s")
             values = np.asarray(times, dtype="datetime64[us]")
         if values is None:
-            return as_series(cells, is_blank(cells))
-        if missing.any() and (missing & ~is_blank(cells)).any():
+            return as_series(column.cells, is_blank(column.cells))
+        if (column.missing & ~is_blank(column.cells)).any():
             self.remarks.spelling(MISSING_VALUES, column.name)
         return values
 
-    def _booleans(self, column: Column, missing: Mask) -> Any:
-        if missing.all() or not matches(column.cells[int(np.argmin(missing)) :][:1], "true|false"):
+    def _numbers(self, column: Column, is_label: bool) -> Any:
+        """Return a column's numbers, the column itself if its mark is in doubt, or else None."""
+        present = column.cells.filter(~column.missing)
+        if _sampled_share(present, spellings.ANY_NUMBER) < 0.3:
             return None
-        lower = pc.ascii_lower(column.cells)
-        true, false = flags(pc.equal(lower, "true")), flags(pc.equal(lower, "false"))
-        if not (true | false | missing).all():
-            return None
-        return np.where(missing, np.nan, true) if missing.any() else true
-
-    def _numbers(self, column: Column, missing: Mask, remedy: str | None) -> Any:
-        cells = column.cells
-        some = sample(cells.filter(pa.array(~missing)) if missing.any() else cells)
-        if not len(some) or _share_of_numbers(some) < 0.3:
-            return None
-        if _are_codes(cells, missing):
+        if matches(present, r"\d+").all() and matches(present, r"0\d+").any():  # as in postcodes
             self.remarks.spelling("digits with leading zeros as text", column.name)
             return None
-        values = readings(cells, column.stored)
-        failures = {mark: np.isnan(numbers) & ~missing for mark, numbers in values.items()}
-        best = min(failures, key=lambda mark: failures[mark].sum())
+        failed = {mark: np.isnan(each) & ~column.missing for mark, each in column.numbers.items()}
+        best = min(failed, key=lambda mark: failed[mark].sum())
         mark = self.decimal or best
-        if failures[mark].any():
-            never = np.logical_and.reduce(list(failures.values()))
-            self._refuse_or_warn(column, values[best], failures[mark], never, missing, remedy)
+        if (failed["."] & failed[","]).any():
+            self._judge_words(column, failed["."] & failed[","], column.numbers[best], is_label)
             return None
-        numbers = values[mark]
-        self._remark_on(column, numbers)
-        other = OTHER_MARK[mark]
-        if failures[other].any():
+        if failed[mark].any():
+            expected = "--decimal gives" if self.decimal else "most numbers there"
+            raise GenboundError(
+                f"{column.example(failed[mark])}, which has another decimal mark than {expected}. "
+                "Write all numbers with one mark, and check --decimal if you gave it."
+            )
+        if failed[spellings.OTHER_MARK[mark]].any():
             self.marks_seen.add(mark)
-        elif self.decimal is None and (differ := (numbers != values[other]) & ~missing).any():
-            written = "." if "." in cells[int(np.argmax(differ))].as_py() else ","
-            return Undecided(values, column.example(differ), written)
-        for sign, role in ((",", "decimals" if mark == "," else "thousands"), (".", "thousands")):
-            if (sign, mark) != (".", ".") and pc.any(pc.match_substring(some, sign)).as_py():
-                self.remarks.spelling(f"{sign!r} to mark {role}", column.name)
-        if (np.abs(numbers) >= EXACT_INTEGERS).any() and matches(cells, r"-?\d+").all():
-            fits = (np.abs(numbers) < 2.0**63).all()
-            return cells.cast(pa.int64()).to_pandas() if fits else None
-        return narrowed(numbers)
+        elif self.decimal is None and _depends_on_mark(column).any():
+            return column
+        return self._numbers_under(mark, column)
 
-    def _remark_on(self, column: Column, numbers: Numbers) -> None:
-        some = sample(column.cells)
-        for pattern, what in (
-            (".*%", "percentages as fractions"),
-            (f".*{CURRENCY}.*", "amounts without their currency"),
-            (r"\(.*\)|.*\d-", "(1) or 1- as negative"),
-        ):
-            if matches(some, pattern).any():
-                self.remarks.spelling(what, column.name)
+    def _judge_words(self, column: Column, words: Mask, numbers: Numbers, is_label: bool) -> None:
+        """Refuse a few words among numbers as typing errors, and warn of up to half.
+
+        Words that repeat among a few numbers, as in 0, 1, 2, 3+, are not typing errors. Nor are
+        words among labels that are known to be classes.
+        """
+        count, present = int(words.sum()), int((~column.missing).sum())
+        if 2 * count > present:
+            return
+        words_repeat = column.cells.filter(words).to_pandas().duplicated(keep=False).all()
+        are_levels = words_repeat and len(np.unique(numbers)) <= FEW_VALUES
+        are_classes = is_label and self.options.task == "classification"
+        if count <= max(1, TYPO_SHARE * present) and not are_levels and not are_classes:
+            remedy = AS_CLASSES if is_label else LEAVE_OUT
+            raise GenboundError(
+                f"{column.example(words)}, but numbers in {present - count:,} other cells. "
+                f"Correct or empty each cell with text ({count:,} in all), or {remedy}."
+            )
+        caution = about_data.MixedColumn(column.example(words), present - count, present)
+        self.remarks.cautions.append(caution)
+
+    def _file_mark(self, written: str) -> str | None:
+        """Return the decimal mark for a number such as 1.234 or 1,234, or None if it is unknown.
+
+        `written` is the mark in that number.
+        """
+        if self.decimal is not None:
+            return self.decimal
+        if len(self.marks_seen) == 1:
+            return next(iter(self.marks_seen))
+        return "." if self.point_is_usual and written == "." else None
+
+    def _settled(self, values: Any) -> Any:
+        """Return a result of `_values` as it is, or read a column that was put off."""
+        if not isinstance(values, Column):
+            return values
+        column, doubtful = values, _depends_on_mark(values)
+        written = "." if "." in column.cells.filter(doubtful)[0].as_py() else ","
+        mark = self._file_mark(written)
+        if mark is None:
+            raise GenboundError(
+                f"{column.example(doubtful)}, where {written!r} may mark decimals or thousands. "
+                "Give the decimal mark with --decimal point or --decimal comma."
+            )
+        return self._numbers_under(mark, column)
+
+    def _numbers_under(self, mark: str, column: Column) -> Any:
+        """Return a column's numbers under this decimal mark, and note how they were written.
+
+        Integers that float64 would round are read exactly. If int64 cannot hold them either, the
+        result is None.
+        """
+        numbers, thousands = column.numbers[mark], spellings.OTHER_MARK[mark]
+        notes = {
+            ".*%": "percentages as fractions",
+            f".*{CURRENCY}.*": "amounts without their currency",
+            r"\(.*\)|.*\d-": "(1) or 1- as negative",
+            rf".*\d[{thousands}]\d.*": f"{thousands!r} to mark thousands",
+        }
+        if mark == ",":
+            notes[".*,.*"] = "',' to mark decimals"
+        for pattern, note in notes.items():
+            if (matches(column.cells, pattern) & np.logical_not(column.stored)).any():
+                self.remarks.spelling(note, column.name)
         if np.isinf(numbers).any():
             example = column.example(np.isinf(numbers))
             self.remarks.cautions.append(about_data.InfiniteValues(example))
+        if (np.abs(numbers) >= EXACT_INTEGERS).any() and matches(column.cells, r"-?\d+").all():
+            fits = (np.abs(numbers) < 2.0**63).all()
+            return column.cells.cast(pa.int64()).to_pandas() if fits else None
+        return narrowed(numbers)
 
-    def _refuse_or_warn(
-        self,
-        column: Column,
-        numbers: Numbers,
-        failed: Mask,
-        never: Mask,
-        missing: Mask,
-        remedy: str | None,
-    ) -> None:
-        """Some cells `failed` under the column's decimal mark, and some are `never` numbers."""
-        if not never.any():
-            raise GenboundError(
-                f"{column.example(failed)}, which has another decimal mark than "
-                f"{'--decimal gives' if self.decimal else 'most numbers there'}. Correct it"
-                f"{' or --decimal' if self.decimal else ''}{f', or {remedy}' if remedy else ''}."
-            )
-        words, present = int(never.sum()), int((~missing).sum())
-        if 2 * words > present:
-            return
-        counts = pc.value_counts(column.cells.filter(pa.array(never))).field("counts").to_numpy()
-        are_levels = counts.min() > 1 and len(np.unique(numbers)) <= FEW_VALUES  # 0, 1, 2, 3+
-        if remedy and words <= max(1, TYPO_SHARE * present) and not are_levels:
-            raise GenboundError(
-                f"{column.example(never)}, but numbers in {present - words:,} other cells. "
-                f"Correct or empty each cell with text ({words:,} in all), or {remedy}."
-            )
-        caution = about_data.MixedColumn(column.example(never), present - words, present)
-        self.remarks.cautions.append(caution)
-
-    def _dates(self, column: Column, missing: Mask) -> Times | None:
-        present, order = column.cells.filter(pa.array(~missing)), self.date_order
-        if not len(present) or matches(sample(present), DATE).mean() < (1 - TYPO_SHARE) / 2:
+    def _dates(self, column: Column) -> Times | None:
+        """Return a column's times in UTC, or None if the column does not hold dates."""
+        present, order = column.cells.filter(~column.missing), self.options.date_order
+        if _sampled_share(present, spellings.DATE) < (1 - TYPO_SHARE) / 2:
             return None
-        day_first, month_first = date_readings(column.cells)
-        failed_day, failed_month = np.isnat(day_first) & ~missing, np.isnat(month_first) & ~missing
-        by_day = order == "day" if order else failed_day.sum() <= failed_month.sum()
-        times, failed = (day_first, failed_day) if by_day else (month_first, failed_month)
-        if (failures := (failed_day & failed_month).sum()) > 1 and failures >= TYPO_SHARE * len(
-            present
-        ):
+        times = dict(zip(("day", "month"), spellings.date_readings(column.cells), strict=True))
+        failed = {first: np.isnat(each) & ~column.missing for first, each in times.items()}
+        if (failed["day"] & failed["month"]).sum() >= max(2, TYPO_SHARE * len(present)):
             return None
-        remedy = "or leave the column out with --ignore."
-        if failed.any():
-            unlike = f"with the {order} first (--date-order)" if order else "like the others"
+        first = order or min(failed, key=lambda first: failed[first].sum())
+        if failed[first].any():
+            how = f"with the {order} first (--date-order)" if order else "like the others"
             raise GenboundError(
-                f"{column.example(failed)}, which is not a date {unlike}. Correct it, {remedy}"
+                f"{column.example(failed[first])}, which is not a date {how}. "
+                f"Correct it, or {LEAVE_OUT}."
             )
-        differ = (day_first != month_first) & ~missing
-        if differ.any() and not order and not (failed_day | failed_month).any():
-            first = np.argmax(differ)
+        differ = (times["day"] != times["month"]) & ~column.missing
+        if differ.any() and not order and not (failed["day"] | failed["month"]).any():
+            days = " or ".join(str(each[differ][0].astype("M8[D]")) for each in times.values())
             raise GenboundError(
-                f"{column.example(differ)}, which may be {day_first[first].astype('M8[D]')} or "
-                f"{month_first[first].astype('M8[D]')}, and no other date there settles it. "
-                f"Say which comes first with --date-order day or --date-order month, {remedy}"
+                f"{column.example(differ)}, which may be {days}. No other date there shows the "
+                f"order. Give --date-order day or --date-order month, or {LEAVE_OUT}."
             )
         if differ.any():
-            self.remarks.spelling(f"the {'day' if by_day else 'month'} to come first", column.name)
-        return times
+            self.remarks.spelling(f"the {first} to come first", column.name)
+        return times[first]
 
-    def _point_out_merged_labels(self, column: Column) -> None:
-        written = pc.unique(column.cells)
-        meant = tidy(written).to_pylist()
-        for label, plain, merged in zip(
-            written.to_pylist(), meant, pd.Series(meant).duplicated(keep=False), strict=True
-        ):
-            if merged and plain and label != plain:
-                example = column.example(flags(pc.equal(column.cells, label)))
-                self.remarks.cautions.append(about_data.MergedLabels(example, plain))
-                return
+    def _numbered_classes(self, column: Column, numbers: Any) -> Any:
+        """Return labels that were read as numbers, or their text if the numbers merge codes."""
+        may_be_classes = self.options.task == "classification" or has_few_values(numbers)
+        if not may_be_classes or not _are_numbers(numbers):
+            return numbers
+        codes, respelled = as_codes(column, numbers), _respelled(column, numbers)
+        if codes is not None:
+            self.remarks.cautions.append(about_data.SimilarCodes(column.example(respelled)))
+            self.remarks.corrections.append(CODES_KEPT_APART)
+            return codes
+        if respelled.any():
+            self.remarks.spelling(ONE_AND_ONE_POINT_ZERO, column.name)
+        return numbers
+
+    def _warn_of_merged_labels(self, column: Column) -> None:
+        """Warn if tidying made one label of two spellings, such as "a" and "a "."""
+        written, labels = column.written.to_pandas(), column.cells.to_pandas()
+        merged = (written != labels) & (written.groupby(labels).transform("nunique") > 1)
+        if merged.any():
+            caution = about_data.MergedLabels(column.example(merged), labels[merged].iloc[0])
+            self.remarks.cautions.append(caution)
 
 
-def _is_text(values: Any) -> bool:
-    return bool(values.dtype.kind == "O")
+def read_ids(column: Column) -> pd.Series:
+    """Return a column of IDs. They stay as written, so that 007 and 7, or 1.1 and 1.10, differ.
+
+    IDs that are all whole numbers become integers. NA is missing only among whole numbers.
+    """
+    if column.objects is not None:
+        return column.objects.map(str, na_action="ignore")
+    whole = matches(column.cells, WHOLE_NUMBER)
+    if whole.all():
+        return column.cells.cast(pa.int64()).to_pandas()
+    are_numbers = whole.any() and (whole | column.missing).all()
+    return as_series(column.cells, column.missing if are_numbers else is_blank(column.cells))
 
 
-def _are_numbers(values: Any) -> bool:
-    return isinstance(values, np.ndarray) and values.dtype.kind in "if"
+def narrowed(numbers: Numbers) -> Any:
+    """Return the numbers as int64 if all are exact whole numbers, and otherwise unchanged."""
+    whole = (np.abs(numbers) < EXACT_INTEGERS).all() and (numbers == np.round(numbers)).all()
+    return numbers.astype(np.int64) if whole else numbers
 
 
 def has_few_values(values: Any) -> bool:
-    """Whether these are a few numbers that repeat, as classes or the values of a slice are."""
-    if not _are_numbers(values):
-        return False
-    most = min(FEW_VALUES, len(values) // 2)
-    # The first rows settle most columns.
-    return all(len(np.unique(rows)) <= most for rows in (values[: 2 * FEW_VALUES], values))
+    """Return whether these are a few numbers that repeat, as classes or a slice's values are."""
+    return _are_numbers(values) and len(np.unique(values)) <= min(FEW_VALUES, len(values) // 2)
 
 
 def as_codes(column: Column, numbers: NDArray[Any]) -> pd.Series | None:
     """Return the cells as text if they are codes, such as 250.1 and 250.10, that numbers merge.
 
-    Whole numbers are no such codes: 1 and 1.0 are what two programs write for the same value.
+    Otherwise return None. Whole numbers are never such codes, since 1 and 1.0 are what two
+    programs write for the same value.
     """
-    if numbers.dtype.kind != "f" or not (numbers > np.floor(numbers)).any():
+    if not (numbers > np.floor(numbers)).any() or not _respelled(column, numbers).any():
         return None
-    if len(pc.unique(column.cells)) == len(np.unique(numbers)):  # a quick test, for wide tables
-        return None
-    cells, missing = tidy(column.cells), np.isnan(numbers)
-    if _respelled(column, numbers).any() and (matches(cells, DIGITS) | missing).all():
-        return as_series(cells, missing)
-    return None
+    are_digits = (matches(column.cells, r"\d+(?:[.,]\d+)?") | column.missing).all()
+    return as_series(column.cells, column.missing) if are_digits else None
 
 
 def _respelled(column: Column, numbers: NDArray[Any]) -> Mask:
     """Mark each cell that gives a new spelling to the number of a cell above it."""
-    is_new_spelling = ~tidy(column.cells).to_pandas().duplicated()
-    return np.asarray(is_new_spelling & pd.Series(numbers).duplicated() & ~np.isnan(numbers))
+    is_new_spelling = ~pd.Index(np.asarray(column.cells.dictionary_encode().indices)).duplicated()
+    return np.asarray(is_new_spelling & pd.Index(numbers).duplicated() & ~column.missing)
+
+
+def _are_numbers(values: Any) -> bool:
+    """Return whether a column's values are an array of integers or floats."""
+    return isinstance(values, np.ndarray) and values.dtype.kind in "if"
+
+
+def _booleans(column: Column) -> NDArray[Any] | None:
+    """Return a column of true and false as booleans, or as floats if it has gaps, or else None."""
+    if column.missing.all() or not (matches(column.cells, "true|false") | column.missing).all():
+        return None
+    true = matches(column.cells, "true")
+    return np.where(column.missing, np.nan, true) if column.missing.any() else true
+
+
+def _sampled_share(cells: Any, pattern: str) -> float:
+    """Return the share of a sample of the cells that match a pattern, or 0 without cells."""
+    return float(matches(spellings.sample(cells), pattern).mean()) if len(cells) else 0.0
+
+
+def _depends_on_mark(column: Column) -> Mask:
+    """Mark the cells whose value under a decimal point differs from that under a comma."""
+    return np.asarray(column.numbers["."] != column.numbers[","]) & ~column.missing
 
 
 def _refuse_unknown_labels(labels: Column, others: Iterable[Column]) -> None:
-    """Refuse a label such as NA if the file writes just that for missing numbers or dates."""
-    cells = tidy(labels.cells)
-    marks = pc.unique(cells.filter(pa.array(is_missing_mark(cells) & ~is_blank(cells))))
+    """Refuse a label such as NA if `others`, which are not text, write that for missing values."""
+    marks = labels.cells.filter(labels.missing & ~is_blank(labels.cells)).unique()
     if not len(marks):
         return
     for other in others:
-        other_cells = tidy(other.cells)
-        shared = other_cells.filter(pc.is_in(other_cells, marks))
+        shared = other.cells.filter(pc.is_in(other.cells, marks))
         if len(shared):
             mark = quoted(shared[0].as_py())
             raise GenboundError(
-                f"{labels.example(flags(pc.equal(cells, shared[0])))}, and in column "
+                f"{labels.example(np.asarray(pc.equal(labels.cells, shared[0])))}, and in column "
                 f"{quoted(other.name)} that marks a missing value. If {mark} is an unknown label, "
                 "remove those rows. If it is a class, give it another name, or leave the missing "
                 "values of the other columns empty."
             )
 
 
-def _share_of_numbers(cells: Any) -> float:
-    # The full pattern takes a millisecond to compile, which tells over thousands of columns.
-    return 1.0 if matches(cells, PLAIN_NUMBER).all() else float(matches(cells, ANY_NUMBER).mean())
-
-
-def _are_codes(cells: Any, missing: Mask) -> bool:
-    """Whether these are digits with leading zeros, such as postcodes."""
-    digits = flags(pc.ascii_is_decimal(cells))
-    if not (digits | missing).all():
-        return False
-    return bool(pc.any(pc.and_(pc.starts_with(cells, "0"), pc.not_equal(cells, "0"))).as_py())
-
-
-def narrowed(numbers: Numbers) -> Any:
-    whole = (np.abs(numbers) < EXACT_INTEGERS).all() and (numbers == np.round(numbers)).all()
-    return numbers.astype(np.int64) if whole else numbers
-
-
 def _are_day_counts(column: Column, values: NDArray[Any]) -> bool:
-    """Whether a column named as a date holds a spreadsheet's numbers for 1954 to 2064."""
+    """Return whether a column named as a date holds a spreadsheet's numbers for 1954 to 2064."""
     words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column.name)).lower()
     return (
         DATE_WORD.search(column.name) is not None

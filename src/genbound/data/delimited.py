@@ -1,4 +1,4 @@
-"""CSV and its relatives, as a grid."""
+"""This module reads CSV, and text with other separators, into a grid."""
 
 import csv
 import io
@@ -15,10 +15,11 @@ from genbound.errors import GenboundError
 
 SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", " ": "space"}
 SEPARATOR_NAMES = {name: mark for mark, name in SEPARATORS.items()} | {"\\t": "\t"}
-HEAD_ROWS = 200
+TRIED_ROWS = 200  # each separator is tried on this many rows
 
 
 def read_delimited(file: File) -> Grid:
+    """Return the cells of a text file. The separator is detected unless the user gave it."""
     if not file.head.strip():
         raise GenboundError(f"{quoted(file.path.name)} is empty. Save or export it again.")
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
@@ -28,16 +29,12 @@ def read_delimited(file: File) -> Grid:
 
 
 def _parser(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    """Return a CSV reader that drops the spaces after each separator."""
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _with_leading_spaces(row: list[str], lines: list[str], separator: str) -> list[str]:
-    """Parse a row's lines again as pandas does, unless that would give them other fields."""
-    spaced = next(csv.reader(lines, delimiter=separator), [])
-    return spaced if len(spaced) == len(row) else row
-
-
 def _separator(file: File) -> str:
+    """Return the user's separator, the one in Excel's line `sep=;`, or the one that fits best."""
     if (given := file.options.separator) is not None:
         separator = SEPARATOR_NAMES.get(given.lower(), given)
         if len(separator) != 1 or separator in '"\r\n' or not separator.isascii():
@@ -48,26 +45,33 @@ def _separator(file: File) -> str:
         return separator
     if declared := re.match(r'"?sep=([\t -~])"?\n', file.head):
         return declared[1]
+    fits = {each: _fit(each, file) for each in SEPARATORS if each in file.head}
+    splitting = [each for each, (*_, width) in fits.items() if width]
+    return max(splitting, key=fits.__getitem__, default=",")
+
+
+def _fit(separator: str, file: File) -> tuple[bool, bool, int, int]:
+    """Return how well a separator splits the first rows, as a tuple that is larger if better.
+
+    In order of weight, the entries say whether a cell then names the target, whether half of the
+    rows get the same width, how many rows get the commonest width, and what that width is. Spaces
+    split prose too, so they get no credit for the first two.
+
+    csv.Sniffer is not used: titles and decimal commas mislead it, and it does not know the target.
+    """
+    head = list(itertools.islice(_parser(io.StringIO(file.head), separator), TRIED_ROWS))
+    filled = [row for row in head if len(row) > 1 or "".join(row).strip()]
+    widths = Counter(len(row) for row in filled if len(row) > 1)
+    count, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
+    is_regular = separator != " " and 2 * count >= len(filled)
     target = folded(file.options.target or "")
-
-    # csv.Sniffer is misled by titles and decimal commas, and cannot use the target's name.
-    def evidence(separator: str) -> tuple[bool, bool, int, int]:
-        head = list(itertools.islice(_parser(io.StringIO(file.head), separator), HEAD_ROWS))
-        rows = [row for row in head if len(row) > 1]
-        width, count = max(Counter(map(len, rows)).items(), key=lambda i: i[::-1], default=(0, 0))
-        usual = separator != " " and 2 * count >= sum(
-            len(r) > 1 or bool(r and r[0].strip()) for r in head
-        )
-        named = usual and bool(target) and any(folded(c) == target for row in rows for c in row)
-        return named, usual, count, width
-
-    found = {separator: evidence(separator) for separator in SEPARATORS if separator in file.head}
-    best = max(found, key=found.__getitem__, default=None)
-    return best if best and found[best][2] else ","
+    cells = (folded(cell) for row in filled if len(row) > 1 for cell in row)
+    return is_regular and bool(target) and target in cells, is_regular, count, width
 
 
 def _numbered_rows(file: File, separator: str) -> Iterator[tuple[int, list[str]]]:
-    consumed: list[str] = []
+    """Yield each row's first line number and its cells. A quoted cell may span several lines."""
+    consumed: list[str] = []  # the lines of the row that is being parsed
 
     def watched() -> Iterator[str]:
         for text in file.lines():
@@ -76,13 +80,15 @@ def _numbered_rows(file: File, separator: str) -> Iterator[tuple[int, list[str]]
             consumed.append(text)
             yield text
 
-    line, first_long = 1, 0
+    line, first_multiline = 1, 0
     try:
         for row in _parser(watched(), separator):
             if len(consumed) > 1:  # a quote left open would swallow the rows after it
-                first_long = first_long or line
+                first_multiline = first_multiline or line
                 next(_parser(consumed, separator, strict=True))
-            yield line, _with_leading_spaces(row, consumed, separator) if file.verbatim else row
+            # Verbatim cells keep their leading spaces, unless that would split a quoted cell.
+            spaced = next(csv.reader(consumed, delimiter=separator)) if file.verbatim else row
+            yield line, spaced if len(spaced) == len(row) else row
             line += len(consumed)
             consumed.clear()
     except csv.Error as error:
@@ -90,6 +96,6 @@ def _numbered_rows(file: File, separator: str) -> Iterator[tuple[int, list[str]]
             f"A quote opens in line {line} and does not close properly: "
             f'{quoted(consumed[0].strip())}. Close it, and write a quote within text as "".'
         ) from error
-    if first_long:
-        file.remarks.file.append(f"with line breaks inside quotes (first in line {first_long})")
-    del file.content  # the grid needs the room
+    if first_multiline:
+        file.remarks.file.append(f"with line breaks in quotes (first in line {first_multiline})")
+    del file.content  # the grid needs the memory

@@ -1,4 +1,7 @@
-"""A file to be read: what the user says of it, its bytes and its text, and the limits on it."""
+"""This module opens a data file: it unpacks the bytes, decodes the text and applies the limits.
+
+It also defines what every reader takes and gives: the user's options, and remarks for the user.
+"""
 
 import codecs
 import io
@@ -26,6 +29,7 @@ LONGEST_LINE = 50_000_000  # characters
 ZIP_START = b"PK\x03\x04"
 COPY_AGAIN = "Copy or download it again."
 
+# A ZIP archive with any of these is a workbook of Excel or OpenDocument.
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 # UTF-16 and UTF-32 are known by their byte-order mark. No further encoding can be a candidate,
 # since the library would then take some files in UTF-8 or cp1252 for it.
@@ -34,7 +38,10 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Each field is the command-line flag of the same name. None means detect."""
+    """These options say how to read data. Each is the command-line flag of the same name.
+
+    None means that the user said nothing, and the reader decides.
+    """
 
     target: str | None = None
     groups: str | None = None
@@ -50,7 +57,11 @@ class ReadOptions:
     image_size: int | None = None
 
     def refuse_table_options(self, what: str, *allowed: str) -> None:
-        """For data that is no table. `what` names it, in the plural."""
+        """Refuse every option that was given, except `task` and those `allowed`.
+
+        Readers of data without named columns call this. `what` names that data in the plural, as
+        in "Images".
+        """
         unsuitable = [
             f"{option.name}= (--{option.name.replace('_', '-')})"
             for option in fields(self)
@@ -67,19 +78,30 @@ class ReadOptions:
 
 @dataclass
 class Remarks:
-    """What the user is to be told of how the data was read."""
+    """The remarks collect what the user is to be told about how the data was read.
+
+    Attributes:
+        file: phrases that follow "Read as", such as "comma-separated text".
+        skipped: phrases that follow "Skipped", such as "2 empty lines".
+        spellings: phrases that follow "Took", each with the columns that it applies to.
+        others: further notes, as whole sentences.
+        cautions: warnings that the data may have been misread.
+        corrections: the ways in which an earlier version read this data otherwise.
+    """
 
     file: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    spellings: dict[str, list[str]] = field(default_factory=dict)  # a spelling -> its columns
-    others: list[str] = field(default_factory=list)  # whole sentences
+    spellings: dict[str, list[str]] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
     cautions: list[Caution] = field(default_factory=list)
     corrections: list[Correction] = field(default_factory=list)
 
     def spelling(self, what: str, column: str) -> None:
+        """Note that a column's cells were taken in some way, as in "percentages as fractions"."""
         self.spellings.setdefault(what, []).append(column)
 
     def notes(self) -> list[str]:
+        """Return the remarks, other than cautions and corrections, as sentences."""
         spellings = [f"{what} in {listing(names, 3)}" for what, names in self.spellings.items()]
         lines = (
             ("Read as", ", ".join(self.file)),
@@ -91,16 +113,20 @@ class Remarks:
 
 @dataclass
 class File:
-    """What a format's reader is given. Nothing is read until it is asked for."""
+    """A file gives a format's reader its bytes or its text. Nothing is read until it is needed.
+
+    Attributes:
+        verbatim: whether readers keep every space and stored type, as pandas does.
+    """
 
     path: Path
     options: ReadOptions
     remarks: Remarks = field(default_factory=Remarks)
-    verbatim: bool = False  # whether to keep every space and stored type, as pandas does
+    verbatim: bool = False
 
     @cached_property
     def content(self) -> bytes:
-        """The bytes, out of any compression or archive."""
+        """Return the bytes, out of any compression or archive. A workbook stays zipped."""
         with decompressed(self.path) as stream:
             data = _read_all(stream)
             if data.startswith(ZIP_START):
@@ -117,6 +143,7 @@ class File:
 
     @cached_property
     def encoding(self) -> str:
+        """Return the text's encoding, and remark on any but UTF-8."""
         encoding, guessed = encoding_of(self.content, self.options.encoding, self.path.name)
         if encoding != "utf-8":
             self.remarks.file.append(encoding)
@@ -125,6 +152,7 @@ class File:
         return encoding
 
     def text(self) -> IO[str]:
+        """Return a new stream of the text, without a byte-order mark and with plain line ends."""
         stream = io.TextIOWrapper(io.BytesIO(self.content), self.encoding)
         if stream.read(1) != "\ufeff":
             stream.seek(0)
@@ -132,10 +160,11 @@ class File:
 
     @cached_property
     def head(self) -> str:
-        """The start of the text: enough to tell its format and its dialect."""
+        """Return the start of the text, which is enough to tell its format and separator."""
         return self.text().read(1 << 20)
 
     def lines(self) -> Iterator[str]:
+        """Yield the lines of the text, and refuse a line that is over the limit."""
         read_line = partial(self.text().readline, LONGEST_LINE + 1)
         for number, line in enumerate(iter(read_line, ""), 1):
             if len(line) > LONGEST_LINE:
@@ -148,6 +177,10 @@ class File:
 
 @contextmanager
 def decompressed(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file as a stream of bytes, which are decompressed if the file is compressed.
+
+    An error within the `with` block is reported as a damaged file.
+    """
     with path.open("rb") as file:
         # Browsers unpack a download and keep its name, so only the content may decide.
         file.raw.name = ""  # type: ignore[attr-defined]
@@ -163,7 +196,10 @@ def decompressed(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _read_all(stream: IO[bytes]) -> bytes:
-    """All of a stream whose size may be unknown. Parsing it takes about twice as much again."""
+    """Return all bytes of a stream, or refuse it if it is over a third of the free memory.
+
+    Parsing the bytes will take about twice their size again.
+    """
     most, whole = capacity.free_memory() // 3, io.BytesIO()
     while whole.write(stream.read(1 << 22)):
         if whole.tell() > most:
@@ -175,6 +211,7 @@ def _read_all(stream: IO[bytes]) -> bytes:
 
 
 def _only_file(names: list[str]) -> str:
+    """Return the name of an archive's only file. Folders and hidden files do not count."""
     files = [n for n in names if not n.endswith("/") and not PurePosixPath(n).name.startswith(".")]
     if len(files) != 1:
         raise GenboundError(
@@ -185,7 +222,13 @@ def _only_file(names: list[str]) -> str:
 
 
 def encoding_of(data: bytes, given: str | None, name: str) -> tuple[str, bool]:
-    """Return an encoding that decodes these bytes, and whether it is a guess."""
+    """Return an encoding that decodes these bytes, and whether that encoding is a guess.
+
+    Args:
+        data: the content of a file.
+        given: the user's --encoding, which is checked. With None, the encoding is detected.
+        name: the file's name, for messages.
+    """
     if given is not None:
         try:
             data.decode(given)
@@ -211,6 +254,7 @@ def encoding_of(data: bytes, given: str | None, name: str) -> tuple[str, bool]:
         cp_isolation=_ENCODINGS,
         preemptive_behaviour=False,
     ).best()
+    # Binary files, and UTF-16 without a byte-order mark, decode too, but with NUL characters.
     if match is None or "\0" in str(match)[:1000].partition("\n")[0]:
         raise GenboundError(
             f"{quoted(name)} is not CSV or another format that is read, or its text encoding is "
@@ -220,7 +264,11 @@ def encoding_of(data: bytes, given: str | None, name: str) -> tuple[str, bool]:
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:
-    """Data may take half of what is free, since every training copies its rows."""
+    """Refuse data of `size` bytes if it needs over half of the free memory.
+
+    The other half is for the trainings, which copy their rows. The message begins with `what` and
+    ends with `remedy`.
+    """
     free = capacity.free_memory()
     if 2 * size > free:
         raise GenboundError(
@@ -230,6 +278,7 @@ def require_memory(size: int, what: str, remedy: str) -> None:
 
 
 def require_columns(count: int, where: str) -> None:
+    """Refuse a number of columns that is over the limit. The message begins with `where`."""
     if count > MOST_COLUMNS:
         raise GenboundError(
             f"{where} has {count:,} columns, and the limit is {MOST_COLUMNS:,}. Check that it "

@@ -1,7 +1,10 @@
-"""The file formats. Each is a test and a reader, and one line of `FORMATS`.
+"""This module recognizes a file's format, and has the readers of NPZ, Excel, JSON and libsvm.
 
-A reader returns a Grid, where the header and the columns' types are still to be found; a
-DataFrame, where the format declares them; or a Dataset, where it has no named columns.
+Each format is an entry of `FORMATS`, with a test and a reader. A reader returns:
+
+- a Grid, if the header and the columns' types are still to be found;
+- a DataFrame, if the format declares them;
+- a Dataset, if the format has no named columns.
 """
 
 import io
@@ -29,21 +32,22 @@ from genbound.data.columns import narrowed
 from genbound.data.dataset import Dataset
 from genbound.data.delimited import read_delimited
 from genbound.data.files import ZIP_START, File, require_columns, require_memory
-from genbound.data.grid import HEAD_ROWS, Grid
-from genbound.data.parquet import read_parquet, read_parquet_folder
+from genbound.data.grid import Grid
+from genbound.data.layout import HEAD_ROWS
+from genbound.data.parquet import is_parquet, read_parquet, read_parquet_folder
 from genbound.data.wording import counted, folded, listing, quoted, suggestion
 from genbound.errors import GenboundError
 
 Content: TypeAlias = Grid | pd.DataFrame | Dataset
 
-DEEPEST_JSON = 100
-SPARSEST_JSON = 200  # cells for each value, in a table of over LARGE_JSON cells
+DEEPEST_JSON = 100  # levels of nested objects
+SPARSEST_JSON = 200  # the most cells for each given value, in a table of over LARGE_JSON cells
 LARGE_JSON = 10_000_000
 MOST_SPARSE_COLUMNS = 100_000_000
 
 
 def _read_npz(file: File) -> Dataset:
-    """--target, --groups and --id-column name arrays, as they name columns in a table."""
+    """Return the data of an NPZ file. Options that name a table's columns here name arrays."""
     path, options = file.path, file.options
     if options.ignore or options.image_size is not None:
         raise GenboundError("An NPZ file is read as it is. Leave out --ignore and --image-size.")
@@ -63,6 +67,7 @@ def _read_npz(file: File) -> Dataset:
     )
 
     def column(name: str) -> NDArray[Any]:
+        """Load an array that has a value for each row."""
         with np.load(path, allow_pickle=False) as archive:
             values = _array(archive, name)
         if values.shape not in ((len(dataset),), (len(dataset), 1)):
@@ -80,6 +85,7 @@ def _read_npz(file: File) -> Dataset:
 
 
 def _array(archive: Any, name: str) -> NDArray[Any]:
+    """Load an array from an open NPZ file, or say why that cannot be done."""
     if name not in archive:
         raise GenboundError(
             f"The NPZ file has no array {quoted(name)}, only {listing(archive, 20)}."
@@ -95,6 +101,7 @@ def _array(archive: Any, name: str) -> NDArray[Any]:
 
 
 def _read_workbook(file: File) -> Grid:
+    """Return the cells of the sheet that the user chose, or that names the target, or is alone."""
     wanted, target = file.options.sheet, folded(file.options.target or "")
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(file.content))
@@ -117,10 +124,11 @@ def _read_workbook(file: File) -> Grid:
         )
     among = f" of {len(book.sheet_names)}" if len(book.sheet_names) > 1 else ""
     file.remarks.file.append(f"a workbook, sheet {quoted(name)}{among}")
-    return Grid.of_values(enumerate(sheets[name], 1), unit="row")
+    return Grid.of_values(list(enumerate(sheets[name], 1)), unit="row")
 
 
 def _sheet_named(wanted: str, names: list[str]) -> str:
+    """Return the name of the sheet that --sheet gives by its name or its number."""
     for name in names:
         if folded(name) == folded(wanted):
             return name
@@ -133,18 +141,20 @@ def _sheet_named(wanted: str, names: list[str]) -> str:
 
 
 def _is_json(file: File) -> bool:
+    """Return whether a file is named as JSON, or starts with an object or an array of objects."""
     named = {".json", ".jsonl", ".ndjson"}.intersection(map(str.lower, file.path.suffixes))
     return bool(named or re.match(r'\s*(\[\s*)?\{\s*"', file.head))
 
 
 def _read_json(file: File) -> Grid:
-    """JSON Lines, or one array of objects, as a grid whose first row holds the keys."""
+    """Return JSON Lines, or an array of objects, as a grid whose first row holds the keys."""
     is_array = re.match(r"\s*\[\s*\{", file.head) is not None
     unit = "record" if is_array else "line"
     file.remarks.file.insert(0, "a JSON array" if is_array else "JSON Lines")
     parsed = ((n, _parse_json(text, n)) for n, text in enumerate(file.lines(), 1) if text.strip())
-    columns: dict[str, list[Any]] = {}
-    lines, given = [0], 0
+    keys: dict[str, None] = {}  # in the order of their first appearance
+    rows: dict[int, list[Any]] = {}
+    given = 0
     for line, record in enumerate(_parse_json(file.text().read(), 1), 1) if is_array else parsed:
         where = f"{unit.capitalize()} {line}"
         if not isinstance(record, dict):
@@ -152,32 +162,30 @@ def _read_json(file: File) -> Grid:
                 f"{where} is {quoted(reprlib.repr(record))}, not a JSON object. "
                 'Write each row as {"column": value, ...}.'
             )
-        require_columns(len(record), where)
-        for key, value in _flattened(record, where):
-            values = columns.setdefault(key, [key])
-            values += [None] * (len(lines) - len(values))
-            values[len(lines) :] = [value]
-            given += 1
-        lines.append(line)
-        require_columns(len(columns), "The file")
-        if len(columns) * len(lines) > max(LARGE_JSON, SPARSEST_JSON * given):
+        values = dict(_flattened(record, where))
+        keys |= dict.fromkeys(values)
+        require_columns(len(keys), "The file")
+        rows[line] = [values.get(key) for key in keys]
+        given += len(values)
+        if len(keys) * (len(rows) + 1) > max(LARGE_JSON, SPARSEST_JSON * given):
             raise GenboundError(
-                f"Up to {unit} {line} there are {len(columns):,} different keys, such as "
-                f"{quoted(next(reversed(columns)))}. The limit is {SPARSEST_JSON} cells for each "
+                f"Up to {unit} {line} there are {len(keys):,} different keys, such as "
+                f"{quoted(next(reversed(keys)))}. The limit is {SPARSEST_JSON} cells for each "
                 "value given. Give all rows the same keys, or save sparse numbers as libsvm."
             )
-    for values in columns.values():
-        values += [None] * (len(lines) - len(values))
+    rows = {0: list(keys)} | rows
+    for row in rows.values():
+        row += [None] * (len(keys) - len(row))
     objects = {
-        place: pd.Series(values, lines, dtype=object)
-        for place, values in enumerate(columns.values())
-        if list in set(map(type, values))
+        place: pd.Series(list(column), list(rows), dtype=object)
+        for place, column in enumerate(zip(*rows.values(), strict=True))
+        if list in map(type, column)
     }
-    rows = zip(lines, zip(*columns.values(), strict=True), strict=False)
-    return Grid.of_values(rows, unit=unit, point_is_usual=True, objects=objects)
+    return Grid.of_values(list(rows.items()), unit=unit, point_is_usual=True, objects=objects)
 
 
 def _parse_json(text: str, first_line: int) -> Any:
+    """Return the value of some JSON text, which starts at this line of the file."""
     try:
         return json.loads(text.rstrip())
     except RecursionError:
@@ -195,6 +203,7 @@ def _parse_json(text: str, first_line: int) -> Any:
 
 
 def _flattened(record: dict[str, Any], where: str, *above: str) -> Iterator[tuple[str, Any]]:
+    """Yield an object's keys and values, with nested keys joined as in `address.city`."""
     if len(above) >= DEEPEST_JSON:
         raise _too_deep(where)
     for key, value in record.items():
@@ -205,6 +214,7 @@ def _flattened(record: dict[str, Any], where: str, *above: str) -> Iterator[tupl
 
 
 def _too_deep(where: str) -> GenboundError:
+    """Return the error for JSON that is nested beyond the limit."""
     return GenboundError(
         f"{where} is nested deeper than the limit of {DEEPEST_JSON} levels. "
         'Write each row as {"column": value, ...}.'
@@ -212,15 +222,18 @@ def _too_deep(where: str) -> GenboundError:
 
 
 def _first_lines(file: File, comment: str) -> list[str]:
+    """Return the first five lines that have content, without what follows the `comment` sign."""
     lines = (line.partition(comment)[0].strip() for line in io.StringIO(file.head))
     return list(itertools.islice(filter(None, lines), 5))
 
 
 def _is_arff(file: File) -> bool:
+    """Return whether a file starts with ARFF's `@relation`."""
     return "".join(_first_lines(file, "%")).lower().startswith("@relation")
 
 
 def _is_libsvm(file: File) -> bool:
+    """Return whether a file is named as libsvm, or its lines start like `1 3:0.5`."""
     starts = [line.split(maxsplit=3)[:3] for line in _first_lines(file, "#")]
     row = re.compile(r"[-+\d.,e]+( (qid|\d+):[-+\d.e]+)*", re.I)
     named = {".svm", ".libsvm", ".svmlight"}.intersection(map(str.lower, file.path.suffixes))
@@ -229,16 +242,13 @@ def _is_libsvm(file: File) -> bool:
 
 
 def _read_libsvm(file: File) -> Dataset:
-    """The rows of one query, `qid`, are a group."""
+    """Return the sparse data of a libsvm file. The rows of each query, `qid`, are a group."""
     from sklearn.datasets import load_svmlight_file
 
     file.options.refuse_table_options("libsvm files", "encoding")
+    in_utf8 = io.BytesIO("".join(file.lines()).encode())
     try:
-        X, y, queries = load_svmlight_file(
-            io.BytesIO("".join(file.lines()).encode()), query_id=True
-        )
-    except GenboundError:
-        raise
+        X, y, queries = load_svmlight_file(in_utf8, query_id=True)
     except (ValueError, OverflowError) as error:
         raise GenboundError(
             f"Cannot read the libsvm file: {error!s:.200}. Give each line one label and then "
@@ -249,7 +259,7 @@ def _read_libsvm(file: File) -> Dataset:
             f"The file has an index near {X.shape[1]:,}, and the limit is "
             f"{MOST_SPARSE_COLUMNS:,} columns. Number the features without gaps."
         )
-    # Built again, it gets the 32-bit indices that many learners insist on.
+    # Built again, the matrix gets the 32-bit indices that many learners insist on.
     X = sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)
     y, groups = narrowed(y), queries if len(queries) else None
     dataset = make_dataset(X, y, task=file.options.task, groups=groups, name=file.path.name)
@@ -264,10 +274,7 @@ FORMATS: dict[str, tuple[Callable[[File], bool], Callable[[File], Content]]] = {
     "Parquet folder": (lambda file: file.path.is_dir(), read_parquet_folder),
     "NPZ": (lambda file: file.path.suffix.lower() == ".npz", _read_npz),
     "IDX": (idx.is_idx, idx.read_idx),
-    "Parquet": (
-        lambda file: file.content[:4] == b"PAR1" and b"\0" in file.content[:4096],
-        read_parquet,
-    ),
+    "Parquet": (is_parquet, read_parquet),
     "workbook": (lambda file: file.content[:4] in (ZIP_START, b"\xd0\xcf\x11\xe0"), _read_workbook),
     "JSON": (_is_json, _read_json),
     "ARFF": (_is_arff, read_arff),
@@ -277,4 +284,5 @@ FORMATS: dict[str, tuple[Callable[[File], bool], Callable[[File], Content]]] = {
 
 
 def read_content(file: File) -> Content:
+    """Return what the reader of the file's format makes of the file."""
     return next(read(file) for fits, read in FORMATS.values() if fits(file))

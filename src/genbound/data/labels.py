@@ -1,4 +1,4 @@
-"""Check the labels, choose the task, and number the classes."""
+"""This module checks the labels, chooses the task, and numbers the classes."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from genbound.data.dataset import TaskKind
 from genbound.data.wording import counted, folded, listing
 from genbound.errors import GenboundError
 
-FEW_VALUES = 20
-ROWS_PER_CLASS = 5
+FEW_VALUES = 20  # up to this many distinct numbers may well be classes
+ROWS_PER_CLASS = 5  # values count as repeating if they have this many rows on average
 ONE_LABEL_A_ROW = (
     "genbound takes one label for each row. Make a run for each label, with a target that says "
     "whether a row has it."
@@ -23,6 +23,15 @@ ONE_LABEL_A_ROW = (
 
 @dataclass(frozen=True)
 class Labels:
+    """The labels are checked, and come in the forms that a Dataset holds.
+
+    Attributes:
+        y: the labels as the user gave them.
+        targets: each label's position in `classes`, or its value as a float for regression.
+        classes: the distinct labels in sorted order, or None for regression.
+        cautions: warnings about the labels, or about a task that was guessed.
+    """
+
     y: NDArray[Any]
     targets: NDArray[Any]
     classes: tuple[Any, ...] | None
@@ -30,20 +39,22 @@ class Labels:
 
 
 def read_labels(column: pd.Series, task: TaskKind | None) -> Labels:
+    """Return the checked labels of a column. If `task` is None, the labels decide the task."""
     if task not in (None, "classification", "regression"):
         raise GenboundError(
             f"There is no task {task!r}. Set task= (--task) to classification or regression."
         )
     y = _plain_values(column)
     codes, values = pd.factorize(y, sort=True)
-    counts = np.bincount(codes)
     cautions: list[Caution] = []
-    if task is None:
-        if y.dtype.kind in "Ob" or isinstance(column.dtype, pd.CategoricalDtype):
-            task = "classification"
-        else:
-            task, sure = _guess_task(values, counts)
-            cautions += [] if sure else [_guessed(task, values)]
+    if task is None and (y.dtype.kind in "Ob" or isinstance(column.dtype, pd.CategoricalDtype)):
+        task = "classification"
+    elif task is None:
+        task, is_sure = _guess_task(values, np.bincount(codes))
+        if not is_sure:
+            other: TaskKind = "regression" if task == "classification" else "classification"
+            least, most = float(values[0]), float(values[-1])
+            cautions.append(about_data.TaskGuessed(task, other, len(values), least, most))
     if len(values) == 1:
         cause = "There is only one class" if task == "classification" else "The target is constant"
         raise GenboundError(
@@ -62,7 +73,7 @@ def read_labels(column: pd.Series, task: TaskKind | None) -> Labels:
 
 
 def _plain_values(column: pd.Series) -> NDArray[Any]:
-    """Finite numbers, booleans, or an object array of str."""
+    """Return labels as an array of finite numbers, of booleans or of str. Refuse any others."""
     _refuse_rows(column.isna().to_numpy(), "missing")
     y = np.array(column.to_numpy())
     if y.dtype.kind in "OS":
@@ -90,6 +101,7 @@ def _plain_values(column: pd.Series) -> NDArray[Any]:
 
 
 def _refuse_rows(bad: NDArray[np.bool_], fault: str) -> None:
+    """Refuse the labels if any row is marked as `bad`. `fault` says what is wrong there."""
     if bad.any():
         raise GenboundError(
             f"The label is {fault} in {counted(int(bad.sum()), 'row')}: "
@@ -99,11 +111,17 @@ def _refuse_rows(bad: NDArray[np.bool_], fault: str) -> None:
 
 
 def _are_whole(values: NDArray[Any]) -> bool:
+    """Return whether no value is a number with a fractional part."""
     return values.dtype.kind != "f" or bool((values == np.round(values)).all())
 
 
 def _guess_task(values: NDArray[Any], counts: NDArray[Any]) -> tuple[TaskKind, bool]:
-    """The task of these distinct, sorted numbers, and whether that is beyond fair doubt."""
+    """Return the likelier task for numeric labels, and whether it is beyond fair doubt.
+
+    Args:
+        values: the distinct labels, in rising order.
+        counts: the number of rows with each of them.
+    """
     distinct, rows = len(values), counts.sum()
     repeated = bool(rows >= ROWS_PER_CLASS * distinct)
     if not _are_whole(values):
@@ -120,12 +138,8 @@ def _guess_task(values: NDArray[Any], counts: NDArray[Any]) -> tuple[TaskKind, b
     return "regression", not repeated
 
 
-def _guessed(task: TaskKind, values: NDArray[Any]) -> Caution:
-    other = "regression" if task == "classification" else "classification"
-    return about_data.TaskGuessed(task, other, len(values), float(values[0]), float(values[-1]))
-
-
 def _check_classes(values: NDArray[Any], rows: int) -> list[Caution]:
+    """Return warnings about these distinct classes, and refuse measurements as classes."""
     cautions: list[Caution] = []
     if 2 * len(values) > rows and not _are_whole(values):
         raise GenboundError(

@@ -1,4 +1,4 @@
-"""Parquet: one file, or a folder of parts such as Spark, Dask and pandas write."""
+"""This module reads a Parquet file, or a folder of parts such as Spark, Dask and pandas write."""
 
 import re
 from pathlib import Path
@@ -23,7 +23,13 @@ _MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _TABLE_LOGS = ("_delta_log", ".hoodie", "metadata/*.metadata.json")
 
 
+def is_parquet(file: File) -> bool:
+    """Return whether a file starts as Parquet does. Text that starts with PAR1 has no NUL."""
+    return file.content.startswith(b"PAR1") and b"\0" in file.content[:4096]
+
+
 def read_parquet(file: File) -> pd.DataFrame:
+    """Return the table of a Parquet file, with the types and the index that it stores."""
     table = _read_table(pa.BufferReader(file.content), file.path.name)
     file.remarks.file.append("Parquet")
     return _as_frame(table, file)
@@ -35,23 +41,21 @@ def parquet_files(folder: Path) -> list[Path]:
     for parts in walk(folder):
         path = folder.joinpath(*parts)
         is_bookkeeping = any(part.startswith("_") and "=" not in part for part in parts)
-        if not is_bookkeeping and path.is_file() and _is_parquet(path):
-            found.append(path)
+        if not is_bookkeeping and path.is_file():
+            with path.open("rb") as file:
+                if path.suffix.lower() == ".parquet" or file.read(4) == b"PAR1":
+                    found.append(path)
     return sorted(found, key=_numbers_in_order)
 
 
-def _is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return path.suffix.lower() == ".parquet" or file.read(4) == b"PAR1"
-
-
 def _numbers_in_order(path: Path) -> list[Any]:
+    """Return a key that sorts paths by their text, and the numbers in them by value."""
     pieces = re.split(r"([0-9]+)", path.as_posix())
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
 
 
 def read_parquet_folder(file: File) -> pd.DataFrame:
-    """Join the parts into one table. A folder named `column=value` gives its rows that value."""
+    """Return a folder's parts as one table. A subfolder `column=value` gives its rows a value."""
     folder, paths = file.path, parquet_files(file.path)
     if any(next(folder.glob(pattern), None) for pattern in _TABLE_LOGS):
         raise GenboundError(
@@ -63,7 +67,14 @@ def read_parquet_folder(file: File) -> pd.DataFrame:
     names = [path.relative_to(folder) for path in paths]
     tables = [_read_table(path, str(name)) for path, name in zip(paths, names, strict=True)]
     partitions = [_partition_of(name) for name in names]
-    _require_same_columns(names, tables, partitions)
+    for name, part, partition in zip(names, tables, partitions, strict=True):
+        differing = set(part.column_names) ^ set(tables[0].column_names)
+        differing |= set(partition) ^ set(partitions[0])
+        if differing:
+            raise GenboundError(
+                f"{quoted(str(names[0]))} and {quoted(str(name))} are not parts of one table: only "
+                f"one of them has {listing(sorted(differing))}. Name one file."
+            )
     try:
         table = pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
@@ -74,14 +85,15 @@ def read_parquet_folder(file: File) -> pd.DataFrame:
     file.remarks.file.append(counted(len(paths), "Parquet file"))
 
     row_counts = [len(each) for each in tables]
-    for name in partitions[0]:
-        if name not in table.column_names:
-            values = _partition_values(name, [each[name] for each in partitions], file)
-            table = table.append_column(name, pa.array(values.repeat(row_counts)))
+    for column in partitions[0]:
+        if column not in table.column_names:
+            values = _partition_values(column, [each[column] for each in partitions], file)
+            table = table.append_column(column, pa.array(values.repeat(row_counts)))
     return _as_frame(table, file)
 
 
 def _read_table(source: Any, name: str) -> Any:
+    """Return the Arrow table in a path or a buffer. `name` is what messages call the file."""
     try:
         with pyarrow.parquet.ParquetFile(source) as parquet:
             require_columns(parquet.metadata.num_columns, "The file")
@@ -93,34 +105,25 @@ def _read_table(source: Any, name: str) -> Any:
 
 
 def _partition_of(path: Path) -> dict[str, str]:
+    """Return the columns and values that the folders of a path name, as in `year=2024`."""
     pairs = (part.split("=", 1) for part in path.parent.parts if "=" in part)
     return {unquote(column): unquote(value) for column, value in pairs}
 
 
-def _require_same_columns(
-    names: list[Path], tables: list[Any], partitions: list[dict[str, str]]
-) -> None:
-    for name, table, partition in zip(names, tables, partitions, strict=True):
-        differing = set(table.column_names) ^ set(tables[0].column_names)
-        differing |= set(partition) ^ set(partitions[0])
-        if differing:
-            raise GenboundError(
-                f"{quoted(str(names[0]))} and {quoted(str(name))} are not parts of one table: only "
-                f"one of them has {listing(sorted(differing))}. Name one file."
-            )
-
-
 def _partition_values(name: str, texts: list[str], file: File) -> pd.Series:
-    """Give the values in folders' names a type, unless that would merge two, as 1.1 and 1.10."""
+    """Return the values in folders' names with a type, or as text if a type would merge two."""
     texts = ["" if text == _MISSING_PARTITION else text for text in texts]
     column = Column(name, pa.array(texts, pa.large_string()), np.arange(len(texts)) + 1, "file")
-    reader = ColumnReader(file.options, point_is_usual=True, remarks=file.remarks)
-    typed, as_written = pd.Series(reader.leniently(column)), tidy_series(column.cells)
+    reader = ColumnReader(file.options, file.remarks, point_is_usual=True)
+    typed, as_written = pd.Series(reader.read_leniently(column)), tidy_series(column.written)
     return typed if typed.nunique() == as_written.nunique() else as_written
 
 
 def _as_frame(table: Any, file: File) -> pd.DataFrame:
-    """An index that pandas saved stays the index, and is a column too if an option names it."""
+    """Return an Arrow table as a DataFrame.
+
+    An index that pandas saved stays the index, and is a column too if an option names it.
+    """
     options, names = file.options, table.column_names
     saved = (table.schema.pandas_metadata or {}).get("index_columns", [])
     levels = [name for name in saved if name in names]
@@ -130,11 +133,9 @@ def _as_frame(table: Any, file: File) -> pd.DataFrame:
     index = table.select(levels or [0]).to_pandas().index if has_index else None
     named = {folded(name) for name in (options.target, options.groups, options.id_column) if name}
     places = [i for i, name in enumerate(names) if name not in levels or folded(name) in named]
-    columns = {
-        place: table.column(place).to_pandas() if file.verbatim else _plain(table.column(place))
-        for place in places
-    }
-    frame = pd.DataFrame(columns, copy=False)
+    convert = pa.ChunkedArray.to_pandas if file.verbatim else _plain
+    columns = {place: convert(table.column(place)) for place in places}
+    frame = pd.DataFrame(columns, copy=False)  # by place, since names may repeat
     frame.columns = [names[place].strip() for place in places]
     if index is not None and len(index) == len(frame):
         frame.index = index
@@ -144,7 +145,7 @@ def _as_frame(table: Any, file: File) -> pd.DataFrame:
 
 
 def _plain(values: Any) -> pd.Series:
-    """An Arrow column, with the dtype that the same column of a CSV file would get."""
+    """Return an Arrow column with the dtype that the same column of a CSV file would get."""
     text = (pa.string(), pa.large_string(), pa.string_view())
     if (values.type.value_type if pa.types.is_dictionary(values.type) else values.type) in text:
         return tidy_series(values)

@@ -1,6 +1,11 @@
-"""A table's file read once more, as pandas would read it, for a model fitted elsewhere."""
+"""This module reads a table's file a second time, as pandas would read it.
+
+A model that was fitted elsewhere may expect pandas' reading, which keeps stray spaces and takes
+`NA` for a missing value. The package `learners` decides which reading such a model gets.
+"""
 
 import io
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +25,7 @@ def reread(
 
     Args:
         path: the file, or a folder of Parquet files.
-        options: those of the first reading.
+        options: the options of the first reading.
         places: each column's name, and its place in the file.
         lines: the lines that the first reading took for data, or None if the format has no lines.
     """
@@ -39,16 +44,8 @@ def reread(
     content.keep(np.isin(content.lines, lines))
     if len(content) != len(lines):
         return None
-    cells = {name: content.column(place).cells.to_pandas() for name, place in places.items()}
+    cells = {name: content.column(place).written.to_pandas() for name, place in places.items()}
+    # The cells go through plain CSV, so that pandas itself chooses their types.
     text = pd.DataFrame(cells).to_csv(index=False, header=False)
-
-    def parse(dtype: type | None) -> pd.DataFrame:
-        return pd.read_csv(
-            io.StringIO(text),
-            names=list(places),
-            dtype=dtype,
-            skip_blank_lines=False,
-            low_memory=False,
-        )
-
-    return Rereading(by_pandas=parse(None), as_text=parse(str))
+    parse = partial(pd.read_csv, names=list(places), skip_blank_lines=False, low_memory=False)
+    return Rereading(parse(io.StringIO(text)), as_text=parse(io.StringIO(text), dtype=str))

@@ -1,4 +1,8 @@
-"""The one door for data: whatever a user passes in Python, or names on the command line."""
+"""This module is the entry point for data, whether passed in Python or named on the command line.
+
+`as_dataset` takes anything that a user may pass as X. It leaves files, folders and built-in sets
+to `read_dataset`.
+"""
 
 import os
 from dataclasses import dataclass, replace
@@ -16,8 +20,9 @@ from genbound.data.dataset import Dataset, Features, TableKind, TaskKind
 from genbound.data.files import File, ReadOptions, Remarks
 from genbound.data.folders import read_folder
 from genbound.data.formats import read_content
-from genbound.data.grid import Grid, separate_header
+from genbound.data.grid import Grid
 from genbound.data.idx import find_images_file
+from genbound.data.layout import separate_header
 from genbound.data.parquet import parquet_files
 from genbound.data.published import NAMED_SETS, read_named
 from genbound.data.structures import image_columns, unpacked
@@ -31,7 +36,7 @@ __all__ = ["ReadOptions", "Source", "as_dataset", "as_features", "read_cells", "
 
 @dataclass(frozen=True)
 class Source:
-    """The command line's DATA with its flags. It is read once the task is known."""
+    """A source is the command line's DATA with its flags. It is read once the task is known."""
 
     location: str
     options: ReadOptions
@@ -40,13 +45,16 @@ class Source:
 def as_dataset(
     X: Any, y: Any, *, task: TaskKind | None, groups: Any = None, unpack: bool = True
 ) -> Dataset:
-    """Check whatever a user passes as X, y and groups.
+    """Return the checked Dataset of whatever a user passes as X, y and groups.
 
-    Without `unpack`, lists and images in the cells of X stay as they are, for a learner that
-    takes them. Those in a file are always unpacked.
+    Args:
+        X: an array, a table, a PyTorch data set, a path, a built-in name, a Source or a Dataset.
+        y: a label for each row, or the name of a column of X.
+        task: "classification" or "regression", or None to let the labels decide.
+        groups: a group for each row, or the name of a column of X.
+        unpack: whether lists and images in the cells of X become numbers. They may stay as they
+            are for a learner that takes them. Those in a file are always unpacked.
     """
-    if task not in (None, "classification", "regression"):
-        raise GenboundError(f"task is {task!r}. Use 'classification' or 'regression'.")
     if isinstance(X, Dataset):
         return X
     if isinstance(X, str | os.PathLike):
@@ -62,12 +70,13 @@ def as_dataset(
     if y is None:
         raise GenboundError("The labels are missing. Pass them as y, after X.")
     X, kind = _in_pandas(X)
-    named = {
-        name: _column(X, name, argument)
-        for argument, name in (("y", y), ("groups", groups))
-        if isinstance(name, str)
-    }
-    y, groups = (named[given] if isinstance(given, str) else given for given in (y, groups))
+    named = {}  # the columns of X that are not features
+    if isinstance(y, str):
+        named[y] = _column(X, y, "y")
+        y = named[y]
+    if isinstance(groups, str):
+        named[groups] = _column(X, groups, "groups")
+        groups = named[groups]
     dataset = make_dataset(X.drop(columns=list(named)) if named else X, y, task=task, groups=groups)
     remarks = Remarks()
     features = _unpacked(dataset.X, remarks) if unpack else dataset.X
@@ -84,7 +93,14 @@ def as_dataset(
 def as_columns(
     given: Any, argument: str, index: pd.Index, dataset: Dataset | None = None
 ) -> pd.DataFrame | None:
-    """Names of the data's columns, or a table or column of values for its rows. None if empty."""
+    """Return the value of an argument such as `slices` as a table, or None if it is empty.
+
+    Args:
+        given: names of the data's columns, a value for each row, or a table or dict of such values.
+        argument: the argument's name, for messages.
+        index: the IDs of the data's rows. The result has these rows, numbered from 0.
+        dataset: where names are looked up. With None, names are refused.
+    """
     given = [given] if isinstance(given, str) else _in_pandas(given)[0]
     if given is None or (isinstance(given, list | tuple) and not given):
         return None
@@ -97,16 +113,18 @@ def as_columns(
         given = {name: dataset.column(name, flag) for name in given}
     elif not isinstance(given, pd.DataFrame | dict):
         given = {getattr(given, "name", None) or argument: given}
-    return pd.DataFrame({
-        str(name): one_column(values, argument, len(index), index).reset_index(drop=True)
-        for name, values in given.items()
-    })  # fmt: skip
+    columns = {str(name): one_column(given[name], argument, len(index), index) for name in given}
+    return pd.DataFrame({name: column.reset_index(drop=True) for name, column in columns.items()})
 
 
 def split_off_weights(dataset: Dataset, given: Any) -> tuple[Dataset, NDArray[np.float64] | None]:
-    """The rows' weights. A column that holds them is then no feature."""
+    """Return the data without its column of weights, if `given` names one, and the weights.
+
+    `given` is the user's `sample_weight`. If that is None, so are the weights.
+    """
     without_codes = replace(dataset, codes={})  # the weights 0.5 and 0.50 are one number
-    if (table := as_columns(given, "sample_weight", dataset.index, without_codes)) is None:
+    table = as_columns(given, "sample_weight", dataset.index, without_codes)
+    if table is None:
         return dataset, None
     weights = pd.to_numeric(table.iloc[:, 0], errors="coerce").to_numpy(float, na_value=np.nan)
     if table.shape[1] > 1 or not (np.isfinite(weights) & (weights >= 0)).all():
@@ -116,29 +134,34 @@ def split_off_weights(dataset: Dataset, given: Any) -> tuple[Dataset, NDArray[np
         )
     if isinstance(given, str | list | tuple) and np.size(given) == 1:
         name = dataset.column(table.columns[0], "--sample-weight").name
-        if isinstance(X := dataset.X, pd.DataFrame):
-            dataset = replace(dataset, X=X.loc[:, X.columns.map(str) != name])
+        if isinstance(dataset.X, pd.DataFrame):
+            dataset = replace(dataset, X=dataset.X.loc[:, dataset.X.columns.map(str) != name])
     return dataset, weights
 
 
 def as_features(X: Any, unpack: bool = True) -> Features:
-    """New rows, in the form that `as_dataset` gives its X."""
+    """Return rows without labels in the form that `as_dataset` gives its X."""
     features = plain_features(_in_pandas(X)[0])
     return _unpacked(features, Remarks()) if unpack else features
 
 
 def _unpacked(X: Features, remarks: Remarks) -> Features:
+    """Return the features with the lists and images in their cells turned into numbers."""
     if isinstance(X, pd.DataFrame):
         return unpacked(X, remarks)
-    if X.ndim == 1 and X.dtype == object:  # as a Series is held
+    if X.ndim == 1 and X.dtype == object:  # a Series becomes such an array
         column = pd.DataFrame({"X": X}, dtype=object)
-        if (result := unpacked(column, remarks)) is not column:
+        result = unpacked(column, remarks)
+        if result is not column:
             return np.asarray(result)
     return X
 
 
 def _in_pandas(X: Any) -> tuple[Any, TableKind | None]:
-    """A table of another library as a DataFrame, and the way back. Others pass unchanged."""
+    """Return another library's table as a DataFrame, and anything else unchanged.
+
+    The second result says how to convert rows back to Polars or Arrow, and is otherwise None.
+    """
     library, name = type(X).__module__.partition(".")[0], type(X).__name__
     if (library, name) == ("polars", "LazyFrame"):
         return _in_pandas(X.collect())
@@ -150,6 +173,7 @@ def _in_pandas(X: Any) -> tuple[Any, TableKind | None]:
 
 
 def _column(X: Any, name: str, argument: str) -> pd.Series:
+    """Return the column of X that the user named in `argument`, or refuse an unknown name."""
     names = list(X.columns) if isinstance(X, pd.DataFrame) else []
     if name not in names:
         raise GenboundError(
@@ -160,7 +184,10 @@ def _column(X: Any, name: str, argument: str) -> pd.Series:
 
 
 def read_dataset(source: str | Path, options: ReadOptions) -> Dataset:
-    """Read a file, a folder or a built-in set. A file comes before a set of its name."""
+    """Return the Dataset of a file, a folder or a built-in set.
+
+    If a file has the name of a built-in set, the file is read.
+    """
     try:
         return _read(str(source), Path(source), options)
     except OSError as error:
@@ -176,14 +203,17 @@ def read_dataset(source: str | Path, options: ReadOptions) -> Dataset:
 
 
 def _read(name: str, path: Path, options: ReadOptions) -> Dataset:
+    """Find out what kind of source `name` is, and call its reader."""
     if name in BUILT_IN and not path.is_file():
         return read_built_in(name, options)
     if path.is_dir():
         path = find_images_file(path) or path
     if path.is_dir():
         title = path.resolve().name
-        title += " (image folder)" if title in NAMED_SETS else ""
-        if (dataset := read_folder(path, title, options, texts=name not in NAMED_SETS)) is not None:
+        if title in NAMED_SETS:  # only the built-in set itself may bear its name
+            title += " (image folder)"
+        dataset = read_folder(path, title, options, texts=name not in NAMED_SETS)
+        if dataset is not None:
             return dataset
     if name in NAMED_SETS and not path.is_file():
         return read_named(name, options)
@@ -200,23 +230,28 @@ def _read(name: str, path: Path, options: ReadOptions) -> Dataset:
 
 
 def read_cells(path: Path, options: ReadOptions) -> pd.DataFrame:
-    """A table's cells as text. Only a regression's target is read as numbers."""
+    """Return the data rows of a table as text, under their header.
+
+    Only the target of a regression is read as numbers. A format without named columns gives an
+    empty table.
+    """
     file = File(path, options)
     grid = read_content(file)
     if not isinstance(grid, Grid):
         return pd.DataFrame(grid if isinstance(grid, pd.DataFrame) else None).astype(str)
     header = separate_header(grid, options, file.remarks)
-    reader = ColumnReader(options, grid.point_is_usual, file.remarks)
+    reader = ColumnReader(options, file.remarks, grid.point_is_usual)
     columns = [
         pd.Series(reader.read(grid, {name: place})[name])
         if options.task == "regression" and folded(name) == options.target
-        else grid.column(place).cells.to_pandas()
+        else grid.column(place).written.to_pandas()
         for place, name in enumerate(header)
     ]
     return pd.concat(columns, axis=1, keys=header)
 
 
 def _not_found(path: Path) -> GenboundError:
+    """Return the error for a path that does not exist, with the nearest name that does."""
     names = [*BUILT_IN, *NAMED_SETS]
     neighbours = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
     return GenboundError(

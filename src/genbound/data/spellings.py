@@ -1,4 +1,8 @@
-"""Text, numbers and dates as files spell them. Nothing here guesses: each spelling is tried."""
+"""This module parses the ways in which files write text, missing values, numbers and dates.
+
+Nothing here guesses. Where a cell can be read in two ways, as 1.234 and 01/02/2024 can, a function
+returns both readings, and `columns` chooses between them.
+"""
 
 import itertools
 import re
@@ -22,15 +26,19 @@ MISSING_MARKS = (
     ".", "..", "-", "--", "–", "—", "\\n", "#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!",
     "#name?", "#null!",
 )  # fmt: skip
-LONGEST_MARK = max(map(len, MISSING_MARKS))
 
-OTHER_MARK = {".": ",", ",": "."}
+OTHER_MARK = {".": ",", ",": "."}  # for each decimal mark, the mark that groups thousands
 CURRENCY = "[$€£¥₹]"
 BARE_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"  # as a program writes it
-PLAIN_NUMBER = r"[-+]?[\d.,]+(?:e[-+]?\d+)?"
+# Whatever looks like a number, with any sign, currency, percent sign and grouping of digits.
 ANY_NUMBER = (
     r"[-+−(]?\s?[$€£¥₹]?\s?[-−]?[.,]?\p{Nd}[\p{Nd}.,'’\p{Zs}]*(e[-+−]?\d+)?\s?[$€£¥₹%]?[-)]?"
 )
+# Digits in groups, for each decimal mark. Only commas are also put every two digits: 1,00,000.
+_GROUPED_DIGITS = {
+    ".": r"[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}",
+    ",": r"[1-9]\d{0,2}(?:\.\d{3})+",
+}
 
 MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
@@ -44,49 +52,47 @@ DOTTED = ("%d.%m.%Y", "%d.%m.%y")  # no country puts the month first between poi
 TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 
 
-def flags(array: Any) -> Mask:
-    return np.asarray(array.to_numpy(zero_copy_only=False), dtype=bool)
-
-
 def matches(cells: Text, pattern: str) -> Mask:
-    return flags(pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True))
+    """Mark the cells that match a regular expression from start to end, in any letter case."""
+    return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True))
 
 
 def is_blank(cells: Text) -> Mask:
-    return flags(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)))
+    """Mark the cells that are empty or hold only white space."""
+    return np.asarray(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)))
 
 
 def is_missing_mark(cells: Text) -> Mask:
-    if (pc.min(pc.binary_length(cells)).as_py() or 0) > LONGEST_MARK:
-        return np.zeros(len(cells), dtype=bool)
-    return flags(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_MARKS)))
+    """Mark the cells that are empty, or hold a sign for a missing value such as NA or ?."""
+    return np.asarray(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_MARKS)))
 
 
 def looks_numeric(cells: Sequence[str]) -> Mask:
+    """Mark the strings that look like numbers, however these are written."""
     return matches(pa.array(cells, pa.string()), ANY_NUMBER)
 
 
-def sample(cells: Text, size: int = 200) -> Text:
-    """Runs of ten cells, spread evenly over the column."""
-    if len(cells) <= 2 * size:
+def sample(cells: Text) -> Text:
+    """Return 20 runs of ten cells spread evenly over a column, or all cells of a short column."""
+    if len(cells) <= 400:
         return cells
-    starts = np.linspace(0, len(cells) - 10, size // 10, dtype=int)
+    starts = np.linspace(0, len(cells) - 10, 20, dtype=int)
     return cells.take(np.add.outer(starts, np.arange(10)).ravel())
 
 
 def as_series(cells: Text, missing: Mask) -> pd.Series:
+    """Return the cells as a Series of text, with a missing value wherever `missing` is true."""
     return pc.if_else(missing, None, cells).to_pandas()
 
 
 def tidy(cells: Text) -> Text:
-    """Text with no stray spaces, and one spelling of each accent, space and line end."""
+    """Return the cells without stray spaces, and with plain accents, spaces and line ends."""
     cells = pc.utf8_trim_whitespace(cells)
-    if not pc.all(pc.ascii_is_printable(cells)).as_py():
-        cells = pc.replace_substring_regex(cells, "\r\n?", "\n")
-        cells = pc.replace_substring_regex(cells, "[\u00a0\u202f\u2009]", " ")
-        cells = pc.utf8_trim(cells, "\0\ufeff\u200b ")
-        cells = _normalized(cells, "NFC")
-    return cells
+    if pc.all(pc.ascii_is_printable(cells)).as_py():
+        return cells
+    cells = pc.replace_substring_regex(cells, "\r\n?", "\n")
+    cells = pc.replace_substring_regex(cells, "[\u00a0\u202f\u2009]", " ")
+    return _normalized(pc.utf8_trim(cells, "\0\ufeff\u200b "), "NFC")
 
 
 def tidy_series(cells: Any) -> pd.Series:
@@ -96,71 +102,70 @@ def tidy_series(cells: Any) -> pd.Series:
 
 
 def _normalized(cells: Text, form: Literal["NFC", "NFKC"]) -> Text:
+    """Return the cells in one of Unicode's normal forms."""
     # Arrow's own utf8_normalize does not compose accents in every version.
-    if pc.all(pc.string_is_ascii(cells)).as_py():
-        return cells
     distinct = pc.unique(cells)
     forms = [unicodedata.normalize(form, text) for text in distinct.to_pylist()]
     return pa.array(forms, cells.type).take(pc.index_in(cells, distinct))
 
 
-def readings(cells: Text, stored: Mask | None) -> dict[str, Numbers]:
-    """The cells under each decimal mark, with NaN for each that is then not a number.
+def number_readings(cells: Text) -> dict[str, Numbers]:
+    """Return the values of tidy cells under each decimal mark, with NaN for what is no number.
 
-    The `stored` cells are those that the file holds as numbers, so their mark is not in doubt.
+    >>> number_readings(pa.array(["1.234", "2,5", "(50)"]))[","].tolist()
+    [1234.0, 2.5, -50.0]
     """
-    cells, scale = _undecorated(pc.utf8_trim_whitespace(cells))
-    result = {mark: _read_numbers(cells, mark) / scale for mark in OTHER_MARK}
-    if stored is not None:
-        result[","] = np.where(stored, result["."], result[","])
-    return result
+    cells, divisors = _undecorated(cells)
+    return {mark: _parse_numbers(cells, mark) / divisors for mark in OTHER_MARK}
 
 
 def floats(cells: Text, among: Mask) -> Numbers:
-    kept = cells if among.all() else pc.if_else(among, cells, None)
-    return np.asarray(kept.cast(pa.float64()).to_numpy(zero_copy_only=False), dtype=np.float64)
+    """Return the values of the cells marked by `among`, which are bare numbers, and else NaN."""
+    return np.asarray(pc.if_else(among, cells, None).cast(pa.float64()))
 
 
-def _read_numbers(cells: Text, mark: str) -> Numbers:
-    decimal, group = re.escape(mark), re.escape(OTHER_MARK[mark])
-    grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
-    if mark == ",":  # only commas are put every two digits, as in 1,00,000
-        grouped = grouped.split("|")[0]
+def _parse_numbers(cells: Text, mark: str) -> Numbers:
+    """Return the values of undecorated cells under one decimal mark, with NaN where it fails."""
+    decimal, grouped = re.escape(mark), _GROUPED_DIGITS[mark]
     digits = rf"\d+|(?:\d+|{grouped}){decimal}\d*|{decimal}\d+"  # 1.234e5 has no thousands
     fits = matches(cells, rf"[-+]?(?:(?:{digits})(?:e[-+]?\d+)?|{grouped}|inf|infinity)")
-    if not fits.any():
-        return np.full(len(cells), np.nan)
     cells = pc.replace_substring(pc.replace_substring(cells, OTHER_MARK[mark], ""), mark, ".")
     return floats(cells, fits)
 
 
 def _undecorated(cells: Text) -> tuple[Text, Numbers | float]:
-    """The cells with a plain minus in front and no spaces or units, and 100 for percentages."""
-    if (matches(cells, PLAIN_NUMBER) | is_missing_mark(cells)).all():
+    """Strip numbers of their currency, percent signs and inner spaces, and put any minus first.
+
+    Returns:
+        The stripped cells, and what to divide their values by: 100 for a percentage, or else 1.
+    """
+    if (matches(cells, r"[-+]?[\d.,]+(?:e[-+]?\d+)?") | is_missing_mark(cells)).all():
         return cells, 1.0
     cells = _normalized(cells, "NFKC")
     symbols = [sign for sign in CURRENCY[1:-1] if pc.any(pc.match_substring(cells, sign)).as_py()]
     if len(symbols) == 1:  # amounts in two currencies are not one column of numbers
         cells = pc.replace_substring_regex(cells, rf" ?{CURRENCY} ?", "")
-    percent = flags(pc.ends_with(cells, "%"))
-    for pattern, replacement in (
-        ("[−–]", "-"),
-        (r" ?%$", ""),
-        (r"^\(([\d.,' ]+)\)$", r"-\1"),
-        (r"^([\d.,' ]+)-$", r"-\1"),
-    ):
-        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    is_percentage = np.asarray(pc.ends_with(cells, "%"))
+    cells = pc.replace_substring_regex(cells, "[−–]", "-")
+    cells = pc.replace_substring_regex(cells, r" ?%$", "")
+    cells = pc.replace_substring_regex(cells, r"^\(([\d.,' ]+)\)$", r"-\1")
+    cells = pc.replace_substring_regex(cells, r"^([\d.,' ]+)-$", r"-\1")
     spaced = matches(cells, r"[-+]?[1-9]\d{0,2}(?:[ '’]\d{3})+(?:[.,]\d*)?")
     cells = pc.if_else(spaced, pc.replace_substring_regex(cells, "[ '’]", ""), cells)
-    return cells, np.where(percent, 100.0, 1.0)
+    return cells, np.where(is_percentage, 100.0, 1.0)
 
 
 def date_readings(cells: Text) -> tuple[Times, Times]:
-    """The cells with the day first and with the month first, in UTC; NaT where that fails."""
+    """Return the cells as times in UTC, read with the day first and with the month first.
+
+    A date whose order is certain, such as 2024-01-02, is the same in both. A cell that is no date
+    in an order is NaT there.
+    """
     distinct = pc.unique(cells)
     texts = np.array(distinct.to_pylist(), dtype=object)
 
     def fill(times: Times, pattern: str, formats: list[str]) -> Times:
+        """Return `times` with its gaps parsed, where the text has this pattern."""
         among, times = matches(distinct, f"(?:{pattern}){TIME}"), times.copy()
         for spelling in formats:
             if (left := among & np.isnat(times)).any():
@@ -170,7 +175,7 @@ def date_readings(cells: Text) -> tuple[Times, Times]:
 
     sure = fill(np.full(len(texts), np.datetime64("NaT", "us")), YEAR_FIRST, ["ISO8601", "mixed"])
     sure = fill(sure, NAMED_MONTH, ["mixed"])
-    codes = pc.index_in(cells, distinct).to_numpy(zero_copy_only=False)
+    codes = np.asarray(pc.index_in(cells, distinct))
     day_first, month_first = (
         fill(sure, YEAR_LAST, [day + time for time, day in itertools.product(TIMES, days + DOTTED)])
         for days in (DAY_FIRST, MONTH_FIRST)

@@ -1,4 +1,4 @@
-"""Short lists and suggestions for messages about a user's data."""
+"""This module words the lists, counts and suggestions in messages, and matches users' names."""
 
 import difflib
 import unicodedata
@@ -6,28 +6,34 @@ from collections.abc import Iterable, Sequence
 
 from genbound.errors import GenboundError
 
-LISTED_COLUMNS = 40
+LISTED_COLUMNS = 40  # the most column names that a message lists
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:
-    """The first few items, and how many more there are. Text is quoted and escaped."""
+    """Return the first `limit` items as text, followed by the number of items left out.
+
+    >>> listing(["a", 2, "c", "d"], limit=2)
+    "'a', 2 and 2 more"
+    """
     items = list(items)
     shown = ", ".join(quoted(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
 def quoted(item: object) -> str:
+    """Return an item as a message shows it. Text is quoted, escaped and cut to 60 characters."""
     if not isinstance(item, str):
         return str(item)
     return repr(str(item) if len(item) <= 60 else item[:57] + "...")
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 row" or "1,200 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def folded(text: str) -> str:
-    """The text without its differences of case and spacing."""
+    """Return text in a form for comparing names, in which case and spacing do not count."""
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
@@ -37,14 +43,23 @@ def tidied(text: str) -> str:
 
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:
-    """A question that offers the nearest known name, or nothing if none is near."""
+    """Return a sentence that offers the known name nearest to `wanted`, or "" if none is near.
+
+    >>> suggestion("speceis", ["length", "species"])
+    " Did you mean 'species'?"
+    """
     spellings = {folded(name): name for name in known}
     near = difflib.get_close_matches(folded(wanted), spellings, n=1)
     return f" Did you mean {quoted(spellings[near[0]])}?" if near else ""
 
 
 def find_column(wanted: str, columns: Sequence[str], flag: str) -> str:
-    """The column that an option names, whatever its letter case and stray spaces."""
+    """Return the column that the user means by `wanted`, whatever its case and stray spaces.
+
+    Raises:
+        GenboundError: if no column or several columns match. The message names `flag`, the
+            option that `wanted` was given to.
+    """
     if wanted in columns:
         return wanted
     alike = [name for name in columns if folded(name) == folded(wanted)]
