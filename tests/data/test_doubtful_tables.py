@@ -85,6 +85,8 @@ def test_refusals_name_the_cause(read, content, options, message):
         (BOTH_WAYS, {"decimal": "comma"}, [1234, 5678, 12, 9000]),
         (BOTH_WAYS.replace(";", ","), {}, [1.234, 5.678, 12, 9]),
         (BOTH_WAYS.replace(";", ":"), {"separator": ":", "decimal": "."}, [1.234, 5.678, 12, 9]),
+        (column("1.234 5.678 12 ."), {}, pytest.approx([1.234, 5.678, 12, np.nan], nan_ok=True)),
+        (column("007 010 7 ."), {}, pytest.approx([7, 10, 7, np.nan], nan_ok=True)),
         (column("007 010 7 10"), {}, ["007", "010", "7", "10"]),
         (column("5% 10% 12.5% 100%"), {}, [0.05, 0.1, 0.125, 1]),
         (column("$1 €2 $3 €4"), {}, ["$1", "€2", "$3", "€4"]),

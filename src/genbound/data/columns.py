@@ -39,8 +39,9 @@ AMOUNT_NAME = re.compile(
     r"|date.* (amount|balance|cost|count|income|price|revenue|salary|sales|total|usd|eur|gbp)$"
 )
 WHOLE_NUMBER = r"(?:0|-?[1-9]\d{0,17})"  # without leading zeros, and within int64
-# A number as programs write it, without leading zeros, and too short to be rounded or infinite.
-SIMPLE_NUMBER = r"[-+]?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+)(?:e-\d+|e\+?\d\d?)?"
+# A number as programs write it, too short to be infinite or to lose whole digits as a float.
+SIMPLE_NUMBER = r"[-+]?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:e-\d+|e\+?\d\d?)?"
+ZERO_PADDED = r"0\d+"  # as in postcodes
 POINT_OR_THOUSANDS = r"[-+]?[1-9]\d{0,2}\.\d{3}"
 
 CODES_KEPT_APART = Correction(
@@ -136,10 +137,13 @@ class ColumnReader:
             simple = matches(cells, SIMPLE_NUMBER).reshape(at.shape)
             missing = spellings.is_missing_mark(cells).reshape(at.shape)
             numbers = spellings.floats(cells, simple.ravel()).reshape(at.shape)
-            has_point = np.asarray(pc.match_substring(cells, ".")).reshape(at.shape)
-            has_point &= simple & ~grid.stored[at]
+            # A point in a missing mark such as "." counts too, and stored fingerprints rely on it.
+            any_point = np.asarray(pc.match_substring(cells, ".")).reshape(at.shape)
+            has_point = any_point & ~grid.stored[at]
             shows_point = has_point & ~matches(cells, POINT_OR_THOUSANDS).reshape(at.shape)
             usable = (simple | missing) & ~(has_point & (self.decimal == ","))
+            padded = matches(cells, ZERO_PADDED).reshape(at.shape)
+            usable &= ~padded | any_point.any(axis=1, keepdims=True)  # or they are codes
             for i in np.flatnonzero(usable.all(axis=1) & simple.any(axis=1)):
                 columns[batch[i]] = narrowed(numbers[i])
                 if shows_point[i].any():
@@ -179,7 +183,7 @@ class ColumnReader:
         present = column.cells.filter(~column.missing)
         if _sampled_share(present, spellings.ANY_NUMBER) < 0.3:
             return None
-        if matches(present, r"\d+").all() and matches(present, r"0\d+").any():  # as in postcodes
+        if matches(present, r"\d+").all() and matches(present, ZERO_PADDED).any():
             self.remarks.spelling("digits with leading zeros as text", column.name)
             return None
         failed = {mark: np.isnan(each) & ~column.missing for mark, each in column.numbers.items()}
@@ -252,15 +256,15 @@ class ColumnReader:
         Integers that float64 would round are read exactly. If int64 cannot hold them either, the
         result is None.
         """
-        numbers, thousands = column.numbers[mark], spellings.OTHER_MARK[mark]
+        numbers = column.numbers[mark]
         notes = {
             ".*%": "percentages as fractions",
             f".*{CURRENCY}.*": "amounts without their currency",
             r"\(.*\)|.*\d-": "(1) or 1- as negative",
-            rf".*\d[{thousands}]\d.*": f"{thousands!r} to mark thousands",
+            ".*,.*": f"',' to mark {'decimals' if mark == ',' else 'thousands'}",
         }
         if mark == ",":
-            notes[".*,.*"] = "',' to mark decimals"
+            notes[r".*\d\.\d.*"] = "'.' to mark thousands"
         for pattern, note in notes.items():
             if (matches(column.cells, pattern) & np.logical_not(column.stored)).any():
                 self.remarks.spelling(note, column.name)
