@@ -389,7 +389,7 @@ def _sampled_share(cells: Any, pattern: str) -> float:
 
 def _depends_on_mark(column: Column) -> Mask:
     """Mark the cells whose value under a decimal point differs from that under a comma."""
-    return np.asarray(column.numbers["."] != column.numbers[","]) & ~column.missing
+    return np.asarray((column.numbers["."] != column.numbers[","]) & ~column.missing)
 
 
 def _refuse_unknown_labels(labels: Column, others: Iterable[Column]) -> None:
