@@ -1,4 +1,4 @@
-"""Real Dask workers on loopback: two against one, and what scheduling costs with 64."""
+"""Time real Dask workers on this machine: two against one, and the cost of scheduling for 64."""
 
 import logging
 import multiprocessing
@@ -21,6 +21,7 @@ FLOOD = 1280  # trainings that take no time
 
 
 def run() -> list[Ratio]:
+    """Return the gain from a second worker, and the time that scheduling adds to a training."""
     import distributed
 
     with _cluster() as (address, add_worker):
@@ -42,17 +43,23 @@ def run() -> list[Ratio]:
 
 
 def _forests(client, supersamples: int, splits: int) -> None:
+    """Measure a random forest on the cluster."""
     X, y = load_breast_cancer(return_X_y=True)
     sizes = {"supersamples": supersamples, "splits": splits}
     genbound.measure(RandomForestClassifier(), X, y, cluster=client, progress=False, **sizes)
 
 
 def _scheduling(client) -> Ratio:
+    """Measure what scheduling costs, with a learner that only sleeps."""
+
     def clocks() -> np.ndarray:
+        """Return the wall time, and the processor times of the scheduler and of this process."""
         processor = client.run_on_scheduler(time.process_time), time.process_time()
         return np.array([time.perf_counter(), *processor])
 
     def sleepers(seconds: float, trainings: int) -> np.ndarray:
+        """Run trainings that each sleep for `seconds`, and return how far the clocks moved."""
+
         def sleeper(X, y, seed):
             time.sleep(seconds)
             return lambda rows: np.resize(y, len(rows))
@@ -79,7 +86,10 @@ def _scheduling(client) -> Ratio:
 
 @contextmanager
 def _cluster() -> Iterator[tuple]:
-    """Each worker is a process. They are forked, so that 64 need not import everything anew."""
+    """Start a scheduler, and yield its address and a function that adds one worker.
+
+    Each worker is a process. They are forked, so that 64 need not each import the libraries.
+    """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
         ["distributed", "genbound.execution.cluster", "genbound.runs.trainings", __name__]
@@ -102,7 +112,7 @@ def _cluster() -> Iterator[tuple]:
 
 
 def _serve(address, pipe) -> None:
-    """A worker of the scheduler at `address`, or the scheduler."""
+    """Run a worker for the scheduler at `address`. Without an address, run the scheduler."""
     import asyncio
 
     import dask

@@ -1,4 +1,4 @@
-"""How time and memory grow from 100,000 to 1,000,000 rows, with a learner that costs little.
+"""Measure how time and memory grow from 100,000 to 1,000,000 rows, with a cheap learner.
 
 `python -m benchmarks.scale regression` gives the same figures for regression, which takes longer.
 """
@@ -24,6 +24,8 @@ GIB = 2**30
 
 @dataclass(frozen=True)
 class Cost:
+    """Holds what one run took. All fields but `seconds` are in bytes."""
+
     seconds: float
     peak: int  # of all processes together
     before: int  # when measure was called: the libraries and the data
@@ -33,6 +35,7 @@ class Cost:
 
 
 def run(task: str = "classification") -> list[Ratio]:
+    """Return how time and memory grow with ten times the rows, and the larger run's memory."""
     small, large = cost(100_000, task), cost(1_000_000, task)
     times = f"{small.seconds:.1f} s at 100,000 rows and {large.seconds:.1f} s at 1,000,000"
     peaks = f"{small.peak / GIB:.2f} GiB and {large.peak / GIB:.2f} GiB, of all processes"
@@ -48,7 +51,7 @@ def run(task: str = "classification") -> list[Ratio]:
 
 
 def cost(rows: int, task: str) -> Cost:
-    """A whole run with its reports, in a new process, so that no other work counts."""
+    """Return the cost of a whole run. It gets a new process, so that no other work counts."""
     command = [sys.executable, "-m", "benchmarks.scale", str(rows), task]
     root, peak = Path(__file__).parents[1], 0
     with psutil.Popen(command, stdout=subprocess.PIPE, cwd=root) as process:
@@ -60,13 +63,13 @@ def cost(rows: int, task: str) -> Cost:
 
 
 def _memory(process: psutil.Process) -> int:
-    """PSS counts a shared page once over all processes. Only Linux has it."""
+    """Return a process's memory. On Linux, a shared page is divided among its processes."""
     info = process.memory_full_info()
     return getattr(info, "pss", info.rss)
 
 
 def _linear(X, y, seed):
-    """Each column's covariance with the label: one pass over the rows."""
+    """Fit a linear model in one pass: each weight is its column's covariance with the label."""
     centre = y.mean()
     weights = (y - centre) @ X / len(y)
     if y.dtype.kind == "f":
@@ -76,7 +79,7 @@ def _linear(X, y, seed):
 
 @dataclass(frozen=True)
 class _Logistic:
-    """It has probabilities, so that the audit and the metrics take their dearest path."""
+    """This model gives probabilities, so that the audit and the metrics do their most work."""
 
     weights: np.ndarray
 
@@ -89,6 +92,7 @@ class _Logistic:
 
 
 def _measure(rows: int, task: str) -> None:
+    """Make one run in this process, and print its cost as JSON."""
     from genbound.execution.local import LocalExecutor
 
     generator = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""How long a user of the command line waits: for help, for a first figure, for a limited run."""
+"""Measure how long the command takes to give its help, a first figure, and a time-limited run."""
 
 import json
 import subprocess
@@ -20,6 +20,7 @@ LIMIT = 60
 
 
 def _seconds(*command: object, rounds: int = 1) -> float:
+    """Return the seconds that a command takes, as the best of `rounds` runs."""
     words = [str(word) for word in command]
     runs = (
         timed(lambda: subprocess.run(words, check=True, capture_output=True)) for _ in range(rounds)
@@ -28,6 +29,7 @@ def _seconds(*command: object, rounds: int = 1) -> float:
 
 
 def _help() -> Ratio:
+    """Compare --help with importing Typer, which is the least that it could take."""
     ours = _seconds(*GENBOUND, "--help", rounds=5)
     theirs = _seconds(sys.executable, "-c", "import typer", rounds=5)
     detail = f"{ours:.3f} s against {theirs:.3f} s; the best of 5"
@@ -35,6 +37,7 @@ def _help() -> Ratio:
 
 
 def _wide(folder: Path) -> Ratio:
+    """Compare a run on a wide CSV file with the same run on an NPZ file."""
     X, y = make_classification(100, 2000, random_state=0)
     np.savez(folder / "wide.npz", X=X, y=y)
     pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(folder / "wide.csv", index=False)
@@ -48,6 +51,7 @@ def _wide(folder: Path) -> Ratio:
 
 
 def _tall(folder: Path) -> list[Ratio]:
+    """On 100,000 rows, time the first figure, and then a run with a time limit."""
     X, y = make_classification(100_000, 20, random_state=0)
     pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(folder / "tall.csv", index=False)
     command = [*GENBOUND, "measure", str(folder / "tall.csv"), "--target", "y", "--json", "--out"]
@@ -78,5 +82,6 @@ def _tall(folder: Path) -> list[Ratio]:
 
 
 def run() -> list[Ratio]:
+    """Return the ratios of all the waits."""
     with tempfile.TemporaryDirectory() as scratch:
         return [_help(), _wide(Path(scratch)), *_tall(Path(scratch))]

@@ -1,4 +1,8 @@
-"""How well does a learning algorithm generalize? Start with `measure`."""
+"""Measure how well a learning algorithm generalizes, and what its models memorize.
+
+Start with `measure`, which retrains a learner on random halves of the data. `certify` bounds the
+risk of one model, and `load` opens a stored result of either.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -52,4 +56,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
+    """Return the public names, including those that are not imported yet."""
     return [*__all__, "__version__"]

@@ -1,8 +1,12 @@
-"""The entry point of the `genbound` command. Only here does genbound own its whole process."""
+"""Start the `genbound` command.
+
+Only here does genbound own its whole process, and may change the process's settings for good.
+"""
 
 import os
 import signal
 import sys
+import warnings
 
 from genbound.cli import main
 from genbound.execution.lifetime import IS_COMMAND
@@ -14,13 +18,15 @@ def command() -> None:
     No training can then swallow a signal, choose the exit status, or print into the result.
     """
     IS_COMMAND.set(True)
-    for number in signal.Signals:
+    for number in signal.Signals:  # Windows has no SIGHUP, and nohup has it ignored.
         if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)  # These now act like Ctrl-C.
     # Compiled code may print while the user's file loads. Descriptor 1 therefore leads to
     # standard error, and only `sys.stdout` to the real standard output.
     sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
     os.dup2(2, 1)
+    # loky replaces a worker whose memory has grown, and loses no training by that.
+    warnings.filterwarnings("ignore", "A worker stopped while", module="loky")
     main()
 
 

@@ -24,7 +24,7 @@ _LAYOUTS = {
 
 @dataclass(frozen=True)
 class Needs:
-    """The bytes that some work will take, beyond what this process holds already.
+    """Holds the bytes that some work will take, beyond what this process holds already.
 
     The memory of the learner itself is not known, and is left out.
 
@@ -107,7 +107,8 @@ def free_disk(path: Path) -> int | None:
 
 def require_memory(size: int, what: str, remedy: str) -> None:
     """Refuse to go on unless `size` bytes of memory are free. `what` starts the message."""
-    if size > (free := free_memory()):
+    free = free_memory()
+    if size > free:
         raise GenboundError(
             f"{what} needs about {in_units(size)} of memory, and {in_units(free)} are free. "
             f"{remedy}"
@@ -127,7 +128,7 @@ def require_room(memory: int, needs: Needs, folder: Path) -> None:
 
 
 def in_units(size: int) -> str:
-    """Write a number of bytes for people to read, such as "1.5 GB"."""
+    """Return a number of bytes as text for people to read, such as "1.5 GB"."""
     if size >= 10**15:
         return f"{Decimal(size):.1e} bytes"  # a mistyped count may be too large for a float
     unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6)

@@ -185,8 +185,8 @@ def test_a_refused_number_of_jobs_touches_nothing(bench):
 def test_workers_map_one_copy_of_an_array(tmp_path):
     path, arrays = tmp_path / "job", {"X": np.arange(10**5), "Y": np.eye(3).T}
     with path.open("wb") as file:
-        spans = pack(lambda task: arrays, file)
-    first, second = (local._load_job.__wrapped__(path, spans)(None) for _ in range(2))
+        pack(lambda task: arrays, file)
+    first, second = (local._load_job.__wrapped__(path)(None) for _ in range(2))
     content = path.read_bytes()
     with path.open("r+b") as file:
         file.seek(content.index(np.arange(50_000, 50_004).tobytes()))

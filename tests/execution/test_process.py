@@ -299,11 +299,16 @@ def test_the_command_saves_the_very_model_that_a_worker_tested(bench):
     assert {path.stem for path in bench.out.glob("trainings/*")} == {"holdout", "saved"}
 
 
-def test_an_exit_outside_a_training_is_an_error_too():
-    with pytest.raises(GenboundError, match="SystemExit"):
-        run(nearest, *blobs(), loss=lambda labels, predictions: sys.exit(0), loss_scale=1)
-    with pytest.raises(GenboundError, match="SystemExit"):
-        certify(lambda: sys.exit(0), *blobs())
+@pytest.mark.parametrize(
+    "arguments",
+    ["measure wine --loss exits.py:loss --loss-scale 1", "certify wine --model exits.py:network"],
+)
+def test_an_exit_outside_a_training_fails_the_command_too(cli, tmp_path, arguments):
+    source = "def loss(labels, predictions): raise SystemExit\ndef network(): raise SystemExit\n"
+    (tmp_path / "exits.py").write_text(source)
+    outcome = cli(*arguments.split())
+    assert outcome.code == 2
+    assert "SystemExit" in outcome.err
 
 
 def test_one_job_takes_a_learner_that_cannot_be_pickled_or_that_forks():

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -108,3 +109,9 @@ def test_bad_files(tmp_path, source, spec, message):
     (tmp_path / "a.py").write_text(source)
     with pytest.raises(GenboundError, match=message):
         load_learner(str(tmp_path / spec))
+
+
+def test_a_cached_function_in_a_saved_model_keeps_its_stored_name():
+    """Models that earlier versions saved call this function when they are unpickled."""
+    rebuild = pickle.loads(b"cgenbound.learners.loading\n_cached\n.")
+    assert rebuild(abs, {"maxsize": 3, "typed": False})(-2) == 2

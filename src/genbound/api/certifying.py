@@ -1,4 +1,4 @@
-"""Train a model, and bound its risk."""
+"""Define `certify`, which trains one model and bounds its risk."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -73,8 +73,9 @@ def certify(
             "paired"; "self", which holds no rows out; or "published", which gives only an
             estimate. By default "paired" for a network, and otherwise "holdout".
         delta: the chance that the guarantee fails.
-        n: 2n rows are used. As many as there are by default.
-        epochs: in place of the recipe's. For "self", of the prior's training.
+        n: half the number of rows to use. By default as many rows as possible are used.
+        epochs: how long a network trains, in place of what its recipe says. For "self", this is
+            the length of the prior's training.
         checkpoints: further epochs to certify. The best is taken, and the bound accounts for
             that choice.
         sigma: the weight noise to train under. For "published", it fixes both σ.
@@ -204,7 +205,8 @@ def _require_place_for_model(
 ) -> None:
     """Refuse a file for the model that is the user's, or that the certificate needs itself."""
     reserved = ("certificate.json", *folder.STORED_FILES, *Certificate.FILES)
-    if path.resolve() in [folder.path.resolve(), *(folder.path.resolve() / n for n in reserved)]:
+    place = folder.path.resolve()
+    if path.resolve() in [place, *(place / name for name in reserved)]:
         raise GenboundError(f"{path} is needed for the certificate. Save the model elsewhere.")
     protection.require_replaceable(path, [saved_model_hash(folder.store)] if resumes else [])
 

@@ -1,4 +1,8 @@
-"""Start a run: train here, at several sizes, or elsewhere."""
+"""Make runs: `measure` trains one, and `sweep` trains one at each of several sizes.
+
+For a learner that genbound cannot call, `export_plan` writes out which rows each training uses,
+and `import_predictions` reads back what the models predicted.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -20,7 +24,7 @@ from genbound.capacity import require_room
 from genbound.data import mnist
 from genbound.data.dataset import TaskKind, as_images, class_labels
 from genbound.data.fingerprint import data_fingerprint
-from genbound.data.source import as_columns, as_dataset, split_off_weights
+from genbound.data.source import as_columns, split_off_weights
 from genbound.errors import GenboundError, positive_number, whole_number
 from genbound.execution.files import digest_of
 from genbound.execution.folder import locked, require_same
@@ -91,19 +95,21 @@ def measure(
             preset's name, or "file.py:object".
         X: an array, a DataFrame, a sparse matrix, a file, or the name of a built-in set.
         y: the labels, or the name of their column.
-        n: rows (or groups) in each training. Half of them by default.
-        supersamples: how many times 2n rows are drawn and put into pairs.
-        splits: trainings on each supersample. Even, and 30 by default.
+        n: the number of rows, or groups, in each training. The default is half of them.
+        supersamples: how many times 2n rows are drawn and put into pairs. In each training, a
+            coin for each pair decides which row trains and which is held out.
+        splits: the number of trainings on each supersample. It must be even, and is 30 by default.
         seed: fixes the pairs, the coins and each training's seed.
-        epochs: for a network, in place of its recipe's.
+        epochs: how long a network trains, in place of what its recipe says.
         checkpoints: for a network, further epochs at which predictions are stored.
         device: for a network: "auto", "cpu" or "cuda".
-        precision: for a network, of its training steps: "float32", or "bfloat16", which is faster
-            on a device that has it. Predictions keep their precision.
-        task: by default, as the learner, the loss or the labels imply.
+        precision: the precision of a network's training steps: "float32", or "bfloat16", which is
+            faster on a device that has it. Predictions keep their precision.
+        task: "classification" or "regression". By default the learner, the loss or the labels
+            decide.
         loss: "zero_one", "brier", "absolute" or "squared"; or a function that gives a number for
             each row, loss(labels, predictions) or loss(labels, probabilities).
-        loss_scale: c in min(loss / c, 1).
+        loss_scale: a number c. Each row's loss then counts as min(loss / c, 1).
         groups: each row's group, or the name of their column. Whole groups are paired.
         independent_rows: states that the rows are independent draws. This overrules the signs
             against that, which would withhold the guarantee, and the statement says so.
@@ -111,7 +117,8 @@ def measure(
             weigh rows equally all the same.
         encoder: a pretrained model that turns text or images into features: its name on Hugging
             Face, or its folder.
-        coins: "independent" gives the published estimator.
+        coins: "balanced" has each row train in half of the splits. "independent" tosses every
+            coin afresh, which gives the published estimator.
         fixed_seed: give all trainings one seed, not one each.
         flips: further trainings for each supersample, each with one coin flipped.
         exact: train on all 2^n splits, for n up to 12.
@@ -125,16 +132,17 @@ def measure(
             call with more time goes on.
         delta: the chance that the guarantee fails.
         threshold: the least memorization that is flagged: 0.5, or 0.25 for regression.
-        vc_dimension: of the class from which a binary learner picks.
+        vc_dimension: the VC dimension of the class from which a binary learner picks.
         lipschitz: the Lipschitz constant of your own loss, after clipping.
         positive: of two classes, the one that average precision and calibration are for. By
             default it is 1 beside 0, true beside false, and otherwise the rarer class.
         learner_id: names a learner that has no fingerprint.
         pretrained_elsewhere: states that the learner's fitted parts never saw these rows.
-        out: the run folder. The same call resumes it. Temporary by default.
+        out: the run folder, which the same call resumes. The default is a temporary folder.
         overwrite: allow other work in `out`, and files that genbound did not write, to be
             replaced. An input is never replaced.
-        jobs: worker processes. One for each core by default, as far as memory allows.
+        jobs: the number of worker processes. The default is one for each core, as far as memory
+            allows. With 1, the learner trains in this process.
         cluster: a Dask scheduler's address, or a distributed.Client. Its workers replace `jobs`.
         progress: show progress on standard error.
 
@@ -155,8 +163,9 @@ def measure(
         raise GenboundError(f"n is {n!r}. Give one number, or call genbound.sweep for several.")
     limit = None
     if time_limit is not None:
-        limit = TimeLimit(positive_number("time_limit", time_limit), n is None and not exact)
-    if isinstance(out, Destination):
+        seconds = positive_number("time_limit", time_limit)
+        limit = TimeLimit(seconds, chooses_n=n is None and not exact)
+    if isinstance(out, Destination):  # from a sweep
         destination = out
     else:
         destination = Destination(out, [learner, X, loss, encoder], overwrite=overwrite)
@@ -187,7 +196,7 @@ def measure(
             loss_function=inputs.loss.fingerprint(learner_id, needed=not destination.temporary),
             pretrained_elsewhere=bool(pretrained_elsewhere),
         )
-        fitter = _fitter(inputs, resolved, manifest, weights)
+        fitter = _make_fitter(inputs, resolved, manifest, weights)
         if limit:
             manifest = limit.fit_run(manifest, folder, fitter, executor)
             if manifest.spec.n < spec.n:
@@ -198,7 +207,7 @@ def measure(
         baseline = baseline_losses(dataset, manifest.loss, inputs.loss.function)
         with folder.writing(manifest, dataset, baseline):
             folder.keep_columns("slices", slice_columns)
-            folder.keep_columns("shown", _abridged(shown_columns))
+            folder.keep_columns("shown", _abridge(shown_columns))
             run = Run(destination, dataset.index)
             interrupted = _train(folder, fitter, executor, observer, limit)
             if not destination.temporary or as_images(dataset.X) is not None:
@@ -251,7 +260,7 @@ def _new_manifest(
     )
 
 
-def _fitter(
+def _make_fitter(
     inputs: Inputs, resolved: Resolved, manifest: Manifest, weights: NDArray[np.float64] | None
 ) -> Fitter:
     """Join the learner, its features and the loss into what the workers train with."""
@@ -272,7 +281,10 @@ def _fitter(
 
 
 def _with_training_settings(manifest: Manifest, fitter: Fitter) -> Manifest:
-    """Record how the learner trains. This depends on n, which a time limit may have lowered."""
+    """Return the manifest with how the learner trains.
+
+    This depends on n, which a time limit may have lowered.
+    """
     return msgspec.structs.replace(
         manifest,
         training_path=fitter.trainer.choose_path(fitter.dataset.X, manifest.spec.n),
@@ -294,7 +306,7 @@ def _require_possible(
     executor.reserve(run_needs(fitter.dataset, manifest, finished=finished), folder.path)
 
 
-def _abridged(columns: pd.DataFrame | None) -> pd.DataFrame | None:
+def _abridge(columns: pd.DataFrame | None) -> pd.DataFrame | None:
     """Shorten each text in the columns to one line, for the report's tables."""
 
     def shorten(cell: object) -> str:
@@ -318,7 +330,8 @@ def _train(
 
     If Ctrl-C comes before there is anything to report on, the KeyboardInterrupt is passed on.
     """
-    if path := folder.manifest.training_path:  # the stored one, so that a resumed run repeats
+    path = folder.manifest.training_path  # A resumed run must train as its first part did.
+    if path:
         fitter = replace(fitter, trainer=fitter.trainer.on_path(path))
     plan = folder.plan
     job = TrainingJob(fitter, plan, folder.manifest.checks)
@@ -387,6 +400,7 @@ def sweep(
     warned: set[str] = set()
 
     def destination_for(size: int) -> Destination:
+        """Return where the run of this size goes, with the stored runs that it must agree with."""
         path = None if whole is None else whole.path / f"n{size}"
         destination = Destination(path, protected, overwrite=overwrite)
         destination.warned = warned
@@ -396,6 +410,7 @@ def sweep(
         return destination
 
     def measure_each() -> list[Run]:
+        """Make the runs, from the smallest n up."""
         runs: list[Run] = []
         for size in sorted(sizes):
             if runs and runs[-1].summary().to_dict()["carried_state"]:
@@ -456,14 +471,14 @@ def export_plan(
     settings = arguments_for(RunSpec, locals())
     destination = Destination(out, [X, loss], overwrite=overwrite)
     folder = RunFolder(destination.path, destination.protection)
-    given_loss = GivenLoss.of(loss)
-    dataset = as_dataset(X, y, task=task or given_loss.task, groups=groups, unpack=False)
+    inputs = read_inputs(None, X, y, task=task, loss=loss, groups=groups)
+    dataset = inputs.dataset
     spec = RunSpec.for_rows(len(dataset), dataset.groups, **settings)
-    manifest = _new_manifest(spec, Inputs(None, given_loss, dataset), loss_scale)
+    manifest = _new_manifest(spec, inputs, loss_scale)
     finished = folder.store.count() if folder.earlier(manifest) else 0
     needs = run_needs(dataset, manifest, finished=finished)
     require_room(needs.memory(1), needs, folder.path)
-    baseline = baseline_losses(dataset, manifest.loss, given_loss.function)
+    baseline = baseline_losses(dataset, manifest.loss, inputs.loss.function)
     with folder.writing(manifest, dataset, baseline):
         write_plan_files(folder, destination.protection)
     return Path(out).expanduser() / PLAN_FOLDER

@@ -1,4 +1,4 @@
-"""The steps with which every entry point begins: read the data, encode it, and check the learner.
+"""Take the first steps of every entry point: read the data, encode it, and check the learner.
 
     inputs = read_inputs(learner, X, y, task=task, loss=loss, groups=groups, encoder=encoder)
     inputs = inputs.with_features(device, observer.note)
@@ -37,7 +37,7 @@ from genbound.runs.losses import GivenLoss, LossFunction
 
 @dataclass(frozen=True)
 class Inputs:
-    """What the user gave, loaded from its files.
+    """Holds the learner, the loss and the data that the user gave, loaded from their files.
 
     Attributes:
         learner: as `load_learner` returns it.
@@ -67,7 +67,9 @@ class Inputs:
         return replace(self, encoded=encoded)
 
     def resolve_learner(self, executor: Executor, *, device: str, **options: Any) -> Resolved:
-        """Check the learner against the data, and fit it to the executor's GPUs.
+        """Check the learner against the data, and choose the device on which it trains.
+
+        On a cluster the workers' GPUs count. Here, a GPU limits the number of workers.
 
         The options are those of `learners.resolve.resolve_learner`.
         """
@@ -118,7 +120,7 @@ def read_inputs(
 ) -> Inputs:
     """Load the learner and the loss, and read the data in the form that they need.
 
-    The arguments are those of `measure`.
+    The arguments are those of `measure`. The learner is None if it is trained elsewhere.
     """
     with exclusive():  # Loading a file changes `sys.path`, and pandas swaps the warning filters.
         loaded = load_learner(learner)
@@ -138,7 +140,7 @@ def _on_workers_device(resolved: Resolved, cluster: Any, device: str) -> Resolve
         has_gpu = True
     else:
         look = devices.has_gpu
-        found = run_one(lambda _: {"gpu": {"found": np.array(look())}}, Task(("gpu",)), cluster)
-        has_gpu = bool(found["gpu"]["found"])
+        answer = run_one(lambda _: {"gpu": {"found": np.array(look())}}, Task(("gpu",)), cluster)
+        has_gpu = bool(answer["gpu"]["found"])
     network: Any = resolved.learner
     return replace(resolved, learner=replace(network, device=device, workers_have_gpu=has_gpu))

@@ -1,4 +1,4 @@
-"""What every result shares: its folder, and its forms as JSON, text and a page."""
+"""Define what every result has: a folder, and its forms as JSON, text and a page."""
 
 import inspect
 import os
@@ -17,7 +17,6 @@ from genbound.data.source import Source
 from genbound.errors import COMMAND, GenboundWarning
 from genbound.execution.files import json_bytes
 from genbound.execution.ownership import Protection, ReportFiles
-from genbound.learners.loading import LoadedObject
 from genbound.report.blocks import Page
 from genbound.report.html import fragment, html
 from genbound.report.terminal import plain_text
@@ -26,7 +25,7 @@ PathLike = str | os.PathLike[str]
 
 
 class Destination:
-    """Where a result is stored: the user's folder, or a temporary one.
+    """A destination is where a result is stored: the user's folder, or a temporary one.
 
     Only its owner can read a temporary folder. It is removed once no result refers to it.
 
@@ -34,6 +33,12 @@ class Destination:
         out: the user's folder, or None for a temporary one.
         inputs: whatever the user gave as data, learner and loss. Files among these are protected.
         overwrite: whether files may be replaced that genbound did not write for this work.
+
+    Attributes:
+        protection: says which files must be left alone.
+        reports: writes the pages, tables and JSON in the folder.
+        other_sizes: in a sweep, the folders of the runs that may differ from this one in n alone.
+        warned: the messages that were raised as warnings so far. A sweep's runs share this set.
     """
 
     def __init__(
@@ -44,8 +49,8 @@ class Destination:
         self.path = Path(place).expanduser().absolute()  # a learner may change directory
         self.protection = Protection(tuple(_input_paths(inputs)), bool(overwrite))
         self.reports = ReportFiles(self.path, self.protection)
-        self.other_sizes: list[Path] = []  # in a sweep, the runs that this one must agree with
-        self.warned: set[str] = set()  # the messages raised so far, which a sweep's runs share
+        self.other_sizes: list[Path] = []
+        self.warned: set[str] = set()
         if self.temporary:
             weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
@@ -71,22 +76,24 @@ def _level_of_users_call() -> int:
 def _input_paths(inputs: Iterable[object]) -> Iterator[Path]:
     """Yield the files and folders that the user's arguments name."""
     for given in inputs:
-        if isinstance(given, LoadedObject):
-            yield given.path
-        elif isinstance(given, Source):
-            yield from _input_paths([given.location])
-        elif isinstance(given, str | os.PathLike):
-            name = os.fspath(given)
-            for candidate in (name, name.rpartition(":")[0]):  # the second for file.py:object
-                if candidate and os.path.exists(path := Path(candidate).expanduser()):  # noqa: PTH110
-                    yield path.absolute()
+        location = given.location if isinstance(given, Source) else given
+        if isinstance(location, str | os.PathLike):
+            name = os.fspath(location)
+            for candidate in (name, name.rpartition(":")[0]):  # The second is for file.py:object.
+                path = Path(candidate).expanduser().absolute()
+                # Path.exists would raise an error for a name that is too long.
+                if candidate and os.path.exists(path):  # noqa: PTH110
+                    yield path
 
 
 class Result(ABC):
-    """A run's summary, a comparison or a certificate.
+    """This is the base class for a run's summary, a comparison and a certificate.
 
     Each has a full form for its owner, and a shareable form that shows nothing of any single row.
     `print` gives the full form. A notebook stores its output, and so gets the shareable form.
+
+    Attributes:
+        FILES: the names of the reports that `_save` writes.
     """
 
     FILES: ClassVar[tuple[str, ...]] = ("summary.json", "report.html", "rows.html")
@@ -112,10 +119,13 @@ class Result(ABC):
         files.write(self._private_files(all_bounds=all_bounds), shareable)
 
     def _repr_html_(self) -> str:
+        """Return the shareable report as HTML, which a notebook shows."""
         return fragment(self._page(show_rows=False))
 
     def __repr__(self) -> str:
+        """Return the shareable report as text."""
         return plain_text(self._page(show_rows=False))
 
     def __str__(self) -> str:
+        """Return the full report as text."""
         return plain_text(self._page())

@@ -1,13 +1,12 @@
-"""The command line: options in, one API call, and its result printed."""
+"""Turn the command line into one call of the Python API, and print the result.
 
-import sys
+Each command is a function that returns an `Output`. `options` declares the shared flags, `command`
+prints an output or an error and chooses the exit status, and `app` gathers the commands.
+"""
 
 
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
-    try:
-        # Imported here, so that Ctrl-C during the slow imports shows no traceback.
-        from genbound.cli.app import app
-    except KeyboardInterrupt:
-        sys.exit(130)
+    from genbound.cli.app import app  # The commands import this package.
+
     app(prog_name="genbound")

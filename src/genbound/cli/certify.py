@@ -1,8 +1,8 @@
-"""The command `genbound certify`."""
+"""Define the command `genbound certify`."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import typer
 
@@ -14,7 +14,7 @@ from genbound.cli.report import output_for
 
 @dataclass(frozen=True)
 class MethodFlags(o.Flags):
-    """The settings of the certificate's method."""
+    """These flags are the settings of the certificate's method."""
 
     delta: float | None = o.DELTA
     seed: int = o.SEED
@@ -23,7 +23,9 @@ class MethodFlags(o.Flags):
         "--already-fitted", "State that the model never saw these rows."
     )
     n: int | None = o.N
-    sigma: float | None = o.option("S", "The weight noise to train under. For published, both σ.")
+    sigma: float | None = o.option(
+        "S", "The weight noise to train under. For published, it fixes both σ."
+    )
     sigma_threshold: float = o.option("T", "For published: how much σ may change the loss.", 0.05)
     prior_share: float = o.option("F", "For self: the share of rows that trains the prior.", 0.5)
 
@@ -47,22 +49,13 @@ def certify(
     no_rows: bool = o.NO_ROWS,
 ) -> Output:
     """Train a model on DATA, and bound its risk with probability 1 − δ."""
-    from genbound.certificates.methods import find_method
-    from genbound.learners.loading import refuse_saved_model
-    from genbound.learners.resolve import load_learner
-
     source = reading.source(data)
-    here = Path.cwd()  # Loading the model's file may change it.
-    refuse_saved_model(model)
-    loaded = load_learner(model)
-    name = find_method(method, loaded, already_fitted=settings.already_fitted).name
-    fixed: dict[str, Any] = {"method": name}
-    fixed |= settings.given() | scoring.given() | learning.given()
-    out = here / (out or o.default_folder(source, model, name, fixed=fixed)).expanduser()
+    fixed = settings.given() | scoring.given() | learning.given()
     certificate = genbound.certify(
-        loaded,
+        model,
         source,
-        out=out,
+        method=method,
+        out=out or o.default_folder(source, model, method or "certificate", fixed=fixed),
         overwrite=overwrite,
         save_model=save_model,
         independent_rows=independent_rows,

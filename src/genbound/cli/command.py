@@ -1,4 +1,4 @@
-"""What every command shares: --json, errors, Ctrl-C, and the exit status."""
+"""Give every command the same handling of --json, errors, Ctrl-C and the exit status."""
 
 import inspect
 import json
@@ -23,7 +23,7 @@ _RESUME = "Finished trainings are kept: repeat the command to resume."
 
 @dataclass
 class Output:
-    """A command's result.
+    """Holds a command's result, in the forms in which it can be printed.
 
     Attributes:
         lines: the result for people to read.
@@ -58,7 +58,8 @@ def as_command(function: Callable[..., Output]) -> Callable[..., None]:
         as_json: bool = switch("--json", "Print one JSON object and nothing else."), **values: Any
     ) -> None:
         for name, group in groups.items():
-            values[name] = group(*map(values.pop, inspect.signature(group).parameters))
+            members = inspect.signature(group).parameters
+            values[name] = group(**{member: values.pop(member) for member in members})
         token = COMMAND.set(shlex.join(["genbound", *sys.argv[1:]]))
         try:
             _run_and_print(function, values, as_json)
@@ -68,6 +69,7 @@ def as_command(function: Callable[..., Output]) -> Callable[..., None]:
         finally:
             COMMAND.reset(token)
 
+    # Typer reads a command's flags from its signature.
     flags.append(inspect.signature(command).parameters["as_json"])
     flags = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]
     command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]

@@ -1,6 +1,6 @@
-"""The commands that make a run: demo, measure, export and import."""
+"""Define the commands that make a run: demo, measure, export and import."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import typer
@@ -18,7 +18,7 @@ _LEARNERS = (
 
 @dataclass(frozen=True)
 class TrainingFlags(o.Flags):
-    """What each training of `measure` is given, and what it stores."""
+    """These flags say what each training of `measure` is given, and what it stores."""
 
     sample_weight: str | None = o.option("COLUMN", "Each row's weight in training.")
     draw_labels: bool = o.switch(
@@ -80,9 +80,9 @@ def measure(
     learning: o.LearnerFlags,
     training: TrainingFlags,
     no_thumbnails: bool = o.switch("--no-thumbnails", "Store no small copies of images to show."),
-    slice: list[str] | None = o.option("COLUMN", "Figures by value or quantile. May be repeated."),
+    slice: list[str] | None = o.option("COLUMN", "Report on its subgroups. May be repeated."),
     show: list[str] | None = o.option("COLUMN", "Show it beside listed rows. May be repeated."),
-    time_limit: float | None = o.option("SECONDS", "End near this time, with what fits."),
+    time_limit: float | None = o.option("SECONDS", "End near this time, with fewer trainings."),
     analysis: o.AnalysisFlags,
     workers: o.WorkerFlags,
     out: Path | None = o.OUT,
@@ -113,11 +113,8 @@ def measure(
             size = sizes[0] if sizes else None
             result = genbound.measure(learner, source, n=size, out=out, **given).summary()
     except Stopped as stop:
-        output = output_for(
-            stop.summary, stop.summary._run.path / "report.html", all_bounds, no_rows
-        )
-        output.stopped = True
-        return output
+        page = stop.summary._run.path / "report.html"  # In a sweep, this is the last run's.
+        return replace(output_for(stop.summary, page, all_bounds, no_rows), stopped=True)
     return output_for(result, page, all_bounds, no_rows)
 
 

@@ -1,4 +1,4 @@
-"""Each flag that several commands share, declared once.
+"""Declare each flag that several commands share, and name a command's default folder.
 
 A flag has the name of its parameter or field, which is also its keyword in Python. A flag that is
 left out is not passed on, so that the defaults are those of the Python functions.
@@ -32,13 +32,15 @@ def switch(name: str, text: str) -> Any:
 DATA = typer.Argument(metavar="DATA", help="A table, a folder, an NPZ file or a built-in set.")
 N = option("ROWS", "Rows in each training. [default: half]")
 SEED = option("S", "Fixes the pairs, the coins and the trainings' seeds.", default=0)
-GROUPS = option("COLUMN", "Pair whole groups, such as patients.")
+GROUPS = option("COLUMN", "Keep each group's rows together, such as a patient's visits.")
 LOSS = option("NAME", "zero_one, brier, absolute, squared or file.py:function.")
 DELTA = option("D", "The chance that the guarantee fails. [default: 0.05]")
 JOBS = option("J", "Worker processes. [default: all cores]")
-OUT = option("DIR", "Repeat the command to resume. [default: in genbound-runs]")
+OUT = option(
+    "DIR", "The output folder, which the same command resumes. [default: in genbound-runs]"
+)
 ALL_BOUNDS = switch("--all-bounds", "Show every bound, or why it is absent.")
-OVERWRITE = switch("--overwrite", "Allow other work or edited files to be replaced; no input.")
+OVERWRITE = switch("--overwrite", "Replace other work or edited files, but never an input.")
 NO_ROWS = switch("--no-rows", "Print only what report.html shows: nothing of any single row.")
 INDEPENDENT_ROWS = switch(
     "--independent-rows", "State that the rows are independent, whatever the signs."
@@ -47,7 +49,10 @@ INDEPENDENT_ROWS = switch(
 
 @dataclass(frozen=True)
 class Flags:
-    """A group of flags. A command's parameter of such a class stands for all of its fields."""
+    """This is the base class for a group of flags, in which each field is one flag.
+
+    A command that has a parameter of such a class gets all of the group's flags.
+    """
 
     def given(self) -> dict[str, Any]:
         """Return the flags that have a value, as keyword arguments of the Python function."""
@@ -57,18 +62,18 @@ class Flags:
 
 @dataclass(frozen=True)
 class ReadingFlags(Flags):
-    """How a data file is read."""
+    """These flags say how a data file is read."""
 
     target: str | None = option("COLUMN", "The column of labels.")
     groups: str | None = GROUPS
-    id_column: str | None = option("COLUMN", "Names the rows; no feature.")
-    ignore: list[str] | None = option("COLUMN", "Leave it out. May be repeated.")
-    separator: str | None = option("CHAR", "Between a text file's fields.")
+    id_column: str | None = option("COLUMN", "Names the rows, and is not a feature.")
+    ignore: list[str] | None = option("COLUMN", "A column to leave out. May be repeated.")
+    separator: str | None = option("CHAR", "The character between a text file's fields.")
     decimal: str | None = option("CHAR", "The decimal mark: . or ,")
     date_order: Literal["day", "month"] | None = option(None, "What comes first in 01/02/2024.")
-    encoding: str | None = option("NAME", "Of a text file, such as cp1252.")
-    sheet: str | None = option("NAME", "Of an Excel workbook.")
-    header_row: int | None = option("LINE", "From 1; 0 if there is none.")
+    encoding: str | None = option("NAME", "A text file's encoding, such as cp1252.")
+    sheet: str | None = option("NAME", "The sheet to read from an Excel workbook.")
+    header_row: int | None = option("LINE", "The header's line, from 1; or 0 for no header.")
     image_size: int | None = option("PIXELS", "Resize images to this square.")
 
     def source(self, data: str) -> "Source":
@@ -81,23 +86,23 @@ class ReadingFlags(Flags):
 
 @dataclass(frozen=True)
 class LossFlags(Flags):
-    """How a prediction is scored."""
+    """These flags say how a prediction is scored."""
 
     task: Literal["classification", "regression"] | None = option(
         None, "By default, as the learner, the loss or the labels imply."
     )
     loss: str | None = LOSS
-    loss_scale: float | None = option("C", "Clip: min(loss / C, 1).")
+    loss_scale: float | None = option("C", "Count each loss as min(loss / C, 1).")
 
 
 @dataclass(frozen=True)
 class LearnerFlags(Flags):
-    """How the learner trains, and what the user states about it."""
+    """These flags say how the learner trains, and what the user states about it."""
 
-    epochs: int | None = option("E", "For a network, in place of its recipe's.")
+    epochs: int | None = option("E", "A network's epochs, in place of its recipe's.")
     checkpoints: str | None = option("E,E", "Further epochs at which a network is measured.")
     precision: Literal["float32", "bfloat16"] | None = option(
-        None, "Of a network's training steps. [default: float32]"
+        None, "The precision of a network's training steps. [default: float32]"
     )
     encoder: str | None = option("MODEL", "A pretrained model for text or images.")
     learner_id: str | None = option("NAME", "Names a learner that has no fingerprint.")
@@ -113,7 +118,7 @@ class LearnerFlags(Flags):
 
 @dataclass(frozen=True)
 class PlanFlags(Flags):
-    """Which trainings a run makes."""
+    """These flags say which trainings a run makes."""
 
     supersamples: int | None = option("K1", "Draws of 2n rows. [default: 5]")
     splits: int | None = option("K2", "Trainings on each supersample; even. [default: 30]")
@@ -128,29 +133,29 @@ class PlanFlags(Flags):
 
 @dataclass(frozen=True)
 class AnalysisFlags(Flags):
-    """How a run's stored predictions are analysed. Changing these needs no new training."""
+    """These flags say how stored predictions are analysed. A change needs no new training."""
 
     delta: float | None = DELTA
     threshold: float | None = option(
         "M", "Least memorization to flag. [default: 0.5; regression 0.25]"
     )
-    vc_dimension: int | None = option("D", "Of a binary learner's class.")
-    lipschitz: float | None = option("L", "Of your own loss, once clipped.")
+    vc_dimension: int | None = option("D", "The VC dimension of a binary learner's class.")
+    lipschitz: float | None = option("L", "The Lipschitz constant of your own clipped loss.")
     independent_rows: bool = INDEPENDENT_ROWS
-    positive: str | None = option("LABEL", "Of two classes. [default: 1, true, or the rarer]")
+    positive: str | None = option("LABEL", "The positive class. [default: 1, true or the rarer]")
 
 
 @dataclass(frozen=True)
 class WorkerFlags(Flags):
-    """Where the work runs, which changes no result."""
+    """These flags say where the work runs."""
 
     jobs: int | None = JOBS
     cluster: str | None = option("ADDRESS", "A Dask scheduler, whose workers replace --jobs.")
-    device: Literal["auto", "cpu", "cuda"] = option(None, "For a network.", default="auto")
+    device: Literal["auto", "cpu", "cuda"] = option(None, "Where a network runs.", default="auto")
 
 
 def whole_numbers(name: str, text: str | None) -> list[int] | None:
-    """Read the value of the flag `name`, a list such as 75,250. None stays None."""
+    """Return the numbers in a flag's value, such as 75,250, or None if the flag was left out."""
     if text is None:
         return None
     # 1,000 would otherwise be read as 1 and 0.

@@ -1,4 +1,4 @@
-"""The command `genbound report`, and the output that any command gives for a result."""
+"""Define the command `genbound report`, and the output that any command gives for a result."""
 
 import sys
 from pathlib import Path
@@ -23,7 +23,13 @@ _COMPARED_ROWS = Path("comparison-rows.html")
 def output_for(
     result: "Result", page: Path | None, all_bounds: bool = False, no_rows: bool = False
 ) -> Output:
-    """Return what a command prints of its result. `page` is where its report was saved, if so."""
+    """Return what a command prints of its result.
+
+    Args:
+        page: where the result's shareable page was saved, or None if it was not saved.
+        all_bounds: the value of --all-bounds.
+        no_rows: the value of --no-rows.
+    """
     from genbound.report.terminal import terminal
     from genbound.report.text import plain
 
@@ -95,8 +101,10 @@ def report(
 def _open_result(
     folders: list[Path], analysis: o.AnalysisFlags, all_bounds: bool
 ) -> tuple["Result", str]:
-    """Return the result to report on, and a text that identifies the work in it."""
-    from genbound.api.result import Destination
+    """Return the result to report on, and the IDs of its folders as one text.
+
+    The result is a summary for one run, a comparison for a sweep or several runs, or a certificate.
+    """
     from genbound.api.run import Comparison, Run
     from genbound.runs.folder import run_folders_in
 
@@ -107,11 +115,12 @@ def _open_result(
     runs = [each for each in opened if isinstance(each, Run)]
     if len(runs) == len(opened):
         summaries = [run.summary(**options) for run in runs]
-        return summaries[0] if paths == folders[:1] else Comparison(summaries), work
+        is_single_run = paths == folders[:1]
+        return summaries[0] if is_single_run else Comparison(summaries), work
     if len(opened) > 1:
         raise GenboundError("Only runs can be compared. Report on each certificate alone.")
     independent_rows = options.pop("independent_rows", False)
     if options or all_bounds:
         flag = next(iter(options), "all_bounds").replace("_", "-")
         raise GenboundError(f"--{flag} is for runs. A certificate is fixed when it is made.")
-    return genbound.Certificate(Destination(paths[0]), independent_rows=independent_rows), work
+    return genbound.load(paths[0], independent_rows=independent_rows), work

@@ -1,4 +1,4 @@
-"""The command `genbound reproduce`."""
+"""Define the command `genbound reproduce`."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 
 
 def reproduce(
-    name: str | None = typer.Argument(None, metavar="[NAME]", help="Leave it out to list them."),
-    scale: Literal["quick", "full"] = o.option(None, "full is the paper's protocol.", "quick"),
-    n: str | None = o.option("ROWS", "Only these sizes."),
-    cell: str | None = o.option("NAME", "Only these cells, such as fcnn-mnist."),
-    splits: int | None = o.option("K2", "In place of the scale's number."),
-    supersamples: int | None = o.option("K1", "The same, for the first paper."),
+    name: str | None = typer.Argument(
+        None, metavar="[NAME]", help="An experiment. Leave it out to list them."
+    ),
+    scale: Literal["quick", "full"] = o.option(None, "full is the paper's own protocol.", "quick"),
+    n: str | None = o.option("ROWS", "Run only these training sizes, such as 75,250."),
+    cell: str | None = o.option("NAME", "Run only these cells, such as fcnn-mnist."),
+    splits: int | None = o.option("K2", "Trainings on each supersample. [default: by scale]"),
+    supersamples: int | None = o.option("K1", "Draws of 2n rows, for the first paper."),
     *,
     workers: o.WorkerFlags,
     out: Path | None = o.OUT,

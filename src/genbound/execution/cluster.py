@@ -6,6 +6,7 @@ leaves.
 """
 
 import asyncio
+import functools
 import io
 import pickle
 import time
@@ -38,7 +39,10 @@ _RESUME = "Finished trainings are kept: repeat the command to resume."
 
 @contextmanager
 def open_client(cluster: object) -> Iterator[distributed.Client]:
-    """Give a client for a scheduler's address, and close it afterwards. A user's own stays open."""
+    """Yield a Dask client for `cluster`, which is a scheduler's address or the user's own client.
+
+    A client that is made here is closed after the block. The user's own stays open.
+    """
     if isinstance(cluster, distributed.Client):
         if cluster.asynchronous or cluster.status != "running":
             raise GenboundError(
@@ -68,19 +72,18 @@ def open_client(cluster: object) -> Iterator[distributed.Client]:
 
 
 class ClusterExecutor:
-    """An `Executor` for the workers of a Dask client.
+    """Runs tasks on the workers of a Dask client. See `Executor` for the methods.
 
     Attributes:
-        check_worker: if set, each worker calls this before its first task. It raises an error on
-            a worker that is unfit, such as one without a GPU.
+        check_worker: if set, a function that a worker calls before each task. It raises an error
+            if the worker is unfit, for example because the worker has no GPU.
     """
 
     def __init__(self, client: distributed.Client, note: Callable[[str], None]) -> None:
         self.check_worker: Callable[[], None] | None = None
         self._client = client
         self._address = client.scheduler.address
-        self._note = note
-        self._notes_given: set[str] = set()
+        self._note_once = functools.cache(note)  # A repeated message is not shown again.
         self._versions = library_versions()
         self._memory_per_worker = 0
         self._job: Job | None = None
@@ -142,46 +145,45 @@ class ClusterExecutor:
             return job(task)
 
         class JobCopy:
-            """This class is local, so that it travels by value to a scheduler without genbound."""
+            """Holds the packed job, and on a worker also the unpacked one.
 
-            def __init__(self, content: Any, spans: Any) -> None:
-                self.packed = (content, spans)
+            The class is local, and so is pickled by value. The scheduler then needs no genbound.
+            """
+
+            def __init__(self, packed: Any) -> None:
+                self.packed = packed
                 self.unpacked = None
 
             def __reduce__(self) -> Any:
-                return type(self), self.packed
+                return type(self), (self.packed,)  # Each worker unpacks the job for itself.
 
             def run(self, task: bytes) -> Any:
                 return import_module(__name__).run_on_worker(self, task, grace_seconds)
 
         content = io.BytesIO()
-        spans = pack(checked_job, content)
+        pack(checked_job, content)
         # Dask sends an array's bytes as they are, whatever their number.
-        return JobCopy(np.frombuffer(content.getbuffer(), np.uint8), spans)
+        return JobCopy(np.frombuffer(content.getbuffer(), np.uint8))
 
     def _results(self, futures: list[distributed.Future]) -> Iterator[Results]:
-        """Yield the futures' results as they finish, and {} after each second without any."""
+        """Yield the futures' results as they come. Each second, check the workers and yield {}."""
         finishing = distributed.as_completed(futures, loop=self._client.loop)
-        last_news = time.monotonic()
+        last_inspection = time.monotonic()
         while not finishing.is_empty():
-            batch: list[distributed.Future] = []
-            while finishing.has_ready() and len(batch) < _FETCHED_AT_ONCE:
-                batch.append(next(finishing))
-            if batch:
-                yield from self._fetch(batch)
-            elif time.monotonic() < last_news + 1:
-                time.sleep(_POLL_SECONDS)
-                continue
-            else:
+            time.sleep(_POLL_SECONDS)
+            ready = finishing.next_batch(block=False)
+            for start in range(0, len(ready), _FETCHED_AT_ONCE):
+                yield from self._fetch(ready[start : start + _FETCHED_AT_ONCE])
+            if time.monotonic() > last_inspection + 1:
                 self._inspect_workers()
+                last_inspection = time.monotonic()
                 yield {}
-            last_news = time.monotonic()
 
     def _fetch(self, futures: list[distributed.Future]) -> Iterator[Results]:
         """Yield the results of futures that are done. A failure is raised after the successes."""
         successes = [future for future in futures if future.status == "finished"]
         others = [future for future in futures if future not in successes]
-        for batch in filter(None, [successes, others]):
+        for batch in (successes, others):
             for results, versions in self._client.gather(batch):
                 self._compare_versions(versions)
                 yield results
@@ -229,11 +231,6 @@ class ClusterExecutor:
         elif all(status == "paused" for _, _, status in workers):
             self._note_once(f"Dask has paused all workers for want of memory. {_MORE_MEMORY}")
 
-    def _note_once(self, message: str) -> None:
-        if message not in self._notes_given:
-            self._notes_given.add(message)
-            self._note(message)
-
     @contextmanager
     def _explaining_faults(self) -> Iterator[None]:
         """Turn the errors of Dask and of its workers into errors with a remedy."""
@@ -259,14 +256,18 @@ class ClusterExecutor:
 
 
 def run_on_worker(copy: Any, task: bytes, grace_seconds: float) -> tuple[Results, dict[str, str]]:
-    """Run a pickled task on a Dask worker. Return its results, and the worker's versions."""
+    """Run a pickled task on a Dask worker, and return its results and the worker's versions.
+
+    Args:
+        copy: the worker's copy of the job, as `ClusterExecutor._pack` made it.
+        grace_seconds: how long the task may go on after it has been cancelled.
+    """
     worker = distributed.get_worker()
     watcher = _restart_if_abandoned(worker, worker.get_current_task(), grace_seconds)
     watching = asyncio.run_coroutine_threadsafe(watcher, worker.loop.asyncio_loop)
     try:
         if copy.unpacked is None:
-            content, spans = copy.packed
-            copy.unpacked = (unpack(memoryview(content), spans), library_versions())
+            copy.unpacked = (unpack(memoryview(copy.packed)), library_versions())
         job, versions = copy.unpacked
         return job(pickle.loads(task)), versions
     finally:

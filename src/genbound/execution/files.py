@@ -1,4 +1,8 @@
-"""Files that are written whole or not at all, and checked when read."""
+"""Write files whole or not at all, and check them when they are read.
+
+A folder may have been damaged, or may come from someone else. So reading follows no link, runs no
+code, and never unpacks more bytes than the file has. Stored arrays carry a hash of their content.
+"""
 
 import hashlib
 import io
@@ -18,8 +22,8 @@ from numpy.typing import NDArray
 from genbound.capacity import require_memory
 from genbound.errors import GenboundError
 
-Arrays = dict[str, NDArray[Any]]
-_DIGEST = "sha256"
+Arrays = dict[str, NDArray[Any]]  # by name
+_DIGEST = "sha256"  # the name under which an NPZ file holds its own hash
 _SURELY_FITS = 2**27  # bytes. A smaller file is read without a look at the free memory.
 
 
@@ -30,8 +34,11 @@ class DamagedFileError(GenboundError):
 def write_file(path: Path, content: bytes, *, durable: bool = False, private: bool = True) -> None:
     """Write a file whole, or leave it as it was.
 
+    The content goes to a hidden partial file, which then takes the file's place in one step.
+
     Args:
-        durable: wait for the disk. This is for a file that could not be made again.
+        durable: wait until the content is on the disk. Use this for a file that could not be made
+            again after a power cut.
         private: let only the owner read the file. Otherwise a file that exists keeps its mode.
     """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
@@ -55,12 +62,12 @@ def write_file(path: Path, content: bytes, *, durable: bool = False, private: bo
 
 
 def is_partial(path: Path) -> bool:
-    """Return whether this is what `write_file` leaves behind if its process is killed."""
+    """Return whether a file has the name of a partial file, which a killed `write_file` leaves."""
     return re.fullmatch(r"\..+\.\d+\.partial", path.name) is not None
 
 
 def has_digest(path: Path) -> bool:
-    """Return whether this is an NPZ file that `write_arrays` wrote."""
+    """Return whether a file is an archive with a stored hash, as `write_arrays` writes them."""
     try:
         with zipfile.ZipFile(io.BytesIO(read_file(path))) as archive:
             return f"{_DIGEST}.npy" in archive.namelist()
@@ -98,16 +105,20 @@ def _cannot_write(path: Path, error: OSError) -> GenboundError:
 
 
 def json_bytes(value: Any) -> bytes:
-    """Return the content of a JSON file."""
+    """Return a value as the content of an indented JSON file. Infinity and NaN are refused."""
     return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
 
 
 def read_file(path: Path) -> bytes:
-    """Return a plain file's content. A link could lead elsewhere, and a pipe would never end."""
+    """Return a plain file's content, and refuse anything else.
+
+    A link could lead out of the folder, and reading a pipe might never end.
+    """
     if path.is_symlink() or not path.is_file():
         raise DamagedFileError(f"{path} is missing, or is not a plain file.")
     try:
-        if (size := path.stat().st_size) > _SURELY_FITS:
+        size = path.stat().st_size
+        if size > _SURELY_FITS:
             remedy = "If genbound wrote it, use a larger machine. Otherwise remove it."
             require_memory(2 * size, f"Reading {path}", remedy)
         return path.read_bytes()
@@ -118,7 +129,13 @@ def read_file(path: Path) -> bytes:
 
 
 def write_arrays(path: Path, arrays: Arrays, *, label: str, durable: bool = False) -> None:
-    """Store arrays as NPZ. `label` enters the hash, so a file that was moved is noticed."""
+    """Store arrays in an NPZ file that only its owner can read, together with their hash.
+
+    Args:
+        label: says what the arrays are, such as the run's ID and a training's key. The label
+            enters the hash, so a file that was renamed or copied from another run is noticed.
+        durable: as for `write_file`.
+    """
     buffer = io.BytesIO()
     named: dict[str, Any] = arrays | {_DIGEST: np.array(digest_of(arrays, label))}
     np.savez(buffer, allow_pickle=False, **named)
@@ -129,7 +146,7 @@ def read_arrays(path: Path, *, label: str) -> Arrays:
     """Return the arrays that `write_arrays` stored under this label, or raise DamagedFileError."""
     content = read_file(path)
     try:
-        arrays = _unpacked(content)
+        arrays = _unpack_arrays(content)
         intact = str(arrays.pop(_DIGEST)) == digest_of(arrays, label)
     except Exception as error:  # the readers of ZIP and NPY raise errors of many types
         raise DamagedFileError(f"{path} is truncated or damaged.") from error
@@ -138,8 +155,8 @@ def read_arrays(path: Path, *, label: str) -> Arrays:
     return arrays
 
 
-def _unpacked(content: bytes) -> Arrays:
-    """Read the arrays of an NPZ file, and refuse any that would unpack to more than its size."""
+def _unpack_arrays(content: bytes) -> Arrays:
+    """Return the arrays of an NPZ file. Raise ValueError if they would be larger than the file."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         members = archive.infolist()
         if any(member.compress_type != zipfile.ZIP_STORED for member in members):
@@ -165,17 +182,17 @@ def digest_of(arrays: Arrays, label: str = "") -> str:
     return digest.hexdigest()
 
 
-def require(holds: object, what: str) -> None:
+def require(condition: object, what: str) -> None:
     """Raise ValueError unless a condition on the stored value named `what` holds.
 
     Anyone can forge a hash, so stored values are also checked against each other.
     """
-    if not holds:
+    if not condition:
         raise ValueError(f"{what} is missing, or cannot be what it is")
 
 
 def stored_array(arrays: Arrays, name: str, kinds: str, *shape: int | None) -> NDArray[Any]:
-    """Return the named array, after checking its type and shape.
+    """Return the named array, or raise ValueError if it is missing or of a wrong type or shape.
 
     Args:
         kinds: the letters of the NumPy kinds that are allowed, such as "iu" for integers.
@@ -186,7 +203,7 @@ def stored_array(arrays: Arrays, name: str, kinds: str, *shape: int | None) -> N
     require(array.dtype.kind in kinds and array.dtype.isnative and array.itemsize, name)
     require(array.ndim == len(shape), name)
     require(all(want in (None, got) for want, got in zip(shape, array.shape, strict=True)), name)
-    if array.dtype.kind == "U":
+    if array.dtype.kind == "U":  # Python cannot make a string of a number beyond Unicode.
         require((np.frombuffer(array.tobytes(), np.uint32) <= 0x10FFFF).all(), name)
     return array
 
@@ -198,11 +215,13 @@ def within(array: NDArray[Any], low: float, high: float) -> bool:
 
 @dataclass(frozen=True)
 class Store:
-    """The results of tasks: one file of named arrays for each key.
+    """A store keeps the results of tasks, in one NPZ file for each key.
 
     Attributes:
+        folder: holds the files. The caller creates this folder.
         owner: the ID of the run, so that another run's results are never taken for its own.
-        check: raises ValueError for a result that cannot belong to its key, and so is damaged.
+        check: a function that raises ValueError for a result that cannot belong to its key. Such
+            a result counts as damaged.
     """
 
     folder: Path
@@ -215,6 +234,7 @@ class Store:
         return self.folder / f"{key}.npz"
 
     def __contains__(self, key: str) -> bool:
+        """Return whether a key has a file, damaged or not."""
         return os.path.lexists(self.path(key))
 
     def count(self) -> int:
@@ -241,7 +261,10 @@ class Store:
         write_arrays(self.path(key), arrays, label=f"{self.owner}/{key}")
 
     def survey(self, keys: Iterable[str]) -> tuple[set[str], list[Path]]:
-        """Return the keys whose results are intact, and the files that are damaged."""
+        """Read these keys' results, and return the intact keys and the damaged files.
+
+        A key that has no file is in neither.
+        """
         intact = set()
         damaged = []
         for key in keys:

@@ -1,12 +1,13 @@
-"""An output folder: its manifest, its lock, and the check that it holds the same work.
+"""Guard an output folder, so that it holds one piece of work and has one writer at a time.
 
-A manifest is the JSON file that says which work a folder holds.
+A folder's *manifest* is the JSON file that says which work the folder holds. The manifest's
+*identity* is the part that decides the results: the data, the learner, the seed and so on. A
+command resumes a folder only if it asks for the same identity.
 """
 
 import errno
 import hashlib
 import json
-import math
 import platform
 import zipfile
 from collections.abc import Iterator
@@ -38,38 +39,41 @@ _MARKER = ".lock-owner"  # stands in for the lock where the file system has no l
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 _LIBRARIES = ("genbound", "numpy", "scipy", "pandas", "scikit-learn", "lightgbm", "torch")
 _SHOWN_DIFFERENCES = 5
+# Code that reads a damaged or forged file may fail in any of these ways.
 _DAMAGE_ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
-class FolderBusyError(GenboundError):
-    """Another process is writing the folder."""
-
-
 class OtherWorkError(GenboundError):
-    """A folder holds work that the present command cannot go on from."""
+    """A folder holds work that the present command cannot resume."""
 
 
 class FolderManifest(Protocol):
-    """What `Folder` needs to know of a run's or a certificate's manifest."""
+    """A run's or a certificate's manifest has these properties, which `Folder` needs."""
 
     @property
     def identity(self) -> object:
-        """What a resumed folder must match. It is hashed into each of the folder's files."""
+        """The values that a resumed folder must match. They enter the hash of each stored file."""
 
     @property
     def binding(self) -> bool:
-        """Whether the folder is taken even while it has no training."""
+        """Whether other work is refused even before the folder holds a training."""
 
     @property
     def corrections(self) -> list[Correction]:
-        """The fixes that bear on this work, and that the version which began it had."""
+        """The fixes in genbound that affect this work, and with which the work was begun."""
 
 
 M = TypeVar("M", bound=FolderManifest)
 
 
 class Folder(Generic[M]):
-    """A run's or a certificate's folder. Reading it runs no code from it.
+    """This is the base class for a run's and a certificate's folder.
+
+    Reading a folder runs no code from it. To write to a folder, enter `resume`.
+
+    Args:
+        path: the folder, which need not exist yet.
+        protection: says which files are inputs, and whether other work may be replaced.
 
     Attributes:
         KIND: "run" or "certificate", which also names the manifest's file.
@@ -109,7 +113,8 @@ class Folder(Generic[M]):
             )
         content = read_file(path)
         with self.checking(path.name, "Restore it from a copy."):
-            stored = json.loads(content, parse_float=_finite, parse_constant=_finite)
+            stored = json.loads(content)
+            json.dumps(stored, allow_nan=False)  # This refuses infinity and NaN.
             name = stored["format"]
             version = int(stored["format_version"])
             if name == f"genbound-{kind}" and version <= self.VERSION:
@@ -132,7 +137,7 @@ class Folder(Generic[M]):
             raise DamagedFileError(f"{self.path / name} is damaged ({error}). {remedy}") from error
 
     def migrated(self, stored: Any, version: int) -> object:
-        """Return a manifest's JSON of any version in today's form."""
+        """Convert a manifest's JSON from its version to today's. Subclasses override this."""
         return stored
 
     def write_manifest(self, manifest: M) -> None:
@@ -143,7 +148,7 @@ class Folder(Generic[M]):
         self._forget()
 
     def _forget(self) -> None:
-        """Drop all that was read from the folder."""
+        """Drop every cached property, a subclass's too, so that the folder is read again."""
         self.__dict__ = vars(type(self)(self.path, self._protection))
 
     @cached_property
@@ -157,7 +162,7 @@ class Folder(Generic[M]):
         return Store(self.path / "trainings", self.id, self.check_result)
 
     def check_result(self, key: str, result: Arrays) -> None:
-        """Raise ValueError for a result that cannot belong to its key."""
+        """Raise ValueError for a result that cannot belong to its key. Subclasses override this."""
 
     def earlier(self, asked: M) -> M | None:
         """Return the stored manifest if the `asked` work resumes it, or None to start afresh.
@@ -172,8 +177,8 @@ class Folder(Generic[M]):
             self.require_unused()
             return None
         for path in (self.path / name for name in self.STORED_FILES):
-            is_users = path.is_file() and zipfile.is_zipfile(path) and not has_digest(path)
-            if is_users:
+            # An archive without genbound's hash is the user's own file, under one of our names.
+            if path.is_file() and zipfile.is_zipfile(path) and not has_digest(path):
                 self._protection.require_replaceable(path)
         # With nothing trained there is nothing to lose, so a mended learner may start again.
         if self.store.is_empty() and not self.manifest.binding:
@@ -200,16 +205,28 @@ class Folder(Generic[M]):
 
     @contextmanager
     def resume(self, asked: M) -> Iterator[M | None]:
-        """Lock the folder and make it ready for the `asked` work. Yield what `earlier` returns."""
-        self.earlier(asked)  # first, so that a refusal does not even touch the lock
+        """Lock the folder for the block, and make it ready for the `asked` work.
+
+        Yields:
+            The stored manifest if the work resumes. Otherwise None, and any stored results have
+            then been deleted.
+        """
+        self.earlier(asked)  # A folder that is refused should not even get a lock file.
         with locked(self.path):
-            earlier = self.earlier(asked)
+            earlier = self.earlier(asked)  # Another writer may have come before the lock.
             refuse_link(self.path / "trainings")
-            remove_partial_files(self.path, self.path / "trainings")
-            if earlier is None and self.exists():
+            self._remove_partial_files()
+            if earlier is not None:
+                self._make_private()
+            elif self.exists():
                 self._discard()
-            self._make_private()
             yield earlier
+
+    def _remove_partial_files(self) -> None:
+        """Delete the files that a killed writer left half written."""
+        for path in filter(is_partial, [*self.path.glob(".*"), *self.path.glob("trainings/.*")]):
+            with suppress(OSError):
+                path.unlink()
 
     def _stored_paths(self) -> list[Path]:
         """Return the files of the stored format that exist, apart from the manifest."""
@@ -224,11 +241,10 @@ class Folder(Generic[M]):
                 path.unlink()
 
     def _make_private(self) -> None:
-        """Close to other users what an earlier version left open."""
-        for path in self._stored_paths() if self.exists() else ():
-            with suppress(OSError):
-                if (mode := path.stat().st_mode) & 0o077:
-                    path.chmod(mode & 0o700)
+        """Let only the owner read the stored files, which an earlier version left open to all."""
+        for path in self._stored_paths():
+            with suppress(OSError):  # Some file systems have no modes.
+                path.chmod(path.stat().st_mode & 0o700)
 
     def require_unused(self) -> None:
         """Refuse to start in a folder that holds someone's other files."""
@@ -243,22 +259,18 @@ class Folder(Generic[M]):
             )
 
     def _is_left_over(self, path: Path) -> bool:
-        """Return whether a file could be from a start that ended before the manifest."""
+        """Return whether a file may be from a start that was killed before it wrote a manifest."""
         if path.name in (_LOCK, _MARKER, ".DS_Store") or is_partial(path):
             return True
         return path.name in self.STORED_FILES and has_digest(path)
 
 
-def _finite(text: str) -> float:
-    """Read a number of JSON, and refuse infinity and NaN."""
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text} is not a finite number")
-    return number
-
-
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Be the folder's only writer. The lock ends with the process, however that ends."""
+    """Create the folder if need be, and keep other writers out of it during the block.
+
+    A second writer is refused, and does not wait. If this process is killed, the lock is freed.
+    """
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         lock = _acquire_lock(folder)
@@ -266,7 +278,7 @@ def locked(folder: Path) -> Iterator[None]:
         message = f"Another command is using {folder}. Wait for it to end, or name another folder."
         if Path(busy.lock_file).name == _MARKER:
             message += f" If it was killed on another machine, remove {busy.lock_file}."
-        raise FolderBusyError(message) from None
+        raise GenboundError(message) from None
     except OSError as error:
         raise GenboundError(
             f"Cannot write to {folder}: {error.strerror}. Name another folder with --out or out=."
@@ -278,12 +290,12 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _acquire_lock(folder: Path) -> BaseFileLock:
-    """Take the system's lock, or else create a marker file that names this process."""
+    """Lock the folder. Where the file system has no locks, create a marker file instead."""
     for path in (folder / _LOCK, folder / _MARKER):
         refuse_link(path)
         if path.exists() and not path.is_file():
             raise DamagedFileError(f"{path} is not a plain file. Remove it.")
-    # The library's own fallback would take a lock file from another file system for a holder.
+    # filelock's own fallback would mistake a lock file that was copied with the folder for a lock.
     lock: BaseFileLock = FileLock(folder / _LOCK, timeout=0, fallback_to_soft=False)
     try:
         lock.acquire()
@@ -293,15 +305,6 @@ def _acquire_lock(folder: Path) -> BaseFileLock:
         lock = SoftFileLock(folder / _MARKER, timeout=0)
         lock.acquire()
     return lock
-
-
-def remove_partial_files(*folders: Path) -> None:
-    """Drop what a killed writer left half written. Only the lock's holder may call this."""
-    for folder in folders:
-        if not folder.is_symlink():
-            for path in filter(is_partial, folder.glob(".*.partial")):
-                with suppress(OSError):
-                    path.unlink()
 
 
 def _as_json(value: object) -> Any:
@@ -315,12 +318,12 @@ def identity_hash(identity: object) -> str:
 
 
 def require_same(folder: Path, stored: object, asked: object) -> None:
-    """Refuse the folder if two identities differ, and list the differences."""
-    found = list(_differences(_as_json(stored), _as_json(asked), ""))
-    if found:
-        listed = "; ".join(found[:_SHOWN_DIFFERENCES])
-        if len(found) > _SHOWN_DIFFERENCES:
-            listed += f"; and {len(found) - _SHOWN_DIFFERENCES} more"
+    """Raise OtherWorkError, with a list of the differences, unless two identities are equal."""
+    differences = list(_differences(_as_json(stored), _as_json(asked), ""))
+    if differences:
+        listed = "; ".join(differences[:_SHOWN_DIFFERENCES])
+        if len(differences) > _SHOWN_DIFFERENCES:
+            listed += f"; and {len(differences) - _SHOWN_DIFFERENCES} more"
         raise OtherWorkError(
             f"{folder} holds other work, and was left untouched. What differs: {listed}. "
             "Name a new folder with --out or out=, repeat the earlier command exactly, or replace "
@@ -329,8 +332,12 @@ def require_same(folder: Path, stored: object, asked: object) -> None:
 
 
 def _differences(stored: Any, asked: Any, where: str) -> Iterator[str]:
-    """Yield a phrase for each value that differs between two JSON values, with its path."""
-    # As text, since 1 == 1.0 in Python, but max_features=1 and 1.0 are different forests.
+    """Yield a phrase such as "settings.seed was 0, is now 1" for each difference in two values.
+
+    Args:
+        where: the dotted path that leads to these two JSON values.
+    """
+    # Python's 1 == 1.0 would not do: max_features=1 and max_features=1.0 are different forests.
     if identity_hash(stored) == identity_hash(asked):
         return
     if isinstance(stored, list) and isinstance(asked, list) and len(stored) == len(asked):
@@ -343,7 +350,7 @@ def _differences(stored: Any, asked: Any, where: str) -> Iterator[str]:
 
 
 def _brief(value: Any, width: int = 64) -> str:
-    """Write a JSON value in at most `width` characters."""
+    """Return a JSON value as text of at most `width` characters."""
     text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= width else text[: width - 1] + "…"
 

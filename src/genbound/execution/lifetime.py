@@ -1,4 +1,4 @@
-"""How processes stop: Ctrl-C in the main process, and workers that end with it.
+"""Notice Ctrl-C in the main process, and have the workers end when the main process does.
 
 This module imports nothing slow, since the command and each worker load it first.
 """
@@ -36,7 +36,7 @@ def noticing_interrupts() -> Iterator[Callable[[], None]]:
         if interrupted:
             raise KeyboardInterrupt from None
 
-    # Otherwise the signal is ignored, ends the process, or goes to another thread.
+    # There is nothing to notice if Ctrl-C is ignored, ends the process, or goes to another thread.
     if not callable(usual_handler) or threading.current_thread() is not threading.main_thread():
         yield raise_if_interrupted
         return
@@ -55,7 +55,11 @@ def noticing_interrupts() -> Iterator[Callable[[], None]]:
 
 
 def start_worker(main_process_id: int, temporary_folder: str) -> None:
-    """Set up a new worker process on this machine, before its first task."""
+    """Set up a new worker process on this machine, before its first task.
+
+    Args:
+        temporary_folder: holds the workers' copy of the data.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the main process stops the workers.
     os.dup2(2, 1)  # What a learner prints goes to standard error, away from the result.
     arguments = (main_process_id, temporary_folder)
@@ -63,7 +67,7 @@ def start_worker(main_process_id: int, temporary_folder: str) -> None:
 
 
 def _end_with_main_process(main_process_id: int, temporary_folder: str) -> None:
-    """If the main process is killed, remove its copy of the data, and end this worker."""
+    """Wait until the main process has gone. Then remove the data's copy, and kill this worker."""
     with suppress(psutil.NoSuchProcess):
         main_process = psutil.Process(main_process_id)
         while main_process.is_running() and main_process.status() != psutil.STATUS_ZOMBIE:

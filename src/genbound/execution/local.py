@@ -16,7 +16,7 @@ from genbound import capacity
 from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
 from genbound.execution.lifetime import IS_COMMAND, start_worker
-from genbound.execution.packing import Spans, pack, unpack
+from genbound.execution.packing import pack, unpack
 from genbound.execution.process import one_thread
 from genbound.execution.tasks import Job, Results, Task
 
@@ -31,21 +31,21 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
 }
-# A crash loses all the tasks under way. A task that was lost twice is run alone, which shows
-# whether it was the cause. After four crashes the run stops.
+# When a worker dies, all the tasks under way are lost. A task that was lost twice is run alone,
+# which shows whether it was the cause. If the same task is lost four times, the run stops.
 _CRASHES_BEFORE_RUNNING_ALONE = 2
 _CRASHES_BEFORE_GIVING_UP = 4
 
 
 class LocalExecutor:
-    """An `Executor` for this machine's cores.
+    """Runs tasks on this machine's cores. See `Executor` for the methods.
 
     The command always trains in worker processes. In Python, work that needs only one worker runs
     in the caller's process, unless workers are running already.
 
     Args:
         jobs: the number of workers. None or -1 means one for each core, as far as memory allows.
-        note: tells the user something.
+        note: a function that shows a message to the user.
     """
 
     def __init__(self, jobs: int | None = None, note: Callable[[str], None] = print) -> None:
@@ -99,10 +99,12 @@ class LocalExecutor:
             self._pool = None
 
     def _run_in_workers(self, job: Job, waiting: deque[Task], workers: int) -> Iterator[Results]:
+        """Feed the waiting tasks to a pool, and start a new pool whenever a worker dies."""
         running: dict[Future[Results], Task] = {}
         crashes = Counter[Task]()
 
         def may_start(task: Task) -> bool:
+            """Return whether this task may join the running ones."""
             most_crashes = max(crashes[each] for each in [task, *running.values()])
             if most_crashes >= _CRASHES_BEFORE_RUNNING_ALONE:
                 return not running
@@ -136,7 +138,13 @@ class LocalExecutor:
 
 
 class _Pool:
-    """Worker processes that share one copy of a job, through a file private to its owner."""
+    """A pool is a set of worker processes that share one copy of a job.
+
+    The copy is a file in a temporary folder, which only its owner can read.
+
+    Attributes:
+        close: a function that kills the workers, and then removes the folder.
+    """
 
     def __init__(self, job: Job, workers: int) -> None:
         self.job = job
@@ -146,7 +154,7 @@ class _Pool:
                 folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="genbound-"))
                 self._path = Path(folder, "job")
                 with self._path.open("wb") as file:
-                    self._spans = pack(job, file)
+                    pack(job, file)
             except OSError as error:
                 raise GenboundError(
                     f"Cannot write the workers' copy of the data to {tempfile.gettempdir()}: "
@@ -162,17 +170,18 @@ class _Pool:
             self.close = cleanup.pop_all().close
 
     def submit(self, task: Task) -> Future[Results]:
-        future: Future[Results] = self._processes.submit(_work, self._path, self._spans, task)
+        """Queue a task for the next free worker."""
+        future: Future[Results] = self._processes.submit(_run_task, self._path, task)
         return future
 
 
-def _work(path: Path, spans: Spans, task: Task) -> Results:
-    """Run a task in a worker process."""
-    return _load_job(path, spans)(task)
+def _run_task(path: Path, task: Task) -> Results:
+    """Run a task of the job that is packed at `path`. This is what a worker process calls."""
+    return _load_job(path)(task)
 
 
 @functools.cache
-def _load_job(path: Path, spans: Spans) -> Job:
+def _load_job(path: Path) -> Job:
     """Map a packed job into memory. Workers share its pages, until one of them writes to a page."""
     with path.open("rb") as file:
-        return unpack(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)), spans)
+        return unpack(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)))

@@ -1,4 +1,4 @@
-"""The one rule for replacing a file.
+"""Decide whether an existing file may be replaced.
 
 genbound replaces only what it wrote itself for the same work, or what `--overwrite` allows, and
 never an input. It knows its own files by their hashes, so a file that was edited is the user's.
@@ -17,16 +17,16 @@ from genbound import migrations
 from genbound.errors import GenboundError
 from genbound.execution.files import make_folder, read_file, write_file
 
-RECORD = ".written.json"
+_RECORD = ".written.json"  # the hashes of a folder's reports, by their names
 
 
 class NotReplaceableError(GenboundError):
-    """A file is in the way, and the rule does not allow it to be replaced."""
+    """A file is in the way, and genbound may not replace it."""
 
 
 @dataclass(frozen=True)
 class Protection:
-    """What a command may replace.
+    """Says which files a command must leave alone.
 
     Attributes:
         inputs: the files and folders that the command reads.
@@ -39,10 +39,10 @@ class Protection:
     def require_no_input(self, path: Path) -> None:
         """Refuse to write to one of the command's inputs, under whatever name."""
         if path.exists() and any(each.exists() and path.samefile(each) for each in self.inputs):
-            raise _is_an_input(path)
+            raise _input_error(path)
 
     def require_replaceable(self, path: Path, own_hashes: Iterable[str | None] = ()) -> None:
-        """Refuse to write to `path`, unless the rule allows it.
+        """Refuse to write to `path`, unless it is new, is this work's own, or may be overwritten.
 
         Args:
             path: a file that is about to be written.
@@ -56,8 +56,9 @@ class Protection:
         content = plain_content(path)
         if content is not None and sha256(content) in own_hashes:
             return
+        # A file inside an input folder, such as one of images, is an input too.
         if any(path.resolve().is_relative_to(each.resolve()) for each in self.inputs):
-            raise _is_an_input(path)
+            raise _input_error(path)
         if not self.overwrite:
             raise NotReplaceableError(
                 f"{path} exists, and was left untouched: genbound did not write it for this work, "
@@ -66,7 +67,8 @@ class Protection:
             )
 
 
-def _is_an_input(path: Path) -> NotReplaceableError:
+def _input_error(path: Path) -> NotReplaceableError:
+    """Return the error for an output that would replace one of the command's inputs."""
     return NotReplaceableError(
         f"{path} is an input of this command, and would be replaced. Name another place for the "
         "output."
@@ -79,13 +81,13 @@ def plain_content(path: Path) -> bytes | None:
 
 
 def sha256(content: bytes) -> str:
-    """Return the hash by which a file is recognized."""
+    """Return the hash by which a file's content is recognized, in hexadecimal digits."""
     return hashlib.sha256(content).hexdigest()
 
 
 @dataclass(frozen=True)
 class ReportFiles:
-    """The files of a folder that people open and may edit: pages, tables and JSON.
+    """Writes the files of a folder that people open and may edit: pages, tables and JSON.
 
     A hidden file in the folder records the hashes of those that genbound wrote.
     """
@@ -94,32 +96,40 @@ class ReportFiles:
     protection: Protection
 
     def require_replaceable(self, names: Iterable[str]) -> None:
-        """Refuse, before any work is done, if one of these files could not be written after it."""
+        """Refuse if any of the named files may not be replaced. Call this before long work."""
         record = self._record()
         for name in names:
             path = self.folder / name
             own_hashes = record.get(name, [])
+            # An earlier version kept no record, so its reports are recognized by their content.
             content = None if own_hashes else plain_content(path)
             if content is not None and migrations.is_unrecorded_report(name, content):
                 own_hashes = [sha256(content)]
             self.protection.require_replaceable(path, own_hashes)
 
     def write(self, private: Mapping[str, bytes], shareable: Mapping[str, bytes]) -> None:
-        """Write files by their names. Only the holder of the folder's lock may call this."""
+        """Write the files, or refuse them all. Only the holder of the folder's lock may call this.
+
+        Args:
+            private: the content of each file that only the owner may read, by the file's name.
+            shareable: the same for the files that get the usual permissions.
+        """
         files = {**private, **shareable}
         self.require_replaceable(files)
         record = self._record()
         for name, content in files.items():
-            # The record goes first and keeps the old hash, so that a crash disowns no file.
+            # The record is written first, with the old hash and the new. After a crash each file
+            # has one of the two, and so is still recognized.
             before = plain_content(self.folder / name)
             record[name] = [sha256(each) for each in (before, content) if each is not None]
-        write_file(self.folder / RECORD, json.dumps(record, indent=2).encode())
+        write_file(self.folder / _RECORD, json.dumps(record, indent=2).encode())
         for name, content in files.items():
             write_file(self.folder / name, content, private=name in private)
 
     def _record(self) -> dict[str, list[str]]:
+        """Return the recorded hashes by each file's name. A damaged record counts as empty."""
         try:
-            content = plain_content(self.folder / RECORD) or b"{}"
+            content = plain_content(self.folder / _RECORD) or b"{}"
             return msgspec.json.decode(content, type=dict[str, list[str]])
         except msgspec.DecodeError:
             return {}
@@ -127,7 +137,9 @@ class ReportFiles:
 
 @dataclass(frozen=True)
 class LoosePage:
-    """A page outside any folder of genbound's. Its last line says which work it was written for.
+    """Writes a report's page outside any folder of genbound's, where there is no record of hashes.
+
+    The page's last line is a seal: a hash of the page and of the work that it reports on.
 
     Attributes:
         work: identifies the runs or the certificate that the page reports on.
@@ -138,16 +150,17 @@ class LoosePage:
     protection: Protection
 
     def require_replaceable(self) -> None:
-        """Refuse if there is a file, other than this work's page as it was written."""
+        """Refuse if a file is in the way, unless it is this work's page and is unedited."""
         content = plain_content(self.path) or b""
         page = content.rpartition(b"\n")[0]
         self.protection.require_replaceable(self.path, [sha256(self._sealed(page))])
 
     def write(self, page: bytes, *, private: bool) -> None:
-        """Write the page, if the rule allows it."""
+        """Write the page with its seal, or refuse. Only its owner can read a `private` page."""
         self.require_replaceable()
         make_folder(self.path.parent.resolve(), private=False)
         write_file(self.path, self._sealed(page), private=private)
 
     def _sealed(self, page: bytes) -> bytes:
+        """Return the page with the seal as its last line."""
         return page + f"\n<!-- genbound {sha256(self.work.encode() + page)} -->".encode()

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any
 
-from genbound.errors import GenboundError
 from genbound.execution.local import LocalExecutor
 from genbound.execution.tasks import Executor
 from genbound.extras import require
@@ -24,10 +23,13 @@ def connect_to_cluster(cluster: Any) -> AbstractContextManager[Any]:
 def open_executor(
     jobs: int | None, cluster: Any, note: Callable[[str], None]
 ) -> Iterator[Executor]:
-    """Give the executor for `jobs` or `cluster`, and stop its workers when the block ends.
+    """Yield the executor for `jobs` or `cluster`, and stop its workers when the block ends.
 
     Enter this block before any other work, so that a wrong address costs no time and touches no
-    folder. In the block, a call of `sys.exit` by the user's code becomes an error.
+    folder.
+
+    Args:
+        note: a function that shows a message to the user.
     """
     with connect_to_cluster(cluster) as client:
         executor: Executor
@@ -37,11 +39,5 @@ def open_executor(
             from genbound.execution.cluster import ClusterExecutor
 
             executor = ClusterExecutor(client, note)
-        try:
-            with closing(executor):
-                yield executor
-        except SystemExit as error:
-            raise GenboundError(
-                "The learner or the loss raised SystemExit before there was a result. Have it "
-                "return, or raise an error."
-            ) from error
+        with closing(executor):
+            yield executor

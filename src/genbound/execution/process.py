@@ -1,4 +1,4 @@
-"""The settings under which a task runs, so that its result is the same in any process."""
+"""Limit a task to one thread, so that its result is the same in any process."""
 
 import functools
 import sys
@@ -30,5 +30,9 @@ def one_thread() -> Iterator[None]:
 
 @functools.lru_cache(maxsize=1)
 def _thread_pools(imported_modules: int) -> ThreadpoolController:
-    """Find the libraries that have threads. This is slow, and is redone only after an import."""
+    """Return a controller for the loaded libraries that have threads.
+
+    The search is slow. The number of imported modules is the cache's key, so that the search is
+    repeated only after an import.
+    """
     return ThreadpoolController()

@@ -1,4 +1,8 @@
-"""Tasks, the executors that run them, and the loop that stores their results."""
+"""Define tasks and the executors that run them, and store each task's results as they come.
+
+A *job* is a function that holds the learner and the data, and goes to each worker once. A *task*
+names the results that one call of the job computes. An *executor* decides where the calls run.
+"""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
@@ -13,7 +17,7 @@ from genbound.execution.lifetime import noticing_interrupts
 
 @dataclass(frozen=True)
 class Task:
-    """One piece of work for one worker, usually a training.
+    """A task is one piece of work for one worker, usually a training.
 
     Attributes:
         keys: the names of the results that the task computes together.
@@ -25,11 +29,11 @@ class Task:
 
 
 Results = dict[str, Arrays]  # named arrays for each key
-Job = Callable[[Task], Results]  # holds the learner and the data, and goes to each worker once
+Job = Callable[[Task], Results]
 
 
 class Executor(Protocol):
-    """Runs a job's tasks, on this machine or on a cluster."""
+    """An executor runs a job's tasks, on this machine or on a cluster."""
 
     @property
     def workers(self) -> int:
@@ -39,9 +43,10 @@ class Executor(Protocol):
         """Refuse work that would not fit in memory, or on the disk that holds `folder`."""
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
-        """Yield each task's results as they come, and {} after each second without any.
+        """Yield each task's results as they come.
 
-        Closing the generator abandons the tasks that have not finished.
+        While workers are busy, {} is yielded about once a second, so that the caller can watch the
+        clock. Closing the generator abandons the tasks that have not finished.
         """
 
     def close(self) -> None:
@@ -49,7 +54,7 @@ class Executor(Protocol):
 
 
 class Observer(Protocol):
-    """Is told how the work goes, and shows that to the user."""
+    """An observer is told how the work goes, and shows that to the user."""
 
     def start(self, done: int, total: int) -> None:
         """Begin a stage of `total` results, of which `done` are stored already."""
@@ -61,7 +66,7 @@ class Observer(Protocol):
         """Look at the clock. This is called after each task, and while workers are busy."""
 
     def note(self, message: str) -> None:
-        """Tell the user something."""
+        """Show a message to the user."""
 
 
 def complete(
@@ -77,10 +82,11 @@ def complete(
     A task is always run whole, so its results never depend on an earlier interruption.
 
     Args:
-        should_stop: is asked now and then. Once it returns True, the remaining tasks are dropped.
+        should_stop: a function that is called now and then. Once it returns True, the remaining
+            tasks are dropped.
 
     Returns:
-        Whatever the job returned beside its tasks' keys. That is not stored.
+        The results that the job returned under keys that no task names. These are not stored.
     """
     keys = dict.fromkeys(key for task in tasks for key in task.keys)
     stored, damaged = store.survey(keys)

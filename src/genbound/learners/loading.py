@@ -24,7 +24,6 @@ from genbound.learners.seeding import exclusive
 
 T = TypeVar("T")
 _CACHED_FUNCTION = type(functools.cache(len))
-_LARGE_ARRAY_BYTES = 2**16
 
 # The modules that the last loaded file imported from its own folder, by name.
 _neighbours: dict[str, ModuleType] = {}
@@ -34,9 +33,10 @@ _loaded_files: dict[Path, tuple[bytes, dict[str, Any]]] = {}
 
 @dataclass(frozen=True)
 class LoadedObject:
-    """An object from a Python file of the user's.
+    """Holds an object from a Python file of the user's, and says where the object came from.
 
     Attributes:
+        value: the object.
         name: "file.py:object", without the folder.
         file_hash: the SHA-256 of the file's content.
     """
@@ -44,7 +44,6 @@ class LoadedObject:
     value: Any
     name: str
     file_hash: str
-    path: Path
 
 
 def load_object(spec: str) -> LoadedObject:
@@ -70,7 +69,7 @@ def load_object(spec: str) -> LoadedObject:
             "top level of the file, outside `if __name__ == '__main__'`."
         ) from None
     _loaded_files[path] = (source, vars(module) | {name: value})
-    return LoadedObject(value, f"{path.name}:{name}", hashlib.sha256(source).hexdigest(), path)
+    return LoadedObject(value, f"{path.name}:{name}", hashlib.sha256(source).hexdigest())
 
 
 def refuse_saved_model(model: object) -> None:
@@ -118,11 +117,12 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
         sys.dont_write_bytecode = bytecode_setting
         if folder in sys.path:
             sys.path.remove(folder)
-        if folder not in sys.path:  # For imports inside functions. At the end it hides nothing.
+        # The file's functions may import later. As the last entry, the folder hides no library.
+        if folder not in sys.path:
             sys.path.append(folder)
         for name in sys.modules.keys() - imported_before:
-            top = path.parent / name.partition(".")[0]
-            is_beside = top.is_dir() or top.with_suffix(".py").is_file()
+            package = path.parent / name.partition(".")[0]
+            is_beside = package.is_dir() or package.with_suffix(".py").is_file()
             if is_beside and sys.modules[name] and is_users(sys.modules[name]):
                 _neighbours[name] = sys.modules[name]
     return module
@@ -147,24 +147,27 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return is_users(module) and (not module.__package__ or module.__name__ in _neighbours)
 
     def dump(self, value: object) -> None:
+        """Write the value's pickle to the file."""
         # cloudpickle has one registry for the whole process, which is put back afterwards.
         with exclusive(), ExitStack() as self._restore_registry:
             super().dump(value)
 
     def reducer_override(self, part: Any) -> Any:
+        """Have cloudpickle take a part's module by value, if the module is the user's."""
         if isinstance(part, FunctionType | type | ModuleType | _CACHED_FUNCTION):
             name = part.__name__ if isinstance(part, ModuleType) else part.__module__
             module = sys.modules.get(name)
             if module is None or (name != "__main__" and self.carries(module)):
                 if isinstance(part, _CACHED_FUNCTION):  # which would be pickled by name
-                    return _cache_again, (part.__wrapped__, part.cache_parameters())
+                    return _cached, (part.__wrapped__, part.cache_parameters())
                 if module and name not in cloudpickle.list_registry_pickle_by_value():
                     cloudpickle.register_pickle_by_value(module)
                     self._restore_registry.callback(cloudpickle.unregister_pickle_by_value, module)
         return super().reducer_override(part)
 
 
-def _cache_again(function: Any, parameters: dict[str, Any]) -> Any:
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    """Wrap a function in a new, empty cache. Saved models refer to `_cached` by its name."""
     return functools.lru_cache(**parameters)(function)
 
 
@@ -179,9 +182,11 @@ class _ImportingPickler(_CodePickler):
     """Refers to a loaded file's objects by name where they cannot be pickled, as with a lock."""
 
     def carries(self, module: ModuleType) -> bool:
+        """Return False, since the worker imports the user's other modules itself."""
         return False
 
     def reducer_override(self, part: Any) -> Any:
+        """Replace a part that cannot be pickled by a call that loads the part from its file."""
         for path, (source, objects) in _loaded_files.items():
             for name, value in objects.items():
                 if value is part and not _can_be_pickled(part):
@@ -190,6 +195,7 @@ class _ImportingPickler(_CodePickler):
 
 
 def _can_be_pickled(value: object) -> bool:
+    """Return whether the value can be pickled, together with the code that it needs."""
     try:
         pickle_with_code(value)
     except Exception:
@@ -206,7 +212,7 @@ def _object_in_file(path: Path, source: bytes, name: str) -> object:
 
 
 def pickle_for_worker(value: object) -> list[memoryview]:
-    """Return a pickle of `value`, and then its large arrays, which the pickle only refers to.
+    """Return a pickle of `value`, and then the content of each array that it refers to.
 
     The user's code goes into the pickle, so that a worker needs no copy of it. If that fails, the
     worker instead runs the file of "file.py:object" itself, and imports the other modules.
@@ -214,16 +220,9 @@ def pickle_for_worker(value: object) -> list[memoryview]:
 
     def attempt(pickler: type[_CodePickler]) -> list[memoryview]:
         content = io.BytesIO()
-        large_arrays: list[memoryview] = []
-
-        def stays_in_pickle(array: pickle.PickleBuffer) -> bool:
-            if array.raw().nbytes < _LARGE_ARRAY_BYTES:
-                return True
-            large_arrays.append(array.raw())
-            return False
-
-        pickler(content, protocol=5, buffer_callback=stays_in_pickle).dump(value)
-        return [content.getbuffer(), *large_arrays]
+        arrays: list[pickle.PickleBuffer] = []
+        pickler(content, protocol=5, buffer_callback=arrays.append).dump(value)
+        return [content.getbuffer(), *(array.raw() for array in arrays)]
 
     try:
         return attempt(_CodePickler)
@@ -236,10 +235,12 @@ def copier(value: T) -> Callable[[], T] | None:
 
     Unlike `deepcopy`, this also copies a function's closure and the globals that it uses.
     """
-    # Unpickling a class in its own process would overwrite the user's class, so it is not copied.
+    # Classes are not copied: unpickling one in its own process would overwrite the user's class.
     uncopied: list[object] = []
 
     class CopyingPickler(_CodePickler):
+        """Pickles all of the user's functions by value, and sets classes and modules aside."""
+
         def carries(self, module: ModuleType) -> bool:
             return is_users(module)
 
@@ -250,6 +251,8 @@ def copier(value: T) -> Callable[[], T] | None:
             return None
 
     class CopyingUnpickler(pickle.Unpickler):
+        """Puts back the classes and modules that were set aside."""
+
         def persistent_load(self, place: Any) -> object:
             return uncopied[place]
 
@@ -260,7 +263,7 @@ def copier(value: T) -> Callable[[], T] | None:
     content = io.BytesIO()
     try:
         CopyingPickler(content).dump(value)
-        copy()
+        copy()  # A value may be pickled well, and yet fail to load.
     except Exception:
         return None
     return copy

@@ -23,18 +23,19 @@ _QUIET_SECONDS = 2  # A run that has results sooner will soon have them all.
 
 
 class _Bar(Progress):
-    """A progress bar with a line of text below it."""
+    """Draws a progress bar with a line of text, the `caption`, below it."""
 
     caption = ""
 
     def get_renderables(self) -> Iterable[RenderableType]:
+        """Yield the bar, and then the caption if there is one."""
         yield from super().get_renderables()
         if self.caption:
             yield plain(self.caption)
 
 
 class ProgressReport:
-    """An `Observer` that counts results. Use it in a `with` block, which removes its bar.
+    """Shows how many results are done. Use this `Observer` in a `with` block, which ends its bar.
 
     Args:
         shown: whether to show progress. Notes are shown in any case.
@@ -109,7 +110,7 @@ class ProgressReport:
 
 
 class RunProgress(ProgressReport):
-    """A run's progress, with its losses so far, and an early word if it will take long."""
+    """Shows a run's progress and its losses so far, and says early if the run will take long."""
 
     def __init__(self, *, shown: bool) -> None:
         super().__init__(shown=shown)
@@ -120,7 +121,7 @@ class RunProgress(ProgressReport):
         self._has_said_figures = False
 
     def follow(self, folder: RunFolder, at_a_time: int, *, timed: bool) -> None:
-        """Name the run, before it starts.
+        """Say which run is observed. Call this before the run starts.
 
         Args:
             at_a_time: the number of trainings that run at once.
@@ -154,8 +155,9 @@ class RunProgress(ProgressReport):
         super().advance(key, result)
 
     def tick(self) -> None:
-        """Say once that the run is long, if it would be so even if the running trainings ended now.
+        """Tell the user, once, if the run will take over five minutes.
 
+        The estimate is hopeful: it counts the running trainings as if they had just ended.
         Starting the workers is no part of the pace. So the clock runs from the first result or,
         while there is none, from when even a slow start would be over.
         """
@@ -180,6 +182,7 @@ class RunProgress(ProgressReport):
             self.note(self._figures())
 
     def _figures(self) -> str:
+        """Return a line with the held-out loss and the gap so far."""
         losses = self._losses.losses()
         return (
             f"So far, from {self._counted:,} of {self._total:,} trainings, with 95% intervals: "

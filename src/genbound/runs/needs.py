@@ -111,6 +111,7 @@ def certificate_needs(
 
 
 def _bytes_of(X: Features) -> int:
+    """Return the memory that the features take. A text in a table counts only as its pointer."""
     if isinstance(X, pd.DataFrame):
         return int(X.memory_usage().sum())
     if sparse.issparse(X):
@@ -124,4 +125,5 @@ def _bytes_of_a_process() -> int:
 
 
 def _divide_up(count: int, size: int) -> int:
+    """Return count / size, rounded up, without a float that could overflow."""
     return (count + size - 1) // size

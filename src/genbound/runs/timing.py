@@ -1,4 +1,7 @@
-"""A time limit: choose the n that fits, and decide when to stop.
+"""Fit a run into a time limit: choose the n that fits, and decide when to stop.
+
+The sizes that can be chosen form a *ladder*. Its rung 0 is the full n, and each further rung is
+smaller by a factor of √2. A *pilot* is a training that is only timed, and then thrown away.
 
 A learner's speed can depend on its rows, so the clock might pick the luckiest of the runs that it
 could have made. The guarantee accounts for this: each n that could be chosen has its own share of
@@ -33,7 +36,7 @@ _Timing = tuple[int, float]  # n, and the seconds that one task took
 
 @dataclass(frozen=True)
 class TimeLimit:
-    """The time that a run may take, counted from when this object is made.
+    """Holds the time that a run may take, counted from when this object is made.
 
     Attributes:
         chooses_n: whether n may be lowered to fit. If so, the first block always finishes.
@@ -58,7 +61,6 @@ class TimeLimit:
         elif self.chooses_n:
             if not folder.exists():
                 folder.require_unused()
-            # The sizes fall by √2 from rung to rung.
             rungs = 1 + max(0, int(2 * math.log2(n / _SMALLEST_N)))
             ladder = [math.ceil(n / 2 ** (rung / 2)) for rung in range(rungs)]
             rung = self._choose_rung(ladder, asked.spec, fitter, executor)
@@ -69,11 +71,13 @@ class TimeLimit:
     def _choose_rung(
         self, ladder: list[int], spec: RunSpec, fitter: Fitter, executor: Executor
     ) -> int:
-        """Return the place in `ladder` of the largest n at which two blocks fit.
+        """Return the rung of the largest n at which two blocks of trainings fit into the limit.
 
-        Pilot trainings start at the smallest n, and climb until the answer is near a timed size.
+        Pilots start at the smallest n. From their times the best rung is predicted, and the next
+        pilot climbs towards that rung. The search ends once the best rung is near a timed one.
         """
-        if path := fitter.trainer.choose_path(fitter.dataset.X, spec.n):
+        path = fitter.trainer.choose_path(fitter.dataset.X, spec.n)
+        if path:
             fitter = replace(fitter, trainer=fitter.trainer.on_path(path))
         at_a_time = fitter.trainer.trainings_at_once * executor.workers
         rounds = math.ceil(min(_AUDIT_TRAININGS, spec.splits) / at_a_time)
@@ -85,7 +89,8 @@ class TimeLimit:
             task = Task(("pilot",), {"n": np.array(ladder[probed])})
             try:
                 seconds = float(run_one(pilot, task, executor)["pilot"]["seconds"])
-            except GenboundError:  # too few rows for this learner, or a fault that the run reports
+            except GenboundError:
+                # The learner may need more rows. Any other fault is left for the run to report.
                 best = probed = max(0, probed - _REACH)
                 if probed == 0:
                     break
@@ -99,11 +104,15 @@ class TimeLimit:
             best = min(fitting, default=probed)
             if best == probed or (len(timings) > 1 and best >= probed - _REACH):
                 break
+            # Climb at least one rung and at most six. Stop two short of the best, which is dearer.
             probed = min(probed - 1, max(best + _REACH // 2, probed - _REACH - 2))
         return best
 
     def is_up(self, plan: Plan, store: Store) -> bool:
-        """Return whether to stop training. The first two blocks get a little more time."""
+        """Return whether to stop training now.
+
+        The first two blocks, which the attack needs, get a little more time than the rest.
+        """
         if self.seconds_left() > 0:
             return False
         is_stored = [split.key in store for split in plan.splits(0)[: sum(plan.blocks[:2])]]
@@ -125,7 +134,10 @@ def _time_pilot(spec: RunSpec, fitter: Fitter, task: Task) -> Results:
 
 
 def _extrapolate(timings: list[_Timing], n: int) -> float:
-    """Predict a task's seconds at `n`, by a line or a power through the last two timings."""
+    """Predict a task's seconds at `n`, from the last two timings.
+
+    Both a line and a power law, at most cubic, are drawn through them. The slower one counts.
+    """
     last_n, last_seconds = timings[-1]
     if len(timings) == 1:
         return last_seconds
