@@ -196,8 +196,9 @@ def test_other_library_versions_are_pointed_out(client, bench, monkeypatch, capf
 
 
 def test_a_cluster_of_threads_in_this_process(bench, undisturbed):
-    options = {"processes": False, "dashboard_address": None, "set_as_default": False}
-    with distributed.Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", **options) as own:
+    loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    threads = {"processes": False, "n_workers": 1, "threads_per_worker": 2}
+    with distributed.Client(set_as_default=False, **threads, **loopback) as own:
         assert bench.figures(bench.measure(cluster=own)) == undisturbed
 
 

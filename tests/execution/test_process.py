@@ -31,14 +31,6 @@ from genbound.learners.seeding import seeded
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
 
 
-@pytest.fixture(autouse=True)
-def handlers():
-    """As in a terminal, however the tests were started."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def caught(react):
     def interrupt():
         try:

@@ -105,6 +105,7 @@ def _open_result(
 
     The result is a summary for one run, a comparison for a sweep or several runs, or a certificate.
     """
+    from genbound.api.result import Destination
     from genbound.api.run import Comparison, Run
     from genbound.runs.folder import run_folders_in
 
@@ -123,4 +124,4 @@ def _open_result(
     if options or all_bounds:
         flag = next(iter(options), "all_bounds").replace("_", "-")
         raise GenboundError(f"--{flag} is for runs. A certificate is fixed when it is made.")
-    return genbound.load(paths[0], independent_rows=independent_rows), work
+    return genbound.Certificate(Destination(paths[0]), independent_rows=independent_rows), work
