@@ -1,6 +1,7 @@
 """Whatever a learner does to its process, no half model is stored and no failure is hidden."""
 
 import hashlib
+import json
 import os
 import pickle
 import random
@@ -122,6 +123,18 @@ def test_no_learner_can_hide_ctrl_c_from_the_command(bench, undisturbed, order):
     assert main.wait(60) == 130
     assert bench.stored() == 4
     assert bench.resume() == undisturbed
+
+
+def test_ctrl_c_makes_the_command_report_its_finished_blocks(bench):
+    bench.order("crawl")
+    main = bench.command("--jobs", 1, "--splits", 1000)
+    bench.processes.until(lambda: bench.stored() >= 12)
+    os.killpg(main.pid, signal.SIGINT)
+    assert main.wait(60) == 130
+    assert "unfinished" in main.log.read_text()
+    reported = json.loads((bench.out / "summary.json").read_text())
+    assert reported["trainings"] == bench.stored() // 10 * 10
+    assert reported["heldout_guarantee"]["risk"] is None
 
 
 @pytest.mark.slow

@@ -278,7 +278,8 @@ async def _restart_if_abandoned(worker: distributed.Worker, key: str, grace_seco
     """Restart a worker that is still busy with a task long after that task was cancelled.
 
     Dask cannot stop a task that has begun, and a training may have hours to go. The worker first
-    hands what it holds to the others. Without a nanny it could not come back, and so is left alone.
+    hands its data to the other workers. A worker without a nanny, the Dask process that restarts
+    it, could not come back and so is left alone.
     """
     while worker.state.tasks[key].state != "cancelled":
         await asyncio.sleep(1)
