@@ -1,6 +1,7 @@
 """Whatever a learner does to its process, no half model is stored and no failure is hidden."""
 
 import hashlib
+import json
 import os
 import pickle
 import random
@@ -29,14 +30,6 @@ from genbound.learners.resolve import load_learner
 from genbound.learners.seeding import seeded
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
-
-
-@pytest.fixture(autouse=True)
-def handlers():
-    """As in a terminal, however the tests were started."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
 
 
 def caught(react):
@@ -130,6 +123,18 @@ def test_no_learner_can_hide_ctrl_c_from_the_command(bench, undisturbed, order):
     assert main.wait(60) == 130
     assert bench.stored() == 4
     assert bench.resume() == undisturbed
+
+
+def test_ctrl_c_makes_the_command_report_its_finished_blocks(bench):
+    bench.order("crawl")
+    main = bench.command("--jobs", 1, "--splits", 1000)
+    bench.processes.until(lambda: bench.stored() >= 12)
+    os.killpg(main.pid, signal.SIGINT)
+    assert main.wait(60) == 130
+    assert "unfinished" in main.log.read_text()
+    reported = json.loads((bench.out / "summary.json").read_text())
+    assert reported["trainings"] == bench.stored() // 10 * 10
+    assert reported["heldout_guarantee"]["risk"] is None
 
 
 @pytest.mark.slow
@@ -299,11 +304,16 @@ def test_the_command_saves_the_very_model_that_a_worker_tested(bench):
     assert {path.stem for path in bench.out.glob("trainings/*")} == {"holdout", "saved"}
 
 
-def test_an_exit_outside_a_training_is_an_error_too():
-    with pytest.raises(GenboundError, match="SystemExit"):
-        run(nearest, *blobs(), loss=lambda labels, predictions: sys.exit(0), loss_scale=1)
-    with pytest.raises(GenboundError, match="SystemExit"):
-        certify(lambda: sys.exit(0), *blobs())
+@pytest.mark.parametrize(
+    "arguments",
+    ["measure wine --loss exits.py:loss --loss-scale 1", "certify wine --model exits.py:network"],
+)
+def test_an_exit_outside_a_training_fails_the_command_too(cli, tmp_path, arguments):
+    source = "def loss(labels, predictions): raise SystemExit\ndef network(): raise SystemExit\n"
+    (tmp_path / "exits.py").write_text(source)
+    outcome = cli(*arguments.split())
+    assert outcome.code == 2
+    assert "SystemExit" in outcome.err
 
 
 def test_one_job_takes_a_learner_that_cannot_be_pickled_or_that_forks():
