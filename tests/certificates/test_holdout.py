@@ -143,7 +143,7 @@ def test_an_already_fitted_model_is_tested_on_every_row(tmp_path):
     assert snapshot(tmp_path).items() >= {(k, v) for k, v in before.items() if k.name != ".lock"}
 
 
-def test_a_scale_that_saw_the_heldout_labels_is_paid_for():
+def test_a_scale_that_saw_the_heldout_labels_is_accounted_for():
     X, y = line(200)
     loss = np.minimum(abs(3 * X[:, 0] - y) / 8, 1).mean()
     for scale, delta in (None, 0.05 / (2 * 4 * 5)), (8, 0.05):

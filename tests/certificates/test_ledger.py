@@ -6,12 +6,12 @@ from mpmath import log, sqrt
 from scipy import stats
 
 from genbound.certificates.methods import METHODS, published
-from genbound.certificates.methods.pac_bayes import Drawn, Measured
+from genbound.certificates.methods.pac_bayes import Drawn, Measurement
 from genbound.certificates.partition import make_partition
 from genbound.certificates.spec import Design
 
 N, K = 30_000, 200
-AT = Measured(1, 0.02, 0.02, 2 * K * 0.02**2, 0.05, 240_000, 0.052, N)
+AT = Measurement(1, 0.02, 0.02, 2 * K * 0.02**2, 0.05, 240_000, 0.052, N)
 
 
 def inverse(divergence, p, c):
@@ -73,7 +73,7 @@ def test_single_draw(p, form):
     assert draw.risk_bound == close(inverse(kl, q, log(39 / (0.1 / 3)) / N))
 
 
-def test_the_heldout_guarantee_pays_for_the_choice_of_posterior():
+def test_the_heldout_guarantee_accounts_for_the_choice_of_posterior():
     def risk(count, **options):
         return accounts("paired", **options).heldout_risk(0.05, count)
 

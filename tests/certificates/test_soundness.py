@@ -17,7 +17,7 @@ from genbound import GenboundError
 from genbound.certificates import ledger, partition
 from genbound.certificates.checks import dense_layers
 from genbound.certificates.methods import METHODS
-from genbound.certificates.methods.pac_bayes import Drawn, Measured
+from genbound.certificates.methods.pac_bayes import Drawn, Measurement
 from genbound.certificates.network import NoisyNetwork
 from genbound.certificates.spec import Design
 from genbound.learners import TorchLearner
@@ -115,7 +115,7 @@ def test_the_loss_is_the_mean_over_rows_not_batches():
 def test_extreme_values_give_a_number(method):
     accounts = METHODS[method](Design(method, 1000, 10, 0.05, 13, 1, zero_one=True))
     for sigma, kl, p in [(s, k, p) for s in (1e-8, 100) for k in (0, 1e9) for p in (0, 1)]:
-        at = Measured(1, sigma, sigma, 2 * kl * sigma**2, p, 1000, p, 1000)
+        at = Measurement(1, sigma, sigma, 2 * kl * sigma**2, p, 1000, p, 1000)
         bound = accounts.epoch_bound(at)
         assert bound.kl == pytest.approx(kl)
         assert 0 < bound.value < math.inf

@@ -44,7 +44,7 @@ def test_a_loaded_certificate_predicts_with_the_risk_it_states(original):
     assert np.mean(loaded.predict(X, single_draw=True) != y) < result["single_draw"]["risk_bound"]
 
 
-def test_the_best_epoch_is_certified_and_paid_for(original):
+def test_the_best_epoch_is_certified_and_its_choice_accounted_for(original):
     result = original.to_dict()
     assert result["risk_bound"] == min(at["risk_bound"] for at in result["by_epoch"])
     assert [line["choices"] for line in result["ledger"]] == [26, 2, 26]
@@ -136,10 +136,12 @@ def test_all_bounds_is_refused_for_a_certificate(folder, cli):
 
 
 def retrain(monkeypatch, which, instead):
-    train = CertificateJob._train
-    monkeypatch.setattr(
-        CertificateJob, "_train", lambda job, key: instead() if key == which else train(job, key)
-    )
+    train = CertificateJob.train
+
+    def replaced(job, key, sides):
+        return instead() if key == which else train(job, key, sides)
+
+    monkeypatch.setattr(CertificateJob, "train", replaced)
 
 
 def test_trainings_resume(original, folder):
@@ -153,8 +155,7 @@ def test_trainings_resume(original, folder):
 
 @pytest.mark.parametrize("lost", ["posterior", "prior"])
 def test_weights_that_retrain_differently_are_measured_again(original, folder, monkeypatch, lost):
-    moved = {"weights": stored_weights(original, lost) * 0}
-    retrain(monkeypatch, lost, lambda: dict(moved))
+    retrain(monkeypatch, lost, lambda: stored_weights(original, lost) * 0)
     (folder / "trainings" / f"{lost}.npz").unlink()
     resumed = certify(small_network, *DATA, checkpoints=[2], out=folder).to_dict()
     assert resumed == certify(small_network, *DATA, checkpoints=[2]).to_dict()

@@ -13,8 +13,8 @@ from PIL import Image
 from torch import nn
 
 from genbound.papers.experiments import EXPERIMENTS, reproduce
-from genbound.papers.lab import Certified, Lab, Share
-from genbound.papers.outcome import Outcome, _panel, reversals
+from genbound.papers.lab import Lab, published_values
+from genbound.papers.outcome import Outcome, _draw_panel, reversals
 
 TINY = {"epochs": 2, "most epochs": 1, "supersamples": 1, "splits": 2, "batch size": 8}
 
@@ -85,9 +85,20 @@ def test_a_curve_has_one_colour_in_every_panel():
     stored = Path(__file__).parents[2] / "results" / "mnist-4v9-sgld.full.json"
     outcome, colours = msgspec.json.decode(stored.read_bytes(), type=Outcome), set()
     for points in (outcome.points[:2], outcome.points[-2:]):
-        _panel(axes := Figure().subplots(), points, outcome)
+        _draw_panel(axes := Figure().subplots(), points, outcome)
         colours |= {(each.get_label(), each[0].get_color()) for each in axes.containers}
     assert len(colours) == len(dict(colours)) == len({colour for _, colour in colours}) == 6
+
+
+@pytest.mark.parametrize(
+    "name", ["mnist-4v9", "mnist-4v9-seeds", "cifar10-resnet50", "certificates", "random-labels"]
+)
+def test_the_stored_results_have_the_published_values(name):
+    paths = (Path(__file__).parents[2] / "results").glob(f"{name}.*.json")
+    outcomes = [msgspec.json.decode(path.read_bytes(), type=Outcome) for path in paths]
+    assert outcomes
+    for point in (point for outcome in outcomes for point in outcome.points):
+        assert point.published == published_values(name, point.x)
 
 
 def test_guarantees_are_saved_with_their_delta(tmp_path):
@@ -169,9 +180,9 @@ def test_the_full_scale_is_the_papers_protocol(monkeypatch, tmp_path):
 def test_several_cells_fit_a_narrow_terminal_and_a_quick_run_may_pick_any(cli, monkeypatch):
     def invented(lab, name, model, data, splits, **options):
         figures = dict.fromkeys(("train_loss", "heldout_loss", "slow", "fast"), 0.25)
-        unused = dict.fromkeys(("epoch", "delta", "risk_bound", "heldout_guarantee", "by_epoch"))
-        unused["withheld"] = False
-        return [Certified(kl=1234, n=6000, ledger=[Share(0.01)], **figures, **unused)] * 2
+        return [
+            figures | {"kl": 1234, "n": 6000, "ledger": [{"each": 0.01}], "withheld": False}
+        ] * 2
 
     monkeypatch.setattr(Lab, "certify", invented)
     monkeypatch.setenv("COLUMNS", "80")

@@ -1,4 +1,4 @@
-"""A stored certificate, for Python."""
+"""This module has the `Certificate` that `certify` and `load` return."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from genbound import extras
 from genbound.api.result import Destination, Result
 from genbound.cautions import Caution
 from genbound.certificates.folder import CertificateFolder
-from genbound.certificates.methods.method import Predictor
+from genbound.errors import GenboundError
 from genbound.learners.loading import LoadedObject
 from genbound.learners.protocol import Model
 from genbound.learners.resolve import load_learner
@@ -22,11 +23,14 @@ from genbound.report.sharing import shareable_certificate
 if TYPE_CHECKING:
     from torch import nn
 
+    from genbound.certificates.predictor import NetworkPredictor
+
 
 class Certificate(Result):
-    """A bound on a model's risk, with the model. `certify` and `load` return one.
+    """A certificate holds a bound on a model's risk, and gives access to that model.
 
-    Its figures are recomputed from what is stored when it is opened.
+    `certify` and `load` return it. Its figures are computed again from the stored weights and
+    counts whenever it is opened.
 
     Examples:
         >>> import genbound
@@ -52,43 +56,47 @@ class Certificate(Result):
 
     @property
     def path(self) -> Path:
+        """The certificate is stored in this folder."""
         return self._folder.path
 
     @property
     def risk_bound(self) -> float | None:
-        """The bound on the risk. It is None where it is withheld, and for `published`."""
+        """The risk is at most this. The bound is None if it is withheld, and for `published`."""
         return self._record.risk_bound
 
     @property
     def kind(self) -> str:
-        """Either "guarantee", which holds with probability 1 − delta, or "estimate"."""
+        """The bound is a "guarantee", which holds with probability 1 − delta, or an "estimate"."""
         return self._record.kind
 
     @property
     def withheld(self) -> bool:
-        """Whether a warning withholds the bound. The statement then gives cause and remedy."""
+        """This is true if a warning withholds the bound. The statement then says why."""
         return self._record.withheld
 
     @property
     def delta(self) -> float:
+        """A guarantee fails with at most this probability."""
         return self._record.delta
 
     @property
     def kl(self) -> float | None:
-        """From the posterior to the prior, in nats. None for `holdout`, which has neither."""
+        """K is the posterior's KL divergence from the prior, in nats. For `holdout` it is None."""
         return self._record.posterior.chosen.kl if self._record.posterior else None
 
     @property
     def train_loss(self) -> float | None:
+        """This is the mean loss on the training rows, or None for a model that came fitted."""
         return self._record.train_loss
 
     @property
     def statement(self) -> str:
-        """One sentence for a model card."""
+        """The statement gives the bound in words that suit a model card."""
         return self._record.statement
 
     @property
     def warnings(self) -> list[Caution]:
+        """The warnings are about the data and the model, and some of them withhold the bound."""
         return self._record.warnings
 
     def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
@@ -97,13 +105,13 @@ class Certificate(Result):
 
     @cached_property
     def model(self) -> Model:
-        """What is certified. It takes rows in the form in which `certify` was given them."""
+        """The certified model takes rows in the form in which `certify` was given them."""
         return self._fitted() if self._fitted else self._predictor
 
     def predict(
         self, X: Any, *, single_draw: bool = False, seed: int | None = None
     ) -> NDArray[Any]:
-        """Predict as certified.
+        """Return the certified model's predictions.
 
         Args:
             X: rows like those that `certify` was given.
@@ -116,14 +124,24 @@ class Certificate(Result):
         return self._predictor.predict(X, single_draw=single_draw, seed=seed)
 
     def network(self) -> "nn.Module":
-        """The single draw, as an ordinary network in eval mode. It takes preprocessed rows."""
+        """Return the single draw as an ordinary network in eval mode. It takes prepared rows."""
         return self._predictor.network()
 
     @cached_property
-    def _predictor(self) -> Predictor:
-        model = load_learner(self._model)
-        given = model.value if isinstance(model, LoadedObject) else model
-        return self._folder.method.predictor(self._folder.manifest, self._tensors, given)
+    def _predictor(self) -> "NetworkPredictor":
+        """This is a PAC-Bayes certificate's network, built again from the stored weights."""
+        if self._record.posterior is None:
+            raise GenboundError(
+                "A holdout certificate is for one fitted model, which its folder does not hold, "
+                "since opening a folder runs no code. Use the `model` of what certify returned, or "
+                "the file that save_model= / --save-model wrote."
+            )
+        extras.require("torch", "torch", f"The {self._record.method} method")
+        from genbound.certificates.predictor import NetworkPredictor
+
+        loaded, sigma = load_learner(self._model), self._record.posterior.chosen.sigma
+        model = loaded.value if isinstance(loaded, LoadedObject) else loaded
+        return NetworkPredictor(self._folder.manifest, self._tensors, sigma, model)
 
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
         record = self._record if show_rows else shareable_certificate(self._record)

@@ -1,4 +1,4 @@
-"""The certificate folder, and the check that its figures follow from its weights and counts."""
+"""This module stores a certificate, and checks that its figures follow from what is stored."""
 
 import hashlib
 import math
@@ -14,12 +14,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from genbound import migrations
+from genbound.analysis.guarantee import scale_share
 from genbound.certificates.methods import METHODS
-from genbound.certificates.methods.method import Method, Outcome, Tensors
+from genbound.certificates.methods.method import Method
 from genbound.certificates.records import Certification
 from genbound.certificates.spec import Manifest
+from genbound.certificates.work import Tensors, WorkResult
 from genbound.errors import GenboundError
-from genbound.execution.files import Arrays, DamagedFileError, read_file, require, write_file
+from genbound.execution.files import DamagedFileError, read_file, require, write_file
 from genbound.execution.folder import Folder, require_same
 
 _TOLERANCE = 1e-9
@@ -28,6 +30,8 @@ _REMEDY = "Do not rely on it: restore it from a copy, or repeat the command that
 
 
 class CertificateFolder(Folder[Manifest]):
+    """A certificate's folder holds its manifest, its tasks' results, and any weights."""
+
     KIND = "certificate"
     VERSION = 3
     MANIFEST = Manifest
@@ -40,13 +44,11 @@ class CertificateFolder(Folder[Manifest]):
 
     @cached_property
     def method(self) -> Method:
+        """This instance of the certificate's method works out its bounds."""
         return _method_of(self.manifest)
 
-    def check_result(self, key: str, result: Arrays) -> None:
-        self.method.check_result(key, result)
-
     def borrow(self, other: Path, keys: Sequence[str]) -> None:
-        """Copy results from a certificate that differs only in what its prior never reads."""
+        """Copy the prior's trainings from a certificate that differs in nothing that they read."""
         source = CertificateFolder(other)
         theirs = source.manifest.identity
         unread = {"split": theirs.split, "sigma_threshold": theirs.sigma_threshold}
@@ -54,15 +56,16 @@ class CertificateFolder(Folder[Manifest]):
         for key in source.store.survey(keys)[0] - self.store.survey(keys)[0]:
             self.store.write(key, source.store.read(key))
 
-    def finish(self, manifest: Manifest, outcome: Outcome) -> None:
+    def finish(self, manifest: Manifest, outcome: WorkResult) -> None:
+        """Store the weights, and then the manifest with the counts and the figures they give."""
         hashes = {}
         for name, tensors in outcome.tensors.items():
             # safetensors would scramble an array that is not in C order.
             content = save({key: np.array(value, order="C") for key, value in tensors.items()})
             write_file(self.path / f"{name}.safetensors", content)
             hashes[name] = hashlib.sha256(content).hexdigest()
-        counts, network = msgspec.to_builtins([outcome.counts, outcome.network])
-        manifest = replace(manifest, counts=counts, network=network, hashes=hashes)
+        counts = msgspec.to_builtins(outcome.counts)
+        manifest = replace(manifest, counts=counts, network=outcome.network, hashes=hashes)
         result = _method_of(manifest).conclude(manifest).to_dict()
         self.write_manifest(replace(manifest, result=result))
 
@@ -70,7 +73,11 @@ class CertificateFolder(Folder[Manifest]):
         """Return what the finished certificate states, worked out again, and its weights.
 
         Args:
-            independent_rows: overrule the signs of dependent rows, if it was not made so already.
+            independent_rows: whether to overrule the signs of dependent rows. If that was done
+                when the certificate was made, they stay overruled.
+
+        Raises:
+            DamagedFileError: if a stated figure or hash disagrees with what is stored.
         """
         manifest, tensors, faults = self.manifest, {}, []
         if manifest.result is None:
@@ -81,7 +88,8 @@ class CertificateFolder(Folder[Manifest]):
         with self.checking("certificate.json", _REMEDY):
             for name, digest in manifest.hashes.items():
                 require(name.isalpha(), "a file's name")
-                content = read_file(path := self.path / f"{name}.safetensors")
+                path = self.path / f"{name}.safetensors"
+                content = read_file(path)
                 if hashlib.sha256(content).hexdigest() != digest:
                     faults.append(f"{path.name} does not match its hash")
                 try:
@@ -103,9 +111,12 @@ class CertificateFolder(Folder[Manifest]):
 
 
 def _method_of(manifest: Manifest) -> Method:
-    identity = manifest.identity
-    kind = METHODS[identity.design.method]
-    return kind(identity.design, kind.search_behind(identity) * manifest.search_charge)
+    """Return the certificate's method, told of any choice that the certified rows helped to make.
+
+    For a model that is already fitted, the held-out labels may have chosen the loss's scale.
+    """
+    design, scales = manifest.identity.design, round(1 / scale_share(manifest.identity.loss))
+    return METHODS[design.method](design, searched=scales * manifest.search_charge)
 
 
 def _disagreements(stated: Any, again: Any, where: str, withheld: bool) -> Iterator[str]:

@@ -1,20 +1,18 @@
-"""Store a certified network's weights, and turn them back into a predictor."""
+"""This module stores a certified network's weights, and turns them back into a predictor."""
 
 import secrets
 from dataclasses import replace
 from typing import Any
 
-import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from torch import nn
 
-from genbound.certificates.ledger import Vector
-from genbound.certificates.methods.method import Tensors
-from genbound.certificates.methods.pac_bayes import StoredNetwork
+from genbound.certificates.ledger import Vector, flatten
 from genbound.certificates.network import BATCH, NetworkBuilder
-from genbound.certificates.spec import Manifest
+from genbound.certificates.spec import Manifest, StoredNetwork
+from genbound.certificates.work import Tensors
 from genbound.data.dataset import Features, as_images
 from genbound.data.source import as_features
 from genbound.errors import GenboundError
@@ -29,17 +27,19 @@ from genbound.learners.torch.recipe import Setup
 def stored_network(
     builder: NetworkBuilder, X: Features, vectors: dict[str, Vector]
 ) -> tuple[StoredNetwork, Tensors]:
+    """Return the network's description for the manifest, and the tensors for each file.
+
+    Args:
+        builder: builds the certified network.
+        X: the certified rows. Only their type is recorded.
+        vectors: the flat weights of "posterior", "prior" and "draw".
+    """
     noisy = builder.start()
     ends = np.cumsum([weight.numel() for weight in noisy.weights.values()])[:-1]
-    tensors = {
-        file: {
-            name: part.reshape(weight.shape)
-            for (name, weight), part in zip(
-                noisy.weights.items(), np.split(each, ends), strict=True
-            )
-        }
-        for file, each in vectors.items()
-    }
+    tensors = {}
+    for file, vector in vectors.items():
+        parts = zip(noisy.weights.items(), np.split(vector, ends), strict=True)
+        tensors[file] = {name: part.reshape(weight.shape) for (name, weight), part in parts}
     tensors["fixed"] = {name: value.numpy() for name, value in fixed_state(noisy.network).items()}
     network = StoredNetwork(
         preset=builder.setup.preset,
@@ -58,10 +58,22 @@ def stored_network(
 
 
 class NetworkPredictor:
+    """This predictor is the certified network, built again from a certificate's folder.
+
+    Args:
+        manifest: the finished certificate's manifest.
+        tensors: its stored weights.
+        sigma: the standard deviation of its posterior.
+        model: the user's function or TorchLearner that builds the network. A preset needs none.
+
+    Raises:
+        GenboundError: if `model` is missing, or builds another network than was certified.
+    """
+
     def __init__(self, manifest: Manifest, tensors: Tensors, sigma: float, model: Any) -> None:
-        stored = self._stored = msgspec.convert(manifest.network, StoredNetwork)
-        self._tensors, self._sigma, classes = tensors, sigma, manifest.identity.classes
-        self._encoder = manifest.encoder
+        assert manifest.network
+        stored = self._stored = manifest.network
+        self._tensors, self._sigma, self._encoder = tensors, sigma, manifest.encoder
         if stored.preset:
             model = TorchLearner.preset(stored.preset)
         elif model is None:
@@ -69,19 +81,21 @@ class NetworkPredictor:
                 "A certificate holds weights, not code. To predict, give the function that builds "
                 f"the network: genbound.load(path, model=...). It was {manifest.model_name}."
             )
-        given = model if isinstance(model, TorchLearner) else TorchLearner(model)
+        learner = model if isinstance(model, TorchLearner) else TorchLearner(model)
+        classes = manifest.identity.classes
         labels = None if classes is None else pd.Series(classes).to_numpy()
-        setup = Setup(given.build, given.recipe, labels, True, stored.own_shape)
+        setup = Setup(learner.build, learner.recipe, labels, True, stored.own_shape)
         self._builder = NetworkBuilder(
             setup, stored.featurizer, stored.target_scale, stored.shape, stored.seed
         )
-        if not self._is_the_same():
+        if not self._is_certified_network():
             raise GenboundError(
                 "That is not the network that was certified: its layers, weights or fixed values "
                 f"differ. The certificate is for {stored.layers}"
             )
 
-    def _is_the_same(self) -> bool:
+    def _is_certified_network(self) -> bool:
+        """Return whether a new network has the stored shapes, fixed values and outputs."""
         noisy, stored, draw = self._builder.start(), self._stored, self._tensors["draw"]
         shapes = [(name, tuple(weight.shape)) for name, weight in noisy.weights.items()]
         fixed, certified = fixed_state(noisy.network), self._tensors["fixed"]
@@ -91,15 +105,14 @@ class NetworkPredictor:
             or not all(np.array_equal(fixed[name].numpy(), certified[name]) for name in fixed)
         ):
             return False
-        found = self._builder.signature(stored.vector(draw))
-        tolerance = 1e-3 * np.abs(stored.outputs).max()  # another machine rounds differently
-        return len(found) == len(stored.outputs) and np.allclose(
-            found, stored.outputs, 0, tolerance
-        )
+        outputs, expected = self._builder.signature(flatten(draw, stored.weights)), stored.outputs
+        tolerance = 1e-3 * np.abs(expected).max()  # Another machine rounds differently.
+        return len(outputs) == len(expected) and np.allclose(outputs, expected, 0, tolerance)
 
     def predict(
         self, X: Features, *, single_draw: bool = False, seed: int | None = None
     ) -> NDArray[Any]:
+        """Return predictions from fresh weights for each row, or else from the single draw."""
         stored, setup = self._stored, self._builder.setup
         X = self._encoder.transform(X) if self._encoder else as_features(X)
         if setup.built_in:
@@ -108,29 +121,29 @@ class NetworkPredictor:
         if row_shape(X) != stored.shape:
             raise GenboundError(
                 f"A row has the shape {row_shape(X)}, and the network was certified on rows of "
-                f"shape {stored.shape}. Give it those."
+                f"shape {stored.shape}. Give it rows of that shape."
             )
         if _is_eight_bit(X) != stored.eight_bit:
+            kind = "8-bit images. Pass a uint8 array" if stored.eight_bit else "floats, not uint8"
             raise GenboundError(
-                "The network was certified on "
-                + (
-                    "8-bit images. Pass a uint8 array."
-                    if stored.eight_bit
-                    else "floats, not uint8."
-                )
-                + " Only 8-bit images are standardized, so the other type would be misread."
+                f"The network was certified on {kind}. Only 8-bit images are standardized, so the "
+                "other type would be misread."
             )
-        weights = stored.vector(self._tensors["draw" if single_draw else "posterior"])
-        on = replace(self._builder, dense=stored.dense).evaluator(X, weights)
+        weights = flatten(self._tensors["draw" if single_draw else "posterior"], stored.weights)
+        evaluator = replace(self._builder, dense=stored.dense).evaluator(X, weights)
         sigma = 0.0 if single_draw else self._sigma
+        # A batch shares any weights that are really drawn, so each row must then come alone.
+        chunk = 1 if sigma and evaluator.noisy.drawn_size else BATCH
         with seeded(secrets.randbits(31) if seed is None else seed):
-            said = on.predictions(sigma, 1 if sigma and on.noisy.drawn_size else BATCH)
-        return said if setup.classes is None else setup.classes[said]
+            predictions = evaluator.predictions(sigma, chunk)
+        return predictions if setup.classes is None else setup.classes[predictions]
 
     def network(self) -> nn.Module:
-        draw = self._stored.vector(self._tensors["draw"])
+        """Return the single draw as an ordinary module, on the CPU and in eval mode."""
+        draw = flatten(self._tensors["draw"], self._stored.weights)
         return replace(self._builder, device="cpu").start(draw).network.eval()
 
 
 def _is_eight_bit(X: Features) -> bool:
+    """Return whether the rows are 8-bit images, which a network standardizes."""
     return as_images(X) is not None and X.dtype == np.uint8

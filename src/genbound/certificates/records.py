@@ -1,4 +1,4 @@
-"""What a certificate states. The fields are JSON keys."""
+"""These records hold what a certificate states. Their fields are the keys of its JSON."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -8,20 +8,35 @@ from genbound.cautions import Caution
 
 @dataclass(frozen=True)
 class LedgerLine:
+    """A line of the ledger gives one step a share of δ, and divides it among the step's choices."""
+
     purpose: str
     delta: float
-    choices: int  # over which it is divided
-    each: float
+    choices: int
+    each: float  # delta / choices
 
 
 @dataclass(frozen=True)
 class Step:
+    """A step of a bound's proof raises the bound to `value`."""
+
     name: str
-    value: float  # the bound so far
+    value: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class EpochBound:
+    """This record has a PAC-Bayes method's figures at one checkpoint.
+
+    A bound is None if the method does not give it, or if it is withheld.
+
+    Attributes:
+        slow: the published bound that shrinks as 1/√n.
+        fast: the published bound that shrinks as 1/n.
+        kl: K, the KL divergence of the posterior from the prior, in nats.
+        steps: the way from the training loss to the bound. A withheld bound keeps only the first.
+    """
+
     epoch: int
     risk_bound: float | None = None
     heldout_loss_bound: float | None = None
@@ -36,11 +51,14 @@ class EpochBound:
 
     @property
     def value(self) -> float:
+        """The last step's value is the method's bound, unless that is withheld."""
         return self.steps[-1].value
 
 
 @dataclass(frozen=True)
 class HeldoutGuarantee:
+    """This limit on a predictor's risk comes from its held-out loss alone, without PAC-Bayes."""
+
     predictor: str
     loss: float
     risk: float | None  # None where it is withheld
@@ -51,6 +69,13 @@ class HeldoutGuarantee:
 
 @dataclass(frozen=True, kw_only=True)
 class SingleDraw:
+    """This record has the bounds for one ordinary network that was drawn from the posterior.
+
+    Attributes:
+        form: the name of the PAC-Bayes bound that came out least.
+        log_ratio: log P(w)/Q(w) at the drawn weights, which takes the place of K.
+    """
+
     risk_bound: float | None = None
     heldout_loss_bound: float | None = None
     form: str
@@ -63,7 +88,12 @@ class SingleDraw:
 
 @dataclass(frozen=True)
 class Posterior:
-    """What only a certificate of a Gaussian over weights has."""
+    """This record has the figures that only a PAC-Bayes certificate states.
+
+    Attributes:
+        chosen: the checkpoint that is certified.
+        advice: a remark for the reader, if the held-out guarantee is below the certificate.
+    """
 
     chosen: EpochBound
     parameters: int
@@ -75,6 +105,8 @@ class Posterior:
 
 @dataclass(frozen=True)
 class ClassBound:
+    """This record bounds a fitted model's risk on the rows of one class."""
+
     label: Any
     n: int  # held-out rows of the class, or groups that hold it
     heldout_loss: float | None
@@ -83,7 +115,7 @@ class ClassBound:
 
 @dataclass(frozen=True)
 class OneModel:
-    """What only a certificate of one fitted model has."""
+    """This record has the figures that only a holdout certificate states."""
 
     trained_on: int
     heldout_loss_on_rows: float | None  # where groups are the units
@@ -94,6 +126,14 @@ class OneModel:
 
 @dataclass(frozen=True, kw_only=True)
 class Certification:
+    """A certification is all that a certificate states. It has `posterior` or `one_model`.
+
+    Attributes:
+        predictor: what is certified, in words.
+        scope: the numbers of rows and weights, and the loss, in words.
+        doubts: the names of the warnings that withhold the bounds.
+    """
+
     risk_bound: float | None  # None for `published`, and where it is withheld
     vacuous: bool
     withheld: bool
@@ -121,6 +161,7 @@ class Certification:
     one_model: OneModel | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the JSON, where the method's own figures stand beside the common ones."""
         record = asdict(self)
         record["warnings"] = [each.to_dict() for each in self.warnings]
         parts = (record.pop("posterior") or {}) | (record.pop("one_model") or {})

@@ -1,4 +1,4 @@
-"""What was asked of a certificate, and the manifest that records it."""
+"""This module holds a certificate's options, and the records that certificate.json stores."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
@@ -12,15 +12,16 @@ from genbound.data.fingerprint import DataFingerprint
 from genbound.data.mnist import Developed
 from genbound.errors import Correction, GenboundError, checked_delta, positive_number, whole_number
 from genbound.learners.encoders import Encoder
+from genbound.learners.featurizer import Featurizer
 from genbound.runs.losses import Loss
 
 Json = dict[str, Any]
-_SIGMA_RANGE = (1e-12, 1e6)  # so that K and the noise stay finite
+_SIGMA_RANGE = (1e-12, 1e6)  # so that the KL divergence and the noise stay finite
 
 
 @dataclass(kw_only=True)
 class CertificateSpec:
-    """Each field is the argument of `certify` that has its name."""
+    """The spec holds the checked options of `certify`, each under its argument's name."""
 
     delta: float = 0.05
     seed: int = 0
@@ -35,7 +36,7 @@ class CertificateSpec:
     prior_share: float = 0.5
     split: int = 0
     prior_from: Path | None = None
-    cluster: bool = False  # only whether one was given: a client cannot be sent to workers
+    cluster: bool = False  # only whether a cluster was given: a client cannot be sent to workers
     holdout_share: float = 0.25
     already_fitted: bool = False
     save_model: Path | None = None
@@ -56,7 +57,7 @@ class CertificateSpec:
             self.refuse(("holdout_share", "epochs", "precision"), "a model that is already fitted")
 
     def refuse(self, names: Collection[str], by: str) -> None:
-        """Any of these options that was given."""
+        """Raise an error if a named option was given. `by` says what takes no such option."""
         for option in fields(self):
             value, default = getattr(self, option.name), option.default
             if option.name in names and value is not None and (default is None or value != default):
@@ -67,33 +68,42 @@ class CertificateSpec:
 
 
 def _between(name: str, value: float, low: float = 0, high: float = 1) -> float:
+    """Return an option's value as a float, or refuse it unless it lies strictly in the range."""
     if not low < positive_number(name, value) < high:
         raise GenboundError(f"{name} is {value!r}. Give a number between {low:g} and {high:g}.")
     return float(value)
 
 
 class Design(Struct, frozen=True):
-    """The sizes that were fixed before any coin was seen."""
+    """The design holds the sizes that a bound depends on. They are fixed before any coin is seen.
+
+    Attributes:
+        n: the number of pairs, or of the rows or groups that were kept from a training.
+        parameters: the number of learned weights, or 0 for the holdout method.
+        sigmas: the number of candidates for the prior's σ.
+        checkpoints: the number of epochs at which a bound is worked out.
+        zero_one: whether each of the n losses is 0 or 1, which allows an exact binomial limit.
+    """
 
     method: str
-    n: int  # what the bound counts: pairs, or the rows or groups that were kept from a training
+    n: int
     parameters: int
     delta: float
-    sigmas: int  # candidates for the prior's σ
+    sigmas: int
     checkpoints: int
     zero_one: bool
 
 
 class Identity(Struct, frozen=True, kw_only=True):
-    """What a resumed folder must match.
+    """The identity is what a command must match to resume a folder.
 
     Its hash is in every stored training. So a field that is added must default to UNSET, which
-    leaves it out of the hash.
+    leaves the field out of the hash.
     """
 
     model: Json
-    recipe: Json | None = None  # a user's own recipe is in `model`
-    epochs: list[int] = []
+    recipe: Json | None = None  # only a recipe that genbound chose: a user's own is in `model`
+    epochs: list[int] = []  # the checkpoints
     data: DataFingerprint
     classes: list[Any] | None
     rows_set_aside: int = 0
@@ -110,28 +120,65 @@ class Identity(Struct, frozen=True, kw_only=True):
     options: Json | UnsetType = UNSET  # a method's further arguments of `certify`
 
 
-class Manifest(Struct, frozen=True, kw_only=True):
-    """certificate.json. The method that its identity names gives `counts` and `network` a type."""
+class StoredNetwork(Struct, frozen=True, kw_only=True):
+    """This record is enough to build a certified network again, and to tell it from another.
 
-    result: Json | None = None  # once it is finished
+    Attributes:
+        preset: the preset's name, or None if the network is the user's.
+        layers: the network's `repr`, for messages.
+        outputs: the single draw's outputs on made-up rows.
+        eight_bit: whether the rows were 8-bit images.
+        weights: the names of the learned weights, in the order of the Gaussians' vectors.
+        own_shape: as in the network's `Setup`. The other fields are those of `NetworkBuilder`.
+    """
+
+    preset: str | None
+    layers: str
+    outputs: list[float]
+    eight_bit: bool
+    weights: list[str]
+    shape: tuple[int, ...]
+    own_shape: tuple[int, ...] | None = None
+    seed: int
+    dense: tuple[str, ...]
+    featurizer: Featurizer | None
+    target_scale: tuple[float, float]
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    """The manifest is the content of certificate.json.
+
+    Attributes:
+        result: the stated figures, or None while the certificate is unfinished.
+        rows_checked: whether the present checks of independence gave the `cautions`.
+        independent_rows: whether the user overruled those checks.
+        developed_on_rows: whether genbound developed the model's recipe on these very rows.
+        search_charge: a further divisor of δ. Only a folder of format 2 on MNIST has one.
+        text_as_categories: whether the network reads each whole text as a category.
+        counts: what the bounds are worked out from, in the form that the method defines.
+        hashes: the SHA-256 of each file of tensors.
+    """
+
+    result: Json | None = None
     identity: Identity
     model_name: str
     data_name: str
     notes: list[str]
     cautions: list[StoredCaution]
     corrections: list[Correction] = []
-    rows_checked: bool = True  # whether today's checks of independence gave the cautions
-    independent_rows: bool = False  # whether the user overruled those checks
-    developed_on_rows: Developed = "no"  # the model's recipe, if that is one of genbound's
-    search_charge: int = 1  # a further divisor of δ, for a search among recipes on these rows
+    rows_checked: bool = True
+    independent_rows: bool = False
+    developed_on_rows: Developed = "no"
+    search_charge: int = 1
     command: str | None
     versions: dict[str, str]
-    text_as_categories: bool = False  # whether its network reads each whole text as a category
+    text_as_categories: bool = False
     encoder: Encoder | None = None
     counts: Json | None = None
-    network: Json | None = None
-    hashes: dict[str, str] = {}  # of each file of tensors
+    network: StoredNetwork | None = None
+    hashes: dict[str, str] = {}
 
     @property
     def binding(self) -> bool:
+        """A finished certificate keeps other work out of its folder, even with no training left."""
         return self.result is not None

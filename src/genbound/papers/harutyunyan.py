@@ -1,4 +1,4 @@
-"""The experiments of Harutyunyan et al. (2021), appendix B."""
+"""These are the recipes for the experiments of Harutyunyan et al. (2021), appendix B."""
 
 import math
 from collections.abc import Iterator
@@ -9,104 +9,104 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from genbound.certificates.spec import Json
 from genbound.learners import SGLD, TorchLearner
 from genbound.learners.torch.presets import PRESETS, Shape
 from genbound.papers import langevin
-from genbound.papers.lab import Data, Lab, Measured
+from genbound.papers.lab import Data, Lab, published_values
 from genbound.papers.outcome import Point, Value, Values
 
-
-def _published(
-    sizes: tuple[int, ...], gaps: tuple[float, ...], bounds: tuple[float, ...]
-) -> dict[int, Values]:
-    lines = zip(sizes, gaps, bounds, strict=True)
-    return {n: {"gap": Value(gap), "f-CMI bound": Value(bound)} for n, gap, bound in lines}
-
-
-# Shown beside ours, and in no computation. The paper only plots them: the values are in
-# github.com/hrayrhar/f-CMI.
 _SIZES = (75, 250, 1000, 4000)
-_MNIST = _published(_SIZES, (0.0835, 0.0345, 0.0141, 0.0081), (0.2226, 0.0950, 0.0408, 0.0265))
-_MNIST_WIDE = _published(_SIZES, (0.0925, 0.0374, 0.0134, 0.0079), (0.2399, 0.1102, 0.0395, 0.0254))
-_MNIST_SEEDS = _published(
-    _SIZES, (0.0892, 0.0363, 0.0155, 0.0081), (0.2427, 0.1073, 0.0467, 0.0257)
-)
-_CIFAR = _published((1000, 5000, 20000), (0.1325, 0.0954, 0.0499), (0.3469, 0.2807, 0.1591))
-
-
-def _without_batch_norm(shape: Shape, outputs: int) -> nn.Module:
-    layers = PRESETS["cnn"].layers(shape, outputs).children()
-    return nn.Sequential(*(layer for layer in layers if not isinstance(layer, nn.BatchNorm2d)))
-
-
-_PLAIN = replace(PRESETS["cnn"], name="no-batch-norm", layers=_without_batch_norm, batch_norm=False)
 
 
 def mnist(lab: Lab) -> Iterator[Point]:
+    """Yield the CNN's gap and bounds at each n, with one seed for all the trainings."""
     data = _fours_and_nines(lab)
     for n in lab.sizes(_SIZES, (75, 250, 1000)):
-        yield _point("cnn", n, _standard_run(lab, data, n), _MNIST)
+        yield _point("cnn", n, _standard_run(lab, data, n), "mnist-4v9")
 
 
 def mnist_by_epoch(lab: Lab) -> Iterator[Point]:
+    """Yield the gap and the bounds at each checkpoint, from the same runs as `mnist`."""
     data = _fours_and_nines(lab)
     for n in lab.sizes(_SIZES, (75, 250)):
         yield from _curve(f"n = {n}", _standard_run(lab, data, n))
 
 
-def _standard_run(lab: Lab, data: Data, n: int) -> Measured:
+def _standard_run(lab: Lab, data: Data, n: int) -> Json:
+    """Return the result of the paper's main run at this n."""
     epochs = lab.pick("epochs", 200, 30)
-    options = {"epochs": epochs, "checkpoints": _evenly(epochs, 10), "fixed_seed": True}
+    options = {"epochs": epochs, "checkpoints": _even_epochs(epochs, 10), "fixed_seed": True}
     return lab.measure(f"n{n}", "cnn", data, n=n, **options, **_plan(lab, 5, 30))
 
 
 def mnist_wide(lab: Lab) -> Iterator[Point]:
+    """Yield the gap and the bounds at each n, for a CNN that is four times as wide."""
     data, options = _fours_and_nines(lab), _plan(lab, 5, 30, quick=(3, 10))
     options |= {"epochs": lab.pick("epochs", 200, 20), "fixed_seed": True}
     for n in lab.sizes(_SIZES, (75, 250)):
         wide = lab.measure(f"n{n}", "cnn-wide", data, n=n, **options)
-        yield _point("cnn-wide", n, wide, _MNIST_WIDE)
-        if lab.quick:  # the published figures are no yardstick for a reduced run
+        yield _point("cnn-wide", n, wide, "mnist-4v9-wide")
+        if lab.quick:  # A reduced run cannot be compared with the paper, so it needs a control.
             narrow = lab.measure(f"narrow-n{n}", "cnn", data, n=n, **options)
-            yield _point("cnn", n, narrow, _MNIST)
+            yield _point("cnn", n, narrow, "mnist-4v9")
 
 
 def mnist_seeds(lab: Lab) -> Iterator[Point]:
+    """Yield the CNN's gap and bounds at each n, with a separate seed for each training."""
     data, epochs = _fours_and_nines(lab), lab.pick("epochs", 200, 30)
     for n in lab.sizes(_SIZES, (75, 250)):
         result = lab.measure(f"n{n}", "cnn", data, n=n, epochs=epochs, **_plan(lab, 5, 30))
-        yield _point("cnn", n, result, _MNIST_SEEDS)
+        yield _point("cnn", n, result, "mnist-4v9-seeds")
 
 
 def mnist_sgld(lab: Lab) -> Iterator[Point]:
-    epochs, networks = lab.pick("epochs", 40, 40), {"cnn": PRESETS["cnn"], _PLAIN.name: _PLAIN}
-    recipe = _Annealing(100, 4000).recipe(0.004, epochs, 10)
+    """Yield the bounds by epoch under Langevin dynamics, for the CNN with or without batch norm."""
+    cnn = PRESETS["cnn"]
+    plain = replace(cnn, name="no-batch-norm", layers=_without_batch_norm, batch_norm=False)
+    networks: dict[str, Any] = {cnn.name: cnn, plain.name: plain}
+    recipe = _Annealing(100, 4000).recipe(0.004, lab.pick("epochs", 40, 40), 10)
     for cell in lab.cells(networks):
-        network: Any = networks[cell]
-        data, learner = _fours_and_nines(lab), TorchLearner(network, batch_size=100, **recipe)
-        for n in lab.sizes((4000,), (4000,)):  # fewer rows would end before the noise falls
+        data, learner = (
+            _fours_and_nines(lab),
+            TorchLearner(networks[cell], batch_size=100, **recipe),
+        )
+        for n in lab.sizes((4000,), (4000,)):  # Fewer rows would end before the noise falls.
             yield from _langevin(lab, cell, learner, data, n, _plan(lab, 5, 30, quick=(1, 2)))
 
 
+def _without_batch_norm(shape: Shape, outputs: int) -> nn.Module:
+    """Return the CNN without batch norm, so that the gradient bound applies to it."""
+    layers = PRESETS["cnn"].layers(shape, outputs).children()
+    return nn.Sequential(*(layer for layer in layers if not isinstance(layer, nn.BatchNorm2d)))
+
+
 def cifar(lab: Lab) -> Iterator[Point]:
+    """Yield the gap and the bounds at each n, for a ResNet-50 that is fine-tuned on CIFAR-10."""
     data, epochs = lab.data("cifar10"), lab.pick("epochs", 40, 8)
-    learner = TorchLearner.preset("resnet50", epochs=epochs, side=_side(lab))
+    learner = TorchLearner.preset("resnet50", epochs=epochs, side=_image_side(lab))
     for n in lab.sizes((1000, 5000, 20000), (64, 256)):
         result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, quick=(1, 4)))
-        yield _point("resnet50", n, result, _CIFAR)
+        yield _point("resnet50", n, result, "cifar10-resnet50")
 
 
 def cifar_sgld(lab: Lab) -> Iterator[Point]:
+    """Yield the bounds by epoch, for that ResNet-50 under Langevin dynamics."""
     data, epochs = lab.data("cifar10"), lab.pick("epochs", 16, 4)
     recipe = _Annealing(300, 16000).recipe(0.01, epochs, 8)
-    learner = TorchLearner.preset("resnet50", side=_side(lab), **recipe)
+    learner = TorchLearner.preset("resnet50", side=_image_side(lab), **recipe)
     for n in lab.sizes((20000,), (128,)):
         yield from _langevin(lab, "resnet50", learner, data, n, _plan(lab, 1, 40, quick=(1, 4)))
 
 
 @dataclass(frozen=True)
 class _Annealing:
-    """The schedules of Tables 3 and 5."""
+    """These are the schedules of the paper's Tables 3 and 5. Stored identities name this class.
+
+    Attributes:
+        period: the number of steps after which the learning rate falls by a tenth.
+        most: the highest inverse temperature.
+    """
 
     period: int
     most: float
@@ -117,42 +117,45 @@ class _Annealing:
     def inverse_temperature(self, step: int) -> float:
         return min(self.most, max(100, 10 * math.exp(min(step / self.period, 20))))
 
-    def recipe(self, rate: float, epochs: int, points: int) -> dict[str, Any]:
+    def recipe(self, rate: float, epochs: int, checkpoints: int) -> dict[str, Any]:
+        """Return TorchLearner's arguments for SGLD, with about this number of checkpoints."""
         return {
             "optimizer": partial(SGLD, lr=rate, inverse_temperature=self.inverse_temperature),
             "schedule": self.rate,
             "epochs": epochs,
-            "checkpoints": _evenly(epochs, points),
+            "checkpoints": _even_epochs(epochs, checkpoints),
         }
 
 
 def _langevin(
     lab: Lab, name: str, learner: TorchLearner, data: Data, n: int, plan: dict[str, Any]
 ) -> Iterator[Point]:
-    lab.assume("the true SGLD update, where the authors' code adds almost no noise")
+    """Measure a learner that trains by SGLD, and yield our bounds beside the paper's formula."""
+    lab.choices.append("the true SGLD update, where the authors' code adds almost no noise")
     result = lab.measure(f"{name}-n{n}", learner, data, n=n, **plan)
-    lab.remarks[langevin.REMARK] = None
-    if reason := result.not_applicable.get("gradient"):
-        lab.remarks[f"The gradient bound does not apply to {name}. {reason}"] = None
+    lab.remarks.append(langevin.REMARK)
+    if reason := result["not_applicable"].get("gradient"):
+        lab.remarks.append(f"The gradient bound does not apply to {name}. {reason}")
     theirs = langevin.published_curve(learner, data, n, lab.placement.get("device") or "auto")
     for point in _curve(f"{name}, n = {n}", result):
         yield replace(point, ours=point.ours | {"the published curve": Value(theirs[int(point.x)])})
 
 
-def _side(lab: Lab) -> int:
-    lab.assume("images are enlarged, as in the authors' code")
+def _image_side(lab: Lab) -> int:
+    """Return the side in pixels to which CIFAR-10's images are enlarged."""
+    lab.choices.append("images are enlarged, as in the authors' code")
     return lab.pick("image side", 224, 64)
 
 
 def _fours_and_nines(lab: Lab) -> Data:
+    """Return MNIST's images of the digits 4 and 9, with their labels."""
     X, y = lab.data("mnist")
     kept = np.isin(y, (4, 9))
     return X[kept], y[kept]
 
 
-def _plan(
-    lab: Lab, supersamples: int, splits: int, quick: tuple[int, int] = (1, 10)
-) -> dict[str, Any]:
+def _plan(lab: Lab, supersamples: int, splits: int, quick: tuple[int, int] = (1, 10)) -> Json:
+    """Return `measure`'s options for the paper's sampling. `quick` has the two reduced counts."""
     return {
         "supersamples": lab.pick("supersamples", supersamples, quick[0]),
         "splits": lab.pick("splits", splits, quick[1]),
@@ -160,26 +163,33 @@ def _plan(
     }
 
 
-def _evenly(epochs: int, points: int) -> list[int]:
-    step = max(1, epochs // points)
+def _even_epochs(epochs: int, count: int) -> list[int]:
+    """Return about `count` evenly spaced epochs."""
+    step = max(1, epochs // count)
     return list(range(step, epochs + 1, step))
 
 
-def _values(at: Measured) -> Values:
-    fcmi, psi, gradient = at.bounds["fcmi"], at.bounds["difference_psi"], at.bounds.get("gradient")
-    return {
-        "held-out loss": at.heldout_loss,
-        "gap": at.gap,
-        "f-CMI bound": Value(fcmi.gap, fcmi.std),
-        "its noise floor": Value(fcmi.noise_floor),
-        "Ψ bound": Value(psi.gap, psi.std),
-    } | ({"gradient bound": Value(gradient.gap, gradient.std)} if gradient else {})
+def _values(result: Json) -> Values:
+    """Return the figures to show, from the JSON of a run or of one of its epochs."""
+    bounds = result["bounds"]
+    values = {
+        "held-out loss": Value(result["heldout_loss"]["mean"], result["heldout_loss"]["std"]),
+        "gap": Value(result["gap"]["mean"], result["gap"]["std"]),
+        "f-CMI bound": Value(bounds["fcmi"]["gap"], bounds["fcmi"]["std"]),
+        "its noise floor": Value(bounds["fcmi"]["noise_floor"]),
+        "Ψ bound": Value(bounds["difference_psi"]["gap"], bounds["difference_psi"]["std"]),
+    }
+    if "gradient" in bounds:
+        values["gradient bound"] = Value(bounds["gradient"]["gap"], bounds["gradient"]["std"])
+    return values
 
 
-def _point(series: str, n: int, result: Measured, theirs: dict[int, Values]) -> Point:
-    return Point(series, n, _values(result), result.supersamples, theirs.get(n, {}))
+def _point(series: str, n: int, result: Json, published: str) -> Point:
+    """Return a run's figures, beside the paper's for the experiment that `published` names."""
+    return Point(series, n, _values(result), result["supersamples"], published_values(published, n))
 
 
-def _curve(series: str, result: Measured) -> Iterator[Point]:
-    for at in result.by_epoch:
-        yield Point(series, at.epoch, _values(at), result.supersamples)
+def _curve(series: str, result: Json) -> Iterator[Point]:
+    """Yield a run's figures at each of its checkpoints."""
+    for at in result["by_epoch"]:
+        yield Point(series, at["epoch"], _values(at), result["supersamples"])

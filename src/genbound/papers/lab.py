@@ -1,4 +1,4 @@
-"""What an experiment's recipe works with: its scale, its data, and the public API."""
+"""This module gives an experiment's recipe its settings and data, and runs its trainings."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,173 +13,133 @@ from numpy.typing import NDArray
 from genbound.api.certifying import certify
 from genbound.api.measuring import measure
 from genbound.cautions import Caution, about_data, about_run
+from genbound.certificates.spec import Json
 from genbound.data.source import ReadOptions, read_dataset
 from genbound.errors import GenboundError
-from genbound.papers.outcome import Value, Values
+from genbound.papers.outcome import Values
 
 T = TypeVar("T")
-Data = tuple[NDArray[np.uint8], NDArray[Any]]
-_DEVELOPED_ON_MNIST = (
-    "On MNIST, `paired` and `self` give estimates, as their recipe was developed on these rows."
-)
+Data = tuple[NDArray[np.uint8], NDArray[Any]]  # images and their labels
+_PUBLISHED = Path(__file__).with_name("published.toml")
 
 
-# The keys of the public JSON that the recipes read.
-
-
-class Bound(msgspec.Struct):
-    gap: float
-    std: float
-    noise_floor: float
-
-
-class Measured(msgspec.Struct):
-    """A run, or one of its epochs."""
-
-    heldout_loss: Value
-    gap: Value
-    bounds: dict[str, Bound]
-    supersamples: int = 0
-    epoch: int = 0
-    by_epoch: list["Measured"] = []
-    not_applicable: dict[str, str] = {}
-
-
-class Share(msgspec.Struct):
-    each: float
-
-
-class Heldout(msgspec.Struct):
-    risk: float | None
-    delta: float
-
-
-class Checkpoint(msgspec.Struct):
-    epoch: int
-    train_loss: float
-    heldout_loss: float | None
-    slow: float | None
-    fast: float | None
-    kl: float
-
-
-class Certified(Checkpoint):
-    n: int
-    delta: float
-    risk_bound: float | None
-    withheld: bool
-    ledger: list[Share]
-    heldout_guarantee: Heldout
-    by_epoch: list[Checkpoint]
+def published_values(experiment: str, x: object) -> Values:
+    """Return the paper's figures for an experiment at one value on its axis, if it has any."""
+    tables = msgspec.toml.decode(_PUBLISHED.read_bytes(), type=dict[str, dict[str, Values]])
+    return tables[experiment].get(str(x), {})
 
 
 @dataclass
 class Lab:
+    """A lab runs one experiment's trainings, and records each departure from the paper.
+
+    Attributes:
+        folder: holds a subfolder for each run or certificate.
+        quick: whether to use the reduced settings, in place of the paper's.
+        n: the sizes that the user selected, or None for the experiment's own.
+        cell: the cells that the user selected. A cell is one named variant of an experiment.
+        overrides: settings that the user gave, under the names that the recipe passes to `pick`.
+        placement: further options for `measure` and `certify`, such as `jobs` and `device`.
+        results: the public JSON of each run or certificate so far, with its "name".
+        reductions: the departures from the paper's protocol, as phrases that may repeat.
+
+    The other fields are collected for the `Outcome`, which explains them.
+    """
+
     folder: Path
     quick: bool
-    n: Sequence[int] | None = None
-    cell: Sequence[str] | None = None
-    overrides: dict[str, Any] = field(default_factory=dict)  # by the names given to `pick`
-    placement: dict[str, Any] = field(default_factory=dict)  # jobs, device, cluster, progress
+    n: Sequence[int] | None
+    cell: Sequence[str] | None
+    overrides: dict[str, Any]
+    placement: dict[str, Any]
 
-    reduced: dict[str, None] = field(default_factory=dict)  # an ordered set
-    choices: dict[str, None] = field(default_factory=dict)
-    remarks: dict[str, None] = field(default_factory=dict)
+    results: list[Json] = field(default_factory=list)
+    reductions: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
     guarantees: dict[str, float] = field(default_factory=dict)
-    results: list[dict[str, Any]] = field(default_factory=list)
-    cautions: dict[Caution, None] = field(default_factory=dict)
+    cautions: list[Caution] = field(default_factory=list)
     core_seconds: float = 0.0
-    _cells_offered: bool = False
+    _has_cells: bool = False
 
-    def pick(self, what: str, full: T, quick: T) -> T:
-        """The value for this scale. Any departure from the protocol is put on record."""
-        value: T = self.overrides.get(what, quick if self.quick else full)
+    def pick(self, setting: str, full: T, quick: T) -> T:
+        """Return a setting's value at this scale, and record it unless it is the paper's."""
+        value: T = self.overrides.get(setting, quick if self.quick else full)
         if value != full:
-            self.reduced[f"{what} {spelled(value)} in place of {spelled(full)}"] = None
+            self.reductions.append(f"{setting} {spelled(value)} in place of {spelled(full)}")
         return value
 
-    def assume(self, *choices: str) -> None:
-        """Put on record what we chose and the paper does not give."""
-        self.choices |= dict.fromkeys(choices)
-
-    def guarantee(self, name: str, risk: float | None, delta: float, *, data: str) -> Values:
-        """Return a bound on the risk by its name, or nothing if a warning has withheld it."""
-        if risk is None:
-            return {}
-        if data == "mnist":
-            name += " (estimate)"
-            self.remarks[_DEVELOPED_ON_MNIST] = None
-        else:
-            self.guarantees[name] = delta
-        return {name: Value(risk)}
-
     def sizes(self, full: tuple[int, ...], quick: tuple[int, ...]) -> Sequence[int]:
+        """Return the values of n to run: those that the user selected, or else the scale's."""
         if self.n is None:
             return self.pick("n", full, quick)
         if not set(self.n) <= set(full):
-            self.reduced[f"n {spelled(self.n)} in place of {spelled(full)}"] = None
+            self.reductions.append(f"n {spelled(self.n)} in place of {spelled(full)}")
         return self.n
 
-    def cells(self, full: Iterable[str], quick: Iterable[str] | None = None) -> Sequence[str]:
-        self._cells_offered, full = True, tuple(full)
-        quick = full if quick is None else tuple(quick)
+    def cells(self, full: Iterable[str], quick: tuple[str, ...] = ()) -> Sequence[str]:
+        """Return the cells to run. A recipe that has cells must call this before `data`."""
+        self._has_cells, full = True, tuple(full)
         if self.cell is None:
-            return self.pick("cells", full, quick)
+            return self.pick("cells", full, quick or full)
         names = dict.fromkeys(full + quick)
         if unknown := [name for name in self.cell if name not in names]:
             raise GenboundError(f"There is no cell {unknown[0]!r}. Choose {', '.join(names)}.")
         return self.cell
 
     def data(self, name: str) -> Data:
-        if self.cell is not None and not self._cells_offered:
+        """Return the images and the labels of a published set."""
+        if self.cell is not None and not self._has_cells:
             raise GenboundError("This experiment has no cells. Leave out --cell, or pick an --n.")
         dataset = read_dataset(name, ReadOptions())
         if any(isinstance(caution, about_data.NotPublishedSet) for caution in dataset.cautions):
-            self.reduced[f"{len(dataset):,} local images in place of the published {name}"] = None
+            reduction = f"{len(dataset):,} local images in place of the published {name}"
+            self.reductions.append(reduction)
         return dataset.X, dataset.y
 
-    def measure(self, name: str, learner: Any, data: Data, **options: Any) -> Measured:
-        run = measure(learner, data[0], data[1], out=self._place(name), **options, **self.placement)
+    def measure(self, name: str, learner: Any, data: Data, **options: Any) -> Json:
+        """Run `genbound.measure` in the subfolder `name`, and return the summary's JSON."""
+        run = measure(learner, *data, out=self._subfolder(name), **options, **self.placement)
         summary = run.summary()
-        self._keep(name, summary.to_dict(), summary.warnings, run.path, "*")
-        return msgspec.convert(self.results[-1], Measured)
+        return self._record(name, summary.to_dict(), summary.warnings)
 
     def certify(
         self, name: str, model: Any, data: Data, splits: int, prior: str = "", **options: Any
-    ) -> list[Certified]:
-        """A certificate for each split. The prior never sees the coins, so it trains once.
+    ) -> list[Json]:
+        """Run `genbound.certify` on each of several splits, and return each certificate's JSON.
 
-        `prior` names earlier certificates that have the same one.
+        The prior never sees the coins, so it trains only for the first split. If `prior` names an
+        earlier call that has the same prior, it does not train at all.
         """
-        first = f"{prior or name}-split0"
+        first, results = f"{prior or name}-split0", []
         for split in range(splits):
             label = f"{name}-split{split}"
-            lender = None if label == first else self._place(first)
-            made = certify(
-                model, data[0], data[1], split=split, prior_from=lender,
-                out=self._place(label), **options, **self.placement,
-            )  # fmt: skip
-            own = "[!w]*" if lender else "*"  # the windows were copied, not trained
-            self._keep(label, made.to_dict(), made.warnings, made.path, own)
-        return msgspec.convert(self.results[-splits:], list[Certified])
+            lender = None if label == first else self._subfolder(first)
+            own = {"split": split, "prior_from": lender, "out": self._subfolder(label)}
+            made = certify(model, *data, **options | own, **self.placement)
+            results.append(self._record(label, made.to_dict(), made.warnings, lent=bool(lender)))
+        return results
 
-    def _place(self, name: str) -> Path:
+    def _subfolder(self, name: str) -> Path:
+        """Return the folder of the run or certificate that has this name."""
         return self.folder / re.sub(r"[^\w.]+", "-", name)
 
-    def _keep(
-        self, name: str, result: dict[str, Any], cautions: list[Caution], folder: Path, own: str
-    ) -> None:
-        for path in folder.glob(f"trainings/{own}.npz"):
-            with np.load(path) as stored:
-                self.core_seconds += float(stored["seconds"])
+    def _record(self, name: str, result: Json, cautions: list[Caution], lent: bool = False) -> Json:
+        """Keep a result with its cost and warnings, and return it. A `lent` prior costs nothing."""
+        for path in self._subfolder(name).glob("trainings/*.npz"):
+            if not (lent and path.name.startswith("window")):
+                with np.load(path) as stored:
+                    self.core_seconds += float(stored["seconds"])
         if any(isinstance(caution, about_run.MissedTarget) for caution in cautions):
-            self.reduced[f"{name} did not reach its target loss"] = None
+            self.reductions.append(f"{name} did not reach its target loss")
         if result.get("withheld"):
             doubts = ", ".join(f"`{doubt}`" for doubt in result["doubts"])
-            self.remarks[f"Some bounds are withheld, and left out: see {doubts}."] = None
-        self.cautions |= dict.fromkeys(cautions)
+            self.remarks.append(f"Some bounds are withheld, and left out: see {doubts}.")
+        self.cautions = list(dict.fromkeys([*self.cautions, *cautions]))
         self.results.append({"name": name} | result)
+        return result
 
 
 def spelled(value: object) -> str:
+    """Return a setting's value as text, with commas between the items of a sequence."""
     return ", ".join(map(str, value)) if isinstance(value, tuple | list) else str(value)

@@ -1,4 +1,7 @@
-"""The gradient bound that Harutyunyan et al. (2021) plot, after Negrea et al. (2019)."""
+"""This module computes the curve that Harutyunyan et al. (2021) plot for Langevin dynamics.
+
+The formula follows Negrea et al. (2019). It serves only to compare with the paper's plots.
+"""
 
 import math
 import warnings
@@ -21,33 +24,43 @@ REMARK = (
     "The published curve is the formula that the paper plots, after Negrea et al. (2019), taken "
     "along one of our trainings. It is no valid bound: an exact example has a larger gap."
 )
-_PAIRS = 4  # in each step. All steps share one root, so their errors average out
+_PAIRS = 4  # of rows in each step. The steps are summed under one root, so errors average out
 
 
 def published_formula(total: float, n: int, batch_size: int) -> float:
-    """`total` sums ηβV over the steps, V being the trace of a row's gradient's covariance."""
+    """Return √(n · total / (16 · batch_size · (n − 1)²)).
+
+    `total` is the sum of ηβV over the steps so far. η is the learning rate, β is the inverse
+    temperature, and V is the trace of the covariance of one row's gradient.
+    """
     return math.sqrt(n * total / (16 * batch_size * (n - 1) ** 2))
 
 
 def published_curve(learner: TorchLearner, data: Data, n: int, device: str) -> dict[int, float]:
-    """By epoch. As in the authors' code, a row's gradient is taken in evaluation mode."""
+    """Train once on n random rows, and return the published formula's value after each epoch.
+
+    As in the authors' code, a row's gradient is taken in evaluation mode.
+    """
     (X, y), total = data, 0.0
     rows = np.random.default_rng(0).choice(len(X), n, replace=False)
     setup = Setup(learner.build, learner.recipe, np.unique(y))
-    one = NetworkTraining(
+    training = NetworkTraining(
         setup, TrainingSet(X[rows], y[rows], 0), devices.present(device), stacked=False
     )
-    network, examples = one.network, one.examples
+    network, inputs, examples = training.network, training.inputs, training.examples
 
     def watch(optimizer: SGLD, which: Tensor) -> None:
         nonlocal total
         sides = torch.randint(n, (2, _PAIRS), device=which.device)
-        batches = ((one.inputs.batch(examples.rows[at]), examples.targets[at]) for at in sides)
+        batches = ((inputs.batch(examples.rows[at]), examples.targets[at]) for at in sides)
         squares = RowGradients(setup, network.eval(), batch_size=1).squares(*batches)
         network.train()
-        variance = float(sum(part.mean() for part in squares.values())) / 2  # of two free draws
+        # The squared distance between two independent rows' gradients is twice the variance.
+        variance = float(sum(part.mean() for part in squares.values())) / 2
         total += optimizer.sharpness()[0] * variance
 
-    with seeded(0), warnings.catch_warnings(action="ignore"):  # of vmap's slower ways
-        epochs = train_network(setup, network, one.inputs, [examples], order=one.order, watch=watch)
+    with seeded(0), warnings.catch_warnings(action="ignore"):  # vmap warns of its slower paths.
+        epochs = train_network(
+            setup, network, inputs, [examples], order=training.order, watch=watch
+        )
         return {at: published_formula(total, n, min(n, setup.recipe.batch_size)) for at in epochs}

@@ -1,4 +1,8 @@
-"""The command that made a run or a certificate, or else a call with the same settings."""
+"""This module writes the section of a report that says how to repeat the work.
+
+The section shows the command that made a run or a certificate. Work that was made from Python has
+no command, so a call is rebuilt from its stored settings.
+"""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -13,88 +17,91 @@ _FROM_PYTHON = (
     "This was made from Python. The call is rebuilt from the stored settings: supply your own "
     "data, and whatever else it names."
 )
+_WIDTH = 88
 
 
-class Name(str):
-    """A variable that the reader supplies."""
+class Variable(str):
+    """This is the name of a variable that the reader supplies, so a call shows it unquoted."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
 def of_runs(runs: Sequence[RunFolder], given: Mapping[str, Any]) -> list[Block]:
-    """`given` are the options of the analysis that replace the stored ones."""
-    commands = dict.fromkeys(filter(None, (run.manifest.command for run in runs)))
-    calls = [Code(_measure(run, given)) for run in runs if not run.manifest.command]
-    flags = [
-        f"--{name.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(str(value))}")
-        for name, value in given.items()
-        if value is not False
-    ]
-    blocks: list[Block] = [Code([command]) for command in commands]
-    if commands and flags:
-        blocks.append(Code([" ".join(["genbound report DIR", *flags])]))
+    """Return the section for one run or for several.
+
+    Args:
+        runs: the runs' folders.
+        given: the options of the analysis that replaced the stored ones in this report.
+    """
+    commands = dict.fromkeys(run.manifest.command for run in runs)
+    blocks: list[Block] = [Code([command]) for command in commands if command]
+    flags = ""
+    for name, value in given.items():
+        if value is not False:
+            flags += f" --{name.replace('_', '-')}"
+        if not isinstance(value, bool):
+            flags += f" {shlex.quote(str(value))}"
+    if blocks and flags:
+        blocks.append(Code([f"genbound report DIR{flags}"]))
+    calls = [Code(_call_of_run(run, given)) for run in runs if not run.manifest.command]
     if calls:
         blocks += [_FROM_PYTHON, *calls]
     if any(run.manifest.learner is None for run in runs):
         blocks.append("The trainings ran elsewhere, and their predictions were imported.")
-    versions = _versions([each for run in runs for each in run.manifest.versions])
-    return [PageOnly([*blocks, *versions])]
+    notes = dict.fromkeys(_made_with(each) for run in runs for each in run.manifest.versions)
+    return [PageOnly([*blocks, *map(Note, notes)])]
 
 
-def made_by(command: str | None, lines: list[str], versions: list[dict[str, str]]) -> list[Block]:
-    """The command if there was one, and otherwise the `lines` of a call."""
-    how: list[Block] = [Code([command])] if command else [_FROM_PYTHON, Code(lines)]
-    return [PageOnly([*how, *_versions(versions)])]
+def made_by(command: str | None, call: list[str], versions: dict[str, str]) -> list[Block]:
+    """Return the section for a certificate: its command, or else the lines of its call."""
+    how: list[Block] = [Code([command])] if command else [_FROM_PYTHON, Code(call)]
+    return [PageOnly([*how, Note(_made_with(versions))])]
 
 
-def _measure(run: RunFolder, given: Mapping[str, Any]) -> list[str]:
+def _call_of_run(run: RunFolder, given: Mapping[str, Any]) -> list[str]:
+    """Return the lines of a call of `measure` or `export_plan` that has the run's settings."""
     manifest, spec = run.manifest, replace(run.spec, **given)
-    options: dict[str, object] = {
-        option.name: value
-        for option in fields(spec)
-        if (value := getattr(spec, option.name)) != option.default
-    }
-    options |= {"splits": None} if spec.exact else {}
-    options |= _epochs([epoch for epoch in manifest.checkpoints if epoch is not None])
-    options |= {"precision": (manifest.learner or {}).get("precision")}
+    changed = [each.name for each in fields(spec) if getattr(spec, each.name) != each.default]
+    options = {name: getattr(spec, name) for name in changed}
+    if spec.exact:
+        options["splits"] = None
+    epochs = [epoch for epoch in manifest.checkpoints if epoch is not None]
+    if epochs:
+        options |= {"epochs": epochs[-1], "checkpoints": epochs[:-1] or None}
+    options["precision"] = (manifest.learner or {}).get("precision")
     options |= loss_options(manifest.loss, regression=manifest.classes is None)
-    options |= {"groups": Name("groups")} if manifest.data.groups else {}
-    # Only a fingerprint of these is stored. The loss itself says whether it takes scores.
-    options |= {name: Name(name) for name in manifest.extras if name != "loss_of_scores"}
-    if manifest.learner is None:  # a plan has no analysis
+    options["groups"] = Variable("groups") if manifest.data.groups else None
+    # Only a fingerprint of each extra is stored. The loss itself says whether it takes scores.
+    options |= {name: Variable(name) for name in manifest.extras if name != "loss_of_scores"}
+    if manifest.learner is None:  # An exported plan takes no option of the analysis.
         options = {name: value for name, value in options.items() if name not in given}
-        return call("genbound.export_plan(X, y,", options | {"out": "plan"})
-    return [
-        f"# learner: {manifest.learner_name}",
-        *call("genbound.measure(learner, X, y,", options),
-    ]
+        return format_call("export_plan", "X, y", options | {"out": "plan"})
+    call = format_call("measure", "learner, X, y", options)
+    return [f"# learner: {manifest.learner_name}", *call]
 
 
 def loss_options(loss: Loss, *, regression: bool) -> dict[str, object]:
+    """Return the arguments of `measure` or `certify` that select this loss."""
     task = "regression" if regression else "classification"
     return {
-        "task": task if loss.own else None,  # a built-in loss implies it
-        "loss": Name("loss") if loss.own else loss.name,
+        "task": task if loss.own else None,  # A built-in loss implies the task.
+        "loss": Variable("loss") if loss.own else loss.name,
         "loss_scale": None if loss.scale_from_data else loss.scale,
     }
 
 
-def _epochs(epochs: list[int]) -> dict[str, object]:
-    return {"epochs": epochs[-1], "checkpoints": epochs[:-1] or None} if epochs else {}
-
-
-def call(start: str, options: Mapping[str, object]) -> list[str]:
-    function, leading = start.split("(")
-    lines = [f"    {leading}"]
-    for word in (f"{name}={value!r}," for name, value in options.items() if value is not None):
-        if len(lines[-1]) + len(word) < 88:
-            lines[-1] += f" {word}"
+def format_call(function: str, arguments: str, options: Mapping[str, object]) -> list[str]:
+    """Return the lines of a call of one of genbound's functions, without options that are None."""
+    lines = [f"    {arguments},"]
+    for option in (f"{name}={value!r}," for name, value in options.items() if value is not None):
+        if len(lines[-1]) + len(option) < _WIDTH:
+            lines[-1] += f" {option}"
         else:
-            lines.append(f"    {word}")
-    return [f"{function}(", *lines, ")"]
+            lines.append(f"    {option}")
+    return [f"genbound.{function}(", *lines, ")"]
 
 
-def _versions(sets: list[dict[str, str]]) -> list[Block]:
-    listed = (", ".join(f"{name} {version}" for name, version in each.items()) for each in sets)
-    return [Note(f"Made with {text}.") for text in dict.fromkeys(listed)]
+def _made_with(versions: dict[str, str]) -> str:
+    """Return a sentence that lists the versions of the libraries."""
+    return f"Made with {', '.join(f'{name} {version}' for name, version in versions.items())}."

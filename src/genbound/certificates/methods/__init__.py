@@ -1,4 +1,4 @@
-"""The certificate methods, by name. Importing them loads no PyTorch."""
+"""This package has one module for each certificate method. Importing it loads no PyTorch."""
 
 from genbound.certificates.methods.holdout import Holdout
 from genbound.certificates.methods.method import Method
@@ -6,7 +6,6 @@ from genbound.certificates.methods.paired import Paired
 from genbound.certificates.methods.published import Published
 from genbound.certificates.methods.self_certified import SelfCertified
 from genbound.errors import GenboundError
-from genbound.learners.loading import LoadedObject
 from genbound.learners.resolve import is_network
 
 METHODS: dict[str, type[Method]] = {
@@ -15,10 +14,9 @@ METHODS: dict[str, type[Method]] = {
 
 
 def find_method(name: str | None, loaded: object, *, already_fitted: bool) -> type[Method]:
-    """The one that is named, or else the default for this model."""
+    """Return the named method. The default is paired for a network to train, or else holdout."""
     if name is None:
-        model = loaded.value if isinstance(loaded, LoadedObject) else loaded
-        return Paired if not already_fitted and is_network(model, "the model") else Holdout
+        return Paired if not already_fitted and is_network(loaded, "the model") else Holdout
     if name not in METHODS:
         raise GenboundError(f"method is {name!r}. Choose {', '.join(METHODS)}.")
     return METHODS[name]

@@ -1,31 +1,25 @@
-"""Holdout: train any learner once, and bound that model's risk by the rows that it never saw."""
+"""The holdout method trains any learner once, and bounds its risk by rows that it never saw."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from genbound.analysis.guarantee import scale_share
 from genbound.analysis.withholding import doubt_names
 from genbound.cautions import Caution
 from genbound.cautions.about_learner import IgnoresRows, PredictionsNotRowwise, Pretrained
 from genbound.certificates.ledger import line, risk_at_most
-from genbound.certificates.methods.method import (
-    Method,
-    Outcome,
-    Request,
-    Tensors,
-    Work,
-)
-from genbound.certificates.partition import Rows, stream
+from genbound.certificates.methods.method import Method, loss_in_words
+from genbound.certificates.partition import Rows, seed_for
 from genbound.certificates.records import Certification, ClassBound, LedgerLine, OneModel
 from genbound.certificates.spec import Design, Identity, Json, Manifest
+from genbound.certificates.work import Request, Work, WorkResult
 from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.errors import Correction, GenboundError
 from genbound.execution.files import Arrays, Store, make_folder, write_file
@@ -45,22 +39,39 @@ from genbound.runs.relabelling import agree
 from genbound.runs.spec import count_units
 from genbound.runs.trainings import Fitter, blamed_on_learner
 
-_KEY, _SAVED, _RELABELLED = "holdout", "saved", "relabelled"
+# These are the keys of the stored results. Their predictions are stored under the name "said".
+_KEY = "holdout"
+_SAVED = "saved"
+_RELABELLED = "relabelled"
 
 
-class Counts(msgspec.Struct, frozen=True):
-    trained_on: int  # rows or groups
+class HoldoutCounts(msgspec.Struct, frozen=True):
+    """These counts are all that a holdout certificate's bounds are worked out from.
+
+    The units are the groups if there are any, and otherwise the rows.
+
+    Attributes:
+        trained_on: the number of training units, which is 0 for a model that was already fitted.
+        loss_on_rows: if the units are groups, the held-out loss with every row weighing equally.
+        classes: for each class, the number of held-out units that hold it, and their mean loss.
+        rowwise: whether the model was seen to predict each row on its own.
+        model_sha256: the hash of the saved model's file.
+        ignores_rows: whether the learner gave the same predictions after training on wrong labels.
+    """
+
+    trained_on: int
     train_loss: float | None
     heldout_loss: float
-    loss_on_rows: float | None  # where groups are the units
-    classes: list[tuple[int, float]]  # for each, the held-out units that hold it, and their loss
+    loss_on_rows: float | None
+    classes: list[tuple[int, float]]
     rowwise: bool
     model_sha256: str | None
     ignores_rows: bool = False
 
 
-@dataclass(frozen=True)
 class Holdout(Method):
+    """The holdout method certifies one fitted model, and also each of its classes."""
+
     name = "holdout"
     about = (
         "Rows are set aside at random, and the model never sees them. Its loss on them bounds its "
@@ -69,134 +80,107 @@ class Holdout(Method):
     )
     takes = ("holdout_share", "already_fitted", "save_model")
 
-    @classmethod
-    def search_behind(cls, identity: Identity) -> int:
-        """Return the number of scales for the loss, where the held-out labels chose one."""
-        return round(1 / scale_share(identity.loss))
-
     def ledger(self) -> list[LedgerLine]:
         return [line("from the held-out loss to the risk", self.design.delta, self.searched)]
 
     def conclude(self, manifest: Manifest) -> Certification:
-        counts, identity, design = (
-            msgspec.convert(manifest.counts, Counts),
-            manifest.identity,
-            self.design,
-        )
-        units, (spent,) = design.n + counts.trained_on, self.ledger()
-        faults: list[Caution] = [] if counts.rowwise else [PredictionsNotRowwise()]
+        counts = msgspec.convert(manifest.counts, HoldoutCounts)
+        n, loss = self.design.n, manifest.identity.loss
+        found: list[Caution] = [] if counts.rowwise else [PredictionsNotRowwise()]
         if counts.ignores_rows:
-            faults.append(IgnoresRows())
-        cautions = self.warnings(manifest, faults, heldout_loss=counts.heldout_loss, units=units)
+            found.append(IgnoresRows())
+        total = n + counts.trained_on
+        cautions = self.warnings(manifest, found, heldout_loss=counts.heldout_loss, units=total)
         withheld = bool(doubt_names(cautions))
-        at_most = partial(risk_at_most, zero_one=design.zero_one)
-        risk, labels = at_most(counts.heldout_loss, design.n, spent.each), identity.classes or []
-        classes = [
-            ClassBound(
-                label,
-                n,
-                loss if n else None,
-                at_most(loss, n, spent.each / len(labels)) if n else 1.0,
-            )
-            for label, (n, loss) in zip(labels, counts.classes, strict=True)
-            if not withheld
-        ]
+        delta = self.ledger()[0].each
+        risk = risk_at_most(counts.heldout_loss, n, delta, zero_one=self.design.zero_one)
+        classes = [] if withheld else self._class_bounds(manifest.identity.classes or [], counts)
 
-        errors = identity.loss == Loss("zero_one")
-        unit = "rows" if counts.loss_on_rows is None else "groups"
-        predictor = f"this one fitted model ({manifest.model_name})"
-        what = "error rate" if errors else identity.loss.formula
+        units = "rows" if counts.loss_on_rows is None else "groups"
         opening = self.opening(manifest)
-        if not counts.trained_on:  # No check can see what a fitted model has seen.
+        if counts.trained_on:
+            scope = f"The model trained on {counts.trained_on:,} {units}, and n = {n:,} were"
+            unseen = "the training started afresh, with no state left from before it"
+        else:  # No check can see what a fitted model has seen, so the claim is conditional.
             opening = f"If the model never saw these rows, then {opening[0].lower()}{opening[1:]}"
-        statement = self.sentence(opening, predictor, risk, what, f"new {unit}")
+            scope = f"The model was already fitted, and all n = {n:,} {units} were"
+            unseen = "no part of the model ever saw them"
+        predictor = f"this one fitted model ({manifest.model_name})"
+        statement = self.claim(opening, predictor, risk, loss, units)
+        of_classes = (
+            f"{opening}, these bounds on each class's {loss_in_words(loss)} all hold together. "
+            "That is a statement of its own, with its own δ."
+        )
+        if self.design.zero_one:
+            of_classes += " A class's recall is 1 minus its error rate."
         if counts.loss_on_rows is not None:
             statement += (
                 " Groups weigh equally, whatever their size. With rows weighing equally the "
                 f"held-out loss is {counts.loss_on_rows:.3f}, which has no guarantee."
             )
-        recall = " A class's recall is 1 minus its error rate." * design.zero_one
-        weighing = " The groups that hold a class weigh equally." * (unit == "groups")
-        together = (
-            f"{opening}, these bounds on each class's "
-            f"{what} all hold together. That is a statement of its own, with its own δ."
-            f"{recall}{weighing}"
-        )
+            of_classes += " The groups that hold a class weigh equally."
         return self.certification(
             manifest,
             cautions,
+            bound=risk,
             statement=statement,
             assumptions=[
-                f"the {unit} are independent draws from one population",
+                f"the {units} are independent draws from one population",
                 "the model, the loss and the seed were chosen without looking at them",
-                "the training started afresh, with no state left from before it"
-                if counts.trained_on
-                else "no part of the model ever saw them",
+                unseen,
                 "each row is predicted on its own",
             ],
-            withheld=withheld,
             risk_bound=None if withheld else risk,
-            vacuous=risk >= 1 and not withheld,
             predictor=predictor,
-            scope=(
-                f"The model trained on {counts.trained_on:,} {unit}, and n = {design.n:,} were"
-                if counts.trained_on
-                else f"The model was already fitted, and all n = {design.n:,} {unit} were"
-            )
-            + f" held out. Loss: {identity.loss.formula}.",
+            scope=f"{scope} held out. Loss: {loss.formula}.",
             train_loss=counts.train_loss,
             heldout_loss=counts.heldout_loss,
             one_model=OneModel(
                 counts.trained_on,
                 counts.loss_on_rows,
                 classes,
-                together if classes else None,
+                of_classes if classes else None,
                 counts.model_sha256,
             ),
         )
 
+    def _class_bounds(self, labels: list[Any], counts: HoldoutCounts) -> list[ClassBound]:
+        """Return a bound for each class. They divide δ among them, so that they hold together."""
+        classes = []
+        for label, (n, loss) in zip(labels, counts.classes, strict=True):
+            delta = self.ledger()[0].each / len(labels)
+            risk = risk_at_most(loss, n, delta, zero_one=self.design.zero_one) if n else 1.0
+            classes.append(ClassBound(label, n, loss if n else None, risk))
+        return classes
+
     def arguments(self, identity: Identity) -> Json:
         return identity.options or {}
-
-    def predictor(self, manifest: Manifest, tensors: Tensors, model: Any) -> NoReturn:
-        raise GenboundError(
-            "A holdout certificate is for one fitted model, which its folder does not hold, since "
-            "opening it runs no code. Use the `model` of what certify returned, or the file that "
-            "save_model= / --save-model wrote."
-        )
-
-    def check_result(self, key: str, result: Arrays) -> None:
-        needed = {_SAVED: {"hash"}, _RELABELLED: {"said"}, _KEY: {"said", "losses", "rowwise"}}
-        if not result.keys() >= needed[key]:
-            raise ValueError("it lacks an array")
 
     @classmethod
     def prepare(cls, request: Request) -> Work:
         """Set rows aside, and check that the learner can train afresh on the others."""
-        spec = request.spec
-        dataset = request.dataset
+        spec, dataset = request.spec, request.dataset
         training, heldout, heldout_units = _split_rows(request)
         loss = request.loss.chosen(spec.loss_scale, dataset)
+        steps = list(request.preprocessing)
         if spec.already_fitted:
             resolved, scored, classes = _adopt_fitted_model(request)
         else:
-            if loss.scale_from_data:  # The training rows choose it, which costs the bound nothing.
+            if loss.scale_from_data:  # The training rows choose it, so δ need not be divided.
                 loss = Loss(loss.name, scale=default_scale(dataset.targets[training]))
             resolved = request.resolve(epochs=spec.epochs)
             scored = replace(dataset, X=resolved.learner.fixed_features(dataset.X))
             classes = None if dataset.classes is None else class_labels(dataset)
-        steps = list(request.preprocessing)
-        if not spec.already_fitted and scored.X is not dataset.X:
-            steps.append(resolved.learner.fixed_features)
+            if scored.X is not dataset.X:
+                steps.append(resolved.learner.fixed_features)
         fitter = Fitter(resolved.learner, scored, Scoring(classes, loss, request.loss.function))
         if not spec.already_fitted and fitter.copy_trainer is None:
             raise GenboundError(
                 "The learner cannot be copied, so it would train in place, with whatever it has "
                 "seen before. Create locks and the like inside fit."
             )
-        is_stated_blind = spec.already_fitted or spec.pretrained_elsewhere
-        relabels = fitter.may_ignore_rows and not is_stated_blind
-        seed = stream(spec.seed, "training")
+        relabels = fitter.may_ignore_rows and not (spec.already_fitted or spec.pretrained_elsewhere)
+        seed = seed_for(spec.seed, "training")
         job = _HoldoutJob(fitter, dataset, training, heldout, seed, steps, relabels)
 
         zero_one = loss == Loss("zero_one") and dataset.groups is None
@@ -227,7 +211,7 @@ def _split_rows(request: Request) -> tuple[Rows, Rows, int]:
         if units < 2:
             raise GenboundError("There is only one group, so none to hold out. Bring more.")
         heldout_units = min(max(round(spec.holdout_share * units), 1), units - 1)
-    generator = np.random.default_rng(stream(spec.seed, "holdout"))
+    generator = np.random.default_rng(seed_for(spec.seed, "holdout"))
     rows = generator.permutation(len(request.dataset))
     unit_is_heldout = generator.permutation(units) < heldout_units
     is_heldout = unit_is_heldout[rows if groups is None else groups[rows]]
@@ -236,7 +220,7 @@ def _split_rows(request: Request) -> tuple[Rows, Rows, int]:
 
 @dataclass(frozen=True)
 class _HoldoutJob:
-    """Trains the model and tests it, in one task.
+    """This job trains the model and tests it, in one task.
 
     In Python that task runs in the caller's process, and the model stays in `tested`. Under the
     command it runs in a worker, which sends back a pickle if the model is to be saved. Either way
@@ -261,6 +245,7 @@ class _HoldoutJob:
     tested: list[Fitted] = field(default_factory=list)
 
     def __call__(self, task: Task) -> Results:
+        """Return the model's losses, or the predictions after the training on wrong labels."""
         fitter = self.fitter
         if task.keys == (_RELABELLED,):
             with blamed_on_learner("a training on wrong labels"):
@@ -297,7 +282,7 @@ class _HoldoutJob:
         store: Store,
         executor: Executor,
         observer: Observer,
-    ) -> Outcome:
+    ) -> WorkResult:
         """Run the tasks that the store lacks, save the model if asked, and count the losses."""
         hash_before = saved_model_hash(store)
         resumes = bool(store.survey([_KEY])[0])
@@ -324,7 +309,7 @@ class _HoldoutJob:
                 self._test_again(store, LocalExecutor(1))
             return self._for_user(self.tested[-1])
 
-        return Outcome(self._count(store), model=tested_model)
+        return WorkResult(self._count(store), model=tested_model)
 
     def _test_again(self, store: Store, executor: Executor) -> Results:
         """Make a resumed certificate's model again, and refuse it unless it predicts the same."""
@@ -342,7 +327,7 @@ class _HoldoutJob:
         self.tested.extend(again.tested)
         return results
 
-    def _count(self, store: Store) -> Counts:
+    def _count(self, store: Store) -> HoldoutCounts:
         """Average the stored losses. Where there are groups, each group counts once."""
         result = store.read(_KEY)
         dataset = self.dataset
@@ -363,7 +348,7 @@ class _HoldoutJob:
         ignores_rows = self.relabels and agree(
             result["said"], store.read(_RELABELLED)["said"], classifies=bool(classes)
         )
-        return Counts(
+        return HoldoutCounts(
             trained_on=len(trained),
             train_loss=float(trained.mean()) if len(trained) else None,
             heldout_loss=float(unit_losses(heldout).mean()),
@@ -385,7 +370,7 @@ class _HoldoutJob:
 
 @dataclass(frozen=True)
 class _Certified:
-    """A model together with the steps that prepare its rows, and with a `predict_proba`.
+    """This wrapper gives a model the steps that prepare its rows, and a `predict_proba`.
 
     Saved models refer to this class and its fields by name.
     """
@@ -395,9 +380,11 @@ class _Certified:
     classes_: NDArray[Any] | None
 
     def predict(self, X: Features) -> ArrayLike:
+        """Return the predictions for rows in the form in which `certify` was given them."""
         return self.fitted.predict(self._prepare(X))
 
     def predict_proba(self, X: Features) -> ArrayLike:
+        """Return the class probabilities, as (rows, classes) in the order of `classes_`."""
         answer = self.fitted.answer(self._prepare(X), scores=True)
         scoring = Scoring(self.classes_, Loss("brier"), brier)
         return scoring.scores(answer, len(np.asarray(answer.predictions)))
@@ -410,7 +397,7 @@ class _Certified:
 
 @dataclass(frozen=True)
 class _AlreadyFitted(Trainer):
-    """Stands in for a learner, and always gives the user's fitted model."""
+    """This trainer stands in for a learner, and always gives the user's fitted model."""
 
     adopted: Adopted
 

@@ -1,12 +1,10 @@
-"""What a certificate method provides, and what all of their statements have in common."""
+"""This module defines what a certificate method provides, and what all their statements share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import msgspec
-from numpy.typing import NDArray
 
 from genbound.analysis.guarantee import confidence, rounded_up
 from genbound.analysis.withholding import (
@@ -15,112 +13,62 @@ from genbound.analysis.withholding import (
     judged,
     withheld_statement,
 )
-from genbound.capacity import Needs
 from genbound.cautions import Caution
 from genbound.certificates.records import Certification, LedgerLine
-from genbound.certificates.spec import CertificateSpec, Design, Identity, Json, Manifest
+from genbound.certificates.spec import Design, Identity, Json, Manifest
+from genbound.certificates.work import Request as Request
+from genbound.certificates.work import Tensors, Work
 from genbound.data import mnist
-from genbound.data.dataset import Dataset, Features
-from genbound.execution.files import Arrays, Store
-from genbound.execution.ownership import Protection
-from genbound.execution.tasks import Executor, Observer
-from genbound.learners.protocol import Model
-from genbound.learners.resolve import Resolved
-from genbound.runs.losses import GivenLoss
-
-if TYPE_CHECKING:
-    from torch import nn
-
-Tensors = dict[str, Arrays]  # for each file, a tensor for each name
-
-
-@dataclass(frozen=True)
-class Request:
-    spec: CertificateSpec
-    model: Any  # as the user gave it, loaded from its file if it has one
-    dataset: Dataset
-    loss: GivenLoss
-    resolve: Callable[..., Resolved]  # takes `epochs` and `checkpoints`
-    identity: Callable[..., Identity]  # takes the fields that depend on the method
-    text_as_categories: bool
-    preprocessing: Sequence[Callable[[Features], Features]]  # that made `dataset` of the user's
-    protection: Protection
-
-
-@dataclass(frozen=True)
-class Outcome:
-    counts: msgspec.Struct
-    network: msgspec.Struct | None = None
-    tensors: Tensors = field(default_factory=dict)
-    model: Callable[[], Model] | None = None  # gives a model that the folder cannot hold
-
-
-@dataclass(frozen=True)
-class Work:
-    """A request that has passed its method's checks. Nothing has been trained or written."""
-
-    identity: Identity
-    resolved: Resolved
-    needs: Callable[[int], Needs]  # given how many tasks are finished
-    carry_out: Callable[[Store, Executor, Observer], Outcome]
-    prior_keys: Sequence[str] = ()  # of the results that serve any split
-    default_recipe: bool = False  # whether genbound chose how the network trains
-
-
-class Predictor(Protocol):
-    def predict(
-        self, X: Features, *, single_draw: bool = False, seed: int | None = None
-    ) -> NDArray[Any]: ...
-
-    def network(self) -> "nn.Module": ...
+from genbound.runs.losses import Loss
 
 
 @dataclass(frozen=True)
 class Method(ABC):
-    """`prepare` makes a certificate. An instance does the accounting for one."""
+    """A method prepares a certificate's work, and an instance turns its counts into bounds.
+
+    Attributes:
+        design: the sizes of the one certificate that the instance is for.
+        searched: the number of recipes or losses among which the certified rows helped to choose.
+            The guarantee accounts for that choice by dividing δ by this number.
+        name: the value of `--method`.
+        about: a paragraph for the report.
+        kind: "guarantee", or "estimate" if the method does not account for every source of error.
+        takes: the options of `certify` that this method takes, of those that some method refuses.
+    """
 
     design: Design
-    searched: int = 1  # among how many recipes or losses these very rows helped to choose
+    searched: int = 1
 
     name: ClassVar[str]
-    about: ClassVar[str]  # a paragraph for the page
+    about: ClassVar[str]
     kind: ClassVar[str] = "guarantee"
-    takes: ClassVar[tuple[str, ...]]  # of the options that are not for every method
+    takes: ClassVar[tuple[str, ...]]
 
     @classmethod
     @abstractmethod
-    def prepare(cls, request: Request) -> Work: ...
+    def prepare(cls, request: Request) -> Work:
+        """Check the request and return its work, without training or writing anything."""
 
     @abstractmethod
-    def ledger(self) -> list[LedgerLine]: ...
+    def ledger(self) -> list[LedgerLine]:
+        """Return how δ is divided among the steps of the bound."""
 
     @abstractmethod
     def conclude(self, manifest: Manifest) -> Certification:
-        """Work every figure out from the manifest's counts."""
+        """Return the certificate's statement and figures, worked out from the manifest's counts."""
 
     @abstractmethod
     def arguments(self, identity: Identity) -> Json:
-        """Its own arguments in the call of `certify` that has this identity."""
-
-    @abstractmethod
-    def predictor(self, manifest: Manifest, tensors: Tensors, model: Any) -> Predictor: ...
+        """Return the method's own arguments in the call of `certify` that has this identity."""
 
     def recount(self, manifest: Manifest, tensors: Tensors) -> Json | None:
-        """The counts, with those worked out again that follow from the stored tensors."""
+        """Return the counts, after computing again any that follow from the stored weights."""
         return manifest.counts
-
-    def check_result(self, key: str, result: Arrays) -> None:  # noqa: B027
-        """Raise ValueError for a task's result that cannot belong to its key."""
-
-    @classmethod
-    def search_behind(cls, identity: Identity) -> int:
-        """Return among how many choices the certified rows themselves helped to pick one."""
-        return 1
 
     def warnings(
         self, manifest: Manifest, found: list[Caution], *, heldout_loss: float, units: int
     ) -> list[Caution]:
-        """Return the manifest's warnings and those `found`, marked where they withhold."""
+        """Return the manifest's warnings and those `found`, marked where they withhold a bound."""
         return judged(
             [*manifest.cautions, *found],
             heldout_loss=heldout_loss,
@@ -129,19 +77,19 @@ class Method(ABC):
         )
 
     def opening(self, manifest: Manifest) -> str:
-        """Return the words with which a claim begins, which say how sure it is."""
+        """Return the words with which a claim begins, which say how sure the claim is."""
         if manifest.developed_on_rows == "yes":
             return f"By the formula for δ = {self.design.delta:g}"
         return f"With probability at least {confidence(self.design.delta)}"
 
-    def sentence(
-        self, opening: str, predictor: str, value: float, what: str, where: str = "new rows"
+    def claim(
+        self, opening: str, predictor: str, bound: float, loss: Loss, units: str = "rows"
     ) -> str:
-        """Return the claim that the predictor's risk is at most `value`."""
-        vacuous = ", which is vacuous," if value >= 1 else ""
+        """Return the sentence that says that the predictor's risk is at most `bound`."""
+        vacuous = ", which is vacuous," if bound >= 1 else ""
         return (
-            f"{opening}, {predictor} has an expected {what} of at most {rounded_up(value)}"
-            f"{vacuous} on {where} from the same population."
+            f"{opening}, {predictor} has an expected {loss_in_words(loss)} of at most "
+            f"{rounded_up(bound)}{vacuous} on new {units} from the same population."
         )
 
     def certification(
@@ -149,12 +97,15 @@ class Method(ABC):
         manifest: Manifest,
         cautions: list[Caution],
         *,
+        bound: float,
         statement: str,
         assumptions: list[str],
-        withheld: bool,
         **figures: Any,
     ) -> Certification:
-        """Complete a method's figures with what every certificate states."""
+        """Return the whole record: a method's own `figures`, and what every certificate states.
+
+        If one of the `cautions` withholds the bound, its reason replaces the `statement`.
+        """
         identity, doubts = manifest.identity, doubt_names(cautions)
         assumptions = [*assumptions, "the classes and the form of a row were known beforehand"]
         if identity.pretrained or manifest.encoder:
@@ -168,10 +119,11 @@ class Method(ABC):
             independent_rows=manifest.independent_rows, rows_checked=manifest.rows_checked
         )
         return Certification(
-            withheld=withheld,
+            vacuous=bound >= 1 and not doubts,
+            withheld=bool(doubts),
             method=self.name,
             kind=kind,
-            statement=withheld_statement("certificate", cautions) if withheld else statement,
+            statement=withheld_statement("certificate", cautions) if doubts else statement,
             model=manifest.model_name,
             data=manifest.data_name,
             rows=identity.data.rows,
@@ -187,3 +139,8 @@ class Method(ABC):
             warnings=cautions,
             **figures,
         )
+
+
+def loss_in_words(loss: Loss) -> str:
+    """Return what a statement calls the loss: "error rate", or else the loss's formula."""
+    return "error rate" if loss == Loss("zero_one") else loss.formula

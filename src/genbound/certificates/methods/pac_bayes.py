@@ -1,6 +1,12 @@
-"""What the methods share that certify a Gaussian over a network's weights.
+"""This module has what the three PAC-Bayes methods share.
 
-They train, then choose σ and measure at each checkpoint, then draw one network.
+Each certifies a randomized network, whose weights are drawn from the posterior: a Gaussian with
+standard deviation σ around the trained weights. The bound grows with K, the KL divergence of that
+posterior from a prior, which is another Gaussian that knows nothing of the coins.
+
+The work has three stages of tasks. The trainings give the Gaussians' means. At each checkpoint, a
+measurement then chooses σ and samples the losses. Last, one network is drawn from the posterior of
+the chosen checkpoint, and tested.
 """
 
 from abc import abstractmethod
@@ -11,22 +17,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 import numpy as np
-from msgspec import Struct
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from genbound import bounds, extras
 from genbound.analysis.withholding import doubt_names
 from genbound.cautions import Caution, about_run
 from genbound.certificates import ledger
 from genbound.certificates.ledger import Vector, line, mean_at_most, risk_at_most
-from genbound.certificates.methods.method import (
-    Method,
-    Outcome,
-    Predictor,
-    Request,
-    Tensors,
-    Work,
-)
+from genbound.certificates.methods.method import Method
 from genbound.certificates.partition import Partition, Rows
 from genbound.certificates.records import (
     Certification,
@@ -36,17 +34,21 @@ from genbound.certificates.records import (
     SingleDraw,
     Step,
 )
-from genbound.certificates.spec import Design, Identity, Json, Manifest
+from genbound.certificates.spec import CertificateSpec, Design, Identity, Json, Manifest
+from genbound.certificates.work import Request, Tensors, Work, WorkResult
+from genbound.errors import GenboundError
 from genbound.execution.files import Arrays, Store
 from genbound.execution.tasks import Executor, Observer, Task, complete
-from genbound.learners.featurizer import Featurizer
+from genbound.runs.needs import certificate_needs
 
 if TYPE_CHECKING:
     from genbound.certificates.job import CertificateJob
     from genbound.certificates.network import Evaluator
 
+Form = Callable[..., Any]  # one of the PAC-Bayes bounds of `genbound.bounds`
 PAC_BAYES = "the PAC-Bayes bound, over the candidate priors"
 SAMPLING = "the sampling error of the training loss, over the checkpoints"
+_SIGMA_FACTORS = 2.0 ** (np.arange(-8, 5) / 4)  # from a quarter to twice the training noise
 _NO_BOUND: Json = dict.fromkeys(("risk_bound", "heldout_loss_bound", "slow", "fast"))
 _ADVICE = (
     "Held-out rows alone give the tighter figure here. To certify one ordinary network by them, "
@@ -54,52 +56,57 @@ _ADVICE = (
 )
 
 
-class Measured(Struct, frozen=True):
-    """One checkpoint's posterior and prior, and losses that were measured after choosing them."""
+class Measurement(msgspec.Struct, frozen=True):
+    """A measurement has one checkpoint's Gaussians, and the losses sampled after choosing them.
+
+    Attributes:
+        squared_distance: ‖μ₁ − μ₂‖², between the means of the posterior and the prior.
+        train_count: the number of independent losses that `train_loss` is worth.
+        heldout_loss: the loss of the method's `tested` predictor on rows that it never saw.
+        heldout_count: the number of independent losses that `heldout_loss` is worth.
+    """
 
     epoch: int
     sigma: float
     prior_sigma: float
     squared_distance: float
     train_loss: float
-    train_count: float  # how many independent losses that mean is worth
-    heldout_loss: float  # of the method's `tested` predictor
+    train_count: float
+    heldout_loss: float
     heldout_count: float
 
 
-class Drawn(Struct, frozen=True):
-    """One network, drawn once from the chosen posterior."""
+_MEASURED = Measurement.__struct_fields__[1:]  # a task stores these, and its key has the epoch
+
+
+class Drawn(msgspec.Struct, frozen=True):
+    """This record has the exact losses of the single draw w, and its log P(w)/Q(w)."""
 
     log_ratio: float
     train_loss: float
     heldout_loss: float | None
 
 
-class Counts(Struct, frozen=True):
+class PacBayesCounts(msgspec.Struct, frozen=True):
+    """These counts are all that a PAC-Bayes certificate's bounds are worked out from."""
+
     design: Design
-    checkpoints: list[Measured]
+    checkpoints: list[Measurement]
     draw: Drawn
-    missed_target: bool = False
-
-
-class StoredNetwork(Struct, frozen=True, kw_only=True):
-    preset: str | None
-    layers: str
-    outputs: list[float]  # the draw's, on made-up rows
-    eight_bit: bool
-    weights: list[str]  # in the order of the Gaussians' vectors
-    shape: tuple[int, ...]
-    own_shape: tuple[int, ...] | None = None
-    seed: int
-    dense: tuple[str, ...]
-    featurizer: Featurizer | None
-    target_scale: tuple[float, float]
-
-    def vector(self, tensors: Arrays) -> Vector:
-        return np.concatenate([tensors[name].ravel() for name in self.weights])
+    missed_target: bool = False  # whether the training ended above the recipe's target loss
 
 
 class PacBayes(Method):
+    """A PAC-Bayes method bounds the loss of a network whose weights are drawn from a Gaussian.
+
+    Attributes:
+        holds_rows_out: whether coins hold half of the rows out. Otherwise the prior learns from
+            one part of the rows, and the bound counts the others.
+        sgd: the highest learning rate and the momentum of the default recipe, which trains under
+            weight noise. With None there is no noise in training, and a target loss is allowed.
+        tested: the predictor that the held-out guarantee beside the certificate is for.
+    """
+
     takes = (
         "n",
         "checkpoints",
@@ -110,66 +117,77 @@ class PacBayes(Method):
         "prior_from",
         "cluster",
     )
-    holds_rows_out: ClassVar[bool] = True  # otherwise the prior learns from a part of them
-    trains_under_noise: ClassVar[bool] = True  # otherwise as the paper did, which may stop early
-    sgd: ClassVar[tuple[float, float]] = (0.1, 0.0)  # the default recipe's top rate, and momentum
-    tested: ClassVar[str] = "the same randomized network"  # by the held-out guarantee
+    holds_rows_out: ClassVar[bool] = True
+    sgd: ClassVar[tuple[float, float] | None] = (0.1, 0.0)
+    tested: ClassVar[str] = "the same randomized network"
 
-    # The accounting.
+    # The bounds.
 
     @property
     def priors(self) -> int:
+        """The PAC-Bayes bound must hold for this many candidate priors at once."""
         return self.design.sigmas * self.design.checkpoints
 
     @property
     @abstractmethod
     def posteriors(self) -> int:
-        """How many predictors the held-out rows helped to choose from."""
+        """The held-out rows helped to choose among this many `tested` predictors."""
 
     @abstractmethod
-    def chain(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
-        """The bound after each step; the last is the result. It takes arrays, to search over σ."""
+    def steps(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
+        """Return the bound after each step of its proof, by the step's name. The last is final.
+
+        Args:
+            train_loss: the sampled training loss. It may be an array, with a value for each σ.
+            count: the number of independent losses that the sample is worth.
+            kl: K, with the shape of `train_loss`.
+        """
 
     @abstractmethod
-    def stated(self, bound: EpochBound) -> EpochBound:
-        """With its steps entered as the bounds that they are."""
+    def with_named_bounds(self, bound: EpochBound) -> EpochBound:
+        """Return the record with `risk_bound` and its like filled in, where the steps give them."""
 
     @abstractmethod
     def single_draw(self, drawn: Drawn) -> SingleDraw:
-        """A statement of its own, with its own δ. The draw's losses are exact, not sampled."""
+        """Return the bound for the single draw, which is a separate statement with its own δ."""
 
     def first_steps(
-        self, form: Callable[..., Any], train_loss: ArrayLike, count: float, kl: ArrayLike
+        self, form: Form, train_loss: ArrayLike, count: float, kl: ArrayLike
     ) -> dict[str, Any]:
+        """Return the steps from the sampled training loss to a PAC-Bayes bound of this form."""
         pac_bayes, sampling, *_ = self.ledger()
-        p = mean_at_most(train_loss, count, sampling.each)
-        bound = partial(form, p, n=self.design.n, delta=pac_bayes.each)
+        true_loss = mean_at_most(train_loss, count, sampling.each)
+        bound = partial(form, true_loss, n=self.design.n, delta=pac_bayes.each)
         return {
             "training loss": train_loss,
-            "its sampling error": p,
+            "its sampling error": true_loss,
             "δ and the choices": bound(0),
             "K": bound(kl),
         }
 
     def best_form(
-        self, drawn: Drawn, forms: Mapping[str, Callable[..., Any]], delta: float, priors: int
+        self, drawn: Drawn, forms: Mapping[str, Form], delta: float, priors: int
     ) -> tuple[SingleDraw, float]:
-        """A form for no training error is paid for whether or not it turns out to apply."""
+        """Return the single draw's record for the form with the least bound, and that bound.
+
+        δ is divided among all the forms, including any that turns out not to apply.
+        """
         spent = line(f"{PAC_BAYES} and the forms", delta, priors * len(forms))
         values = {
             name: form(drawn.train_loss, drawn.log_ratio, n=self.design.n, delta=spent.each)
             for name, form in forms.items()
         }
-        best = min(values, key=values.__getitem__)
+        best = min(values, key=lambda name: values[name])
         draw = SingleDraw(
             form=best, log_ratio=drawn.log_ratio, train_loss=drawn.train_loss, ledger=[spent]
         )
         return draw, values[best]
 
-    def epoch_bound(self, at: Measured) -> EpochBound:
+    def epoch_bound(self, at: Measurement) -> EpochBound:
+        """Return the bound at one checkpoint, with its steps."""
         size = self.design.parameters
         kl = float(ledger.gaussian_kl(at.squared_distance, at.sigma, at.prior_sigma, size))
-        steps = self.chain(at.train_loss, at.train_count, kl)
+        steps = self.steps(at.train_loss, at.train_count, kl)
         bound = EpochBound(
             epoch=at.epoch,
             kl=kl,
@@ -179,96 +197,98 @@ class PacBayes(Method):
             heldout_loss=at.heldout_loss if self.holds_rows_out else None,
             steps=[Step(name, float(value)) for name, value in steps.items()],
         )
-        return self.stated(bound)
+        return self.with_named_bounds(bound)
 
-    def chosen_place(self, measured: list[Measured]) -> int:
-        blind = replace(self, searched=1)  # as when the stored weights were chosen
-        return int(np.argmin([blind.epoch_bound(at).value for at in measured]))
+    def chosen_index(self, checkpoints: list[Measurement]) -> int:
+        """Return the position of the checkpoint that is certified, which has the least bound."""
+        unsearched = replace(self, searched=1)  # as it was when the stored weights were chosen
+        return int(np.argmin([unsearched.epoch_bound(at).value for at in checkpoints]))
 
     def heldout_risk(self, loss: float, count: float) -> float:
-        """What the held-out rows alone show. `count` is below n if rows shared weight draws."""
+        """Return the limit on the risk that the held-out rows give, without any PAC-Bayes bound.
+
+        If rows shared weight draws then `count` is below n, and half of δ accounts for that.
+        """
         n, delta = self.design.n, self.design.delta / self.posteriors
         if count < n:
             return float(mean_at_most(mean_at_most(loss, count, delta / 2), n, delta / 2))
         return risk_at_most(loss, n, delta, zero_one=self.design.zero_one)
 
-    def _contradicted(self, bound: float | None, loss: float | None, count: float) -> bool:
-        if bound is None or loss is None:
-            return False
-        exact = self.design.zero_one and count >= self.design.n
-        n = max(1, int(min(count, self.design.n)))
-        return bound < 1 - risk_at_most(1 - loss, n, 0.001, zero_one=exact)
-
     # The statement.
 
     def conclude(self, manifest: Manifest) -> Certification:
-        counts, design = msgspec.convert(manifest.counts, Counts), self.design
+        counts = msgspec.convert(manifest.counts, PacBayesCounts)
+        design, identity = self.design, manifest.identity
         by_epoch = [self.epoch_bound(at) for at in counts.checkpoints]
-        draw, drawn_loss = self.single_draw(counts.draw), counts.draw.heldout_loss
-        tests = [(draw.risk_bound or draw.heldout_loss_bound, drawn_loss, float(design.n))] + [
-            (bound.value, bound.heldout_loss, at.heldout_count)
-            for bound, at in zip(by_epoch, counts.checkpoints, strict=True)
-        ]
-        place = self.chosen_place(counts.checkpoints)
-        at, identity = counts.checkpoints[place], manifest.identity
-        found: list[Caution] = [about_run.MissedTarget()] if counts.missed_target else []
-        if any(self._contradicted(*test) for test in tests):
-            found.append(about_run.ContradictsHeldout())
-        cautions = self.warnings(
-            manifest, found, heldout_loss=at.heldout_loss, units=identity.data.rows
-        )
-        doubts = doubt_names(cautions)
-        withheld = bool(doubts)
-        if withheld:
-            draw = replace(draw, risk_bound=None, heldout_loss_bound=None)
-            by_epoch = [replace(each, **_NO_BOUND, steps=each.steps[:1]) for each in by_epoch]
-        chosen = by_epoch[place]
-        kind = "estimate" if manifest.developed_on_rows == "yes" else "guarantee"
+        draw = self.single_draw(counts.draw)
+        index = self.chosen_index(counts.checkpoints)
+        at = counts.checkpoints[index]
 
-        def plain(predictor: str, loss: float, count: float) -> HeldoutGuarantee:
-            risk = None if withheld else self.heldout_risk(loss, count)
+        found: list[Caution] = [about_run.MissedTarget()] if counts.missed_target else []
+        if self._contradicts_heldout(counts, by_epoch, draw):
+            found.append(about_run.ContradictsHeldout())
+        rows = identity.data.rows
+        cautions = self.warnings(manifest, found, heldout_loss=at.heldout_loss, units=rows)
+        doubts = doubt_names(cautions)
+        if doubts:
+            draw = replace(draw, risk_bound=None, heldout_loss_bound=None, doubts=doubts)
+            by_epoch = [replace(each, **_NO_BOUND, steps=each.steps[:1]) for each in by_epoch]
+        chosen = by_epoch[index]
+
+        def by_heldout_rows(predictor: str, loss: float, count: float) -> HeldoutGuarantee:
+            risk = None if doubts else self.heldout_risk(loss, count)
+            kind = "estimate" if manifest.developed_on_rows == "yes" else "guarantee"
             return HeldoutGuarantee(predictor, loss, risk, design.delta, doubts, kind)
 
-        if drawn_loss is not None:
-            draw = replace(draw, heldout_guarantee=plain("the single draw", drawn_loss, design.n))
-        beside = plain(self.tested, at.heldout_loss, at.heldout_count)
+        if counts.draw.heldout_loss is not None:
+            of_draw = by_heldout_rows("the single draw", counts.draw.heldout_loss, design.n)
+            draw = replace(draw, heldout_guarantee=of_draw)
+        heldout = by_heldout_rows(self.tested, at.heldout_loss, at.heldout_count)
+        advice = _ADVICE if heldout.risk is not None and heldout.risk < chosen.value else None
+
         predictor = (
             f"{manifest.model_name} with its weights drawn afresh for each row from the stored "
             f"Gaussian (σ = {chosen.sigma:.3g})"
         )
-        what = "error rate" if design.zero_one else identity.loss.formula
-        aside = identity.rows_set_aside
+        scope = f"The bound counts the n = {design.n:,} rows that the prior never saw"
+        if self.holds_rows_out:
+            scope = f"The network trained on n = {design.n:,} rows, and as many were held out"
+        if identity.rows_set_aside:
+            scope += f"; {identity.rows_set_aside:,} more fitted the preprocessing"
         return self.certification(
             manifest,
             cautions,
-            statement=self.sentence(self.opening(manifest), predictor, chosen.value, what),
+            bound=chosen.value,
+            statement=self.claim(self.opening(manifest), predictor, chosen.value, identity.loss),
             assumptions=[
                 "the rows are independent draws from one population",
                 "the network, its recipe, the loss and the seed were chosen without seeing them",
             ],
-            withheld=withheld,
             risk_bound=chosen.risk_bound,
-            vacuous=chosen.value >= 1 and not withheld,
             predictor=predictor,
-            scope=f"{self.rows_used()}{f'; {aside:,} more fitted the preprocessing' * bool(aside)}"
-            f". {design.parameters:,} weights. Loss: {identity.loss.formula}.",
+            scope=f"{scope}. {design.parameters:,} weights. Loss: {identity.loss.formula}.",
             train_loss=chosen.train_loss,
             heldout_loss=chosen.heldout_loss,
-            posterior=Posterior(
-                chosen,
-                design.parameters,
-                beside,
-                replace(draw, doubts=doubts),
-                by_epoch,
-                _ADVICE if beside.risk is not None and beside.risk < chosen.value else None,
-            ),
+            posterior=Posterior(chosen, design.parameters, heldout, draw, by_epoch, advice),
         )
 
-    def rows_used(self) -> str:
-        return f"The network trained on n = {self.design.n:,} rows, and as many were held out"
+    def _contradicts_heldout(
+        self, counts: PacBayesCounts, by_epoch: list[EpochBound], draw: SingleDraw
+    ) -> bool:
+        """Return whether any bound lies below the 99.9% lower limit of its own held-out loss."""
+        n = self.design.n
+        claims = [(draw.risk_bound or draw.heldout_loss_bound, counts.draw.heldout_loss, float(n))]
+        for epoch, at in zip(by_epoch, counts.checkpoints, strict=True):
+            claims.append((epoch.value, epoch.heldout_loss, at.heldout_count))
+        for bound, loss, count in claims:
+            if bound is not None and loss is not None:
+                size, exact = max(1, int(min(count, n))), self.design.zero_one and count >= n
+                if bound < 1 - risk_at_most(1 - loss, size, 0.001, zero_one=exact):
+                    return True
+        return False
 
     def arguments(self, identity: Identity) -> Json:
-        used = identity.prior_rows + self.design.n * (1 + self.holds_rows_out)
+        used = 2 * self.design.n if self.holds_rows_out else identity.prior_rows + self.design.n
         left_over = identity.data.rows - identity.rows_set_aside - used
         return {
             "n": used // 2 if left_over > 1 else None,
@@ -279,123 +299,180 @@ class PacBayes(Method):
         }
 
     def recount(self, manifest: Manifest, tensors: Tensors) -> Json:
-        network = msgspec.convert(manifest.network, StoredNetwork)
-        counts, change = msgspec.convert(manifest.counts, Counts), msgspec.structs.replace
-        mean, prior, draw = (network.vector(tensors[key]) for key in ("posterior", "prior", "draw"))
-        checkpoints, place = list(counts.checkpoints), self.chosen_place(counts.checkpoints)
-        distance = ledger.squared_distance(mean, prior)
-        at = checkpoints[place] = change(checkpoints[place], squared_distance=distance)
-        ratio = ledger.log_density_ratio(draw, mean, at.sigma, prior, at.prior_sigma)
-        design, drawn = (
-            change(self.design, parameters=len(mean)),
-            change(counts.draw, log_ratio=ratio),
+        if manifest.network is None:
+            raise ValueError("it describes no network")
+        stored, names = msgspec.convert(manifest.counts, PacBayesCounts), manifest.network.weights
+        mean, prior, draw = (
+            ledger.flatten(tensors[file], names) for file in ("posterior", "prior", "draw")
         )
-        again: Json = msgspec.to_builtins(
-            change(counts, design=design, checkpoints=checkpoints, draw=drawn)
-        )
-        return again
+        index = self.chosen_index(stored.checkpoints)
+        at = stored.checkpoints[index]
+        counts: Json = msgspec.to_builtins(stored)
+        counts["design"] = msgspec.to_builtins(self.design) | {"parameters": len(mean)}
+        counts["checkpoints"][index]["squared_distance"] = ledger.squared_distance(mean, prior)
+        log_ratio = ledger.log_density_ratio(draw, mean, at.sigma, prior, at.prior_sigma)
+        counts["draw"]["log_ratio"] = log_ratio
+        return counts
 
-    def predictor(self, manifest: Manifest, tensors: Tensors, model: Any) -> Predictor:
-        extras.require("torch", "torch", f"The {self.name} method")
-        from genbound.certificates.predictor import NetworkPredictor
-
-        counts = msgspec.convert(manifest.counts, Counts)
-        sigma = counts.checkpoints[self.chosen_place(counts.checkpoints)].sigma
-        return NetworkPredictor(manifest, tensors, sigma, model)
-
-    # The work.
+    # The work. Only this part needs PyTorch, which is imported when the work begins.
 
     @classmethod
     def prepare(cls, request: Request) -> Work:
         extras.require("torch", "torch", f"The {cls.name} method")
-        from genbound.certificates.job import prepare
+        from genbound.certificates.preparation import prepare_job
 
-        return prepare(cls, request)
+        sigmas = cls.count_sigmas(request.spec)
+        job, identity, resolved = prepare_job(
+            request, cls.name, holds_rows_out=cls.holds_rows_out, sgd=cls.sgd, sigmas=sigmas
+        )
+        method = cls(identity.design)
+        trainings = method.trainings(job.partition)
+        sizes = {"parameters": method.design.parameters, "checkpoints": len(identity.epochs)}
+        needs = partial(certificate_needs, job.dataset.X, **sizes, trainings=len(trainings))
+        return Work(
+            identity,
+            resolved,
+            lambda finished: needs(finished=finished),
+            partial(method._carry_out, job, identity.epochs),
+            prior_keys=[key for key in trainings if key != "posterior"],
+            default_recipe=identity.recipe is not None,
+        )
 
     @classmethod
-    def sigmas(cls, sigma: float | None) -> NDArray[np.float64]:
-        """The prior's candidates: thirteen about the σ that the network was trained under."""
-        assert sigma is not None
-        return sigma * 2.0 ** (np.arange(-8, 5) / 4)
+    def count_sigmas(cls, spec: CertificateSpec) -> int:
+        """Return the number of candidates for the prior's σ that `choose_sigmas` will try."""
+        return len(_SIGMA_FACTORS)
 
     @abstractmethod
     def trainings(self, rows: Partition) -> dict[str, list[Rows]]:
-        """Each one's sides. Any but "posterior" is averaged into the prior, and reads no coin."""
+        """Return the sets of rows that each training learns from, by the training's key.
 
-    def refine(self, job: "CertificateJob", key: str, prior: Vector) -> Vector:
-        """The posterior, for a method that has no training of that name."""
-        raise NotImplementedError
+        All the trainings but "posterior" are averaged into the prior, and must ignore the coins.
+        """
 
-    def choose(
+    def posterior_mean(self, job: "CertificateJob", task: Task) -> Vector:
+        """Return the posterior's mean for a measurement's task."""
+        return task.inputs["posterior"]
+
+    def choose_sigmas(
         self, job: "CertificateJob", key: str, training: "Evaluator", mean: Vector, prior: Vector
     ) -> tuple[float, float, float, float]:
-        """The two σ; and the training loss with its count, measured only after that choice."""
-        grid, distance = self.sigmas(job.sigma), ledger.squared_distance(mean, prior)
+        """Return the posterior's σ, the prior's σ, and the training loss with its count.
+
+        The loss is sampled afresh after the choice, which therefore cannot bias it.
+        """
+        grid, distance = job.sigma * _SIGMA_FACTORS, ledger.squared_distance(mean, prior)
         losses = [training.rough_loss(sigma, job.blind_seed("choosing")) for sigma in grid]
         kl = ledger.gaussian_kl(distance, grid, grid, self.design.parameters)
-        *_, bound = self.chain(losses, training.sampling()[2], kl).values()
+        *_, count = training.sampling()
+        *_, bound = self.steps(losses, count, kl).values()
         sigma = float(grid[np.argmin(bound)])
         return sigma, sigma, *training.measure(sigma, job.noise_seed(f"{key} training"))
 
     def test(
         self, job: "CertificateJob", key: str, mean: Vector, prior: Vector, sigma: float
     ) -> tuple[float, float]:
-        """The held-out loss of the `tested` predictor, and its count."""
+        """Return the `tested` predictor's loss on rows that it never saw, and that loss's count."""
         heldout = job.evaluator(job.partition.heldout, mean)
         return heldout.measure(sigma, job.noise_seed(f"{key} held out"), most_passes=1)
 
-    def carry_out(
-        self, job: "CertificateJob", store: Store, executor: Executor, observer: Observer
-    ) -> Outcome:
-        epochs, trainings = job.builder.setup.recipe.stored_epochs, self.trainings(job.partition)
-        keys = [f"measure-{epoch}" for epoch in epochs]
+    def _carry_out(
+        self,
+        job: "CertificateJob",
+        epochs: list[int],
+        store: Store,
+        executor: Executor,
+        observer: Observer,
+    ) -> WorkResult:
+        """Run the three stages of tasks, skipping any task whose result is stored."""
+        from genbound.certificates.predictor import stored_network
 
-        def results(tasks: list[Task], later: list[str]) -> list[Arrays]:
+        run = partial(job.run, self._compute)
+
+        def run_stage(inputs: dict[str, Arrays], later_keys: list[str]) -> dict[str, Arrays]:
             # What rests on a lost result goes too, since another machine may not repeat it exactly.
-            if len(store.survey(task.keys[0] for task in tasks)[0]) < len(tasks):
-                for key in later:
+            if store.survey(inputs)[0] != inputs.keys():
+                for key in later_keys:
                     store.path(key).unlink(missing_ok=True)
-            complete(job, tasks, store, executor, observer)
-            return [store.read(task.keys[0]) for task in tasks]
+            complete(run, [Task((key,), inputs[key]) for key in inputs], store, executor, observer)
+            return {key: store.read(key) for key in inputs}
 
+        keys = [f"measure-{epoch}" for epoch in epochs]
         # For a user's network, a measurement counts only if it records the check of the noise.
-        for key in () if job.builder.setup.built_in else store.survey(keys)[0]:
-            if "real_draws" not in store.read(key):
+        for key in store.survey(keys)[0]:
+            if not job.builder.setup.built_in and "real_draws" not in store.read(key):
                 store.path(key).unlink()
-        trained = results([Task((key,)) for key in trainings], keys)
-        weights = {key: each["weights"] for key, each in zip(trainings, trained, strict=True)}
-        means = {"posterior": weights.pop("posterior")} if "posterior" in weights else {}
-        total = sum(each.astype(np.float64) for each in weights.values())
-        means["prior"] = np.asarray(total / len(weights), trained[0]["weights"].dtype)
-        tasks = [Task((key,), {k: v[at] for k, v in means.items()}) for at, key in enumerate(keys)]
-        found = results(tasks, ["draw"])
-        measured = [
-            Measured(epoch, *(float(each[name]) for name in Measured.__struct_fields__[1:]))
-            for epoch, each in zip(epochs, found, strict=True)
+
+        trained = run_stage({key: {} for key in self.trainings(job.partition)}, keys)
+        means = _gaussian_means(trained)
+        inputs = {key: {name: means[name][i] for name in means} for i, key in enumerate(keys)}
+        results = run_stage(inputs, ["draw"])
+        checkpoints = [
+            Measurement(epoch, *(float(results[key][name]) for name in _MEASURED))
+            for epoch, key in zip(epochs, keys, strict=True)
         ]
 
-        place = self.chosen_place(measured)
-        at, chosen = measured[place], tasks[place].inputs | found[place]
+        index = self.chosen_index(checkpoints)
+        at, chosen = checkpoints[index], inputs[keys[index]] | results[keys[index]]
         mean, prior = chosen["posterior"], chosen["prior"]
         noise = np.random.default_rng(job.noise_seed("single draw")).standard_normal(len(prior))
-        # The loss is stored with the weights that it belongs to, and those are what is shipped.
-        (draw,) = results([Task(("draw",), {"draw": mean + at.sigma * noise})], [])
+        draw = run_stage({"draw": {"draw": mean + at.sigma * noise}}, [])["draw"]
         drawn = Drawn(
             ledger.log_density_ratio(draw["draw"], mean, at.sigma, prior, at.prior_sigma),
             float(draw["train_loss"]),
             float(draw["heldout_loss"]) if self.holds_rows_out else None,
         )
-        counts = Counts(self.design, measured, drawn, bool(chosen.get("missed_target")))
+        counts = PacBayesCounts(self.design, checkpoints, drawn, bool(chosen.get("missed_target")))
+        builder = replace(job.builder, dense=()) if chosen.get("real_draws") else job.builder
         vectors = {"posterior": mean, "prior": prior, "draw": draw["draw"]}
-        return Outcome(counts, *job.stored(vectors, real_draws=bool(chosen.get("real_draws"))))
+        return WorkResult(counts, *stored_network(builder, job.dataset.X, vectors))
 
-    def check_result(self, key: str, result: Arrays) -> None:
-        needed = {"measure": Measured.__struct_fields__[1:], "draw": ("draw", "train_loss")}
-        if not result.keys() >= set(needed.get(key.partition("-")[0], ("weights",))):
-            raise ValueError("it lacks an array")
+    def _compute(self, job: "CertificateJob", task: Task) -> Json:
+        """Return the result of a training, a measurement or the draw. A worker calls this."""
+        key, trainings = task.keys[0], self.trainings(job.partition)
+        if key in trainings:
+            return {"weights": job.train(key, trainings[key])}
+        if key == "draw":
+            return job.test_draw(task.inputs["draw"])
+        return self._measure(job, task)
+
+    def _measure(self, job: "CertificateJob", task: Task) -> Json:
+        """Choose σ at one checkpoint and sample the losses, checking that the noise is real."""
+        from genbound.certificates.checks import UNREACHED, noise_reaches_weights
+
+        key, prior, mean = task.keys[0], task.inputs["prior"], self.posterior_mean(job, task)
+        # If the shortcut for dense layers fails the check, every weight is really drawn instead.
+        for dense in dict.fromkeys([job.builder.dense, ()]):
+            trial = replace(job, builder=replace(job.builder, dense=dense))
+            training = trial.evaluator(job.partition.training, mean)
+            sigma, prior_sigma, loss, count = self.choose_sigmas(trial, key, training, mean, prior)
+            if noise_reaches_weights(training, mean, sigma):
+                break
+        else:
+            raise GenboundError(UNREACHED)
+        result: Json = {"real_draws": dense != job.builder.dense}
+        if "posterior" not in task.inputs:
+            result["posterior"] = mean
+        target = job.builder.setup.recipe.target_loss
+        if target is not None:
+            result["missed_target"] = training.loss() > target
+        tested = self.test(trial, key, mean, prior, sigma)
+        values = sigma, prior_sigma, ledger.squared_distance(mean, prior), loss, count, *tested
+        return result | dict(zip(_MEASURED, values, strict=True))
+
+
+def _gaussian_means(trained: dict[str, Arrays]) -> Arrays:
+    """Return the prior's mean, and the posterior's if it was trained, as (checkpoints, weights)."""
+    parts = [result["weights"] for key, result in trained.items() if key != "posterior"]
+    total = sum(part.astype(np.float64) for part in parts)
+    means = {"prior": np.asarray(total / len(parts), parts[0].dtype)}
+    if "posterior" in trained:
+        means["posterior"] = trained["posterior"]["weights"]
+    return means
 
 
 def interpolating(train_loss: float, log_ratio: float, *, n: int, delta: float) -> Any:
+    """Return the bound for a draw that makes no training error, or infinity if it makes any."""
     if train_loss:
         return np.inf
     return bounds.pac_bayes_interpolating_bound(log_ratio, n=n, delta=delta)

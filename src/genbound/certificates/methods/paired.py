@@ -1,4 +1,4 @@
-"""The paired prior: trained like the posterior, but on both rows of every pair."""
+"""In the paired method, the prior trains like the posterior, but on both rows of every pair."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,26 +7,22 @@ from numpy.typing import ArrayLike
 
 from genbound import bounds
 from genbound.certificates.ledger import line, mean_at_most
-from genbound.certificates.methods.pac_bayes import (
-    PAC_BAYES,
-    SAMPLING,
-    Drawn,
-    PacBayes,
-    interpolating,
-)
+from genbound.certificates.methods import pac_bayes
 from genbound.certificates.partition import Partition, Rows
 from genbound.certificates.records import EpochBound, LedgerLine, SingleDraw
 
 _TO_RISK = "from held-out loss to risk, over the candidate posteriors"
 
 
-class Paired(PacBayes):
+class Paired(pac_bayes.PacBayes):
+    """The paired method bounds the held-out loss by PAC-Bayes, and the risk by that loss."""
+
     name = "paired"
     about = (
         "The rows are put into pairs, and a coin for each pair picks the row that trains. The "
         "prior may learn from both rows, but never sees the coins. A PAC-Bayes bound leads from "
-        "the training loss to the held-out loss, and one more step from there to the risk. Every "
-        "choice and every sampling error is paid for from δ."
+        "the training loss to the held-out loss, and one more step from there to the risk. The "
+        "bound accounts for every choice and every sampling error, by giving each a share of δ."
     )
 
     def trainings(self, rows: Partition) -> dict[str, list[Rows]]:
@@ -34,28 +30,28 @@ class Paired(PacBayes):
 
     @property
     def posteriors(self) -> int:
-        # Only this step pays for a search on these rows: the others hold for any supersample.
+        # Only the last step accounts for a search, since the others hold for any supersample.
         return self.priors * self.searched
 
     def ledger(self) -> list[LedgerLine]:
-        # K dwarfs the first line's logarithm, so the other two make better use of δ.
+        # K dwarfs the first line's log(1/δ), so the other two lines make better use of δ.
         delta = self.design.delta
         return [
-            line(PAC_BAYES, delta / 5, self.priors),
-            line(SAMPLING, 2 * delta / 5, self.design.checkpoints),
+            line(pac_bayes.PAC_BAYES, delta / 5, self.priors),
+            line(pac_bayes.SAMPLING, 2 * delta / 5, self.design.checkpoints),
             line(_TO_RISK, 2 * delta / 5, self.posteriors),
         ]
 
-    def chain(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
+    def steps(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
         steps = self.first_steps(bounds.pac_bayes_psi_bound, train_loss, count, kl)
         risk = mean_at_most(steps["K"], self.design.n, self.ledger()[-1].each)
         return steps | {"held-out loss to risk": risk}
 
-    def stated(self, bound: EpochBound) -> EpochBound:
+    def with_named_bounds(self, bound: EpochBound) -> EpochBound:
         return replace(bound, risk_bound=bound.value, heldout_loss_bound=bound.steps[-2].value)
 
-    def single_draw(self, drawn: Drawn) -> SingleDraw:
-        forms = {"Ψ": bounds.pac_bayes_psi_bound, "interpolating": interpolating}
+    def single_draw(self, drawn: pac_bayes.Drawn) -> SingleDraw:
+        forms = {"Ψ": bounds.pac_bayes_psi_bound, "interpolating": pac_bayes.interpolating}
         delta = self.design.delta
         draw, bound = self.best_form(drawn, forms, delta / 3, self.priors)
         last = line(_TO_RISK, delta - delta / 3, self.posteriors)

@@ -1,4 +1,4 @@
-"""The procedure of Hellström and Durisi (2021), appendix B.2. It gives an estimate."""
+"""The published method is the procedure of Hellström and Durisi (2021), appendix B.2."""
 
 import math
 from collections.abc import Callable
@@ -12,30 +12,33 @@ from genbound import bounds
 from genbound.analysis.guarantee import rounded_up
 from genbound.certificates import ledger
 from genbound.certificates.ledger import Vector
-from genbound.certificates.methods.pac_bayes import Drawn, Measured, PacBayes, interpolating
+from genbound.certificates.methods.method import loss_in_words
+from genbound.certificates.methods.pac_bayes import Drawn, Measurement, PacBayes, interpolating
 from genbound.certificates.partition import Partition, Rows
 from genbound.certificates.records import EpochBound, LedgerLine, SingleDraw
-from genbound.certificates.spec import Identity, Json
+from genbound.certificates.spec import CertificateSpec, Identity, Json
+from genbound.runs.losses import Loss
 
 if TYPE_CHECKING:
     from genbound.certificates.job import CertificateJob
     from genbound.certificates.network import Evaluator
 
 _FORMS = {"slow": bounds.pac_bayes_slow_bound, "fast": bounds.pac_bayes_fast_bound}
-_WINDOWS = 10
-_DRAWS = 5
-_ONE_DIGIT = [float(f"{digit}e{power}") for power in range(-9, 3) for digit in range(1, 10)]
+_WINDOWS = 10  # the prior is the mean of the networks trained on this many sliding windows
+_DRAWS = 5  # of the weights, for each loss
 
 
 class Published(PacBayes):
+    """The published method estimates the paper's slow and fast bounds on the held-out loss."""
+
     name = "published"
     about = (
         "This is the procedure of Hellström and Durisi (2021). It bounds the loss on the held-out "
-        "rows, not the risk, and does not pay for every choice and sampling error. So its result "
-        "is an estimate of a bound, not a guarantee."
+        "rows, not the risk, and does not account for every choice and sampling error. So its "
+        "result is an estimate of a bound, not a guarantee."
     )
     kind = "estimate"
-    trains_under_noise = False
+    sgd = None
 
     def trainings(self, rows: Partition) -> dict[str, list[Rows]]:
         starts = np.linspace(0, rows.n, _WINDOWS).round().astype(int)
@@ -45,22 +48,24 @@ class Published(PacBayes):
         return windows | {"posterior": [rows.training]}
 
     @classmethod
-    def sigmas(cls, sigma: float | None) -> NDArray[np.float64]:
-        """Unless the user fixes σ, their decades are not known yet."""
-        return three_decades(1) if sigma is None else np.array([sigma])
+    def count_sigmas(cls, spec: CertificateSpec) -> int:
+        return 1 if spec.sigma else len(three_decades(1))
 
-    def choose(
+    def choose_sigmas(
         self, job: "CertificateJob", key: str, training: "Evaluator", mean: Vector, prior: Vector
     ) -> tuple[float, float, float, float]:
-        def tolerated(on: "Evaluator", centre: Vector, seed: int) -> float:
-            base = on.loss()
+        """Return the same four values, with each σ found by how much noise the loss tolerates."""
+
+        def tolerated(evaluator: "Evaluator", centre: Vector, seed: int) -> float:
+            noiseless = evaluator.loss()
             return largest_tolerated(
-                lambda sigma: abs(on.whole_draws(centre, sigma, seed, _DRAWS) - base),
+                lambda sigma: abs(evaluator.whole_draws(centre, sigma, seed, _DRAWS) - noiseless),
                 job.spec.sigma_threshold,
             )
 
-        sigma, grid = job.sigma, self.sigmas(job.sigma)
-        if sigma is None:
+        if job.spec.sigma:
+            sigma, grid = job.spec.sigma, np.array([job.spec.sigma])
+        else:
             sigma = tolerated(training, mean, job.noise_seed(f"{key} posterior σ"))
             everything = job.evaluator(job.partition.everything, prior)
             grid = three_decades(tolerated(everything, prior, job.blind_seed(f"{key} prior σ")))
@@ -69,8 +74,9 @@ class Published(PacBayes):
         kl = ledger.gaussian_kl(ledger.squared_distance(mean, prior), sigma, grid, len(mean))
         return sigma, float(grid[np.argmin(kl)]), loss, _DRAWS
 
-    def chosen_place(self, measured: list[Measured]) -> int:
-        return len(measured) - 1
+    def chosen_index(self, checkpoints: list[Measurement]) -> int:
+        """Return the last checkpoint's position, since δ is not divided among the checkpoints."""
+        return len(checkpoints) - 1
 
     @property
     def posteriors(self) -> int:
@@ -80,15 +86,16 @@ class Published(PacBayes):
         purpose = "the slow and the fast bound, over the prior's σ"
         return [ledger.line(purpose, self.design.delta, len(_FORMS) * self.design.sigmas)]
 
-    def _both(self, train_loss: ArrayLike, kl: ArrayLike) -> list[Any]:
+    def _slow_and_fast(self, train_loss: ArrayLike, kl: ArrayLike) -> list[Any]:
         delta = self.ledger()[0].each
         return [form(train_loss, kl, n=self.design.n, delta=delta) for form in _FORMS.values()]
 
-    def chain(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
-        return {"training loss": train_loss, "K and δ": np.minimum(*self._both(train_loss, kl))}
+    def steps(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
+        bound = np.minimum(*self._slow_and_fast(train_loss, kl))
+        return {"training loss": train_loss, "K and δ": bound}
 
-    def stated(self, bound: EpochBound) -> EpochBound:
-        slow, fast = self._both(bound.train_loss, bound.kl)
+    def with_named_bounds(self, bound: EpochBound) -> EpochBound:
+        slow, fast = self._slow_and_fast(bound.train_loss, bound.kl)
         return replace(bound, heldout_loss_bound=bound.value, slow=slow, fast=fast)
 
     def single_draw(self, drawn: Drawn) -> SingleDraw:
@@ -96,38 +103,46 @@ class Published(PacBayes):
         draw, bound = self.best_form(drawn, forms, self.design.delta, self.design.sigmas)
         return replace(draw, heldout_loss_bound=bound)
 
-    def sentence(
-        self, opening: str, predictor: str, value: float, what: str, where: str = ""
+    def claim(
+        self, opening: str, predictor: str, bound: float, loss: Loss, units: str = "rows"
     ) -> str:
+        """Return a sentence that states no confidence, and is about the held-out loss."""
+        mean_of = "" if self.design.zero_one else "mean of "
+        vacuous = ", which is vacuous" if bound >= 1 else ""
         return (
             f"An estimate, not a guarantee: for {predictor}, the published bound on the "
-            f"{'' if self.design.zero_one else 'mean of '}{what} over the {self.design.n:,} "
-            f"held-out rows comes to {rounded_up(value)}{', which is vacuous' * (value >= 1)}."
+            f"{mean_of}{loss_in_words(loss)} over the {self.design.n:,} held-out {units} comes to "
+            f"{rounded_up(bound)}{vacuous}."
         )
 
     def arguments(self, identity: Identity) -> Json:
         return super().arguments(identity) | {"sigma_threshold": identity.sigma_threshold}
 
 
+def _one_digit_values(lowest: int, highest: int) -> list[float]:
+    """Return 1, 2, …, 9 times each power of ten from the lowest to the highest, in rising order."""
+    return [float(f"{d}e{power}") for power in range(lowest, highest + 1) for d in range(1, 10)]
+
+
 def three_decades(sigma: float) -> NDArray[np.float64]:
-    """The 27 published candidates: one digit, in σ's decade and in those beside it."""
+    """Return the 27 values that have one digit, in the decade of σ and in the two beside it."""
     decade = math.floor(math.log10(sigma) + 1e-9)
-    return np.array(
-        [float(f"{a}e{b}") for b in range(decade - 1, decade + 2) for a in range(1, 10)]
-    )
+    return np.array(_one_digit_values(decade - 1, decade + 1))
 
 
 def largest_tolerated(change: Callable[[float], float], threshold: float) -> float:
-    """The largest σ of one digit at which the loss changes by no more than the threshold.
+    """Return the largest σ of one digit at which the loss changes by at most the threshold.
 
-    The change grows with σ, so the search walks from 0.01 to the first value on the other side.
+    The change is taken to grow with σ. So the search walks up or down from 0.01, until it crosses
+    the threshold.
     """
-    place = _ONE_DIGIT.index(0.01)
-    if change(_ONE_DIGIT[place]) <= threshold:
-        while place + 1 < len(_ONE_DIGIT) and change(_ONE_DIGIT[place + 1]) <= threshold:
-            place += 1
-        return _ONE_DIGIT[place]
-    place -= 1
-    while place and change(_ONE_DIGIT[place]) > threshold:
-        place -= 1
-    return _ONE_DIGIT[place]
+    sigmas = _one_digit_values(-9, 2)
+    index = sigmas.index(0.01)
+    if change(sigmas[index]) <= threshold:
+        while index + 1 < len(sigmas) and change(sigmas[index + 1]) <= threshold:
+            index += 1
+        return sigmas[index]
+    index -= 1
+    while index and change(sigmas[index]) > threshold:
+        index -= 1
+    return sigmas[index]

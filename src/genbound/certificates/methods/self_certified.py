@@ -1,4 +1,4 @@
-"""Self-certified: the prior learns from part A of the rows, and the bound counts the others."""
+"""In the self-certified method the prior learns from some rows, and the bound counts the rest."""
 
 import math
 from dataclasses import replace
@@ -11,17 +11,20 @@ from genbound.certificates.ledger import Vector, line
 from genbound.certificates.methods.pac_bayes import PAC_BAYES, SAMPLING, Drawn, PacBayes
 from genbound.certificates.partition import Partition, Rows
 from genbound.certificates.records import EpochBound, LedgerLine, SingleDraw
+from genbound.execution.tasks import Task
 
 if TYPE_CHECKING:
     from genbound.certificates.job import CertificateJob
 
 
 class SelfCertified(PacBayes):
+    """The self-certified method holds no rows out, and follows Pérez-Ortiz et al. (2021)."""
+
     name = "self"
     about = (
         "The prior learns from one part of the rows. A PAC-Bayes bound on the other part leads "
-        "from the training loss to the risk. Every choice and every sampling error is paid for "
-        "from δ."
+        "from the training loss to the risk. The bound accounts for every choice and every "
+        "sampling error, by giving each a share of δ."
     )
     holds_rows_out = False
     tested = "the prior network"
@@ -30,9 +33,11 @@ class SelfCertified(PacBayes):
     def trainings(self, rows: Partition) -> dict[str, list[Rows]]:
         return {"prior": [rows.part_a]}
 
-    def refine(self, job: "CertificateJob", key: str, prior: Vector) -> Vector:
+    def posterior_mean(self, job: "CertificateJob", task: Task) -> Vector:
+        """Return weights that are trained on the bound itself, from this checkpoint's prior."""
         confidence_term = math.log(2 * math.sqrt(self.design.n) / self.ledger()[0].each)
-        return job.train_on_bound(prior, confidence_term, job.blind_seed(f"{key} refining"))
+        seed = job.blind_seed(f"{task.keys[0]} refining")
+        return job.train_on_bound(task.inputs["prior"], confidence_term, seed)
 
     def test(
         self, job: "CertificateJob", key: str, mean: Vector, prior: Vector, sigma: float
@@ -51,16 +56,13 @@ class SelfCertified(PacBayes):
         half = self.design.delta / 2
         return [line(PAC_BAYES, half, self.priors), line(SAMPLING, half, self.design.checkpoints)]
 
-    def chain(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
+    def steps(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
         return self.first_steps(bounds.pac_bayes_kl_bound, train_loss, count, kl)
 
-    def stated(self, bound: EpochBound) -> EpochBound:
+    def with_named_bounds(self, bound: EpochBound) -> EpochBound:
         return replace(bound, risk_bound=bound.value)
 
     def single_draw(self, drawn: Drawn) -> SingleDraw:
         forms = {"kl": bounds.pac_bayes_kl_bound}
         draw, bound = self.best_form(drawn, forms, self.design.delta, self.priors)
         return replace(draw, risk_bound=bound)
-
-    def rows_used(self) -> str:
-        return f"The bound counts the n = {self.design.n:,} rows that the prior never saw"
