@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from numpy.typing import NDArray
 
 from genbound import extras
 from genbound.api.result import Destination, Result
-from genbound.cautions import Caution
 from genbound.certificates.folder import CertificateFolder
 from genbound.errors import GenboundError
 from genbound.learners.loading import LoadedObject
@@ -32,6 +30,19 @@ class Certificate(Result):
     `certify` and `load` return it. Its figures are computed again from the stored weights and
     counts whenever it is opened.
 
+    Attributes:
+        risk_bound: the bound on the risk. It is None if it is withheld, and for `published`.
+        statement: the bound in words that suit a model card.
+        kind: "guarantee" if the bound holds with probability 1 − delta, and otherwise "estimate".
+        delta: the chance that a guarantee fails.
+        withheld: whether a warning withholds the bound. The statement then gives the cause and
+            the remedy.
+        warnings: the warnings about the data and the model.
+        train_loss: the mean loss on the training rows, or None for a model that came fitted.
+        kl: the KL divergence of the posterior from the prior, in nats. The holdout method has
+            neither, and gives None.
+        path: the folder in which the certificate is stored.
+
     Examples:
         >>> import genbound
         >>> certificate = genbound.certify("linear", "wine", delta=0.1, progress=False)
@@ -51,53 +62,17 @@ class Certificate(Result):
     ) -> None:
         self._destination = destination
         self._folder = CertificateFolder(destination.path)
-        self._record, self._tensors = self._folder.checked(independent_rows=independent_rows)
-        self._model, self._fitted = model, fitted
-
-    @property
-    def path(self) -> Path:
-        """The certificate is stored in this folder."""
-        return self._folder.path
-
-    @property
-    def risk_bound(self) -> float | None:
-        """The risk is at most this. The bound is None if it is withheld, and for `published`."""
-        return self._record.risk_bound
-
-    @property
-    def kind(self) -> str:
-        """The bound is a "guarantee", which holds with probability 1 − delta, or an "estimate"."""
-        return self._record.kind
-
-    @property
-    def withheld(self) -> bool:
-        """This is true if a warning withholds the bound. The statement then says why."""
-        return self._record.withheld
-
-    @property
-    def delta(self) -> float:
-        """A guarantee fails with at most this probability."""
-        return self._record.delta
-
-    @property
-    def kl(self) -> float | None:
-        """K is the posterior's KL divergence from the prior, in nats. For `holdout` it is None."""
-        return self._record.posterior.chosen.kl if self._record.posterior else None
-
-    @property
-    def train_loss(self) -> float | None:
-        """This is the mean loss on the training rows, or None for a model that came fitted."""
-        return self._record.train_loss
-
-    @property
-    def statement(self) -> str:
-        """The statement gives the bound in words that suit a model card."""
-        return self._record.statement
-
-    @property
-    def warnings(self) -> list[Caution]:
-        """The warnings are about the data and the model, and some of them withhold the bound."""
-        return self._record.warnings
+        record, self._tensors = self._folder.checked(independent_rows=independent_rows)
+        self._record, self._model, self._fitted = record, model, fitted
+        self.risk_bound = record.risk_bound
+        self.statement = record.statement
+        self.kind = record.kind
+        self.delta = record.delta
+        self.withheld = record.withheld
+        self.warnings = record.warnings
+        self.train_loss = record.train_loss
+        self.kl = record.posterior.chosen.kl if record.posterior else None
+        self.path = self._folder.path
 
     def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
         """Return every figure, as in summary.json. With `rows=False`, return the shareable form."""

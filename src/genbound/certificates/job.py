@@ -206,7 +206,7 @@ class CertificateJob:
         if faults := checks.prediction_faults(evaluator.noisy.network, batch):
             raise GenboundError(faults[0])
         result = {"draw": draw, "train_loss": evaluator.loss()}
-        if not self.partition.prior_rows:
+        if len(self.partition.heldout):
             result["heldout_loss"] = self.evaluator(self.partition.heldout, draw).loss()
         return result
 

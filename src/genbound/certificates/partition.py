@@ -27,48 +27,24 @@ class Partition:
 
     Attributes:
         aside: the rows on which scalers and vocabularies are fitted. They enter no bound.
-        supersample: shape (2, n). Each column is a pair of rows.
-        coins: for each pair, 0 or 1, which picks the row that trains.
-        prior_rows: if not 0, no row is held out and the coins go unused. The prior then learns
-            from this many of the supersample's rows, called part A, and the bound counts the rest.
+        supersample: shape (2, n). Each column is a pair of rows, in an order that ignores its coin.
+        training: the rows on which the bound's training loss is measured. They are those that the
+            coins pick, or else all those outside part A.
+        heldout: the rows that the coins do not pick. With a part A there are none.
+        part_a: the rows that the self-certified method's prior learns from, and its bound does not
+            count. The other methods have none.
     """
 
     aside: Rows
     supersample: Rows
-    coins: NDArray[np.intp]
-    prior_rows: int = 0
-
-    @property
-    def n(self) -> int:
-        """The supersample has this many pairs."""
-        return len(self.coins)
+    training: Rows
+    heldout: Rows
+    part_a: Rows
 
     @property
     def everything(self) -> Rows:
-        """These are the supersample's 2n rows, in an order that ignores the coins."""
+        """The supersample's 2n rows are listed here in an order that ignores the coins."""
         return self.supersample.ravel()
-
-    @property
-    def training(self) -> Rows:
-        """The bound's training loss is measured on these rows."""
-        if self.prior_rows:
-            return self.everything[self.prior_rows :]
-        return self.supersample[self.coins, np.arange(self.n)]
-
-    @property
-    def heldout(self) -> Rows:
-        """These are the rows that the coins did not pick."""
-        return self.supersample[1 - self.coins, np.arange(self.n)]
-
-    @property
-    def part_a(self) -> Rows:
-        """The self-certified method's prior learns from these rows."""
-        return self.everything[: self.prior_rows]
-
-    @property
-    def outside_bound(self) -> Rows:
-        """The bound counts none of these rows, so the preprocessing may be fitted on them."""
-        return self.part_a if self.prior_rows else self.aside
 
 
 def make_partition(
@@ -93,6 +69,10 @@ def make_partition(
             f"{aside} rows are set aside to fit the preprocessing. {error}"
         ) from None
     order = np.random.default_rng(seed_for(seed, "rows")).permutation(rows)
+    supersample, no_rows = order[aside : aside + 2 * n].reshape(2, n), order[:0]
+    if prior_share is not None:
+        size = min(max(round(2 * n * prior_share), 1), 2 * n - 2)
+        return Partition(no_rows, supersample, order[size : 2 * n], no_rows, order[:size])
     coins = np.random.default_rng(seed_for(seed, f"coins {split}")).integers(2, size=n)
-    prior_rows = 0 if prior_share is None else min(max(round(2 * n * prior_share), 1), 2 * n - 2)
-    return Partition(order[:aside], order[aside : aside + 2 * n].reshape(2, n), coins, prior_rows)
+    training, heldout = supersample[coins, np.arange(n)], supersample[1 - coins, np.arange(n)]
+    return Partition(order[:aside], supersample, training, heldout, no_rows)

@@ -70,11 +70,11 @@ def prepare_job(
     if not checks.noise_reaches_weights(probe, weights, sigma):
         raise GenboundError(f"This network cannot be certified. {checks.UNREACHED}")
 
-    has_own_recipe = isinstance(request.model, TorchLearner)
+    n, has_own_recipe = len(rows.training), isinstance(request.model, TorchLearner)
     if has_own_recipe:
         recipe = setup.recipe
     elif sgd:
-        size, classifies = rows.prior_rows or rows.n, setup.classes is not None
+        size, classifies = len(rows.part_a) or n, setup.classes is not None
         recipe = recipes.default_recipe(
             probe.noisy.network, size, spec.epochs, sgd, classifies=classifies
         )
@@ -93,13 +93,12 @@ def prepare_job(
         spec, builder, dataset, rows, loss, request.loss.function, noise, has_own_code
     )
     epochs, zero_one = list(recipe.stored_epochs), loss == Loss("zero_one")
-    n = len(rows.training)
     identity = request.identity(
         model=resolved.fingerprint,
         recipe=None if has_own_recipe else describe(vars(recipe)),
         epochs=epochs,
         rows_set_aside=len(rows.aside),
-        prior_rows=rows.prior_rows,
+        prior_rows=len(rows.part_a),
         design=Design(method, n, len(weights), spec.delta, sigmas, len(epochs), zero_one),
         loss=loss,
         pretrained=pretrained or bool(setup.built_in and setup.built_in.pretrained),
@@ -132,9 +131,10 @@ def _fit_preprocessing(
         prior_share=None if holds_rows_out else spec.prior_share,
         learns=encodes or standardizes or loss.scale_from_data,
     )
-    featurizer, targets = None, dataset.targets[rows.outside_bound]
+    uncounted = rows.aside if holds_rows_out else rows.part_a
+    featurizer, targets = None, dataset.targets[uncounted]
     if encodes:
-        sample = take_rows(X, rows.outside_bound)
+        sample = take_rows(X, uncounted)
         featurizer = certificate_featurizer(sample, only_categories=request.text_as_categories)
         X = featurizer.transform(X)
     if loss.scale_from_data:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from genbound.certificates.spec import Json
 from genbound.learners import SGLD, TorchLearner
 from genbound.learners.torch.presets import PRESETS, Shape
 from genbound.papers import langevin
-from genbound.papers.lab import Data, Lab, published_values
+from genbound.papers.lab import Data, Json, Lab, published_values
 from genbound.papers.outcome import Point, Value, Values
 
 _SIZES = (75, 250, 1000, 4000)

@@ -13,9 +13,8 @@ import numpy as np
 import torch
 
 from genbound.bounds import pac_bayes_psi_bound
-from genbound.certificates.spec import Json
 from genbound.learners import TorchLearner
-from genbound.papers.lab import Data, Lab, published_values
+from genbound.papers.lab import Data, Json, Lab, published_values
 from genbound.papers.outcome import Point, Value, Values
 
 # Each cell is named by its network and then its data.
@@ -63,7 +62,7 @@ def _risk_bounds(lab: Lab, result: Json, *, on_mnist: bool) -> Values:
             "rows."
         )
         return {f"{name} (estimate)": value for name, value in values.items()}
-    lab.guarantees |= dict.fromkeys(values, result["delta"])
+    lab.guarantees |= dict.fromkeys(values, float(result["delta"]))
     return values
 
 

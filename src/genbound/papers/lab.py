@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from genbound.api.certifying import certify
 from genbound.api.measuring import measure
 from genbound.cautions import Caution, about_data, about_run
-from genbound.certificates.spec import Json
 from genbound.data.source import ReadOptions, read_dataset
 from genbound.errors import GenboundError
 from genbound.papers.outcome import Values
 
 T = TypeVar("T")
+Json = dict[str, Any]
 Data = tuple[NDArray[np.uint8], NDArray[Any]]  # images and their labels
 _PUBLISHED = Path(__file__).with_name("published.toml")
 
@@ -99,8 +99,10 @@ class Lab:
 
     def measure(self, name: str, learner: Any, data: Data, **options: Any) -> Json:
         """Run `genbound.measure` in the subfolder `name`, and return the summary's JSON."""
-        run = measure(learner, *data, out=self._subfolder(name), **options, **self.placement)
-        summary = run.summary()
+        folder = self._subfolder(name)
+        summary = measure(
+            learner, data[0], data[1], out=folder, **options, **self.placement
+        ).summary()
         return self._record(name, summary.to_dict(), summary.warnings)
 
     def certify(
@@ -115,8 +117,8 @@ class Lab:
         for split in range(splits):
             label = f"{name}-split{split}"
             lender = None if label == first else self._subfolder(first)
-            own = {"split": split, "prior_from": lender, "out": self._subfolder(label)}
-            made = certify(model, *data, **options | own, **self.placement)
+            options |= {"split": split, "prior_from": lender, "out": self._subfolder(label)}
+            made = certify(model, data[0], data[1], **options, **self.placement)
             results.append(self._record(label, made.to_dict(), made.warnings, lent=bool(lender)))
         return results
 

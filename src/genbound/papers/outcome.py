@@ -205,7 +205,7 @@ def figure_png(outcome: Outcome) -> bytes:
     notes = f"{outcome.scale_note} {kinds} {caveats(outcome)}"
     caption = textwrap.wrap(notes.replace("`", ""), 140)
     figure = Figure(figsize=(9, 1 + 0.14 * len(caption) + 3 * down), layout="constrained")
-    legend = {}
+    legend: dict[Any, Any] = {}  # each curve by its label
     for number, name in enumerate(series, start=1):
         axes = figure.add_subplot(down, across, number)
         _draw_panel(axes, [point for point in outcome.points if point.series == name], outcome)

@@ -41,10 +41,9 @@ class Published(PacBayes):
     sgd = None
 
     def trainings(self, rows: Partition) -> dict[str, list[Rows]]:
-        starts = np.linspace(0, rows.n, _WINDOWS).round().astype(int)
-        windows = {
-            f"window-{k}": [rows.everything[at : at + rows.n]] for k, at in enumerate(starts)
-        }
+        n = len(rows.training)
+        starts = np.linspace(0, n, _WINDOWS).round().astype(int)
+        windows = {f"window-{k}": [rows.everything[at : at + n]] for k, at in enumerate(starts)}
         return windows | {"posterior": [rows.training]}
 
     @classmethod
