@@ -1,4 +1,7 @@
-"""Which rows play which part in a certificate. It is drawn blind, from the seed and the sizes."""
+"""This module decides which rows play which part in a PAC-Bayes certificate.
+
+The decision depends on the seed and the sizes alone, and on no value in any row.
+"""
 
 import zlib
 from dataclasses import dataclass
@@ -9,55 +12,53 @@ from numpy.typing import NDArray
 from genbound.errors import GenboundError
 from genbound.runs.spec import choose_n
 
-Rows = NDArray[np.intp]
+Rows = NDArray[np.intp]  # positions in the data
 
 
-def stream(seed: int, name: str) -> int:
-    """A seed of its own for each use, so that no draw depends on another."""
-    sequence = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(name.encode()),))
+def seed_for(seed: int, purpose: str) -> int:
+    """Return a separate seed for each named purpose, so that no random draw depends on another."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()),))
     return int(sequence.generate_state(1)[0]) >> 1
 
 
 @dataclass(frozen=True)
 class Partition:
-    aside: Rows  # for fitting scalers and vocabularies
-    supersample: Rows  # (2, n): each pair's first row, then its second
-    coins: NDArray[np.intp]
-    prior_rows: int = 0  # how many of the rows make part A, where none are held out
+    """A partition gives each row its part: set aside, training, held out, or for the prior.
 
-    @property
-    def n(self) -> int:
-        return len(self.coins)
+    Attributes:
+        aside: the rows on which scalers and vocabularies are fitted. They enter no bound.
+        supersample: shape (2, n). Each column is a pair of rows, in an order that ignores its coin.
+        training: the rows on which the bound's training loss is measured. They are those that the
+            coins pick, or else all those outside part A.
+        heldout: the rows that the coins do not pick. With a part A there are none.
+        part_a: the rows that the self-certified method's prior learns from, and its bound does not
+            count. The other methods have none.
+    """
+
+    aside: Rows
+    supersample: Rows
+    training: Rows
+    heldout: Rows
+    part_a: Rows
 
     @property
     def everything(self) -> Rows:
+        """The supersample's 2n rows are listed here in an order that ignores the coins."""
         return self.supersample.ravel()
-
-    @property
-    def training(self) -> Rows:
-        """The rows on which the bound's training loss is taken."""
-        if self.prior_rows:
-            return self.everything[self.prior_rows :]
-        return self.supersample[self.coins, np.arange(self.n)]
-
-    @property
-    def heldout(self) -> Rows:
-        return self.supersample[1 - self.coins, np.arange(self.n)]
-
-    @property
-    def part_a(self) -> Rows:
-        return self.everything[: self.prior_rows]
-
-    @property
-    def free(self) -> Rows:
-        """The rows from which something fixed may be learned."""
-        return self.part_a if self.prior_rows else self.aside
 
 
 def make_partition(
     rows: int, *, n: int | None, seed: int, split: int, prior_share: float | None, learns: bool
 ) -> Partition:
-    """`learns` says that some preprocessing is fitted; a `prior_share` makes a part A."""
+    """Return a random partition of this many rows.
+
+    Args:
+        n: the number of pairs, or None for as many as there can be.
+        split: which draw of the coins to use. Nothing else depends on it.
+        prior_share: the share of the supersample that makes part A, or None to hold rows out.
+        learns: whether some preprocessing will be fitted. Without a part A, a twentieth of the
+            rows is then set aside for it, but at least 20 and at most 2,000.
+    """
     aside = min(max(20, rows // 20), 2000) if learns and prior_share is None else 0
     try:
         n = choose_n(max(rows - aside, 0), n)
@@ -67,7 +68,11 @@ def make_partition(
         raise GenboundError(
             f"{aside} rows are set aside to fit the preprocessing. {error}"
         ) from None
-    order = np.random.default_rng(stream(seed, "rows")).permutation(rows)
-    coins = np.random.default_rng(stream(seed, f"coins {split}")).integers(2, size=n)
-    prior_rows = 0 if prior_share is None else min(max(round(2 * n * prior_share), 1), 2 * n - 2)
-    return Partition(order[:aside], order[aside : aside + 2 * n].reshape(2, n), coins, prior_rows)
+    order = np.random.default_rng(seed_for(seed, "rows")).permutation(rows)
+    supersample, no_rows = order[aside : aside + 2 * n].reshape(2, n), order[:0]
+    if prior_share is not None:
+        size = min(max(round(2 * n * prior_share), 1), 2 * n - 2)
+        return Partition(no_rows, supersample, order[size : 2 * n], no_rows, order[:size])
+    coins = np.random.default_rng(seed_for(seed, f"coins {split}")).integers(2, size=n)
+    training, heldout = supersample[coins, np.arange(n)], supersample[1 - coins, np.arange(n)]
+    return Partition(order[:aside], supersample, training, heldout, no_rows)
