@@ -13,8 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from genbound.analysis.bounds import MOSTLY_NOISE
-from genbound.analysis.guarantee import rounded_up
+from genbound.display.text import rounded_up
+from genbound.findings.bounds import MOSTLY_NOISE
 from genbound.papers.experiments import EXPERIMENTS
 from genbound.papers.outcome import LEGEND, Outcome, Point, figure_png, grid, markdown, reversals
 

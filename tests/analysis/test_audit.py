@@ -46,6 +46,7 @@ def is_at_chance(audit):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coins", ["balanced", "independent"])
 def test_a_learner_that_ignores_its_rows_is_at_chance(coins):
     audit = summary(Leaky(), *leaking(np.zeros(2000)), splits=20, coins=coins).audit
@@ -55,6 +56,7 @@ def test_a_learner_that_ignores_its_rows_is_at_chance(coins):
     assert "never privacy" in audit.notes[0]
 
 
+@pytest.mark.slow
 def test_references_from_the_targets_own_block_would_give_its_coins_away(monkeypatch):
     measured = run(Leaky(noise=0.0), *leaking(np.zeros(2000)))
     honest = measured.summary().audit
@@ -71,6 +73,7 @@ def test_references_from_the_targets_own_block_would_give_its_coins_away(monkeyp
     assert abs(measured.summary(delta=0.1).audit.auc - 0.5) > 0.1
 
 
+@pytest.mark.slow
 def test_a_known_leak_is_found_nearly_as_well_as_it_can_be():
     # Two unit normals that lie d apart: the best AUC is Φ(d/√2), and it finds Φ(d − 2.326) at 1%.
     audit = summary(Leaky(), *leaking(np.full(1000, 1.5)), splits=30).audit
@@ -100,6 +103,7 @@ def test_the_interval_of_the_share_found_covers_the_truth(distance, rate):
     assert truth / 10 <= low + 0.001 < high < truth + 0.4
 
 
+@pytest.mark.slow
 def test_a_leak_in_only_some_trainings_widens_the_interval():
     class Sometimes(Leaky):
         def fit(self, X, y):
@@ -112,6 +116,7 @@ def test_a_leak_in_only_some_trainings_widens_the_interval():
     assert widths[0] < 0.15 < 0.35 < widths[1]
 
 
+@pytest.mark.slow
 def test_the_exposed_rows_are_those_that_leak_much():
     leaks = np.repeat([6.0, 1.0, 0.0], [20, 80, 300])
     found = summary(Leaky(), *leaking(leaks), splits=30)
@@ -155,6 +160,7 @@ def test_regression_and_margins_are_attacked(learner, data, signal):
     assert audit.auc > 0.95
 
 
+@pytest.mark.slow
 def test_groups_widen_the_interval_where_their_rows_agree():
     X, y = leaking(np.ones(100))
     alone = summary(Leaky(), X, y).audit

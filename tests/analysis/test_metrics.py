@@ -113,6 +113,7 @@ def test_the_calibration_curve_equals_scikit_learns(count):
     assert sum(each.share for each in calibration.train) == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "data"), [(GaussianNB(), classes(3, 600)), (Ridge(), line(600))]
 )

@@ -121,6 +121,7 @@ def verdicts(found):
     return {each.verdict for part in found.slices for each in part.differences.values()}
 
 
+@pytest.mark.slow
 def test_a_small_slice_without_errors_makes_no_other_slice_differ():
     generator = np.random.default_rng(0)
     X = generator.normal(size=(1030, 2))

@@ -41,6 +41,7 @@ def test_the_tail_index_of_degenerate_values():
     assert tail_index(np.arange(100.0) // 98) > HEAVY_TAIL
 
 
+@pytest.mark.slow
 def test_the_errors_on_a_lognormal_target_are_covered():
     found = [summary(always(0.0), *lognormal(seed), **ONE) for seed in range(TABLES)]
     mean, square = np.exp(1.5**2 / 2), np.exp(2 * 1.5**2)
@@ -86,6 +87,7 @@ class Confident:
         return X[:, 0].astype(int)
 
 
+@pytest.mark.slow
 def test_the_log_loss_is_covered_where_errors_are_rare():
     found = []
     for seed in range(TABLES):

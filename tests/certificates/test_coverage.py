@@ -57,6 +57,7 @@ def failures(method, seed, *, points, rows):
     return Counter(name for name, happened in failed.items() if happened)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["paired", "self"])
 def test_coverage(method):
     sets = 200
@@ -69,6 +70,7 @@ def test_coverage(method):
     assert max(count.values(), default=0) <= stats.binom.ppf(0.999, sets, DELTA), count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", [False, True])
 def test_leaving_k_out_is_caught(monkeypatch, broken):
     if broken:

@@ -93,6 +93,7 @@ def test_groups_are_held_out_whole_and_weigh_equally():
     assert f"held-out loss is {rows['wrong'].mean():.3f}" in certificate.statement
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 def test_coverage(grouped):
     """A table of majority votes, whose risk has a closed form. A group is one row, many times."""
@@ -264,7 +265,7 @@ def test_the_saved_model_has_its_hash_recorded_and_is_never_opened(cli):
         saved,
         before,
     )
-    (folder,) = Path("genbound-runs").glob("t-csv-forest-holdout-*")
+    (folder,) = Path("genbound-runs").glob("t-csv-forest-certificate-*")
     assert saved["model_sha256"] in "".join(cli("report", folder).out.split())
     with pytest.raises(GenboundError, match="runs no code"):
         genbound.load(folder).predict(frame)
@@ -307,6 +308,7 @@ def test_refusals_give_their_reason(model, options, reason):
         certify(model, *blobs(), **options)
 
 
+@pytest.mark.slow
 def test_adult_agrees_with_scipy_without_pytorch(tmp_path):
     data = Path(os.environ.get("GENBOUND_DATA", "no data"), "tables", "adult.csv.gz")
     if not data.exists():

@@ -153,6 +153,7 @@ def test_trainings_resume(original, folder):
     assert snapshot(folder)[folder / "trainings" / "prior.npz"] == prior
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["posterior", "prior"])
 def test_weights_that_retrain_differently_are_measured_again(original, folder, monkeypatch, lost):
     retrain(monkeypatch, lost, lambda: stored_weights(original, lost) * 0)
@@ -169,6 +170,7 @@ def test_another_delta_is_refused_untouched(folder):
     assert snapshot(folder) == before
 
 
+@pytest.mark.slow
 def test_a_prior_serves_another_split(original, monkeypatch):
     options = {"checkpoints": [2], "split": 1}
     expected = certify(small_network, *DATA, **options).to_dict()
@@ -178,6 +180,7 @@ def test_a_prior_serves_another_split(original, monkeypatch):
         certify(small_network, *DATA, prior_from=original.path, seed=1, **options)
 
 
+@pytest.mark.slow
 def test_the_windows_serve_another_threshold(monkeypatch):
     published = {"method": "published", "epochs": 1}
     first = certify(small_network, *DATA, **published)
@@ -187,6 +190,7 @@ def test_the_windows_serve_another_threshold(monkeypatch):
     assert again.to_dict() == expected != first.to_dict()
 
 
+@pytest.mark.slow
 def test_splits_share_the_priors_weight_draws_and_no_others(monkeypatch):
     whole_draws, on_half, on_all, noise = Evaluator.whole_draws, ([], []), ([], []), []
 
@@ -203,10 +207,12 @@ def test_splits_share_the_priors_weight_draws_and_no_others(monkeypatch):
     assert abs(np.corrcoef(*noise)[0, 1]) < 0.5
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_same_certificate(original):
     assert certify(small_network, *DATA, checkpoints=[2], jobs=2).to_dict() == original.to_dict()
 
 
+@pytest.mark.slow
 def test_checking_needs_no_pytorch_and_certifying_says_what_to_install(original):
     code = (
         "import sys, importlib.util as u; find = u.find_spec\n"

@@ -75,6 +75,7 @@ def test_the_terminal_tells_estimates_from_guarantees(cli):
     assert "small_sample" not in text
 
 
+@pytest.mark.slow
 def test_repeating_a_command_resumes_its_default_folder(cli):
     command = ("measure", "t.csv", "--target", "label", *QUICK)
     cli(*command)
@@ -83,6 +84,7 @@ def test_repeating_a_command_resumes_its_default_folder(cli):
     assert len(list(Path("genbound-runs").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_report_takes_other_options_and_shows_every_bound(cli):
     cli("measure", "t.csv", "--target", "label", *QUICK, "--n", 4, "--exact", "--splits", 16,
         "--out", "run")  # fmt: skip
@@ -155,6 +157,7 @@ def test_the_version_and_a_missing_command(cli):
     assert "Commands:" in outcome.out + outcome.err
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_flipped_labels(cli):
     result = cli("demo", "--json", "--out", "demo").json
     suspects = np.flatnonzero(pd.read_csv("demo/rows.csv")["suspect"])

@@ -8,7 +8,7 @@ from data.dependent_tables import dependent, independent
 from scipy.stats import beta
 from sklearn.neighbors import KNeighborsClassifier
 
-from genbound.analysis.withholding import doubt_names, judged
+from genbound.cautions.withholding import doubt_names, judged
 from genbound.data.checks import check_rows
 from genbound.data.checks.likeness import are_alike, likeness
 from genbound.data.source import as_dataset
@@ -33,11 +33,13 @@ def test_likeness_is_the_mean_product_within_bunches():
     assert are_alike(np.sort(values, axis=0), bunches, least=0)
 
 
+@pytest.mark.slow
 def test_few_harmless_tables_lose_their_guarantee():
     datasets = (as_dataset(independent(seed), "label", task=None) for seed in range(200))
     assert sum(bool(is_withheld(dataset)) for dataset in datasets) <= 4
 
 
+@pytest.mark.slow
 def test_few_dependent_tables_get_a_guarantee_below_their_risk():
     false_guarantees = 0
     for seed in range(200):

@@ -165,6 +165,7 @@ def test_utf8_is_never_taken_for_a_code_page(read, labels):
     assert (dataset.y[:2].tolist(), dataset.cautions) == (labels.split(), ())
 
 
+@pytest.mark.slow
 def test_many_columns_at_once_are_read_as_each_alone(read, monkeypatch):
     pool = ["0", "7", "-3", "007", "1.5", "1.234", "0.125", "12,5", "1e3", "", "NA", "inf", "2.0"]
     pool += ["9007199254740993", "5.", "1.234e+05"]
@@ -214,6 +215,7 @@ for path in sys.argv[2:]:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
 def test_limits_are_named_in_little_memory_and_without_scikit_learn(tmp_path):
     new_keys = "\n".join(json.dumps({f"k{row}": 1, "y": row % 2}) for row in range(20_000))

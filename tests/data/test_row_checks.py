@@ -11,8 +11,8 @@ from data.dependent_tables import patients
 from scipy import sparse
 
 from genbound import migrations
-from genbound.analysis.withholding import judged
 from genbound.cautions.kinds import StoredCaution
+from genbound.cautions.withholding import judged
 from genbound.data.build import make_dataset
 from genbound.data.checks import check_rows
 from genbound.data.checks.copies import repeated_rows

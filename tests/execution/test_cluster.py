@@ -80,6 +80,7 @@ def sent(monkeypatch):
     return jobs
 
 
+@pytest.mark.slow
 def test_a_task_that_kills_every_worker_stops_the_run(client, bench, undisturbed):
     bench.order("die")
     with pytest.raises(GenboundError, match="Every worker that was given one of the tasks died"):
@@ -88,6 +89,7 @@ def test_a_task_that_kills_every_worker_stops_the_run(client, bench, undisturbed
     assert bench.resume() == undisturbed
 
 
+@pytest.mark.slow
 def test_a_killed_worker_comes_back_and_gets_the_job(client, bench, undisturbed, sent):
     client.wait_for_workers(2, timeout=120)
     bench.order("hang")
@@ -126,6 +128,7 @@ def test_a_run_moves_between_here_and_the_cluster(client, bench, undisturbed, cl
     assert bench.resume(cluster=client.scheduler.address) == undisturbed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
 def test_the_workers_stop_with_the_main_process(client, bench, undisturbed, how):
     bench.order("hang")
@@ -147,6 +150,7 @@ def test_the_workers_stop_with_the_main_process(client, bench, undisturbed, how)
     assert bench.resume() == undisturbed
 
 
+@pytest.mark.slow
 def test_scikit_learns_settings_reach_the_workers(client, needs_frames):
     with sklearn.config_context(transform_output="pandas"):
         here, there = (
@@ -222,6 +226,7 @@ def network(tmp_path):
     return loaded, *blobs(60)
 
 
+@pytest.mark.slow
 def test_a_certificate_is_a_local_ones_and_resumes_either_way(client, network, tmp_path, sent):
     def certify(name, **where):
         options = {"epochs": 2, "device": "cpu", "progress": False}
@@ -263,6 +268,7 @@ def test_it_is_the_workers_gpu_that_counts(client, network, tmp_path, monkeypatc
         client.run(pretend, False)
 
 
+@pytest.mark.slow
 def test_no_workers_then_unfit_ones_then_no_scheduler(bench, undisturbed, monkeypatch):
     scheduler, address = start_scheduler(bench.processes, bench.folder)
     bare, unfit = [], ("--memory-limit=0", *WITHOUT_GENBOUND)

@@ -77,6 +77,7 @@ def changed(value, at, new):
     return {k: v for k, v in value.items() if k != at[0]} if new is ... else value | {at[0]: new}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_value_in_the_manifest_is_read_or_refused(originals, tmp_path, kind):
     forger, refused, tried = Forger(originals[kind], tmp_path / "run"), 0, 0

@@ -64,6 +64,7 @@ def test_a_model_never_replaces_an_input(measure, cli, name):
     refused(lambda: cli(*command), "is an input")
 
 
+@pytest.mark.slow
 def test_a_saved_model_is_replaced_only_by_its_own_certificate(measure, cli):
     save = ("--save-model", "model.pkl")
     assert cli(*CERTIFY, "knn", *save).code == cli(*CERTIFY, "knn", *save).code == 0
@@ -77,6 +78,7 @@ def test_a_saved_model_is_replaced_only_by_its_own_certificate(measure, cli):
     )
 
 
+@pytest.mark.slow
 def test_a_page_replaces_only_the_same_runs_page(measure, cli):
     measure("a"), measure("b", learner="linear"), measure("c", learner="forest")
     Path("index.html").write_text("<p>mine</p>")
@@ -90,6 +92,7 @@ def test_a_page_replaces_only_the_same_runs_page(measure, cli):
     refused(lambda: cli("report", "a", "c"), "--overwrite")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["report.html", "summary.json", "rows.html"])
 def test_a_folder_of_runs_keeps_the_users_files(measure, cli, name):
     measure("runs/n20", "--n", 20), measure("runs/n30", "--n", 30)
@@ -126,6 +129,7 @@ def test_predictions_written_into_a_plan_are_kept(measure, cli):
     assert split.read_text() == answered
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", ["20,30", "10,25"])
 def test_a_sweeps_folder_takes_no_other_learner(measure, sizes):
     measure("sweep", "--n", "20,30")
@@ -133,6 +137,7 @@ def test_a_sweeps_folder_takes_no_other_learner(measure, sizes):
     assert measure("sweep", "--n", "10,20").code == 0
 
 
+@pytest.mark.slow
 def test_other_work_is_replaced_when_that_is_allowed(measure):
     measure("a", "--splits", 4, "--slice", "a")
     Path("a/notes.txt").write_text("mine")
@@ -146,6 +151,7 @@ def mode(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes")
 def test_whatever_holds_rows_is_for_its_owner_alone(tmp_path, cli):
     umask = os.umask(0o022)

@@ -75,6 +75,7 @@ def test_a_handler_of_the_callers_is_called_and_hides_no_interrupt(bench, monkey
     assert signal.getsignal(signal.SIGINT) is handler
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_the_mlp_preset_fits(bench, cli, monkeypatch):
     command = (
         *bench.arguments("--jobs", 1, "--json", "--supersamples=1", "--splits=2"),

@@ -97,6 +97,7 @@ def test_the_disk_estimate_is_near_what_is_written(tmp_path, estimates, learner,
     assert 0.7 < estimates[0].disk / written < 1.6
 
 
+@pytest.mark.slow
 def test_analysis_holds_only_the_rows_that_were_sampled():
     def peak(supersamples):
         stored = run(nearest, *blobs(50_000), n=10, supersamples=supersamples, splits=2)

@@ -261,6 +261,7 @@ def test_a_learner_gets_the_kind_of_table_that_was_given(kind):
     assert heldout("linear", given, "label") == heldout("linear", table(), "label")
 
 
+@pytest.mark.slow
 def test_scikit_learns_settings_reach_the_workers():
     by_name = make_column_transformer(("passthrough", ["a", "b"]))
     pipeline = make_pipeline(StandardScaler(), by_name, LogisticRegression())

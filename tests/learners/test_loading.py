@@ -61,6 +61,7 @@ def project(folder, value):
     return f"{folder / 'model.py'}:fit"
 
 
+@pytest.mark.slow
 def test_another_process_needs_no_file_and_finds_the_same_fingerprint(tmp_path):
     first = resolve_learner(load_learner(project(tmp_path / "a", 10)), DATA)
     second = resolve_learner(load_learner(project(tmp_path / "b", 20)), DATA)

@@ -33,6 +33,7 @@ assert type(sys.modules["torch"].__spec__.loader).__name__ == "SourceFileLoader"
 """
 
 
+@pytest.mark.slow
 def test_a_function_that_is_the_first_to_import_torch_repeats(tmp_path):
     (tmp_path / "helper.py").write_text("import torch")
     (tmp_path / "script.py").write_text(SCRIPT)

@@ -42,6 +42,7 @@ def test_a_class_with_one_row_in_20000(preset):
     assert rows["heldout_loss"].mean() < 0.01
 
 
+@pytest.mark.slow
 def test_a_training_that_sees_one_class_predicts_it():
     X, _ = blobs(200)
     y = np.isin(np.arange(200), [3, 50, 90, 170]).astype(int)
@@ -99,6 +100,7 @@ def test_random_guessing_is_all_noise_floor():
     assert result.heldout_guarantee.risk > 0.9
 
 
+@pytest.mark.slow
 def test_nearest_neighbour_on_random_labels():
     X, y = blobs(400, shift=0)
     result = summary(KNeighborsClassifier(1), X, y, supersamples=5, splits=30)
@@ -168,6 +170,7 @@ def test_a_pipeline_is_fitted_on_training_rows_alone_in_pair_order():
     ]
 
 
+@pytest.mark.slow
 def test_one_worker_and_two_agree():
     X, y = blobs(shift=0.5)
     one, two = (run(RandomForestClassifier(5), X, y, jobs=jobs) for jobs in (1, 2))

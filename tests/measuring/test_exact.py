@@ -14,7 +14,8 @@ from support import blobs, line, nearest, run, summary, warned
 
 from genbound import GenboundError
 from genbound.bounds.catalogue import CATALOGUE
-from genbound.runs.losses import Loss, brier
+from genbound.evidence.loss import Loss
+from genbound.runs.losses import brier
 
 N = 5
 EXACT = {"n": N, "exact": True, "splits": None, "supersamples": 1}
@@ -85,6 +86,7 @@ class BruteForce:
         return self.said[np.arange(2**N) ^ 1 << N - 1 - i]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1, 2])
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_every_bound_is_at_least_the_exact_gap(learner, seed):
@@ -173,6 +175,7 @@ def test_stability_agrees_with_brute_force():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 4])
 def test_stability_of_class_probabilities(classes):
     X, y = blobs(40)[0], np.arange(40) % classes
@@ -257,6 +260,7 @@ def test_drawn_labels_follow_the_scores():
     assert losses == pytest.approx([0.2, 0.8], abs=0.03)
 
 
+@pytest.mark.slow
 def test_sampled_estimates_approach_the_exact_values():
     X, y = data_for(neighbour)
     exact = enumerated(neighbour).summary().bounds
@@ -268,6 +272,7 @@ def test_sampled_estimates_approach_the_exact_values():
     assert errors[2] < 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", [threshold, ridge])
 def test_sampled_flips_are_within_their_error_of_the_exact_values(learner):
     exact = enumerated(learner).summary()

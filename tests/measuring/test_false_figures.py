@@ -37,6 +37,7 @@ def test_a_sweep_stops_at_carried_state(lookup):
         genbound.sweep(lookup, X, COINS, n=[200, 300], **SMALL | ONE)
 
 
+@pytest.mark.slow
 def test_an_exact_run_sees_carried_state(lookup):
     found = summary(lookup, X[:16], COINS[:16], exact=True, splits=None, **ONE)
     assert found.heldout_guarantee.risk is None

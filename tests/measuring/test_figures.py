@@ -56,6 +56,7 @@ def test_the_published_estimate(coins):
     assert (coin.sum(axis=0) == 5).all() == (coins == "balanced")
 
 
+@pytest.mark.slow
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     seed=st.integers(0, 10**6),
@@ -178,6 +179,7 @@ def test_a_row_id_that_an_old_format_stored_without_doubt_casts_it_on_opening(tm
     assert genbound.load(tmp_path).summary().heldout_guarantee.doubts == ["id_column"]
 
 
+@pytest.mark.slow
 def test_the_demos_guarantee_is_close_to_a_single_models():
     result = genbound.measure("forest", flipped_breast_cancer()[0], **SMALL).summary()
     errors = result.heldout_loss.mean * result.n
@@ -186,6 +188,7 @@ def test_the_demos_guarantee_is_close_to_a_single_models():
     assert result.heldout_guarantee.risk <= 0.120
 
 
+@pytest.mark.slow
 def test_the_guarantee_covers_the_true_risk():
     class Seen:
         risks = None

@@ -104,6 +104,7 @@ def test_a_true_difference_is_found():
     assert called_different([0.175, 0.225], 4000, 100) >= 0.8
 
 
+@pytest.mark.slow
 def test_verdicts():
     X, y = blobs(300)
     by_column = [lambda X, y, seed, c=c: lambda rows: rows[:, c] > 0.75 for c in (0, 1)]
@@ -120,6 +121,7 @@ def test_verdicts():
     assert paired[1]["gap"]["interval"] == pytest.approx([-half * 2**0.5, half * 2**0.5], rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_difference_in_leakage():
     X, y = blobs(300, shift=0.3)
     stump, tree = (DecisionTreeClassifier(max_depth=depth) for depth in (1, None))

@@ -14,6 +14,7 @@ from genbound import GenboundError
 from genbound.learners import TorchLearner
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_what_a_shorter_training_gives():
     X, y = blobs()
     curve = summary(small_network, X, y, epochs=6, checkpoints=[2]).to_dict()
@@ -25,6 +26,7 @@ def test_a_checkpoint_is_what_a_shorter_training_gives():
     assert early["heldout_loss"] != last["heldout_loss"]
 
 
+@pytest.mark.slow
 def test_the_path_is_kept_on_resume(tmp_path, monkeypatch):
     def path():
         return json.loads((tmp_path / "run.json").read_text())["training_path"]
@@ -43,6 +45,7 @@ def test_a_diverged_training_stops_the_run():
         run(learner, *blobs())
 
 
+@pytest.mark.slow
 def test_a_pytorch_data_set_gives_what_its_arrays_give():
     X, y = blobs()
     X = X.astype(np.float32)
@@ -52,6 +55,7 @@ def test_a_pytorch_data_set_gives_what_its_arrays_give():
     )
 
 
+@pytest.mark.slow
 def test_an_image_folder_from_the_command_line(cli):
     generator = np.random.default_rng(0)
     for number in range(24):
@@ -65,6 +69,7 @@ def test_an_image_folder_from_the_command_line(cli):
     assert result["heldout_loss"]["mean"] < 0.2
 
 
+@pytest.mark.slow
 def test_a_sweep_is_a_folder_of_runs(cli):
     table().to_csv("t.csv", index=False)
     command = ("measure", "t.csv", "--target", "label", "--learner", "knn", "--splits", 2)
@@ -75,6 +80,7 @@ def test_a_sweep_is_a_folder_of_runs(cli):
     assert genbound.load("sweep/n30").summary().to_dict() == alone
 
 
+@pytest.mark.slow
 def test_all_bounds_are_shown_for_each_run_of_a_sweep(cli):
     command = ("measure", "wine", "--learner", "knn", "--n", "10,20", "--supersamples", 1)
     swept = cli(*command, "--splits", 2, "--jobs", 1, "--out", "sweep", "--all-bounds")

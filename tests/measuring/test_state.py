@@ -64,6 +64,7 @@ def assert_withheld(result):
     assert result.rows["carried_state"].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("place", "jobs"), [*((place, 1) for place in PLACES), ("checkpoint", 2)])
 def test_a_lookup_table_that_outlives_a_training(lookup, place, jobs):
     result = summary(lookup(place), *blobs(600, shift=0), jobs=jobs)

@@ -95,6 +95,7 @@ def test_a_harmless_oddity_raises_no_alarm(oddity):
     assert set(warned(found)) <= {"too_few_splits", "mostly_noise_floor"}
 
 
+@pytest.mark.slow
 def test_the_user_may_overrule_the_signs_and_the_statement_says_so(cli):
     visits().to_csv("t.csv", index=False)
     assert cli(*COMMAND, "--out", "c").code == cli("report", "c").code == 3
@@ -119,6 +120,7 @@ def test_a_comparison_keeps_its_verdict_where_only_the_guarantee_is_withheld():
     assert genbound.compare(*runs).paired[0].verdict == "lower"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "model"),
     [(blobs(400, shift=0.5), RandomForestClassifier(10)), (line(400), DecisionTreeRegressor())],

@@ -65,6 +65,7 @@ CELLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_each_experiment_runs(name, tmp_path):
     cell = [CELLS[name]] if name in CELLS else None
@@ -101,6 +102,7 @@ def test_the_stored_results_have_the_published_values(name):
         assert point.published == published_values(name, point.x)
 
 
+@pytest.mark.slow
 def test_guarantees_are_saved_with_their_delta(tmp_path):
     outcome, _, stem = reproduce(
         "certificates", scale="full", n=[6], cell=["fcnn-fashion-mnist"],
@@ -115,6 +117,7 @@ def test_guarantees_are_saved_with_their_delta(tmp_path):
     assert "standardized pixels" in page
 
 
+@pytest.mark.slow
 def test_withheld_bounds_are_left_out_and_the_rest_is_saved(cli, monkeypatch):
     X = np.random.default_rng(0).integers(256, size=(6, 4, 4, 1), dtype=np.uint8)
     monkeypatch.setattr(Lab, "data", lambda *_: (np.r_[X, X], np.arange(12) % 2))

@@ -179,6 +179,7 @@ def test_the_table_of_reported_bounds_is_the_catalogue():
         assert f"`{entry.name}`" in text, entry.name
 
 
+@pytest.mark.slow
 def test_importing_loads_nothing_heavy():
     code = (
         "import sys, genbound; [getattr(genbound, name) for name in genbound.__all__]; "
@@ -187,6 +188,7 @@ def test_importing_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
+@pytest.mark.slow
 def test_the_weights_can_say_everything_while_the_predictions_do_not():
     printed = subprocess.check_output([sys.executable, ROOT / "examples" / "leaky_weights.py"])
     values = {name: float(value) for name, value in map(str.split, printed.decode().splitlines())}

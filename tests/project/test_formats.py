@@ -15,7 +15,7 @@ from support import snapshot, summary, table
 
 import genbound
 from genbound import migrations
-from genbound.analysis.withholding import independence_remark
+from genbound.cautions.withholding import independence_remark
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 _RISK = "/heldout_guarantee/risk"

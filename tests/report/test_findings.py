@@ -11,8 +11,8 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 from support import blobs, line, run, summary, table
 
-from genbound.report.terminal import terminal
-from genbound.report.text import as_text
+from genbound.display.terminal import terminal
+from genbound.display.text import as_text
 
 SIZE = {"supersamples": 1, "splits": 20}
 X, Y = blobs(1200, shift=4)

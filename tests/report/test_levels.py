@@ -164,6 +164,7 @@ def test_a_stable_learner_is_not_accused_of_a_leak(seed):
     assert said(found, "leakage").level == "none"
 
 
+@pytest.mark.slow
 def test_a_leak_in_one_small_subgroup_is_not_averaged_away():
     def noisy_in_the_east(X, y, seed):
         usual, memory = GaussianNB().fit(X[X[:, 0] < 90], y[X[:, 0] < 90]), nearest(X, y, seed)

@@ -18,7 +18,7 @@ from support import nearest, run, snapshot, table
 import genbound
 from genbound.cautions import Caution
 from genbound.display.html import html as document
-from genbound.display.html import of_values
+from genbound.display.html import round_scale
 from genbound.display.terminal import plain_text, terminal
 from genbound.display.text import as_text
 from genbound.execution.folder import locked
@@ -256,11 +256,12 @@ def test_a_learner_that_is_never_wrong_gets_a_page(tmp_path):
 
 @pytest.mark.parametrize("values", [[0], [-0.03, 0.4], [0.0004], [1, 1], [-0.2], [7e4]])
 def test_an_axis_covers_its_values_with_few_ticks(values):
-    scale = of_values(values)
+    scale = round_scale(values)
     assert all(0 <= scale.at(value) <= 100 for value in [0, *values])
     assert 2 <= len(scale.ticks) <= 8
 
 
+@pytest.mark.slow
 def test_writing_a_page_loads_no_matplotlib(made):
     page = "genbound.load(sys.argv[1]).summary()._repr_html_()"
     code = f"import sys, genbound; {page}; print(*sys.modules)"

@@ -20,6 +20,7 @@ def people(rows=300):
     return noisy.set_axis([f"person{row}@example.org" for row in range(rows)])
 
 
+@pytest.mark.slow
 def test_rows_are_on_the_second_page_alone(tmp_path):
     rows = people()
     X, show = rows[list("abc")], rows[["note"]]
@@ -34,6 +35,7 @@ def test_rows_are_on_the_second_page_alone(tmp_path):
         assert "secret" in private
 
 
+@pytest.mark.slow
 def test_images_are_on_the_second_page_alone(tmp_path):
     images = np.random.default_rng(0).integers(256, size=(60, 8, 8), dtype=np.uint8)
     made = run("forest", images, np.arange(60) % 2, out=tmp_path)
@@ -41,6 +43,7 @@ def test_images_are_on_the_second_page_alone(tmp_path):
     assert "<img" in (tmp_path / "rows.html").read_text()
 
 
+@pytest.mark.slow
 def test_no_rows_keeps_them_out_of_the_terminal_and_the_json(cli):
     pd.concat([people(), people()[:1]]).rename_axis("mail").to_csv("t.csv")
     options = ("--target", "label", "--id-column", "mail", "--ignore", "note", "--show", "note")

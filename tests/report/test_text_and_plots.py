@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from support import line, nearest, run
 
 import genbound
+from genbound.display.rows import rows_csv
 from genbound.errors import GenboundError
-from genbound.report.rows import rows_csv
 
 
 def summary_of(made, kind):

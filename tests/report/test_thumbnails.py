@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import genbound
-from genbound.report.html import html
+from genbound.display.html import html
 from genbound.runs.thumbnails import MOST_ROWS, read_thumbnails, store_thumbnails
 
 

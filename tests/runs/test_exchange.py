@@ -22,6 +22,7 @@ def figures(record):
     return {key: value for key, value in record.items() if key not in ("learner", "data", "notes")}
 
 
+@pytest.mark.slow
 def test_a_script_without_genbound_gives_the_summary_of_measure(cli):
     assert "import genbound" not in SCRIPT.read_text()
     table().to_csv("t.csv", index=False)

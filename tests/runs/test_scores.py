@@ -131,6 +131,7 @@ def many_classes(classes, out, **options):
     return run(learner, *data, task="classification", out=out, **ONE, **options)
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_cost_no_more_than_ten(tmp_path):
     ten, thousand = (many_classes(count, tmp_path / str(count)) for count in (10, 1000))
     sizes = [(each.path / "trainings/s0-split0.npz").stat().st_size for each in (ten, thousand)]

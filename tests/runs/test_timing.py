@@ -60,6 +60,7 @@ def test_it_ends_near_the_limit_with_two_blocks_and_a_guarantee(seconds, least_n
     assert found.heldout_loss.mean < found.heldout_guarantee.risk < 0.6
 
 
+@pytest.mark.slow
 def test_more_time_goes_on_at_the_same_n_and_still_pays_for_it(tmp_path):
     learner = Costly(lambda n: n / 100)
     first = summary(learner, *DATA, time_limit=60, out=tmp_path, **FULL)

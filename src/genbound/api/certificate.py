@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from genbound import extras
 from genbound.api.result import Destination, Result
 from genbound.certificates.folder import CertificateFolder
+from genbound.display.blocks import Page
 from genbound.errors import GenboundError
 from genbound.learners.loading import LoadedObject
 from genbound.learners.protocol import Model
 from genbound.learners.resolve import load_learner
-from genbound.report.blocks import Page
 from genbound.report.certificate import certificate_page
 from genbound.report.sharing import shareable_certificate
 

@@ -13,8 +13,8 @@ from genbound.api.result import Destination, PathLike
 from genbound.certificates.folder import CertificateFolder
 from genbound.certificates.methods import METHODS, find_method
 from genbound.certificates.methods.holdout import saved_model_hash
-from genbound.certificates.methods.method import Request
-from genbound.certificates.spec import CertificateSpec, Identity, Manifest
+from genbound.certificates.spec import CertificateManifest, CertificateSpec, Identity
+from genbound.certificates.work import Request
 from genbound.data import mnist
 from genbound.data.dataset import Features, TaskKind
 from genbound.data.fingerprint import data_fingerprint
@@ -157,7 +157,7 @@ def certify(
         )
         work = chosen.prepare(request)
         mnist_recipe = work.default_recipe or work.resolved.learner.developed_on_mnist
-        manifest = Manifest(
+        manifest = CertificateManifest(
             identity=work.identity,
             model_name=work.resolved.name,
             independent_rows=bool(independent_rows),

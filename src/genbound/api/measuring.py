@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from genbound.analysis.positive import positive_class
 from genbound.api.preparation import Inputs, arguments_for, read_inputs
 from genbound.api.result import Destination, PathLike
 from genbound.api.run import Comparison, Run, Stopped, Summary
@@ -30,11 +29,12 @@ from genbound.execution.files import digest_of
 from genbound.execution.folder import locked, require_same
 from genbound.execution.placement import connect_to_cluster, open_executor
 from genbound.execution.tasks import Executor
-from genbound.learners.resolve import Resolved
+from genbound.findings.positive import positive_class
+from genbound.learners.resolve import ResolvedLearner
 from genbound.report.progress import RunProgress
-from genbound.runs.evidence import Evidence
+from genbound.runs.evidence import RunEvidence
 from genbound.runs.exchange import PLAN_FOLDER, store_predictions, write_plan_files
-from genbound.runs.folder import Manifest, RunFolder, run_folders_in
+from genbound.runs.folder import RunFolder, RunManifest, run_folders_in
 from genbound.runs.losses import GivenLoss, LossFunction, asks_for_probabilities, baseline_losses
 from genbound.runs.needs import run_needs
 from genbound.runs.outputs import Scoring
@@ -225,9 +225,9 @@ def _new_manifest(
     spec: RunSpec,
     inputs: Inputs,
     loss_scale: float | None,
-    resolved: Resolved | None = None,
+    resolved: ResolvedLearner | None = None,
     weights: NDArray[np.float64] | None = None,
-) -> Manifest:
+) -> RunManifest:
     """Build the manifest for a run. Without `resolved`, the learner is trained elsewhere."""
     dataset = inputs.dataset
     if dataset.classes is None and (spec.draw_labels or spec.keep_scores):
@@ -244,7 +244,7 @@ def _new_manifest(
     if inputs.encoded:
         extras["encoder"] = inputs.encoded.fingerprint
     mnist_preset = resolved and resolved.learner.developed_on_mnist
-    return Manifest(
+    return RunManifest(
         spec=spec,
         learner=resolved.fingerprint if resolved else None,
         learner_name=resolved.name if resolved else "a learner trained elsewhere",
@@ -261,7 +261,10 @@ def _new_manifest(
 
 
 def _make_fitter(
-    inputs: Inputs, resolved: Resolved, manifest: Manifest, weights: NDArray[np.float64] | None
+    inputs: Inputs,
+    resolved: ResolvedLearner,
+    manifest: RunManifest,
+    weights: NDArray[np.float64] | None,
 ) -> Fitter:
     """Join the learner, its features and the loss into what the workers train with."""
     trainer = resolved.learner
@@ -280,7 +283,7 @@ def _make_fitter(
     return Fitter(trainer, features, scoring, weights)
 
 
-def _with_training_settings(manifest: Manifest, fitter: Fitter) -> Manifest:
+def _with_training_settings(manifest: RunManifest, fitter: Fitter) -> RunManifest:
     """Return the manifest with how the learner trains.
 
     This depends on n, which a time limit may have lowered.
@@ -294,7 +297,7 @@ def _with_training_settings(manifest: Manifest, fitter: Fitter) -> Manifest:
 
 
 def _require_possible(
-    manifest: Manifest, destination: Destination, fitter: Fitter, executor: Executor
+    manifest: RunManifest, destination: Destination, fitter: Fitter, executor: Executor
 ) -> None:
     """Refuse a run that clashes with stored work or would not fit, before anything is written."""
     folder = RunFolder(destination.path, destination.protection)
@@ -341,13 +344,13 @@ def _train(
         with observer:
             job.carry_out(folder.store, executor, observer, should_stop)
     except KeyboardInterrupt:
-        if Evidence(folder).trainings:
+        if RunEvidence(folder).trainings:
             return True
         observer.say_figures()
         raise
     finally:
         executor.close()  # The analysis may need the workers' memory.
-    if limit and not Evidence(folder).trainings:
+    if limit and not RunEvidence(folder).trainings:
         observer.say_figures()
         raise GenboundError(
             f"No block of {plan.blocks[0]} trainings fits into {limit.seconds:g} seconds at "

@@ -24,7 +24,7 @@ from genbound.execution.local import LocalExecutor
 from genbound.execution.tasks import Executor, Task, run_one
 from genbound.learners.encoders.encoder import Encoded, encode_dataset
 from genbound.learners.resolve import (
-    Resolved,
+    ResolvedLearner,
     is_network,
     load_learner,
     resolve_learner,
@@ -66,7 +66,9 @@ class Inputs:
         encoded = encode_dataset(self.dataset, os.fspath(self.encoder), device=device, say=note)
         return replace(self, encoded=encoded)
 
-    def resolve_learner(self, executor: Executor, *, device: str, **options: Any) -> Resolved:
+    def resolve_learner(
+        self, executor: Executor, *, device: str, **options: Any
+    ) -> ResolvedLearner:
         """Check the learner against the data, and choose the device on which it trains.
 
         On a cluster the workers' GPUs count. Here, a GPU limits the number of workers.
@@ -84,7 +86,7 @@ class Inputs:
             executor.workers = min(executor.workers, resolved.learner.max_workers)
         return resolved
 
-    def manifest_fields(self, resolved: Resolved | None) -> dict[str, Any]:
+    def manifest_fields(self, resolved: ResolvedLearner | None) -> dict[str, Any]:
         """Check the rows, and return what every manifest records about the data and the learner."""
         cautions = list(resolved.cautions if resolved else ())
         corrections = list(resolved.corrections if resolved else ())
@@ -131,7 +133,7 @@ def read_inputs(
     return Inputs(loaded, given_loss, dataset, unpack, encoder)
 
 
-def _on_workers_device(resolved: Resolved, cluster: Any, device: str) -> Resolved:
+def _on_workers_device(resolved: ResolvedLearner, cluster: Any, device: str) -> ResolvedLearner:
     """Have a network use the GPUs of a cluster's workers, whether or not this machine has one."""
     from genbound.learners.torch import devices
 

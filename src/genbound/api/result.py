@@ -14,12 +14,12 @@ from typing import Any, ClassVar
 
 from genbound.cautions import Caution
 from genbound.data.source import Source
+from genbound.display.blocks import Page
+from genbound.display.html import fragment, html
+from genbound.display.terminal import plain_text
 from genbound.errors import COMMAND, GenboundWarning
 from genbound.execution.files import json_bytes
 from genbound.execution.ownership import Protection, ReportFiles
-from genbound.report.blocks import Page
-from genbound.report.html import fragment, html
-from genbound.report.terminal import plain_text
 
 PathLike = str | os.PathLike[str]
 

@@ -71,10 +71,10 @@ class Entry:
     source: str
 
 
-Needs = Literal["splits", "flips", "exact", "sgld", "vc_dimension", "closed_form"]
+Requirement = Literal["splits", "flips", "exact", "sgld", "vc_dimension", "closed_form"]
 # A term is the information that a bound takes as its input. For each term, this gives what reveals
 # the coin, in a report's words, and the least that a run must have to yield the term.
-TERMS: dict[str, tuple[str, Needs]] = {
+TERMS: dict[str, tuple[str, Requirement]] = {
     "predictions": ("a pair's predictions", "splits"),
     "losses": ("a pair's losses", "splits"),
     "difference": ("a pair's loss difference", "splits"),

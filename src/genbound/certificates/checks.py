@@ -19,7 +19,7 @@ from genbound.certificates.ledger import Vector
 from genbound.certificates.network import BATCH, Evaluator, NetworkBuilder, Noise
 from genbound.data.wording import listing
 from genbound.errors import GenboundError
-from genbound.learners.inspection import STATEMENT, fitted_parts, reachable
+from genbound.learners.inspection import PRETRAINED_OPTION, fitted_parts, reachable
 from genbound.learners.seeding import seeded
 from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.layers import copy_of, fixed_state, is_array, own_fields
@@ -92,7 +92,7 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
             f"The network starts with values that its seed does not set ({listing(pretrained)}). "
             "If they were fitted on these rows, the posterior has seen held-out rows. Build a new "
             "network, without seeding or loading inside the function, or state that they never "
-            f"saw these rows with {STATEMENT}."
+            f"saw these rows with {PRETRAINED_OPTION}."
         )
     with torch.no_grad(), seeded(0):
         reasons += _training_faults(other, batch)

@@ -14,11 +14,10 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from genbound import migrations
-from genbound.analysis.guarantee import scale_share
 from genbound.certificates.methods import METHODS
 from genbound.certificates.methods.method import Method
 from genbound.certificates.records import Certification
-from genbound.certificates.spec import Manifest
+from genbound.certificates.spec import CertificateManifest
 from genbound.certificates.work import Tensors, WorkResult
 from genbound.errors import GenboundError
 from genbound.execution.files import DamagedFileError, read_file, require, write_file
@@ -29,12 +28,12 @@ _VERDICTS = ("warnings", "doubts", "withheld", "vacuous")  # keys that follow fr
 _REMEDY = "Do not rely on it: restore it from a copy, or repeat the command that made it."
 
 
-class CertificateFolder(Folder[Manifest]):
+class CertificateFolder(Folder[CertificateManifest]):
     """A certificate's folder holds its manifest, its tasks' results, and any weights."""
 
     KIND = "certificate"
     VERSION = 3
-    MANIFEST = Manifest
+    MANIFEST = CertificateManifest
     STORED_FILES = tuple(f"{name}.safetensors" for name in ("posterior", "prior", "draw", "fixed"))
 
     def migrated(self, stored: Any, version: int) -> object:
@@ -56,7 +55,7 @@ class CertificateFolder(Folder[Manifest]):
         for key in source.store.survey(keys)[0] - self.store.survey(keys)[0]:
             self.store.write(key, source.store.read(key))
 
-    def finish(self, manifest: Manifest, outcome: WorkResult) -> None:
+    def finish(self, manifest: CertificateManifest, outcome: WorkResult) -> None:
         """Store the weights, and then the manifest with the counts and the figures they give."""
         hashes = {}
         for name, tensors in outcome.tensors.items():
@@ -110,12 +109,12 @@ class CertificateFolder(Folder[Manifest]):
         return self.method.conclude(manifest), tensors
 
 
-def _method_of(manifest: Manifest) -> Method:
+def _method_of(manifest: CertificateManifest) -> Method:
     """Return the certificate's method, told of any choice that the certified rows helped to make.
 
     For a model that is already fitted, the held-out labels may have chosen the loss's scale.
     """
-    design, scales = manifest.identity.design, round(1 / scale_share(manifest.identity.loss))
+    design, scales = manifest.identity.design, round(1 / manifest.identity.loss.delta_share)
     return METHODS[design.method](design, searched=scales * manifest.search_charge)
 
 

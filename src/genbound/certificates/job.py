@@ -19,14 +19,15 @@ from genbound.certificates.partition import Partition, Rows, seed_for
 from genbound.certificates.spec import CertificateSpec, Json
 from genbound.data.dataset import Dataset, take_rows
 from genbound.errors import GenboundError
-from genbound.execution.tasks import Results, Task
+from genbound.evidence.loss import Loss
+from genbound.execution.tasks import Task, TaskResults
 from genbound.learners.loading import copier
 from genbound.learners.seeding import seeded
 from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.layers import fixed_state
 from genbound.learners.torch.loop import Examples, train_network
 from genbound.learners.torch.model import DivergedError
-from genbound.runs.losses import Loss, LossFunction, own_losses, require_rowwise
+from genbound.runs.losses import LossFunction, call_loss_function, require_rowwise
 from genbound.runs.trainings import blamed_on_learner
 
 _PROBED_ROWS = 500
@@ -56,7 +57,7 @@ class CertificateJob:
     sigma: float
     has_own_code: bool
 
-    def run(self, compute: Callable[["CertificateJob", Task], Json], task: Task) -> Results:
+    def run(self, compute: Callable[["CertificateJob", Task], Json], task: Task) -> TaskResults:
         """Return `compute(job, task)` as the task's result, and refuse code that carries state.
 
         The prior trains on held-out rows. So each task gets a new copy of the user's code, and a
@@ -109,7 +110,9 @@ class CertificateJob:
         if self.builder.setup.classes is not None:
             predictions = self.builder.setup.classes[predictions]
         require_rowwise(self.loss_function, loss, self.dataset.y[rows], predictions)
-        return loss.clip(own_losses(self.loss_function, loss, self.dataset.y[rows], predictions))
+        return loss.clip(
+            call_loss_function(self.loss_function, loss, self.dataset.y[rows], predictions)
+        )
 
     def _examples(self, evaluator: Evaluator, rows: Rows) -> Examples:
         """Return the rows and their targets as tensors, for the evaluator's network to train on."""

@@ -11,7 +11,7 @@ from torch import nn
 
 from genbound.certificates.ledger import Vector, flatten
 from genbound.certificates.network import BATCH, NetworkBuilder
-from genbound.certificates.spec import Manifest, StoredNetwork
+from genbound.certificates.spec import CertificateManifest, StoredNetwork
 from genbound.certificates.work import Tensors
 from genbound.data.dataset import Features, as_images
 from genbound.data.source import as_features
@@ -70,7 +70,9 @@ class NetworkPredictor:
         GenboundError: if `model` is missing, or builds another network than was certified.
     """
 
-    def __init__(self, manifest: Manifest, tensors: Tensors, sigma: float, model: Any) -> None:
+    def __init__(
+        self, manifest: CertificateManifest, tensors: Tensors, sigma: float, model: Any
+    ) -> None:
         assert manifest.network
         stored = self._stored = manifest.network
         self._tensors, self._sigma, self._encoder = tensors, sigma, manifest.encoder

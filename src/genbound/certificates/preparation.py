@@ -14,15 +14,16 @@ from genbound.certificates.work import Request
 from genbound.data.dataset import Features, take_rows
 from genbound.data.mnist import tuning_cautions
 from genbound.errors import GenboundError
+from genbound.evidence.loss import Loss
 from genbound.learners.featurizer import certificate_featurizer
 from genbound.learners.fingerprint import describe
-from genbound.learners.resolve import Resolved, is_network
+from genbound.learners.resolve import ResolvedLearner, is_network
 from genbound.learners.torch.layers import starts_with_embedding
 from genbound.learners.torch.learner import NetworkLearner, TorchLearner
 from genbound.learners.torch.model import row_shape
 from genbound.learners.torch.presets import PRESETS
 from genbound.learners.torch.recipe import Setup, as_epochs
-from genbound.runs.losses import Loss, asks_for_probabilities, default_scale
+from genbound.runs.losses import asks_for_probabilities, default_scale
 
 _SUITABLE_PRESETS = ", ".join(name for name, preset in PRESETS.items() if not preset.batch_norm)
 _PROBED_ROWS = 16
@@ -35,7 +36,7 @@ def prepare_job(
     holds_rows_out: bool,
     sgd: tuple[float, float] | None,
     sigmas: int,
-) -> tuple[CertificateJob, Identity, Resolved]:
+) -> tuple[CertificateJob, Identity, ResolvedLearner]:
     """Check the network, and return its job, the certificate's identity, and the learner.
 
     Args:

@@ -11,9 +11,9 @@ from genbound.cautions.kinds import StoredCaution
 from genbound.data.fingerprint import DataFingerprint
 from genbound.data.mnist import Developed
 from genbound.errors import Correction, GenboundError, checked_delta, positive_number, whole_number
+from genbound.evidence.loss import Loss
 from genbound.learners.encoders import Encoder
 from genbound.learners.featurizer import Featurizer
-from genbound.runs.losses import Loss
 
 Json = dict[str, Any]
 _SIGMA_RANGE = (1e-12, 1e6)  # so that the KL divergence and the noise stay finite
@@ -145,7 +145,7 @@ class StoredNetwork(Struct, frozen=True, kw_only=True):
     target_scale: tuple[float, float]
 
 
-class Manifest(Struct, frozen=True, kw_only=True):
+class CertificateManifest(Struct, frozen=True, kw_only=True):
     """The manifest is the content of certificate.json.
 
     Attributes:

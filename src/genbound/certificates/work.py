@@ -13,7 +13,7 @@ from genbound.execution.files import Arrays, Store
 from genbound.execution.ownership import Protection
 from genbound.execution.tasks import Executor, Observer
 from genbound.learners.protocol import Model
-from genbound.learners.resolve import Resolved
+from genbound.learners.resolve import ResolvedLearner
 from genbound.runs.losses import GivenLoss
 
 Tensors = dict[str, Arrays]  # for each file, an array for each parameter's name
@@ -36,7 +36,7 @@ class Request:
     model: Any
     dataset: Dataset
     loss: GivenLoss
-    resolve: Callable[..., Resolved]
+    resolve: Callable[..., ResolvedLearner]
     identity: Callable[..., Identity]
     text_as_categories: bool
     preprocessing: Sequence[Callable[[Features], Features]]
@@ -55,7 +55,7 @@ class Work:
     """
 
     identity: Identity
-    resolved: Resolved
+    resolved: ResolvedLearner
     needs: Callable[[int], Needs]
     carry_out: Callable[[Store, Executor, Observer], "WorkResult"]
     prior_keys: Sequence[str] = ()

@@ -82,8 +82,8 @@ def _run_and_print(function: Callable[..., Output], values: dict[str, Any], as_j
     from rich.console import Console
     from rich.text import Text
 
-    from genbound.report.terminal import warning_lines
-    from genbound.report.text import printable
+    from genbound.display.terminal import warning_lines
+    from genbound.display.text import printable
 
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -36,8 +36,8 @@ def demo(
     from sklearn.ensemble import RandomForestClassifier
 
     from genbound.data.builtin import flipped_breast_cancer
-    from genbound.report.terminal import heading
-    from genbound.report.text import figure, with_interval
+    from genbound.display.terminal import heading
+    from genbound.display.text import figure, with_interval
 
     dataset, flipped = flipped_breast_cancer()
     out = out or Path("genbound-runs/demo")
@@ -129,7 +129,7 @@ def export(
     overwrite: bool = o.OVERWRITE,
 ) -> Output:
     """Write which rows each training uses, as CSV files, to train elsewhere."""
-    from genbound.report.text import plain
+    from genbound.display.text import plain
     from genbound.runs.folder import RunFolder
 
     given = scoring.given() | plan.given()

@@ -30,8 +30,8 @@ def output_for(
         all_bounds: the value of --all-bounds.
         no_rows: the value of --no-rows.
     """
-    from genbound.report.terminal import terminal
-    from genbound.report.text import plain
+    from genbound.display.terminal import terminal
+    from genbound.display.text import plain
 
     content = result._page(show_rows=not no_rows, all_bounds=all_bounds)
     lines: list[RenderableType] = [terminal(content)]
@@ -60,10 +60,10 @@ def report(
     overwrite: bool = o.OVERWRITE,
 ) -> Output:
     """Analyse stored runs again, and compare them if there are several; or check a certificate."""
+    from genbound.display.html import html
+    from genbound.display.text import printable
     from genbound.execution.folder import locked
     from genbound.execution.ownership import LoosePage, NotReplaceableError, Protection, ReportFiles
-    from genbound.report.html import html
-    from genbound.report.text import printable
 
     if out is not None and (out.suffix.lower() not in (".html", ".htm") or out.is_dir()):
         raise GenboundError(f"--out is {out}. Name a file for the page, ending in .html.")

@@ -15,7 +15,7 @@ from genbound.errors import whole_number
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from genbound.papers.outcome import Table
+    from genbound.papers.outcome import OutcomeTable
 
 
 def reproduce(
@@ -33,9 +33,9 @@ def reproduce(
     overwrite: bool = o.OVERWRITE,
 ) -> Output:
     """Run an experiment of the two papers, with the published values beside ours."""
+    from genbound.display.text import plain
     from genbound.papers import experiments
     from genbound.papers import outcome as presenting
-    from genbound.report.text import plain
 
     if name is None:
         return _list_experiments()
@@ -63,9 +63,9 @@ def reproduce(
     return Output(lines, record, lab.cautions, check_failed=withheld)
 
 
-def _split_to_width(whole: "Table", width: int) -> Iterator["RenderableType"]:
+def _split_to_width(whole: "OutcomeTable", width: int) -> Iterator["RenderableType"]:
     """Split a table into parts that fit the terminal's width. Each part repeats the labels."""
-    from genbound.report.terminal import table
+    from genbound.display.terminal import table
 
     columns = list(zip(whole.headings, *whole.lines, strict=True))
     # A column without a heading has the published values, and stays beside ours.
@@ -81,9 +81,9 @@ def _split_to_width(whole: "Table", width: int) -> Iterator["RenderableType"]:
 
 def _list_experiments() -> Output:
     """Return a table of the experiments, with what each costs at full scale."""
+    from genbound.display.terminal import table
+    from genbound.display.text import plain
     from genbound.papers.experiments import EXPERIMENTS
-    from genbound.report.terminal import table
-    from genbound.report.text import plain
 
     listed = [
         {"name": each.name, "title": each.title, "source": each.source, "full_cost": each.cost}

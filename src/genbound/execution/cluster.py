@@ -26,7 +26,7 @@ from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
 from genbound.execution.folder import library_versions
 from genbound.execution.packing import pack, unpack
-from genbound.execution.tasks import Job, Results, Task
+from genbound.execution.tasks import Job, Task, TaskResults
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.02
@@ -105,7 +105,7 @@ class ClusterExecutor:
             with self._explaining_faults():
                 self._inspect_workers()
 
-    def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
+    def run(self, job: Job, tasks: Sequence[Task]) -> Generator[TaskResults, None, None]:
         """Submit all the tasks in one message, and yield their results as they come."""
         with self._explaining_faults():
             with warnings.catch_warnings():
@@ -139,7 +139,7 @@ class ClusterExecutor:
         check_worker = self.check_worker
         grace_seconds = _GRACE_SECONDS
 
-        def checked_job(task: Task) -> Results:
+        def checked_job(task: Task) -> TaskResults:
             if check_worker:
                 check_worker()
             return job(task)
@@ -165,7 +165,7 @@ class ClusterExecutor:
         # Dask sends an array's bytes as they are, whatever their number.
         return JobCopy(np.frombuffer(content.getbuffer(), np.uint8))
 
-    def _results(self, futures: list[distributed.Future]) -> Iterator[Results]:
+    def _results(self, futures: list[distributed.Future]) -> Iterator[TaskResults]:
         """Yield the futures' results as they come. Each second, check the workers and yield {}."""
         finishing = distributed.as_completed(futures, loop=self._client.loop)
         last_inspection = time.monotonic()
@@ -179,7 +179,7 @@ class ClusterExecutor:
                 last_inspection = time.monotonic()
                 yield {}
 
-    def _fetch(self, futures: list[distributed.Future]) -> Iterator[Results]:
+    def _fetch(self, futures: list[distributed.Future]) -> Iterator[TaskResults]:
         """Yield the results of futures that are done. A failure is raised after the successes."""
         successes = [future for future in futures if future.status == "finished"]
         others = [future for future in futures if future not in successes]
@@ -255,7 +255,9 @@ class ClusterExecutor:
             ) from error
 
 
-def run_on_worker(copy: Any, task: bytes, grace_seconds: float) -> tuple[Results, dict[str, str]]:
+def run_on_worker(
+    copy: Any, task: bytes, grace_seconds: float
+) -> tuple[TaskResults, dict[str, str]]:
     """Run a pickled task on a Dask worker, and return its results and the worker's versions.
 
     Args:

@@ -18,7 +18,7 @@ from genbound.errors import GenboundError
 from genbound.execution.lifetime import IS_COMMAND, start_worker
 from genbound.execution.packing import pack, unpack
 from genbound.execution.process import one_thread
-from genbound.execution.tasks import Job, Results, Task
+from genbound.execution.tasks import Job, Task, TaskResults
 
 _WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -75,7 +75,7 @@ class LocalExecutor:
             self.workers = fitting
             self._note(f"{shortage} Using {fitting}.")
 
-    def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
+    def run(self, job: Job, tasks: Sequence[Task]) -> Generator[TaskResults, None, None]:
         """Yield each task's results as they come. The tasks of a worker that dies run again."""
         workers = min(self.workers, len(tasks))
         if workers == 1 and self._pool is None and not IS_COMMAND.get():
@@ -98,9 +98,11 @@ class LocalExecutor:
             self._pool.close()
             self._pool = None
 
-    def _run_in_workers(self, job: Job, waiting: deque[Task], workers: int) -> Iterator[Results]:
+    def _run_in_workers(
+        self, job: Job, waiting: deque[Task], workers: int
+    ) -> Iterator[TaskResults]:
         """Feed the waiting tasks to a pool, and start a new pool whenever a worker dies."""
-        running: dict[Future[Results], Task] = {}
+        running: dict[Future[TaskResults], Task] = {}
         crashes = Counter[Task]()
 
         def may_start(task: Task) -> bool:
@@ -169,13 +171,13 @@ class _Pool:
             cleanup.callback(self._processes.shutdown, wait=True, kill_workers=True)
             self.close = cleanup.pop_all().close
 
-    def submit(self, task: Task) -> Future[Results]:
+    def submit(self, task: Task) -> Future[TaskResults]:
         """Queue a task for the next free worker."""
-        future: Future[Results] = self._processes.submit(_run_task, self._path, task)
+        future: Future[TaskResults] = self._processes.submit(_run_task, self._path, task)
         return future
 
 
-def _run_task(path: Path, task: Task) -> Results:
+def _run_task(path: Path, task: Task) -> TaskResults:
     """Run a task of the job that is packed at `path`. This is what a worker process calls."""
     return _load_job(path)(task)
 

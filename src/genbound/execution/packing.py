@@ -12,7 +12,7 @@ import sklearn
 
 from genbound.errors import GenboundError
 from genbound.execution.process import one_thread
-from genbound.execution.tasks import Job, Results, Task
+from genbound.execution.tasks import Job, Task, TaskResults
 from genbound.learners.loading import pickle_for_worker
 
 _ALIGNMENT = 64  # bytes. A part's length is written in as many.
@@ -51,7 +51,7 @@ def unpack(content: memoryview) -> Job:
     return job
 
 
-def _run_with_settings(settings: dict[str, Any], job: Job, task: Task) -> Results:
+def _run_with_settings(settings: dict[str, Any], job: Job, task: Task) -> TaskResults:
     """Run a task in a worker, on one thread and under the caller's `sklearn.set_config`."""
     # A cluster's worker may have another version of scikit-learn, with other settings.
     known = {name: settings[name] for name in settings.keys() & sklearn.get_config().keys()}

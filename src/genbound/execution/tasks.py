@@ -28,8 +28,8 @@ class Task:
     inputs: Arrays = field(default_factory=dict, compare=False, repr=False)
 
 
-Results = dict[str, Arrays]  # named arrays for each key
-Job = Callable[[Task], Results]
+TaskResults = dict[str, Arrays]  # named arrays for each key
+Job = Callable[[Task], TaskResults]
 
 
 class Executor(Protocol):
@@ -42,7 +42,7 @@ class Executor(Protocol):
     def reserve(self, needs: Needs, folder: Path) -> None:
         """Refuse work that would not fit in memory, or on the disk that holds `folder`."""
 
-    def run(self, job: Job, tasks: Sequence[Task]) -> Generator[Results, None, None]:
+    def run(self, job: Job, tasks: Sequence[Task]) -> Generator[TaskResults, None, None]:
         """Yield each task's results as they come.
 
         While workers are busy, {} is yielded about once a second, so that the caller can watch the
@@ -76,7 +76,7 @@ def complete(
     executor: Executor,
     observer: Observer,
     should_stop: Callable[[], bool] | None = None,
-) -> Results:
+) -> TaskResults:
     """Run the tasks whose results the store lacks, and store each result as it comes.
 
     A task is always run whole, so its results never depend on an earlier interruption.
@@ -93,7 +93,7 @@ def complete(
     for path in damaged:
         observer.note(f"{path} is damaged, and will be trained again.")
     pending = [task for task in tasks if not stored.issuperset(task.keys)]
-    by_products: Results = {}
+    by_products: TaskResults = {}
     if not pending or (should_stop and should_stop()):
         return by_products
     observer.start(len(stored), len(keys))
@@ -112,7 +112,7 @@ def complete(
     return by_products
 
 
-def run_one(job: Job, task: Task, executor: Executor) -> Results:
+def run_one(job: Job, task: Task, executor: Executor) -> TaskResults:
     """Run a single task and return its results, without storing them."""
     with noticing_interrupts():
         (results,) = filter(None, executor.run(job, [task]))

@@ -18,9 +18,9 @@ from genbound.data.dataset import Features, TableKind
 from genbound.errors import GenboundError
 from genbound.learners.boosters import XGBoostModel, is_booster
 from genbound.learners.fingerprint import THREAD_PARAMETERS, hypothesis_digest
-from genbound.learners.inspection import active_steps, is_estimator, is_users
+from genbound.learners.inspection import active_steps, is_estimator, is_user_code
 from genbound.learners.probabilities import ProbabilityReader
-from genbound.learners.protocol import Answer, Fitted, Model
+from genbound.learners.protocol import Fitted, Model, ModelOutput
 
 # These classifiers predict the likeliest class, so one call of predict_proba gives their labels
 # too. The value says whether a tie goes to the first class. A subclass may predict in another way.
@@ -87,20 +87,22 @@ class FittedModel(Fitted):
         """Return the digest of the model's hypothesis, or None if the model states none."""
         return hypothesis_digest(self.hypothesis()) if self.hypothesis else None
 
-    def answer(self, X: Features, *, scores: bool) -> Answer:
+    def answer(self, X: Features, *, scores: bool) -> ModelOutput:
         """Return the predictions as the user's labels, with the scores if they are wanted."""
         with config_context(**self.config):
             rows = self.prepare(X) if self.prepare else X
             answer = self._ask_inner(as_users_table(rows, self.table), scores=scores)
         return self.reader.read(answer) if self.reader else answer
 
-    def _ask_inner(self, rows: Any, *, scores: bool) -> Answer:
+    def _ask_inner(self, rows: Any, *, scores: bool) -> ModelOutput:
         """Return what the model itself says about rows that are ready for it."""
         if scores and self.scores:
-            return Answer(self.inner.predict(spare_copy(rows)), self.scores(rows), self.classes)
+            return ModelOutput(
+                self.inner.predict(spare_copy(rows)), self.scores(rows), self.classes
+            )
         classes = getattr(self.inner, "classes_", None) if scores else None
         if classes is None or np.ndim(classes) != 1:
-            return Answer(self._decode(_call_on_one_thread(self.inner.predict, rows)))
+            return ModelOutput(self._decode(_call_on_one_thread(self.inner.predict, rows)))
         answer = _predict_with_scores(self.inner, rows, np.asarray(classes))
         predictions = self._decode(answer.predictions)
         return replace(answer, predictions=predictions, classes=self._decode(classes))
@@ -110,7 +112,7 @@ class FittedModel(Fitted):
         return codes if self.labels is None else self.labels[np.asarray(codes).astype(np.intp)]
 
 
-def _predict_with_scores(model: Any, X: Any, classes: NDArray[Any]) -> Answer:
+def _predict_with_scores(model: Any, X: Any, classes: NDArray[Any]) -> ModelOutput:
     """Return a classifier's predictions, with its probabilities or else its margins.
 
     Predicting can take as long as training, so this avoids a second pass over the rows where the
@@ -126,19 +128,19 @@ def _predict_with_scores(model: Any, X: Any, classes: NDArray[Any]) -> Answer:
         has_ties = (table == table.max(axis=1, keepdims=True)).sum() > len(table)
         votes_equally = getattr(model, "weights", None) == "uniform"  # Ties go to the first class.
         if _PREDICT_LIKELIEST[type(model)] or votes_equally or not has_ties:
-            return Answer(classes[table.argmax(axis=1)], table)
+            return ModelOutput(classes[table.argmax(axis=1)], table)
 
     predictions = _call_on_one_thread(model.predict, spare_copy(X))
     if len(classes) == 1:  # Boosted trees would give two columns.
-        return Answer(predictions, np.ones((len(predictions), 1)))
+        return ModelOutput(predictions, np.ones((len(predictions), 1)))
     if hasattr(model, "predict_proba"):
         table = np.asarray(_call_on_one_thread(model.predict_proba, X))
         if table.shape[1] > len(classes):  # A network has outputs for classes that it never saw.
             table = table[:, classes] / table[:, classes].sum(axis=1, keepdims=True)
-        return Answer(predictions, table)
+        return ModelOutput(predictions, table)
     if hasattr(model, "decision_function") and (len(classes) == 2 or not _is_one_vs_one(model)):
-        return Answer(predictions, model.decision_function(X), margins=True)
-    return Answer(predictions)
+        return ModelOutput(predictions, model.decision_function(X), margins=True)
+    return ModelOutput(predictions)
 
 
 def _is_one_vs_one(model: Any) -> bool:
@@ -152,7 +154,7 @@ def _is_one_vs_one(model: Any) -> bool:
 def _call_on_one_thread(method: Any, X: Any) -> Any:
     """Return `method(X)`. A library's method that takes a number of threads is given 1."""
     function = getattr(method, "__func__", None)
-    if not inspect.isfunction(function) or is_users(function):
+    if not inspect.isfunction(function) or is_user_code(function):
         return method(X)
     names = inspect.signature(function).parameters.keys() & THREAD_PARAMETERS
     return method(X, **dict.fromkeys(names, 1))

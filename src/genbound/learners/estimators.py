@@ -28,7 +28,7 @@ from genbound.errors import Correction, GenboundError
 from genbound.learners import inspection
 from genbound.learners.adapter import FittedModel, spare_copy
 from genbound.learners.fingerprint import THREAD_PARAMETERS, describe
-from genbound.learners.inspection import fitted_parts, is_estimator, is_users, nested_estimators
+from genbound.learners.inspection import fitted_parts, is_estimator, is_user_code, nested_estimators
 from genbound.learners.protocol import TrainingSet
 from genbound.learners.renumbering import Renumbering, UnknownMeaningError
 from genbound.learners.routing import find_routes
@@ -65,7 +65,7 @@ class EstimatorTrainer(SequentialTrainer):
     def has_own_code(self) -> bool:
         """Whether any part is the user's, or another library's, which may resume from a file."""
         return any(
-            is_users(part) if isinstance(part, FunctionType | type) else _is_foreign(part)
+            is_user_code(part) if isinstance(part, FunctionType | type) else _is_foreign(part)
             for _, part in inspection.reachable(self.template)
         )
 
@@ -186,7 +186,7 @@ def adapt_estimator(
     raise GenboundError(
         f"Part of the learner stays fitted in every training ({parts}). If it saw these rows, "
         "held-out rows leak and every figure is false. Pass it unfitted and unfrozen, or state "
-        f"that it never saw these rows with {inspection.STATEMENT}."
+        f"that it never saw these rows with {inspection.PRETRAINED_OPTION}."
     )
 
 
@@ -194,7 +194,7 @@ def reads_cells_itself(estimator: Any) -> bool:
     """Return whether some part may expect a table's lists, dictionaries or images as they are."""
     return any(
         isinstance(part, ColumnTransformer | FunctionTransformer)
-        or is_users(type(part))
+        or is_user_code(type(part))
         or "embedding_features" in part.get_params(deep=False)
         or not inspection.tags_of(part).input_tags.two_d_array
         for part in nested_estimators(estimator)
@@ -315,7 +315,7 @@ def _prepare_parts(estimator: Any, seed: int) -> None:
 
 def _unlisted_parameters(part: Any) -> set[str]:
     """Return the parameters that a library's `get_params` leaves out because they are unset."""
-    if not _is_foreign(part) or is_users(type(part)) or inspection.is_fitted(part):
+    if not _is_foreign(part) or is_user_code(type(part)) or inspection.is_fitted(part):
         return set()
     return set(inspect.signature(type(part)).parameters) - set(part.get_params(deep=False))
 

@@ -29,7 +29,7 @@ from genbound.learners.inspection import (
     has_learned_state,
     instructions,
     is_estimator,
-    is_users,
+    is_user_code,
     learned_state,
 )
 
@@ -165,7 +165,7 @@ class _Describer:
 
     def _code(self, code: FunctionType | type) -> Any:
         """Return the description of a function or a class, with the values that it depends on."""
-        is_own = is_users(code)
+        is_own = is_user_code(code)
         parts = function_parts(code) if isinstance(code, FunctionType) else {}
         if not is_own and not parts:
             return _library_name(code)
@@ -215,7 +215,7 @@ class _Describer:
                 return {"bfloat16": self.describe(tensor.float().numpy())}
             return self.describe(tensor.numpy())
         wrapped = getattr(value, "__wrapped__", None)  # as of functools.cache
-        if isinstance(wrapped, FunctionType) and not is_users(cls):
+        if isinstance(wrapped, FunctionType) and not is_user_code(cls):
             return self.describe(wrapped)
         # The copy protocol lists an object's state, also where that is kept outside __dict__.
         reducer = copyreg.dispatch_table.get(cls)
@@ -230,7 +230,7 @@ class _Describer:
             "state": state,
             "items": [*(items or ()), *(pairs or ())],
         }
-        if is_users(cls) and isinstance(build, FunctionType) and is_users(build):
+        if is_user_code(cls) and isinstance(build, FunctionType) and is_user_code(build):
             found["built_by"] = build
         described = {kind: self.describe(part) for kind, part in found.items()}
         return {kind: part for kind, part in described.items() if part not in (None, [])}

@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 
 from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.data.wording import listing
-from genbound.errors import Correction, GenboundError
+from genbound.errors import GenboundError
 from genbound.learners.adapter import FittedModel, as_fitted, stated_classes
 from genbound.learners.boosters import booster_categories, booster_classes, is_booster
 from genbound.learners.columns import (
@@ -31,7 +31,7 @@ from genbound.learners.columns import (
 from genbound.learners.featurizer import Featurizer
 from genbound.learners.inspection import is_estimator, library_of, reachable
 from genbound.learners.probabilities import ProbabilityReader
-from genbound.learners.protocol import Answer, Fitted, Model
+from genbound.learners.protocol import Fitted, Model, ModelOutput
 from genbound.learners.readings import choose_reading, with_columns
 from genbound.learners.seeding import seeded
 
@@ -39,20 +39,18 @@ _PASS_ROWS_ON = ("lightgbm", "sklearn", "xgboost")  # libraries whose wrappers c
 
 
 @dataclass(frozen=True)
-class Adopted:
+class AdoptedModel:
     """Holds a fitted model, with the data in the form in which to ask it and score its answers.
 
     Attributes:
         fitted: the model, which answers with the data's spelling of the labels.
         dataset: the data. Its X suits `fitted.answer`, and its targets are positions in `classes`.
         classes: the data's classes and any more that the model knows, sorted. None for regression.
-        corrections: always empty, since a fitted model is tested anew whenever its folder resumes.
     """
 
     fitted: Fitted
     dataset: Dataset
     classes: NDArray[Any] | None
-    corrections: tuple[Correction, ...] = ()
 
 
 class ByName(FittedModel):
@@ -75,7 +73,7 @@ class ByName(FittedModel):
         return getattr(self.inner, name)
 
 
-def adopt(model: Any, dataset: Dataset) -> Adopted:
+def adopt(model: Any, dataset: Dataset) -> AdoptedModel:
     """Prepare a fitted model to answer for the rows of a data set.
 
     Args:
@@ -88,7 +86,7 @@ def adopt(model: Any, dataset: Dataset) -> Adopted:
     """
     labels = None if dataset.classes is None else class_labels(dataset)
     if isinstance(model, Fitted) and not isinstance(model, FittedModel):
-        return Adopted(model, *_with_all_classes(dataset, stated_classes(model.model)))
+        return AdoptedModel(model, *_with_all_classes(dataset, stated_classes(model.model)))
 
     fitted = as_fitted(model, dataset.table_kind, labels)
     own_classes = stated_classes(model)
@@ -99,7 +97,7 @@ def adopt(model: Any, dataset: Dataset) -> Adopted:
     fitted, X = _match_table(model, fitted, dataset)
     dataset, classes = _with_all_classes(replace(dataset, X=X), own_classes)
     answering = fitted if classes is None else _InDatasSpelling(fitted, classes.tolist())
-    return Adopted(answering, dataset, classes)
+    return AdoptedModel(answering, dataset, classes)
 
 
 def matching_columns_by_name(fitted: Fitted, X: Features) -> Fitted:
@@ -199,7 +197,7 @@ class _InDatasSpelling(Fitted):
         """The model for the user, which keeps its own spelling of the labels."""
         return self.fitted.model
 
-    def answer(self, X: Features, *, scores: bool) -> Answer:
+    def answer(self, X: Features, *, scores: bool) -> ModelOutput:
         """Return the model's answer, with its predictions and classes respelled."""
         answer = self.fitted.answer(X, scores=scores)
         predictions = _as_labels(answer.predictions, self.labels)

@@ -23,7 +23,7 @@ from genbound.cautions import Caution, about_learner
 from genbound.data.dataset import TaskKind
 
 # The option by which a user states that a fitted part never saw these rows.
-STATEMENT = "pretrained_elsewhere=True / --pretrained-elsewhere"
+PRETRAINED_OPTION = "pretrained_elsewhere=True / --pretrained-elsewhere"
 _SETTING_PREFIXES = ("_sklearn_", "_skl_", "_metadata_request")
 _LIBRARY_FOLDERS = (
     Path(sysconfig.get_path("stdlib")).resolve(),
@@ -42,7 +42,7 @@ def is_library_file(file: str) -> bool:
     )
 
 
-def is_users(code: FunctionType | type | ModuleType) -> bool:
+def is_user_code(code: FunctionType | type | ModuleType) -> bool:
     """Return whether a function, class or module is the user's own, and not a library's."""
     if isinstance(code, FunctionType):
         file = code.__globals__.get("__file__")
@@ -52,7 +52,7 @@ def is_users(code: FunctionType | type | ModuleType) -> bool:
         module = sys.modules.get(name) or sys.modules.get(name.partition(".")[0])
         if module is None or name == "builtins":  # made by exec, or its module was unloaded
             return bool(code.__flags__ & _HEAP_TYPE) and "pybind11" not in name
-        return is_users(module)
+        return is_user_code(module)
     package = sys.modules.get(code.__name__.partition(".")[0], code)
     for module in (code, package):
         file = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), "")
@@ -81,7 +81,7 @@ def is_splitter(value: Any) -> bool:
     return hasattr(type(value), "get_n_splits")
 
 
-def is_module(value: Any) -> bool:
+def is_torch_module(value: Any) -> bool:
     """Return whether a value is a PyTorch `nn.Module`, without importing PyTorch."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
@@ -147,9 +147,9 @@ def function_parts(function: FunctionType) -> dict[str, dict[str, Any]]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # a cell that has not been assigned yet
             closure[name] = cell.cell_contents
-    if not is_users(function):
+    if not is_user_code(function):
         wrapped = getattr(function, "__wrapped__", None)
-        if isinstance(wrapped, FunctionType) and is_users(wrapped):
+        if isinstance(wrapped, FunctionType) and is_user_code(wrapped):
             return {"closure": {"wrapped": wrapped}}
         return {"closure": closure} if "<locals>" in function.__qualname__ else {}
 
@@ -163,7 +163,7 @@ def function_parts(function: FunctionType) -> dict[str, dict[str, Any]]:
     pending, opened = [*used.items(), *closure.items()], set()
     while pending:  # follow `helpers.scale` into the user's module `helpers`
         prefix, module = pending.pop()
-        if isinstance(module, ModuleType) and module not in opened and is_users(module):
+        if isinstance(module, ModuleType) and module not in opened and is_user_code(module):
             opened.add(module)
             for name in sorted(attributes & vars(module).keys()):
                 used[f"{prefix}.{name}"] = vars(module)[name]
@@ -219,7 +219,7 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
         return [("", value.func), *enumerate(value.args), *value.keywords.items()]
     if isinstance(value, type):
         bases = [("", base) for base in value.__bases__]
-        return [*class_members(value).items(), *bases] if is_users(value) else []
+        return [*class_members(value).items(), *bases] if is_user_code(value) else []
     if isinstance(value, dict):
         return list(value.items())
     if isinstance(value, list | tuple | set | frozenset):
@@ -232,7 +232,7 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
     slots = [
         (name, getattr(value, name, None))
         for cls in type(value).__mro__
-        if is_users(cls)
+        if is_user_code(cls)
         for name in vars(cls).get("__slots__", ())
     ]
     return [*getattr(value, "__dict__", {}).items(), *slots, ("", type(value))]
@@ -269,14 +269,14 @@ def is_fitted(value: Any) -> bool:
     """Return whether an object itself, leaving aside its parameters, may have learned from rows."""
     if isinstance(value, type | ModuleType | FunctionType):
         return False
-    if is_module(value):  # nothing tells trained weights from new ones
+    if is_torch_module(value):  # nothing tells trained weights from new ones
         return next(value.parameters(), None) is not None
     cls = type(value)
     if not is_estimator(value):  # a library's bare model, such as a LightGBM Booster
-        return hasattr(cls, "predict") and not hasattr(cls, "fit") and not is_users(cls)
+        return hasattr(cls, "predict") and not hasattr(cls, "fit") and not is_user_code(cls)
     # Other libraries name their attributes as they like, so they are asked.
     ask = getattr(cls, "__sklearn_is_fitted__", None) or getattr(cls, "is_fitted", None)
-    if isinstance(ask, FunctionType) and not is_users(ask) and not is_scikit_learns(ask):
+    if isinstance(ask, FunctionType) and not is_user_code(ask) and not is_scikit_learns(ask):
         return bool(learned_state(value) and ask(value))
     return has_learned_state(value)
 
@@ -289,7 +289,7 @@ def fitted_parts(value: Any, *, networks: bool = True) -> list[str]:
     found: dict[str, str] = {}
     for path, part in reachable(value):
         is_inside_found = any(not outer or path.startswith(f"{outer}.") for outer in found)
-        if not is_inside_found and is_fitted(part) and (networks or not is_module(part)):
+        if not is_inside_found and is_fitted(part) and (networks or not is_torch_module(part)):
             found[path] = type(part).__name__
     return [f"{name} at {path}" if path else name for path, name in found.items()]
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from genbound.errors import Correction
-from genbound.learners.inspection import instructions, is_library_file, is_users, reachable
+from genbound.learners.inspection import instructions, is_library_file, is_user_code, reachable
 
 _UNSEEDED = Correction(
     "torch_imported_in_fit",
@@ -84,7 +84,7 @@ def seeding_corrections(learner: object) -> tuple[Correction, ...]:
     """
     imported = set()
     for _, part in reachable(learner):
-        if isinstance(part, FunctionType) and is_users(part):
+        if isinstance(part, FunctionType) and is_user_code(part):
             for step in instructions(part.__code__):
                 if step.opname.startswith("LOAD_") and str(step.argval) in _SEEDING_FUNCTIONS:
                     return ()

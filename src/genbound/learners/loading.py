@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from genbound.errors import GenboundError
-from genbound.learners.inspection import is_users
+from genbound.learners.inspection import is_user_code
 from genbound.learners.remedies import remedy_for_import
 from genbound.learners.seeding import exclusive
 
@@ -123,7 +123,7 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
         for name in sys.modules.keys() - imported_before:
             package = path.parent / name.partition(".")[0]
             is_beside = package.is_dir() or package.with_suffix(".py").is_file()
-            if is_beside and sys.modules[name] and is_users(sys.modules[name]):
+            if is_beside and sys.modules[name] and is_user_code(sys.modules[name]):
                 _neighbours[name] = sys.modules[name]
     return module
 
@@ -135,7 +135,7 @@ def _own_names(module: ModuleType) -> list[str]:
         for name, value in vars(module).items()
         if not name.startswith("_")
         and not isinstance(value, ModuleType)
-        and (not isinstance(value, FunctionType | type) or is_users(value))
+        and (not isinstance(value, FunctionType | type) or is_user_code(value))
     ]
 
 
@@ -144,7 +144,7 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def carries(self, module: ModuleType) -> bool:
         """Return whether a module's code goes into the pickle. A package is left to be imported."""
-        return is_users(module) and (not module.__package__ or module.__name__ in _neighbours)
+        return is_user_code(module) and (not module.__package__ or module.__name__ in _neighbours)
 
     def dump(self, value: object) -> None:
         """Write the value's pickle to the file."""
@@ -242,7 +242,7 @@ def copier(value: T) -> Callable[[], T] | None:
         """Pickles all of the user's functions by value, and sets classes and modules aside."""
 
         def carries(self, module: ModuleType) -> bool:
-            return is_users(module)
+            return is_user_code(module)
 
         def persistent_id(self, part: object) -> int | None:
             if isinstance(part, type | ModuleType):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from genbound.learners.protocol import Answer
+from genbound.learners.protocol import ModelOutput
 
 _ROUNDING = 1e-3  # by which a row's probabilities may miss a sum of 1
 
@@ -24,7 +24,7 @@ class ProbabilityReader:
     candidates: list[NDArray[Any]]
     classes: NDArray[Any] | None = None
 
-    def read(self, answer: Answer) -> Answer:
+    def read(self, answer: ModelOutput) -> ModelOutput:
         """Return the answer with labels as its predictions. Any other answer is left as it is."""
         try:
             given = np.asarray(answer.predictions)
@@ -43,7 +43,7 @@ class ProbabilityReader:
         labels = self.classes[table.argmax(axis=1)]
         if answer.scores is not None:
             return replace(answer, predictions=labels)
-        return Answer(labels, table, self.classes)
+        return ModelOutput(labels, table, self.classes)
 
     def _from_table(self, table: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
         """Return the table and its columns' classes, or None if it holds no probabilities."""

@@ -1,7 +1,7 @@
 """Define what a user's learner offers, and what the rest of genbound asks of any learner.
 
 A user writes a `Learner`, whose `fit` returns a `Model`. Inside genbound every learner is a
-`Trainer`, which turns a `TrainingSet` into a `Fitted`, which gives an `Answer` about some rows.
+`Trainer`, which turns a `TrainingSet` into a `Fitted`, which gives a `ModelOutput` for some rows.
 """
 
 from abc import ABC, abstractmethod
@@ -96,7 +96,7 @@ class TrainingSet:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ModelOutput:
     """Holds what a model says about some rows. `runs.outputs` checks it before storing it.
 
     Attributes:
@@ -119,7 +119,7 @@ class Fitted(ABC):
     extra_outputs: Mapping[str, NDArray[Any]] = MappingProxyType({})
 
     @abstractmethod
-    def answer(self, X: Features, *, scores: bool) -> Answer:
+    def answer(self, X: Features, *, scores: bool) -> ModelOutput:
         """Return the predictions for X, with the scores if they are wanted and can be had."""
 
     def hypothesis_digest(self) -> bytes | None:

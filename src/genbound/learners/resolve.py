@@ -17,7 +17,12 @@ from genbound.cautions import Caution
 from genbound.data.dataset import Dataset, TaskKind, class_labels
 from genbound.errors import Correction, GenboundError
 from genbound.learners.estimators import adapt_estimator, reads_cells_itself
-from genbound.learners.inspection import estimator_task, held_cautions, is_estimator, is_module
+from genbound.learners.inspection import (
+    estimator_task,
+    held_cautions,
+    is_estimator,
+    is_torch_module,
+)
 from genbound.learners.late_imports import seeding_corrections
 from genbound.learners.loading import LoadedObject, load_object
 from genbound.learners.presets import PRESETS, Preset
@@ -28,7 +33,7 @@ from genbound.learners.trainers import CodeTrainer, SequentialTrainer
 
 
 @dataclass(frozen=True)
-class Resolved:
+class ResolvedLearner:
     """Holds a learner that is ready to train, with what a folder records about it.
 
     Attributes:
@@ -88,7 +93,7 @@ def is_network(value: Any, name: str) -> bool:
         return False
     if isinstance(value, type):
         return "torch" in sys.modules and issubclass(value, sys.modules["torch"].nn.Module)
-    return is_module(value) or _builds_network(value, name)
+    return is_torch_module(value) or _builds_network(value, name)
 
 
 def resolve_learner(
@@ -103,7 +108,7 @@ def resolve_learner(
     device: str = "auto",
     precision: str | None = None,
     already_fitted: bool = False,
-) -> Resolved:
+) -> ResolvedLearner:
     """Check a learner against the data, and return its trainer, name, fingerprint and warnings.
 
     Args:
@@ -146,7 +151,9 @@ def resolve_learner(
     if learner_id is not None:
         # The name stands for the user's code, which options such as --epochs are no part of.
         stored = learner.settings() if network else {}
-        return Resolved(learner, name, {"learner_id": learner_id, **stored}, cautions, corrections)
+        return ResolvedLearner(
+            learner, name, {"learner_id": learner_id, **stored}, cautions, corrections
+        )
     try:
         fingerprint = learner.describe()
     except GenboundError:
@@ -155,7 +162,7 @@ def resolve_learner(
         fingerprint = {"undescribed": name}
     if isinstance(loaded, LoadedObject):
         fingerprint["file_hash"] = loaded.file_hash
-    return Resolved(learner, name, fingerprint, cautions, corrections)
+    return ResolvedLearner(learner, name, fingerprint, cautions, corrections)
 
 
 def _adapt(
@@ -244,7 +251,7 @@ def _builds_network(function: Any, name: str) -> bool:
         return False
     try:
         with seeded(0):
-            return is_module(function())
+            return is_torch_module(function())
     except (Exception, SystemExit) as error:
         remedy = remedy_for_import(error) or "Have it return an nn.Module."
         raise GenboundError(

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import permutations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from genbound.analysis.guarantee import rounded_up
+from genbound.display.text import rounded_up
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -94,7 +94,7 @@ class Outcome:
         return asdict(self)
 
 
-class Table(NamedTuple):
+class OutcomeTable(NamedTuple):
     """A table of text has its headings, and its lines of cells."""
 
     headings: list[str]
@@ -132,7 +132,7 @@ def reversals(outcome: Outcome) -> Iterator[str]:
                 )
 
 
-def table(outcome: Outcome) -> Table:
+def table(outcome: Outcome) -> OutcomeTable:
     """Return a table of the outcome's figures, with each published value next to ours."""
     names = _figure_names(outcome)
     has_series = len({point.series for point in outcome.points}) > 1
@@ -147,8 +147,8 @@ def table(outcome: Outcome) -> Table:
             lines.append([*[""] * len(place), "published", *theirs])
     if len(names) > max(6, len(lines)):  # That is too wide to read, so the figures run down.
         headings, *lines = map(list, zip([*labels, *names], *lines, strict=True))
-        return Table(headings, lines, 1)
-    return Table([*labels, *names], lines, len(labels))
+        return OutcomeTable(headings, lines, 1)
+    return OutcomeTable([*labels, *names], lines, len(labels))
 
 
 def _figure_names(outcome: Outcome) -> list[str]:

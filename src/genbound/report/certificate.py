@@ -2,19 +2,29 @@
 
 from collections.abc import Iterator
 
-from genbound.analysis.guarantee import confidence, rounded_up
 from genbound.certificates.methods.method import Method
 from genbound.certificates.records import Certification, EpochBound, LedgerLine, OneModel, Posterior
-from genbound.certificates.spec import Manifest
-from genbound.report import blocks as b
+from genbound.certificates.spec import CertificateManifest
+from genbound.display import blocks as b
+from genbound.display.text import (
+    RISK,
+    assumptions,
+    bound,
+    cell,
+    confidence,
+    guarantee_mark,
+    number,
+    rounded_up,
+)
 from genbound.report.reproduction import Variable, format_call, loss_options, made_by
-from genbound.report.text import RISK, assumptions, bound, cell, guarantee_mark, number
 
 _EACH_ALONE = "Each statement has its own δ. To quote the least of several, divide δ among them."
 _BRIEF_CLASSES = 20  # The terminal shows only this many.
 
 
-def certificate_page(record: Certification, method: Method, manifest: Manifest) -> b.Page:
+def certificate_page(
+    record: Certification, method: Method, manifest: CertificateManifest
+) -> b.Page:
     """Return the report on a certificate, or on its shareable form."""
     mark = guarantee_mark(None if record.withheld else record.risk_bound or 0, record.kind)
     answers = [b.Answer(record.kind.title(), record.statement, mark)]
@@ -173,7 +183,7 @@ def _epochs(posterior: Posterior, label: str, tone: b.Tone) -> Iterator[b.Block]
     yield b.Folded("The figures at each checkpoint", [b.Table(headings, lines)])
 
 
-def _reproduction(method: Method, manifest: Manifest) -> list[b.Block]:
+def _reproduction(method: Method, manifest: CertificateManifest) -> list[b.Block]:
     """Return the command that made the certificate, or else a call that has its settings."""
     identity = manifest.identity
     options = {

@@ -8,11 +8,11 @@ from typing import Self
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from genbound.analysis.losses import Sides, unit_losses
+from genbound.display.text import figure, plain
 from genbound.execution.files import Arrays
-from genbound.report.text import figure, plain
-from genbound.runs.evidence import Evidence
+from genbound.runs.evidence import RunEvidence
 from genbound.runs.folder import RunFolder
+from genbound.stats.sides import LossTally
 
 _FIRST_LINE_SECONDS = 5
 _LINE_SECONDS = 30
@@ -22,7 +22,7 @@ _STALL_SECONDS = 5  # A pause this short says nothing of the pace.
 _QUIET_SECONDS = 2  # A run that has results sooner will soon have them all.
 
 
-class _Bar(Progress):
+class _ProgressBar(Progress):
     """Draws a progress bar with a line of text, the `caption`, below it."""
 
     caption = ""
@@ -47,7 +47,7 @@ class ProgressReport:
         self._what = what
         console = Console(stderr=True)
         self._has_bar = shown and (console.is_terminal or console.is_jupyter)
-        self._bar = _Bar(
+        self._bar = _ProgressBar(
             what.capitalize(),
             BarColumn(),
             MofNCompleteColumn(),
@@ -114,7 +114,7 @@ class RunProgress(ProgressReport):
 
     def __init__(self, *, shown: bool) -> None:
         super().__init__(shown=shown)
-        self._losses = Sides()
+        self._losses = LossTally()
         self._counted = 0  # the trainings in those losses
         self._created_time = time.monotonic()
         self._next_caption_time = 0.0
@@ -127,7 +127,7 @@ class RunProgress(ProgressReport):
             at_a_time: the number of trainings that run at once.
             timed: whether the run has a time limit, and so cannot take long by surprise.
         """
-        self._evidence = Evidence(folder)
+        self._evidence = RunEvidence(folder)
         self._at_a_time = at_a_time
         self._may_warn = self._shown and not timed
         self._start_time = time.monotonic()
@@ -143,7 +143,7 @@ class RunProgress(ProgressReport):
         if not self._shown or training is None:
             return
         if training.kind == "sampled":
-            self._losses.add(*unit_losses(self._evidence.of_one(key, result)))
+            self._losses.add_units(self._evidence.of_one(key, result))
             self._counted += 1
             now = time.monotonic()
             if self._has_bar and now >= self._next_caption_time:

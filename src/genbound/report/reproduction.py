@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from genbound.report.blocks import Block, Code, Note, PageOnly
+from genbound.display.blocks import Block, Code, Note, PageOnly
+from genbound.evidence.loss import Loss
 from genbound.runs.folder import RunFolder
-from genbound.runs.losses import Loss
 
 _FROM_PYTHON = (
     "This was made from Python. The call is rebuilt from the stored settings: supply your own "

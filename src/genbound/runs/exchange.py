@@ -16,7 +16,7 @@ from genbound.data.wording import folded, listing
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays, make_folder, write_file
 from genbound.execution.ownership import Protection, plain_content, sha256
-from genbound.learners.protocol import Answer
+from genbound.learners.protocol import ModelOutput
 from genbound.runs.folder import RunFolder
 from genbound.runs.losses import LossFunction
 from genbound.runs.outputs import BadOutputError, Scoring
@@ -131,7 +131,7 @@ def _rows_to_predict(run: RunFolder, path: Path, key: str) -> NDArray[np.intp]:
     return run.plan.supersample(run.plan.by_key[key].supersample, run.data.get("groups")).rows
 
 
-def _from_npz(run: RunFolder, path: Path) -> Iterator[tuple[str, Answer]]:
+def _from_npz(run: RunFolder, path: Path) -> Iterator[tuple[str, ModelOutput]]:
     """Yield the key and the answer of each training in an NPZ file."""
     try:
         with np.load(path, allow_pickle=False) as archive:
@@ -152,21 +152,21 @@ def _from_npz(run: RunFolder, path: Path) -> Iterator[tuple[str, Answer]]:
             yield key, _answer(predictions, scores)
 
 
-def _answer(predictions: NDArray[Any], scores: NDArray[Any] | None) -> Answer:
+def _answer(predictions: NDArray[Any], scores: NDArray[Any] | None) -> ModelOutput:
     """Return imported predictions and scores as an answer.
 
     Scores that all lie in [0, 1] are taken as probabilities, and any others as margins. A single
     column of probabilities is for the second of two classes.
     """
     if scores is None or scores.dtype.kind not in "biuf":
-        return Answer(predictions, scores)
+        return ModelOutput(predictions, scores)
     margins = bool(((scores < 0) | (scores > 1 + 1e-6)).any())
     if scores.ndim == 1 and not margins:
         scores = np.column_stack([1 - scores, scores])
-    return Answer(predictions, scores, margins=margins)
+    return ModelOutput(predictions, scores, margins=margins)
 
 
-def _from_csv(run: RunFolder, path: Path) -> Iterator[tuple[str, Answer]]:
+def _from_csv(run: RunFolder, path: Path) -> Iterator[tuple[str, ModelOutput]]:
     """Yield the key and the answer of each training in a CSV file, with rows in plan order."""
     table = _read_csv(path, "classification" if run.manifest.classes else "regression")
     score_columns = _score_columns(path, table, run.manifest.classes or [])

@@ -21,6 +21,7 @@ from genbound.data.dataset import Dataset
 from genbound.data.fingerprint import DataFingerprint
 from genbound.data.mnist import Developed
 from genbound.errors import Correction
+from genbound.evidence.loss import Loss
 from genbound.execution.files import (
     Arrays,
     DamagedFileError,
@@ -35,7 +36,7 @@ from genbound.execution.files import (
 )
 from genbound.execution.folder import Folder, identity_hash, library_versions
 from genbound.learners.protocol import TrainingPath
-from genbound.runs.losses import TASK_OF_LOSS, Loss
+from genbound.runs.losses import TASK_OF_LOSS
 from genbound.runs.outputs import check_outputs
 from genbound.runs.plan import RELABELLED, REPEAT, Check, PairedScheme, Plan, Size, make_plan
 from genbound.runs.spec import RunSpec, count_units
@@ -48,7 +49,7 @@ _REMEDY = (
 )
 
 
-class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+class RunManifest(msgspec.Struct, frozen=True, kw_only=True):
     """A run's manifest says which work its folder holds. It is stored as run.json.
 
     Attributes:
@@ -131,12 +132,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return self.learner is None
 
 
-class RunFolder(Folder[Manifest]):
+class RunFolder(Folder[RunManifest]):
     """This class reads and writes a run's folder. Each file is checked when it is first read."""
 
     KIND = "run"
     VERSION = 3
-    MANIFEST = Manifest
+    MANIFEST = RunManifest
     STORED_FILES = ("plan.npz", "data.npz", "slices.npz", "shown.npz", "thumbnails.npz")
 
     def migrated(self, stored: Any, version: int) -> object:
@@ -201,7 +202,9 @@ class RunFolder(Folder[Manifest]):
         check_outputs(result, shape, manifest.loss, classes, draw_labels=drawn)
 
     @contextmanager
-    def writing(self, asked: Manifest, dataset: Dataset, baseline: NDArray[Any]) -> Iterator[None]:
+    def writing(
+        self, asked: RunManifest, dataset: Dataset, baseline: NDArray[Any]
+    ) -> Iterator[None]:
         """Start, resume or extend the run, and hold the folder's lock during the block.
 
         The manifest, the plan and data.npz are stored before the block begins.
@@ -231,7 +234,7 @@ class RunFolder(Folder[Manifest]):
             make_folder(self.store.folder)
             yield
 
-    def _plan_so_far(self, earlier: Manifest, asked: Size, units: int) -> Plan:
+    def _plan_so_far(self, earlier: RunManifest, asked: Size, units: int) -> Plan:
         """Return the stored plan. If it is lost, draw it again and check it against its hash."""
         try:
             return self._stored_plan(units)
@@ -273,7 +276,9 @@ class RunFolder(Folder[Manifest]):
             )
 
 
-def _continued(earlier: Manifest, size: Size, asked: Manifest, *, will_train: bool) -> Manifest:
+def _continued(
+    earlier: RunManifest, size: Size, asked: RunManifest, *, will_train: bool
+) -> RunManifest:
     """Return the asked manifest with the history of the run that it resumes.
 
     Args:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from genbound.data.dataset import Dataset, TaskKind, class_labels
 from genbound.errors import GenboundError, positive_number
+from genbound.evidence.loss import Loss
 from genbound.learners.fingerprint import describe
 from genbound.learners.loading import load_object
 
@@ -23,71 +24,6 @@ TASK_OF_LOSS: dict[str, TaskKind] = {
     "absolute": "regression",
     "squared": "regression",
 }
-_FORMULAS = {
-    "zero_one": "0-1 loss",
-    "brier": "Brier score, scaled to [0, 1]",
-    "absolute": "min(|error|{}, 1)",
-    "squared": "min(|error|{}, 1)²",
-}
-
-
-@dataclass(frozen=True)
-class Loss:
-    """A folder describes its loss by this record. A user's function is never stored.
-
-    Attributes:
-        name: the name of a built-in loss, or of the user's function.
-        own: whether the loss is the user's own function.
-        scale: the value at which the loss is clipped, and by which it is then divided. It is None
-            for a loss that already lies in [0, 1].
-        scale_from_data: whether the scale was chosen from the very rows that are scored.
-    """
-
-    name: str
-    own: bool = False
-    scale: float | None = None
-    scale_from_data: bool = False
-
-    @property
-    def stored(self) -> bool:
-        """Whether a training must store its losses, since its predictions do not give them."""
-        return self.own or self.name == "brier"
-
-    @property
-    def lipschitz(self) -> float | None:
-        """The most that the clipped loss changes for a unit change of a prediction, if known."""
-        if self == Loss("brier"):
-            return math.sqrt(2)  # for the Euclidean distance between two lines of probabilities
-        if self.own or self.scale is None:
-            return None
-        return (2 if self.name == "squared" else 1) / self.scale
-
-    @property
-    def formula(self) -> str:
-        """The loss as reports write it, such as "min(|error| / 8, 1)"."""
-        division = "" if self.scale is None else f" / {self.scale:g}"
-        if self.own:
-            return f"min({self.name}{division}, 1)"
-        return _FORMULAS[self.name].format(division)
-
-    def of_predictions(
-        self, targets: NDArray[Any], predictions: NDArray[Any]
-    ) -> NDArray[np.float64]:
-        """Return each row's loss before `clip`: 1 for a wrong class, or the size of an error.
-
-        This serves only the losses that are not `stored`.
-        """
-        if self.name == "zero_one":
-            return np.asarray(predictions != targets, dtype=np.float64)
-        with np.errstate(over="ignore"):
-            return np.asarray(np.abs(predictions - targets), dtype=np.float64)
-
-    def clip(self, raw: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return raw losses scaled and clipped into [0, 1]. The squared loss is squared here."""
-        if self.scale is None:
-            return raw
-        scaled = np.minimum(raw, self.scale) / self.scale
-        return scaled**2 if self.name == "squared" and not self.own else scaled
 
 
 def brier(labels: NDArray[Any], probabilities: NDArray[Any], classes: NDArray[Any]) -> ArrayLike:
@@ -200,7 +136,7 @@ def default_scale(targets: NDArray[np.float64]) -> float:
     return math.ldexp(1.0, min(exponent, 1023))  # No float holds a higher power.
 
 
-def own_losses(
+def call_loss_function(
     function: LossFunction,
     loss: Loss,
     labels: NDArray[Any],
@@ -256,12 +192,12 @@ def require_rowwise(
 ) -> None:
     """Refuse a loss that depends on other rows, such as an error divided by the largest error.
 
-    The arguments are those of `own_losses`. Two parts of the rows are scored apart from the rest,
+    The arguments are those of `call_loss_function`. Two parts of the rows are scored apart from the rest,
     and must get the same losses as before.
     """
-    whole = own_losses(function, loss, labels, answers, classes)
+    whole = call_loss_function(function, loss, labels, answers, classes)
     for part in (slice(0, 2), slice(len(labels) // 2, None)):
-        alone = own_losses(function, loss, labels[part], answers[part], classes)
+        alone = call_loss_function(function, loss, labels[part], answers[part], classes)
         if not np.allclose(alone, whole[part], rtol=1e-6):
             raise GenboundError(
                 "The loss of a row changes with the other rows that are passed, or at random. "
@@ -289,6 +225,6 @@ def baseline_losses(dataset: Dataset, loss: Loss, function: LossFunction | None)
         return loss.clip(loss.of_predictions(targets, constant)).astype(np.float32)
     # The learner may never make this prediction, so a loss above 1 is clipped and not refused.
     lenient = Loss(loss.name, own=True, scale=loss.scale or 1.0)
-    return lenient.clip(own_losses(function, lenient, dataset.y, answers, classes)).astype(
+    return lenient.clip(call_loss_function(function, lenient, dataset.y, answers, classes)).astype(
         np.float32
     )

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from genbound.capacity import Needs
 from genbound.data.dataset import Dataset, Features
-from genbound.runs.folder import Manifest
+from genbound.runs.folder import RunManifest
 from genbound.runs.outputs import MOST_SCORED_CLASSES
 from genbound.runs.plan import BLOCK
 from genbound.runs.spec import count_units
@@ -26,7 +26,7 @@ _OUTCOME = 14  # a loss and its masks, for one row in one split
 _COPIES_OF_WEIGHTS = 12  # gradients, the optimizer's moments, noise, and float64 sums
 
 
-def run_needs(dataset: Dataset, manifest: Manifest, *, finished: int) -> Needs:
+def run_needs(dataset: Dataset, manifest: RunManifest, *, finished: int) -> Needs:
     """Estimate what a run needs, once `finished` of its trainings are stored.
 
     `dataset` holds the features as the learner takes them.

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from genbound.errors import GenboundError
+from genbound.evidence.loss import Loss
+from genbound.evidence.ranks import ranks_if_needed
 from genbound.execution.files import Arrays, require, stored_array, within
-from genbound.learners.protocol import Answer
+from genbound.learners.protocol import ModelOutput
 from genbound.runs.losses import (
-    Loss,
     LossFunction,
     asks_for_probabilities,
-    own_losses,
+    call_loss_function,
     require_rowwise,
 )
-from genbound.runs.ranks import ranks_if_needed
 
 # With more classes than this, `summarize_scores` gives what is stored in place of the scores.
 MOST_SCORED_CLASSES = 20
@@ -58,7 +58,7 @@ class Scoring:
         return self.keep_scores or self.draw_labels or asks_for_probabilities(self.function)
 
     def outputs(
-        self, answer: Answer, targets: NDArray[Any], *, seed: int = 0, probe_loss: bool = True
+        self, answer: ModelOutput, targets: NDArray[Any], *, seed: int = 0, probe_loss: bool = True
     ) -> Arrays:
         """Return the arrays to store for a model's answer, by name.
 
@@ -89,10 +89,12 @@ class Scoring:
         if self.function:
             if probe_loss:
                 require_rowwise(self.function, self.loss, labels, answers, self.classes)
-            outputs["losses"] = own_losses(self.function, self.loss, labels, answers, self.classes)
+            outputs["losses"] = call_loss_function(
+                self.function, self.loss, labels, answers, self.classes
+            )
         return outputs
 
-    def predictions(self, answer: Answer, rows: int) -> NDArray[Any]:
+    def predictions(self, answer: ModelOutput, rows: int) -> NDArray[Any]:
         """Return an answer's checked predictions, as positions in `classes` or as numbers."""
         try:
             values = np.asarray(answer.predictions)
@@ -114,7 +116,7 @@ class Scoring:
             )
         return _real_numbers(values) if self.classes is None else _class_codes(values, self.classes)
 
-    def scores(self, answer: Answer, rows: int) -> NDArray[np.float64]:
+    def scores(self, answer: ModelOutput, rows: int) -> NDArray[np.float64]:
         """Return an answer's checked scores, with shape (rows, classes).
 
         A class that the model never saw gets probability 0, or the lowest possible margin.

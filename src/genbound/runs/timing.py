@@ -18,8 +18,8 @@ import numpy as np
 
 from genbound.errors import GenboundError
 from genbound.execution.files import Store
-from genbound.execution.tasks import Executor, Results, Task, run_one
-from genbound.runs.folder import Manifest, RunFolder
+from genbound.execution.tasks import Executor, Task, TaskResults, run_one
+from genbound.runs.folder import RunFolder, RunManifest
 from genbound.runs.plan import Plan, Size, make_plan
 from genbound.runs.spec import RunSpec, count_units
 from genbound.runs.trainings import Fitter, TrainingJob
@@ -51,8 +51,8 @@ class TimeLimit:
         return self.started + share * self.seconds - time.monotonic()
 
     def fit_run(
-        self, asked: Manifest, folder: RunFolder, fitter: Fitter, executor: Executor
-    ) -> Manifest:
+        self, asked: RunManifest, folder: RunFolder, fitter: Fitter, executor: Executor
+    ) -> RunManifest:
         """Return the manifest with the n to use and its share of δ. A resumed run keeps its n."""
         n = asked.spec.n
         share = 1.0
@@ -121,7 +121,7 @@ class TimeLimit:
         return all(is_stored) or self.seconds_left(_GRACE) <= 0
 
 
-def _time_pilot(spec: RunSpec, fitter: Fitter, task: Task) -> Results:
+def _time_pilot(spec: RunSpec, fitter: Fitter, task: Task) -> TaskResults:
     """Run one task of a throwaway plan at the task's n, and return the seconds that it took."""
     at_once = fitter.trainer.trainings_at_once
     size = Size(supersamples=1, splits=at_once + at_once % 2 + 2, flips=0)

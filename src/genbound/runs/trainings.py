@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from genbound.data.dataset import Dataset, Features, take_rows
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays, Store
-from genbound.execution.tasks import Executor, Observer, Results, Task, complete
+from genbound.execution.tasks import Executor, Observer, Task, TaskResults, complete
 from genbound.learners.loading import copier
-from genbound.learners.protocol import Answer, Fitted, HeldoutSample, Trainer, TrainingSet
+from genbound.learners.protocol import Fitted, HeldoutSample, ModelOutput, Trainer, TrainingSet
 from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
 from genbound.runs.losses import asks_for_probabilities
@@ -191,7 +191,7 @@ class TrainingJob:
         for key in self.checks:
             complete(self, [Task((key,))], store, executor, observer)
 
-    def __call__(self, task: Task) -> Results:
+    def __call__(self, task: Task) -> TaskResults:
         """Return a task's results by key, each with the learner's warnings and its time."""
         if task.keys == (RELABELLED,):
             return {RELABELLED: self._relabelled()}
@@ -308,9 +308,9 @@ class _ConstantModel(Fitted):
 
     label: NDArray[Any]
 
-    def answer(self, X: Features, *, scores: bool) -> Answer:
+    def answer(self, X: Features, *, scores: bool) -> ModelOutput:
         certain = np.ones((X.shape[0], 1)) if scores else None
-        return Answer(np.repeat(self.label, X.shape[0]), certain, self.label)
+        return ModelOutput(np.repeat(self.label, X.shape[0]), certain, self.label)
 
 
 def stack_checkpoints(checkpoints: list[Arrays]) -> Arrays:

@@ -98,6 +98,7 @@ def test_memory_is_bounded_by_both_header_and_content(pair, shape, body):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @settings(
     derandomize=True,
     database=None,

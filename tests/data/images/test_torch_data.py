@@ -112,6 +112,7 @@ def test_clear_errors(dataset, message):
         from_torch_dataset(dataset)
 
 
+@pytest.mark.slow
 def test_asking_does_not_load_pytorch():
     code = (
         "import sys; from genbound.data.torch_data import is_torch_dataset; "

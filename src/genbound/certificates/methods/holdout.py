@@ -11,28 +11,29 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from genbound.analysis.withholding import doubt_names
 from genbound.cautions import Caution
 from genbound.cautions.about_learner import IgnoresRows, PredictionsNotRowwise, Pretrained
+from genbound.cautions.withholding import doubt_names
 from genbound.certificates.ledger import line, risk_at_most
 from genbound.certificates.methods.method import Method, loss_in_words
 from genbound.certificates.partition import Rows, seed_for
 from genbound.certificates.records import Certification, ClassBound, LedgerLine, OneModel
-from genbound.certificates.spec import Design, Identity, Json, Manifest
+from genbound.certificates.spec import CertificateManifest, Design, Identity, Json
 from genbound.certificates.work import Request, Work, WorkResult
 from genbound.data.dataset import Dataset, Features, class_labels
-from genbound.errors import Correction, GenboundError
+from genbound.errors import GenboundError
+from genbound.evidence.loss import Loss
 from genbound.execution.files import Arrays, Store, make_folder, write_file
 from genbound.execution.local import LocalExecutor
 from genbound.execution.ownership import Protection, plain_content, sha256
-from genbound.execution.tasks import Executor, Observer, Results, Task, complete, run_one
-from genbound.learners.fitted import Adopted, adopt, matching_columns_by_name
-from genbound.learners.inspection import is_module
+from genbound.execution.tasks import Executor, Observer, Task, TaskResults, complete, run_one
+from genbound.learners.fitted import AdoptedModel, adopt, matching_columns_by_name
+from genbound.learners.inspection import is_torch_module
 from genbound.learners.loading import pickle_with_code
 from genbound.learners.protocol import Fitted, Model, Trainer, TrainingSet
-from genbound.learners.resolve import Resolved, is_network
+from genbound.learners.resolve import ResolvedLearner, is_network
 from genbound.learners.seeding import seeded
-from genbound.runs.losses import Loss, brier, default_scale
+from genbound.runs.losses import brier, default_scale
 from genbound.runs.needs import certificate_needs
 from genbound.runs.outputs import Scoring
 from genbound.runs.relabelling import agree
@@ -83,7 +84,7 @@ class Holdout(Method):
     def ledger(self) -> list[LedgerLine]:
         return [line("from the held-out loss to the risk", self.design.delta, self.searched)]
 
-    def conclude(self, manifest: Manifest) -> Certification:
+    def conclude(self, manifest: CertificateManifest) -> Certification:
         counts = msgspec.convert(manifest.counts, HoldoutCounts)
         n, loss = self.design.n, manifest.identity.loss
         found: list[Caution] = [] if counts.rowwise else [PredictionsNotRowwise()]
@@ -244,7 +245,7 @@ class _HoldoutJob:
     pickles_model: bool = False
     tested: list[Fitted] = field(default_factory=list)
 
-    def __call__(self, task: Task) -> Results:
+    def __call__(self, task: Task) -> TaskResults:
         """Return the model's losses, or the predictions after the training on wrong labels."""
         fitter = self.fitter
         if task.keys == (_RELABELLED,):
@@ -311,7 +312,7 @@ class _HoldoutJob:
 
         return WorkResult(self._count(store), model=tested_model)
 
-    def _test_again(self, store: Store, executor: Executor) -> Results:
+    def _test_again(self, store: Store, executor: Executor) -> TaskResults:
         """Make a resumed certificate's model again, and refuse it unless it predicts the same."""
         again = replace(self, tested=[])
         results = run_one(again, Task((_KEY,)), executor)
@@ -399,24 +400,20 @@ class _Certified:
 class _AlreadyFitted(Trainer):
     """This trainer stands in for a learner, and always gives the user's fitted model."""
 
-    adopted: Adopted
-
-    @property
-    def corrections(self) -> tuple[Correction, ...]:
-        return self.adopted.corrections
+    adopted: AdoptedModel
 
     def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[tuple[int, None, Fitted]]:
         yield 0, None, self.adopted.fitted
 
 
-def _adopt_fitted_model(request: Request) -> tuple[Resolved, Dataset, NDArray[Any] | None]:
+def _adopt_fitted_model(request: Request) -> tuple[ResolvedLearner, Dataset, NDArray[Any] | None]:
     """Return the user's fitted model as a learner, the rows as it reads them, and its classes.
 
     The model may know classes that these rows lack.
     """
     model = request.model
     name = getattr(model, "__name__", type(model).__name__)
-    if is_module(model):
+    if is_torch_module(model):
         from genbound.certificates.network import as_trained
 
         model = as_trained(request.resolve(already_fitted=True).learner, request.dataset.X)
@@ -426,7 +423,7 @@ def _adopt_fitted_model(request: Request) -> tuple[Resolved, Dataset, NDArray[An
             "an object with predict, a function predict(X), or a trained nn.Module."
         )
     adopted = adopt(model, request.dataset)
-    resolved = Resolved(_AlreadyFitted(adopted), name, {"already_fitted": name}, ())
+    resolved = ResolvedLearner(_AlreadyFitted(adopted), name, {"already_fitted": name}, ())
     return resolved, adopted.dataset, adopted.classes
 
 

@@ -6,20 +6,19 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from genbound.analysis.guarantee import confidence, rounded_up
-from genbound.analysis.withholding import (
+from genbound.cautions import Caution
+from genbound.cautions.withholding import (
     doubt_names,
     independence_remark,
     judged,
     withheld_statement,
 )
-from genbound.cautions import Caution
 from genbound.certificates.records import Certification, LedgerLine
-from genbound.certificates.spec import Design, Identity, Json, Manifest
-from genbound.certificates.work import Request as Request
-from genbound.certificates.work import Tensors, Work
+from genbound.certificates.spec import CertificateManifest, Design, Identity, Json
+from genbound.certificates.work import Request, Tensors, Work
 from genbound.data import mnist
-from genbound.runs.losses import Loss
+from genbound.display.text import confidence, rounded_up
+from genbound.evidence.loss import Loss
 
 
 @dataclass(frozen=True)
@@ -54,19 +53,24 @@ class Method(ABC):
         """Return how δ is divided among the steps of the bound."""
 
     @abstractmethod
-    def conclude(self, manifest: Manifest) -> Certification:
+    def conclude(self, manifest: CertificateManifest) -> Certification:
         """Return the certificate's statement and figures, worked out from the manifest's counts."""
 
     @abstractmethod
     def arguments(self, identity: Identity) -> Json:
         """Return the method's own arguments in the call of `certify` that has this identity."""
 
-    def recount(self, manifest: Manifest, tensors: Tensors) -> Json | None:
+    def recount(self, manifest: CertificateManifest, tensors: Tensors) -> Json | None:
         """Return the counts, after computing again any that follow from the stored weights."""
         return manifest.counts
 
     def warnings(
-        self, manifest: Manifest, found: list[Caution], *, heldout_loss: float, units: int
+        self,
+        manifest: CertificateManifest,
+        found: list[Caution],
+        *,
+        heldout_loss: float,
+        units: int,
     ) -> list[Caution]:
         """Return the manifest's warnings and those `found`, marked where they withhold a bound."""
         return judged(
@@ -76,7 +80,7 @@ class Method(ABC):
             independent_rows=manifest.independent_rows,
         )
 
-    def opening(self, manifest: Manifest) -> str:
+    def opening(self, manifest: CertificateManifest) -> str:
         """Return the words with which a claim begins, which say how sure the claim is."""
         if manifest.developed_on_rows == "yes":
             return f"By the formula for δ = {self.design.delta:g}"
@@ -94,7 +98,7 @@ class Method(ABC):
 
     def certification(
         self,
-        manifest: Manifest,
+        manifest: CertificateManifest,
         cautions: list[Caution],
         *,
         bound: float,

@@ -20,8 +20,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from genbound import bounds, extras
-from genbound.analysis.withholding import doubt_names
 from genbound.cautions import Caution, about_run
+from genbound.cautions.withholding import doubt_names
 from genbound.certificates import ledger
 from genbound.certificates.ledger import Vector, line, mean_at_most, risk_at_most
 from genbound.certificates.methods.method import Method
@@ -34,7 +34,7 @@ from genbound.certificates.records import (
     SingleDraw,
     Step,
 )
-from genbound.certificates.spec import CertificateSpec, Design, Identity, Json, Manifest
+from genbound.certificates.spec import CertificateManifest, CertificateSpec, Design, Identity, Json
 from genbound.certificates.work import Request, Tensors, Work, WorkResult
 from genbound.errors import GenboundError
 from genbound.execution.files import Arrays, Store
@@ -216,7 +216,7 @@ class PacBayes(Method):
 
     # The statement.
 
-    def conclude(self, manifest: Manifest) -> Certification:
+    def conclude(self, manifest: CertificateManifest) -> Certification:
         counts = msgspec.convert(manifest.counts, PacBayesCounts)
         design, identity = self.design, manifest.identity
         by_epoch = [self.epoch_bound(at) for at in counts.checkpoints]
@@ -298,7 +298,7 @@ class PacBayes(Method):
             "prior_share": identity.prior_rows / used or None,
         }
 
-    def recount(self, manifest: Manifest, tensors: Tensors) -> Json:
+    def recount(self, manifest: CertificateManifest, tensors: Tensors) -> Json:
         if manifest.network is None:
             raise ValueError("it describes no network")
         stored, names = msgspec.convert(manifest.counts, PacBayesCounts), manifest.network.weights

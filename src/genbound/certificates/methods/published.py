@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from genbound import bounds
-from genbound.analysis.guarantee import rounded_up
 from genbound.certificates import ledger
 from genbound.certificates.ledger import Vector
 from genbound.certificates.methods.method import loss_in_words
@@ -17,7 +16,8 @@ from genbound.certificates.methods.pac_bayes import Drawn, Measurement, PacBayes
 from genbound.certificates.partition import Partition, Rows
 from genbound.certificates.records import EpochBound, LedgerLine, SingleDraw
 from genbound.certificates.spec import CertificateSpec, Identity, Json
-from genbound.runs.losses import Loss
+from genbound.display.text import rounded_up
+from genbound.evidence.loss import Loss
 
 if TYPE_CHECKING:
     from genbound.certificates.job import CertificateJob

@@ -21,7 +21,7 @@ from torch.func import grad, vmap
 
 from genbound.data.wording import listing
 from genbound.learners.fingerprint import describe
-from genbound.learners.inspection import is_users
+from genbound.learners.inspection import is_user_code
 from genbound.learners.loading import copier
 from genbound.learners.protocol import HeldoutSample
 from genbound.learners.seeding import seeded
@@ -272,7 +272,7 @@ def _state(network: nn.Module, setup: Setup) -> dict[str, Any]:
     for prefix, module in network.named_modules():
         for name, value in own_fields(module).items():
             state[f"{prefix}.{name}".lstrip(".")] = value
-        if is_users(type(module)):
+        if is_user_code(type(module)):
             state[type(module).__name__] = type(module)
     return {name: describe(value) for name, value in (state | fixed_state(network)).items()}
 

@@ -18,7 +18,7 @@ from genbound.data.dataset import Dataset, Features, class_labels
 from genbound.data.mnist import tuning_cautions
 from genbound.errors import Correction, GenboundError
 from genbound.learners.fingerprint import describe
-from genbound.learners.inspection import held_cautions, is_users, reachable
+from genbound.learners.inspection import held_cautions, is_user_code, reachable
 from genbound.learners.protocol import Trainer, TrainingPath, TrainingSet
 from genbound.learners.seeding import seeded
 from genbound.learners.torch import devices, inspection, presets, resnet, stacks
@@ -172,7 +172,7 @@ class NetworkLearner(Trainer):
     @property
     def has_own_code(self) -> bool:
         parts = (part for _, part in reachable(self.setup))
-        return any(isinstance(part, type | FunctionType) and is_users(part) for part in parts)
+        return any(isinstance(part, type | FunctionType) and is_user_code(part) for part in parts)
 
     @property
     def developed_on_mnist(self) -> bool:

@@ -21,7 +21,7 @@ from genbound.data.dataset import Features, as_images
 from genbound.errors import GenboundError
 from genbound.learners.featurizer import Featurizer
 from genbound.learners.fingerprint import hypothesis_digest
-from genbound.learners.protocol import Answer, Fitted
+from genbound.learners.protocol import Fitted, ModelOutput
 from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.layers import copy_on_cpu
 
@@ -198,16 +198,16 @@ class TrainedNetwork(Fitted):
         inputs = replace(self.inputs, device=torch.device("cpu"))
         return vars(self) | {"network": copy_on_cpu(self.network), "inputs": inputs}
 
-    def answer(self, X: Features, *, scores: bool) -> Answer:
+    def answer(self, X: Features, *, scores: bool) -> ModelOutput:
         """Return the predictions for X, with the class probabilities if `scores` asks for them."""
         outputs = evaluate(self.network, self.inputs, self.inputs.rows(X))
         outputs = require_finite(outputs.cpu().double())
         if self.classes is None:
             centre, spread = self.target_scale
-            return Answer(centre + spread * outputs.flatten().numpy())
+            return ModelOutput(centre + spread * outputs.flatten().numpy())
         logits = outputs[:, : len(self.classes)]
         predictions = self.classes[logits.argmax(dim=1).numpy()]
-        return Answer(predictions, logits.softmax(dim=1).numpy() if scores else None)
+        return ModelOutput(predictions, logits.softmax(dim=1).numpy() if scores else None)
 
     def scores(self, X: Features) -> ArrayLike | None:
         """Return each row's probabilities, with a column for each of `classes`."""

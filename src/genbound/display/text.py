@@ -1,16 +1,16 @@
 """All reports share these ways of writing users' text, numbers and common sentences."""
 
 import io
+import math
 import re
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from genbound.analysis.guarantee import rounded_up
-from genbound.analysis.intervals import Spread
-from genbound.analysis.small_cells import FEWEST
-from genbound.report.blocks import Block, Heading, Items
+from genbound.display.blocks import Block, Heading, Items
+from genbound.stats.intervals import Spread
+from genbound.stats.small_cells import FEWEST
 
 RISK = "Risk is the loss to expect on new rows from the same population."
 INTERVALS = "Brackets hold approximate 95% intervals."
@@ -91,6 +91,17 @@ def reasons(why: Iterable[tuple[str, str | None]], stop: str = ".") -> list[str]
         if reason:
             names.setdefault(reason, []).append(name)
     return [f"{', '.join(each)}{stop} {reason}" for reason, each in names.items()]
+
+
+def rounded_up(value: float, digits: int = 3) -> str:
+    """Return an upper bound as text. To round it down would claim more than was shown."""
+    scale = 10**digits
+    return f"{math.ceil(value * scale) / scale:.{digits}f}"
+
+
+def confidence(delta: float) -> str:
+    """Return the probability 1 − δ as text, such as "95%"."""
+    return f"{100 * (1 - delta):.12g}%" if delta >= 1e-9 else f"1 − {delta:g}"
 
 
 def bound(value: float, error: str = "") -> str:

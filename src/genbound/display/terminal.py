@@ -9,8 +9,8 @@ from rich.padding import Padding
 from rich.text import Text
 
 from genbound.cautions import Caution
-from genbound.report import blocks as b
-from genbound.report.text import as_text, plain
+from genbound.display import blocks as b
+from genbound.display.text import as_text, plain
 
 
 def terminal(page: b.Page) -> Group:

@@ -3,12 +3,8 @@
 import textwrap
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from genbound.analysis.summarize import Findings
-from genbound.report import run
-from genbound.report.blocks import COLOURS, Bars, Curves
-from genbound.report.text import percent, printable
+from genbound.display.blocks import COLOURS, Bars, Curves
+from genbound.display.text import percent, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,9 +12,8 @@ if TYPE_CHECKING:
 _LABEL_WIDTH = 28  # characters
 
 
-def plot(kind: str, findings: Findings, rows: pd.DataFrame, ax: "Axes | None") -> "Axes":
-    """Draw a run's chart of this kind on `ax`, or on a new figure, and return the axes."""
-    chart = run.chart(kind, findings, rows)
+def plot(chart: Bars | Curves, ax: "Axes | None", *, title_mark: str) -> "Axes":
+    """Draw a chart on `ax`, or on a new figure. `title_mark` follows the chart's title."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -27,7 +22,7 @@ def plot(kind: str, findings: Findings, rows: pd.DataFrame, ax: "Axes | None") -
         _draw_bars(chart, ax)
     else:
         _draw_curves(chart, ax)
-    title = textwrap.fill(printable(chart.title + run.marks(findings)), 60)
+    title = textwrap.fill(printable(chart.title + title_mark), 60)
     ax.set_title(title, loc="left", parse_math=False, usetex=False)
     ax.set_xlabel(chart.axis)
     ax.spines[["top", "right"]].set_visible(False)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from genbound.report.blocks import COLOURS, Bars, Curves, Page
-from genbound.report.text import percent, printable
+from genbound.display.blocks import COLOURS, Bars, Curves, Page
+from genbound.display.text import percent, printable
 
 _MOST_STEPS = 5  # between the ticks of a vertical axis, before its ends are rounded
 _LABEL_ROOM = 16  # the percent of a chart's width that a tick's label needs on a phone
@@ -48,7 +48,7 @@ class Scale:
         return round(100 * (stretch(value) - low) / (high - low), 2)
 
 
-def of_values(values: list[float]) -> Scale:
+def round_scale(values: list[float]) -> Scale:
     """Return a scale that holds the values and 0, and has round numbers as its ends and ticks."""
     low, high = min(0, *values), max(0.001, *values)
     rough = (high - low) / _MOST_STEPS
@@ -69,7 +69,7 @@ def vertical_scale(chart: Curves) -> Scale:
     """Return the scale of a line chart's vertical axis."""
     if chart.upward:
         return horizontal_scale(chart)
-    return of_values([value for curve in chart.curves for value in curve.values])
+    return round_scale([value for curve in chart.curves for value in curve.values])
 
 
 def horizontal_scale(chart: Curves) -> Scale:
@@ -83,7 +83,7 @@ def horizontal_scale(chart: Curves) -> Scale:
 
 
 _TEMPLATES = Environment(
-    loader=PackageLoader("genbound.report"),
+    loader=PackageLoader("genbound.display"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
