@@ -192,8 +192,8 @@ def require_rowwise(
 ) -> None:
     """Refuse a loss that depends on other rows, such as an error divided by the largest error.
 
-    The arguments are those of `call_loss_function`. Two parts of the rows are scored apart from the rest,
-    and must get the same losses as before.
+    The arguments are those of `call_loss_function`. Two parts of the rows are scored apart from
+    the rest, and must get the same losses as before.
     """
     whole = call_loss_function(function, loss, labels, answers, classes)
     for part in (slice(0, 2), slice(len(labels) // 2, None)):
