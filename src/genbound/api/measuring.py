@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from genbound.api.preparation import Inputs, arguments_for, read_inputs
 from genbound.api.result import Destination, PathLike
 from genbound.api.run import Comparison, Run, Stopped, Summary
+from genbound.api.slicing import slice_columns
 from genbound.capacity import require_room
 from genbound.data import mnist
 from genbound.data.dataset import TaskKind, as_images, class_labels
@@ -35,12 +36,13 @@ from genbound.report.progress import RunProgress
 from genbound.runs.evidence import RunEvidence
 from genbound.runs.exchange import PLAN_FOLDER, store_predictions, write_plan_files
 from genbound.runs.folder import RunFolder, RunManifest, run_folders_in
+from genbound.runs.jobs import TrainingJob
 from genbound.runs.losses import GivenLoss, LossFunction, asks_for_probabilities, baseline_losses
 from genbound.runs.needs import run_needs
 from genbound.runs.outputs import Scoring
 from genbound.runs.spec import Coins, RunSpec, choose_n, count_units
 from genbound.runs.timing import TimeLimit
-from genbound.runs.trainings import Fitter, TrainingJob
+from genbound.runs.trainings import Fitter
 
 _SHOWN_CHARACTERS = 160
 
@@ -176,7 +178,7 @@ def measure(
         dataset = inputs.dataset
         spec = RunSpec.for_rows(len(dataset), dataset.groups, **settings)
         positive_class(dataset.classes, dataset.targets, spec.positive)  # fails before training
-        slice_columns = as_columns(slices, "slices", dataset.index, dataset)
+        sliced_by = slice_columns(slices, dataset.index, dataset)
         shown_columns = as_columns(show, "show", dataset.index, dataset)
         dataset, weights = split_off_weights(dataset, sample_weight)
 
@@ -206,7 +208,7 @@ def measure(
 
         baseline = baseline_losses(dataset, manifest.loss, inputs.loss.function)
         with folder.writing(manifest, dataset, baseline):
-            folder.keep_columns("slices", slice_columns)
+            folder.keep_columns("slices", sliced_by)
             folder.keep_columns("shown", _abridge(shown_columns))
             run = Run(destination, dataset.index)
             interrupted = _train(folder, fitter, executor, observer, limit)

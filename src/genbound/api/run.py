@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from genbound.api.result import Destination, Result
+from genbound.api.slicing import slice_columns
 from genbound.cautions import Caution
 from genbound.data.dataset import Features
-from genbound.data.source import as_columns
 from genbound.display import plots
 from genbound.display.blocks import Block, Page
 from genbound.display.rows import SHOWN, rows_csv, worth_a_picture
@@ -104,7 +104,7 @@ class Run:
         """Return the summary without raising its warnings, which a filter may turn into errors."""
         spec = replace(self._spec, **given)  # which checks the options
         index = pd.Index(self._folder.data["ids"]) if self._index is None else self._index
-        columns = as_columns(slices, "slices", index)
+        columns = slice_columns(slices, index, None)
         key = spec, self._folder.store.count()  # An unfinished run may have grown since.
         if columns is None and self._last and self._last[0] == key:
             return Summary(self, self._last[1], given)

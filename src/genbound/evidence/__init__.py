@@ -142,6 +142,9 @@ class Evidence:
         loss_of_scores: whether the loss reads the class probabilities, and not the prediction.
         exact: whether a batch holds every possible split, so that nothing is left to chance.
         repeatable: False if the learner was seen to give two answers for one split and seed.
+        members: if the evidence is one given model's, on its training and test rows: whether each
+            row trained that model.
+        references: in an audit, the evidence of the models that were trained for comparison.
 
     Examples:
         >>> import genbound
@@ -162,6 +165,8 @@ class Evidence:
     loss_of_scores: bool = False
     exact: bool = False
     repeatable: bool = True
+    members: NDArray[np.bool_] | None = None
+    references: "Evidence | None" = None
 
     def __iter__(self) -> Iterator[Trainings]:
         return iter(self.batches)

@@ -55,10 +55,13 @@ class ExposureQuestion(Question[Trainings]):
         if not self.evidence.exact:
             self._test.add(trainings.rows, ~trainings.trained, -signals, trainings.blocks)
 
-    def guesses(self, trainings: Trainings) -> Iterator[Guesses]:
-        """Yield the attack's guesses at each block of a batch, if there can be an attack."""
-        if not self._obstacle:
+    def guesses(self) -> Iterator[Guesses]:
+        """Yield the attack's guesses at each block of trainings, if there can be an attack."""
+        if self._obstacle:
+            return
+        for trainings in self.evidence:
             yield from self._attack.guess(trainings)
+            del trainings  # Free this batch before the next is read.
 
     def blank_audit(self) -> Audit:
         """Return an audit that names the attack, and has no figures yet."""
@@ -67,11 +70,9 @@ class ExposureQuestion(Question[Trainings]):
     def finish(self, results: Results) -> ExposureRecord:
         evidence, rows = self.evidence, len(self.evidence.ids)
         roc, wins_and_contests = RocTally(RowParts.whole(rows)), np.zeros((2, rows))
-        for trainings in evidence:
-            for guesses in self.guesses(trainings):
-                roc.add(guesses)
-                wins_and_contests[:, guesses.rows] += guesses.wins()
-            del trainings  # Free this batch before the next is read.
+        for guesses in self.guesses():
+            roc.add(guesses)
+            wins_and_contests[:, guesses.rows] += guesses.wins()
         self.exposure = ratio(*wins_and_contests)
         self.exposed = self.exposure >= LEAST_EXPOSURE
         if self.exposed.any() and not evidence.exact:

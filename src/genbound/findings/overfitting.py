@@ -70,7 +70,7 @@ class OverfittingQuestion(Question[Trainings]):
 
 def _metrics(results: Results) -> MetricRecord:
     """Return the record of the metrics, which is empty for evidence without labels."""
-    return results[MetricRecord] if MetricRecord in results.parts else MetricRecord(None, {}, None)
+    return results[MetricRecord] if MetricRecord in results else MetricRecord(None, {}, None)
 
 
 def _recalls_beat_chance(record: ClassRecord) -> bool:

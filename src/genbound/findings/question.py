@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import pandas as pd
 
@@ -37,7 +37,7 @@ class Results:
         rows: a line for each row of the data. Questions add their columns to it.
         warnings: the reasons why the figures may mislead. Questions add to these too.
         skipped: by topic, why a question was not asked.
-        parts: each record by its class. While questions are being finished, so is each question.
+        parts: the records. While questions are being finished, the questions are here too.
         full_levels: set only in the form for sharing, which shows nothing of any single row. It
             has each topic's level as the full figures give it.
     """
@@ -46,11 +46,14 @@ class Results:
     rows: pd.DataFrame
     warnings: list[Caution] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
-    parts: dict[type, Any] = field(default_factory=dict)
+    parts: list[Any] = field(default_factory=list)
     full_levels: dict[str, Level] | None = None
 
     def __getitem__(self, kind: type[Part]) -> Part:
-        return cast(Part, self.parts[kind])
+        return [part for part in self.parts if isinstance(part, kind)][-1]
+
+    def __contains__(self, kind: type) -> bool:
+        return any(isinstance(part, kind) for part in self.parts)
 
     @property
     def is_shared(self) -> bool:
@@ -64,8 +67,8 @@ class Results:
 
     def with_records(self, *records: "Record") -> "Results":
         """Return a copy in which these records replace those of their classes."""
-        parts = self.parts | {type(record): record for record in records}
-        return replace(self, parts=parts)
+        by_class = {type(part): part for part in (*self.parts, *records)}
+        return replace(self, parts=list(by_class.values()))
 
 
 @dataclass(frozen=True)

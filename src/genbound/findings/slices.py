@@ -83,10 +83,10 @@ class SliceQuestion(Question[Trainings]):
         for trainings in evidence:
             for tally in tallies:
                 tally.add(trainings)
-            for guesses in audited.guesses(trainings):
-                for tally in tallies:
-                    tally.add_guesses(guesses)
             del trainings  # Free this batch before the next is read.
+        for guesses in audited.guesses():
+            for tally in tallies:
+                tally.add_guesses(guesses)
         slices, tests = list[Slice](), list[tuple[Slice, str, Contrast]]()
         for tally in tallies:
             of_column = tally.slices(audited.blank_audit(), audited.exposure, audited.exposed)

@@ -72,8 +72,8 @@ def analyse(evidence: Evidence, options: AnalysisOptions) -> Results:
         del trainings  # Free this batch before the next is read.
     for question in questions:
         record = question.finish(results)
-        results.parts |= {type(question): question, type(record): record}
-    records = {kind: part for kind, part in results.parts.items() if isinstance(part, Record)}
+        results.parts += [question, record]
+    records = [part for part in results.parts if isinstance(part, Record)]
     rows = results.rows[sorted(results.rows, key=_COLUMN_ORDER.index)]
     return replace(results, parts=records, rows=rows.set_axis(evidence.ids))
 
@@ -125,7 +125,7 @@ def _at_full_level(finding: Finding, results: Results) -> Finding:
 def figures_as_json(results: Results) -> dict[str, Any]:
     """Return the fields of every record, and the warnings, as one dictionary of JSON values."""
     figures: dict[str, Any] = {}
-    for record in results.parts.values():
+    for record in results.parts:
         fields = asdict(record, dict_factory=_with_null_ends)
         figures |= {name: value for name, value in fields.items() if name not in record.INTERNAL}
     figures["not_applicable"] = figures.get("not_applicable", {}) | topics_left_out(results)

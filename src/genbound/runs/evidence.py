@@ -1,6 +1,5 @@
 """Read a run folder as evidence, one supersample at a time."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -8,22 +7,18 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
 from genbound.evidence import Evidence, Scores, Trainings
 from genbound.evidence.paired import Flip, PairedTrainings
-from genbound.execution.files import Arrays, DamagedFileError
+from genbound.execution.files import Arrays
 from genbound.runs.folder import RunFolder
-from genbound.runs.outputs import summarize_scores
-from genbound.runs.plan import RELABELLED, REPEAT, Training
+from genbound.runs.stored import NOT_STORED, StoredEvidence, stacked
+from genbound.splits.paired import RELABELLED, REPEAT, Training
 
 __all__ = ["Evidence", "RunEvidence", "Scores", "Trainings"]
 
-_NOT_STORED = "No scores were stored for some trainings. Measure again in a new folder."
 
-
-class RunEvidence(Evidence):
+class RunEvidence(StoredEvidence):
     """The finished trainings of a run, and what is known about how the run went.
 
     An unfinished run is read in whole blocks, up to its first missing training. To skip a missing
@@ -34,35 +29,13 @@ class RunEvidence(Evidence):
         finished: whether that is all of the plan.
         timed: whether the run had a time limit.
         checked: whether the trainings that check the learner have finished too.
-        failed_checks: those of "rowwise", "isolated" and "repeatable" that the learner failed.
-        learner_warnings: how often the learner raised each warning.
-        no_gradients: why the steps of SGLD give no bound, if the learner said so.
-        damaged: the names of the files that could not be read.
-        seconds: the time that the trainings took together.
     """
 
-    labels: NDArray[Any]
-
     def __init__(self, folder: RunFolder, owner: object = None) -> None:
-        """Survey the folder. A temporary folder lives as long as its `owner`, so that is kept."""
-        self._folder, self._owner = folder, owner
+        """Survey the folder's trainings."""
+        super().__init__(folder, owner)
         self.manifest, self.spec, self.plan = folder.manifest, folder.spec, folder.plan
-        super().__init__(
-            ids=pd.Index(folder.data["ids"]),
-            loss=self.manifest.loss,
-            baseline_losses=folder.data["baseline_losses"],
-            classes=self.manifest.classes,
-            labels=folder.data["targets"],
-            groups=folder.data.get("groups"),
-            no_scores=None if self.manifest.classes else "Regression has no class scores.",
-            loss_of_scores="loss_of_scores" in self.manifest.extras,
-            exact=self.spec.exact,
-        )
-        self.no_gradients: str | None = None
-        self.failed_checks: set[str] = set()
-        self.learner_warnings = Counter[str]()
-        self.damaged: list[str] = []
-        self.seconds = 0.0
+        self.exact = self.spec.exact
         self.timed = self.manifest.n_share is not None
 
         self._usable: list[tuple[list[Training], list[Training]]] = []
@@ -114,14 +87,6 @@ class RunEvidence(Evidence):
         original = self._read(first.key)
         return None if original is None else self._batch([first, first], [original, again])
 
-    def _read(self, key: str) -> Arrays | None:
-        """Return a stored result, or None if it is missing or damaged."""
-        try:
-            return self._folder.store.read(key) if key in self._folder.store else None
-        except DamagedFileError:
-            self.damaged.append(self._folder.store.path(key).name)
-            return None
-
     def _survey(self, supersample: int) -> tuple[list[Training], list[Training]]:
         """Return a supersample's usable splits and flips, and take note of their remarks."""
         planned = self.plan.splits(supersample)
@@ -147,20 +112,9 @@ class RunEvidence(Evidence):
             if training.kind == "flip":
                 result.pop("no_scores", None)
             elif "scores" not in result and "score_summary" not in result:
-                result.setdefault("no_scores", np.array(_NOT_STORED))
+                result.setdefault("no_scores", np.array(NOT_STORED))
             remarks[training] = {name: values for name, values in result.items() if values.ndim < 2}
         return remarks
-
-    def _take_note(self, remarks: Arrays) -> None:
-        checks = remarks.keys() & {"rowwise", "isolated", "repeatable"}
-        self.failed_checks |= {name for name in checks if not remarks[name]}
-        self.learner_warnings.update(np.asarray(remarks.get("warnings", ())).tolist())
-        self.margins |= "margins" in remarks
-        self.seconds += float(remarks.get("seconds", 0))
-        if "no_scores" in remarks:
-            self.no_scores = self.no_scores or str(remarks["no_scores"])
-        if "no_gradients" in remarks:
-            self.no_gradients = self.no_gradients or str(remarks["no_gradients"])
 
     def _read_supersample(self, splits: list[Training], flips: list[Training]) -> PairedTrainings:
         read = self._folder.store.read
@@ -185,15 +139,11 @@ class RunEvidence(Evidence):
         supersample = self.plan.supersample(number, self.groups)
         coins = np.stack([self.plan.coins(training) for training in trainings])
         labels = self.labels[supersample.rows]
-        predictions = _stacked(results, "predictions", checkpoint)
-        if self.loss.stored:
-            raw_losses = _stacked(results, "losses", checkpoint)
-        else:
-            raw_losses = self.loss.of_predictions(labels, predictions)
-        losses = self.loss.clip(raw_losses)
+        predictions = stacked(results, "predictions", checkpoint)
+        losses, clipped = self._losses(labels, results, checkpoint)
         probabilities = None
         if self.spec.draw_labels or (self.loss_of_scores and (self.spec.flips or self.exact)):
-            probabilities = _stacked(results, "scores", checkpoint)
+            probabilities = stacked(results, "scores", checkpoint)
         whole_blocks = int(np.searchsorted(np.cumsum(self.plan.blocks), len(trainings), "right"))
         return PairedTrainings(
             rows=supersample.rows,
@@ -201,7 +151,7 @@ class RunEvidence(Evidence):
             blocks=self.plan.blocks[:whole_blocks],
             trained=supersample.trained(coins),
             losses=losses,
-            clipped=raw_losses > (self.loss.scale or 1),
+            clipped=clipped,
             labels=labels,
             predictions=predictions,
             supersample=number,
@@ -209,28 +159,6 @@ class RunEvidence(Evidence):
             outputs=losses if self.loss_of_scores else predictions,
             loss_of_scores=self.loss_of_scores,
             probabilities=probabilities,
-            hypotheses=_stacked(results, "hypothesis", checkpoint),
-            gradients=_stacked(results, "gradients", checkpoint),
+            hypotheses=stacked(results, "hypothesis", checkpoint),
+            gradients=stacked(results, "gradients", checkpoint),
         )
-
-    def _scores(self, labels: NDArray[Any], results: list[Arrays]) -> Scores:
-        """Gather the scores of the last checkpoint."""
-        summaries = np.empty((3, len(results), len(labels)), np.float32)
-        ranks = {}
-        for line, result in enumerate(results):
-            if "scores" in result:
-                scores = result["scores"][-1]
-                summaries[:, line] = summarize_scores(scores, labels, margins=self.margins)
-            else:
-                summaries[:, line] = result["score_summary"][-1]
-            if "score_ranks" in result:
-                ranks[line] = result["score_ranks"][-1]
-        log_odds, top, squares = summaries
-        return Scores(self.margins, log_odds, top, squares, _stacked(results, "scores", -1), ranks)
-
-
-def _stacked(results: list[Arrays], name: str, checkpoint: int) -> Any:
-    """Return the named array with a line for each result, or None if some result lacks it."""
-    if all(name in result for result in results):
-        return np.stack([result[name][checkpoint] for result in results])
-    return None

@@ -13,8 +13,8 @@ from genbound.capacity import Needs
 from genbound.data.dataset import Dataset, Features
 from genbound.runs.folder import RunManifest
 from genbound.runs.outputs import MOST_SCORED_CLASSES
-from genbound.runs.plan import BLOCK
 from genbound.runs.spec import count_units
+from genbound.splits.paired import BLOCK
 
 # All of these are bytes.
 _FILE = 4096  # the least that a file takes on disk

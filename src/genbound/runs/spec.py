@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from genbound.errors import GenboundError, checked_delta, positive_number, whole_number
 from genbound.information.exact import MOST_PAIRS
-from genbound.runs.plan import Coins as Coins
-from genbound.runs.plan import PairedScheme
+from genbound.splits.paired import Coins as Coins
+from genbound.splits.paired import PairedScheme
 
 DEFAULT_SPLITS = 30
 _FEWEST_UNITS = 10

@@ -13,7 +13,7 @@ from PIL import Image
 
 from genbound.data.dataset import as_images
 from genbound.execution.files import Arrays, DamagedFileError, read_arrays, write_arrays
-from genbound.runs.folder import RunFolder
+from genbound.runs.table_folder import TableFolder
 
 MOST_ROWS = 256
 _LONGEST_SIDE = 64  # pixels
@@ -21,7 +21,7 @@ _SMALLEST_SIDE = 4  # anything narrower is a short series, not a picture
 _FILE = "thumbnails.npz"
 
 
-def store_thumbnails(run: RunFolder, X: Any, rows: Sequence[int]) -> None:
+def store_thumbnails(run: TableFolder[Any], X: Any, rows: Sequence[int]) -> None:
     """Store small copies of the images in the first `MOST_ROWS` distinct `rows`.
 
     If X holds no images, any copies that were stored before are removed.
@@ -35,7 +35,7 @@ def store_thumbnails(run: RunFolder, X: Any, rows: Sequence[int]) -> None:
     write_arrays(run.path / _FILE, arrays, label=f"{run.id}/thumbnails")
 
 
-def read_thumbnails(run: RunFolder) -> dict[int, bytes]:
+def read_thumbnails(run: TableFolder[Any]) -> dict[int, bytes]:
     """Return the stored images as PNG, by row. A missing or damaged file gives no images."""
     try:
         arrays = read_arrays(run.path / _FILE, label=f"{run.id}/thumbnails")

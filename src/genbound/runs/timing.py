@@ -20,9 +20,10 @@ from genbound.errors import GenboundError
 from genbound.execution.files import Store
 from genbound.execution.tasks import Executor, Task, TaskResults, run_one
 from genbound.runs.folder import RunFolder, RunManifest
-from genbound.runs.plan import Plan, Size, make_plan
+from genbound.runs.jobs import TrainingJob
 from genbound.runs.spec import RunSpec, count_units
-from genbound.runs.trainings import Fitter, TrainingJob
+from genbound.runs.trainings import Fitter
+from genbound.splits.paired import Plan, Size, make_plan
 
 _AUDIT_TRAININGS = 20  # two blocks, which is the least that the attack needs
 _SMALLEST_N = 25

@@ -1,34 +1,32 @@
-"""Each training fits the learner on its training rows, and predicts its whole supersample."""
+"""A training fits the learner on a split's training rows, and predicts all of its rows."""
 
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from genbound.data.dataset import Dataset, Features, take_rows
 from genbound.errors import GenboundError
-from genbound.execution.files import Arrays, Store
-from genbound.execution.tasks import Executor, Observer, Task, TaskResults, complete
+from genbound.execution.files import Arrays
 from genbound.learners.loading import copier
 from genbound.learners.protocol import Fitted, HeldoutSample, ModelOutput, Trainer, TrainingSet
 from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
 from genbound.runs.losses import asks_for_probabilities
-from genbound.runs.outputs import WATCHED_PAIRS, BadOutputError, Scoring
-from genbound.runs.plan import RELABELLED, REPEAT, Check, Plan, Training
+from genbound.runs.outputs import BadOutputError, Scoring
 from genbound.runs.relabelling import with_wrong_labels
 from genbound.runs.rowwise import is_rowwise
+from genbound.splits import Split
+from genbound.splits.paired import RELABELLED, REPEAT, Check
 
 Rows = NDArray[np.intp]
 _FitRequest = tuple[Rows, int, HeldoutSample | None]  # the training rows, seed and held-out sample
 _Models = Iterator[tuple[int, int | None, Fitted]]  # as `Trainer.fit_many` yields them
-_KEPT_WARNINGS = 5
 _PROBED_ROWS = 2000
 
 
@@ -49,6 +47,18 @@ def blamed_on_learner(where: str) -> Iterator[None]:
             f"In {where}, the learner raised {type(error).__name__}: "
             f"{str(error).strip().rstrip('.')}. {remedy_for(error)}"
         ) from error
+
+
+class Examination(NamedTuple):
+    """Says what is asked of a model beside its predictions.
+
+    Attributes:
+        scores: whether the final checkpoint is asked for its class scores.
+        probe: whether to check that the model and the loss treat each row on its own.
+    """
+
+    scores: bool
+    probe: bool
 
 
 @dataclass(frozen=True)
@@ -109,6 +119,59 @@ class Fitter:
                 constant = _ConstantModel(self.dataset.y[training[:1]])
                 return self.outputs(constant, asked, seed, probe_loss=False)
 
+    def train(
+        self,
+        splits: Sequence[Split],
+        examined: Sequence[Examination],
+        heldout: Sequence[HeldoutSample | None] = (),
+    ) -> list[Arrays]:
+        """Fit a model for each split, all together, and return the result of each.
+
+        Args:
+            examined: for each split, what is asked of its model beside the predictions.
+            heldout: for each split, rows that the trainer may observe but never trains on.
+        """
+        where = f"training {splits[0].key}"
+        if len(splits) > 1:
+            where += " or one beside it"
+        requests = [
+            (split.rows[split.trained], split.seed, sample)
+            for split, sample in zip(splits, heldout or [None] * len(splits), strict=True)
+        ]
+        with blamed_on_learner(where), seeded(splits[0].seed):
+            try:
+                return self.results(splits, examined, self.fit(requests))
+            except GenboundError:
+                raise
+            except (Exception, SystemExit):
+                # Many classifiers refuse to train on a single class. That class is then the answer.
+                data, rows = self.dataset, requests[0][0]
+                if len(requests) > 1 or data.classes is None or np.ptp(data.targets[rows]):
+                    raise
+                constant = _ConstantModel(data.y[rows[:1]])
+                models = ((0, epoch, constant) for epoch in self.trainer.checkpoints)
+                return self.results(splits, examined, models)
+
+    def results(
+        self, splits: Sequence[Split], examined: Sequence[Examination], models: _Models
+    ) -> list[Arrays]:
+        """Have each model predict its split's rows, and return one result for each split."""
+        checkpoints = self.trainer.checkpoints
+        by_checkpoint: list[dict[int | None, Arrays]] = [{} for _ in splits]
+        for place, checkpoint, model in models:
+            rows, seed, probe = splits[place].rows, splits[place].seed, examined[place].probe
+            scores = examined[place].scores and checkpoint == checkpoints[-1]
+            found = self.outputs(model, rows, seed, scores=scores, probe_loss=probe)
+            if scores and probe:
+                found["rowwise"] = np.array(self.predicts_rowwise(model, rows, seed))
+                has_scores = "no_scores" not in found and self.dataset.classes is not None
+                probe_scores = has_scores and self.trainer.has_own_code
+                if probe_scores and not self.predicts_rowwise(model, rows, 0, scores=True):
+                    reason = "A row's scores change with the other rows that are predicted."
+                    found["no_scores"] = np.array(reason)
+            by_checkpoint[place][checkpoint] = found
+        return [stack_checkpoints([each[at] for at in checkpoints]) for each in by_checkpoint]
+
     def outputs(
         self, model: Fitted, rows: Rows, seed: int, *, scores: bool = False, probe_loss: bool = True
     ) -> Arrays:
@@ -158,148 +221,6 @@ class Fitter:
 
         targets = self.dataset.targets[rows]
         return is_rowwise(predict, rows, targets, seed, "scores" if scores else self.dataset.task)
-
-
-@dataclass(frozen=True)
-class TrainingJob:
-    """A job holds all that a worker needs for a run. Calling it with a task does that task.
-
-    Attributes:
-        checks: the keys of the extra trainings that follow the plan's last.
-    """
-
-    fitter: Fitter
-    plan: Plan
-    checks: Sequence[Check] = ()
-
-    def carry_out(
-        self,
-        store: Store,
-        executor: Executor,
-        observer: Observer,
-        should_stop: Callable[[], bool] | None = None,
-    ) -> None:
-        """Run every training that the store lacks, and then the checks of the learner."""
-        keys, at_once = list(self.plan.by_key), self.fitter.trainer.trainings_at_once
-        if not all(key in store for key in keys):
-            store.path(REPEAT).unlink(missing_ok=True)  # The repeat must follow the last training.
-        tasks = [Task(tuple(keys[at : at + at_once])) for at in range(0, len(keys), at_once)]
-        complete(self, tasks, store, executor, observer, should_stop)
-        first_block = self.plan.splits(0)[: self.plan.blocks[0]]
-        if not all(split.key in store for split in first_block):
-            return  # The time ran out before there was any figure to check.
-        for key in self.checks:
-            complete(self, [Task((key,))], store, executor, observer)
-
-    def __call__(self, task: Task) -> TaskResults:
-        """Return a task's results by key, each with the learner's warnings and its time."""
-        if task.keys == (RELABELLED,):
-            return {RELABELLED: self._relabelled()}
-        started = time.process_time()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            for category in (DeprecationWarning, PendingDeprecationWarning, ResourceWarning):
-                warnings.simplefilter("ignore", category)
-            results = self._repeat() if task.keys == (REPEAT,) else self._planned(task.keys)
-        messages = dict.fromkeys(f"{w.category.__name__}: {w.message}"[:300] for w in caught)
-        common: Arrays = {
-            "warnings": np.array(list(messages)[:_KEPT_WARNINGS], dtype=str),
-            "isolated": np.array(self.fitter.copy_trainer is not None),
-            "seconds": np.array((time.process_time() - started) / len(results)),
-        }
-        return {key: result | common for key, result in zip(task.keys, results, strict=True)}
-
-    def _planned(self, keys: Sequence[str]) -> list[Arrays]:
-        """Return the results of the planned trainings that have these keys."""
-        trainings = [self.plan.by_key[key] for key in keys]
-        results = self._train(trainings)
-        for training, result in zip(trainings, results, strict=True):
-            # Flips and exact runs put every change down to a coin, so the seed must fix the rest.
-            if training.number == 0 and training.kind != "sampled":
-                same = [
-                    np.array_equal(first[name], again[name])
-                    for first, again in zip(results, self._train(trainings), strict=True)
-                    for name in first.keys() & {"predictions", "losses"}
-                ]
-                result["repeatable"] = np.array(all(same))
-        return results
-
-    def _repeat(self) -> list[Arrays]:
-        """Return the result of the first training, done again to reveal any carried state.
-
-        This process may be new and hold no state yet, so another split is trained before it.
-        """
-        first, *_, last = self.plan.splits(0)
-        self._train([last])
-        return self._train([first])
-
-    def _relabelled(self) -> Arrays:
-        """Return the result of the first training, done again with wrong labels."""
-        training, seed, _ = self._request(self.plan.trainings[0])
-        asked = self.plan.supersample(0, self.fitter.dataset.groups).rows
-        with blamed_on_learner("a training on wrong labels"):
-            return stack_checkpoints([self.fitter.after_wrong_labels(training, asked, seed)])
-
-    def _train(self, trainings: list[Training]) -> list[Arrays]:
-        """Fit the trainings together, and return the result of each."""
-        where = f"training {trainings[0].key}"
-        if len(trainings) > 1:
-            where += " or one beside it"
-        requests = [self._request(training) for training in trainings]
-        with blamed_on_learner(where), seeded(trainings[0].seed):
-            try:
-                return self._results(trainings, self.fitter.fit(requests))
-            except GenboundError:
-                raise
-            except (Exception, SystemExit):
-                # Many classifiers refuse to train on a single class. That class is then the answer.
-                data, rows = self.fitter.dataset, requests[0][0]
-                if len(requests) > 1 or data.classes is None or np.ptp(data.targets[rows]):
-                    raise
-                constant, epochs = _ConstantModel(data.y[rows[:1]]), self.fitter.trainer.checkpoints
-                return self._results(trainings, ((0, epoch, constant) for epoch in epochs))
-
-    def _results(self, trainings: list[Training], models: _Models) -> list[Arrays]:
-        """Have each model predict its supersample, and return one result for each training."""
-        fitter, checkpoints = self.fitter, self.fitter.trainer.checkpoints
-        by_checkpoint: list[dict[int | None, Arrays]] = [{} for _ in trainings]
-        for place, checkpoint, model in models:
-            training = trainings[place]
-            rows = self.plan.supersample(training.supersample, fitter.dataset.groups).rows
-            # Only a split's final model is asked for scores, and only the first split is probed.
-            is_final = checkpoint == checkpoints[-1] and training.kind != "flip"
-            is_first = training.number == 0
-            found = fitter.outputs(model, rows, training.seed, scores=is_final, probe_loss=is_first)
-            if is_final and is_first:
-                found["rowwise"] = np.array(fitter.predicts_rowwise(model, rows, training.seed))
-                has_scores = "no_scores" not in found and fitter.dataset.classes is not None
-                probe_scores = has_scores and fitter.trainer.has_own_code
-                if probe_scores and not fitter.predicts_rowwise(model, rows, 0, scores=True):
-                    reason = "A row's scores change with the other rows that are predicted."
-                    found["no_scores"] = np.array(reason)
-            by_checkpoint[place][checkpoint] = found
-        return [stack_checkpoints([each[at] for at in checkpoints]) for each in by_checkpoint]
-
-    @cached_property
-    def _gradient_obstacle(self) -> str:
-        """Why this plan gives no bound from SGLD's gradients, or an empty string if it does."""
-        if self.fitter.dataset.groups is not None:
-            return "A coin must pick one row, not a group."
-        if len({split.seed for split in self.plan.splits(0)}) == 1:
-            return "Each training needs fresh noise, and these share a seed."
-        return ""
-
-    def _request(self, training: Training) -> _FitRequest:
-        """Return a training's rows and seed, and the held-out rows that it may observe."""
-        data = self.fitter.dataset
-        supersample = self.plan.supersample(training.supersample, data.groups)
-        trained = supersample.trained(self.plan.coins(training))
-        partners = supersample.rows[~trained][:WATCHED_PAIRS]
-        heldout = HeldoutSample(
-            lambda: (take_rows(data.X, partners), data.y[partners]), self._gradient_obstacle
-        )
-        is_flip = training.kind == "flip"
-        return supersample.rows[trained], training.seed, None if is_flip else heldout
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,164 @@
+"""The jobs that workers get: the trainings of a paired plan, or those of any list of splits."""
+
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from genbound.data.dataset import take_rows
+from genbound.execution.files import Arrays, Store
+from genbound.execution.tasks import Executor, Observer, Task, TaskResults, complete
+from genbound.learners.protocol import HeldoutSample
+from genbound.runs.outputs import WATCHED_PAIRS
+from genbound.runs.trainings import Examination, Fitter, blamed_on_learner, stack_checkpoints
+from genbound.splits import Split
+from genbound.splits.paired import RELABELLED, REPEAT, Check, Plan, Training
+
+_KEPT_WARNINGS = 5
+
+
+@dataclass(frozen=True)
+class SplitJob:
+    """This job trains on splits that have no pairs. Each result records its own split.
+
+    Attributes:
+        splits: the splits by their keys. The first one's model is probed.
+    """
+
+    fitter: Fitter
+    splits: Mapping[str, Split]
+
+    def carry_out(self, store: Store, executor: Executor, observer: Observer) -> None:
+        """Run every training that the store lacks."""
+        complete(self, [Task((key,)) for key in self.splits], store, executor, observer)
+
+    def __call__(self, task: Task) -> TaskResults:
+        """Return the result of the task's one training, by its key."""
+        split = self.splits[task.keys[0]]
+        examined = Examination(scores=True, probe=split.key == next(iter(self.splits)))
+        results = _with_remarks(task, self.fitter, partial(self.fitter.train, [split], [examined]))
+        return {split.key: results[split.key] | {"rows": split.rows, "trained": split.trained}}
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """A job holds all that a worker needs for a run. Calling it with a task does that task.
+
+    Attributes:
+        checks: the keys of the extra trainings that follow the plan's last.
+    """
+
+    fitter: Fitter
+    plan: Plan
+    checks: Sequence[Check] = ()
+
+    def carry_out(
+        self,
+        store: Store,
+        executor: Executor,
+        observer: Observer,
+        should_stop: Callable[[], bool] | None = None,
+    ) -> None:
+        """Run every training that the store lacks, and then the checks of the learner."""
+        keys, at_once = list(self.plan.by_key), self.fitter.trainer.trainings_at_once
+        if not all(key in store for key in keys):
+            store.path(REPEAT).unlink(missing_ok=True)  # The repeat must follow the last training.
+        tasks = [Task(tuple(keys[at : at + at_once])) for at in range(0, len(keys), at_once)]
+        complete(self, tasks, store, executor, observer, should_stop)
+        first_block = self.plan.splits(0)[: self.plan.blocks[0]]
+        if not all(split.key in store for split in first_block):
+            return  # The time ran out before there was any figure to check.
+        for key in self.checks:
+            complete(self, [Task((key,))], store, executor, observer)
+
+    def __call__(self, task: Task) -> TaskResults:
+        """Return a task's results by key, each with the learner's warnings and its time."""
+        if task.keys == (RELABELLED,):
+            return {RELABELLED: self._relabelled()}
+        train = self._repeat if task.keys == (REPEAT,) else partial(self._planned, task.keys)
+        return _with_remarks(task, self.fitter, train)
+
+    def _planned(self, keys: Sequence[str]) -> list[Arrays]:
+        """Return the results of the planned trainings that have these keys."""
+        trainings = [self.plan.by_key[key] for key in keys]
+        results = self._train(trainings)
+        for training, result in zip(trainings, results, strict=True):
+            # Flips and exact runs put every change down to a coin, so the seed must fix the rest.
+            if training.number == 0 and training.kind != "sampled":
+                same = [
+                    np.array_equal(first[name], again[name])
+                    for first, again in zip(results, self._train(trainings), strict=True)
+                    for name in first.keys() & {"predictions", "losses"}
+                ]
+                result["repeatable"] = np.array(all(same))
+        return results
+
+    def _repeat(self) -> list[Arrays]:
+        """Return the result of the first training, done again to reveal any carried state.
+
+        This process may be new and hold no state yet, so another split is trained before it.
+        """
+        first, *_, last = self.plan.splits(0)
+        self._train([last])
+        return self._train([first])
+
+    def _relabelled(self) -> Arrays:
+        """Return the result of the first training, done again with wrong labels."""
+        split = self._split(self.plan.trainings[0])
+        with blamed_on_learner("a training on wrong labels"):
+            outputs = self.fitter.after_wrong_labels(
+                split.rows[split.trained], split.rows, split.seed
+            )
+        return stack_checkpoints([outputs])
+
+    def _train(self, trainings: list[Training]) -> list[Arrays]:
+        """Fit the trainings together. A flip gives no scores, and only the first is probed."""
+        splits, examined, heldout = [], [], []
+        for training in trainings:
+            split, is_flip = self._split(training), training.kind == "flip"
+            splits.append(split)
+            examined.append(Examination(scores=not is_flip, probe=training.number == 0))
+            heldout.append(None if is_flip else self._partners(split))
+        return self.fitter.train(splits, examined, heldout)
+
+    @cached_property
+    def _gradient_obstacle(self) -> str:
+        """Why this plan gives no bound from SGLD's gradients, or an empty string if it does."""
+        if self.fitter.dataset.groups is not None:
+            return "A coin must pick one row, not a group."
+        if len({split.seed for split in self.plan.splits(0)}) == 1:
+            return "Each training needs fresh noise, and these share a seed."
+        return ""
+
+    def _split(self, training: Training) -> Split:
+        """Return the rows of a training's supersample, and those that its coins pick."""
+        supersample = self.plan.supersample(training.supersample, self.fitter.dataset.groups)
+        trained = supersample.trained(self.plan.coins(training))
+        return Split(training.key, training.seed, supersample.rows, trained)
+
+    def _partners(self, split: Split) -> HeldoutSample:
+        """Return the held-out partners of the first training rows, which a trainer may observe."""
+        data, rows = self.fitter.dataset, split.rows[~split.trained][:WATCHED_PAIRS]
+        return HeldoutSample(
+            lambda: (take_rows(data.X, rows), data.y[rows]), self._gradient_obstacle
+        )
+
+
+def _with_remarks(task: Task, fitter: Fitter, train: Callable[[], list[Arrays]]) -> TaskResults:
+    """Call `train`, and return its results by key, with the learner's warnings and the time."""
+    started = time.process_time()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for category in (DeprecationWarning, PendingDeprecationWarning, ResourceWarning):
+            warnings.simplefilter("ignore", category)
+        results = train()
+    messages = dict.fromkeys(f"{w.category.__name__}: {w.message}"[:300] for w in caught)
+    remarks: Arrays = {
+        "warnings": np.array(list(messages)[:_KEPT_WARNINGS], dtype=str),
+        "isolated": np.array(fitter.copy_trainer is not None),
+        "seconds": np.array((time.process_time() - started) / len(results)),
+    }
+    return {key: result | remarks for key, result in zip(task.keys, results, strict=True)}
