@@ -1,7 +1,7 @@
 """Measure how well a learning algorithm generalizes, and what its models memorize.
 
-Start with `measure`, which retrains a learner on random halves of the data. `certify` bounds the
-risk of one model, and `load` opens a stored result of either.
+`audit` reports on one fitted model, and `measure` on a learner, which it retrains on random halves
+of the data. `certify` bounds the risk of one model, and `load` opens a stored result of any of them.
 """
 
 from importlib import import_module
@@ -11,6 +11,7 @@ from genbound.errors import GenboundError, GenboundWarning
 
 if TYPE_CHECKING:
     from genbound import bounds
+    from genbound.api.auditing import audit
     from genbound.api.certificate import Certificate
     from genbound.api.certifying import certify
     from genbound.api.loading import load
@@ -23,6 +24,7 @@ __all__ = [
     "GenboundWarning",
     "Run",
     "Summary",
+    "audit",
     "bounds",
     "certify",
     "compare",
@@ -35,6 +37,7 @@ __all__ = [
 
 # The modules of genbound.api are imported on first use, so that --help and workers start quickly.
 _NAMES_BY_MODULE = {
+    "auditing": ("audit",),
     "certificate": ("Certificate",),
     "certifying": ("certify",),
     "loading": ("load",),

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from genbound.api.preparation import Inputs, arguments_for, read_inputs
+from genbound.api.preparation import Inputs, abridge, arguments_for, read_inputs
 from genbound.api.result import Destination, PathLike
 from genbound.api.run import Comparison, Run, Stopped, Summary
 from genbound.api.slicing import slice_columns
@@ -44,7 +44,6 @@ from genbound.runs.spec import Coins, RunSpec, choose_n, count_units
 from genbound.runs.timing import TimeLimit
 from genbound.runs.trainings import Fitter
 
-_SHOWN_CHARACTERS = 160
 
 
 def measure(
@@ -198,7 +197,7 @@ def measure(
             loss_function=inputs.loss.fingerprint(learner_id, needed=not destination.temporary),
             pretrained_elsewhere=bool(pretrained_elsewhere),
         )
-        fitter = _make_fitter(inputs, resolved, manifest, weights)
+        fitter = inputs.fitter(resolved, manifest.loss, weights, keep_scores=spec.keep_scores, draw_labels=spec.draw_labels)
         if limit:
             manifest = limit.fit_run(manifest, folder, fitter, executor)
             if manifest.spec.n < spec.n:
@@ -209,17 +208,11 @@ def measure(
         baseline = baseline_losses(dataset, manifest.loss, inputs.loss.function)
         with folder.writing(manifest, dataset, baseline):
             folder.keep_columns("slices", sliced_by)
-            folder.keep_columns("shown", _abridge(shown_columns))
+            folder.keep_columns("shown", abridge(shown_columns))
             run = Run(destination, dataset.index)
             interrupted = _train(folder, fitter, executor, observer, limit)
-            if not destination.temporary or as_images(dataset.X) is not None:
-                run._keep_thumbnails(dataset.X if thumbnails else None)
-            if not destination.temporary:
-                run._analysed()._save(destination.reports)
-            if interrupted:
-                raise Stopped(run._analysed())
-    if not destination.temporary:  # Otherwise nothing is analysed until `summary` is called.
-        destination.warn(run._analysed().warnings)
+            run._finish(dataset.X, thumbnails=thumbnails, interrupted=interrupted)
+    run._warn_if_kept()
     return run
 
 
@@ -262,29 +255,6 @@ def _new_manifest(
     )
 
 
-def _make_fitter(
-    inputs: Inputs,
-    resolved: ResolvedLearner,
-    manifest: RunManifest,
-    weights: NDArray[np.float64] | None,
-) -> Fitter:
-    """Join the learner, its features and the loss into what the workers train with."""
-    trainer = resolved.learner
-    if weights is not None and not trainer.takes_weights:
-        raise GenboundError(
-            f"Sample weights would not reach the model in {resolved.name}. Use a learner whose fit "
-            "has sample_weight. Inside a wrapper, it needs scikit-learn's metadata routing and "
-            "set_fit_request(sample_weight=True). Or leave out sample_weight= / --sample-weight."
-        )
-    spec = manifest.spec
-    features = replace(inputs.features, X=trainer.fixed_features(inputs.features.X))
-    labels = None if features.classes is None else class_labels(features)
-    scoring = Scoring(
-        labels, manifest.loss, inputs.loss.function, spec.keep_scores, spec.draw_labels
-    )
-    return Fitter(trainer, features, scoring, weights)
-
-
 def _with_training_settings(manifest: RunManifest, fitter: Fitter) -> RunManifest:
     """Return the manifest with how the learner trains.
 
@@ -309,19 +279,6 @@ def _require_possible(
         if not other.store.is_empty():
             require_same(other.path, other.manifest.identity_at_any_n, manifest.identity_at_any_n)
     executor.reserve(run_needs(fitter.dataset, manifest, finished=finished), folder.path)
-
-
-def _abridge(columns: pd.DataFrame | None) -> pd.DataFrame | None:
-    """Shorten each text in the columns to one line, for the report's tables."""
-
-    def shorten(cell: object) -> str:
-        text = " ".join(str(cell).split())
-        return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
-
-    def shorten_texts(column: pd.Series) -> pd.Series:
-        return column.map(shorten, na_action="ignore") if column.dtype.kind == "O" else column
-
-    return None if columns is None else columns.apply(shorten_texts)
 
 
 def _train(

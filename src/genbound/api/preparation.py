@@ -14,12 +14,15 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from genbound.api.result import PathLike
 from genbound.data.checks import check_rows
-from genbound.data.dataset import Dataset, TaskKind
+from genbound.data.dataset import Dataset, TaskKind, class_labels
 from genbound.data.source import as_dataset
-from genbound.errors import COMMAND
+from genbound.errors import COMMAND, GenboundError
+from genbound.evidence.loss import Loss
 from genbound.execution.local import LocalExecutor
 from genbound.execution.tasks import Executor, Task, run_one
 from genbound.learners.encoders.encoder import Encoded, encode_dataset
@@ -33,6 +36,10 @@ from genbound.learners.resolve import (
 )
 from genbound.learners.seeding import exclusive
 from genbound.runs.losses import GivenLoss, LossFunction
+from genbound.runs.outputs import Scoring
+from genbound.runs.trainings import Fitter
+
+_SHOWN_CHARACTERS = 160
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,25 @@ class Inputs:
             executor.workers = min(executor.workers, resolved.learner.max_workers)
         return resolved
 
+    def fitter(
+        self, resolved: ResolvedLearner, loss: Loss, weights: NDArray[Any] | None, **storing: bool
+    ) -> Fitter:
+        """Join the learner, its features and the loss into what the workers train with.
+
+        `storing` has `keep_scores` and `draw_labels`, as `Scoring` takes them.
+        """
+        trainer = resolved.learner
+        if weights is not None and not trainer.takes_weights:
+            raise GenboundError(
+                f"Sample weights would not reach the model in {resolved.name}. Use a learner whose "
+                "fit has sample_weight. Inside a wrapper, it needs scikit-learn's metadata routing "
+                "and set_fit_request(sample_weight=True). Or leave out sample_weight= / "
+                "--sample-weight."
+            )
+        features = replace(self.features, X=trainer.fixed_features(self.features.X))
+        labels = None if features.classes is None else class_labels(features)
+        return Fitter(trainer, features, Scoring(labels, loss, self.loss.function, **storing), weights)
+
     def manifest_fields(self, resolved: ResolvedLearner | None) -> dict[str, Any]:
         """Check the rows, and return what every manifest records about the data and the learner."""
         cautions = list(resolved.cautions if resolved else ())
@@ -131,6 +157,19 @@ def read_inputs(
         unpack = encoder is not None or not takes_raw_cells(loaded)
         dataset = as_dataset(X, y, task=task, groups=groups, unpack=unpack)
     return Inputs(loaded, given_loss, dataset, unpack, encoder)
+
+
+def abridge(columns: pd.DataFrame | None) -> pd.DataFrame | None:
+    """Shorten each text in the columns to one line, for the report's tables."""
+
+    def shorten(cell: object) -> str:
+        text = " ".join(str(cell).split())
+        return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
+
+    def shorten_texts(column: pd.Series) -> pd.Series:
+        return column.map(shorten, na_action="ignore") if column.dtype.kind == "O" else column
+
+    return None if columns is None else columns.apply(shorten_texts)
 
 
 def _on_workers_device(resolved: ResolvedLearner, cluster: Any, device: str) -> ResolvedLearner:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Union
 from genbound.cautions import (
     Caution,
     WrittenCaution,
+    about_audit,
     about_data,
     about_learner,
     about_rows,
@@ -14,7 +15,7 @@ from genbound.cautions import (
 # Each class that has a message, by the name under which it is stored.
 KINDS: dict[object, type[Caution]] = {
     kind.__struct_config__.tag: kind
-    for module in (about_data, about_learner, about_rows, about_run)
+    for module in (about_audit, about_data, about_learner, about_rows, about_run)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Caution) and kind.text
 }

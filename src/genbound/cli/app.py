@@ -3,6 +3,7 @@
 import typer
 
 import genbound
+from genbound.cli.audit import audit
 from genbound.cli.certify import certify
 from genbound.cli.command import as_command
 from genbound.cli.measure import demo, export, import_, measure
@@ -15,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for function in (demo, measure, certify, report, reproduce, export, import_):
+for function in (demo, audit, measure, certify, report, reproduce, export, import_):
     app.command(function.__name__.rstrip("_"))(as_command(function))
 
 

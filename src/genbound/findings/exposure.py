@@ -82,13 +82,17 @@ class ExposureQuestion(Question[Trainings]):
             p_values[self.exposed] = self._test.p_values(np.flatnonzero(self.exposed))
             self.exposed[scored] = discoveries(p_values[scored])
         results.rows = results.rows.assign(exposure=self.exposure, exposed=self.exposed)
+        audit = roc.audit(self.blank_audit(), self.exposure, self.exposed)
+        return ExposureRecord(replace(audit, notes=self._notes()))
+
+    def _notes(self) -> list[str]:
+        """Return what a reader should know of the attack's limits."""
         notes = [_NEVER_PRIVACY]
         if self._attack.signal == "labels":
-            notes.append(f"{_LABELS_ONLY} {evidence.no_scores}")
-        if evidence.groups is not None:
+            notes.append(f"{_LABELS_ONLY} {self.evidence.no_scores or ''}".rstrip())
+        if self.evidence.groups is not None:
             notes.append(_ROW_BY_ROW)
-        audit = roc.audit(self.blank_audit(), self.exposure, self.exposed)
-        return ExposureRecord(replace(audit, notes=notes))
+        return notes
 
 
 def section(results: Results) -> Iterator[b.Block]:
@@ -102,6 +106,12 @@ def section(results: Results) -> Iterator[b.Block]:
         "whether the row trained it. A row's exposure is the attack's AUC on that row alone. It is "
         f"exposed if that is {audit.threshold:g} or more{test}."
     )
+    yield from figures(results)
+
+
+def figures(results: Results) -> Iterator[b.Block]:
+    """Yield a table of the attack's figures, its curve, and the notes on it."""
+    audit = results[ExposureRecord].audit
     lines = [("attack's AUC", with_interval(audit.auc, audit.interval))]
     for rate, share in audit.tpr.items():
         found = with_interval(share, audit.tpr_interval[rate], ".1%")

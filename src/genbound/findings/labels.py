@@ -51,7 +51,7 @@ class LabelRecord(Record):
 class LabelQuestion(Question[Trainings]):
     """Sums up each row's held-out predictions, and judges the row's label by them."""
 
-    topic, needs = "labels", (LABELS,)
+    topic, needs, reads_references = "labels", (LABELS,), True
 
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
         super().__init__(evidence, options)

@@ -10,7 +10,7 @@ from genbound.stats.roc import Audit
 _AUC = Limits(0.55, 0.7)
 # The share of members found, by the rate of false positives. A leak that gives a few members
 # away for certain hardly moves the AUC.
-_FOUND = {"0.01": Limits(0.03, 0.1), "0.001": Limits(0.003, 0.03)}
+FOUND = {"0.01": Limits(0.03, 0.1), "0.001": Limits(0.003, 0.03)}
 
 
 def finding(results: Results) -> Finding:
@@ -34,7 +34,7 @@ def _level(audit: Audit) -> Level:
     """
     assert audit.auc is not None
     levels = [_AUC.level(lower_end(audit.auc, audit.interval))]
-    for rate, limits in _FOUND.items():
+    for rate, limits in FOUND.items():
         share, interval = audit.tpr[rate], audit.tpr_interval[rate]
         if share and lower_end(share, interval) > limits.notable:
             levels.append(limits.level(share))

@@ -49,7 +49,7 @@ class MemorizationRecord(Record):
 class MemorizationQuestion(Question[Trainings]):
     """Sets each row's mean loss when held out against its mean loss when trained on."""
 
-    topic = "memorization"
+    topic, reads_references = "memorization", True
 
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
         super().__init__(evidence, options)
@@ -87,7 +87,7 @@ class MemorizationQuestion(Question[Trainings]):
             flagged=flagged,
         )
         wholly_memorized = int(np.sum(memorization >= _WHOLLY_MEMORIZED))
-        if wholly_memorized and not flagged.any():
+        if wholly_memorized and not flagged.any() and results.evidence is self.evidence:
             results.warnings.append(about_run.TooFewSplits(wholly_memorized))
         suspect = int(np.sum(results.rows.get("suspect", 0)))
         share = float(scored.mean())

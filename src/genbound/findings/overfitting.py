@@ -15,7 +15,7 @@ from genbound.findings.question import Question, Record, Results
 from genbound.stats.metrics import STEADY_SHARE, Metric
 
 _NO_BETTER = 0.98  # of the constant guess's loss
-_GAP = Limits(0.02, 0.1)
+GAP = Limits(0.02, 0.1)
 # The loss is blind to a rare class, and a clipped loss to the largest errors. These are not.
 _DROPS = {
     "roc_auc": Limits(0.02, 0.1),
@@ -108,7 +108,7 @@ def _describe_drop(name: str, metric: Metric) -> str:
 def finding(results: Results) -> Finding:
     """Judge the gap by the loss and by the metrics. To have learned nothing is serious too."""
     losses, metrics = results[LossRecord], _metrics(results).metrics
-    level_of_loss = _GAP.level(lower_end(losses.gap.mean, losses.gap.interval))
+    level_of_loss = GAP.level(lower_end(losses.gap.mean, losses.gap.interval))
     levels_of_metrics = _levels_of_metrics(metrics)
     level = worst([level_of_loss, *levels_of_metrics.values()])
     sentences = [] if level == "none" else ["It overfits."]

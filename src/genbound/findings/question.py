@@ -97,6 +97,7 @@ class Question(ABC, Generic[Batch]):
 
     topic: ClassVar[str]
     needs: ClassVar[tuple[Need, ...]] = ()
+    reads_references: ClassVar[bool] = False  # in an audit, in place of the model's own evidence
 
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
         self.evidence, self.options = evidence, options

@@ -1,5 +1,6 @@
 """What was run, and did anything go wrong on the way?"""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from genbound.data.wording import counted
 from genbound.evidence import Trainings
 from genbound.findings.question import PAIRS, Question, Record, Results
 from genbound.runs.evidence import RunEvidence
+from genbound.runs.stored import StoredEvidence
 
 _FEW_PAIRS = 50
 _SHOWN_WARNINGS = 3  # of the learner's own
@@ -17,11 +19,10 @@ _SHOWN_WARNINGS = 3  # of the learner's own
 
 @dataclass(frozen=True)
 class ScopeRecord(Record):
-    """The settings of a run.
+    """What the settings of a run and of an audit have in common.
 
     Attributes:
         n: how many rows, or groups, each training had.
-        coins: "balanced", "independent", or "all" for an exact run.
         trainings: how many trainings the figures rest on.
         notes: remarks on how the data was read.
     """
@@ -32,10 +33,6 @@ class ScopeRecord(Record):
     rows: int
     groups: int | None
     n: int
-    supersamples: int
-    splits: int
-    flips: int
-    coins: str
     seed: int
     finished: bool
     trainings: int
@@ -50,6 +47,20 @@ class ScopeRecord(Record):
     def unit(self) -> str:
         """What was split: "rows" or "groups"."""
         return "groups" if self.groups else "rows"
+
+    @abstractmethod
+    def sentence(self) -> str:
+        """Say what the figures are for."""
+
+
+@dataclass(frozen=True)
+class RunScope(ScopeRecord):
+    """The settings of a run. `coins` is "balanced", "independent", or "all" for an exact run."""
+
+    supersamples: int
+    splits: int
+    flips: int
+    coins: str
 
     def sentence(self) -> str:
         """Say what size of training the figures are for, and how many splits they rest on."""
@@ -79,10 +90,10 @@ class ScopeQuestion(Question[Trainings]):
             labels, _ = trainings.labels_and_predictions()
             self._saw_one_class += sum(not np.ptp(labels[line]) for line in trainings.trained)
 
-    def finish(self, results: Results) -> ScopeRecord:
+    def finish(self, results: Results) -> RunScope:
         evidence, manifest, spec = self.evidence, self.evidence.manifest, self.evidence.spec
         results.warnings += [*self._cautions(), *manifest.cautions]
-        return ScopeRecord(
+        return RunScope(
             learner=manifest.learner_name,
             data=manifest.data_name,
             task="classification" if evidence.classes else "regression",
@@ -121,9 +132,14 @@ class ScopeQuestion(Question[Trainings]):
             yield about_run.DrawnLabels()
         if self._saw_one_class:
             yield about_run.OneClassTraining(self._saw_one_class)
-        for message, count in evidence.learner_warnings.most_common(_SHOWN_WARNINGS):
-            yield about_learner.LearnerWarning(count, " ".join(message.split()))
+        yield from learner_warnings(evidence)
         if len(evidence.manifest.versions) > 1:
             yield about_run.MixedVersions()
         if spec.n < _FEW_PAIRS and not spec.exact:
             yield about_run.SmallSample(spec.n, _FEW_PAIRS)
+
+
+def learner_warnings(evidence: StoredEvidence) -> Iterator[Caution]:
+    """Yield the warnings that the learner itself raised most often."""
+    for message, count in evidence.learner_warnings.most_common(_SHOWN_WARNINGS):
+        yield about_learner.LearnerWarning(count, " ".join(message.split()))

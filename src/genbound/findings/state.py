@@ -75,3 +75,8 @@ class StateQuestion(Question[PairedTrainings]):
         _, predictions = twice.labels_and_predictions()
         from_right, from_wrong = predictions[:, ~twice.trained[0]]
         return agree(from_right, from_wrong, classifies=bool(self.evidence.classes))
+
+
+def carries_state(results: Results) -> bool:
+    """Return whether the learner was tested for state between trainings, and found to carry it."""
+    return StateRecord in results and results[StateRecord].carried_state

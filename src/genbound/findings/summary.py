@@ -11,6 +11,11 @@ from genbound.cautions import Effect
 from genbound.cautions.withholding import doubt_names
 from genbound.evidence import Evidence
 from genbound.findings import guarantee, labels, leakage, overfitting, subgroups
+from genbound.findings.audit import guarantee as model_guarantee
+from genbound.findings.audit import leakage as model_leakage
+from genbound.findings.audit import references, tables
+from genbound.findings.audit.scope import AuditScopeQuestion
+from genbound.findings.audit.tables import TableQuestion
 from genbound.findings.bounds import BoundQuestion
 from genbound.findings.classes import ClassQuestion
 from genbound.findings.exposure import ExposureQuestion
@@ -49,8 +54,32 @@ RULES: dict[str, Callable[[Results], Finding | str]] = {
     "labels": labels.finding,
     "guarantee": guarantee.finding,
 }
+AUDIT_QUESTIONS: tuple[type[Question[Any]], ...] = (
+    AuditScopeQuestion,
+    TableQuestion,
+    LossQuestion,
+    references.ReferenceQuestion,
+    BoundQuestion,
+    LabelQuestion,
+    MemorizationQuestion,
+    ClassQuestion,
+    MetricQuestion,
+    OverfittingQuestion,
+    model_guarantee.ModelGuaranteeQuestion,
+    model_leakage.ModelExposureQuestion,
+    SliceQuestion,
+)
+AUDIT_RULES: dict[str, Callable[[Results], Finding | str]] = {
+    "overfitting": references.overfitting_finding,
+    "subgroups": references.subgroups_finding,
+    "leakage": model_leakage.finding,
+    "labels": labels.finding,
+    "shift": tables.finding,
+    "guarantee": model_guarantee.finding,
+}
 _COLUMN_ORDER = (
-    *("row", "label", "usual_prediction", "train_loss", "heldout_loss", "times_trained"),
+    *("row", "member", "loss", "attack_score"),
+    *("label", "usual_prediction", "train_loss", "heldout_loss", "times_trained"),
     *("times_heldout", "memorization", "p_value", "flagged", "suspect", "label_quality"),
     *("suggested_label", "exposure", "exposed", "carried_state"),
 )
@@ -60,16 +89,19 @@ def analyse(evidence: Evidence, options: AnalysisOptions) -> Results:
     """Ask each question whose needs the evidence meets, and note why any other is skipped."""
     results = Results(evidence, pd.DataFrame({"row": range(len(evidence.ids))}))
     questions = []
-    for kind in QUESTIONS:
+    for kind in AUDIT_QUESTIONS if evidence.references else QUESTIONS:
         unmet = [need.reason for need in kind.needs if not need.is_met(evidence)]
         if unmet:
             results.skipped[kind.topic] = unmet[0]
         else:
-            questions.append(kind(evidence, options))
-    for trainings in evidence:
-        for question in questions:
-            question.add(trainings)
-        del trainings  # Free this batch before the next is read.
+            source = evidence.references if kind.reads_references else None
+            questions.append(kind(source or evidence, options))
+    for source in dict.fromkeys(question.evidence for question in questions):
+        for trainings in source:
+            for question in questions:
+                if question.evidence is source:
+                    question.add(trainings)
+            del trainings  # Free this batch before the next is read.
     for question in questions:
         record = question.finish(results)
         results.parts += [question, record]
@@ -92,7 +124,8 @@ def topics_left_out(results: Results) -> dict[str, str]:
 
 
 def _answers(results: Results) -> dict[str, Finding | str]:
-    return {topic: rule(results) for topic, rule in RULES.items() if topic not in results.skipped}
+    rules = AUDIT_RULES if results.evidence.references else RULES
+    return {topic: rule(results) for topic, rule in rules.items() if topic not in results.skipped}
 
 
 def _unless_hidden(finding: Finding, results: Results) -> Finding:
@@ -102,7 +135,7 @@ def _unless_hidden(finding: Finding, results: Results) -> Finding:
     """
     hiding = (Effect.DEPENDENT_ROWS, Effect.FALSE_LOSSES)
     causes = doubt_names(each for each in results.warnings if each.effect in hiding)
-    if finding.level != "none" or finding.topic in ("guarantee", "subgroups") or not causes:
+    if finding.level != "none" or finding.topic in ("guarantee", "subgroups", "shift") or not causes:
         return finding
     remark = (
         f"The held-out rows may not be new to the learner, which would hide it: see {causes[0]}."

@@ -21,7 +21,7 @@ from genbound.findings.guarantee import Guarantee, GuaranteeRecord
 from genbound.findings.losses import LossRecord
 from genbound.findings.memorization import MemorizationRecord
 from genbound.findings.scope import ScopeRecord
-from genbound.findings.state import StateRecord
+from genbound.findings.state import carries_state
 from genbound.report.run import CARRIED, METHOD, ONE_AT_A_TIME, alerts, marks
 from genbound.report.sharing import NOTICE
 
@@ -56,7 +56,7 @@ def comparison_page(
             sections[f"The bounds of {run.name}"] = bounds.section(run.results, all_bounds=True)
     sections |= {"Method and assumptions": [_method(runs)], "To reproduce this": reproduction}
     first, scope = runs[0].results, "Each run's figures are for training on its n rows."
-    has_state = any(run.results[StateRecord].carried_state for run in runs)
+    has_state = any(carries_state(run.results) for run in runs)
     return b.Page(
         kind="sweep" if is_sweep else "comparison",
         title=first[ScopeRecord].title if is_sweep else f"{counted(len(runs), 'run')} compared",
@@ -112,7 +112,7 @@ def _verdict(comparison: ComparedRuns, runs: Mapping[str, NamedRun]) -> b.Answer
         sentences.append(
             "A run whose held-out losses are too good gets no verdict: see the warnings."
         )
-    is_spoilt = len(pairs) == 1 and any(each[StateRecord].carried_state for each in compared)
+    is_spoilt = len(pairs) == 1 and any(carries_state(each) for each in compared)
     return b.Answer("Verdict", " ".join(sentences), CARRIED if is_spoilt else "")
 
 

@@ -14,7 +14,7 @@ from genbound.findings.guarantee import GuaranteeRecord
 from genbound.findings.losses import LossRecord
 from genbound.findings.question import Results
 from genbound.findings.scope import ScopeRecord
-from genbound.findings.state import StateRecord
+from genbound.findings.state import carries_state
 from genbound.findings.summary import findings_of, topics_left_out
 
 METHOD = (
@@ -68,14 +68,14 @@ def run_page(
     sections: dict[str, Iterable[b.Block]] = {
         "Training against held-out": metrics.section(results),
         "Over the epochs": bounds.epoch_section(results),
-        "Privacy audit": _page_only(exposure.section(results)),
-        "Classes": _page_only(classes.section(results)),
+        "Privacy audit": page_only(exposure.section(results)),
+        "Classes": page_only(classes.section(results)),
         "Subgroups": slices.section(results),
         "Labels to check": labels.section(results, thumbnails),
-        "Memorized and exposed rows": _page_only(memorized),
+        "Memorized and exposed rows": page_only(memorized),
         "Bounds on the gap": bounds.section(results, all_bounds=all_bounds),
-        "For a model card": _page_only([_model_card(results, parameters)]),
-        "Method": _page_only(_method(results, parameters)),
+        "For a model card": page_only([_model_card(results, parameters)]),
+        "Method": page_only(_method(results, parameters)),
         "To reproduce this": reproduction,
     }
     risk = GROUP_RISK if scope.groups else RISK
@@ -85,11 +85,11 @@ def run_page(
         title=scope.title,
         scope=" ".join(opening),
         alerts=list(alerts(results)),
-        answers=list(_answers(results)),
+        answers=list(answers(results)),
         terms=f"{risk} {results[LossRecord].definition()} {assumed}",
         warnings=results.warnings,
         sections=[b.Section(name, list(blocks)) for name, blocks in sections.items()],
-        mark=CARRIED if results[StateRecord].carried_state else "",
+        mark=CARRIED if carries_state(results) else "",
     )
 
 
@@ -98,6 +98,8 @@ def chart(kind: str, results: Results) -> b.Bars | b.Curves:
     if not isinstance(kind, str) or kind not in _CHARTS:
         names = ", ".join(map(repr, _CHARTS))
         raise GenboundError(f"kind is {kind!r}. Use one of {names}, and give axes as ax=.")
+    if kind in ("gap", "epochs") and "bounds" in results.skipped:
+        raise GenboundError(f"An audit has no bounds on the gap to plot. Try plot('metrics').")
     drawn = _CHARTS[kind](results)
     if isinstance(drawn, str):
         raise GenboundError(drawn)
@@ -106,7 +108,7 @@ def chart(kind: str, results: Results) -> b.Bars | b.Curves:
 
 def alerts(results: Results, name: str = "This run") -> Iterator[str]:
     """Yield what a reader must know before any figure of the run."""
-    if results[StateRecord].carried_state:
+    if carries_state(results):
         yield (
             f"{name} cannot be trusted: its learner carries state between trainings, so it has "
             "seen its held-out rows. Every figure is too good."
@@ -122,27 +124,29 @@ def alerts(results: Results, name: str = "This run") -> Iterator[str]:
 
 def marks(results: Results) -> str:
     """Return the words that must follow the name of a run, or the title of its plot."""
-    faults = [CARRIED] if results[StateRecord].carried_state else []
+    faults = [CARRIED] if carries_state(results) else []
     if not results[ScopeRecord].finished:
         faults.append("unfinished")
     return f" ({'; '.join(faults)})" if faults else ""
 
 
-def _page_only(blocks: Iterable[b.Block]) -> list[b.Block]:
+def page_only(blocks: Iterable[b.Block]) -> list[b.Block]:
     """Keep blocks out of the terminal. No blocks give no section."""
     content = list(blocks)
     return [b.PageOnly(content)] if content else []
 
 
-def _answers(results: Results) -> Iterator[b.Answer]:
+def answers(results: Results) -> Iterator[b.Answer]:
+    """Yield the findings as the report opens with them, and then the topics that do not apply."""
     guarantee = results[GuaranteeRecord].heldout_guarantee
     for finding in findings_of(results):
         mark: str = "" if finding.level == "none" else finding.level
-        if finding.topic == "guarantee":
+        if finding.topic == "guarantee" and (guarantee.risk is not None or guarantee.doubts):
             mark = guarantee_mark(guarantee.risk, guarantee.kind) or mark
         yield b.Answer(finding.topic.title(), finding.statement, mark, finding.next_step)
     for topic, reason in topics_left_out(results).items():
-        yield b.Answer(topic.title(), reason, "does not apply")
+        if topic != "bounds":  # Only a reader who asks for them needs the reason.
+            yield b.Answer(topic.title(), reason, "does not apply")
 
 
 def _model_card(results: Results, parameters: str) -> str:

@@ -13,7 +13,7 @@ from genbound.capacity import Needs
 from genbound.data.dataset import Dataset, Features
 from genbound.runs.folder import RunManifest
 from genbound.runs.outputs import MOST_SCORED_CLASSES
-from genbound.runs.spec import count_units
+from genbound.runs.spec import AuditSpec, count_units
 from genbound.splits.paired import BLOCK
 
 # All of these are bytes.
@@ -127,3 +127,22 @@ def _bytes_of_a_process() -> int:
 def _divide_up(count: int, size: int) -> int:
     """Return count / size, rounded up, without a float that could overflow."""
     return (count + size - 1) // size
+
+
+def audit_needs(dataset: Dataset, spec: AuditSpec, *, finished: int) -> Needs:
+    """Estimate what an audit needs, once `finished` of its references are stored."""
+    rows, classes, features = len(dataset), len(dataset.classes or ()), _bytes_of(dataset.X)
+    score_bytes = 8 * classes if spec.keep_scores or classes <= MOST_SCORED_CLASSES else 12
+    result = rows * (score_bytes + 25)  # with a prediction, a loss, and the split itself
+    left = max(0, spec.references - finished)
+    return Needs(
+        disk=(left + 1) * (result + _FILE) + rows * _ROW_ON_DISK,
+        main=rows * spec.references,
+        # The analysis holds a block at a time, and every reference's losses.
+        analysis=3 * BLOCK * result + rows * (_ROW + 40 * spec.references),
+        job=features + rows * (spec.references + 32),
+        task=2 * features + 3 * result,
+        process=_bytes_of_a_process(),
+        tasks=left,
+        remedy="Use fewer rows, or fewer references.",
+    )

@@ -93,6 +93,7 @@ class StoredEvidence(Evidence):
             return None
 
     def _take_note(self, remarks: Arrays) -> None:
+        """Add what a training's result says of the learner to the attributes."""
         checks = remarks.keys() & {"rowwise", "isolated", "repeatable"}
         self.failed_checks |= {name for name in checks if not remarks[name]}
         self.learner_warnings.update(np.asarray(remarks.get("warnings", ())).tolist())

@@ -68,7 +68,7 @@ class Attack:
         self._evidence = evidence
         self._sums = np.zeros((2, 4, len(evidence.ids)))  # as from _signal_sums
         self._scale = 0.0
-        self._weights: Signals | None = None  # of LiRA and RMIA, for each row of the data
+        self._weights: Signals | None = None  # of the inputs, for each row of the data
         self.name, self.signal = "LiRA and RMIA combined", "labels"
         if evidence.exact:
             # The laws are known, and among so few rows a rank would tell of the row's partner.
@@ -94,18 +94,46 @@ class Attack:
             known = slice(None) if is_known.all() else is_known  # A slice saves a copy.
             rows, units = trainings.rows[known], trainings.units[known]
             targets, members = targets[:, known], members[:, known]
-            references = _References(reference_sums[..., known])
+            references = References(reference_sums[..., known])
             if self._weights is None:
                 folds = np.zeros(len(self._evidence.ids), dtype=np.intp)
-                folds[trainings.rows] = trainings.units // 2 % 2  # A pair stays in one fold.
-                by_fold = _cross_fitted_weights(references.attacks(targets), members, folds[rows])
-                self._weights = by_fold[:, folds]
-            lira_weight, rmia_weight = self._weights[:, rows]
+                folds[trainings.rows] = self._fold_of(trainings.units)
+                inputs = self._inputs(references, targets)
+                self._weights = self._cross_fit(inputs, members, folds[rows])[:, folds]
+            weights = self._weights[:, None, rows]
             levels = np.empty(targets.shape, dtype=np.int16)
             for chunk in chunks(len(targets), max(len(rows), LEVELS // 4)):
-                lira, rmia = references.attacks(targets[chunk])
-                levels[chunk] = to_levels(lira_weight * lira + rmia_weight * rmia)
+                inputs = self._inputs(references, targets[chunk])
+                levels[chunk] = to_levels((weights * inputs).sum(axis=0))
             yield Guesses(rows, units, members, levels)
+
+    def _inputs(self, references: "References", signals: Signals) -> Signals:
+        """Return the scores that the attack weighs and adds up, as (inputs, trainings, rows)."""
+        return np.stack(references.attacks(signals))
+
+    def _fold_of(self, units: Codes) -> Codes:
+        """Put each unit into one of two folds. A pair stays in one fold."""
+        return units // 2 % 2
+
+    def _cross_fit(self, inputs: Signals, members: Mask, folds: Codes) -> Signals:
+        """Return weights of shape (inputs, 2 folds). Each fold's are fitted on the other's rows."""
+        # An odd step takes rows of both folds.
+        sample = slice(None, None, 1 + 2 * (members.size // _FITTED_CELLS // 2))
+        inputs, members, folds = inputs[..., sample], members[:, sample], folds[sample]
+        weights = [self._fit_weights(inputs[..., folds != k], members[:, folds != k]) for k in (0, 1)]
+        return np.array(weights, dtype=np.float32).T
+
+    def _fit_weights(self, inputs: Signals, members: Mask) -> Floats:
+        """Fit positive weights by logistic regression. They stay near a half where rows are few."""
+        signed = (inputs * (2.0 * members - 1)).reshape(2, -1)
+
+        def cost_and_gradient(weights: Floats) -> tuple[float, Floats]:
+            margins, shift = weights @ signed, weights - 0.5
+            cost = np.logaddexp(0, -margins).sum() + shift @ shift
+            return cost, 2 * shift - signed @ expit(-margins)
+
+        fitted = minimize(cost_and_gradient, [0.5, 0.5], jac=True, bounds=[(0.01, None)] * 2)
+        return np.asarray(fitted.x)
 
     def _signals(self, trainings: Trainings) -> Signals:
         """Return the batch's signals. The first batch sets their scale, blind to who trained."""
@@ -133,7 +161,7 @@ class Attack:
         return np.asarray(-np.log(errors / self._scale + 0.01))
 
 
-class _References:
+class References:
     """What the reference trainings say of each row's signal, when trained on and when held out.
 
     Each side is described by a Student's t law, fitted to sums as `_signal_sums` gives them.
@@ -173,6 +201,16 @@ class _References:
         ranks = (counts.cumsum(axis=1) - counts / 2) / signals.shape[1]
         return np.arcsinh(if_trained - if_held_out), logit(ranks.astype(np.float32)).ravel()[cells]
 
+    def distances(self, signals: Signals) -> list[Signals]:
+        """Return how far the signals lie above each side's mean, in its standard deviations.
+
+        Large distances are damped, so that a few rows cannot set a weight.
+        """
+        return [
+            np.arcsinh((signals - mean) * np.sqrt((2 * power - 1) / width))
+            for mean, width, power, _ in self._laws
+        ]
+
 
 def to_levels(values: Signals) -> NDArray[np.int16]:
     """Round values to whole numbers below `LEVELS` that keep their order.
@@ -205,24 +243,3 @@ def _typical(sizes: NDArray[Any]) -> float:
     """Return the median of the finite, positive sizes, or 1 if there is none."""
     usable = sizes[np.isfinite(sizes) & (sizes > 0)]
     return float(np.median(usable)) if len(usable) else 1.0
-
-
-def _cross_fitted_weights(attacks: tuple[Signals, Signals], members: Mask, folds: Codes) -> Signals:
-    """Return weights of shape (2 attacks, 2 folds). Each fold's are fitted on the other's rows."""
-    # An odd step takes rows of both folds.
-    sample = slice(None, None, 1 + 2 * (members.size // _FITTED_CELLS // 2))
-    scores, members, folds = np.stack(attacks)[..., sample], members[:, sample], folds[sample]
-    weights = [_logistic_weights(scores[..., folds != k], members[:, folds != k]) for k in (0, 1)]
-    return np.array(weights, dtype=np.float32).T
-
-
-def _logistic_weights(attacks: Signals, members: Mask) -> Floats:
-    """Fit positive weights for the two attacks, which stay near a half each where rows are few."""
-    signed = (attacks * (2.0 * members - 1)).reshape(2, -1)
-
-    def cost_and_gradient(weights: Floats) -> tuple[float, Floats]:
-        margins, shift = weights @ signed, weights - 0.5
-        return np.logaddexp(0, -margins).sum() + shift @ shift, 2 * shift - signed @ expit(-margins)
-
-    fitted = minimize(cost_and_gradient, [0.5, 0.5], jac=True, bounds=[(0.01, None)] * 2)
-    return np.asarray(fitted.x)

@@ -79,7 +79,12 @@ def interval(mean: float, error: float, units: float = 0) -> list[float]:
 
 
 def share_found_interval(
-    fpr: NDArray[Any], tpr: NDArray[Any], rate: float, units: float, between: float = 0.0
+    fpr: NDArray[Any],
+    tpr: NDArray[Any],
+    rate: float,
+    units: float,
+    between: float = 0.0,
+    others: tuple[float, float] | None = None,
 ) -> list[float]:
     """Return the interval of a ROC curve's true positive rate at a false positive rate.
 
@@ -89,15 +94,17 @@ def share_found_interval(
     Args:
         fpr, tpr: the curve's points, rising from (0, 0).
         rate: the most false positives that are allowed, as a share.
-        units: how many independent members one training has, and how many others.
+        units: how many independent members one training has.
         between: the variance that the differences between trainings add to the figure.
+        others: how many independent non-members one training has, and all trainings together. By
+            default a training has as many as members, and every row is a non-member in some.
     """
-    most = interval(rate, math.sqrt(rate * (1 - rate) / units), units)[1]
+    of_one, of_all = others or (units, 2 * units)
+    most = interval(rate, math.sqrt(rate * (1 - rate) / of_one), of_one)[1]
     share, lax = tpr[fpr.searchsorted([rate, most], "right") - 1].tolist()
     # A threshold's true false positive rate may be `excess` times what is allowed. Accusing only
-    # one in `excess` of its rows then keeps to the rate. Over the targets, every row is audited
-    # as a non-member, so there are twice as many of them as in one training.
-    allowed, pull = fpr[fpr <= rate], Z**2 / (2 * units)
+    # one in `excess` of its rows then keeps to the rate.
+    allowed, pull = fpr[fpr <= rate], Z**2 / of_all
     highest = (allowed + pull / 2 + np.sqrt(pull * (allowed + pull / 4))) / (1 + pull)
     excess = np.maximum(highest / rate, 1)
     strict = float(np.max(tpr[: len(allowed)] / excess))

@@ -19,6 +19,7 @@ _NO_REFERENCES = (
     "Use --splits 20 or more: the run is extended, not repeated."
 )
 _TOO_FEW = "A false positive rate of {:g}% needs {:,.0f} rows, and {} were audited."
+_TOO_FEW_TESTED = "A false positive rate of {:g}% needs {:,.0f} test rows, and there are {}."
 
 
 @dataclass(frozen=True)
@@ -130,21 +131,29 @@ class RocTally:
         shown = np.unique(fpr.searchsorted(np.logspace(-5, 0, 61), "right") - 1)
         shown = shown[(fpr[shown] > 0) & (tpr[shown] > 0)]
         shares, intervals, reason = _no_rates(), _no_rates(), None
-        units = max(float(np.mean(self._effective_sizes, axis=0)[part]) / 2, 1)
+        member_share = counts[1].sum() / counts.sum()
+        units = float(np.mean(self._effective_sizes, axis=0)[part])
+        members, others = max(units * member_share, 1), max(units * (1 - member_share), 1)
+        # Over many targets every row is a non-member in some. One target has only its own.
+        is_single = self._targets == 1
+        other_rows = int(counts[0].sum()) if is_single else rows
+        other_units = (others, others if is_single else 2 * others)
         for rate in RATES:
-            if rate * rows < 1:
-                reason = reason or _TOO_FEW.format(100 * rate, 1 / rate, rows)
+            if rate * other_rows < 1:
+                too_few = _TOO_FEW_TESTED if is_single else _TOO_FEW
+                reason = reason or too_few.format(100 * rate, 1 / rate, other_rows)
                 continue
             point = int(fpr.searchsorted(rate, "right")) - 1
             between = self._variance_between_targets(part, point)
             shares[str(rate)] = float(tpr[point])
-            intervals[str(rate)] = share_found_interval(fpr, tpr, rate, units, between)
+            intervals[str(rate)] = share_found_interval(fpr, tpr, rate, members, between, other_units)
         auc, error = float(np.trapezoid(tpr, fpr)), self._standard_error(part)
+        rarer_side = rows * min(member_share, 1 - member_share)
         exposures = exposure[inside & ~np.isnan(exposure)]
         return replace(
             blank,
             auc=auc,
-            interval=None if error is None else interval(auc, error, rows / 2),
+            interval=None if error is None else interval(auc, error, rarer_side),
             standard_error=error,
             tpr=shares,
             tpr_interval=intervals,

@@ -9,7 +9,7 @@ from genbound.findings.bounds.reasons import NO_SGLD
 from genbound.findings.bounds.records import Bound, BoundRecord, CurvePoint
 from genbound.findings.losses import LossRecord
 from genbound.findings.question import Results
-from genbound.findings.scope import ScopeRecord
+from genbound.findings.scope import RunScope
 
 _TONES: dict[str, b.Tone] = dict(zip(reversed(HEADLINE), ("estimate", "second"), strict=True))
 _WORDS = {
@@ -26,7 +26,7 @@ _GRADIENT = (
 
 def section(results: Results, *, all_bounds: bool) -> Iterator[b.Block]:
     """Yield the headline bounds, and then every bound, which is folded away unless asked for."""
-    record, scope = results[BoundRecord], results[ScopeRecord]
+    record, scope = results[BoundRecord], results[RunScope]
     yield chart(results)
     yield note([record])
     if "gradient" in record.bounds:
