@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import (
@@ -311,12 +310,10 @@ def test_seeded_repeats_and_restores():
     ("mistake", "advice"),
     [
         (lambda: OneHotEncoder().fit([["a"]]).transform([["b"]]), "handle_unknown"),
-        (lambda: Ridge().fit(X * np.nan, Y), "SimpleImputer"),
         (lambda: Ridge().fit([["a"], ["b"]], [0, 1]), "has text"),
-        (lambda: HistGradientBoostingClassifier().fit(sparse.csr_matrix(X), Y), "toarray"),
-        (lambda: KNeighborsClassifier(99).fit(X, Y).predict(X), "n_neighbors"),
-        (lambda: GridSearchCV(LinearSVC(), {}, cv=99).fit(X, Y), "fewer folds"),
         (lambda: GridSearchCV(LinearSVC(), {}, cv=GroupKFold()).fit(X, Y), "groups= / --groups"),
+        (lambda: Ridge().fit(X * np.nan, Y), "takes missing values"),
+        (lambda: KNeighborsClassifier(99).fit(X, Y).predict(X), "half of these rows"),
         (lambda: 1 / 0, "Check that"),
     ],
 )

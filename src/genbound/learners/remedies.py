@@ -7,7 +7,7 @@ from pathlib import Path
 
 from genbound.learners.inspection import is_library_file
 
-# The first pattern that matches wins, so the specific ones come first.
+# The remedies for errors whose own messages do not say what to do. The first match wins.
 _REMEDIES = (
     (
         r"unknown categor",
@@ -16,32 +16,9 @@ _REMEDIES = (
         "unknown_value=-1.",
     ),
     (
-        r"input (x )?contains (nan|infinity)|does not accept missing values|natype",
-        "X has missing or infinite values: put a SimpleImputer in a Pipeline before the model "
-        "(with infinities replaced by NaN), or use a preset, which does so itself.",
-    ),
-    (
         r"could not convert string|dtypes .*must be int, float|bytes/strings|non-numeric data",
         "X has text: put an encoder such as OneHotEncoder(handle_unknown='ignore') in a Pipeline "
         "before the model, or use a preset, which does so itself.",
-    ),
-    (
-        r"cannot center sparse",
-        "A sparse matrix cannot be centred: give the scaler with_mean=False.",
-    ),
-    (
-        r"dense data is required|sparse (data|matri|input|array).*not (supported|accepted)"
-        r"|not (support|accept).*sparse",
-        "The learner refuses sparse matrices: pass X.toarray(), or use a preset.",
-    ),
-    (
-        r"n_neighbors *(<=|<|=).*n_samples|n_samples.*n_neighbors",
-        "Each training has at most half the rows: lower n_neighbors, or raise n= / --n.",
-    ),
-    (
-        r"n_splits=\d+.*greater than|least populated class|-fold cross-validation but",
-        "Each training has at most half the rows, too few for the learner's own folds or "
-        "validation split: use fewer folds (cv), turn off early stopping, or raise n= / --n.",
     ),
     (
         r"'groups' parameter should not be none",
@@ -52,11 +29,6 @@ _REMEDIES = (
         "The network takes 32-bit floats: pass X.astype('float32'), and y too for regression.",
     ),
     (
-        r"shapes cannot be multiplied|expected input.* to have \d+ channels|is invalid for input",
-        "The network's layers do not fit these rows. It gets images as (rows, channels, height, "
-        "width), and a table as (rows, features).",
-    ),
-    (
         r"invalid classes inferred|label must be in|target \d+ is out of bounds|contiguous label",
         "The learner needs labels 0, 1, 2, ... and genbound does not renumber them where class "
         "weights, a sampler or your own scorer may name them. Number y yourself. If a training may "
@@ -64,7 +36,8 @@ _REMEDIES = (
     ),
 )
 _GENERAL_REMEDY = (
-    "Check that the learner can fit half of these rows and predict the other half, or try a preset."
+    "Check that the learner can fit half of these rows and predict the other half. Or use a "
+    "preset, which also takes missing values, text and sparse matrices."
 )
 
 
