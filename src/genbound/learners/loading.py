@@ -7,7 +7,6 @@ import io
 import os
 import pickle
 import sys
-import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ import cloudpickle
 
 from genbound.errors import GenboundError
 from genbound.learners.inspection import is_user_code
-from genbound.learners.remedies import remedy_for_import
+from genbound.learners.remedies import origin_of
 from genbound.learners.seeding import exclusive
 
 T = TypeVar("T")
@@ -103,15 +102,10 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
     try:
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        where = f" at line {lines[-1]}" if lines else ""
-        remedy = remedy_for_import(error) or (
-            "Mend the file, and put what should run only in a script under "
-            "`if __name__ == '__main__'`."
-        )
         raise GenboundError(
-            f"Loading {path.name} raised {type(error).__name__}{where}: {error}. {remedy}"
+            f"Loading {path.name} raised {type(error).__name__}: {error}. {origin_of(error)}Mend "
+            "the file or install what it imports. Put what should run only in a script under "
+            "`if __name__ == '__main__'`."
         ) from error
     finally:
         sys.dont_write_bytecode = bytecode_setting

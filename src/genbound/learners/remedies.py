@@ -2,7 +2,6 @@
 
 import re
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 
 from genbound.learners.inspection import is_library_file
@@ -41,33 +40,23 @@ _GENERAL_REMEDY = (
 )
 
 
-def remedy_for_import(error: BaseException) -> str | None:
-    """Return how to install a missing library that an extra brings, or None for other errors."""
-    missing = error.name if isinstance(error, ModuleNotFoundError) else None
-    extra = {"torch": "torch", "transformers": "resnet"}.get(missing or "")
-    return f'Install it with: pip install ".[{extra}]"' if extra else None
-
-
 def remedy_for(error: BaseException) -> str:
     """Return advice for an exception from a learner, after the user's line that raised it."""
-    chain: list[BaseException] = []
-    link: BaseException | None = error
-    while link is not None and link not in chain:
-        chain.append(link)
-        link = link.__cause__
-    text = "\n".join(map(str, chain)).lower()
+    text = str(error).lower()
     matching = (remedy for pattern, remedy in _REMEDIES if re.search(pattern, text))
-    remedy = next(matching, _GENERAL_REMEDY)
-    places = [place for link in chain for place in _users_lines(link)]
-    return f"It came from {places[-1]}. {remedy}" if places else remedy
+    return origin_of(error) + next(matching, _GENERAL_REMEDY)
 
 
-def _users_lines(error: BaseException) -> Iterator[str]:
-    """Yield the places in the user's own code that an exception passed, outermost first."""
-    for frame, line in traceback.walk_tb(error.__traceback__):
+def origin_of(error: BaseException) -> str:
+    """Return a sentence that names the user's last line that an exception passed, or nothing.
+
+    The sentence ends with a space, so that a remedy can follow.
+    """
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         # A function that was copied by value knows its file only through its globals.
         file, place = frame.f_globals.get("__file__"), f"line {line}, in {frame.f_code.co_name}"
         if file and not is_library_file(file):
-            yield f"{Path(file).name}, {place}"
-        elif not file and frame.f_globals.get("__name__") == "__main__":  # a notebook
-            yield place
+            return f"It came from {Path(file).name}, {place}. "
+        if not file and frame.f_globals.get("__name__") == "__main__":  # a notebook
+            return f"It came from {place}. "
+    return ""

@@ -27,7 +27,6 @@ from genbound.learners.late_imports import seeding_corrections
 from genbound.learners.loading import LoadedObject, load_object
 from genbound.learners.presets import PRESETS, Preset
 from genbound.learners.protocol import Trainer
-from genbound.learners.remedies import remedy_for_import
 from genbound.learners.seeding import seeded
 from genbound.learners.trainers import CodeTrainer, SequentialTrainer
 
@@ -253,9 +252,9 @@ def _builds_network(function: Any, name: str) -> bool:
         with seeded(0):
             return is_torch_module(function())
     except (Exception, SystemExit) as error:
-        remedy = remedy_for_import(error) or "Have it return an nn.Module."
         raise GenboundError(
-            f"Calling {name} raised {type(error).__name__}: {str(error).rstrip('.')}. {remedy}"
+            f"Calling {name} raised {type(error).__name__}: {str(error).rstrip('.')}. Install what "
+            "it imports, and have it return an nn.Module."
         ) from error
 
 
