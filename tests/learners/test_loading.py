@@ -100,7 +100,7 @@ def test_an_edited_file_is_read_again(tmp_path):
     [
         ("", "absent.py:x", "Cannot read"),
         ("", "a.py", "Write file.py:object"),
-        ("import os\nmodel = 1", "a.py:x", "no object named 'x'; it defines model"),
+        ("import os\nmodel = 1", "a.py:x", "no object named 'x'. Define"),
         ("\n1 / 0", "a.py:x", r"ZeroDivisionError.*a\.py, line 2"),
         ("def", "a.py:x", "SyntaxError"),
         ("raise SystemExit(3)", "a.py:x", "SystemExit"),

@@ -62,10 +62,9 @@ def load_object(spec: str) -> LoadedObject:
     try:
         value = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        defined = ", ".join(_own_names(module)) or "nothing"
         raise GenboundError(
-            f"{file} has no object named {name!r}; it defines {defined}. Define the object at the "
-            "top level of the file, outside `if __name__ == '__main__'`."
+            f"{file} has no object named {name!r}. Define the object at the top level of the file, "
+            "outside `if __name__ == '__main__'`."
         ) from None
     _loaded_files[path] = (source, vars(module) | {name: value})
     return LoadedObject(value, f"{path.name}:{name}", hashlib.sha256(source).hexdigest())
@@ -120,17 +119,6 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
             if is_beside and sys.modules[name] and is_user_code(sys.modules[name]):
                 _neighbours[name] = sys.modules[name]
     return module
-
-
-def _own_names(module: ModuleType) -> list[str]:
-    """Return a module's public names, without the modules and libraries' code that it imports."""
-    return [
-        name
-        for name, value in vars(module).items()
-        if not name.startswith("_")
-        and not isinstance(value, ModuleType)
-        and (not isinstance(value, FunctionType | type) or is_user_code(value))
-    ]
 
 
 class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
