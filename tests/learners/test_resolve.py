@@ -55,7 +55,7 @@ def test_task_of():
     ("learner", "message"),
     [
         ("frost", "linear, forest, boosting, knn, mlp"),
-        (LogisticRegression, r"instance of it: LogisticRegression\(\)"),
+        (LogisticRegression, r"LogisticRegression \(class\) is not a learner.*an instance of"),
         (StandardScaler(), "Pipeline that ends"),
         (make_pipeline(StandardScaler()), "Pipeline that ends"),
         (Ridge(), "is for regression"),

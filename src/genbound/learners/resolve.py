@@ -170,34 +170,17 @@ def _adapt(
     """Return the trainer and the warnings for any learner but a network, or say what is wrong."""
     if isinstance(value, str) and value in PRESETS:
         return Preset(value, dataset.task), ()
-    if isinstance(value, type):
-        raise GenboundError(
-            f"The learner {name} is a class. Pass an instance of it: {value.__name__}()."
-        )
     is_object = all(callable(getattr(value, method, None)) for method in ("describe", "fit"))
     is_code = is_object or (callable(value) and not is_estimator(value))
     trainer = CodeTrainer.of(value, is_object=is_object) if is_code else None
-    if trainer:
+    if trainer and not isinstance(value, type):
         classes = None if dataset.classes is None else class_labels(dataset)
         trainer = replace(trainer, table=dataset.table_kind, classes=classes)
         return trainer, held_cautions(value, pretrained_elsewhere=pretrained_elsewhere)
     if is_estimator(value):
         return adapt_estimator(value, name, dataset, pretrained_elsewhere=pretrained_elsewhere)
-    if is_object:
-        signature = inspect.signature(value.fit)
-        raise GenboundError(f"{name}.fit takes {signature}. Have it take (X, y, *, seed).")
-    if is_code:
-        raise GenboundError(
-            f"The learner {name} takes {inspect.signature(value)}, but a function must take "
-            "(X, y, seed) and return a function that predicts. If it builds an estimator, pass "
-            "what it returns."
-        )
-    if hasattr(value, "fit"):
-        raise GenboundError(
-            f"The learner {name} has fit, but neither get_params nor describe. Derive it from "
-            "sklearn.base.BaseEstimator, or build it inside a function fit(X, y, seed)."
-        )
-    raise GenboundError(f"An object of type {type(value).__name__} is not a learner. {_choices()}")
+    kind = "class" if isinstance(value, type) else type(value).__name__
+    raise GenboundError(f"{name} ({kind}) is not a learner. {_choices()}")
 
 
 def _refuse(name: str, **network_options: object) -> None:
@@ -224,8 +207,9 @@ def _choices() -> str:
     networks = _network_presets()
     advice = "" if networks else ' Networks need PyTorch. Install it with: pip install ".[torch]"'
     return (
-        f"Give a preset ({', '.join(PRESETS + networks)}), a scikit-learn estimator, a "
-        f"TorchLearner, a function fit(X, y, seed), or file.py:object.{advice}"
+        f"Give a preset ({', '.join(PRESETS + networks)}), an instance of a scikit-learn "
+        "estimator, a TorchLearner, a function fit(X, y, seed) that returns a model, an object "
+        f"with describe() and fit(X, y, *, seed), or file.py:object for any of these.{advice}"
     )
 
 
