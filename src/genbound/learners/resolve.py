@@ -126,33 +126,30 @@ def resolve_learner(
     loaded = load_learner(loaded)
     value = _value(loaded)
     name = loaded.name if isinstance(loaded, LoadedObject) else _name_of(value)
+    options: dict[str, Any] = {"epochs": epochs, "checkpoints": checkpoints, "precision": precision}
     learner: Any
-    network = is_network(value, name)
-    if network:
+    if is_network(value, name):
         from genbound.learners.torch.learner import bind
 
-        learner, cautions = bind(
-            value,
-            dataset,
-            epochs=epochs,
-            checkpoints=checkpoints,
-            device=device,
-            precision=precision,
-            pretrained_elsewhere=pretrained_elsewhere,
-            already_fitted=already_fitted,
-        )
+        options |= {"pretrained_elsewhere": pretrained_elsewhere, "already_fitted": already_fitted}
+        learner, cautions = bind(value, dataset, device=device, **options)
+        corrections = learner.corrections
     else:
         learner, cautions = _adapt(value, name, dataset, pretrained_elsewhere)
-        gpu = None if device in ("auto", "cpu") else device
-        _refuse(name, epochs=epochs, checkpoints=checkpoints, device=gpu, precision=precision)
-    seeding = () if network else seeding_corrections(value)  # A network has loaded PyTorch.
-    corrections = (*learner.corrections, *seeding)
+        corrections = (*learner.corrections, *seeding_corrections(value))
+        options["device"] = None if device in ("auto", "cpu") else device
+        for option, given in options.items():
+            if given is not None:
+                raise GenboundError(
+                    f"{option}= / --{option} is for networks that genbound trains, and {name} is "
+                    "not one. Leave it out, or use a TorchLearner or a network's preset."
+                )
     if learner_id is not None:
         # The name stands for the user's code, which options such as --epochs are no part of.
-        stored = learner.settings() if network else {}
-        return ResolvedLearner(
-            learner, name, {"learner_id": learner_id, **stored}, cautions, corrections
-        )
+        fingerprint = {"learner_id": learner_id}
+        if not isinstance(learner, SequentialTrainer):
+            fingerprint |= learner.settings()
+        return ResolvedLearner(learner, name, fingerprint, cautions, corrections)
     try:
         fingerprint = learner.describe()
     except GenboundError:
@@ -181,16 +178,6 @@ def _adapt(
         return adapt_estimator(value, name, dataset, pretrained_elsewhere=pretrained_elsewhere)
     kind = "class" if isinstance(value, type) else type(value).__name__
     raise GenboundError(f"{name} ({kind}) is not a learner. {_choices()}")
-
-
-def _refuse(name: str, **network_options: object) -> None:
-    """Raise an error if an option for networks was given to a learner that is no network."""
-    for option, given in network_options.items():
-        if given is not None:
-            raise GenboundError(
-                f"{option}= / --{option} is for networks that genbound trains, and {name} is not "
-                "one. Leave it out, or use a TorchLearner or a network's preset."
-            )
 
 
 def _network_presets() -> tuple[str, ...]:
