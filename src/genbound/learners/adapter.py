@@ -3,7 +3,6 @@
 Saved models name `FittedModel`, `_Function` and their fields, so those keep their names and module.
 """
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,8 +16,8 @@ from sklearn.pipeline import Pipeline
 from genbound.data.dataset import Features, TableKind
 from genbound.errors import GenboundError
 from genbound.learners.boosters import XGBoostModel, is_booster
-from genbound.learners.fingerprint import THREAD_PARAMETERS, hypothesis_digest
-from genbound.learners.inspection import active_steps, is_estimator, is_user_code
+from genbound.learners.fingerprint import hypothesis_digest
+from genbound.learners.inspection import active_steps, is_estimator
 from genbound.learners.probabilities import ProbabilityReader
 from genbound.learners.protocol import Fitted, Model, ModelOutput
 
@@ -152,12 +151,9 @@ def _is_one_vs_one(model: Any) -> bool:
 
 
 def _call_on_one_thread(method: Any, X: Any) -> Any:
-    """Return `method(X)`. A library's method that takes a number of threads is given 1."""
-    function = getattr(method, "__func__", None)
-    if not inspect.isfunction(function) or is_user_code(function):
-        return method(X)
-    names = inspect.signature(function).parameters.keys() & THREAD_PARAMETERS
-    return method(X, **dict.fromkeys(names, 1))
+    """Return `method(X)`. CatBoost would predict on every core, whatever its parameters say."""
+    is_catboosts = str(getattr(method, "__module__", "")).startswith("catboost.")
+    return method(X, thread_count=1) if is_catboosts else method(X)
 
 
 def spare_copy(X: Any) -> Any:
