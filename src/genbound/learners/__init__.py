@@ -5,8 +5,8 @@ whatever a user gives. The other modules fall into four groups.
 
 - Trainers: `presets` with its `featurizer`, `estimators` with its `routing` and `renumbering`,
   `trainers` for the user's own code, and the package `torch` for networks.
-- Models: `adapter` and `probabilities` ask any model in one way. `fitted`, with `columns`,
-  `readings` and `boosters`, prepares a model that was fitted elsewhere.
+- Models: `adapter` and `probabilities` ask any model in one way. `fitted`, with `columns` and
+  `boosters`, prepares a model that was fitted elsewhere.
 - The user's code: `loading`, `inspection`, `fingerprint`, `seeding`, `late_imports` and `remedies`.
 - Pretrained features: the package `encoders`.
 """

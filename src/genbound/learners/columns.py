@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import pandas as pd
 from sklearn.pipeline import Pipeline
@@ -13,11 +13,12 @@ from genbound.data.dataset import Features
 from genbound.data.source import as_features
 from genbound.data.wording import listing, tidied
 from genbound.errors import GenboundError
-from genbound.learners.boosters import booster_columns, is_booster
+from genbound.learners.boosters import booster_categories, booster_columns, is_booster
 from genbound.learners.inspection import active_steps, is_estimator, library_of, reachable
 
 # These libraries' models match columns by name, or else raise. LightGBM takes them by position.
 _CHECK_NAMES = ("catboost", "imblearn", "sklearn", "xgboost")
+_PASS_ROWS_ON = ("lightgbm", "sklearn", "xgboost")  # libraries whose wrappers change no row
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,14 @@ class ModelColumns:
                 f"Their features are {listing(table.columns, 20)}. Name the columns as in training."
             )
         return places
+
+    def with_categories(self, model: Any, X: pd.DataFrame) -> Self:
+        """Return a copy with a Booster's categories, which a file holds as text or numbers."""
+        places = self.places_in(X)
+        booster = next(filter(is_booster, _parts_given(model, self.names)), None)
+        if booster is None or None in places or not _gets_rows_directly(model):
+            return self
+        return replace(self, categories=booster_categories(booster, X.iloc[:, places]))
 
 
 def _are_numbered(columns: Iterable[Any]) -> bool:
@@ -129,27 +138,27 @@ def find_columns(model: Any, X: pd.DataFrame) -> ModelColumns | None:
     A function, or a Pipeline that starts with the user's own step, has no names itself. The
     first part within it that was fitted on just the columns of X then gives their order.
     """
-    names = stated_columns(model)
+    names = _stated_columns(model)
     if names is None:
         wanted = sorted(_loose_name(str(name)) for name in X.columns)
-        inner = (stated_columns(part) for _, part in reachable(model))
+        inner = (_stated_columns(part) for _, part in reachable(model))
         fitting = (each for each in inner if each and sorted(map(_loose_name, each)) == wanted)
         names = next(fitting, None)
     if names is None:
         return None
-    by_position = any(library_of(part) not in _CHECK_NAMES for part in parts_given(model, names))
+    by_position = any(library_of(part) not in _CHECK_NAMES for part in _parts_given(model, names))
     return ModelColumns(tuple(names), may_be_absent=not by_position)
 
 
-def parts_given(model: Any, names: Sequence[str]) -> Iterator[Any]:
+def _parts_given(model: Any, names: Sequence[str]) -> Iterator[Any]:
     """Yield the parts of a model that were fitted on just these columns, in this order."""
     wanted = [_loose_name(name) for name in names]
     for _, part in reachable(model):
-        if [_loose_name(name) for name in stated_columns(part) or ()] == wanted:
+        if [_loose_name(name) for name in _stated_columns(part) or ()] == wanted:
             yield part
 
 
-def stated_columns(model: Any) -> list[str] | None:
+def _stated_columns(model: Any) -> list[str] | None:
     """Return the names of the columns that this very object says it was fitted on, or None."""
     if is_booster(model):
         return booster_columns(model)
@@ -158,10 +167,41 @@ def stated_columns(model: Any) -> list[str] | None:
         return None
     if isinstance(model, Pipeline):
         steps = active_steps(model)
-        return stated_columns(steps[0]) if steps else None
+        return _stated_columns(steps[0]) if steps else None
     attribute = "feature_names_" if library_of(model) == "catboost" else "feature_names_in_"
     found = getattr(model, attribute, None)
     names = [] if found is None else [str(name) for name in found]
     # A model that was fitted on an array may make names up.
     are_made_up = all(name in (str(at), f"Column_{at}") for at, name in enumerate(names))
     return None if are_made_up else names
+
+
+def _gets_rows_directly(model: Any) -> bool:
+    """Return whether no code or earlier step can change the rows on their way to the Booster."""
+    estimators = [part for _, part in reachable(model) if is_estimator(part)]
+    has_steps = any(isinstance(each, Pipeline) and len(each.steps) > 1 for each in estimators)
+    has_own_code = any(library_of(each) not in _PASS_ROWS_ON for each in estimators)
+    return is_booster(model) or (is_estimator(model) and not has_steps and not has_own_code)
+
+
+def known_values(model: Any, columns: ModelColumns | None, X: pd.DataFrame) -> dict[Any, list[Any]]:
+    """Return the values that the model's encoders or its Booster know, by the columns of X."""
+    known: dict[str, list[Any]] = {}
+    if columns is not None:
+        known = {columns.names[place]: values for place, values in columns.categories.items()}
+    for _, part in reachable(model):
+        names = _stated_columns(part)
+        if names is None:
+            continue
+        # Within a Pipeline, an imputer before the encoder may be the last to see the names.
+        steps = [step for _, step in part.steps] if isinstance(part, Pipeline) else [part]
+        for step in steps:
+            lists = getattr(step, "categories_", ())
+            if len(lists) == len(names) and _stated_columns(step) in (None, names):
+                known |= {name: list(values) for name, values in zip(names, lists, strict=True)}
+    columns = columns or ModelColumns(tuple(known), may_be_absent=True)
+    return {
+        X.columns[place]: known[name]
+        for name, place in zip(columns.names, columns.places_in(X), strict=True)
+        if name in known and place is not None
+    }

@@ -6,36 +6,27 @@ labels are spelled.
 """
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.pipeline import Pipeline
 
-from genbound.data.dataset import Dataset, Features, class_labels
-from genbound.data.wording import listing
+from genbound.data.dataset import Dataset, Features, Rereading, class_labels
+from genbound.data.wording import listing, quoted
 from genbound.errors import GenboundError
 from genbound.learners.adapter import FittedModel, as_fitted, stated_classes
-from genbound.learners.boosters import booster_categories, booster_classes, is_booster
-from genbound.learners.columns import (
-    ModelColumns,
-    find_columns,
-    meaning,
-    parts_given,
-    respelled,
-    stated_columns,
-)
+from genbound.learners.boosters import booster_classes, is_booster
+from genbound.learners.columns import find_columns, known_values, meaning, respelled
 from genbound.learners.featurizer import Featurizer
-from genbound.learners.inspection import is_estimator, library_of, reachable
+from genbound.learners.inspection import reachable
 from genbound.learners.probabilities import ProbabilityReader
 from genbound.learners.protocol import Fitted, Model, ModelOutput
-from genbound.learners.readings import choose_reading, with_columns
 from genbound.learners.seeding import seeded
 
-_PASS_ROWS_ON = ("lightgbm", "sklearn", "xgboost")  # libraries whose wrappers change no row
+_TRIED_ROWS = 500  # the most rows on which two readings of a column are compared
 
 
 @dataclass(frozen=True)
@@ -60,11 +51,6 @@ class ByName(FittedModel):
     methods cannot be called, since they would take the columns by position. Saved models name this
     class.
     """
-
-    @classmethod
-    def of(cls, fitted: FittedModel, columns: ModelColumns) -> "ByName":
-        """Return a copy of `fitted` that selects these columns before it predicts."""
-        return replace(cls(**vars(fitted)), prepare=columns)
 
     def __getattr__(self, name: str) -> Any:
         """Return a public attribute of the model, unless the attribute is a method."""
@@ -110,7 +96,7 @@ def matching_columns_by_name(fitted: Fitted, X: Features) -> Fitted:
     columns = find_columns(fitted.inner, X)
     if columns is None or columns.may_be_absent:
         return fitted
-    return ByName.of(fitted, _with_categories(columns, fitted.inner, X))
+    return replace(ByName(**vars(fitted)), prepare=columns.with_categories(fitted.inner, X))
 
 
 def _match_table(model: Any, fitted: FittedModel, dataset: Dataset) -> tuple[FittedModel, Features]:
@@ -122,57 +108,97 @@ def _match_table(model: Any, fitted: FittedModel, dataset: Dataset) -> tuple[Fit
         return fitted, X  # A preset was trained on genbound's reading, and matches names itself.
     columns = find_columns(model, X)
     if columns is not None:
-        columns = _with_categories(columns, model, X)
+        columns = columns.with_categories(model, X)
         if not columns.may_be_absent or columns.categories or columns.names != tuple(X.columns):
-            fitted = ByName.of(fitted, columns)
+            fitted = replace(ByName(**vars(fitted)), prepare=columns)
 
     other = dataset.reread() if dataset.reread else None
     if other is None:
         return fitted, X
-    chosen = choose_reading(X, other, _known_values(model, columns, X), partial(_ask, fitted))
-    return fitted, with_columns(X, chosen)
+    return fitted, _choose_reading(X, other, known_values(model, columns, X), fitted)
 
 
-def _with_categories(columns: ModelColumns, model: Any, X: pd.DataFrame) -> ModelColumns:
-    """Return `columns` with a Booster's categories, which a file holds as text or numbers."""
-    places = columns.places_in(X)
-    booster = next(filter(is_booster, parts_given(model, columns.names)), None)
-    if booster is None or None in places or not _gets_rows_directly(model):
-        return columns
-    return replace(columns, categories=booster_categories(booster, X.iloc[:, places]))
+def _choose_reading(
+    X: pd.DataFrame, other: Rereading, categories: Mapping[Any, list[Any]], fitted: Fitted
+) -> pd.DataFrame:
+    """Return X with each column in the reading that the model was fitted on.
+
+    A reading is one way to turn a file's cells into values. genbound strips spaces, parses dates,
+    and keeps `NA` and `007` as text. pandas does none of that. A model that was fitted on one
+    reading may accept the other without an error, and answer wrongly.
+
+    No label plays a part in the choice. Where the model's categories for a column are known, the
+    reading with the most known values is taken. Otherwise the model must refuse one of the
+    readings, or answer both alike.
+
+    Args:
+        X: the columns that the model takes, as genbound read them.
+        other: the other readings of the same rows.
+        categories: the values that the model knows, for some columns of X.
+        fitted: the model.
+
+    Raises:
+        GenboundError: if the reading changes the model's answers, and nothing says which is right.
+    """
+    chosen, undecided = {}, {}
+    for name in X.columns.intersection(other.by_pandas.columns):
+        by_pandas, as_text = other.by_pandas[name], other.as_text[name]
+        differs = _differing_cells(X[name], by_pandas).any()
+        # On a tie pandas' reading wins: an NA that the model does not know was a missing value.
+        readings = [by_pandas, X[name], as_text] if differs else [X[name], as_text]
+        known = categories.get(name, [])
+        counts = [each.astype(object).isin(known).sum() if known else 0 for each in readings]
+        if max(counts):
+            best = readings[int(np.argmax(counts))]
+            if _differing_cells(X[name], best).any():
+                chosen[name] = best
+        elif differs:
+            undecided[name] = by_pandas
+    if not chosen and not undecided:
+        return X
+
+    # A step before the model's encoder may convert a column, so that even `chosen` is refused.
+    trials = [chosen, chosen | undecided, undecided, {}]
+    accepted = (each for each in trials if _ask(fitted, _with_columns(X, each)) is not None)
+    chosen = next(accepted, chosen)
+    table = _with_columns(X, chosen)
+    for name, by_pandas in undecided.items():
+        rival = _with_columns(table, {name: X[name] if name in chosen else by_pandas})
+        rows = np.flatnonzero(_differing_cells(X[name], by_pandas))[:_TRIED_ROWS]
+        one, another = _ask(fitted, table.iloc[rows]), _ask(fitted, rival.iloc[rows])
+        if one and another and not all(map(_are_alike, one, another)):
+            ours, theirs = X[name].iloc[rows].tolist()[0], by_pandas.iloc[rows].tolist()[0]
+            raise GenboundError(
+                f"In column {quoted(name)} genbound reads {quoted(ours)} where pandas reads "
+                f"{quoted(theirs)}. The model answers them differently, and does not say which it "
+                "was fitted on. Read the file as you did for training, and pass that table in "
+                "Python. Or give a function predict(X) that converts the column."
+            )
+    return table
 
 
-def _gets_rows_directly(model: Any) -> bool:
-    """Return whether no code or earlier step can change the rows on their way to the Booster."""
-    estimators = [part for _, part in reachable(model) if is_estimator(part)]
-    has_steps = any(isinstance(each, Pipeline) and len(each.steps) > 1 for each in estimators)
-    has_own_code = any(library_of(each) not in _PASS_ROWS_ON for each in estimators)
-    return is_booster(model) or (is_estimator(model) and not has_steps and not has_own_code)
+def _with_columns(X: pd.DataFrame, columns: Mapping[Any, pd.Series]) -> pd.DataFrame:
+    """Return X with these columns in place of its own. Rows are matched by position."""
+    table = X.copy(deep=False)
+    for name, column in columns.items():
+        table[name] = column.set_axis(X.index)
+    return table
 
 
-def _known_values(
-    model: Any, columns: ModelColumns | None, X: pd.DataFrame
-) -> dict[Any, list[Any]]:
-    """Return the values that the model's encoders or its Booster know, by the columns of X."""
-    known: dict[str, list[Any]] = {}
-    if columns is not None:
-        known = {columns.names[place]: values for place, values in columns.categories.items()}
-    for _, part in reachable(model):
-        names = stated_columns(part)
-        if names is None:
-            continue
-        # Within a Pipeline, an imputer before the encoder may be the last to see the names.
-        steps = [step for _, step in part.steps] if isinstance(part, Pipeline) else [part]
-        for step in steps:
-            lists = getattr(step, "categories_", ())
-            if len(lists) == len(names) and stated_columns(step) in (None, names):
-                known |= {name: list(values) for name, values in zip(names, lists, strict=True)}
-    columns = columns or ModelColumns(tuple(known), may_be_absent=True)
-    return {
-        X.columns[place]: known[name]
-        for name, place in zip(columns.names, columns.places_in(X), strict=True)
-        if name in known and place is not None
-    }
+def _are_alike(one: Any, another: Any) -> bool:
+    """Return whether two arrays are equal, apart from the rounding of floats."""
+    one, another = np.asarray(one), np.asarray(another)
+    if one.dtype.kind == another.dtype.kind == "f" and one.shape == another.shape:
+        return bool(np.allclose(one, another, rtol=1e-5, atol=1e-7, equal_nan=True))
+    return bool(np.array_equal(one, another))
+
+
+def _differing_cells(ours: pd.Series, theirs: pd.Series) -> Any:
+    """Return a mask of the cells where two readings differ. Numbers count as alike in both."""
+    if ours.dtype.kind in "biuf" and theirs.dtype.kind in "biuf":
+        return np.zeros(len(ours), dtype=bool)
+    one, another = (each.astype(object).where(each.notna(), None) for each in (ours, theirs))
+    return one.to_numpy() != another.to_numpy()
 
 
 def _ask(fitted: Fitted, rows: pd.DataFrame) -> list[Any] | None:
