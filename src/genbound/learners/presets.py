@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sklearn import dummy, ensemble, linear_model, neighbors, neural_network
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import has_fit_parameter
 
 from genbound.data.dataset import TaskKind
 from genbound.learners.adapter import FittedModel
@@ -34,16 +33,12 @@ class Preset(SequentialTrainer):
 
     name: str
     task: TaskKind
-
-    @property
-    def has_own_code(self) -> bool:
-        """False, since a preset runs only genbound's and scikit-learn's code."""
-        return False
+    has_own_code = False  # A preset runs only genbound's and scikit-learn's code.
 
     @property
     def takes_weights(self) -> bool:
         """Whether the preset's estimator takes sample weights, as all but `knn` do."""
-        return bool(has_fit_parameter(self._estimator(1, 0), "sample_weight"))
+        return self.name != "knn"
 
     def describe(self) -> dict[str, Any]:
         """Return the fingerprint: the preset's name, its task and the version of the recipes."""

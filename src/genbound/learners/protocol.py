@@ -154,6 +154,9 @@ class TrainingPath:
 class Trainer(ABC):
     """Represents any learner inside genbound. A subclass overrides the defaults that differ."""
 
+    # The fixes by which this learner trains otherwise than in an earlier version.
+    corrections: tuple[Correction, ...] = ()
+
     @abstractmethod
     def fit_many(
         self, trainings: Sequence[TrainingSet]
@@ -202,11 +205,6 @@ class Trainer(ABC):
     def takes_weights(self) -> bool:
         """Whether a training's `weights` reach the model. If not, weights are refused."""
         return False
-
-    @property
-    def corrections(self) -> tuple[Correction, ...]:
-        """The fixes by which this learner trains otherwise than in an earlier version."""
-        return ()
 
     def parameters(self, n: int) -> str:
         """Return the settings for n training rows as text for people, or nothing if unknown."""

@@ -56,10 +56,6 @@ class SequentialTrainer(Trainer):
     keywords: Mapping[str, str] = field(default_factory=dict)
 
     @abstractmethod
-    def describe(self) -> dict[str, Any]:
-        """Return the learner's fingerprint, as JSON values."""
-
-    @abstractmethod
     def fit_one(self, training: TrainingSet) -> FittedModel:
         """Return a new model that was fitted on one training's rows."""
 
