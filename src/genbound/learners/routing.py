@@ -26,12 +26,6 @@ from genbound.learners.inspection import (
 )
 
 _METADATA = ("groups", "sample_weight")
-_HAND_WEIGHTS_TO_MEMBERS = (
-    ensemble.StackingClassifier,
-    ensemble.StackingRegressor,
-    ensemble.VotingClassifier,
-    ensemble.VotingRegressor,
-)
 _DRAW_ROWS_BY_WEIGHT = (
     ensemble.AdaBoostRegressor,
     ensemble.BaggingClassifier,
@@ -103,7 +97,7 @@ def _weight_keywords(estimator: Any) -> list[str]:
         each for each in wrapped if estimator_task(each) and not isinstance(each, FrozenEstimator)
     ]
     all_take_weights = all(_weight_keywords(model) == ["sample_weight"] for model in models)
-    if isinstance(estimator, _HAND_WEIGHTS_TO_MEMBERS):
+    if hasattr(type(estimator), "named_estimators"):  # a voting or a stacking ensemble
         return ["sample_weight"] if all_take_weights else []
     has_own_fit = not is_scikit_learns(type(estimator).fit)
     if "sample_weight" in requested_metadata(signature):
