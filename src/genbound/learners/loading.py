@@ -7,7 +7,6 @@ import io
 import os
 import pickle
 import sys
-import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ import cloudpickle
 
 from genbound.errors import GenboundError
 from genbound.learners.inspection import is_user_code
-from genbound.learners.remedies import remedy_for_import
+from genbound.learners.remedies import origin_of
 from genbound.learners.seeding import exclusive
 
 T = TypeVar("T")
@@ -63,10 +62,9 @@ def load_object(spec: str) -> LoadedObject:
     try:
         value = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        defined = ", ".join(_own_names(module)) or "nothing"
         raise GenboundError(
-            f"{file} has no object named {name!r}; it defines {defined}. Define the object at the "
-            "top level of the file, outside `if __name__ == '__main__'`."
+            f"{file} has no object named {name!r}. Define the object at the top level of the file, "
+            "outside `if __name__ == '__main__'`."
         ) from None
     _loaded_files[path] = (source, vars(module) | {name: value})
     return LoadedObject(value, f"{path.name}:{name}", hashlib.sha256(source).hexdigest())
@@ -103,15 +101,10 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
     try:
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        where = f" at line {lines[-1]}" if lines else ""
-        remedy = remedy_for_import(error) or (
-            "Mend the file, and put what should run only in a script under "
-            "`if __name__ == '__main__'`."
-        )
         raise GenboundError(
-            f"Loading {path.name} raised {type(error).__name__}{where}: {error}. {remedy}"
+            f"Loading {path.name} raised {type(error).__name__}: {error}. {origin_of(error)}Mend "
+            "the file or install what it imports. Put what should run only in a script under "
+            "`if __name__ == '__main__'`."
         ) from error
     finally:
         sys.dont_write_bytecode = bytecode_setting
@@ -126,17 +119,6 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
             if is_beside and sys.modules[name] and is_user_code(sys.modules[name]):
                 _neighbours[name] = sys.modules[name]
     return module
-
-
-def _own_names(module: ModuleType) -> list[str]:
-    """Return a module's public names, without the modules and libraries' code that it imports."""
-    return [
-        name
-        for name, value in vars(module).items()
-        if not name.startswith("_")
-        and not isinstance(value, ModuleType)
-        and (not isinstance(value, FunctionType | type) or is_user_code(value))
-    ]
 
 
 class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -27,7 +27,6 @@ from genbound.learners.late_imports import seeding_corrections
 from genbound.learners.loading import LoadedObject, load_object
 from genbound.learners.presets import PRESETS, Preset
 from genbound.learners.protocol import Trainer
-from genbound.learners.remedies import remedy_for_import
 from genbound.learners.seeding import seeded
 from genbound.learners.trainers import CodeTrainer, SequentialTrainer
 
@@ -127,33 +126,30 @@ def resolve_learner(
     loaded = load_learner(loaded)
     value = _value(loaded)
     name = loaded.name if isinstance(loaded, LoadedObject) else _name_of(value)
+    options: dict[str, Any] = {"epochs": epochs, "checkpoints": checkpoints, "precision": precision}
     learner: Any
-    network = is_network(value, name)
-    if network:
+    if is_network(value, name):
         from genbound.learners.torch.learner import bind
 
-        learner, cautions = bind(
-            value,
-            dataset,
-            epochs=epochs,
-            checkpoints=checkpoints,
-            device=device,
-            precision=precision,
-            pretrained_elsewhere=pretrained_elsewhere,
-            already_fitted=already_fitted,
-        )
+        options |= {"pretrained_elsewhere": pretrained_elsewhere, "already_fitted": already_fitted}
+        learner, cautions = bind(value, dataset, device=device, **options)
+        corrections = learner.corrections
     else:
         learner, cautions = _adapt(value, name, dataset, pretrained_elsewhere)
-        gpu = None if device in ("auto", "cpu") else device
-        _refuse(name, epochs=epochs, checkpoints=checkpoints, device=gpu, precision=precision)
-    seeding = () if network else seeding_corrections(value)  # A network has loaded PyTorch.
-    corrections = (*learner.corrections, *seeding)
+        corrections = (*learner.corrections, *seeding_corrections(value))
+        options["device"] = None if device in ("auto", "cpu") else device
+        for option, given in options.items():
+            if given is not None:
+                raise GenboundError(
+                    f"{option}= / --{option} is for networks that genbound trains, and {name} is "
+                    "not one. Leave it out, or use a TorchLearner or a network's preset."
+                )
     if learner_id is not None:
         # The name stands for the user's code, which options such as --epochs are no part of.
-        stored = learner.settings() if network else {}
-        return ResolvedLearner(
-            learner, name, {"learner_id": learner_id, **stored}, cautions, corrections
-        )
+        fingerprint = {"learner_id": learner_id}
+        if not isinstance(learner, SequentialTrainer):
+            fingerprint |= learner.settings()
+        return ResolvedLearner(learner, name, fingerprint, cautions, corrections)
     try:
         fingerprint = learner.describe()
     except GenboundError:
@@ -171,44 +167,17 @@ def _adapt(
     """Return the trainer and the warnings for any learner but a network, or say what is wrong."""
     if isinstance(value, str) and value in PRESETS:
         return Preset(value, dataset.task), ()
-    if isinstance(value, type):
-        raise GenboundError(
-            f"The learner {name} is a class. Pass an instance of it: {value.__name__}()."
-        )
     is_object = all(callable(getattr(value, method, None)) for method in ("describe", "fit"))
     is_code = is_object or (callable(value) and not is_estimator(value))
     trainer = CodeTrainer.of(value, is_object=is_object) if is_code else None
-    if trainer:
+    if trainer and not isinstance(value, type):
         classes = None if dataset.classes is None else class_labels(dataset)
         trainer = replace(trainer, table=dataset.table_kind, classes=classes)
         return trainer, held_cautions(value, pretrained_elsewhere=pretrained_elsewhere)
     if is_estimator(value):
         return adapt_estimator(value, name, dataset, pretrained_elsewhere=pretrained_elsewhere)
-    if is_object:
-        signature = inspect.signature(value.fit)
-        raise GenboundError(f"{name}.fit takes {signature}. Have it take (X, y, *, seed).")
-    if is_code:
-        raise GenboundError(
-            f"The learner {name} takes {inspect.signature(value)}, but a function must take "
-            "(X, y, seed) and return a function that predicts. If it builds an estimator, pass "
-            "what it returns."
-        )
-    if hasattr(value, "fit"):
-        raise GenboundError(
-            f"The learner {name} has fit, but neither get_params nor describe. Derive it from "
-            "sklearn.base.BaseEstimator, or build it inside a function fit(X, y, seed)."
-        )
-    raise GenboundError(f"An object of type {type(value).__name__} is not a learner. {_choices()}")
-
-
-def _refuse(name: str, **network_options: object) -> None:
-    """Raise an error if an option for networks was given to a learner that is no network."""
-    for option, given in network_options.items():
-        if given is not None:
-            raise GenboundError(
-                f"{option}= / --{option} is for networks that genbound trains, and {name} is not "
-                "one. Leave it out, or use a TorchLearner or a network's preset."
-            )
+    kind = "class" if isinstance(value, type) else type(value).__name__
+    raise GenboundError(f"{name} ({kind}) is not a learner. {_choices()}")
 
 
 def _network_presets() -> tuple[str, ...]:
@@ -225,8 +194,9 @@ def _choices() -> str:
     networks = _network_presets()
     advice = "" if networks else ' Networks need PyTorch. Install it with: pip install ".[torch]"'
     return (
-        f"Give a preset ({', '.join(PRESETS + networks)}), a scikit-learn estimator, a "
-        f"TorchLearner, a function fit(X, y, seed), or file.py:object.{advice}"
+        f"Give a preset ({', '.join(PRESETS + networks)}), an instance of a scikit-learn "
+        "estimator, a TorchLearner, a function fit(X, y, seed) that returns a model, an object "
+        f"with describe() and fit(X, y, *, seed), or file.py:object for any of these.{advice}"
     )
 
 
@@ -253,9 +223,9 @@ def _builds_network(function: Any, name: str) -> bool:
         with seeded(0):
             return is_torch_module(function())
     except (Exception, SystemExit) as error:
-        remedy = remedy_for_import(error) or "Have it return an nn.Module."
         raise GenboundError(
-            f"Calling {name} raised {type(error).__name__}: {str(error).rstrip('.')}. {remedy}"
+            f"Calling {name} raised {type(error).__name__}: {str(error).rstrip('.')}. Install what "
+            "it imports, and have it return an nn.Module."
         ) from error
 
 
