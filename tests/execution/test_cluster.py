@@ -323,6 +323,19 @@ def test_what_is_no_address_is_refused(bench, cluster):
         bench.measure(cluster=cluster)
 
 
+def test_a_client_that_failed_to_connect_is_not_left_to_the_garbage_collector(bench, monkeypatch):
+    clients, start = [], distributed.Client.start
+
+    def recorded(client, **options):
+        clients.append(client)
+        start(client, **options)
+
+    monkeypatch.setattr(distributed.Client, "start", recorded)
+    with pytest.raises(GenboundError, match="address"):
+        bench.measure(cluster="nothing://127.0.0.1:1")
+    assert [client.status for client in clients] == ["closed"]
+
+
 def test_without_dask_it_says_what_to_install(bench, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(GenboundError, match=r'pip install "\.\[cluster\]"') as raised:
