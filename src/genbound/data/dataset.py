@@ -135,6 +135,9 @@ def take_rows(X: Features, rows: NDArray[np.integer[Any]]) -> Features:
     """Return a writable copy of these rows, which a learner may change as it likes."""
     if isinstance(X, pd.DataFrame):
         return X.take(rows).copy()
+    # take() is faster than indexing, but for any other layout it would copy the whole array.
+    if isinstance(X, np.ndarray) and X.flags.c_contiguous:
+        return np.asarray(X.take(rows, axis=0))
     return X[rows] if sparse.issparse(X) else np.asarray(X[rows])
 
 
