@@ -154,33 +154,20 @@ def _download(path: Path, published: PublishedSet) -> None:
 
     A downloaded file is kept only if it has the published checksum.
     """
-    # Imported here since they are slow to load, and seldom needed.
-    import pooch  # type: ignore[import-untyped]
-    import requests
+    import pooch  # type: ignore[import-untyped]  # slow to import, and seldom needed
 
     cache, checksum = path.parent, published.downloads[path.name]
     downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)
-    remedy = f"put the files in a folder {cache.name!r} and set GENBOUND_DATA to its parent"
     failures = []
     for url in (home + path.name for home in published.homes):
         try:
             pooch.retrieve(url, checksum, path.name, cache, downloader=downloader)
             return
-        except requests.HTTPError as error:
-            status = getattr(error.response, "status_code", "with an error")
-            reason = f"the server answered {status}"
-        except requests.RequestException as error:
-            reason = f"the connection failed or broke off, {type(error).__name__}"
-        except ValueError:
-            reason = "the file does not have the published checksum"
-        except OSError as error:
-            raise GenboundError(
-                f"Cannot write to the cache {str(cache)!r}: {error.strerror or error}. "
-                f"Make room or allow writing there, or {remedy}."
-            ) from error
-        failures.append(f"{url} ({reason})")
+        except (OSError, ValueError) as error:  # a wrong checksum is a ValueError
+            failures.append(f"{url} ({error!s:.200})")
     raise GenboundError(
-        f"Cannot download {cache.name} from {' or '.join(failures)}. Try again, or {remedy}."
+        f"Cannot download to {str(cache)!r} from {' or '.join(failures)}. Try again, or put the "
+        f"files in a folder {cache.name!r} and set GENBOUND_DATA to its parent."
     )
 
 

@@ -125,7 +125,7 @@ def test_downloaded_once(publish, name, X, last_label, requests):
 
 
 @pytest.mark.parametrize(
-    ("manner", "cause"), [("wrong", "checksum"), ("cut", "broke off"), ("missing", "answered 404")]
+    ("manner", "cause"), [("wrong", "does not match"), ("cut", "broken"), ("missing", "404")]
 )
 def test_a_failed_download_leaves_nothing(publish, cache, manner, cause):
     publish("mnist", manner)
@@ -148,7 +148,7 @@ def test_a_damaged_cache_is_replaced(publish, cache, files):
 def test_a_cache_that_cannot_be_written(publish, cache):
     publish("mnist", "good")
     cache.write_text("a file, where a folder should be")
-    with pytest.raises(GenboundError, match="Cannot write to the cache"):
+    with pytest.raises(GenboundError, match=r"Cannot download to .*cache.*Errno.*GENBOUND_DATA"):
         read("mnist")
 
 
