@@ -11,7 +11,7 @@ import re
 import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,19 +37,17 @@ class ImageArrays:
     Attributes:
         X: the (rows, height, width, channels) pixels.
         y: the labels.
-        files: the names of the files that were read.
-        md5: the checksum of each of those files, unpacked.
+        md5: the checksum of each file that was read, once unpacked, by the file's name.
     """
 
     X: Pixels
     y: NDArray[Any]
-    files: tuple[str, ...]
-    md5: tuple[str, ...]
+    md5: dict[str, str]
 
     def to_dataset(self, name: str, options: ReadOptions) -> Dataset:
         """Return the images as a Dataset, resized if asked. Whole-number labels are classes."""
         X, task, side = self.X, options.task, options.image_size
-        notes = [f"Read {describe(len(X), X.shape[1:])} from {listing(self.files)}."]
+        notes = [f"Read {describe(len(X), X.shape[1:])} from {listing(self.md5)}."]
         if side is not None and X.shape[1:3] != (side, side):
             X = resized(X, side)
             notes.append(f"Changed: every image resized to {side}×{side}.")
@@ -73,9 +71,7 @@ def find_images_file(folder: Path) -> Path | None:
     """Return a folder's IDX file of images, or None. Training images are preferred to others."""
     files = {
         path.name.removesuffix(".gz"): path
-        for path in sorted(
-            folder.glob("*images*"), reverse=True
-        )  # an unpacked copy wins, as the last
+        for path in sorted(folder.glob("*images*"), reverse=True)  # so an unpacked copy wins
         if _NAME.search(path.name) and path.is_file() and not is_hidden(path.name)
     }
     names = sorted([name for name in files if "train" in name] or files)
@@ -103,68 +99,47 @@ def read_idx_pair(images_path: Path) -> ImageArrays:
             f"{counted(len(labels), 'label')}. Use two files that belong together."
         )
     y = labels.astype(np.float64 if labels.dtype.kind == "f" else np.int64)
-    return ImageArrays(X, y, (images_path.name, labels_path.name), (images_md5, labels_md5))
+    return ImageArrays(X, y, {images_path.name: images_md5, labels_path.name: labels_md5})
 
 
 def _labels_beside(images_path: Path) -> Path:
     """Return the file of labels whose name matches that of a file of images."""
     stem = images_path.name.removesuffix(".gz")
     wanted = re.sub(r"idx[34]", "idx1", stem.replace("images", "labels"))
-    if wanted == stem:
-        raise GenboundError(
-            f"Cannot tell which file holds the labels of {str(images_path)!r}. Give the two "
-            "files the same name, but with 'images' in one and 'labels' in the other."
-        )
     for name in (wanted, f"{wanted}.gz"):
-        if images_path.with_name(name).is_file():
+        if wanted != stem and images_path.with_name(name).is_file():
             return images_path.with_name(name)
     raise GenboundError(
-        f"{str(images_path)!r} has no labels. Put {wanted!r} or {wanted + '.gz'!r} beside it."
+        f"{str(images_path)!r} has no labels. They must lie beside it under the same name, but "
+        "with 'labels' in place of 'images', and 'idx1' in place of 'idx3'."
     )
 
 
 def _read_array(path: Path, dimensions: tuple[int, ...]) -> tuple[NDArray[Any], str]:
-    """Return an IDX file's values, and the MD5 checksum of the unpacked file."""
-    with decompressed(path) as file:
-        return _parse(file, repr(str(path)), dimensions)
+    """Return an IDX file's values, and the MD5 checksum of the unpacked file.
 
-
-def _parse(file: IO[bytes], name: str, dimensions: tuple[int, ...]) -> tuple[NDArray[Any], str]:
-    """Return the values of an IDX stream and its MD5 checksum, or refuse a damaged stream.
-
-    Args:
-        file: the unpacked stream.
-        name: the file's quoted path, for messages.
-        dimensions: the numbers of dimensions that are allowed.
+    The file is refused if it is damaged, or if its number of dimensions is not among `dimensions`.
     """
-    magic = file.read(4)
-    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES:
-        raise GenboundError(f"{name} does not start as an IDX file does. {COPY_AGAIN}")
-    if magic[3] not in dimensions:
-        raise GenboundError(
-            f"{name} has {counted(magic[3], 'dimension')}, but images have 3 or 4 and labels "
-            "have 1. Name the file of images, with its labels beside it, or copy both again."
-        )
-    sizes = file.read(4 * magic[3])
-    if len(sizes) < 4 * magic[3]:
-        raise GenboundError(f"{name} is truncated within its header. {COPY_AGAIN}")
-    shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_TYPES[magic[2]])
-    size = math.prod(shape) * dtype.itemsize
-    claim = f"the shape {shape} in its header"
-    if size == 0:
-        raise GenboundError(f"{name} is empty, by {claim}. {COPY_AGAIN}")
-    require_memory(size, f"{name}, by {claim},", "If that shape is wrong, copy the file again.")
-    # Memory grows with the bytes that are there, and never beyond what the header claims.
-    body = bytearray()
-    while len(body) < size and (chunk := file.read(min(_CHUNK, size - len(body)))):
-        body += chunk
-    if len(body) < size:
-        raise GenboundError(
-            f"{name} is truncated or damaged: {claim} needs {size:,} bytes, and it has "
-            f"{len(body):,}. {COPY_AGAIN}"
-        )
-    if file.read(1):  # also makes gzip compare its checksum
-        raise GenboundError(f"{name} is damaged: it is longer than {claim} allows. {COPY_AGAIN}")
+    name = repr(str(path))
+    with decompressed(path) as file:
+        magic = file.read(4)
+        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES:
+            raise GenboundError(f"{name} does not start as an IDX file does. {COPY_AGAIN}")
+        if magic[3] not in dimensions:
+            raise GenboundError(
+                f"{name} has {counted(magic[3], 'dimension')}, but images have 3 or 4 and labels "
+                "have 1. Name the file of images, with its labels beside it, or copy both again."
+            )
+        sizes = file.read(4 * magic[3])
+        shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_TYPES[magic[2]])
+        size, claim = math.prod(shape) * dtype.itemsize, f"the shape {shape} in its header"
+        require_memory(size, f"{name}, by {claim},", "If that shape is wrong, copy the file again.")
+        # Memory grows with the bytes that are there, and stops soon after what the header claims.
+        body = bytearray()
+        while len(body) <= size and (chunk := file.read(_CHUNK)):
+            body += chunk
+    if not body or len(body) != size:
+        raise GenboundError(f"{name} is empty, or does not match {claim}. {COPY_AGAIN}")
     digest = hashlib.md5(magic + sizes, usedforsecurity=False)
     digest.update(body)
     return np.frombuffer(body, dtype).reshape(shape), digest.hexdigest()

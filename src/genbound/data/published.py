@@ -107,8 +107,8 @@ def read_named(name: str, options: ReadOptions) -> Dataset:
     images = _find_cifar(folder) if _CIFAR in published.downloads else _find_idx(folder)
     if images is None:
         return _read_image_files(folder, name, options)
-    checksums = zip(images.files, images.md5, published.unpacked_md5, strict=True)
-    changed = [file for file, actual, wanted in checksums if actual != wanted]
+    checksums = zip(images.md5.items(), published.unpacked_md5, strict=True)
+    changed = [file for (file, actual), wanted in checksums if actual != wanted]
     if changed:
         reason = f"the checksum differs from the published one for {listing(changed)}"
         return _marked_as_unpublished(images.to_dataset(name, options), published, reason)
@@ -196,17 +196,15 @@ def _read_cifar_archive(path: Path) -> ImageArrays:
 
 def _from_batches(batches: dict[str, bytes], home: Path) -> ImageArrays:
     """Return the images of CIFAR-10's five batches, given by name. `home` is for messages."""
+    md5 = {}
     for name in _BATCHES:
-        if name not in batches:
-            raise GenboundError(f"{str(home)!r} lacks {name}. {COPY_AGAIN}")
-        content = batches[name]
+        content = batches.get(name)
         if not content or len(content) % _RECORD or max(content[::_RECORD]) > 9:
             raise GenboundError(
-                f"{name} in {str(home)!r} is truncated or damaged: it is not a series of "
-                f"{_RECORD:,}-byte records with labels from 0 to 9. {COPY_AGAIN}"
+                f"{name} in {str(home)!r} is missing, truncated or damaged. {COPY_AGAIN}"
             )
-    md5 = tuple(hashlib.md5(batches[name], usedforsecurity=False).hexdigest() for name in _BATCHES)
+        md5[name] = hashlib.md5(content, usedforsecurity=False).hexdigest()
     records = np.frombuffer(b"".join(batches.pop(name) for name in _BATCHES), np.uint8)
     records = records.reshape(-1, _RECORD)
     X = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
-    return ImageArrays(X, records[:, 0].astype(np.int64), _BATCHES, md5)
+    return ImageArrays(X, records[:, 0].astype(np.int64), md5)

@@ -70,7 +70,7 @@ def test_labels_named_mismatched_or_missing(pair, idx_bytes):
     with pytest.raises(GenboundError, match=f"6 images but '{LABELS}' has 5"):
         read(pair)
     (pair / LABELS).unlink()
-    with pytest.raises(GenboundError, match=f"Put '{LABELS}'"):
+    with pytest.raises(GenboundError, match=f"{IMAGES}' has no labels"):
         read(pair)
 
 

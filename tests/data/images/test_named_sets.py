@@ -173,7 +173,7 @@ def test_local_cifar_batches(publish):
     with pytest.raises(GenboundError, match=r"data_batch_3\.bin.*truncated"):
         read("cifar10")
     Path(folder, "data_batch_2.bin").unlink()
-    with pytest.raises(GenboundError, match=r"lacks data_batch_2\.bin"):
+    with pytest.raises(GenboundError, match=r"data_batch_2\.bin.*missing"):
         read("cifar10")
 
 
