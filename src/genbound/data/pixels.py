@@ -24,7 +24,6 @@ Shape = tuple[int, int, int]  # height, width, channels
 T = TypeVar("T")
 
 _LARGEST_CHOSEN_SIDE = 224
-_GREY_MODES = ("1", "L", "LA", "La", "F")
 # Files are recognised by content, and some of Pillow's other formats run outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "PPM", "WEBP", "JPEG2000", "AVIF")
 _QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap height and width
@@ -47,17 +46,21 @@ def read_images(
         remarks: receives the notes on what was read and changed, and any warning.
     """
     headers = list(_map_images(_read_header, sources, origin))
-    shapes, are_16_bit, changes = zip(*headers, strict=True)
+    shapes, modes, are_animated = zip(*headers, strict=True)
     shape = _common_shape(shapes, side)
     X = _allocate(len(sources), shape)
     for row, pixels in enumerate(_map_images(lambda each: _decode(each, shape), sources, origin)):
         X[row] = pixels
-    if any(are_16_bit) and X.max(axis=(1, 2, 3))[list(are_16_bit)].max() <= _WHITE_OF_12_BITS:
+    are_16_bit = list(map(_is_16_bit, modes))
+    if any(are_16_bit) and X.max(axis=(1, 2, 3))[are_16_bit].max() <= _WHITE_OF_12_BITS:
         remarks.cautions.append(about_data.DarkImages())
 
-    counts = Counter(change for image_changes in changes for change in image_changes)
-    counts[f"resized to {shape[1]}×{shape[0]}"] = sum(own[:2] != shape[:2] for own in shapes)
-    counts["converted from greyscale to colour"] = sum(own[2] != shape[2] for own in shapes)
+    mode, colours = ("L", "greyscale") if shape[2] == 1 else ("RGB", "colour")
+    counts = {
+        f"converted to opaque 8-bit {colours}": sum(own != mode for own in modes),
+        f"resized to {shape[1]}×{shape[0]}": sum(own[:2] != shape[:2] for own in shapes),
+        "cut to the first frame": sum(are_animated),
+    }
     phrases = [f"{counted(count, 'image')} {change}" for change, count in counts.items() if count]
     remarks.others.insert(0, f"Read {describe(len(X), shape)} from {origin}.")
     if phrases:
@@ -90,7 +93,7 @@ def as_image(pixels: Pixels) -> Image.Image:
 
 def shape_of(image: Image.Image) -> Shape:
     """Return an image's height, width and channels, which are 1 for grey and 3 for colour."""
-    return image.height, image.width, 1 if image.mode in _GREY_MODES or _is_16_bit(image) else 3
+    return image.height, image.width, 1 if Image.getmodebase(image.mode) == "L" else 3
 
 
 def describe(rows: int, shape: Sequence[int]) -> str:
@@ -116,10 +119,8 @@ def _map_images(
         else:
             yield result
     if faults:
-        unlisted = len(faults) - _LISTED_FAULTS
-        listed = faults[:_LISTED_FAULTS] + ([f"and {unlisted:,} more"] if unlisted > 0 else [])
         raise GenboundError(
-            f"Cannot read {counted(len(faults), 'image')}: {'; '.join(listed)}. "
+            f"Cannot read {counted(len(faults), 'image')}: {'; '.join(faults[:_LISTED_FAULTS])}. "
             f"Replace each with a whole 8-bit or 16-bit image, or remove it from the {origin}."
         )
 
@@ -137,30 +138,18 @@ def _open(source: ImageSource) -> Iterator[Image.Image]:
         yield image
 
 
-def _read_header(image: Image.Image) -> tuple[Shape, bool, list[str]]:
-    """Return an image's upright shape, whether it has 16 bits, and what decoding will change."""
+def _read_header(image: Image.Image) -> tuple[Shape, str, bool]:
+    """Return an image's upright shape, its mode, and whether it has several frames."""
     height, width, channels = shape_of(image)
     # The PNG reader's own getexif() decodes the whole image.
     orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
     if orientation in _QUARTER_TURNS and image.format != "TIFF":  # TIFFs open upright
         height, width = width, height
-    changes = ["turned upright"] if orientation in range(2, 9) else []
-    if _is_16_bit(image):
-        changes.append("scaled from 16 to 8 bits")
-    elif image.mode == "F":
-        changes.append("scaled from the range 0 to 1 to 8 bits")
-    elif image.has_transparency_data:
-        changes.append("laid on white where transparent")
-    elif image.mode not in ("L", "RGB"):
-        kind = {"P": "a palette", "1": "black and white"}.get(image.mode, image.mode)
-        changes.append(f"converted from {kind}")
-    if getattr(image, "is_animated", False):
-        changes.append("cut to the first frame")
-    return (height, width, channels), _is_16_bit(image), changes
+    return (height, width, channels), image.mode, getattr(image, "is_animated", False)
 
 
-def _is_16_bit(image: Image.Image) -> bool:
-    return image.mode.startswith("I")
+def _is_16_bit(mode: str) -> bool:
+    return mode.startswith("I")
 
 
 def _decode(image: Image.Image, shape: Shape) -> Pixels:
@@ -172,8 +161,8 @@ def _decode(image: Image.Image, shape: Shape) -> Pixels:
     image.draft(None, (2 * max(shape[:2]),) * 2)  # large JPEGs decode faster when reduced
     ImageOps.exif_transpose(image, in_place=True)
     mode = "L" if shape_of(image)[2] == 1 else "RGB"
-    if _is_16_bit(image) or image.mode == "F":  # convert() would clip these at 255
-        values, white = np.asarray(image), 65535 if _is_16_bit(image) else 1
+    if _is_16_bit(image.mode) or image.mode == "F":  # convert() would clip these at 255
+        values, white = np.asarray(image), 65535 if _is_16_bit(image.mode) else 1
         if not (values.min() >= 0 and values.max() <= white):
             raise GenboundError(
                 f"its values run from {values.min():g} to {values.max():g}, outside 0 to {white}"

@@ -76,7 +76,7 @@ def test_every_mode_and_size_gives_one_shape_and_scale(tmp_path):
     data = read(tmp_path)
     assert data.X.shape == (9, 14, 14, 3)
     assert np.abs(data.X.astype(int) - 100).max() <= 1
-    for told in ("3 images scaled from 16", "2 images laid on white", "CMYK", "8 images resized"):
+    for told in ("9 images converted to opaque 8-bit colour", "8 images resized"):
         assert told in data.notes[-1]
 
 
