@@ -16,7 +16,7 @@ from genbound.data.dataset import Dataset, Features
 from genbound.data.files import ReadOptions, Remarks, encoding_of, require_memory
 from genbound.data.pixels import read_images
 from genbound.data.spellings import tidy
-from genbound.data.wording import counted, listing, quoted
+from genbound.data.wording import counted, listing
 from genbound.errors import GenboundError
 
 _IMAGE_SUFFIXES = frozenset(
@@ -59,8 +59,10 @@ def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True)
         return None
     options.refuse_table_options(what.capitalize(), "encoding" if are_texts else "image_size")
     remarks = Remarks()
-    others = sorted(set(all_files) - set(members))
-    rows, labels = _sort_into_classes(root, members, others, what, remarks)
+    depth = _depth_of_classes(root, members, what)
+    rows = [parts for parts in members if len(parts) > depth + 1]
+    labels = [_storable(parts[depth]) for parts in rows]
+    _note_skipped(sorted(set(all_files) - set(rows)), what, remarks)
     files = {_row_id(parts): root.joinpath(*parts) for parts in rows}
     origin = counted(len(set(labels)), "folder")
     y = _as_numbers(labels) if options.task == "regression" else labels
@@ -104,37 +106,15 @@ def _read_texts(
     return np.array(tidy(pa.array(texts, pa.large_string())).to_pylist(), dtype=object)
 
 
-def _sort_into_classes(
-    root: Path, members: list[Parts], others: list[Parts], what: str, remarks: Remarks
-) -> tuple[list[Parts], list[str]]:
-    """Return the members that lie in a class folder, and the class of each.
-
-    Args:
-        root: the folder that the user named.
-        members: the files of the kind that is read.
-        others: all other files.
-        what: the kind of the members, in the plural, for messages.
-        remarks: receives a note on each kind of file or folder that is skipped.
-    """
-    home, classes = _class_folders(root, members, what)
-    depth = len(home.relative_to(root).parts)
-    if depth:
-        remarks.others.append(f"The classes are the folders in {quoted(_storable(home.name))}.")
-    outside = [parts for parts in members if len(parts) <= depth + 1]
-    skipped_by_reason = {"outside any class folder": outside, f"not named as {what}": others}
-    for reason, skipped in skipped_by_reason.items():
-        if skipped:
-            names = listing(map(_row_id, skipped), 3)
-            remarks.others.append(f"Skipped {counted(len(skipped), 'file')} {reason}: {names}.")
-    folders = {entry.name for entry in home.iterdir() if entry.is_dir()}
-    empty = sorted(_storable(name) for name in folders - set(classes) if not is_hidden(name))
-    if empty:
-        remarks.others.append(f"Folders without {what} are not classes: {listing(empty)}.")
-    unread = [_row_id(parts) for parts in others if parts[-1].lower().endswith(_UNREAD_SUFFIXES)]
+def _note_skipped(skipped: list[Parts], what: str, remarks: Remarks) -> None:
+    """Name the files that are not rows, and warn if some are images. `what` names the rows."""
+    names = list(map(_row_id, skipped))
+    if names:
+        files = f"{counted(len(names), 'file')} other than {what} in class folders"
+        remarks.skipped.append(f"{files} ({listing(names)})")
+    unread = [name for name in names if name.lower().endswith(_UNREAD_SUFFIXES)]
     if unread:
         remarks.cautions.append(about_data.ImagesLeftOut(listing(unread, 3)))
-    rows = [parts for parts in members if len(parts) > depth + 1]
-    return rows, [_storable(parts[depth]) for parts in rows]
 
 
 def walk(folder: Path, parts: Parts = (), above: frozenset[Path] = frozenset()) -> Iterator[Parts]:
@@ -157,8 +137,8 @@ def walk(folder: Path, parts: Parts = (), above: frozenset[Path] = frozenset()) 
             yield (*parts, name)
 
 
-def _class_folders(root: Path, files: list[Parts], what: str) -> tuple[Path, list[str]]:
-    """Return the folder that holds the class folders, and the names of those.
+def _depth_of_classes(root: Path, files: list[Parts], what: str) -> int:
+    """Return which part of the files' paths names their class. `what` names the files.
 
     Lone folders above the classes, as unpacking an archive leaves them, are entered.
     """
@@ -178,7 +158,7 @@ def _class_folders(root: Path, files: list[Parts], what: str) -> tuple[Path, lis
             f"like classes. genbound makes its own splits: name {str(home / training[0])!r} "
             "instead. If they are classes, rename them."
         )
-    return home, names
+    return depth
 
 
 def _as_numbers(labels: list[str]) -> list[float]:

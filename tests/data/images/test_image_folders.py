@@ -52,7 +52,7 @@ def test_clutter_is_no_class_and_shifts_no_label(tmp_path):
     assert data.classes == ("cat", "dog")
     assert data.index.equals(clean.index)
     assert np.array_equal(data.targets, clean.targets)
-    for told in ("'ant', 'bee'", "bee/notes.txt", "overview.png"):
+    for told in ("bee/notes.txt", "overview.png"):
         assert told in " ".join(data.notes)
     assert [caution.name for caution in data.cautions] == ["images_left_out"]
 
