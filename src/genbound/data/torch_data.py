@@ -5,6 +5,7 @@ This module never imports PyTorch. A user who passes such a data set has already
 
 import math
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -49,21 +50,20 @@ def from_torch_dataset(dataset: Any, *, task: TaskKind | None = None) -> Dataset
 def _require_fixed_rows(dataset: Any) -> None:
     """Refuse a DataLoader, a stream and an empty data set."""
     data = sys.modules["torch.utils.data"]
-    if isinstance(dataset, data.DataLoader):
-        raise GenboundError("X is a DataLoader. Pass its data set instead: loader.dataset.")
-    if isinstance(dataset, data.IterableDataset) or not hasattr(dataset, "__len__"):
+    is_stream = isinstance(dataset, data.DataLoader | data.IterableDataset)
+    if is_stream or not hasattr(dataset, "__len__") or len(dataset) == 0:
         raise GenboundError(
-            "This data set is a stream or has no length, and splits need a fixed set of rows. "
-            "Give it __len__ and __getitem__, or collect its items and pass X and y as arrays."
+            "X is a DataLoader, a stream or empty, and splits need a fixed set of rows. Pass a "
+            "data set with __len__ and __getitem__, such as loader.dataset, or X and y as arrays."
         )
-    if len(dataset) == 0:
-        raise GenboundError("The data set is empty. Add items.")
 
 
 def _item(dataset: Any, row: int) -> tuple[Any, Any]:
-    """Return an item's input, and its label as a plain value."""
+    """Return an item's input, and its label as a plain value, or as a list if it has several."""
     try:
         item = dataset[row]
+        if isinstance(item, tuple | list) and item and isinstance(item[0], Image.Image):
+            item[0].load()  # finds a damaged image, and closes its file
     except Exception as error:
         raise GenboundError(
             f"Reading item {row} of the data set raised {error!r}. Mend or remove that item."
@@ -75,12 +75,7 @@ def _item(dataset: Any, row: int) -> tuple[Any, Any]:
             "Make each item a pair (input, label)."
         )
     label = _as_array(item[1])
-    if label.size != 1:
-        raise GenboundError(
-            f"The label of item {row} has the shape {label.shape}, but must be a single value. "
-            "Turn one-hot labels into one with argmax()."
-        )
-    return item[0], label.item()
+    return item[0], label.item() if label.size == 1 else label.tolist()
 
 
 def _as_array(value: Any) -> NDArray[Any]:
@@ -99,12 +94,7 @@ def _read_images(dataset: Any, remarks: Remarks) -> tuple[NDArray[Any], list[Any
         original, label = _item(dataset, row)
         if not isinstance(original, Image.Image):
             raise _unlike_first(row, f"a {type(original).__name__}", "a PIL image")
-        try:
-            image = images[f"item {row}"] = original.copy()  # decodes it, and so closes its file
-        except (OSError, ValueError) as error:
-            raise GenboundError(
-                f"Cannot read the image of item {row}: {error}. Mend or remove that item."
-            ) from error
+        image = images[f"item {row}"] = original.copy()
         # PyTorch's transforms ignore an EXIF orientation, so the other metadata must go.
         image.info = {key: value for key, value in image.info.items() if key == "transparency"}
         labels.append(label)
@@ -132,10 +122,6 @@ def _read_arrays(dataset: Any, remarks: Remarks) -> tuple[NDArray[Any], list[Any
     if X.dtype == np.uint8 and X.ndim == 3:  # grey images
         X = X[..., None]
     remarks.others.append(f"Read {counted(rows, 'item')} as {X.dtype} of shape {X.shape[1:]}.")
-    if channels_first:
-        remarks.others.append("The channels were moved to the last axis.")
-    if X.dtype == np.float32:
-        remarks.others.append("The values keep the scale that the data set gave them.")
     return X, labels
 
 
@@ -143,14 +129,14 @@ def _input_array(value: Any, row: int) -> NDArray[Any]:
     """Return an item's input as an array, with floats as float32 and a text as one object."""
     if isinstance(value, str):
         return np.array(value, dtype=object)
-    remedy = "Make each input one tensor, array, PIL image or string."
-    try:
+    with suppress(ValueError, RuntimeError):  # parts of several shapes
         array = _as_array(value)
-    except (ValueError, RuntimeError) as error:
-        raise GenboundError(f"The input of item {row} has several parts. {remedy}") from error
-    if array.dtype.kind not in "biuf":
-        raise GenboundError(f"The input of item {row} is a {type(value).__name__}. {remedy}")
-    return array.astype(np.float32) if array.dtype.kind == "f" else array
+        if array.dtype.kind in "biuf":
+            return array.astype(np.float32) if array.dtype.kind == "f" else array
+    raise GenboundError(
+        f"The input of item {row} is a {type(value).__name__}. Make each input one tensor, array, "
+        "PIL image or string."
+    )
 
 
 def _has_channels_first(shape: tuple[int, ...], *, is_tensor: bool) -> bool:

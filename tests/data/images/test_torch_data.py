@@ -84,6 +84,13 @@ def test_token_numbers_and_text_stay_as_they_are():
     assert [(type(text), text) for text in texts] == [(str, "x" * row) for row in range(10)]
 
 
+def test_a_truncated_image_is_named(tmp_path):
+    Image.fromarray(PIXELS[0]).save(tmp_path / "a.bmp")
+    (tmp_path / "a.bmp").write_bytes((tmp_path / "a.bmp").read_bytes()[:-20])
+    with Image.open(tmp_path / "a.bmp") as image, pytest.raises(GenboundError, match="item 0"):
+        from_torch_dataset(Items(lambda row: (image, row % 2)))
+
+
 def test_a_random_transform_gets_a_caution():
     random = np.random.default_rng(0)
     flipped = Items(lambda row: (TENSORS[row].flip(2 if random.random() < 0.2 else ()), row % 2))
@@ -99,8 +106,9 @@ def test_a_random_transform_gets_a_caution():
         (TensorDataset(TENSORS[:0], LABELS[:0]), "empty"),
         (TensorDataset(TENSORS), "tuple of 1"),
         (TensorDataset(TENSORS, torch.eye(10)), "argmax"),
+        (TensorDataset(TENSORS, torch.ones(10, 3)), "multi-label"),
         (Items(lambda row: {"image": TENSORS[row], "label": 0}), "is a dict"),
-        (Items(lambda row: ((TENSORS[row], torch.zeros(2)), 0)), "several parts"),
+        (Items(lambda row: ((TENSORS[row], torch.zeros(2)), 0)), "item 0 is a tuple"),
         (Items(lambda row: (torch.zeros(1 + row), 0)), r"item 1 is float32 \(2,\)"),
         (Items(lambda row: (TENSORS[row] / 255 if row else TENSORS[0], 0)), "item 0 is uint8"),
         (Items(lambda row: (TENSORS[:7][row], 0)), "item 7.*IndexError"),
