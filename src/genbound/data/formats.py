@@ -44,6 +44,7 @@ DEEPEST_JSON = 100  # levels of nested objects
 SPARSEST_JSON = 200  # the most cells for each given value, in a table of over LARGE_JSON cells
 LARGE_JSON = 10_000_000
 MOST_SPARSE_COLUMNS = 100_000_000
+_TOO_DEEP = f"is nested deeper than the limit of {DEEPEST_JSON} levels. Flatten the object."
 
 
 def _read_npz(file: File) -> Dataset:
@@ -188,37 +189,27 @@ def _parse_json(text: str, first_line: int) -> Any:
     """Return the value of some JSON text, which starts at this line of the file."""
     try:
         return json.loads(text.rstrip())
-    except RecursionError:
-        raise _too_deep(f"Line {first_line}") from None
     except json.JSONDecodeError as error:
         found = error.doc[max(0, error.pos - 20) : error.pos + 20]
         raise GenboundError(
             f"Line {first_line + error.lineno - 1} is not valid JSON ({error.msg}, near "
             f"{quoted(found)}). Correct it: each line must hold one object."
         ) from error
-    except ValueError as error:
+    except (RecursionError, ValueError) as error:
         raise GenboundError(
-            f"Line {first_line} has too long a number. Put it in quotes."
+            f"Line {first_line} has too long a number, or {_TOO_DEEP} Or quote the number."
         ) from error
 
 
 def _flattened(record: dict[str, Any], where: str, *above: str) -> Iterator[tuple[str, Any]]:
     """Yield an object's keys and values, with nested keys joined as in `address.city`."""
     if len(above) >= DEEPEST_JSON:
-        raise _too_deep(where)
+        raise GenboundError(f"{where} {_TOO_DEEP}")
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flattened(value, where, *above, key)
         else:
             yield ".".join((*above, key)), value
-
-
-def _too_deep(where: str) -> GenboundError:
-    """Return the error for JSON that is nested beyond the limit."""
-    return GenboundError(
-        f"{where} is nested deeper than the limit of {DEEPEST_JSON} levels. "
-        'Write each row as {"column": value, ...}.'
-    )
 
 
 def _first_lines(file: File, comment: str) -> list[str]:
