@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from genbound.data.dataset import Dataset, Features, TaskKind
+from genbound.data.dataset import Dataset, Features, TableKind, TaskKind
 from genbound.data.labels import ONE_LABEL_A_ROW, read_labels
 from genbound.data.wording import counted, listing
 from genbound.errors import GenboundError
@@ -27,11 +27,11 @@ def make_dataset(
         groups: a value for each row. Rows that share a value are kept on one side of a split.
         name: what reports call the data.
     """
-    X = _in_pandas(X)
+    X, _ = in_pandas(X)
     index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
     features = plain_features(X)
     rows = features.shape[0]
-    y = _in_pandas(y)
+    y, _ = in_pandas(y)
     _refuse_label_matrix(y)
     label_column = one_column(y, "y", rows, index)
     if rows < _FEWEST_ROWS:
@@ -82,11 +82,19 @@ def _refuse_label_matrix(y: Any) -> None:
     )
 
 
-def _in_pandas(value: Any) -> Any:
-    """Return a table or column of Polars or Arrow in pandas, and any other value unchanged."""
-    if isinstance(value, pd.DataFrame | pd.Series) or not hasattr(value, "to_pandas"):
-        return value
-    return value.to_pandas()
+def in_pandas(X: Any) -> tuple[Any, TableKind | None]:
+    """Return another library's table or column in pandas, and anything else unchanged.
+
+    The second result says how to convert rows back to Polars or Arrow, and is otherwise None.
+    """
+    library, name = type(X).__module__.partition(".")[0], type(X).__name__
+    if (library, name) == ("polars", "LazyFrame"):
+        return in_pandas(X.collect())
+    if (library, name) == ("polars", "DataFrame"):
+        return X.to_pandas(), TableKind("polars", dict(X.schema))
+    if library == "pyarrow" and name in ("Table", "RecordBatch"):
+        return X.to_pandas(), TableKind("pyarrow", {field.name: field.type for field in X.schema})
+    return (X.to_pandas() if hasattr(type(X), "to_pandas") else X), None
 
 
 def plain_features(X: Any) -> Features:
@@ -94,7 +102,7 @@ def plain_features(X: Any) -> Features:
 
     X may also be a list, a Series, a masked or structured array, or a table of another library.
     """
-    X = _in_pandas(X)
+    X, _ = in_pandas(X)
     if isinstance(X, pd.DataFrame):
         return _workable_frame(X)
     if sparse.issparse(X):
@@ -145,7 +153,7 @@ def one_column(values: Any, argument: str, rows: int, index: pd.Index | None) ->
         index: the index of X, if it has one. Rows are matched by position, so a Series that has
             this index in another order is refused.
     """
-    values = _in_pandas(values)
+    values, _ = in_pandas(values)
     if isinstance(values, list | tuple):
         values = np.array(values, dtype=object)
     elif isinstance(values, np.ma.MaskedArray):

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from genbound.data.build import make_dataset, one_column, plain_features
+from genbound.data.build import in_pandas, make_dataset, one_column, plain_features
 from genbound.data.builtin import BUILT_IN, read_built_in
 from genbound.data.columns import ColumnReader
-from genbound.data.dataset import Dataset, Features, TableKind, TaskKind
+from genbound.data.dataset import Dataset, Features, TaskKind
 from genbound.data.files import File, ReadOptions, Remarks
 from genbound.data.folders import read_folder
 from genbound.data.formats import read_content
@@ -69,7 +69,7 @@ def as_dataset(
         return from_torch_dataset(X, task=task)
     if y is None:
         raise GenboundError("The labels are missing. Pass them as y, after X.")
-    X, kind = _in_pandas(X)
+    X, kind = in_pandas(X)
     named = {}  # the columns of X that are not features
     if isinstance(y, str):
         named[y] = _column(X, y, "y")
@@ -101,7 +101,7 @@ def as_columns(
         index: the IDs of the data's rows. The result has these rows, numbered from 0.
         dataset: where names are looked up. With None, names are refused.
     """
-    given = [given] if isinstance(given, str) else _in_pandas(given)[0]
+    given = [given] if isinstance(given, str) else in_pandas(given)[0]
     if given is None or (isinstance(given, list | tuple) and not given):
         return None
     if isinstance(given, list | tuple) and len(given) != len(index):
@@ -141,7 +141,7 @@ def split_off_weights(dataset: Dataset, given: Any) -> tuple[Dataset, NDArray[np
 
 def as_features(X: Any, unpack: bool = True) -> Features:
     """Return rows without labels in the form that `as_dataset` gives its X."""
-    features = plain_features(_in_pandas(X)[0])
+    features = plain_features(X)
     return _unpacked(features, Remarks()) if unpack else features
 
 
@@ -155,21 +155,6 @@ def _unpacked(X: Features, remarks: Remarks) -> Features:
         if result is not column:
             return np.asarray(result)
     return X
-
-
-def _in_pandas(X: Any) -> tuple[Any, TableKind | None]:
-    """Return another library's table as a DataFrame, and anything else unchanged.
-
-    The second result says how to convert rows back to Polars or Arrow, and is otherwise None.
-    """
-    library, name = type(X).__module__.partition(".")[0], type(X).__name__
-    if (library, name) == ("polars", "LazyFrame"):
-        return _in_pandas(X.collect())
-    if (library, name) == ("polars", "DataFrame"):
-        return X.to_pandas(), TableKind("polars", dict(X.schema))
-    if library == "pyarrow" and name in ("Table", "RecordBatch"):
-        return X.to_pandas(), TableKind("pyarrow", {field.name: field.type for field in X.schema})
-    return (X.to_pandas() if hasattr(type(X), "to_pandas") else X), None
 
 
 def _column(X: Any, name: str, argument: str) -> pd.Series:
