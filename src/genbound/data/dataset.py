@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from genbound.cautions import Caution
-from genbound.data.wording import find_column, quoted
-from genbound.errors import Correction, GenboundError
+from genbound.data.wording import find_column
+from genbound.errors import Correction
 
 TaskKind = Literal["classification", "regression"]
 Features = Any  # a NumPy array with rows first, a DataFrame, or a CSR matrix
@@ -119,11 +119,6 @@ class Dataset:
         features = {str(each): each for each in self.X} if isinstance(self.X, pd.DataFrame) else {}
         ids = {} if self.index.name is None else {str(self.index.name): lambda: self.index}
         others = {**ids, **self.aside}
-        if not features and not others:
-            raise GenboundError(
-                f"There is no column {quoted(name)} ({flag}): this data has no named columns. "
-                "Give the data as a table."
-            )
         name = find_column(name, list(features | others), flag)
         values = self.codes[name]() if name in self.codes else None
         if values is None:

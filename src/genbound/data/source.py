@@ -28,7 +28,7 @@ from genbound.data.published import NAMED_SETS, read_named
 from genbound.data.structures import image_columns, unpacked
 from genbound.data.table import table_dataset
 from genbound.data.torch_data import from_torch_dataset, is_torch_dataset
-from genbound.data.wording import folded, quoted, suggestion
+from genbound.data.wording import find_column, folded, quoted, suggestion
 from genbound.errors import GenboundError
 
 __all__ = ["ReadOptions", "Source", "as_dataset", "as_features", "read_cells", "read_dataset"]
@@ -71,12 +71,13 @@ def as_dataset(
         raise GenboundError("The labels are missing. Pass them as y, after X.")
     X, kind = in_pandas(X)
     named = {}  # the columns of X that are not features
+    names = [name for name in X if isinstance(name, str)] if isinstance(X, pd.DataFrame) else []
     if isinstance(y, str):
-        named[y] = _column(X, y, "y")
-        y = named[y]
+        name = find_column(y, names, "y")
+        y = named[name] = X[name]
     if isinstance(groups, str):
-        named[groups] = _column(X, groups, "groups")
-        groups = named[groups]
+        name = find_column(groups, names, "groups")
+        groups = named[name] = X[name]
     dataset = make_dataset(X.drop(columns=list(named)) if named else X, y, task=task, groups=groups)
     remarks = Remarks()
     features = _unpacked(dataset.X, remarks) if unpack else dataset.X
@@ -155,17 +156,6 @@ def _unpacked(X: Features, remarks: Remarks) -> Features:
         if result is not column:
             return np.asarray(result)
     return X
-
-
-def _column(X: Any, name: str, argument: str) -> pd.Series:
-    """Return the column of X that the user named in `argument`, or refuse an unknown name."""
-    names = list(X.columns) if isinstance(X, pd.DataFrame) else []
-    if name not in names:
-        raise GenboundError(
-            f"{argument} is {name!r}, and X has no such column."
-            f"{suggestion(name, map(str, names))} Name a column, or pass a value for each row."
-        )
-    return X[name]
 
 
 def read_dataset(source: str | Path, options: ReadOptions) -> Dataset:

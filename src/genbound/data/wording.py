@@ -69,7 +69,8 @@ def find_column(wanted: str, columns: Sequence[str], flag: str) -> str:
         raise GenboundError(
             f"{flag} {quoted(wanted)} could be any of {listing(alike)}. Spell it as in the file."
         )
+    known = f"The columns are {listing(columns, LISTED_COLUMNS)}."
     raise GenboundError(
         f"There is no column {quoted(wanted)} ({flag}).{suggestion(wanted, columns)} "
-        f"The columns are {listing(columns, LISTED_COLUMNS)}."
+        + (known if columns else "This data has no named columns. Give it as a table.")
     )
