@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from genbound.cautions import Caution
 from genbound.data.dataset import Dataset, Features, TableKind, TaskKind
 from genbound.data.labels import ONE_LABEL_A_ROW, read_labels
 from genbound.data.wording import counted, listing
@@ -44,16 +45,17 @@ def make_dataset(
             "X has no columns, so there is nothing to learn from. Give at least one feature "
             "besides the target, the groups and the ID."
         )
-    labels = read_labels(label_column, task)
+    cautions: list[Caution] = []
+    labels, targets, classes = read_labels(label_column, task, cautions)
     return Dataset(
         X=features,
-        y=labels.y,
-        targets=labels.targets,
-        classes=labels.classes,
+        y=labels,
+        targets=targets,
+        classes=classes,
         index=pd.RangeIndex(rows) if index is None else index,
         groups=None if groups is None else _group_codes(one_column(groups, "groups", rows, index)),
         name=name,
-        cautions=labels.cautions,
+        cautions=tuple(cautions),
         y_is_column=np.ndim(y) == 2,
     )
 

@@ -1,7 +1,6 @@
 """This module checks the labels, chooses the task, and numbers the classes."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,32 +20,19 @@ ONE_LABEL_A_ROW = (
 )
 
 
-@dataclass(frozen=True)
-class Labels:
-    """The labels are checked, and come in the forms that a Dataset holds.
+def read_labels(
+    column: pd.Series, task: TaskKind | None, cautions: list[Caution]
+) -> tuple[NDArray[Any], NDArray[Any], tuple[Any, ...] | None]:
+    """Return a column's checked labels, as the `y`, `targets` and `classes` of a Dataset.
 
-    Attributes:
-        y: the labels as the user gave them.
-        targets: each label's position in `classes`, or its value as a float for regression.
-        classes: the distinct labels in sorted order, or None for regression.
-        cautions: warnings about the labels, or about a task that was guessed.
+    If `task` is None, the labels decide the task. Any warning is added to `cautions`.
     """
-
-    y: NDArray[Any]
-    targets: NDArray[Any]
-    classes: tuple[Any, ...] | None
-    cautions: tuple[Caution, ...]
-
-
-def read_labels(column: pd.Series, task: TaskKind | None) -> Labels:
-    """Return the checked labels of a column. If `task` is None, the labels decide the task."""
     if task not in (None, "classification", "regression"):
         raise GenboundError(
             f"There is no task {task!r}. Set task= (--task) to classification or regression."
         )
     y = _plain_values(column)
     codes, values = pd.factorize(y, sort=True)
-    cautions: list[Caution] = []
     if task is None and (y.dtype.kind in "Ob" or isinstance(column.dtype, pd.CategoricalDtype)):
         task = "classification"
     elif task is None:
@@ -67,9 +53,9 @@ def read_labels(column: pd.Series, task: TaskKind | None) -> Labels:
                 f"Regression needs numbers, but the labels are text: {listing(values)}. "
                 "Convert them, or set task='classification' (--task classification)."
             )
-        return Labels(y, y.astype(np.float64), None, tuple(cautions))
-    cautions += _check_classes(values, len(y))
-    return Labels(y, codes.astype(np.int64), tuple(values.tolist()), tuple(cautions))
+        return y, y.astype(np.float64), None
+    _check_classes(values, len(y), cautions)
+    return y, codes.astype(np.int64), tuple(values.tolist())
 
 
 def _plain_values(column: pd.Series) -> NDArray[Any]:
@@ -138,9 +124,8 @@ def _guess_task(values: NDArray[Any], counts: NDArray[Any]) -> tuple[TaskKind, b
     return "regression", not repeated
 
 
-def _check_classes(values: NDArray[Any], rows: int) -> list[Caution]:
-    """Return warnings about these distinct classes, and refuse measurements as classes."""
-    cautions: list[Caution] = []
+def _check_classes(values: NDArray[Any], rows: int, cautions: list[Caution]) -> None:
+    """Add warnings about these distinct classes, and refuse measurements as classes."""
     if 2 * len(values) > rows and not _are_whole(values):
         raise GenboundError(
             f"The labels are {len(values):,} distinct real numbers in {rows:,} rows, which "
@@ -155,4 +140,3 @@ def _check_classes(values: NDArray[Any], rows: int) -> list[Caution]:
         alike = [labels for labels in spellings.values() if len(labels) > 1]
         if alike:
             cautions.append(about_data.SimilarLabels("; ".join(map(listing, alike[:3]))))
-    return cautions
