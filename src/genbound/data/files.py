@@ -10,17 +10,17 @@ import tarfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 import charset_normalizer
 from xopen import xopen
 
 from genbound import capacity
 from genbound.cautions import Caution, about_data
-from genbound.data.dataset import TaskKind
+from genbound.data.dataset import Dataset, TaskKind
 from genbound.data.wording import listing, quoted
 from genbound.errors import Correction, GenboundError
 
@@ -100,15 +100,17 @@ class Remarks:
         """Note that a column's cells were taken in some way, as in "percentages as fractions"."""
         self.spellings.setdefault(what, []).append(column)
 
-    def notes(self) -> list[str]:
-        """Return the remarks, other than cautions and corrections, as sentences."""
+    def attach(self, dataset: Dataset, **changes: Any) -> Dataset:
+        """Return the Dataset with these remarks, and with any `changes` to its other attributes."""
         spellings = [f"{what} in {listing(names, 3)}" for what, names in self.spellings.items()]
         lines = (
             ("Read as", ", ".join(self.file)),
             ("Skipped", "; ".join(self.skipped)),
             ("Took", "; ".join(spellings)),
         )
-        return [f"{verb} {text}." for verb, text in lines if text] + self.others
+        notes = (*(f"{verb} {text}." for verb, text in lines if text), *self.others)
+        cautions, corrections = (*self.cautions, *dataset.cautions), tuple(self.corrections)
+        return replace(dataset, notes=notes, cautions=cautions, corrections=corrections, **changes)
 
 
 @dataclass

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -71,13 +70,8 @@ def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True)
     else:
         X = read_images(files, options.image_size, origin, remarks)
     dataset = make_dataset(X, y, task=options.task or "classification", name=name)
-    return replace(
-        dataset,
-        index=pd.Index(list(files), name="file"),
-        notes=tuple(remarks.notes()),
-        cautions=(*dataset.cautions, *remarks.cautions),
-        aside={"label": dataset.y.copy} | ({"text": X.copy} if are_texts else {}),
-    )
+    aside = {"label": dataset.y.copy} | ({"text": X.copy} if are_texts else {})
+    return remarks.attach(dataset, index=pd.Index(list(files), name="file"), aside=aside)
 
 
 def _span_folders(files: list[Parts]) -> bool:

@@ -81,14 +81,9 @@ def as_dataset(
     dataset = make_dataset(X.drop(columns=list(named)) if named else X, y, task=task, groups=groups)
     remarks = Remarks()
     features = _unpacked(dataset.X, remarks) if unpack else dataset.X
-    return replace(
-        dataset,
-        X=features,
-        notes=tuple(remarks.notes()),
-        cautions=(*remarks.cautions, *dataset.cautions),
-        aside={name: column.copy for name, column in named.items()},
-        table_kind=kind if kind and features.ndim == 2 and not image_columns(features) else None,
-    )
+    aside = {name: column.copy for name, column in named.items()}
+    table_kind = kind if kind and features.ndim == 2 and not image_columns(features) else None
+    return remarks.attach(dataset, X=features, aside=aside, table_kind=table_kind)
 
 
 def as_columns(

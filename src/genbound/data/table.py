@@ -62,16 +62,10 @@ def table_dataset(table: Grid | pd.DataFrame, file: File) -> Dataset:
     )
     if isinstance(dataset.X, pd.DataFrame):
         remarks.others.append(_describe_features(dataset.X))
-    return replace(
-        dataset,
-        index=X.index,
-        notes=(*remarks.notes(), _describe_roles(roles, dataset)),
-        cautions=(*remarks.cautions, *dataset.cautions),
-        corrections=tuple(remarks.corrections),
-        aside={name: column.copy for name, column in others.items()},
-        codes=codes,
-        reread=partial(reread, file.path.absolute(), options, roles.features, lines),
-    )
+    remarks.others.append(_describe_roles(roles, dataset))
+    aside = {name: column.copy for name, column in others.items()}
+    read_again = partial(reread, file.path.absolute(), options, roles.features, lines)
+    return remarks.attach(dataset, index=X.index, aside=aside, codes=codes, reread=read_again)
 
 
 def _read_grid(grid: Grid, file: File) -> tuple[Roles, dict[str, Any], Aside]:

@@ -6,7 +6,6 @@ This module never imports PyTorch. A user who passes such a data set has already
 import math
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,8 +42,7 @@ def from_torch_dataset(dataset: Any, *, task: TaskKind | None = None) -> Dataset
     X, labels = read(dataset, remarks)
     if _has_random_transform(dataset):
         remarks.cautions.append(about_data.RandomTransform())
-    rows = make_dataset(X, labels, task=task, name=type(dataset).__name__)
-    return replace(rows, notes=tuple(remarks.notes()), cautions=(*rows.cautions, *remarks.cautions))
+    return remarks.attach(make_dataset(X, labels, task=task, name=type(dataset).__name__))
 
 
 def _require_fixed_rows(dataset: Any) -> None:
