@@ -1,19 +1,22 @@
 """This module makes a Dataset of a table: it tells the features from the target, groups and IDs."""
 
+import io
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from genbound.data.build import make_dataset
 from genbound.data.columns import ColumnReader, as_codes, has_few_values, read_ids
-from genbound.data.dataset import Aside, Dataset
-from genbound.data.files import File, Remarks
-from genbound.data.grid import Grid
+from genbound.data.dataset import Aside, Dataset, Rereading
+from genbound.data.files import File, ReadOptions, Remarks
+from genbound.data.formats import read_content
+from genbound.data.grid import Grid, Integers
 from genbound.data.layout import separate_header
-from genbound.data.rereading import reread
 from genbound.data.structures import image_columns, unpacked
 from genbound.data.wording import LISTED_COLUMNS, counted, find_column, listing, quoted
 from genbound.errors import GenboundError
@@ -64,7 +67,7 @@ def table_dataset(table: Grid | pd.DataFrame, file: File) -> Dataset:
         remarks.others.append(_describe_features(dataset.X))
     remarks.others.append(_describe_roles(roles, dataset))
     aside = {name: column.copy for name, column in others.items()}
-    read_again = partial(reread, file.path.absolute(), options, roles.features, lines)
+    read_again = partial(_reread, file.path.absolute(), options, roles.features, lines)
     return remarks.attach(dataset, index=X.index, aside=aside, codes=codes, reread=read_again)
 
 
@@ -148,6 +151,42 @@ def _assign_roles(names: dict[int, str], empty: set[str], file: File) -> Roles:
         file.remarks.skipped.append(f"columns without values ({listing(unused, 3)})")
     features = {name: i for i, name in names.items() if name not in taken and name not in empty}
     return Roles(target, groups, ids, ignored, features)
+
+
+def _reread(
+    path: Path, options: ReadOptions, places: dict[str, int], lines: Integers | None
+) -> Rereading | None:
+    """Read some columns of a file without tidying them. Return None if that cannot be done.
+
+    A model that was fitted elsewhere may expect pandas' reading, which keeps stray spaces and takes
+    `NA` for a missing value. The package `learners` decides which reading such a model gets.
+
+    Args:
+        path: the file, or a folder of Parquet files.
+        options: the options of the first reading.
+        places: each column's name, and its place in the file.
+        lines: the lines that the first reading took for data, or None if the format has no lines.
+    """
+    if not path.is_file() and not path.is_dir():  # a pipe can be read only once
+        return None
+    try:
+        content = read_content(File(path, options, verbatim=True))
+    except GenboundError:
+        return None
+    if isinstance(content, pd.DataFrame):
+        frame = content.iloc[:, list(places.values())].set_axis(list(places), axis=1)
+        return Rereading(frame, frame)
+
+    assert isinstance(content, Grid)
+    assert lines is not None
+    content.keep(np.isin(content.lines, lines))
+    if len(content) != len(lines):
+        return None
+    cells = {name: content.column(place).written.to_pandas() for name, place in places.items()}
+    # The cells go through plain CSV, so that pandas itself chooses their types.
+    text = pd.DataFrame(cells).to_csv(index=False, header=False)
+    parse = partial(pd.read_csv, names=list(places), skip_blank_lines=False, low_memory=False)
+    return Rereading(parse(io.StringIO(text)), as_text=parse(io.StringIO(text), dtype=str))
 
 
 def _describe_features(X: pd.DataFrame) -> str:
