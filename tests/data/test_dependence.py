@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from genbound.cautions.withholding import doubt_names, judged
 from genbound.data.checks import check_rows
-from genbound.data.checks.likeness import are_alike, likeness
+from genbound.data.checks.dependence import are_alike, likeness
 from genbound.data.source import as_dataset
 
 
