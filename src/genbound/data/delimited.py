@@ -20,8 +20,6 @@ TRIED_ROWS = 200  # each separator is tried on this many rows
 
 def read_delimited(file: File) -> Grid:
     """Return the cells of a text file. The separator is detected unless the user gave it."""
-    if not file.head.strip():
-        raise GenboundError(f"{quoted(file.path.name)} is empty. Save or export it again.")
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     separator = _separator(file)
     file.remarks.file.insert(0, f"{SEPARATORS.get(separator, repr(separator))}-separated text")

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,10 @@ def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True)
     _note_skipped(sorted(set(all_files) - set(rows)), what, remarks)
     files = {_row_id(parts): root.joinpath(*parts) for parts in rows}
     origin = counted(len(set(labels)), "folder")
-    y = _as_numbers(labels) if options.task == "regression" else labels
+    y: list[str] | list[float] = labels
+    if options.task == "regression":
+        with suppress(ValueError):  # make_dataset refuses names that are not numbers
+            y = [float(label) for label in labels]
     if are_texts:
         X = _read_texts(files, options.encoding, origin, remarks)
     else:
@@ -104,8 +108,8 @@ def _note_skipped(skipped: list[Parts], what: str, remarks: Remarks) -> None:
     """Name the files that are not rows, and warn if some are images. `what` names the rows."""
     names = list(map(_row_id, skipped))
     if names:
-        files = f"{counted(len(names), 'file')} other than {what} in class folders"
-        remarks.skipped.append(f"{files} ({listing(names)})")
+        files = counted(len(names), "file")
+        remarks.others.append(f"Skipped {files} other than the classes' {what}: {listing(names)}.")
     unread = [name for name in names if name.lower().endswith(_UNREAD_SUFFIXES)]
     if unread:
         remarks.cautions.append(about_data.ImagesLeftOut(listing(unread, 3)))
@@ -153,17 +157,6 @@ def _depth_of_classes(root: Path, files: list[Parts], what: str) -> int:
             "instead. If they are classes, rename them."
         )
     return depth
-
-
-def _as_numbers(labels: list[str]) -> list[float]:
-    """Return the folders' names as the numbers that a regression predicts."""
-    try:
-        return [float(label) for label in labels]
-    except ValueError:
-        raise GenboundError(
-            "For regression each folder's name must be a number, but the folders are "
-            f"{listing(sorted(set(labels)))}. Rename them, or leave out task= (--task)."
-        ) from None
 
 
 def _storable(name: str) -> str:

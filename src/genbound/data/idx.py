@@ -130,7 +130,7 @@ def _read_array(path: Path, dimensions: tuple[int, ...]) -> tuple[NDArray[Any], 
                 f"{name} has {counted(magic[3], 'dimension')}, but images have 3 or 4 and labels "
                 "have 1. Name the file of images, with its labels beside it, or copy both again."
             )
-        sizes = file.read(4 * magic[3])
+        sizes = file.read(4 * magic[3])  # if these are cut short, `decompressed` names the damage
         shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_TYPES[magic[2]])
         size, claim = math.prod(shape) * dtype.itemsize, f"the shape {shape} in its header"
         require_memory(size, f"{name}, by {claim},", "If that shape is wrong, copy the file again.")

@@ -163,7 +163,7 @@ def test_links_and_odd_names(tmp_path):
 
 def test_regression_on_folders_named_by_numbers(tmp_path):
     assert list(read(fill(tmp_path, ["10", "2.5"]), task="regression").y[2:4]) == [10, 2.5]
-    with pytest.raises(GenboundError, match="must be a number"):
+    with pytest.raises(GenboundError, match="needs numbers"):
         read(fill(tmp_path), task="regression")
 
 
