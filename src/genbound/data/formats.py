@@ -35,7 +35,7 @@ from genbound.data.files import ZIP_START, File, require_columns, require_memory
 from genbound.data.grid import Grid
 from genbound.data.layout import HEAD_ROWS
 from genbound.data.parquet import is_parquet, read_parquet, read_parquet_folder
-from genbound.data.wording import counted, folded, listing, quoted, suggestion
+from genbound.data.wording import counted, find_column, folded, listing, quoted, suggestion
 from genbound.errors import GenboundError
 
 Content: TypeAlias = Grid | pd.DataFrame | Dataset
@@ -130,15 +130,10 @@ def _read_workbook(file: File) -> Grid:
 
 def _sheet_named(wanted: str, names: list[str]) -> str:
     """Return the name of the sheet that --sheet gives by its name or its number."""
-    for name in names:
-        if folded(name) == folded(wanted):
-            return name
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+    is_number = wanted.isdecimal() and 1 <= int(wanted) <= len(names)
+    if is_number and folded(wanted) not in map(folded, names):
         return names[int(wanted) - 1]
-    raise GenboundError(
-        f"There is no sheet {quoted(wanted)} (--sheet).{suggestion(wanted, names)} "
-        f"The sheets are {listing(names, 20)}."
-    )
+    return find_column(wanted, names, "--sheet", noun="sheet")
 
 
 def _is_json(file: File) -> bool:

@@ -53,8 +53,10 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
     return f" Did you mean {quoted(spellings[near[0]])}?" if near else ""
 
 
-def find_column(wanted: str, columns: Sequence[str], flag: str) -> str:
+def find_column(wanted: str, columns: Sequence[str], flag: str, noun: str = "column") -> str:
     """Return the column that the user means by `wanted`, whatever its case and stray spaces.
+
+    Sheets are found in the same way, with the `noun` "sheet" for messages.
 
     Raises:
         GenboundError: if no column or several columns match. The message names `flag`, the
@@ -69,8 +71,8 @@ def find_column(wanted: str, columns: Sequence[str], flag: str) -> str:
         raise GenboundError(
             f"{flag} {quoted(wanted)} could be any of {listing(alike)}. Spell it as in the file."
         )
-    known = f"The columns are {listing(columns, LISTED_COLUMNS)}."
+    known = f"The {noun}s are {listing(columns, LISTED_COLUMNS)}."
     raise GenboundError(
-        f"There is no column {quoted(wanted)} ({flag}).{suggestion(wanted, columns)} "
+        f"There is no {noun} {quoted(wanted)} ({flag}).{suggestion(wanted, columns)} "
         + (known if columns else "This data has no named columns. Give it as a table.")
     )
