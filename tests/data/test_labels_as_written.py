@@ -170,5 +170,7 @@ def test_several_labels_in_a_row_are_refused_as_multi_label(labels):
 def test_only_one_hot_labels_get_the_advice_to_take_argmax():
     with pytest.raises(GenboundError, match="argmax"):
         as_dataset(np.eye(4), np.eye(4), task=None)
-    with pytest.raises(GenboundError, match=r"single column\. Choose one\.$"):
+    with pytest.raises(
+        GenboundError, match=r"single column.*Choose one, as in y=table\['name'\]\.$"
+    ):
         as_dataset(np.eye(4), np.arange(8).reshape(4, 2), task=None)

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from genbound.cautions import Caution
 from genbound.data.dataset import Dataset, Features, TableKind, TaskKind
-from genbound.data.labels import ONE_LABEL_A_ROW, read_labels
-from genbound.data.wording import counted, listing
+from genbound.data.labels import ONE_LABEL_A_ROW, read_labels, refuse_rows
+from genbound.data.wording import counted
 from genbound.errors import GenboundError
 
 _FEWEST_ROWS = 4
@@ -163,14 +163,10 @@ def one_column(values: Any, argument: str, rows: int, index: pd.Index | None) ->
     elif not sparse.issparse(values) and not hasattr(values, "isna"):
         values = np.asarray(values)
     shape = values.shape
-    if not shape:
+    if not shape or any(size != 1 for size in shape[1:]):
         raise GenboundError(
-            f"{argument} must have one value for each row, but it is {values.item()!r:.60}. "
-            f"Pass the column itself, as in {argument}=table['name']."
-        )
-    if any(size != 1 for size in shape[1:]):
-        raise GenboundError(
-            f"{argument} has the shape {shape}, but must be a single column. Choose one."
+            f"{argument} must be a single column, with one value for each row, but has the shape "
+            f"{shape}. Choose one, as in {argument}=table['name']."
         )
     if shape[0] != rows:
         raise GenboundError(
@@ -209,10 +205,5 @@ def _group_codes(groups: pd.Series) -> NDArray[np.int64]:
         raise GenboundError(
             f"A group must be one value, not a structure ({error}). Check groups= (--groups)."
         ) from error
-    missing = np.flatnonzero(codes < 0)
-    if len(missing):
-        raise GenboundError(
-            f"The group is missing in {counted(len(missing), 'row')}: {listing(missing)} (counted "
-            "from 0). Fill in groups= (--groups) there; a row may be a group of its own."
-        )
+    refuse_rows(codes < 0, "The group is missing", "groups= (--groups)")
     return codes

@@ -60,7 +60,7 @@ def read_labels(
 
 def _plain_values(column: pd.Series) -> NDArray[Any]:
     """Return labels as an array of finite numbers, of booleans or of str. Refuse any others."""
-    _refuse_rows(column.isna().to_numpy(), "missing")
+    refuse_rows(column.isna().to_numpy(), "The label is missing")
     y = np.array(column.to_numpy())
     if y.dtype.kind in "OS":
         y = y.astype(object)
@@ -82,17 +82,16 @@ def _plain_values(column: pd.Series) -> NDArray[Any]:
             f"Labels must be all text, all real numbers or all booleans, but these are of type "
             f"{' and '.join(types)}. Convert y (--target) to one of those."
         )
-    _refuse_rows(np.isinf(y), "infinite")
+    refuse_rows(np.isinf(y), "The label is infinite")
     return y
 
 
-def _refuse_rows(bad: NDArray[np.bool_], fault: str) -> None:
-    """Refuse the labels if any row is marked as `bad`. `fault` says what is wrong there."""
+def refuse_rows(bad: NDArray[np.bool_], fault: str, argument: str = "y (--target)") -> None:
+    """Refuse an argument if any row is marked as `bad`. `fault` says what is wrong there."""
     if bad.any():
         raise GenboundError(
-            f"The label is {fault} in {counted(int(bad.sum()), 'row')}: "
-            f"{listing(np.flatnonzero(bad))} (counted from 0). "
-            "Correct y (--target) there, or remove those rows."
+            f"{fault} in {counted(int(bad.sum()), 'row')}: {listing(np.flatnonzero(bad))} "
+            f"(counted from 0). Correct {argument} there, or remove those rows."
         )
 
 
