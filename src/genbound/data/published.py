@@ -106,12 +106,28 @@ def read_named(name: str, options: ReadOptions) -> Dataset:
             _download(folder / file, published)
     images = _find_cifar(folder) if _CIFAR in published.downloads else _find_idx(folder)
     if images is None:
-        return _read_image_files(folder, name, options)
-    checksums = zip(images.md5.items(), published.unpacked_md5, strict=True)
-    changed = [file for (file, actual), wanted in checksums if actual != wanted]
-    if changed:
+        dataset = read_folder(folder, name, options, texts=False)
+        reason = "its folder under GENBOUND_DATA holds image files, which have no checksum"
+    else:
+        checksums = zip(images.md5.items(), published.unpacked_md5, strict=True)
+        changed = [file for (file, actual), wanted in checksums if actual != wanted]
+        if not changed:
+            return _true_copy(images, name, options)
+        dataset = images.to_dataset(name, options)
         reason = f"the checksum differs from the published one for {listing(changed)}"
-        return _marked_as_unpublished(images.to_dataset(name, options), published, reason)
+    if dataset is None:
+        raise GenboundError(
+            f"{str(folder)!r}, under GENBOUND_DATA, does not hold {published.title}. Put "
+            f"{' and '.join(published.downloads)} there, or remove the folder to have the set "
+            "downloaded. Pickled versions are not loaded, since they can run code."
+        )
+    cautions = (*dataset.cautions, about_data.NotPublishedSet(published.title, reason))
+    return replace(dataset, name=f"{name} (not the published set)", cautions=cautions)
+
+
+def _true_copy(images: ImageArrays, name: str, options: ReadOptions) -> Dataset:
+    """Return the Dataset of images that have a set's checksums, with its classes by name."""
+    published = NAMED_SETS[name]
     if published.class_names and options.task != "regression":
         images = replace(images, y=np.array(published.class_names, dtype=object)[images.y])
     dataset = images.to_dataset(name, options)
@@ -121,32 +137,8 @@ def read_named(name: str, options: ReadOptions) -> Dataset:
 
 def _find_idx(folder: Path) -> ImageArrays | None:
     """Return the images of the IDX files in a set's folder, or None if there are no such files."""
-    for home in (folder, folder / "raw"):  # torchvision keeps the files in raw/
-        path = find_images_file(home)
-        if path is not None:
-            return read_idx_pair(path)
-    return None
-
-
-def _read_image_files(folder: Path, name: str, options: ReadOptions) -> Dataset:
-    """Return a set's folder that holds image files by class, in place of the published files."""
-    published = NAMED_SETS[name]
-    dataset = read_folder(folder, name, options, texts=False)
-    if dataset is None:
-        raise GenboundError(
-            f"{str(folder)!r}, under GENBOUND_DATA, does not hold {published.title}. Put "
-            f"{' and '.join(published.downloads)} there, or remove the folder to have the set "
-            "downloaded. Pickled versions are not loaded, since they can run code."
-        )
-    reason = "the folder under GENBOUND_DATA holds image files, which have no published checksum"
-    return _marked_as_unpublished(dataset, published, reason)
-
-
-def _marked_as_unpublished(dataset: Dataset, published: PublishedSet, reason: str) -> Dataset:
-    """Return the data with a name and a warning that say that it is not the published set."""
-    caution = about_data.NotPublishedSet(published.title, reason)
-    name = f"{dataset.name} (not the published set)"
-    return replace(dataset, name=name, cautions=(*dataset.cautions, caution))
+    path = find_images_file(folder) or find_images_file(folder / "raw")  # as torchvision saves it
+    return None if path is None else read_idx_pair(path)
 
 
 def _download(path: Path, published: PublishedSet) -> None:
