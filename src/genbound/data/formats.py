@@ -15,7 +15,6 @@ import reprlib
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -77,12 +76,10 @@ def _read_npz(file: File) -> Dataset:
 
     ids = options.id_column
     read = ", ".join(f"{role} ({array.dtype}, {array.shape})" for role, array in arrays.items())
-    return replace(
-        dataset,
-        index=dataset.index if ids is None else pd.Index(column(ids), name=ids),
-        notes=(f"Read as arrays: {read}.",),
-        aside={name: partial(column, name) for name in others},
-    )
+    file.remarks.file.append(f"arrays: {read}")
+    index = dataset.index if ids is None else pd.Index(column(ids), name=ids)
+    aside = {name: partial(column, name) for name in others}
+    return file.remarks.attach(dataset, index=index, aside=aside)
 
 
 def _array(archive: Any, name: str) -> NDArray[Any]:
@@ -249,10 +246,10 @@ def _read_libsvm(file: File) -> Dataset:
     X = sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)
     y, groups = narrowed(y), queries if len(queries) else None
     dataset = make_dataset(X, y, task=file.options.task, groups=groups, name=file.path.name)
-    note = f"Read as libsvm: {counted(len(y), 'row')}, {counted(X.shape[1], 'sparse feature')}"
-    note += "." if groups is None else "; groups from qid."
+    size = f"{counted(len(y), 'row')}, {counted(X.shape[1], 'sparse feature')}"
+    file.remarks.file.insert(0, f"libsvm: {size}" + ("" if groups is None else "; groups from qid"))
     aside = {"label": y.copy} | ({} if groups is None else {"qid": queries.copy})
-    return replace(dataset, notes=(note,), aside=aside)
+    return file.remarks.attach(dataset, aside=aside)
 
 
 # The first format whose test passes reads the file. Those that are not text come first.
