@@ -5,7 +5,7 @@
 - `answers` finds features from which the label can be read off.
 - `copies` finds rows that repeat an earlier row.
 - `columns` finds columns that look like a time or an ID, and `dependence` tests whether the rows
-  that such a column puts together are alike. It compares rows by their `sketch`.
+  that such a column puts together are alike. It compares rows by their sketch, from `features`.
 
 The limits in these modules were calibrated on simulated tables. tests/data/test_dependence.py
 measures how often the checks miss a fault, and how often they raise a false alarm.
@@ -20,8 +20,7 @@ from genbound.data.checks.answers import columns_with_the_answer
 from genbound.data.checks.columns import TellingColumn, telling_columns
 from genbound.data.checks.copies import unexplained_copies
 from genbound.data.checks.dependence import SketchedRows
-from genbound.data.checks.features import Rows
-from genbound.data.checks.sketch import feature_sketch, label_sketch
+from genbound.data.checks.features import Rows, feature_sketch, label_sketch
 from genbound.data.dataset import Dataset
 from genbound.data.wording import listing
 

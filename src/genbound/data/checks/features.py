@@ -1,20 +1,29 @@
-"""Read the features column by column, whether they are a DataFrame, an array or a sparse matrix.
+"""Give the checks one view of the features, whether a DataFrame, an array or a sparse matrix.
+
+The features are read column by column, or reduced to a few numbers for each row, its *sketch*, so
+that rows of any kind can be compared.
 
 A column's *place* is its position, counted from 0. The columns of an array or a sparse matrix have
 their places for names. An array of more than two dimensions has a column for each cell of a row.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.stats import rankdata
 
-from genbound.data.dataset import Features
+from genbound.data.dataset import Dataset, Features
+from genbound.data.fingerprint import canonical_column
 
 Rows = NDArray[np.intp]  # the positions of some rows, or an integer for each row
+
+_WIDTH = 32  # the most numbers in a sketch
+_OUTLIER = 5  # standard deviations
 
 
 def as_table(X: Features) -> Features:
@@ -67,3 +76,62 @@ def sift_columns(
     passed = ~is_numeric
     passed[is_numeric] = test(table.iloc[rows, is_numeric].to_numpy(np.float64, na_value=np.nan))
     return passed
+
+
+def feature_sketch(X: Features, without: Collection[Any] = ()) -> NDArray[np.float32]:
+    """Return (rows, at most 32) standardized numbers that are close where the rows are alike.
+
+    Dense features are represented by columns picked at random. Sparse columns hold too little for
+    that, so all of them are summed into 32. Constant columns are dropped.
+
+    Args:
+        X: the features.
+        without: the names, or places, of columns to leave out.
+    """
+    generator = np.random.default_rng(0)
+    width = math.prod(X.shape[1:])
+    names = X.columns if isinstance(X, pd.DataFrame) else pd.RangeIndex(width)
+    is_kept = ~names.isin(without)
+    if sparse.issparse(X):
+        # Each column is added to one column of the sketch, with a random sign.
+        signs = np.where(is_kept, generator.choice([-1.0, 1.0], width), 0)
+        places = np.arange(width)
+        folding = sparse.csr_array((signs, (places, places % _WIDTH)), (width, _WIDTH))
+        columns = feature_columns(X @ folding)
+    else:
+        columns = feature_columns(X, generator.permutation(np.flatnonzero(is_kept))[:_WIDTH])
+    numbers = [_as_numbers(column, generator) for column in columns]
+    varying = [_standardized(column) for column in numbers if np.ptp(column) > 0]
+    return np.array(varying, dtype=np.float32).reshape(len(varying), X.shape[0]).T
+
+
+def label_sketch(dataset: Dataset) -> NDArray[np.floating]:
+    """Return the labels as (rows, at most 32) numbers: ranks for regression, else class codes."""
+    if dataset.classes is None:
+        return np.asarray(rankdata(dataset.targets)[:, None] / len(dataset))
+    classes = len(dataset.classes)
+    if classes == 2:
+        return dataset.targets[:, None].astype(np.float64)
+    # The codes are at right angles, or nearly so for more classes than columns. Otherwise classes
+    # with similar codes would look alike in a table that lists the classes in turn.
+    draws = np.random.default_rng(0).normal(size=(classes, min(classes, _WIDTH)))
+    codes, _ = np.linalg.qr(draws)
+    return codes.astype(np.float32).take(dataset.targets, axis=0)
+
+
+def _as_numbers(column: pd.Series, generator: np.random.Generator) -> NDArray[np.float64]:
+    """Return a column as numbers: a gap becomes the median, and a category a random number."""
+    kind, values, texts = canonical_column(column)
+    if kind in ("text", "object"):
+        if len(texts) > len(column) / 2:  # free text: every row would differ equally from all
+            return np.zeros(len(column))
+        return np.asarray(generator.normal(size=len(texts) + 1)[values])
+    numbers = values.astype(np.float64)
+    known = np.isfinite(numbers)
+    return np.where(known, numbers, np.median(numbers[known]) if known.any() else 0)
+
+
+def _standardized(column: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the column with mean 0 and standard deviation 1, and its outliers then clipped."""
+    column = column / np.abs(column).max()  # so that squares cannot overflow
+    return np.asarray(np.clip((column - column.mean()) / column.std(), -_OUTLIER, _OUTLIER))
