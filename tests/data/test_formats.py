@@ -84,7 +84,7 @@ def test_arff(read):
         (ARFF.replace("?,2", "?,9"), {}, "ARFF.*9.*line 13"),
         (ARFF.replace("note string", "note relational"), {}, "ARFF.*line 7"),
         ("@relation a\n@data\n", {}, "ARFF"),
-        ('{"y": ' + "1" * 5000 + "}", {}, "Line 1 has too long a number"),
+        ('{"y": ' + "1" * 5000 + "}", {}, "Line 1 .* has too long a number"),
         ('{"a": ' * 101 + "1" + "}" * 101, {}, "Line 1 .* limit of 100 levels"),
         ("", {"name": "t.json"}, "empty"),
     ],

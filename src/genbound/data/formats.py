@@ -43,7 +43,7 @@ DEEPEST_JSON = 100  # levels of nested objects
 SPARSEST_JSON = 200  # the most cells for each given value, in a table of over LARGE_JSON cells
 LARGE_JSON = 10_000_000
 MOST_SPARSE_COLUMNS = 100_000_000
-_TOO_DEEP = f"is nested deeper than the limit of {DEEPEST_JSON} levels. Flatten the object."
+_TOO_DEEP = f"is nested deeper than the limit of {DEEPEST_JSON} levels"
 
 
 def _read_npz(file: File) -> Dataset:
@@ -189,14 +189,14 @@ def _parse_json(text: str, first_line: int) -> Any:
         ) from error
     except (RecursionError, ValueError) as error:
         raise GenboundError(
-            f"Line {first_line} has too long a number, or {_TOO_DEEP} Or quote the number."
+            f"Line {first_line} {_TOO_DEEP}, or has too long a number. Simplify that row."
         ) from error
 
 
 def _flattened(record: dict[str, Any], where: str, *above: str) -> Iterator[tuple[str, Any]]:
     """Yield an object's keys and values, with nested keys joined as in `address.city`."""
     if len(above) >= DEEPEST_JSON:
-        raise GenboundError(f"{where} {_TOO_DEEP}")
+        raise GenboundError(f"{where} {_TOO_DEEP}. Simplify that row.")
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flattened(value, where, *above, key)
