@@ -9,6 +9,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 
 from genbound.data.build import make_dataset
 from genbound.data.builtin import flipped_breast_cancer
+from genbound.data.dataset import take_rows
 from genbound.errors import GenboundError
 
 X = np.arange(12.0).reshape(6, 2)
@@ -136,3 +137,12 @@ def test_demo_flips_exactly_the_rows_it_names():
     truth = np.array(["malignant", "benign"])[load_breast_cancer().target]
     assert len(flipped) == 20
     assert np.flatnonzero(dataset.y != truth).tolist() == flipped.tolist()
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1), (2, 1, 0)])
+def test_taken_rows_are_a_copy_with_the_layout_that_indexing_gives(axes):
+    array, rows = np.arange(60.0).reshape(5, 4, 3).transpose(axes), np.array([2, 0, 2])
+    array.flags.writeable = False
+    taken = take_rows(array, rows)
+    assert np.array_equal(taken, array[rows])
+    assert (taken.strides, taken.flags.writeable) == (array[rows].strides, True)
