@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from genbound.cautions import Caution
-from genbound.data.wording import find_column, quoted
-from genbound.errors import Correction, GenboundError
+from genbound.data.wording import find_column
+from genbound.errors import Correction
 
 TaskKind = Literal["classification", "regression"]
 Features = Any  # a NumPy array with rows first, a DataFrame, or a CSR matrix
@@ -119,11 +119,6 @@ class Dataset:
         features = {str(each): each for each in self.X} if isinstance(self.X, pd.DataFrame) else {}
         ids = {} if self.index.name is None else {str(self.index.name): lambda: self.index}
         others = {**ids, **self.aside}
-        if not features and not others:
-            raise GenboundError(
-                f"There is no column {quoted(name)} ({flag}): this data has no named columns. "
-                "Give the data as a table."
-            )
         name = find_column(name, list(features | others), flag)
         values = self.codes[name]() if name in self.codes else None
         if values is None:
@@ -135,6 +130,9 @@ def take_rows(X: Features, rows: NDArray[np.integer[Any]]) -> Features:
     """Return a writable copy of these rows, which a learner may change as it likes."""
     if isinstance(X, pd.DataFrame):
         return X.take(rows).copy()
+    # take() is faster than indexing, but for any other layout it would copy the whole array.
+    if isinstance(X, np.ndarray) and X.flags.c_contiguous:
+        return np.asarray(X.take(rows, axis=0))
     return X[rows] if sparse.issparse(X) else np.asarray(X[rows])
 
 

@@ -15,7 +15,6 @@ import reprlib
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -35,7 +34,7 @@ from genbound.data.files import ZIP_START, File, require_columns, require_memory
 from genbound.data.grid import Grid
 from genbound.data.layout import HEAD_ROWS
 from genbound.data.parquet import is_parquet, read_parquet, read_parquet_folder
-from genbound.data.wording import counted, folded, listing, quoted, suggestion
+from genbound.data.wording import counted, find_column, folded, listing, quoted, suggestion
 from genbound.errors import GenboundError
 
 Content: TypeAlias = Grid | pd.DataFrame | Dataset
@@ -44,6 +43,7 @@ DEEPEST_JSON = 100  # levels of nested objects
 SPARSEST_JSON = 200  # the most cells for each given value, in a table of over LARGE_JSON cells
 LARGE_JSON = 10_000_000
 MOST_SPARSE_COLUMNS = 100_000_000
+_TOO_DEEP = f"is nested deeper than the limit of {DEEPEST_JSON} levels"
 
 
 def _read_npz(file: File) -> Dataset:
@@ -76,12 +76,10 @@ def _read_npz(file: File) -> Dataset:
 
     ids = options.id_column
     read = ", ".join(f"{role} ({array.dtype}, {array.shape})" for role, array in arrays.items())
-    return replace(
-        dataset,
-        index=dataset.index if ids is None else pd.Index(column(ids), name=ids),
-        notes=(f"Read as arrays: {read}.",),
-        aside={name: partial(column, name) for name in others},
-    )
+    file.remarks.file.append(f"arrays: {read}")
+    index = dataset.index if ids is None else pd.Index(column(ids), name=ids)
+    aside = {name: partial(column, name) for name in others}
+    return file.remarks.attach(dataset, index=index, aside=aside)
 
 
 def _array(archive: Any, name: str) -> NDArray[Any]:
@@ -129,15 +127,10 @@ def _read_workbook(file: File) -> Grid:
 
 def _sheet_named(wanted: str, names: list[str]) -> str:
     """Return the name of the sheet that --sheet gives by its name or its number."""
-    for name in names:
-        if folded(name) == folded(wanted):
-            return name
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+    is_number = wanted.isdecimal() and 1 <= int(wanted) <= len(names)
+    if is_number and folded(wanted) not in map(folded, names):
         return names[int(wanted) - 1]
-    raise GenboundError(
-        f"There is no sheet {quoted(wanted)} (--sheet).{suggestion(wanted, names)} "
-        f"The sheets are {listing(names, 20)}."
-    )
+    return find_column(wanted, names, "--sheet", noun="sheet")
 
 
 def _is_json(file: File) -> bool:
@@ -188,37 +181,27 @@ def _parse_json(text: str, first_line: int) -> Any:
     """Return the value of some JSON text, which starts at this line of the file."""
     try:
         return json.loads(text.rstrip())
-    except RecursionError:
-        raise _too_deep(f"Line {first_line}") from None
     except json.JSONDecodeError as error:
         found = error.doc[max(0, error.pos - 20) : error.pos + 20]
         raise GenboundError(
             f"Line {first_line + error.lineno - 1} is not valid JSON ({error.msg}, near "
             f"{quoted(found)}). Correct it: each line must hold one object."
         ) from error
-    except ValueError as error:
+    except (RecursionError, ValueError) as error:
         raise GenboundError(
-            f"Line {first_line} has too long a number. Put it in quotes."
+            f"Line {first_line} {_TOO_DEEP}, or has too long a number. Simplify that row."
         ) from error
 
 
 def _flattened(record: dict[str, Any], where: str, *above: str) -> Iterator[tuple[str, Any]]:
     """Yield an object's keys and values, with nested keys joined as in `address.city`."""
     if len(above) >= DEEPEST_JSON:
-        raise _too_deep(where)
+        raise GenboundError(f"{where} {_TOO_DEEP}. Simplify that row.")
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flattened(value, where, *above, key)
         else:
             yield ".".join((*above, key)), value
-
-
-def _too_deep(where: str) -> GenboundError:
-    """Return the error for JSON that is nested beyond the limit."""
-    return GenboundError(
-        f"{where} is nested deeper than the limit of {DEEPEST_JSON} levels. "
-        'Write each row as {"column": value, ...}.'
-    )
 
 
 def _first_lines(file: File, comment: str) -> list[str]:
@@ -263,10 +246,10 @@ def _read_libsvm(file: File) -> Dataset:
     X = sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)
     y, groups = narrowed(y), queries if len(queries) else None
     dataset = make_dataset(X, y, task=file.options.task, groups=groups, name=file.path.name)
-    note = f"Read as libsvm: {counted(len(y), 'row')}, {counted(X.shape[1], 'sparse feature')}"
-    note += "." if groups is None else "; groups from qid."
+    size = f"{counted(len(y), 'row')}, {counted(X.shape[1], 'sparse feature')}"
+    file.remarks.file.insert(0, f"libsvm: {size}" + ("" if groups is None else "; groups from qid"))
     aside = {"label": y.copy} | ({} if groups is None else {"qid": queries.copy})
-    return replace(dataset, notes=(note,), aside=aside)
+    return file.remarks.attach(dataset, aside=aside)
 
 
 # The first format whose test passes reads the file. Those that are not text come first.

@@ -106,12 +106,28 @@ def read_named(name: str, options: ReadOptions) -> Dataset:
             _download(folder / file, published)
     images = _find_cifar(folder) if _CIFAR in published.downloads else _find_idx(folder)
     if images is None:
-        return _read_image_files(folder, name, options)
-    checksums = zip(images.files, images.md5, published.unpacked_md5, strict=True)
-    changed = [file for file, actual, wanted in checksums if actual != wanted]
-    if changed:
+        dataset = read_folder(folder, name, options, texts=False)
+        reason = "its folder under GENBOUND_DATA holds image files, which have no checksum"
+    else:
+        checksums = zip(images.md5.items(), published.unpacked_md5, strict=True)
+        changed = [file for (file, actual), wanted in checksums if actual != wanted]
+        if not changed:
+            return _true_copy(images, name, options)
+        dataset = images.to_dataset(name, options)
         reason = f"the checksum differs from the published one for {listing(changed)}"
-        return _marked_as_unpublished(images.to_dataset(name, options), published, reason)
+    if dataset is None:
+        raise GenboundError(
+            f"{str(folder)!r}, under GENBOUND_DATA, does not hold {published.title}. Put "
+            f"{' and '.join(published.downloads)} there, or remove the folder to have the set "
+            "downloaded. Pickled versions are not loaded, since they can run code."
+        )
+    cautions = (*dataset.cautions, about_data.NotPublishedSet(published.title, reason))
+    return replace(dataset, name=f"{name} (not the published set)", cautions=cautions)
+
+
+def _true_copy(images: ImageArrays, name: str, options: ReadOptions) -> Dataset:
+    """Return the Dataset of images that have a set's checksums, with its classes by name."""
+    published = NAMED_SETS[name]
     if published.class_names and options.task != "regression":
         images = replace(images, y=np.array(published.class_names, dtype=object)[images.y])
     dataset = images.to_dataset(name, options)
@@ -121,32 +137,8 @@ def read_named(name: str, options: ReadOptions) -> Dataset:
 
 def _find_idx(folder: Path) -> ImageArrays | None:
     """Return the images of the IDX files in a set's folder, or None if there are no such files."""
-    for home in (folder, folder / "raw"):  # torchvision keeps the files in raw/
-        path = find_images_file(home)
-        if path is not None:
-            return read_idx_pair(path)
-    return None
-
-
-def _read_image_files(folder: Path, name: str, options: ReadOptions) -> Dataset:
-    """Return a set's folder that holds image files by class, in place of the published files."""
-    published = NAMED_SETS[name]
-    dataset = read_folder(folder, name, options, texts=False)
-    if dataset is None:
-        raise GenboundError(
-            f"{str(folder)!r}, under GENBOUND_DATA, does not hold {published.title}. Put "
-            f"{' and '.join(published.downloads)} there, or remove the folder to have the set "
-            "downloaded. Pickled versions are not loaded, since they can run code."
-        )
-    reason = "the folder under GENBOUND_DATA holds image files, which have no published checksum"
-    return _marked_as_unpublished(dataset, published, reason)
-
-
-def _marked_as_unpublished(dataset: Dataset, published: PublishedSet, reason: str) -> Dataset:
-    """Return the data with a name and a warning that say that it is not the published set."""
-    caution = about_data.NotPublishedSet(published.title, reason)
-    name = f"{dataset.name} (not the published set)"
-    return replace(dataset, name=name, cautions=(*dataset.cautions, caution))
+    path = find_images_file(folder) or find_images_file(folder / "raw")  # as torchvision saves it
+    return None if path is None else read_idx_pair(path)
 
 
 def _download(path: Path, published: PublishedSet) -> None:
@@ -154,33 +146,20 @@ def _download(path: Path, published: PublishedSet) -> None:
 
     A downloaded file is kept only if it has the published checksum.
     """
-    # Imported here since they are slow to load, and seldom needed.
-    import pooch  # type: ignore[import-untyped]
-    import requests
+    import pooch  # type: ignore[import-untyped]  # slow to import, and seldom needed
 
     cache, checksum = path.parent, published.downloads[path.name]
     downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)
-    remedy = f"put the files in a folder {cache.name!r} and set GENBOUND_DATA to its parent"
     failures = []
     for url in (home + path.name for home in published.homes):
         try:
             pooch.retrieve(url, checksum, path.name, cache, downloader=downloader)
             return
-        except requests.HTTPError as error:
-            status = getattr(error.response, "status_code", "with an error")
-            reason = f"the server answered {status}"
-        except requests.RequestException as error:
-            reason = f"the connection failed or broke off, {type(error).__name__}"
-        except ValueError:
-            reason = "the file does not have the published checksum"
-        except OSError as error:
-            raise GenboundError(
-                f"Cannot write to the cache {str(cache)!r}: {error.strerror or error}. "
-                f"Make room or allow writing there, or {remedy}."
-            ) from error
-        failures.append(f"{url} ({reason})")
+        except (OSError, ValueError) as error:  # a wrong checksum is a ValueError
+            failures.append(f"{url} ({error!s:.200})")
     raise GenboundError(
-        f"Cannot download {cache.name} from {' or '.join(failures)}. Try again, or {remedy}."
+        f"Cannot download to {str(cache)!r} from {' or '.join(failures)}. Try again, or put the "
+        f"files in a folder {cache.name!r} and set GENBOUND_DATA to its parent."
     )
 
 
@@ -209,17 +188,15 @@ def _read_cifar_archive(path: Path) -> ImageArrays:
 
 def _from_batches(batches: dict[str, bytes], home: Path) -> ImageArrays:
     """Return the images of CIFAR-10's five batches, given by name. `home` is for messages."""
+    md5 = {}
     for name in _BATCHES:
-        if name not in batches:
-            raise GenboundError(f"{str(home)!r} lacks {name}. {COPY_AGAIN}")
-        content = batches[name]
+        content = batches.get(name)
         if not content or len(content) % _RECORD or max(content[::_RECORD]) > 9:
             raise GenboundError(
-                f"{name} in {str(home)!r} is truncated or damaged: it is not a series of "
-                f"{_RECORD:,}-byte records with labels from 0 to 9. {COPY_AGAIN}"
+                f"{name} in {str(home)!r} is missing, truncated or damaged. {COPY_AGAIN}"
             )
-    md5 = tuple(hashlib.md5(batches[name], usedforsecurity=False).hexdigest() for name in _BATCHES)
+        md5[name] = hashlib.md5(content, usedforsecurity=False).hexdigest()
     records = np.frombuffer(b"".join(batches.pop(name) for name in _BATCHES), np.uint8)
     records = records.reshape(-1, _RECORD)
     X = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
-    return ImageArrays(X, records[:, 0].astype(np.int64), _BATCHES, md5)
+    return ImageArrays(X, records[:, 0].astype(np.int64), md5)
