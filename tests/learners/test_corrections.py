@@ -168,12 +168,8 @@ def test_an_old_certificate_for_images_predicts_from_the_features_that_it_had(tm
 def test_old_features_are_reused_only_if_no_fix_bears_on_them(name, tmp_path, capfd):
     shutil.copytree(FIXTURES / "features", tmp_path / "cache/features")
     measure(name, None, progress=True, device="cpu")
-    said, reason = " ".join(capfd.readouterr().err.split()), RUNS[name][-1]
-    if reason is None:
-        assert "Encoding" not in said
-    else:
-        assert "in the cache are not reused" in said
-        assert reason in said
+    is_encoded_again = "Encoding" in capfd.readouterr().err
+    assert is_encoded_again == (RUNS[name][-1] is not None)
 
 
 def write_fixtures():

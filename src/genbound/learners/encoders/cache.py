@@ -51,11 +51,6 @@ def cached_features(
     return np.concatenate(parts)
 
 
-def is_cached(rows: NDArray[Any], *, key: str) -> bool:
-    """Return whether the cache has features of the first of these rows under `key`."""
-    return _read(_path(np.ascontiguousarray(rows[:ROWS_IN_A_FILE]), key)) is not None
-
-
 def _folder() -> Path:
     return platformdirs.user_cache_path("genbound", appauthor=False) / "features"
 

@@ -112,20 +112,12 @@ class _Encoding:
 
         def compute(rows: NDArray[Any]) -> cache.Matrix:
             if self._model is None:
-                self._announce(cells, device.type)
+                self.say(f"Encoding {counted(len(cells), 'row')} with {encoder.model}, once.")
             return self._run_model(rows, device)
 
-        key = " ".join([_cache_key(encoder.sha256, device.type), *encoder.corrections])
+        key = " ".join([encoder.sha256, str(_RECIPE), device.type, *encoder.corrections])
         size = _TEXTS_IN_A_FILE if encoder.kind == "text" else cache.ROWS_IN_A_FILE
         return cache.cached_features(cells, compute, key=key, rows_in_a_file=size)
-
-    def _announce(self, cells: NDArray[Any], device: str) -> None:
-        """Say that encoding starts, and why features that an earlier version cached go unused."""
-        self.say(f"Encoding {counted(len(cells), 'row')} with {self.encoder.model}, once.")
-        for correction in _corrections(self.encoder.kind, self.folder):
-            earlier_key = _cache_key(files.digest(self.folder, files.MODEL_FILES), device)
-            if cache.is_cached(cells, key=earlier_key):
-                self.say(f"These rows' features in the cache are not reused. {correction.reason}")
 
     def _run_model(self, rows: NDArray[Any], device: Any) -> cache.Matrix:
         """Return the model's features of some rows, loading the model on the first call."""
@@ -228,11 +220,6 @@ def _checked_digest(model: str, kind: Kind, folder: Path) -> str:
         return files.digest(folder, files.image_files(folder))
     files.require_text_files(model, folder)
     return files.digest(folder, files.text_files(folder))
-
-
-def _cache_key(sha256: str, device: str) -> str:
-    """Return the cache's key for a model's features on a device, before any corrections."""
-    return f"{sha256} {_RECIPE} {device}"
 
 
 def _columns(X: Features, kind: Kind, model: str) -> tuple[str, ...] | None:
