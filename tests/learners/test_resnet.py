@@ -55,8 +55,7 @@ def test_the_published_curve_can_take_its_gradients_row_by_row():
 def test_features_are_cached_by_content_and_damage_is_mended(monkeypatch, tmp_path):
     computed, compute = [], resnet._compute
     monkeypatch.setattr(resnet, "_compute", lambda *given: computed.append(1) or compute(*given))
-    small_files = partial(resnet.cached_features, rows_in_a_file=5)
-    monkeypatch.setattr(resnet, "cached_features", small_files)
+    monkeypatch.setattr("genbound.learners.encoders.cache._IMAGES_IN_A_FILE", 5)
     features = resolve("resnet50-frozen").learner.fixed_features
     first = features(IMAGES)
     assert np.array_equal(features(IMAGES.copy()), first)

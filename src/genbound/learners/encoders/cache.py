@@ -6,7 +6,6 @@ interrupted is not lost, and rows that have changed are computed anew.
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -20,46 +19,44 @@ from numpy.typing import NDArray
 Matrix = NDArray[np.float32]
 Compute = Callable[[NDArray[Any]], Matrix]  # from some rows to their features
 
-ROWS_IN_A_FILE = 256
+_IMAGES_IN_A_FILE = 256
+_TEXTS_IN_A_FILE = 2048  # so that many texts have the same length, and can share a batch
 
 
-def cached_features(
-    rows: NDArray[Any], compute: Compute, *, key: str, rows_in_a_file: int = ROWS_IN_A_FILE
-) -> Matrix:
+def cached_features(rows: NDArray[Any], compute: Compute, *, key: str) -> Matrix:
     """Return `compute(rows)`, computed and stored for one file's worth of rows at a time.
 
     Args:
         rows: images, or texts in an array of objects.
         compute: returns the features of some rows, with the shape (rows, features).
         key: names everything else that the features depend on, such as the model and the device.
-        rows_in_a_file: the size of a chunk.
     """
     if not len(rows):  # a blank row shows how many features there are
         blank = np.full((1, *rows.shape[1:]), "" if rows.dtype == object else 0, rows.dtype)
         return compute(blank)[:0]
-    is_private = _make_private(_folder())
+    folder = platformdirs.user_cache_path("genbound", appauthor=False) / "features"
+    is_private = _make_private(folder)
+    rows_in_a_file = _TEXTS_IN_A_FILE if rows.dtype == object else _IMAGES_IN_A_FILE
     parts = []
     for start in range(0, len(rows), rows_in_a_file):
         chunk = np.ascontiguousarray(rows[start : start + rows_in_a_file])
-        path = _path(chunk, key)
+        path = folder / _file_name(chunk, key)
         features = _read(path)
         if features is None:
             features = compute(chunk)
             if is_private:
-                _write(path, features)
+                with suppress(OSError):  # `_read` passes over a file that was left unfinished
+                    path.touch(mode=0o600)
+                    np.savez(path, features=features)
         parts.append(features)
     return np.concatenate(parts)
 
 
-def _folder() -> Path:
-    return platformdirs.user_cache_path("genbound", appauthor=False) / "features"
-
-
-def _path(chunk: NDArray[Any], key: str) -> Path:
-    """Return the file for the features of these rows under `key`."""
+def _file_name(chunk: NDArray[Any], key: str) -> str:
+    """Return the name of the file for the features of these rows under `key`."""
     digest = hashlib.sha256(f"{key} {chunk.shape} {chunk.dtype}".encode())
     digest.update(json.dumps(chunk.tolist()).encode() if chunk.dtype == object else chunk.data)
-    return _folder() / f"{digest.hexdigest()}.npz"
+    return f"{digest.hexdigest()}.npz"
 
 
 def _make_private(folder: Path) -> bool:
@@ -80,12 +77,3 @@ def _read(path: Path) -> Matrix | None:
     except (OSError, ValueError, EOFError, LookupError, RuntimeError, BadZipFile):
         return None
     return features
-
-
-def _write(path: Path, features: Matrix) -> None:
-    """Store the features whole or not at all. After a failure, a later run only takes longer."""
-    with suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        unfinished = Path(scratch) / path.name
-        np.savez(unfinished, features=features)
-        unfinished.chmod(0o600)
-        unfinished.replace(path)

@@ -27,7 +27,6 @@ Kind = Literal["text", "images"]
 Say = Callable[[str], None]  # shows the user a line about slow work
 
 _RECIPE = 1  # stored identities hold this. A change to the features is declared as a Correction
-_TEXTS_IN_A_FILE = 2048  # so that many texts have the same length, and can share a batch
 _WHOLE_TEXTS = Correction(
     "sentence_transformers",
     "An earlier version gave texts other features: it cut them at the token limit, and could "
@@ -116,8 +115,7 @@ class _Encoding:
             return self._run_model(rows, device)
 
         key = " ".join([encoder.sha256, str(_RECIPE), device.type, *encoder.corrections])
-        size = _TEXTS_IN_A_FILE if encoder.kind == "text" else cache.ROWS_IN_A_FILE
-        return cache.cached_features(cells, compute, key=key, rows_in_a_file=size)
+        return cache.cached_features(cells, compute, key=key)
 
     def _run_model(self, rows: NDArray[Any], device: Any) -> cache.Matrix:
         """Return the model's features of some rows, loading the model on the first call."""
