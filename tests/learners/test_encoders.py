@@ -278,7 +278,7 @@ def test_vit_mae_sees_every_patch_and_repeats(tmp_path):
 def test_a_timm_model_names_the_library_that_it_needs(bert, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     (bert / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
-    with pytest.raises(GenboundError, match="pip install timm"):
+    with pytest.raises(GenboundError, match=r"requires the timm library.*Install"):
         encoded(PIXELS, bert)
 
 

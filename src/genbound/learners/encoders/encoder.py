@@ -125,17 +125,9 @@ class _Encoding:
 
         name, kind = self.encoder.model, self.encoder.kind
         load = TextModel if kind == "text" else ImageModel
-        try:
-            with repeatable(device):
-                self._model = self._model or load(name, self.folder, device)
-                return self._model(rows)
-        except GenboundError:
-            raise
-        except Exception as error:
-            raise GenboundError(
-                f"On the {kind}, the encoder {name} raised {type(error).__name__}: "
-                f"{str(error).rstrip('.')}. Choose another model."
-            ) from error
+        with files.blamed_on_model(name), repeatable(device):
+            self._model = self._model or load(name, self.folder, device)
+            return self._model(rows)
 
 
 @dataclass(frozen=True)

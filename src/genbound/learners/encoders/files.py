@@ -52,12 +52,9 @@ def find_folder(model: str, revision: str | None) -> Path:
 def _snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
     """Return the Hub's cached folder for a model, having fetched the files that match."""
     hub = import_module("huggingface_hub")
-    try:
-        # There would be a bar in each run, even with nothing to fetch.
-        with import_module("huggingface_hub.utils").disable_progress_bars():
-            return Path(hub.snapshot_download(model, revision=revision, allow_patterns=patterns))
-    except Exception as error:
-        raise _cannot_load(model, error) from error
+    # There would be a bar in each run, even with nothing to fetch.
+    with blamed_on_model(model), import_module("huggingface_hub.utils").disable_progress_bars():
+        return Path(hub.snapshot_download(model, revision=revision, allow_patterns=patterns))
 
 
 def require_text_files(model: str, folder: Path) -> None:
@@ -97,7 +94,10 @@ def _require_whole_snapshot(model: str, folder: Path) -> None:
     for name in needed:
         # The cache also remembers the files that the Hub has said a model lacks.
         if hub.try_to_load_from_cache(model, name, revision=folder.name) is None:
-            raise _cannot_load(model, f"offline, and the cached copy may be partial: no {name}")
+            raise GenboundError(
+                f"Cannot load {model} offline, since the cached copy may be partial: no {name}. "
+                "Connect to the Hugging Face Hub once."
+            )
 
 
 def no_tokenizer(model: str) -> GenboundError:
@@ -116,17 +116,13 @@ def has_tokenizer(folder: Path) -> bool:
 
 def takes_images(folder: Path) -> bool:
     """Return whether the model in this folder can encode images."""
-    if (folder / _IMAGE_SETTINGS).exists() or is_timm_model(folder):
+    # A model from the library timm keeps its settings for images in config.json.
+    if (folder / _IMAGE_SETTINGS).exists() or "pretrained_cfg" in configuration(folder):
         return True
     if not (folder / _PROCESSOR_SETTINGS).exists():
         return False
     with _reading(folder / _PROCESSOR_SETTINGS) as settings:
         return "image_processor" in settings
-
-
-def is_timm_model(folder: Path) -> bool:
-    """Return whether the library timm wrote the model, which then needs timm to run."""
-    return "pretrained_cfg" in configuration(folder)
 
 
 def configuration(folder: Path) -> dict[str, Any]:
@@ -183,6 +179,23 @@ def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
 
 
 @contextmanager
+def blamed_on_model(model: str) -> Iterator[None]:
+    """Turn a library's failure inside the block into a GenboundError that names the model."""
+    try:
+        yield
+    except GenboundError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        remedy = "Install any library that this names, or choose another model."
+        if isinstance(error, OSError):
+            remedy = "Check the name, and that its folder, the Hub or HF_HOME has the whole model."
+        raise GenboundError(
+            f"Cannot load or run {model} ({type(error).__name__}: {cause}). {remedy}"
+        ) from error
+
+
+@contextmanager
 def loading_quietly(model: str) -> Iterator[Any]:
     """Yield the module `transformers`, with its logs and bars off, to load this model.
 
@@ -196,15 +209,9 @@ def loading_quietly(model: str) -> Iterator[Any]:
     logs.set_verbosity_error()  # it would report that the model's head goes unused
     logs.disable_progress_bar()
     try:
-        with torch.random.fork_rng(devices=[]):  # a training may be the first to load it
+        # A training may be the first to load the model, and its draws must stay as they were.
+        with blamed_on_model(model), torch.random.fork_rng(devices=[]):
             yield transformers
-    except OSError as error:
-        raise _cannot_load(model, error) from error
-    except Exception as error:  # the files are there, so the Hub cannot help
-        raise GenboundError(
-            f"Cannot load {model} ({type(error).__name__}: {_first_line(error)}). Install any "
-            "library that this names, or choose another model."
-        ) from error
     finally:
         logs.set_verbosity(verbosity)
         if had_bars:
@@ -221,19 +228,3 @@ def require_weights(model: str, missing: Iterable[str]) -> None:
         raise GenboundError(
             f"The encoder {model} lacks weights, such as {needed[0]}. Choose another."
         )
-
-
-def _cannot_load(model: str, cause: object) -> GenboundError:
-    """Return the error for files that cannot be had, with the remedy for a folder or a name."""
-    if Path(model).is_absolute():
-        remedy = "Check that the folder holds the whole model."
-    else:
-        remedy = (
-            "Check the name, and connect to the Hugging Face Hub once or point HF_HOME at a cache "
-            "that has the whole model."
-        )
-    return GenboundError(f"Cannot load {model} ({_first_line(cause)}). {remedy}")
-
-
-def _first_line(cause: object) -> str:
-    return str(cause).strip().partition("\n")[0].rstrip(".")

@@ -1,7 +1,6 @@
 """Turn images into features with a model of the library transformers."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from genbound.errors import GenboundError
 from genbound.learners.encoders import files
 from genbound.learners.encoders.cache import Matrix
 from genbound.learners.seeding import seeded
@@ -27,11 +25,6 @@ class ImageModel:
     """
 
     def __init__(self, model: str, folder: Path, device: torch.device) -> None:
-        if files.is_timm_model(folder) and find_spec("timm") is None:
-            raise GenboundError(
-                f"The encoder {model} is a timm model, and timm is not installed. Install it with: "
-                "pip install timm"
-            )
         with files.loading_quietly(model) as transformers:
             network, loaded = transformers.AutoModel.from_pretrained(
                 folder, use_safetensors=True, output_loading_info=True, trust_remote_code=False
