@@ -15,7 +15,7 @@ from support import certify, run, warned
 from genbound import GenboundError
 from genbound.data.source import as_dataset
 from genbound.learners import encoders
-from genbound.learners.encoders import cache, encoder
+from genbound.learners.encoders import cache
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -165,7 +165,7 @@ def test_a_run_is_encoded_once_and_resumes_with_the_same_model_alone(bert, tmp_p
     result = measured(folder)
     assert folder.name in warned(result)["pretrained"]
     with monkeypatch.context() as patch:
-        patch.setattr(encoder._Encoding, "_run_model", None)
+        patch.setattr("genbound.learners.encoders.models.TextModel", None)
         copy = shutil.copytree(folder, tmp_path / "copy")
         assert measured(copy).heldout_loss == result.heldout_loss
     with pytest.raises(GenboundError, match="encoder"):

@@ -4,6 +4,7 @@ A row's features depend on that row alone, up to a rounding that no coin affects
 computed before the rows are split.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from genbound.cautions import about_learner
 from genbound.data.dataset import Dataset, Features, as_images
 from genbound.data.source import as_features
 from genbound.data.structures import image_columns
-from genbound.data.wording import counted, listing
+from genbound.data.wording import listing
 from genbound.errors import Correction, GenboundError
 from genbound.learners.encoders import cache, files
 from genbound.learners.featurizer import as_texts, is_free_text
@@ -72,62 +73,46 @@ class Encoder(Struct, frozen=True):
                 f"The files of the encoder {self.model} have changed since it was used. Put the "
                 "earlier ones back."
             )
-        return _Encoding(self, folder, device).of_table(as_features(X))
+        return self._encode(as_features(X), self._column_encoder(folder, device, lambda _: None))
 
-
-@dataclass
-class _Encoding:
-    """Encodes one table, and loads the model only if the cache lacks some of the features."""
-
-    encoder: Encoder
-    folder: Path
-    device: str
-    say: Say = lambda _: None
-    _model: cache.Compute | None = None
-
-    def of_table(self, X: Features) -> Features:
+    def _encode(self, X: Features, encode_column: Callable[[Any], cache.Matrix]) -> Features:
         """Return X with features in place of the encoder's columns, or in place of all of X."""
-        columns = self.encoder.columns
-        if columns is None:
-            return self._of_column(X)
+        if self.columns is None:
+            return encode_column(X)
         names = [str(name) for name in X] if isinstance(X, pd.DataFrame) else []
-        absent = [name for name in columns if name not in names]
+        absent = [name for name in self.columns if name not in names]
         if absent:
             raise GenboundError(f"X lacks the encoded columns {listing(absent)}. Add them.")
         parts = [
-            pd.DataFrame(self._of_column(X.iloc[:, position]), X.index).add_prefix(f"{name}.")
-            if name in columns
+            pd.DataFrame(encode_column(X.iloc[:, position]), X.index).add_prefix(f"{name}.")
+            if name in self.columns
             else X.iloc[:, [position]]
             for position, name in enumerate(names)
         ]
         return pd.concat(parts, axis=1).copy()  # the copy joins the columns' blocks
 
-    def _of_column(self, column: Any) -> cache.Matrix:
-        """Return the features of a column of texts or images, from the cache where it has them."""
-        from genbound.learners.torch.devices import present
+    def _column_encoder(self, folder: Path, device: str, say: Say) -> Callable[[Any], cache.Matrix]:
+        """Return a function from a column of texts or images to the column's features.
 
-        encoder, device = self.encoder, present(self.device)
-        cells = _texts(column) if encoder.kind == "text" else _pixels(column)
+        The function loads the model only once the cache lacks some of the features.
+        """
+        from genbound.learners.encoders.models import ImageModel, TextModel
+        from genbound.learners.torch.devices import present, repeatable
+
+        place = present(device)
+        as_cells, load = (_texts, TextModel) if self.kind == "text" else (_pixels, ImageModel)
+        key = " ".join([self.sha256, str(_RECIPE), place.type, *self.corrections])
+
+        @functools.cache
+        def loaded_model() -> cache.Compute:
+            say(f"Encoding the {self.kind} with {self.model}, once.")
+            return load(self.model, folder, place)
 
         def compute(rows: NDArray[Any]) -> cache.Matrix:
-            if self._model is None:
-                self.say(f"Encoding {counted(len(cells), 'row')} with {encoder.model}, once.")
-            return self._run_model(rows, device)
+            with files.blamed_on_model(self.model), repeatable(place):
+                return loaded_model()(rows)
 
-        key = " ".join([encoder.sha256, str(_RECIPE), device.type, *encoder.corrections])
-        return cache.cached_features(cells, compute, key=key)
-
-    def _run_model(self, rows: NDArray[Any], device: Any) -> cache.Matrix:
-        """Return the model's features of some rows, loading the model on the first call."""
-        from genbound.learners.encoders.images import ImageModel
-        from genbound.learners.encoders.text import TextModel
-        from genbound.learners.torch.devices import repeatable
-
-        name, kind = self.encoder.model, self.encoder.kind
-        load = TextModel if kind == "text" else ImageModel
-        with files.blamed_on_model(name), repeatable(device):
-            self._model = self._model or load(name, self.folder, device)
-            return self._model(rows)
+        return lambda column: cache.cached_features(as_cells(column), compute, key=key)
 
 
 @dataclass(frozen=True)
@@ -181,7 +166,7 @@ def encode_dataset(
         note += " A text beyond its token limit counts whole, as a mean over windows."
     encoded = replace(
         dataset,
-        X=_Encoding(encoder, folder, device, say).of_table(dataset.X),
+        X=encoder._encode(dataset.X, encoder._column_encoder(folder, device, say)),
         notes=(*dataset.notes, note),
         cautions=(*dataset.cautions, about_learner.Pretrained(f"the encoder {name}")),
         corrections=(*dataset.corrections, *corrections),

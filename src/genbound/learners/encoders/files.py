@@ -216,15 +216,3 @@ def loading_quietly(model: str) -> Iterator[Any]:
         logs.set_verbosity(verbosity)
         if had_bars:
             logs.enable_progress_bar()
-
-
-def require_weights(model: str, missing: Iterable[str]) -> None:
-    """Refuse a model whose files lack weights, since transformers would draw those at random.
-
-    A pooler may be missing: the features then do without it.
-    """
-    needed = sorted(name for name in missing if "pooler" not in name)
-    if needed:
-        raise GenboundError(
-            f"The encoder {model} lacks weights, such as {needed[0]}. Choose another."
-        )

@@ -1,4 +1,4 @@
-"""Turn texts into features with sentence-transformers, in windows where a text is too long."""
+"""Turn images into features with transformers, and texts with sentence-transformers."""
 
 import re
 from collections.abc import Iterator
@@ -11,17 +11,64 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
 from genbound.errors import GenboundError
 from genbound.extras import require
 from genbound.learners.encoders import files
 from genbound.learners.encoders.cache import Matrix
+from genbound.learners.seeding import seeded
 
 _DEFAULT_LIMIT = 512  # tokens, for a model that states no limit
 _NO_LIMIT = 10**9  # a tokenizer that states none has a limit far above this
 _TOKENS_IN_A_BATCH = 2048
 _LAST_WORD = re.compile(r"\s\S{0,40}\Z")  # a longer run without a space may be cut anywhere
 _PROBE = "a"  # a text on which to count what the model adds to every text
+
+
+class ImageModel:
+    """Gives each image a frozen model's pooled output, or else the output for its first token.
+
+    Args:
+        model: the model's name or path, for messages.
+        folder: where its files are.
+        device: where it computes.
+    """
+
+    def __init__(self, model: str, folder: Path, device: torch.device) -> None:
+        with files.loading_quietly(model) as transformers:
+            network, loaded = transformers.AutoModel.from_pretrained(
+                folder, use_safetensors=True, output_loading_info=True, trust_remote_code=False
+            )
+            # In some releases the top-level name demands torchvision, though the class needs none.
+            processors = import_module("transformers.models.auto.image_processing_auto")
+            self._prepare = processors.AutoImageProcessor.from_pretrained(
+                folder, trust_remote_code=False
+            )
+        _require_weights(model, loaded["missing_keys"])
+        if network.config.model_type == "vit_mae":
+            network.config.mask_ratio = 0.0  # it would hide most patches, even in eval mode
+        self._network = network.to(device, torch.float32).eval()
+        self._has_pooler = not loaded["missing_keys"]  # only a pooler's weights may be missing
+
+    def __call__(self, images: NDArray[np.uint8]) -> Matrix:
+        """Return the features of images that have the shape (rows, height, width, channels)."""
+        with torch.inference_mode():
+            return torch.stack([self._features(pixels) for pixels in images]).cpu().numpy()
+
+    def _features(self, pixels: NDArray[np.uint8]) -> torch.Tensor:
+        """Return one image's features, which no other image can then affect."""
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+        inputs = self._prepare(images=image, return_tensors="pt").to(self._network.device)
+        # The forward pass of a model like CLIP wants a text too.
+        forward: Any = getattr(self._network, "get_image_features", self._network)
+        with seeded(0):  # ViT-MAE still shuffles its patches, which would change the rounding
+            outputs = forward(**inputs)
+        pooled = outputs.get("pooler_output") if self._has_pooler else None
+        features: torch.Tensor = (
+            outputs.last_hidden_state[0, 0] if pooled is None else pooled.flatten()
+        )
+        return features
 
 
 class Window(NamedTuple):
@@ -43,7 +90,7 @@ class TextModel:
     """
 
     def __init__(self, model: str, folder: Path, device: torch.device) -> None:
-        self._model = _load(model, folder, device)
+        self._model = _load_text_model(model, folder, device)
         self._prompt = self._model.prompts.get(self._model.default_prompt_name) or ""
         self._prompt_tokens, probe_tokens = self._count_tokens(["", _PROBE])
         # Special tokens, and any chat template, surround each text.
@@ -127,7 +174,7 @@ def _token_limit(model: Any) -> int:
     return int(positions) if positions > 0 else _DEFAULT_LIMIT
 
 
-def _load(name: str, folder: Path, device: torch.device) -> Any:
+def _load_text_model(name: str, folder: Path, device: torch.device) -> Any:
     """Return the SentenceTransformer, which reads only the folder and takes only text.
 
     A model that the libraries would load in silence with random weights or an empty tokenizer is
@@ -153,7 +200,7 @@ def _load(name: str, folder: Path, device: torch.device) -> Any:
         _, loaded = type(network).from_pretrained(
             folder, config=network.config, use_safetensors=True, output_loading_info=True
         )
-    files.require_weights(name, loaded["missing_keys"])
+    _require_weights(name, loaded["missing_keys"])
 
     tokenizer = model.tokenizer
     words = tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()
@@ -167,3 +214,15 @@ def _load(name: str, folder: Path, device: torch.device) -> Any:
     first.modality_config = {modality: first.modality_config[modality] for modality in textual}
     first.input_formatter.supported_modalities = textual
     return model
+
+
+def _require_weights(model: str, missing: Iterable[str]) -> None:
+    """Refuse a model whose files lack weights, since transformers would draw those at random.
+
+    A pooler may be missing: the features then do without it.
+    """
+    needed = sorted(name for name in missing if "pooler" not in name)
+    if needed:
+        raise GenboundError(
+            f"The encoder {model} lacks weights, such as {needed[0]}. Choose another."
+        )
