@@ -99,7 +99,7 @@ class TorchLearner:
         self.recipe = Recipe(
             epochs=epochs,
             batch_size=batch_size,
-            optimizer=_without_state(optimizer, build),
+            optimizer=optimizer if callable(optimizer) else Blueprint.of(optimizer, build),
             schedule=schedule,
             loss=loss,
             augment=augment,
@@ -127,19 +127,6 @@ class TorchLearner:
         if unknown:
             raise GenboundError(f"A recipe has no {unknown[0]}. It has {', '.join(known)}.")
         return cls(preset, **{**preset.recipe, **overrides})
-
-
-def _without_state(optimizer: object, build: object) -> Callable[..., optim.Optimizer] | Blueprint:
-    """Return what makes a new optimizer for each training, from the user's `optimizer=`."""
-    if isinstance(optimizer, optim.Optimizer) and isinstance(build, nn.Module):
-        return Blueprint.of(optimizer, build)
-    if not callable(optimizer):
-        raise GenboundError(
-            f"optimizer= is of type {type(optimizer).__name__}, but each training has a network "
-            "of its own. Give a function of the parameters, such as "
-            "functools.partial(torch.optim.SGD, lr=0.01)."
-        )
-    return optimizer
 
 
 @dataclass(frozen=True)

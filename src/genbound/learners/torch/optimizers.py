@@ -33,13 +33,17 @@ class Blueprint:
     groups: list[dict[str, Any]]
 
     @classmethod
-    def of(cls, optimizer: optim.Optimizer, network: nn.Module) -> "Blueprint":
+    def of(cls, optimizer: object, network: object) -> "Blueprint":
         """Return the blueprint of an optimizer, which must train this network's parameters."""
-        names = {id(weight): name for name, weight in network.named_parameters()}
-        if any(id(w) not in names for group in optimizer.param_groups for w in group["params"]):
+        weights = network.named_parameters() if isinstance(network, nn.Module) else ()
+        names = {id(weight): name for name, weight in weights}
+        if not isinstance(optimizer, optim.Optimizer) or any(
+            id(w) not in names for group in optimizer.param_groups for w in group["params"]
+        ):
             raise GenboundError(
-                "The optimizer was built on another network. Give optimizer= a function of the "
-                "parameters, such as functools.partial(torch.optim.SGD, lr=0.01)."
+                f"optimizer= gives {type(optimizer).__name__}, which is no optimizer or is built "
+                "on another network. Each training has a network of its own, so give a function "
+                "that returns its optimizer, such as functools.partial(torch.optim.SGD, lr=0.01)."
             )
         groups = [
             {key: value for key, value in group.items() if key not in ("step", "param_names")}
@@ -68,12 +72,7 @@ def make_optimizer(
     if not weights:
         raise GenboundError("The network has no parameter to train. Unfreeze at least one layer.")
     optimizer = maker(weights)
-    if not isinstance(optimizer, optim.Optimizer):
-        raise GenboundError(
-            f"optimizer= returned {type(optimizer).__name__}. Have it return a "
-            "torch.optim.Optimizer."
-        )
-    Blueprint.of(optimizer, network)  # refuses an optimizer that would train some other network
+    Blueprint.of(optimizer, network)  # refuses whatever would not train this network
     return optimizer
 
 
