@@ -458,7 +458,6 @@ def test_a_diverged_run_is_reported():
         (lambda: TorchLearner(small, precision="half"), "float32 or bfloat16"),
         (lambda: TorchLearner(small, loss="mse"), "Give a function"),
         (lambda: TorchLearner(small, checkpoints=5), "list of epochs"),
-        (lambda: TorchLearner.preset("cnn", lr=1), "has no lr"),
         (lambda: TorchLearner.preset("vgg"), "no network named"),
         (lambda: SGLD(small().parameters(), 0.1, 0), "inverse_temperature is 0"),
         (lambda: resolve("fcnn", epochs=0), "--epochs is 0"),
@@ -472,6 +471,11 @@ def test_a_diverged_run_is_reported():
 def test_a_mistake_names_its_remedy(mistake, message):
     with pytest.raises(GenboundError, match=message):
         mistake()
+
+
+def test_a_preset_refuses_a_keyword_that_no_recipe_has():
+    with pytest.raises(TypeError, match="unexpected keyword argument 'lr'"):
+        TorchLearner.preset("cnn", lr=1)
 
 
 def test_without_pytorch_one_line_says_what_to_install():

@@ -21,9 +21,10 @@ from genbound.learners.fingerprint import describe
 from genbound.learners.inspection import held_cautions, is_user_code, reachable
 from genbound.learners.protocol import Trainer, TrainingPath, TrainingSet
 from genbound.learners.seeding import seeded
-from genbound.learners.torch import devices, inspection, presets, resnet, stacks
+from genbound.learners.torch import devices, inspection, resnet, stacks
 from genbound.learners.torch.layers import dtype_of, storages
 from genbound.learners.torch.optimizers import Blueprint
+from genbound.learners.torch.presets import PRESETS, NetworkPreset
 from genbound.learners.torch.recipe import Build, Recipe, Setup, as_epochs, as_precision
 
 # Raise this when a recipe's steps change, so that older runs are not resumed with it.
@@ -89,7 +90,7 @@ class TorchLearner:
         checkpoints: Iterable[int] | None = None,
         precision: str = "float32",
     ) -> None:
-        if not (callable(build) or isinstance(build, presets.NetworkPreset)):
+        if not (callable(build) or isinstance(build, NetworkPreset)):
             raise GenboundError(
                 f"TorchLearner was given {build!r}. Give it a function that builds an nn.Module, "
                 "or name a built-in network with TorchLearner.preset."
@@ -121,11 +122,15 @@ class TorchLearner:
         Examples:
             >>> learner = TorchLearner.preset("tabular-net", epochs=50, patience=5)
         """
-        preset: Any = presets.find(name, side=side, augments=bool(overrides.get("augment")))
-        known = [*Recipe.__dataclass_fields__, "precision"]
-        unknown = sorted(overrides.keys() - known)
-        if unknown:
-            raise GenboundError(f"A recipe has no {unknown[0]}. It has {', '.join(known)}.")
+        if name not in PRESETS:
+            raise GenboundError(f"There is no network named {name!r}. Choose {', '.join(PRESETS)}.")
+        preset: Any = PRESETS[name]
+        if overrides.get("augment") and preset.fixed_layers:
+            raise GenboundError(f"{name} sees each image once, so it cannot augment. Use another.")
+        if side is not None:
+            if "side" not in preset.options or not isinstance(side, int) or side < 1:
+                raise GenboundError(f"side= is {side!r}. Give whole pixels, and only to resnet50.")
+            preset = replace(preset, options={"side": side})
         return cls(preset, **{**preset.recipe, **overrides})
 
 
@@ -259,7 +264,7 @@ def bind(
     cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
     corrections = []
     dtype = torch.float32
-    if isinstance(build, presets.NetworkPreset):
+    if isinstance(build, NetworkPreset):
         build.require_images(dataset.X)
         if build.name == "scattering":
             cautions += tuple(tuning_cautions(dataset))

@@ -7,7 +7,7 @@ certificates name each weight by its layer's position, so the layers must keep t
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ from genbound.data.dataset import as_images
 from genbound.errors import GenboundError
 from genbound.learners.torch import resnet, scattering
 from genbound.learners.torch.fast_layers import PooledConv2d, WholeImageConv2d
+from genbound.learners.torch.model import row_shape
 
 Shape = tuple[int, ...]  # of a row: (channels, height, width) or (features,)
 
@@ -52,20 +53,18 @@ class NetworkPreset:
 
     def build(self, shape: Shape, outputs: int) -> nn.Module:
         """Return a new network for rows of this shape, with this many outputs."""
-        side = self.smallest_side
-        if side and (len(shape) != 3 or min(shape[1:]) < side):
-            raise GenboundError(
-                f"The network {self.name} needs images of at least {side}×{side} pixels, but a row "
-                f"has the shape {tuple(shape)}. Give it such images, or choose fcnn or tabular-net."
-            )
         return self.layers(shape, outputs, **self.options)
 
     def require_images(self, X: Any) -> None:
-        """Refuse rows that are not images, if the network has pretrained or fixed layers."""
-        if (self.pretrained or self.fixed_layers) and as_images(_as_pixels(X)) is None:
+        """Refuse rows that are not images or are too small, if the network needs images."""
+        X = _as_pixels(X)
+        side, shape = self.smallest_side, row_shape(X)
+        if self.pretrained or self.fixed_layers:  # these scale any image, but take nothing else
+            side, shape = 1, () if as_images(X) is None else shape
+        if side and (len(shape) != 3 or min(shape[1:]) < side):
             raise GenboundError(
-                f"{self.name} needs images, but a row has the shape {tuple(X.shape[1:])}. Give it "
-                "an image folder or an array of images, or choose tabular-net."
+                f"{self.name} needs images of at least {side}×{side} pixels, but a row has the "
+                f"shape {tuple(X.shape[1:])}. Give it such images, or choose fcnn or tabular-net."
             )
 
     def fixed_features(self, X: Any, device: torch.device) -> Any:
@@ -84,26 +83,6 @@ def _as_pixels(X: Any) -> Any:
     if isinstance(X, np.ndarray) and X.dtype == bool and X.ndim > 2:
         return X * np.uint8(255)
     return X
-
-
-def find(name: str, *, side: int | None = None, augments: bool = False) -> NetworkPreset:
-    """Return the preset of this name, and refuse options that it cannot take.
-
-    Args:
-        name: a key of PRESETS.
-        side: the size in pixels to which resnet50 scales its images, or None for its own.
-        augments: whether the user wants to augment the images.
-    """
-    if name not in PRESETS:
-        raise GenboundError(f"There is no network named {name!r}. Choose {', '.join(PRESETS)}.")
-    preset = PRESETS[name]
-    if augments and preset.fixed_layers:
-        raise GenboundError(f"{name} sees each image once, so it cannot augment. Use another.")
-    if side is None:
-        return preset
-    if "side" not in preset.options or not isinstance(side, int) or side < 1:
-        raise GenboundError(f"side= is {side!r}. Give it only to resnet50, in whole pixels.")
-    return replace(preset, options={"side": side})
 
 
 def _cnn(shape: Shape, outputs: int, scale: int = 1) -> nn.Sequential:
