@@ -122,7 +122,8 @@ def test_a_network_alone_takes_repeatable_steps_on_the_device(name, gpu):
 
 
 def test_a_certificate_takes_the_same_kind_of_steps(gpu, monkeypatch):
-    passed = {"check_network": False, "noise_reaches_weights": True, "prediction_faults": []}
+    passed = {"check_network": False, "noise_reaches_weights": True}
+    passed["require_rowwise_predictions"] = None
     for name, result in passed.items():  # they compare values, and the meta device has none
         monkeypatch.setattr(checks, name, lambda *_, result=result, **__: result)
     learner = TorchLearner(dense, epochs=1, loss=nn.CrossEntropyLoss(WEIGHTS))

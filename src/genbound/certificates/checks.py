@@ -7,7 +7,6 @@ output must depend on that row alone. These checks test a user's code for each o
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -25,10 +24,6 @@ from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.layers import copy_of, fixed_state, is_array, own_fields
 from genbound.learners.torch.model import outputs_of
 
-_LEARNS_OTHER_STATE = (
-    "Training changes {names}, which is learned state outside the Gaussians. Make it an "
-    "nn.Parameter, or remove it. In place of batch norm, use GroupNorm or LayerNorm."
-)
 UNREACHED = (
     "The noise does not reach every weight that the network uses: with one draw of the weights, it "
     "gives other outputs than a new network that has those weights. Its forward pass reads weights "
@@ -47,18 +42,18 @@ def start_training(network: nn.Module) -> None:
 
 def require_unchanged(network: nn.Module, before: dict[str, Tensor]) -> None:
     """Refuse a network whose `fixed_state` is no longer what it was `before`."""
-    if changed := _changed_state(network, before):
-        raise GenboundError(_LEARNS_OTHER_STATE.format(names=listing(changed)))
-
-
-def _changed_state(network: nn.Module, before: dict[str, Tensor]) -> list[str]:
-    """Return the names of the arrays in `fixed_state` that are new or have changed."""
     after = fixed_state(network)
-    return [k for k in after if k not in before or not torch.equal(before[k], after[k])]
+    changed = [k for k in after if k not in before or not torch.equal(before[k], after[k])]
+    if changed:
+        raise GenboundError(
+            f"Training changes {listing(changed)}, which is learned state outside the Gaussians. "
+            "Make it an nn.Parameter, or remove it. In place of batch norm, use GroupNorm or "
+            "LayerNorm."
+        )
 
 
 def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bool:
-    """Refuse an unsuitable network with all the reasons at once, before any training.
+    """Refuse an unsuitable network before any training.
 
     Args:
         builder: builds the network.
@@ -82,41 +77,37 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
 
     network, other = builder.build(0), builder.build(1)
     learned = [weight for weight in network.parameters() if weight.requires_grad]
-    reasons = []
     if not learned:
-        reasons.append("The network has no parameter to train. Unfreeze at least one layer.")
+        raise GenboundError("The network has no parameter to train. Unfreeze at least one layer.")
     pretrained = [] if builder.setup.built_in else fitted_parts(builder.setup.build)
     pretrained += _same_for_any_seed(network, other) + _arrays_in_reach(network)
     if pretrained and not stated:
-        reasons.append(
+        raise GenboundError(
             f"The network starts with values that its seed does not set ({listing(pretrained)}). "
             "If they were fitted on these rows, the posterior has seen held-out rows. Build a new "
             "network, without seeding or loading inside the function, or state that they never "
             f"saw these rows with {PRETRAINED_OPTION}."
         )
     with torch.no_grad(), seeded(0):
-        reasons += _training_faults(other, batch)
+        _require_forward_learns_nothing(other, batch)
         for weight in learned:  # a layer that starts at 0 would hide what comes before it
             weight.add_(torch.randn_like(weight), alpha=0.05)
-    reasons += prediction_faults(network, batch)
-    if reasons:
-        raise GenboundError("This network cannot be certified.\n- " + "\n- ".join(reasons))
+    require_rowwise_predictions(network, batch)
     return bool(pretrained)
 
 
-def _training_faults(network: nn.Module, batch: Tensor) -> Iterator[str]:
-    """Yield a reason for each kind of state that a forward pass in training mode changes."""
+def _require_forward_learns_nothing(network: nn.Module, batch: Tensor) -> None:
+    """Refuse a network whose weights or other state change in a forward pass in training mode."""
     state = fixed_state(network)
     weights = [weight.clone() for weight in network.parameters()]
     start_training(network)
     network(batch)
     if not all(map(torch.equal, weights, network.parameters())):
-        yield (
+        raise GenboundError(
             "The forward pass overwrites parameters, so the network that predicts would not "
             "be the one that was drawn. Remove the data-dependent initialization or max_norm."
         )
-    if changed := _changed_state(network, state):
-        yield _LEARNS_OTHER_STATE.format(names=listing(changed))
+    require_unchanged(network, state)
 
 
 def _varies(values: Any) -> bool:
@@ -165,11 +156,8 @@ def _differ(found: Tensor, true: Tensor, share: float, slack: Tensor | float = 0
     return bool(((found - true).abs() > tolerance).any()) or other_class > max(1, len(true) // 200)
 
 
-def prediction_faults(network: nn.Module, batch: Tensor) -> list[str]:
-    """Return a reason if a new network is random in eval mode, or lets rows affect each other.
-
-    The list is empty if the network predicts each row on its own, and always in the same way.
-    """
+def require_rowwise_predictions(network: nn.Module, batch: Tensor) -> None:
+    """Refuse a new network that is random in eval mode, or that lets rows affect each other."""
 
     def outputs(rows: Tensor, seed: int = 0, of: nn.Module = network) -> Tensor:
         with torch.no_grad(), seeded(seed), repeatable(batch.device):
@@ -178,12 +166,12 @@ def prediction_faults(network: nn.Module, batch: Tensor) -> list[str]:
     unused = copy_of(network)  # which cannot remember the batches below
     usual = outputs(batch)
     if not usual.isfinite().all():
-        return []  # reported where the losses are taken
+        return  # reported where the losses are taken
     if _differ(outputs(batch, seed=1), usual, 1e-4):
-        return [
+        raise GenboundError(
             "The network is random in eval mode, so its losses would be neither exact nor "
             "independent. Leave the noise to genbound, and use dropout only while training."
-        ]
+        )
     # Every second row keeps its place in the batch, while its neighbours are replaced.
     among_others = usual.clone()
     for start in (0, 1):
@@ -194,12 +182,11 @@ def prediction_faults(network: nn.Module, batch: Tensor) -> list[str]:
     with suppress(Exception):  # a network that cannot take a lone row gives it no other answer
         alone = torch.cat([outputs(row[None], of=unused) for row in batch])
     if _differ(among_others, usual, 1e-4) or _differ(alone, usual, 1e-3):
-        return [
+        raise GenboundError(
             "In eval mode, a row's output changes with the other rows in its batch, or in an "
             "earlier one. The bound needs each row to be predicted on its own: remove what mixes "
             "rows."
-        ]
-    return []
+        )
 
 
 def noise_reaches_weights(evaluator: Evaluator, mean: Vector, sigma: float) -> bool:

@@ -206,8 +206,7 @@ class CertificateJob:
         """
         evaluator = self.evaluator(self.partition.training, draw)
         batch = evaluator.noisy.inputs.batch(evaluator.rows[:16])
-        if faults := checks.prediction_faults(evaluator.noisy.network, batch):
-            raise GenboundError(faults[0])
+        checks.require_rowwise_predictions(evaluator.noisy.network, batch)
         result = {"draw": draw, "train_loss": evaluator.loss()}
         if len(self.partition.heldout):
             result["heldout_loss"] = self.evaluator(self.partition.heldout, draw).loss()
