@@ -21,9 +21,10 @@ from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingSet  # noqa: E402
 from genbound.learners.resolve import load_learner, resolve_learner  # noqa: E402
-from genbound.learners.torch.loop import Examples, train_network  # noqa: E402
+from genbound.learners.torch.loop import train_network  # noqa: E402
 from genbound.learners.torch.model import InputFormat  # noqa: E402
 from genbound.learners.torch.presets import PRESETS, flip_and_crop  # noqa: E402
+from genbound.learners.torch.recipe import Examples  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(129, 4)).astype(np.float32)

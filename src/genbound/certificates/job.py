@@ -25,8 +25,9 @@ from genbound.learners.loading import copier
 from genbound.learners.seeding import seeded
 from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.layers import fixed_state
-from genbound.learners.torch.loop import Examples, train_network
-from genbound.learners.torch.model import DivergedError
+from genbound.learners.torch.loop import train_network
+from genbound.learners.torch.model import require_finite
+from genbound.learners.torch.recipe import Examples
 from genbound.runs.losses import LossFunction, call_loss_function, require_rowwise
 from genbound.runs.trainings import blamed_on_learner
 
@@ -116,12 +117,8 @@ class CertificateJob:
 
     def _examples(self, evaluator: Evaluator, rows: Rows) -> Examples:
         """Return the rows and their targets as tensors, for the evaluator's network to train on."""
-        inputs = evaluator.noisy.inputs
-        targets = torch.tensor(self.dataset.targets[rows], device=inputs.device)
-        if self.dataset.classes is None:
-            centre, spread = self.builder.target_scale
-            targets = ((targets - centre) / spread).to(inputs.dtype)
-        return Examples(inputs.rows(take_rows(self.dataset.X, rows)).to(inputs.device), targets)
+        X, y = take_rows(self.dataset.X, rows), self.dataset.y[rows]
+        return self.builder.setup.examples(evaluator.noisy.inputs, self.builder.target_scale, X, y)
 
     def train(self, key: str, sides: list[Rows]) -> Vector:
         """Train a new network, and return its weights with the shape (checkpoints, parameters).
@@ -156,7 +153,7 @@ class CertificateJob:
         checks.require_unchanged(noisy.network, state)
         # A training that stopped early has its last weights at all the later checkpoints.
         weights += [noisy.vector()] * (len(recipe.stored_epochs) - len(weights))
-        return _finite(np.stack(weights))
+        return require_finite(torch.from_numpy(np.stack(weights)), "weights").numpy()
 
     def train_on_bound(self, prior: Vector, confidence_term: float, seed: int) -> Vector:
         """Return weights that start from the prior, and descend on the self-certified bound.
@@ -190,7 +187,7 @@ class CertificateJob:
                     for weight, gradient, anchor in zip(weights, gradients, anchors, strict=True):
                         weight.add_(gradient, alpha=-rate * slope_in_p).lerp_(anchor, pull)
         checks.require_unchanged(noisy.network, state)
-        return _finite(noisy.vector())
+        return require_finite(torch.from_numpy(noisy.vector()), "weights").numpy()
 
     def _smooth_loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Return a batch's mean loss in [0, 1], in a form that has a useful gradient."""
@@ -234,10 +231,3 @@ class CertificateJob:
                 next(epochs)
                 observed.append(np.nan_to_num(noisy.vector()))
         return observed
-
-
-def _finite(weights: Vector) -> Vector:
-    """Return the weights, or raise DivergedError if any of them is infinite or NaN."""
-    if not np.isfinite(weights).all():
-        raise DivergedError("its weights are not finite")
-    return weights

@@ -140,7 +140,7 @@ def _fit_preprocessing(
         X = featurizer.transform(X)
     if loss.scale_from_data:
         loss = Loss(loss.name, scale=default_scale(targets))
-    scale = (float(targets.mean()), float(targets.std()) or 1.0) if standardizes else (0.0, 1.0)
+    scale = setup.target_scale(targets)
     seed = seed_for(spec.seed, "initial weights")
     builder = NetworkBuilder(setup, featurizer, scale, row_shape(X), seed, device=learner.device)
     return rows, X, loss, builder

@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from genbound.certificates.ledger import Vector
-from genbound.learners.torch.learner import TorchLearner
 from genbound.learners.torch.recipe import Recipe
 
 _WARM_UP_STEPS = 20
@@ -74,14 +73,8 @@ def default_recipe(
     width = max((w[0].numel() for w in network.parameters() if w.ndim > 1 and len(w)), default=1)
     highest_rate, momentum = sgd
     rate = min(highest_rate, _RATE_TIMES_WIDTH / width)
-    return TorchLearner(
-        nn.Identity,
-        epochs=epochs,
-        batch_size=batch_size,
-        optimizer=partial(torch.optim.SGD, lr=rate, momentum=momentum),
-        schedule=DownToZero(epochs * batches),
-        loss=loss,
-    ).recipe
+    optimizer = partial(torch.optim.SGD, lr=rate, momentum=momentum)
+    return Recipe(epochs, batch_size, optimizer, DownToZero(epochs * batches), loss)
 
 
 def default_sigma(weights: Vector) -> float:

@@ -28,10 +28,9 @@ from genbound.learners.seeding import seeded
 from genbound.learners.torch.convolutions import lay_out
 from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.layers import call_with, fixed_state, own_fields
-from genbound.learners.torch.loop import Examples
 from genbound.learners.torch.model import InputFormat, evaluate
 from genbound.learners.torch.optimizers import Blueprint, is_elementwise, make_optimizer
-from genbound.learners.torch.recipe import Setup
+from genbound.learners.torch.recipe import Examples, Setup
 from genbound.learners.torch.sgld import SGLD
 
 _VALUES_AT_ONCE = 2**22  # how many numbers of the pairs' gradients are held at a time

@@ -1,7 +1,6 @@
 """The training loop, which takes a recipe's steps for one network or for a stack of networks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,19 +12,11 @@ from genbound.learners.torch.convolutions import lay_out
 from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.dropout import own_dropout_masks
 from genbound.learners.torch.model import DivergedError, InputFormat
-from genbound.learners.torch.recipe import Setup
+from genbound.learners.torch.recipe import Examples, Setup
 from genbound.learners.torch.sgld import SGLD
 
 BatchLoss = Callable[[Tensor], Tensor]  # from the positions of a batch's rows to the loss
 Watch = Callable[[SGLD, Tensor], object]  # gets those positions before each step of SGLD
-
-
-@dataclass
-class Examples:
-    """Holds rows as `InputFormat.rows` gives them, and their targets, on the network's device."""
-
-    rows: Tensor
-    targets: Tensor
 
 
 def train_network(

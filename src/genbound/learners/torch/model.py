@@ -166,11 +166,11 @@ def evaluate(network: nn.Module, inputs: InputFormat, rows: Tensor) -> Tensor:
             size //= 2
 
 
-def require_finite(outputs: Tensor) -> Tensor:
-    """Return the outputs as they are, or raise DivergedError if any is not finite."""
-    if not outputs.isfinite().all():
-        raise DivergedError("the network's outputs are not finite")
-    return outputs
+def require_finite(values: Tensor, what: str = "outputs") -> Tensor:
+    """Return a network's outputs or weights as they are, unless some are not finite."""
+    if not values.isfinite().all():
+        raise DivergedError(f"the network's {what} are not finite")
+    return values
 
 
 @dataclass(frozen=True)

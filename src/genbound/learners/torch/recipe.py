@@ -11,6 +11,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn, optim
@@ -40,11 +41,11 @@ class Recipe:
     optimizer: Callable[..., optim.Optimizer] | Blueprint
     schedule: Callable[[int, int], float] | None
     loss: Callable[[Tensor, Tensor], Tensor] | None
-    augment: Callable[[Tensor], Tensor] | None
-    target_loss: float | None
-    patience: int | None
-    validation_share: float
-    checkpoints: tuple[int, ...]
+    augment: Callable[[Tensor], Tensor] | None = None
+    target_loss: float | None = None
+    patience: int | None = None
+    validation_share: float = 0.1
+    checkpoints: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         whole_number("epochs= / --epochs", self.epochs, least=1)
@@ -101,6 +102,14 @@ def as_epochs(checkpoints: Iterable[int] | None) -> tuple[int, ...]:
     return () if checkpoints is None else tuple(checkpoints)
 
 
+@dataclass
+class Examples:
+    """Holds rows as `InputFormat.rows` gives them, and their targets, on the network's device."""
+
+    rows: Tensor
+    targets: Tensor
+
+
 @dataclass(frozen=True)
 class Setup:
     """Binds a network and its recipe to a data set's classes and to the shape of its rows.
@@ -150,6 +159,25 @@ class Setup:
         """Return the form in which this network takes its rows."""
         integers = starts_with_embedding(network)
         return InputFormat(device, dtype_of(network), integers, own_shape=self.own_shape)
+
+    def target_scale(self, y: Any) -> tuple[float, float]:
+        """Return the centre and the spread by which a preset standardizes these targets.
+
+        A user's network, and any classifier, gets (0, 1).
+        """
+        if self.classes is not None or not self.built_in:
+            return 0.0, 1.0
+        values = np.asarray(y, dtype=np.float64)
+        return float(values.mean()), float(values.std()) or 1.0
+
+    def examples(self, inputs: InputFormat, scale: tuple[float, float], X: Any, y: Any) -> Examples:
+        """Return rows and their labels as tensors to train on, given the `target_scale`."""
+        if self.classes is None:
+            centre, spread = scale
+            targets = torch.tensor((np.asarray(y, np.float64) - centre) / spread).to(inputs.dtype)
+        else:
+            targets = torch.tensor(pd.Index(self.classes).get_indexer(y), dtype=torch.int64)
+        return Examples(inputs.rows(X).to(inputs.device), targets.to(inputs.device))
 
     def for_rows(self, X: Any, device: torch.device) -> Self:
         """Return this setup, with `own_shape` set if the network does better on the rows as given.

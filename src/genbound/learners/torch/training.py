@@ -3,10 +3,9 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -18,8 +17,7 @@ from genbound.learners.torch import model
 from genbound.learners.torch.convolutions import lay_out, suits_channels_last
 from genbound.learners.torch.gradients import GradientWatcher
 from genbound.learners.torch.layers import copy_of
-from genbound.learners.torch.loop import Examples
-from genbound.learners.torch.recipe import Setup
+from genbound.learners.torch.recipe import Examples, Setup
 
 
 class NetworkTraining:
@@ -52,37 +50,26 @@ class NetworkTraining:
         if setup.encodes(X):
             featurizer, X = featurize(X, scale=True, dense=True)
             X = model.padded(X)
-        self._centre, self._spread = 0.0, 1.0
-        if setup.built_in and setup.classes is None:  # a preset learns standardized targets
-            values = np.asarray(y, dtype=np.float64)
-            self._centre, self._spread = float(values.mean()), float(values.std()) or 1.0
+        self._scale = setup.target_scale(y)
 
         with seeded(seed):
             self.network = setup.network(model.row_shape(X)).to(device)
             self.inputs = setup.input_format(self.network, device)
             self.setup = setup.on_device(self.inputs)
-            self.examples = self._as_examples(X, y)
+            as_examples = partial(self.setup.examples, self.inputs, self._scale)
+            self.examples = as_examples(X, y)
             self._try_network(self.examples.rows[:2], stacked=stacked)
         self.inputs = replace(self.inputs, featurizer=featurizer)
 
         self.watcher = None
         if training_set.heldout:
             watched = self.setup, self.network, self.inputs, self.examples
-            self.watcher = GradientWatcher(*watched, training_set.heldout, self._as_examples, seed)
+            self.watcher = GradientWatcher(*watched, training_set.heldout, as_examples, seed)
         self._validation = self._set_aside() if setup.recipe.patience else None
         self.stopped = False
         self._kept: nn.Module | None = None  # the best network so far, or the one that stopped
         self._best_loss = math.inf
         self._best_epoch = 0
-
-    def _as_examples(self, X: Any, y: Any) -> Examples:
-        """Return rows and their labels as tensors on the network's device."""
-        if self.setup.classes is not None:
-            targets = torch.tensor(pd.Index(self.setup.classes).get_indexer(y), dtype=torch.int64)
-        else:
-            values = (np.asarray(y, dtype=np.float64) - self._centre) / self._spread
-            targets = torch.tensor(values, dtype=self.inputs.dtype)
-        return Examples(self.inputs.rows(X).to(self.inputs.device), targets.to(self.inputs.device))
 
     def _try_network(self, rows: Tensor, *, stacked: bool) -> None:
         """Check the outputs on a few rows, size any lazy layers, and choose the weights' layout."""
@@ -135,15 +122,14 @@ class NetworkTraining:
         """Return what `target_loss` is compared with: the error rate, or a regression's loss."""
         outputs = self._outputs(self.examples.rows)
         if self.setup.classes is None:
-            return float(self.setup.loss(outputs, self.examples.targets)) * self._spread**2
+            return float(self.setup.loss(outputs, self.examples.targets)) * self._scale[1] ** 2
         predictions = outputs[:, : len(self.setup.classes)].argmax(dim=1)
         return int((predictions != self.examples.targets).sum()) / len(outputs)
 
     def current_model(self) -> model.TrainedNetwork:
         """Return the model so far. It shares the live weights, so use it before the next epoch."""
         network = (self.network if self._kept is None else self._kept).eval()
-        if not all(weight.isfinite().all() for weight in network.parameters()):
-            raise model.DivergedError("its weights are not finite")
-        scale = self._centre, self._spread
-        extra_outputs = self.watcher.outputs() if self.watcher else {}
-        return model.TrainedNetwork(network, self.inputs, self.setup.classes, scale, extra_outputs)
+        for weight in network.parameters():
+            model.require_finite(weight, "weights")
+        extra = self.watcher.outputs() if self.watcher else {}
+        return model.TrainedNetwork(network, self.inputs, self.setup.classes, self._scale, extra)
