@@ -102,7 +102,7 @@ _TORCH = "genbound.learners.torch"
 TUNINGS = {
     "channels-last layout": (_CNN, (f"{_TORCH}.training.lay_out", _do_nothing)),
     "matrix product": (_CNN, (f"{_TORCH}.presets.WholeImageConv2d", nn.Conv2d)),
-    "Fourier transform": (_LENET, (f"{_TORCH}.fast_layers._MOST_PIXELS", 0)),
+    "Fourier transform": (_LENET, (f"{_TORCH}.convolutions._MOST_PIXELS", 0)),
     "fused optimizer": (_TABLES, (f"{_TORCH}.optimizers.fuse", _do_nothing)),
     "cross-entropy": (_TABLES, (f"{_TORCH}.stacks._stacked_losses", _plain_losses)),
 }

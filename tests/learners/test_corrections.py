@@ -116,9 +116,9 @@ def own_cache(tmp_path, monkeypatch):
     ],
 )
 def test_no_fix_bears_on_ordinary_weights(network):
-    from genbound.learners.torch.inspection import weight_corrections  # which the release lacks
+    from genbound.learners.torch.learner import _weight_corrections  # which the release lacks
 
-    assert weight_corrections(network) == []
+    assert _weight_corrections(network) == []
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -15,7 +15,7 @@ from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingPath, TrainingSet  # noqa: E402
 from genbound.learners.resolve import resolve_learner  # noqa: E402
 from genbound.learners.torch import devices, stacks  # noqa: E402
-from genbound.learners.torch.dropout import own_dropout_masks  # noqa: E402
+from genbound.learners.torch.loop import own_dropout_masks  # noqa: E402
 from genbound.learners.torch.optimizers import ELEMENTWISE  # noqa: E402
 from genbound.learners.torch.presets import PRESETS  # noqa: E402
 

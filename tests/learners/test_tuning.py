@@ -15,7 +15,7 @@ from torch import nn  # noqa: E402
 import genbound  # noqa: E402
 from genbound.certificates.checks import dense_layers  # noqa: E402
 from genbound.learners import TorchLearner  # noqa: E402
-from genbound.learners.torch.fast_layers import PooledConv2d, WholeImageConv2d  # noqa: E402
+from genbound.learners.torch.convolutions import PooledConv2d, WholeImageConv2d  # noqa: E402
 from genbound.learners.torch.presets import PRESETS  # noqa: E402
 
 

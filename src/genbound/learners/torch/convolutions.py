@@ -1,4 +1,8 @@
-"""Choose the memory layout of a network's convolutions, and avoid a layout that is unsafe.
+"""Make convolutions fast on a CPU, and avoid a layout of memory that is unsafe.
+
+The presets have two convolutions of their own, which differ from PyTorch's only in speed and
+rounding. Both are for a stride of 1 without padding, and saved models name them by this module's
+path. docs/performance.md says what each gains.
 
 Convolutions are faster on a CPU in the channels-last layout. But in PyTorch 2.13, the backward
 pass of a strided 1×1 convolution with under 16 input channels writes outside its buffer if its
@@ -10,7 +14,8 @@ for example with `permute`, every forward pass of a training runs under `SafeCon
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fft, fx, nn
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from genbound.learners.torch.layers import has_shared_memory, weighted_layers
@@ -19,6 +24,9 @@ _FEWEST_SAFE_CHANNELS = 16
 # Each of these takes (input, weight, bias, stride, ...).
 _CONVOLUTIONS = {torch.convolution, torch.conv1d, torch.conv2d, torch.conv3d}
 _CONVOLUTIONS |= {torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d}
+# Outside these limits the Fourier transform costs more than it saves.
+_FEWEST_IMAGES = 100
+_MOST_PIXELS = 14 * 14
 
 
 def _is_faulty(weight: Tensor, stride: Any) -> bool:
@@ -77,3 +85,68 @@ def _convolve_safely(convolve: Any, input: Tensor, weight: Tensor, *args: Any, *
         input = input.clone(memory_format=torch.contiguous_format)
         weight = weight.clone(memory_format=torch.contiguous_format)
     return convolve(input, weight, *args, **named)
+
+
+class WholeImageConv2d(nn.Conv2d):
+    """Convolves by one matrix product where the kernel covers the whole image."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.shape[2:] != self.kernel_size:
+            return super().forward(input)
+        # In the channels-last layout, neither of these needs a copy.
+        rows = input.permute(0, 2, 3, 1).flatten(1)
+        weight = self.weight.permute(0, 2, 3, 1).flatten(1)
+        return functional.linear(rows, weight, self.bias)[:, :, None, None]
+
+
+class PooledConv2d(nn.Conv2d):
+    """Convolves, adds a bias and max-pools by 2×2, through the Fourier transform if that is faster.
+
+    On a CPU, PyTorch's own convolution is slow where the numbers of channels are no multiples of
+    16, as in LeNet. Here nearly all the work is in three large matrix products.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        assert self.bias is not None
+        return _convolve_and_pool(input, self.weight, self.bias)
+
+
+@fx.wrap  # so that a certificate can trace the network around this function's condition
+def _convolve_and_pool(images: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Return `max_pool2d(conv2d(images, weight, bias), 2)`, through spectra for many small images.
+
+    A spectrum is held as real numbers: for each frequency, a real and then an imaginary part.
+    """
+    rows, channels, height, width = images.shape
+    is_faster = images.is_cpu and rows >= _FEWEST_IMAGES and height * width <= _MOST_PIXELS
+    if not is_faster or torch.is_autocast_enabled("cpu"):
+        return functional.max_pool2d(functional.conv2d(images, weight, bias), 2)
+
+    # The transform is linear, so its matrix is the transform of each image that has a single 1.
+    impulses = torch.eye(height * width, dtype=images.dtype).view(-1, height, width)
+    transform = torch.view_as_real(fft.rfft2(impulses))
+    spectra = transform.flatten(1).T @ images.permute(2, 3, 1, 0).reshape(height * width, -1)
+
+    # At each frequency, multiply by the conjugate of each kernel, and sum over the channels.
+    kernels = fft.rfft2(weight, s=(height, width)).flatten(2).permute(2, 0, 1)
+    to_real = torch.cat([kernels.real, kernels.imag], dim=2)
+    to_imaginary = torch.cat([-kernels.imag, kernels.real], dim=2)
+    products = torch.cat([to_real, to_imaginary], dim=1) @ spectra.view(-1, 2 * channels, rows)
+
+    # Transform back, but only to the places at which the kernel lies within the image.
+    impulses = torch.eye(len(spectra), dtype=images.dtype).view(-1, *transform.shape[1:])
+    inverse = fft.irfft2(torch.view_as_complex(impulses), s=(height, width))
+    inverse = inverse[:, : height - weight.shape[2] + 1, : width - weight.shape[3] + 1]
+    outputs = inverse.flatten(1).T @ products.view(len(spectra), -1)
+
+    # Pooling is fast on this memory as one channels-last image, with a channel for every map.
+    pooled = functional.max_pool2d(outputs.view(1, *inverse.shape[1:], -1).permute(0, 3, 1, 2), 2)
+    # Both tensors come from a pooling, whose backward pass is also fastest in channels-last.
+    for tensor in (images, pooled):
+        if tensor.requires_grad:
+            tensor.register_hook(_as_channels_last)  # type: ignore[no-untyped-call]
+    return pooled.view(len(weight), rows, *pooled.shape[2:]).transpose(0, 1) + bias[:, None, None]
+
+
+def _as_channels_last(gradient: Tensor) -> Tensor:
+    return gradient.contiguous(memory_format=torch.channels_last)

@@ -5,6 +5,7 @@ Saved models name `NetworkLearner` by this module's path.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, Self
@@ -19,16 +20,30 @@ from genbound.data.mnist import tuning_cautions
 from genbound.errors import Correction, GenboundError
 from genbound.learners.fingerprint import describe
 from genbound.learners.inspection import held_cautions, is_user_code, reachable
+from genbound.learners.loading import copier
 from genbound.learners.protocol import Trainer, TrainingPath, TrainingSet
 from genbound.learners.seeding import seeded
-from genbound.learners.torch import devices, inspection, resnet, stacks
-from genbound.learners.torch.layers import dtype_of, storages
+from genbound.learners.torch import devices, resnet, stacks
+from genbound.learners.torch.layers import dtype_of, has_shared_memory, storages
 from genbound.learners.torch.optimizers import Blueprint
 from genbound.learners.torch.presets import PRESETS, NetworkPreset
 from genbound.learners.torch.recipe import Build, Recipe, Setup, as_epochs, as_precision
 
 # Raise this when a recipe's steps change, so that older runs are not resumed with it.
 _RECIPE_VERSION = 1
+_FUSED_OPTIMIZER = Correction(
+    "fused_optimizer",
+    "An earlier version used PyTorch's fused optimizer, which takes wrong steps for weights of 16 "
+    "bits and for a parameter that is a slice.",
+)
+_SHARED_MEMORY = Correction(
+    "shared_memory", "An earlier version could separate parameters that share their memory."
+)
+_STATEFUL_LOSS = Correction(
+    "stateful_loss", "An earlier version could share the state of a loss between trainings."
+)
+_LIGHTNING_PACKAGES = ("lightning.", "pytorch_lightning.")
+_TRAINING_METHODS = ("training_step", "configure_optimizers")
 
 
 class TorchLearner:
@@ -280,14 +295,14 @@ def bind(
         if shared and not cautions:  # hidden from inspection, as in a cache
             cautions = held_cautions(network, pretrained_elsewhere=pretrained_elsewhere)
         if not already_fitted:
-            inspection.refuse_own_training(network)
-            corrections = inspection.weight_corrections(network)
+            _refuse_own_training(network)
+            corrections = _weight_corrections(network)
         setup = replace(setup, shares_weights=shared or isinstance(build, nn.Module))
         setup = setup.for_rows(dataset.X, devices.present(device))
         dtype = dtype_of(network)
-    if inspection.loss_keeps_state(setup, dtype):
+    if _loss_keeps_state(setup, dtype):
         setup = replace(setup, stateful_loss=True)
-        corrections.append(inspection.STATEFUL_LOSS)
+        corrections.append(_STATEFUL_LOSS)
     return NetworkLearner(setup, device, tuple(corrections)), cautions
 
 
@@ -307,3 +322,69 @@ def _build_once(build: nn.Module | Callable[[], nn.Module]) -> nn.Module:
             "nn.Module."
         )
     return network
+
+
+def _refuse_own_training(network: nn.Module) -> None:
+    """Refuse a network that defines its own training, since a recipe would ignore that definition.
+
+    For a LightningModule, either `training_step` or `configure_optimizers` is enough. Any other
+    network needs both, since a lone `training_step` is a common helper of a hand-written loop.
+    """
+    for module in network.modules():  # a wrapper, as from torch.compile, has the module inside
+        bases = type(module).__mro__
+        # Lightning's own base class has a stub of each method.
+        own = [base for base in bases if not base.__module__.startswith(_LIGHTNING_PACKAGES)]
+        methods = [name for name in _TRAINING_METHODS if any(name in vars(base) for base in own)]
+        is_lightning = len(own) < len(bases)
+        if len(methods) == len(_TRAINING_METHODS) or (methods and is_lightning):
+            raise GenboundError(
+                f"{type(module).__name__} has its own {' and '.join(methods)}, which genbound's "
+                "training loop would ignore. Write a function fit(X, y, seed) that builds the "
+                "network, trains it with Lightning's Trainer, and returns a function predict(X). "
+                "The holdout method certifies such a function. To use genbound's loop instead, "
+                "give the layers as a plain nn.Module."
+            )
+
+
+def _weight_corrections(network: nn.Module) -> list[Correction]:
+    """Return the fixes by which this network's weights may train otherwise than they once did.
+
+    The rule is broad: it looks only at the weights, whichever optimizer trains them.
+    """
+    corrections = []
+    if not all(map(_is_ordinary, network.parameters())):
+        corrections.append(_FUSED_OPTIMIZER)
+    if has_shared_memory(network):
+        corrections.append(_SHARED_MEMORY)
+    return corrections
+
+
+def _is_ordinary(weight: Tensor) -> bool:
+    """Return whether a weight has at least 32 bits, and no gaps in memory such as a slice has."""
+    if weight.dtype in (torch.float16, torch.bfloat16):
+        return False
+    if nn.parameter.is_lazy(weight) or weight.layout != torch.strided:
+        return True
+    return weight.stride() == torch.empty_like(weight, device="meta").stride()  # which has no gaps
+
+
+def _loss_keeps_state(setup: Setup, dtype: torch.dtype) -> bool:
+    """Return whether a copy of the recipe's loss changes when it is called on a made-up batch.
+
+    `dtype` is the type of the network's outputs.
+    """
+    copy_loss = copier(setup.recipe.loss)
+    if setup.recipe.loss is None or copy_loss is None:
+        return False
+    if setup.classes is None:
+        batch = torch.zeros(2, dtype=dtype), torch.ones(2, dtype=dtype)
+    else:
+        batch = torch.zeros(2, len(setup.classes), dtype=dtype), torch.arange(2)
+    with suppress(Exception), seeded(0):  # a loss need not take a made-up batch
+        loss: Any = copy_loss()
+        if isinstance(loss, nn.Module):
+            loss.to("cpu", dtype)
+        before = describe(loss)
+        loss(*batch)
+        return bool(describe(loss) != before)
+    return False

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from genbound.data.dataset import as_images
 from genbound.errors import GenboundError
 from genbound.learners.torch import resnet, scattering
-from genbound.learners.torch.fast_layers import PooledConv2d, WholeImageConv2d
+from genbound.learners.torch.convolutions import PooledConv2d, WholeImageConv2d
 from genbound.learners.torch.model import row_shape
 
 Shape = tuple[int, ...]  # of a row: (channels, height, width) or (features,)
