@@ -58,7 +58,7 @@ class Encoder(Struct, frozen=True):
     columns: tuple[str, ...] | None
     corrections: tuple[str, ...] = ()
 
-    def transform(self, X: Any, device: str = "auto") -> Features:
+    def transform(self, X: Any) -> Features:
         """Return the features of new rows, if this version gives those that were certified."""
         folder = files.find_folder(self.model, self.revision)
         for correction in _corrections(self.kind, folder):
@@ -68,12 +68,12 @@ class Encoder(Struct, frozen=True):
                     f"{self.model} no longer gives. {correction.reason} Certify it again, in a new "
                     "folder."
                 )
-        if _checked_digest(self.model, self.kind, folder) != self.sha256:
+        if files.digest(self.model, self.kind, folder) != self.sha256:
             raise GenboundError(
                 f"The files of the encoder {self.model} have changed since it was used. Put the "
                 "earlier ones back."
             )
-        return self._encode(as_features(X), self._column_encoder(folder, device, lambda _: None))
+        return self._encode(as_features(X), self._column_encoder(folder, "auto", lambda _: None))
 
     def _encode(self, X: Features, encode_column: Callable[[Any], cache.Matrix]) -> Features:
         """Return X with features in place of the encoder's columns, or in place of all of X."""
@@ -109,7 +109,7 @@ class Encoder(Struct, frozen=True):
             return load(self.model, folder, place)
 
         def compute(rows: NDArray[Any]) -> cache.Matrix:
-            with files.blamed_on_model(self.model), repeatable(place):
+            with files.blamed_on_model(self.model, "run"), repeatable(place):
                 return loaded_model()(rows)
 
         return lambda column: cache.cached_features(as_cells(column), compute, key=key)
@@ -155,7 +155,7 @@ def encode_dataset(
     encoder = Encoder(
         model,
         revision=None if is_local else folder.name,
-        sha256=_checked_digest(model, kind, folder),
+        sha256=files.digest(model, kind, folder),
         kind=kind,
         columns=_columns(dataset.X, kind, name),
         corrections=tuple(correction.name for correction in corrections),
@@ -187,14 +187,6 @@ def _corrections(kind: Kind, folder: Path) -> tuple[Correction, ...]:
     if kind == "text":
         return (_WHOLE_TEXTS,)
     return (_ALL_PATCHES,) if files.configuration(folder).get("model_type") == "vit_mae" else ()
-
-
-def _checked_digest(model: str, kind: Kind, folder: Path) -> str:
-    """Return the hash of the files that decide the features, once none is found missing."""
-    if kind == "images":
-        return files.digest(folder, files.image_files(folder))
-    files.require_text_files(model, folder)
-    return files.digest(folder, files.text_files(folder))
 
 
 def _columns(X: Features, kind: Kind, model: str) -> tuple[str, ...] | None:

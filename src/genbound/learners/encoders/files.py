@@ -19,8 +19,8 @@ _SENTENCE_SETTINGS = "config_sentence_transformers.json"
 # None of the files below can hold code. Stored hashes cover exactly these, so do not change them.
 _TOKENIZER_FILES = ["tokenizer*", "vocab.*", "merges.txt", "*_tokens*.json"]
 _TOKENIZER_FILES += ["spiece.model", "sentencepiece*"]
-MODEL_FILES = ["config.json", "model*.safetensors*", "sentence_bert_config.json"]
-MODEL_FILES += [_IMAGE_SETTINGS, _POOLING, *_TOKENIZER_FILES]
+_MODEL_FILES = ["config.json", "model*.safetensors*", "sentence_bert_config.json"]
+_MODEL_FILES += [_IMAGE_SETTINGS, _POOLING, *_TOKENIZER_FILES]
 _TEXT_FILES = [_MODULES, _SENTENCE_SETTINGS, _PROCESSOR_SETTINGS, "sentence_*_config.json"]
 _TEXT_FILES += ["chat_template.*", "spm.model", "bpe.codes"]
 _MODULE_FILES = ("config.json", "model.safetensors")
@@ -37,10 +37,10 @@ def find_folder(model: str, revision: str | None) -> Path:
         require(library, "encoder", "An encoder")
     folder = Path(model)
     if not folder.is_absolute():
-        folder = _snapshot(model, revision, [*MODEL_FILES, *_TEXT_FILES])
+        folder = _snapshot(model, revision, [*_MODEL_FILES, *_TEXT_FILES])
         if (folder / _MODULES).exists():
             # Only now is it known which further layers the model has.
-            _snapshot(model, folder.name, text_files(folder))
+            _snapshot(model, folder.name, _text_files(folder))
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise GenboundError(
             f"The encoder {model} lacks config.json or model.safetensors. Give a model's name on "
@@ -57,7 +57,7 @@ def _snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
         return Path(hub.snapshot_download(model, revision=revision, allow_patterns=patterns))
 
 
-def require_text_files(model: str, folder: Path) -> None:
+def _require_text_files(model: str, folder: Path) -> None:
     """Refuse a text model without a file whose absence the libraries would pass over in silence."""
     if not Path(model).is_absolute():
         _require_whole_snapshot(model, folder)
@@ -131,17 +131,10 @@ def configuration(folder: Path) -> dict[str, Any]:
         return dict(content)
 
 
-def image_files(folder: Path) -> list[str]:
-    """Return patterns for all the files that decide an image model's features."""
-    if (folder / _IMAGE_SETTINGS).exists():
-        return list(MODEL_FILES)
-    return [*MODEL_FILES, _PROCESSOR_SETTINGS]
-
-
-def text_files(folder: Path) -> list[str]:
+def _text_files(folder: Path) -> list[str]:
     """Return patterns for all the files that decide a text model's features."""
     of_modules = [f"{each}/{name}" for each in _module_folders(folder) for name in _MODULE_FILES]
-    return [*MODEL_FILES, *_TEXT_FILES, *of_modules]
+    return [*_MODEL_FILES, *_TEXT_FILES, *of_modules]
 
 
 def _module_folders(folder: Path) -> list[str]:
@@ -164,8 +157,17 @@ def _reading(path: Path) -> Iterator[Any]:
         raise GenboundError(f"Cannot read {path} ({error}). Fetch the encoder again.") from error
 
 
-def digest(folder: Path, patterns: Iterable[str]) -> str:
-    """Return one SHA-256 for the contents of the files that match."""
+def digest(model: str, kind: str, folder: Path) -> str:
+    """Return one SHA-256 for the files that decide the features of "text" or of "images".
+
+    A text model that lacks some of those files is refused.
+    """
+    patterns = _MODEL_FILES
+    if kind == "text":
+        _require_text_files(model, folder)
+        patterns = _text_files(folder)
+    elif not (folder / _IMAGE_SETTINGS).exists():
+        patterns = [*_MODEL_FILES, _PROCESSOR_SETTINGS]
     whole = hashlib.sha256()
     for path in _matching(folder, patterns):
         with path.open("rb") as file:
@@ -179,19 +181,21 @@ def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
 
 
 @contextmanager
-def blamed_on_model(model: str) -> Iterator[None]:
-    """Turn a library's failure inside the block into a GenboundError that names the model."""
+def blamed_on_model(model: str, action: str = "load") -> Iterator[None]:
+    """Turn a library's failure inside the block into a GenboundError that names the model.
+
+    `action` is a verb for what the block does with the model.
+    """
     try:
         yield
     except GenboundError:
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        remedy = "Install any library that this names, or choose another model."
-        if isinstance(error, OSError):
-            remedy = "Check the name, and that its folder, the Hub or HF_HOME has the whole model."
         raise GenboundError(
-            f"Cannot load or run {model} ({type(error).__name__}: {cause}). {remedy}"
+            f"Cannot {action} {model} ({type(error).__name__}: {cause}). Check that the whole "
+            "model is in that folder, on the Hugging Face Hub or in HF_HOME. Install any library "
+            "that this names, or choose another model."
         ) from error
 
 

@@ -1,7 +1,7 @@
 """Turn images into features with transformers, and texts with sentence-transformers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from itertools import pairwise
 from math import ceil
