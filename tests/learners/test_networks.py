@@ -452,6 +452,8 @@ def test_a_diverged_run_is_reported():
         (lambda: fit(small, pd.DataFrame(X).assign(kind="p")), "text or dates"),
         (lambda: fit("cnn"), "needs images of at least 28×28"),
         (lambda: fit(TorchLearner(lambda: 3)), "returned int"),
+        (lambda: resolve(TorchLearner(nn.Flatten)), "no parameter to train"),
+        (lambda: fit(TorchLearner(small, optimizer=lambda _: None)), "is no optimizer"),
         (lambda: TorchLearner("cnn"), "TorchLearner.preset"),
         (lambda: TorchLearner(small, optimizer=FAST(small().parameters())), "of its own"),
         (lambda: TorchLearner(small(), optimizer=FAST(small().parameters())), "another network"),

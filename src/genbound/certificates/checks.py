@@ -23,6 +23,7 @@ from genbound.learners.seeding import seeded
 from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.layers import copy_of, fixed_state, is_array, own_fields
 from genbound.learners.torch.model import outputs_of
+from genbound.runs.trainings import blamed_on_learner
 
 UNREACHED = (
     "The noise does not reach every weight that the network uses: with one draw of the weights, it "
@@ -63,22 +64,11 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
     Returns:
         Whether the network has pretrained parts.
     """
-    try:
-        with torch.no_grad():
-            outputs = outputs_of(builder.build(0).eval()(batch))
-    except GenboundError:
-        raise
-    except Exception as error:
-        raise GenboundError(
-            f"The network raised {type(error).__name__}: {str(error).rstrip('.')}. It is "
-            f"given rows of shape {tuple(batch.shape[1:])}; nn.LazyLinear fits any width."
-        ) from error
+    with blamed_on_learner(f"a trial on rows of shape {tuple(batch.shape[1:])}"), torch.no_grad():
+        outputs = outputs_of(builder.build(0).eval()(batch))
     builder.setup.require_outputs(outputs, len(batch))
 
     network, other = builder.build(0), builder.build(1)
-    learned = [weight for weight in network.parameters() if weight.requires_grad]
-    if not learned:
-        raise GenboundError("The network has no parameter to train. Unfreeze at least one layer.")
     pretrained = [] if builder.setup.built_in else fitted_parts(builder.setup.build)
     pretrained += _same_for_any_seed(network, other) + _arrays_in_reach(network)
     if pretrained and not stated:
@@ -90,8 +80,9 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
         )
     with torch.no_grad(), seeded(0):
         _require_forward_learns_nothing(other, batch)
-        for weight in learned:  # a layer that starts at 0 would hide what comes before it
-            weight.add_(torch.randn_like(weight), alpha=0.05)
+        for weight in network.parameters():
+            if weight.requires_grad:  # a layer that starts at 0 would hide what comes before it
+                weight.add_(torch.randn_like(weight), alpha=0.05)
     require_rowwise_predictions(network, batch)
     return bool(pretrained)
 

@@ -120,16 +120,12 @@ class NetworkPredictor:
         if setup.built_in:
             X = setup.built_in.fixed_features(X, devices.present("auto"))
         X = stored.featurizer.transform(X) if stored.featurizer else X
-        if row_shape(X) != stored.shape:
+        # Only 8-bit images are standardized, so the other type would be misread.
+        if (row_shape(X), _is_eight_bit(X)) != (stored.shape, stored.eight_bit):
+            kind = "8-bit images, in a uint8 array" if stored.eight_bit else "floats, not uint8"
             raise GenboundError(
-                f"A row has the shape {row_shape(X)}, and the network was certified on rows of "
-                f"shape {stored.shape}. Give it rows of that shape."
-            )
-        if _is_eight_bit(X) != stored.eight_bit:
-            kind = "8-bit images. Pass a uint8 array" if stored.eight_bit else "floats, not uint8"
-            raise GenboundError(
-                f"The network was certified on {kind}. Only 8-bit images are standardized, so the "
-                "other type would be misread."
+                f"A row has the shape {row_shape(X)}. The network was certified on rows of shape "
+                f"{stored.shape} that are {kind}. Give it rows of that shape and type."
             )
         weights = flatten(self._tensors["draw" if single_draw else "posterior"], stored.weights)
         evaluator = replace(self._builder, dense=stored.dense).evaluator(X, weights)

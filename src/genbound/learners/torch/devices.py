@@ -13,18 +13,22 @@ DEVICES = ("auto", "cpu", "cuda")
 
 def has_gpu() -> bool:
     """Return whether this process has a GPU on which PyTorch can compute."""
-    return torch.cuda.is_available() and _gpu_fault() is None
+    return _gpu_fault("here") is None
 
 
-def _gpu_fault() -> str | None:
-    """Return why a small sum fails on the GPU, or None if the sum works.
+def _gpu_fault(where: str) -> str | None:
+    """Return what keeps PyTorch from computing on a GPU, or None if a small sum works there.
 
     PyTorch calls a card "available" even if the installed build has no kernels for that card.
+    `where` names this process in the answer.
     """
+    if not torch.cuda.is_available():
+        return f"finds no GPU {where}"
     try:
         torch.ones(2, device="cuda").sum().item()
     except RuntimeError as error:
-        return str(error).strip().partition("\n")[0].rstrip(".")
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        return f"cannot compute on the GPU {where} ({cause})"
     return None
 
 
@@ -37,15 +41,11 @@ def require_device(device: str, where: str = "here") -> None:
     """
     if device not in DEVICES:
         raise GenboundError(f"device= / --device is {device!r}. Choose {', '.join(DEVICES)}.")
-    if device != "cuda" or has_gpu():
-        return
-    fault = f"finds no GPU {where}"
-    if torch.cuda.is_available():
-        fault = f"cannot compute on the GPU {where} ({_gpu_fault()})"
-    raise GenboundError(
-        f"device= / --device is cuda, but PyTorch {fault}. Choose auto or cpu, or install a build "
-        "of PyTorch with CUDA that supports your card."
-    )
+    if device == "cuda" and not has_gpu():
+        raise GenboundError(
+            f"device= / --device is cuda, but PyTorch {_gpu_fault(where)}. Choose auto or cpu, or "
+            "install a build of PyTorch with CUDA that supports your card."
+        )
 
 
 def present(device: str) -> torch.device:

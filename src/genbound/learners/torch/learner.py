@@ -296,6 +296,8 @@ def bind(
             cautions = held_cautions(network, pretrained_elsewhere=pretrained_elsewhere)
         if not already_fitted:
             _refuse_own_training(network)
+            if not any(weight.requires_grad for weight in network.parameters()):
+                raise GenboundError("The network has no parameter to train. Unfreeze a layer.")
             corrections = _weight_corrections(network)
         setup = replace(setup, shares_weights=shared or isinstance(build, nn.Module))
         setup = setup.for_rows(dataset.X, devices.present(device))
@@ -311,16 +313,13 @@ def _build_once(build: nn.Module | Callable[[], nn.Module]) -> nn.Module:
     try:
         with seeded(0):
             network: object = build if isinstance(build, nn.Module) else build()
+        if not isinstance(network, nn.Module):
+            raise TypeError(f"its function returned {type(network).__name__}")
     except Exception as error:
         raise GenboundError(
             f"Building the network raised {type(error).__name__}: {str(error).rstrip('.')}. Give "
             "a function that takes no arguments and returns an nn.Module."
         ) from error
-    if not isinstance(network, nn.Module):
-        raise GenboundError(
-            f"The network's function returned {type(network).__name__}. Have it return an "
-            "nn.Module."
-        )
     return network
 
 

@@ -68,10 +68,7 @@ def make_optimizer(
     """Return a new optimizer for the network, from a blueprint or a function of its parameters."""
     if isinstance(maker, Blueprint):
         return maker.build(dict(network.named_parameters()))
-    weights = [weight for weight in network.parameters() if weight.requires_grad]
-    if not weights:
-        raise GenboundError("The network has no parameter to train. Unfreeze at least one layer.")
-    optimizer = maker(weights)
+    optimizer = maker([weight for weight in network.parameters() if weight.requires_grad])
     Blueprint.of(optimizer, network)  # refuses whatever would not train this network
     return optimizer
 
