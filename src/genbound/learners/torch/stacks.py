@@ -245,16 +245,11 @@ def stack_size(setup: Setup, X: Any, n: int, device: str) -> int:
     cpu = torch.device("cpu")
     try:
         first = NetworkTraining(setup, blank, cpu, stacked=True)
-    except GenboundError:
-        raise
-    except Exception:
-        return 1  # a training will report the fault, if real rows meet it too
-    at_once = _stack_size_by_rule(first, n, device)
-    if at_once > 1:
-        try:
+        at_once = _stack_size_by_rule(first, n, device)
+        if at_once > 1:
             next(_start_loop([first, NetworkTraining(setup, blank, cpu, stacked=True)]))
-        except Exception:
-            return 1
+    except Exception:
+        return 1  # a training will report the fault, if a network alone meets it on real rows
     return at_once
 
 
