@@ -19,7 +19,6 @@ from genbound.data.dataset import as_images
 from genbound.errors import GenboundError
 from genbound.learners.torch import resnet, scattering
 from genbound.learners.torch.convolutions import PooledConv2d, WholeImageConv2d
-from genbound.learners.torch.model import row_shape
 
 Shape = tuple[int, ...]  # of a row: (channels, height, width) or (features,)
 
@@ -53,18 +52,20 @@ class NetworkPreset:
 
     def build(self, shape: Shape, outputs: int) -> nn.Module:
         """Return a new network for rows of this shape, with this many outputs."""
+        side = self.smallest_side
+        if side and (len(shape) != 3 or min(shape[1:]) < side):
+            raise GenboundError(
+                f"The network {self.name} needs images of at least {side}×{side} pixels, but a row "
+                f"has the shape {tuple(shape)}. Give it such images, or choose fcnn or tabular-net."
+            )
         return self.layers(shape, outputs, **self.options)
 
     def require_images(self, X: Any) -> None:
-        """Refuse rows that are not images or are too small, if the network needs images."""
-        X = _as_pixels(X)
-        side, shape = self.smallest_side, row_shape(X)
-        if self.pretrained or self.fixed_layers:  # these scale any image, but take nothing else
-            side, shape = 1, () if as_images(X) is None else shape
-        if side and (len(shape) != 3 or min(shape[1:]) < side):
+        """Refuse rows that are not images, if the network has pretrained or fixed layers."""
+        if (self.pretrained or self.fixed_layers) and as_images(_as_pixels(X)) is None:
             raise GenboundError(
-                f"{self.name} needs images of at least {side}×{side} pixels, but a row has the "
-                f"shape {tuple(X.shape[1:])}. Give it such images, or choose fcnn or tabular-net."
+                f"{self.name} needs images, but a row has the shape {tuple(X.shape[1:])}. Give it "
+                "an image folder or an array of images, or choose tabular-net."
             )
 
     def fixed_features(self, X: Any, device: torch.device) -> Any:
