@@ -7,7 +7,7 @@ certificates name each weight by its layer's position, so the layers must keep t
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from genbound.data.dataset import as_images
 from genbound.errors import GenboundError
 from genbound.learners.torch import resnet, scattering
-from genbound.learners.torch.fast_layers import PooledConv2d, WholeImageConv2d
+from genbound.learners.torch.convolutions import PooledConv2d, WholeImageConv2d
 
 Shape = tuple[int, ...]  # of a row: (channels, height, width) or (features,)
 
@@ -84,26 +84,6 @@ def _as_pixels(X: Any) -> Any:
     if isinstance(X, np.ndarray) and X.dtype == bool and X.ndim > 2:
         return X * np.uint8(255)
     return X
-
-
-def find(name: str, *, side: int | None = None, augments: bool = False) -> NetworkPreset:
-    """Return the preset of this name, and refuse options that it cannot take.
-
-    Args:
-        name: a key of PRESETS.
-        side: the size in pixels to which resnet50 scales its images, or None for its own.
-        augments: whether the user wants to augment the images.
-    """
-    if name not in PRESETS:
-        raise GenboundError(f"There is no network named {name!r}. Choose {', '.join(PRESETS)}.")
-    preset = PRESETS[name]
-    if augments and preset.fixed_layers:
-        raise GenboundError(f"{name} sees each image once, so it cannot augment. Use another.")
-    if side is None:
-        return preset
-    if "side" not in preset.options or not isinstance(side, int) or side < 1:
-        raise GenboundError(f"side= is {side!r}. Give it only to resnet50, in whole pixels.")
-    return replace(preset, options={"side": side})
 
 
 def _cnn(shape: Shape, outputs: int, scale: int = 1) -> nn.Sequential:
