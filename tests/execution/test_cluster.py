@@ -105,14 +105,13 @@ def test_a_killed_worker_comes_back_and_gets_the_job(client, bench, undisturbed,
     assert len(sent) == 1
 
 
-def test_the_result_is_a_local_runs_without_the_file(client, bench, undisturbed, sent, capfd):
+def test_the_result_is_a_local_runs_without_the_file(client, bench, undisturbed, sent):
     loaded = load_learner(bench.learner)
     for name in ("model.py", "beside.py"):
         (bench.folder / name).unlink()
     assert bench.figures(bench.measure(loaded, cluster=client)) == undisturbed
     assert os.getpid() not in bench.fits()
     assert len(sent) == 1
-    assert "one training at a time" in capfd.readouterr().err
     assert client.status == "running"
     bench.processes.until(lambda: not leftovers(client))
 
@@ -164,7 +163,7 @@ def test_scikit_learns_settings_reach_the_workers(client, needs_frames):
 def test_a_worker_that_is_too_small_is_refused_and_paused_ones_are_named(
     client, bench, monkeypatch, capfd
 ):
-    workers = [(0, 1, "paused"), (10**8, 1, "paused"), (10**12, 1, "paused")]
+    workers = [(0, "paused"), (10**8, "paused"), (10**12, "paused")]
     monkeypatch.setattr(client, "run_on_scheduler", lambda function: workers)
     with pytest.raises(GenboundError, match=r"only 80% of its 100\.0 MB\. Raise --memory-limit"):
         bench.measure(cluster=client)
@@ -191,12 +190,6 @@ def test_tasks_go_in_one_message_and_start_in_order_with_their_inputs(client, mo
     assert [received[str(number)][0] for number in range(60)] == list(range(0, 120, 2))
     earliest = sorted(received, key=lambda key: received[key][1])[:10]
     assert max(map(int, earliest)) < 20
-
-
-def test_other_library_versions_are_pointed_out(client, bench, monkeypatch, capfd):
-    monkeypatch.setattr(dask_side, "library_versions", lambda: {"numpy": "0.1"})
-    bench.measure(cluster=client)
-    assert capfd.readouterr().err.count("against 0.1 here") == 1
 
 
 def test_a_cluster_of_threads_in_this_process(bench, undisturbed):

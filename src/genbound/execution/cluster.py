@@ -24,7 +24,6 @@ import numpy as np
 from genbound import capacity
 from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
-from genbound.execution.folder import library_versions
 from genbound.execution.packing import pack, unpack
 from genbound.execution.tasks import Job, Task, TaskResults
 
@@ -84,7 +83,6 @@ class ClusterExecutor:
         self._client = client
         self._address = client.scheduler.address
         self._note_once = functools.cache(note)  # A repeated message is not shown again.
-        self._versions = library_versions()
         self._memory_per_worker = 0
         self._job: Job | None = None
         self._job_copy: distributed.Future | None = None
@@ -184,51 +182,31 @@ class ClusterExecutor:
         successes = [future for future in futures if future.status == "finished"]
         others = [future for future in futures if future not in successes]
         for batch in (successes, others):
-            for results, versions in self._client.gather(batch):
-                self._compare_versions(versions)
-                yield results
+            yield from self._client.gather(batch)
         for future in futures:
             future.release()
-
-    def _compare_versions(self, versions: dict[str, str]) -> None:
-        """Tell the user if a worker's libraries differ from this machine's."""
-        differences = [
-            f"{name} {version} against {self._versions[name]} here"
-            for name, version in versions.items()
-            if self._versions.get(name, version) != version
-        ]
-        if differences:
-            self._note_once(
-                f"Some workers have other library versions ({', '.join(differences)}), so their "
-                "results may differ from this machine's."
-            )
 
     def _inspect_workers(self) -> None:
         """Refuse workers with too little memory, and say why the run waits if none can work."""
         workers = self._client.run_on_scheduler(
             lambda dask_scheduler: [
-                (worker.memory_limit, worker.nthreads, worker.status.name)
+                (worker.memory_limit, worker.status.name)
                 for worker in dask_scheduler.workers.values()
             ]
         )
-        for memory_limit, threads, _ in workers:
+        for memory_limit, _ in workers:
             if memory_limit and self._memory_per_worker > _USABLE_MEMORY * memory_limit:
                 raise GenboundError(
                     f"Each worker needs about {in_units(self._memory_per_worker)} of memory, and "
                     f"one may use only {_USABLE_MEMORY:.0%} of its {in_units(memory_limit)}. "
                     f"{_MORE_MEMORY}"
                 )
-            if threads > 1:
-                self._note_once(
-                    "A worker runs one training at a time, however many threads it has. To use "
-                    "more cores, start more workers, with --nthreads 1."
-                )
         if not workers:
             self._note_once(
                 "Waiting for workers: the scheduler has none. Start some with "
                 f"`dask worker {self._address} --nthreads 1`, or stop with Ctrl-C."
             )
-        elif all(status == "paused" for _, _, status in workers):
+        elif all(status == "paused" for _, status in workers):
             self._note_once(f"Dask has paused all workers for want of memory. {_MORE_MEMORY}")
 
     @contextmanager
@@ -255,10 +233,8 @@ class ClusterExecutor:
             ) from error
 
 
-def run_on_worker(
-    copy: Any, task: bytes, grace_seconds: float
-) -> tuple[TaskResults, dict[str, str]]:
-    """Run a pickled task on a Dask worker, and return its results and the worker's versions.
+def run_on_worker(copy: Any, task: bytes, grace_seconds: float) -> TaskResults:
+    """Run a pickled task on a Dask worker, and return its results.
 
     Args:
         copy: the worker's copy of the job, as `ClusterExecutor._pack` made it.
@@ -269,9 +245,9 @@ def run_on_worker(
     watching = asyncio.run_coroutine_threadsafe(watcher, worker.loop.asyncio_loop)
     try:
         if copy.unpacked is None:
-            copy.unpacked = (unpack(memoryview(copy.packed)), library_versions())
-        job, versions = copy.unpacked
-        return job(pickle.loads(task)), versions
+            copy.unpacked = unpack(memoryview(copy.packed))
+        job: Job = copy.unpacked
+        return job(pickle.loads(task))
     finally:
         watching.cancel()
 
