@@ -37,23 +37,19 @@ _RESUME = "Finished trainings are kept: repeat the command to resume."
 
 
 @contextmanager
-def open_client(cluster: object) -> Iterator[distributed.Client]:
+def open_client(cluster: Any) -> Iterator[distributed.Client]:
     """Yield a Dask client for `cluster`, which is a scheduler's address or the user's own client.
 
     A client that is made here is closed after the block. The user's own stays open.
     """
-    if isinstance(cluster, distributed.Client):
-        if cluster.asynchronous or cluster.status != "running":
-            raise GenboundError(
-                "The client given as cluster= is closed, has lost its scheduler, or is "
-                "asynchronous. Give a new distributed.Client(address)."
-            )
+    is_client = isinstance(cluster, distributed.Client)
+    if is_client and cluster.status == "running" and not cluster.asynchronous:
         yield cluster
         return
     if not isinstance(cluster, str) or not cluster.strip():
         raise GenboundError(
             f"cluster= / --cluster is {cluster!r}. Give a scheduler's address, such as "
-            "tcp://host:8786, or a distributed.Client."
+            "tcp://host:8786, or a distributed.Client that is connected and not asynchronous."
         )
     try:
         client = distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -94,13 +94,11 @@ def make_folder(path: Path, *, private: bool = True) -> None:
 
 
 def _cannot_write(path: Path, error: OSError) -> GenboundError:
-    """Return the error for a failed write, with the likely remedy."""
-    remedy = "Free some space or mend the folder's permissions"
-    if isinstance(error, PermissionError):  # Windows cannot replace a file that is open
-        remedy = "Close it in any program that has it open, such as Excel, or mend its permissions"
+    """Return the error for a failed write, with the usual remedies."""
     return GenboundError(
-        f"Cannot write {path}: {error.strerror}. Everything finished so far is kept. "
-        f"{remedy}, then repeat the command."
+        f"Cannot write {path}: {error.strerror}. Everything finished so far is kept. Free some "
+        "space, mend the permissions, or close the file in Excel or the like. Then repeat the "
+        "command."
     )
 
 

@@ -225,12 +225,10 @@ def _read_csv(path: Path, task: TaskKind) -> pd.DataFrame:
     if "training" not in table:
         table["training"] = path.name.split(".")[0]
     for name in _COLUMNS:
-        if list(table).count(name) > 1:
-            raise GenboundError(f"{path} has the column {name!r} twice. Keep one.")
-        if name not in table:
+        if list(table).count(name) != 1:
             raise GenboundError(
-                f"{path} has no column {name!r}. Give it the columns {', '.join(_COLUMNS)}; "
-                "the first may be left out of a file that is named after its training."
+                f"{path} has no column {name!r}, or has it twice. Give it the columns "
+                f"{', '.join(_COLUMNS)}. A file named after its training may leave out the first."
             )
     return table.assign(training=table["training"].str.strip())
 
