@@ -144,30 +144,15 @@ def read_arrays(path: Path, *, label: str) -> Arrays:
     """Return the arrays that `write_arrays` stored under this label, or raise DamagedFileError."""
     content = read_file(path)
     try:
-        arrays = _unpack_arrays(content)
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            unpacked_size = sum(member.file_size for member in archive.zip.infolist())
+            require(unpacked_size <= len(content), "the size")
+            arrays = dict(archive)
         intact = str(arrays.pop(_DIGEST)) == digest_of(arrays, label)
     except Exception as error:  # the readers of ZIP and NPY raise errors of many types
         raise DamagedFileError(f"{path} is truncated or damaged.") from error
     if not intact:
         raise DamagedFileError(f"{path} does not match its hash.")
-    return arrays
-
-
-def _unpack_arrays(content: bytes) -> Arrays:
-    """Return the arrays of an NPZ file. Raise ValueError if they would be larger than the file."""
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        members = archive.infolist()
-        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
-            raise ValueError("it is compressed")
-        if sum(member.file_size for member in members) > len(content):
-            raise ValueError("its members overlap")
-        arrays: Arrays = {}
-        for member in members:
-            with archive.open(member) as file:
-                array = np.lib.format.read_array(file, allow_pickle=False)
-            if array.size > member.file_size:
-                raise ValueError("an array has items of no size")
-            arrays[member.filename.removesuffix(".npy")] = array
     return arrays
 
 
