@@ -215,18 +215,11 @@ class Folder(Generic[M]):
         with locked(self.path):
             earlier = self.earlier(asked)  # Another writer may have come before the lock.
             refuse_link(self.path / "trainings")
-            self._remove_partial_files()
             if earlier is not None:
                 self._make_private()
             elif self.exists():
                 self._discard()
             yield earlier
-
-    def _remove_partial_files(self) -> None:
-        """Delete the files that a killed writer left half written."""
-        for path in filter(is_partial, [*self.path.glob(".*"), *self.path.glob("trainings/.*")]):
-            with suppress(OSError):
-                path.unlink()
 
     def _stored_paths(self) -> list[Path]:
         """Return the files of the stored format that exist, apart from the manifest."""
