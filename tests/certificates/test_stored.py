@@ -1,5 +1,6 @@
 """The certificate folder: loading, checking, resuming."""
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -108,6 +109,8 @@ def move_a_weight(folder):
     tensors = safetensors.numpy.load_file(folder / "posterior.safetensors")
     tensors["0.bias"][0] += 1
     safetensors.numpy.save_file(tensors, folder / "posterior.safetensors")
+    digest = hashlib.sha256((folder / "posterior.safetensors").read_bytes()).hexdigest()
+    edit(folder, lambda stored: stored["hashes"].update(posterior=digest))
 
 
 @pytest.mark.parametrize(
@@ -119,7 +122,10 @@ def move_a_weight(folder):
         (lambda f: edit(f, lambda m: m.pop("counts")), "damaged"),
         (lambda f: edit(f, lambda m: m.pop("result")), "unfinished"),
         (move_a_weight, "kl is stated as"),
-        (lambda f: (f / "prior.safetensors").write_bytes(b"12"), "prior.safetensors is truncated"),
+        (
+            lambda f: (f / "prior.safetensors").write_bytes(b"12"),
+            "prior.safetensors does not match",
+        ),
     ],
 )
 def test_report_says_if_the_figures_disagree(cli, folder, spoil, words):

@@ -1,6 +1,5 @@
 """This module stores a certificate, and checks that its figures follow from what is stored."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -10,7 +9,6 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec.structs import replace
-from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from genbound import migrations
@@ -22,6 +20,7 @@ from genbound.certificates.work import Tensors, WorkResult
 from genbound.errors import GenboundError
 from genbound.execution.files import DamagedFileError, read_file, require, write_file
 from genbound.execution.folder import Folder, require_same
+from genbound.execution.ownership import sha256
 
 _TOLERANCE = 1e-9
 _VERDICTS = ("warnings", "doubts", "withheld", "vacuous")  # keys that follow from the warnings
@@ -62,7 +61,7 @@ class CertificateFolder(Folder[CertificateManifest]):
             # safetensors would scramble an array that is not in C order.
             content = save({key: np.array(value, order="C") for key, value in tensors.items()})
             write_file(self.path / f"{name}.safetensors", content)
-            hashes[name] = hashlib.sha256(content).hexdigest()
+            hashes[name] = sha256(content)
         counts = msgspec.to_builtins(outcome.counts)
         manifest = replace(manifest, counts=counts, network=outcome.network, hashes=hashes)
         result = _method_of(manifest).conclude(manifest).to_dict()
@@ -78,7 +77,7 @@ class CertificateFolder(Folder[CertificateManifest]):
         Raises:
             DamagedFileError: if a stated figure or hash disagrees with what is stored.
         """
-        manifest, tensors, faults = self.manifest, {}, []
+        manifest, tensors = self.manifest, {}
         if manifest.result is None:
             raise GenboundError(
                 f"The certificate in {self.path} is unfinished, and states nothing yet. "
@@ -87,17 +86,14 @@ class CertificateFolder(Folder[CertificateManifest]):
         with self.checking("certificate.json", _REMEDY):
             for name, digest in manifest.hashes.items():
                 require(name.isalpha(), "a file's name")
-                path = self.path / f"{name}.safetensors"
-                content = read_file(path)
-                if hashlib.sha256(content).hexdigest() != digest:
-                    faults.append(f"{path.name} does not match its hash")
-                try:
-                    tensors[name] = load(content)
-                except SafetensorError as error:
-                    raise DamagedFileError(f"{path.name} is truncated or damaged.") from error
+                content = read_file(self.path / f"{name}.safetensors")
+                if sha256(content) != digest:
+                    raise DamagedFileError(f"{name}.safetensors does not match its hash.")
+                tensors[name] = load(content)
             again = replace(manifest, counts=self.method.recount(manifest, tensors))
             concluded = self.method.conclude(again)
-            faults += _disagreements(manifest.result, concluded.to_dict(), "", concluded.withheld)
+            figures = concluded.to_dict()
+            faults = list(_disagreements(manifest.result, figures, "", concluded.withheld))
             faults += _disagreements(manifest.counts, again.counts, "counts.", withheld=False)
         if faults:
             raise DamagedFileError(
