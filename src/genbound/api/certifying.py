@@ -168,11 +168,11 @@ def certify(
             **inputs.manifest_fields(work.resolved),
         )
 
-        finished = folder.store.count() if folder.earlier(manifest) else 0
+        resumes = folder.earlier(manifest) is not None
         destination.reports.require_replaceable(Certificate.FILES)
         if spec.save_model:
-            _require_place_for_model(spec.save_model, folder, protection, resumes=finished > 0)
-        executor.reserve(work.needs(finished), folder.path)
+            _require_place_for_model(spec.save_model, folder, protection, resumes=resumes)
+        executor.reserve(work.needs, folder.path)
 
         with observer, folder.resume(manifest) as earlier:
             if earlier is None:

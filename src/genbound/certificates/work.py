@@ -48,7 +48,7 @@ class Work:
     """The work is a request that has passed its method's checks. Nothing is trained or written yet.
 
     Attributes:
-        needs: estimates the memory and the disk, given the number of finished tasks.
+        needs: the memory and the disk that the work will take.
         carry_out: runs the tasks whose results the store lacks, and returns what all tasks found.
         prior_keys: the keys of the results that do not depend on the coins, and so suit any split.
         default_recipe: whether genbound, and not the user, chose how the network trains.
@@ -56,7 +56,7 @@ class Work:
 
     identity: Identity
     resolved: ResolvedLearner
-    needs: Callable[[int], Needs]
+    needs: Needs
     carry_out: Callable[[Store, Executor, Observer], "WorkResult"]
     prior_keys: Sequence[str] = ()
     default_recipe: bool = False

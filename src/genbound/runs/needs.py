@@ -88,24 +88,21 @@ def run_needs(dataset: Dataset, manifest: RunManifest, *, finished: int) -> Need
 
 
 def certificate_needs(
-    features: Features, *, parameters: int, checkpoints: int, trainings: int, finished: int
+    features: Features, *, parameters: int, checkpoints: int, trainings: int
 ) -> Needs:
-    """Estimate what a certificate needs, once `finished` of its tasks are stored.
+    """Estimate what a certificate needs from start to end.
 
     Its tasks are the trainings, a measurement at each checkpoint, and one draw of the weights.
     """
     weights = 4 * parameters
-    tasks = trainings + checkpoints + 1
-    tasks_left = max(0, tasks - finished)
-    stored_weights = weights * ((trainings + 1) * checkpoints + 2)
     return Needs(
-        disk=stored_weights * tasks_left // tasks + 4 * weights,
+        disk=weights * ((trainings + 1) * checkpoints + 6),
         main=6 * weights * checkpoints,
         analysis=_COPIES_OF_WEIGHTS * weights,
         job=_bytes_of(features),
         task=2 * _bytes_of(features) + weights * (_COPIES_OF_WEIGHTS + 2 * checkpoints),
         process=_bytes_of_a_process(),
-        tasks=min(max(trainings, checkpoints), tasks_left),
+        tasks=max(trainings, checkpoints),
         remedy="Use fewer rows, a smaller network, or fewer --checkpoints or checkpoints=.",
     )
 

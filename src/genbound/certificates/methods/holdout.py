@@ -194,10 +194,10 @@ class Holdout(Method):
             pretrained=any(isinstance(each, Pretrained) for each in resolved.cautions),
             options={option: getattr(spec, option)},
         )
-        needs = certificate_needs(scored.X, parameters=0, checkpoints=1, trainings=1, finished=0)
+        needs = certificate_needs(scored.X, parameters=0, checkpoints=1, trainings=1)
         needs = replace(needs, remedy="Use fewer rows.")
         carry_out = partial(job.carry_out, spec.save_model, request.protection)
-        return Work(identity, resolved, lambda _: needs, carry_out)
+        return Work(identity, resolved, needs, carry_out)
 
 
 def _split_rows(request: Request) -> tuple[Rows, Rows, int]:

@@ -328,11 +328,10 @@ class PacBayes(Method):
         method = cls(identity.design)
         trainings = method.trainings(job.partition)
         sizes = {"parameters": method.design.parameters, "checkpoints": len(identity.epochs)}
-        needs = partial(certificate_needs, job.dataset.X, **sizes, trainings=len(trainings))
         return Work(
             identity,
             resolved,
-            lambda finished: needs(finished=finished),
+            certificate_needs(job.dataset.X, **sizes, trainings=len(trainings)),
             partial(method._carry_out, job, identity.epochs),
             prior_keys=[key for key in trainings if key != "posterior"],
             default_recipe=identity.recipe is not None,
