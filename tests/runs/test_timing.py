@@ -105,8 +105,8 @@ def test_figures_come_from_the_first_training_on(capsys):
 
 @pytest.mark.parametrize(
     ("when", "seconds", "told"),
-    [(0, 400, True), (0, 45, False), (1, 45, True), (1, 4, False)],
-    ids=["no result for long", "a slow start", "slow after the first result", "a short pause"],
+    [(0, 45, False), (1, 45, True), (1, 4, False)],
+    ids=["a slow start", "slow after the first result", "a short pause"],
 )
 def test_a_long_run_says_so_early_and_a_slow_start_does_not(capsys, when, seconds, told):
     """Each training takes a second, but the workers stall for `seconds` after `when` results."""
@@ -117,10 +117,8 @@ def test_a_long_run_says_so_early_and_a_slow_start_does_not(capsys, when, second
     for number, key in enumerate(folder.plan.by_key):
         if number == when:
             Clock.now += seconds
-            progress.tick()
         Clock.now += 1
         progress.advance(key, folder.store.read(key))
-        progress.tick()
     said = capsys.readouterr().err
     assert ("over five minutes" in said and "--time-limit" in said) == told
 

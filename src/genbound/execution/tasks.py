@@ -62,9 +62,6 @@ class Observer(Protocol):
     def advance(self, key: str, result: Arrays) -> None:
         """Count a result that has just been stored."""
 
-    def tick(self) -> None:
-        """Look at the clock. This is called after each task, and while workers are busy."""
-
     def note(self, message: str) -> None:
         """Show a message to the user."""
 
@@ -106,7 +103,6 @@ def complete(
                 elif key not in stored:
                     store.write(key, arrays)
                     observer.advance(key, arrays)
-            observer.tick()
             if should_stop and should_stop():
                 break
     return by_products

@@ -17,8 +17,6 @@ from genbound.stats.sides import LossTally
 _FIRST_LINE_SECONDS = 5
 _LINE_SECONDS = 30
 _LONG_SECONDS = 300
-_STARTUP_SECONDS = 60  # A first start compiles every library that the workers import.
-_STALL_SECONDS = 5  # A pause this short says nothing of the pace.
 _QUIET_SECONDS = 2  # A run that has results sooner will soon have them all.
 
 
@@ -61,8 +59,7 @@ class ProgressReport:
         )
         self._task = self._bar.add_task("")
         self._done = self._done_before = self._total = 0
-        self._first_result_time: float | None = None
-        self._next_line_time = 0.0
+        self._first_result_time = self._next_line_time = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -75,7 +72,6 @@ class ProgressReport:
         """Begin a stage of `total` results, of which `done` are stored already."""
         self._done = self._done_before = done
         self._total = total
-        self._first_result_time = None
         if done and self._shown:
             self.note(f"Resuming: {done:,} of {total:,} {self._what} are finished.")
         if self._has_bar:
@@ -87,19 +83,20 @@ class ProgressReport:
         self._done += 1
         self._bar.advance(self._task)
         now = time.monotonic()
-        if self._first_result_time is None:  # The pace leaves out the workers' start.
+        if self._done == self._done_before + 1:  # The pace leaves out the workers' start.
             self._first_result_time = now
             self._next_line_time = now + _FIRST_LINE_SECONDS
         is_logged = self._shown and not self._has_bar
         if is_logged and now >= self._next_line_time and self._done < self._total:
             self._next_line_time = now + _LINE_SECONDS
-            pace = (now - self._first_result_time) / (self._done - self._done_before - 1)
-            left = timedelta(seconds=round(pace * (self._total - self._done)))
+            left = timedelta(seconds=round(self._seconds_left(now)))
             self.note(f"{self._done:,} of {self._total:,} {self._what}, about {left} left")
             self.say_figures()
 
-    def tick(self) -> None:
-        """Do nothing, since a count changes only with a result."""
+    def _seconds_left(self, now: float) -> float:
+        """Return the time that the rest will take. The stage must have two new results."""
+        pace = (now - self._first_result_time) / (self._done - self._done_before - 1)
+        return pace * (self._total - self._done)
 
     def say_figures(self) -> None:
         """Do nothing, since only a run has figures before its end."""
@@ -129,8 +126,7 @@ class RunProgress(ProgressReport):
         """
         self._evidence = RunEvidence(folder)
         self._at_a_time = at_a_time
-        self._may_warn = self._shown and not timed
-        self._start_time = time.monotonic()
+        self._may_warn = not timed
 
     def start(self, done: int, total: int) -> None:
         """Begin the run. The checks after its last training are too short for their own bar."""
@@ -153,22 +149,9 @@ class RunProgress(ProgressReport):
             if is_first_line and now >= self._created_time + _QUIET_SECONDS:
                 self.say_figures()
         super().advance(key, result)
-
-    def tick(self) -> None:
-        """Tell the user, once, if the run will take over five minutes.
-
-        The estimate is hopeful: it counts the running trainings as if they had just ended.
-        Starting the workers is no part of the pace. So the clock runs from the first result or,
-        while there is none, from when even a slow start would be over.
-        """
-        if not self._may_warn or self._done >= self._total:
-            return
-        clock_start = self._start_time + _STARTUP_SECONDS
-        if self._first_result_time is not None:
-            clock_start = min(clock_start, self._first_result_time + _STALL_SECONDS)
-        begun = self._done - self._done_before + self._at_a_time
-        share = begun / (self._total - self._done_before)
-        if share < 1 and (time.monotonic() - clock_start) / share > _LONG_SECONDS:
+        # Trainings that run at once end together, so only a second round shows the pace.
+        knows_pace = self._done - self._done_before >= 2 * self._at_a_time
+        if self._may_warn and knows_pace and self._seconds_left(time.monotonic()) > _LONG_SECONDS:
             self._may_warn = False
             self.note(
                 "This run will take over five minutes. With measure, Ctrl-C reports on what has "
