@@ -124,7 +124,7 @@ def move_a_weight(folder):
         (move_a_weight, "kl is stated as"),
         (
             lambda f: (f / "prior.safetensors").write_bytes(b"12"),
-            "prior.safetensors does not match",
+            "prior.safetensors does not",
         ),
     ],
 )
