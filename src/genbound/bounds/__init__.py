@@ -5,11 +5,18 @@ out of range, or NaN, raises GenboundError. Infinite information is allowed.
 """
 
 from genbound.bounds._divergence import kl, kl_inverse, psi, psi_inverse
-from genbound.bounds._gap import (
+from genbound.bounds._expectation import (
+    binary_kl_bound,
     erasure_gap_bound,
     erasure_information_bound,
     erasure_squared_gap_bound,
+    fast_rate_bound,
+    fast_rate_condition,
+    fast_rate_constants,
     heldout_squared_gap_bound,
+    interpolating_bound,
+    psi_bound,
+    slow_rate_bound,
     sqrt_gap_bound,
     squared_gap_bound,
     stability_gap_bound,
@@ -29,15 +36,6 @@ from genbound.bounds._guarantee import (
     pac_bayes_kl_bound,
     pac_bayes_psi_bound,
     pac_bayes_slow_bound,
-)
-from genbound.bounds._heldout import (
-    binary_kl_bound,
-    fast_rate_bound,
-    fast_rate_condition,
-    fast_rate_constants,
-    interpolating_bound,
-    psi_bound,
-    slow_rate_bound,
 )
 
 __all__ = [

@@ -6,7 +6,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import betainc, betainccinv, betaln, xlog1py, xlogy
 
 from genbound.bounds._divergence import kl_inverse, psi_inverse
-from genbound.bounds._heldout import checked_constants
+from genbound.bounds._expectation import checked_constants
 from genbound.bounds._numbers import (
     Floats,
     Result,
