@@ -15,7 +15,7 @@ from support import snapshot, warned
 import genbound
 from genbound import GenboundError
 from genbound.execution import local
-from genbound.execution.packing import pack
+from genbound.execution.process import pack
 from genbound.execution.tasks import Task
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")

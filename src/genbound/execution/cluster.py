@@ -24,7 +24,7 @@ import numpy as np
 from genbound import capacity
 from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
-from genbound.execution.packing import pack, unpack
+from genbound.execution.process import pack, unpack
 from genbound.execution.tasks import Job, Task, TaskResults
 
 _CONNECT_SECONDS = 5

@@ -16,8 +16,7 @@ from genbound import capacity
 from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
 from genbound.execution.lifetime import IS_COMMAND, start_worker
-from genbound.execution.packing import pack, unpack
-from genbound.execution.process import one_thread
+from genbound.execution.process import one_thread, pack, unpack
 from genbound.execution.tasks import Job, Task, TaskResults
 
 _WORKER_ENVIRONMENT = {
