@@ -327,7 +327,9 @@ def test_an_experiment_on_the_cluster_gives_the_local_table(client, cli, monkeyp
     pytest.importorskip("torch")
     monkeypatch.setattr(dask_side, "_CONNECT_SECONDS", 120)  # the machine may be busy
     images = np.random.default_rng(0).integers(256, size=(12, 28, 28), dtype=np.uint8)
-    monkeypatch.setattr("genbound.papers.lab.Lab.data", lambda *_: (images, np.tile([4, 9], 6)))
+    monkeypatch.setattr(
+        "genbound.papers.experiments.Lab.data", lambda *_: (images, np.tile([4, 9], 6))
+    )
     command = ("reproduce", "mnist-4v9-seeds", "--n", 5, "--splits", 2, "--json")
     remote = cli(*command, "--out", "remote", "--cluster", client.scheduler.address).json
     assert remote["results"] == cli(*command, "--out", "local", "--jobs", 1).json["results"]

@@ -12,8 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import nn
 
-from genbound.papers.experiments import EXPERIMENTS, reproduce
-from genbound.papers.lab import Lab, published_values
+from genbound.papers.experiments import EXPERIMENTS, Lab, published_values, reproduce
 from genbound.papers.outcome import Outcome, _draw_panel, reversals
 
 TINY = {"epochs": 2, "most epochs": 1, "supersamples": 1, "splits": 2, "batch size": 8}

@@ -2,24 +2,34 @@
 
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import loky
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
+from genbound.api.certifying import certify
+from genbound.api.measuring import measure
+from genbound.cautions import Caution, about_data, about_run
+from genbound.data.source import ReadOptions, read_dataset
 from genbound.data.wording import suggestion
 from genbound.errors import GenboundError
 from genbound.execution.files import json_bytes
 from genbound.execution.folder import locked
 from genbound.execution.ownership import Protection, ReportFiles
 from genbound.execution.placement import connect_to_cluster
-from genbound.papers.lab import Lab, spelled
-from genbound.papers.outcome import LEGEND, Outcome, figure_png, markdown
+from genbound.papers.outcome import LEGEND, Outcome, Values, figure_png, markdown
+
+T = TypeVar("T")
+Json = dict[str, Any]
+Data = tuple[NDArray[np.uint8], NDArray[Any]]  # images and their labels
+_PUBLISHED = Path(__file__).with_name("published.toml")
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,130 @@ class Experiment:
 
 _LISTED = msgspec.toml.decode(Path(__file__).with_name("experiments.toml").read_bytes())
 EXPERIMENTS = {fields["name"]: Experiment(**fields) for fields in _LISTED["experiment"]}
+
+
+def published_values(experiment: str, x: object) -> Values:
+    """Return the paper's figures for an experiment at one value on its axis, if it has any."""
+    tables = msgspec.toml.decode(_PUBLISHED.read_bytes(), type=dict[str, dict[str, Values]])
+    return tables[experiment].get(str(x), {})
+
+
+@dataclass
+class Lab:
+    """A lab runs one experiment's trainings, and records each departure from the paper.
+
+    Attributes:
+        folder: holds a subfolder for each run or certificate.
+        quick: whether to use the reduced settings, in place of the paper's.
+        n: the sizes that the user selected, or None for the experiment's own.
+        cell: the cells that the user selected. A cell is one named variant of an experiment.
+        overrides: settings that the user gave, under the names that the recipe passes to `pick`.
+        placement: further options for `measure` and `certify`, such as `jobs` and `device`.
+        results: the public JSON of each run or certificate so far, with its "name".
+        reductions: the departures from the paper's protocol, as phrases that may repeat.
+
+    The other fields are collected for the `Outcome`, which explains them.
+    """
+
+    folder: Path
+    quick: bool
+    n: Sequence[int] | None
+    cell: Sequence[str] | None
+    overrides: dict[str, Any]
+    placement: dict[str, Any]
+
+    results: list[Json] = field(default_factory=list)
+    reductions: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    guarantees: dict[str, float] = field(default_factory=dict)
+    cautions: list[Caution] = field(default_factory=list)
+    core_seconds: float = 0.0
+    _has_cells: bool = False
+
+    def pick(self, setting: str, full: T, quick: T) -> T:
+        """Return a setting's value at this scale, and record it unless it is the paper's."""
+        value: T = self.overrides.get(setting, quick if self.quick else full)
+        if value != full:
+            self.reductions.append(f"{setting} {_spelled(value)} in place of {_spelled(full)}")
+        return value
+
+    def sizes(self, full: tuple[int, ...], quick: tuple[int, ...]) -> Sequence[int]:
+        """Return the values of n to run: those that the user selected, or else the scale's."""
+        if self.n is None:
+            return self.pick("n", full, quick)
+        if not set(self.n) <= set(full):
+            self.reductions.append(f"n {_spelled(self.n)} in place of {_spelled(full)}")
+        return self.n
+
+    def cells(self, full: Iterable[str], quick: tuple[str, ...] = ()) -> Sequence[str]:
+        """Return the cells to run. A recipe that has cells must call this before `data`."""
+        self._has_cells, full = True, tuple(full)
+        if self.cell is None:
+            return self.pick("cells", full, quick or full)
+        names = dict.fromkeys(full + quick)
+        if unknown := [name for name in self.cell if name not in names]:
+            raise GenboundError(f"There is no cell {unknown[0]!r}. Choose {', '.join(names)}.")
+        return self.cell
+
+    def data(self, name: str) -> Data:
+        """Return the images and the labels of a published set."""
+        if self.cell is not None and not self._has_cells:
+            raise GenboundError("This experiment has no cells. Leave out --cell, or pick an --n.")
+        dataset = read_dataset(name, ReadOptions())
+        if any(isinstance(caution, about_data.NotPublishedSet) for caution in dataset.cautions):
+            reduction = f"{len(dataset):,} local images in place of the published {name}"
+            self.reductions.append(reduction)
+        return dataset.X, dataset.y
+
+    def measure(self, name: str, learner: Any, data: Data, **options: Any) -> Json:
+        """Run `genbound.measure` in the subfolder `name`, and return the summary's JSON."""
+        folder = self._subfolder(name)
+        summary = measure(
+            learner, data[0], data[1], out=folder, **options, **self.placement
+        ).summary()
+        return self._record(name, summary.to_dict(), summary.warnings)
+
+    def certify(
+        self, name: str, model: Any, data: Data, splits: int, prior: str = "", **options: Any
+    ) -> list[Json]:
+        """Run `genbound.certify` on each of several splits, and return each certificate's JSON.
+
+        The prior never sees the coins, so it trains only for the first split. If `prior` names an
+        earlier call that has the same prior, it does not train at all.
+        """
+        first, results = f"{prior or name}-split0", []
+        for split in range(splits):
+            label = f"{name}-split{split}"
+            lender = None if label == first else self._subfolder(first)
+            options |= {"split": split, "prior_from": lender, "out": self._subfolder(label)}
+            made = certify(model, data[0], data[1], **options, **self.placement)
+            results.append(self._record(label, made.to_dict(), made.warnings, lent=bool(lender)))
+        return results
+
+    def _subfolder(self, name: str) -> Path:
+        """Return the folder of the run or certificate that has this name."""
+        return self.folder / re.sub(r"[^\w.]+", "-", name)
+
+    def _record(self, name: str, result: Json, cautions: list[Caution], lent: bool = False) -> Json:
+        """Keep a result with its cost and warnings, and return it. A `lent` prior costs nothing."""
+        for path in self._subfolder(name).glob("trainings/*.npz"):
+            if not (lent and path.name.startswith("window")):
+                with np.load(path) as stored:
+                    self.core_seconds += float(stored["seconds"])
+        if any(isinstance(caution, about_run.MissedTarget) for caution in cautions):
+            self.reductions.append(f"{name} did not reach its target loss")
+        if result.get("withheld"):
+            doubts = ", ".join(f"`{doubt}`" for doubt in result["doubts"])
+            self.remarks.append(f"Some bounds are withheld, and left out: see {doubts}.")
+        self.cautions = list(dict.fromkeys([*self.cautions, *cautions]))
+        self.results.append({"name": name} | result)
+        return result
+
+
+def _spelled(value: object) -> str:
+    """Return a setting's value as text, with commas between the items of a sequence."""
+    return ", ".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
 
 
 def reproduce(
@@ -96,7 +230,7 @@ def reproduce(
         axis=experiment.axis,
         scale=scale,
         reduced=list(dict.fromkeys(lab.reductions)),
-        selection=" and ".join(f"{flag} = {spelled(values)}" for flag, values in selected.items()),
+        selection=" and ".join(f"{flag} = {_spelled(values)}" for flag, values in selected.items()),
         command=command + "".join(f" --{flag} {value}" for flag, value in flags.items()),
         hardware=_hardware(placement),
         core_seconds=round(lab.core_seconds, 1),

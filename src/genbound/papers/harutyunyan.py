@@ -12,7 +12,7 @@ from torch import nn
 from genbound.learners import SGLD, TorchLearner
 from genbound.learners.torch.presets import PRESETS, Shape
 from genbound.papers import langevin
-from genbound.papers.lab import Data, Json, Lab, published_values
+from genbound.papers.experiments import Data, Json, Lab, published_values
 from genbound.papers.outcome import Point, Value, Values
 
 _SIZES = (75, 250, 1000, 4000)
@@ -66,10 +66,8 @@ def mnist_sgld(lab: Lab) -> Iterator[Point]:
     networks: dict[str, Any] = {cnn.name: cnn, plain.name: plain}
     recipe = _Annealing(100, 4000).recipe(0.004, lab.pick("epochs", 40, 40), 10)
     for cell in lab.cells(networks):
-        data, learner = (
-            _fours_and_nines(lab),
-            TorchLearner(networks[cell], batch_size=100, **recipe),
-        )
+        data = _fours_and_nines(lab)
+        learner = TorchLearner(networks[cell], batch_size=100, **recipe)
         for n in lab.sizes((4000,), (4000,)):  # Fewer rows would end before the noise falls.
             yield from _langevin(lab, cell, learner, data, n, _plan(lab, 5, 30, quick=(1, 2)))
 

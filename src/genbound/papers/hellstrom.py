@@ -14,7 +14,7 @@ import torch
 
 from genbound.bounds import pac_bayes_psi_bound
 from genbound.learners import TorchLearner
-from genbound.papers.lab import Data, Json, Lab, published_values
+from genbound.papers.experiments import Data, Json, Lab, published_values
 from genbound.papers.outcome import Point, Value, Values
 
 # Each cell is named by its network and then its data.

@@ -18,7 +18,7 @@ from genbound.learners.torch.gradients import RowGradients
 from genbound.learners.torch.loop import train_network
 from genbound.learners.torch.recipe import Setup
 from genbound.learners.torch.training import NetworkTraining
-from genbound.papers.lab import Data
+from genbound.papers.experiments import Data
 
 REMARK = (
     "The published curve is the formula that the paper plots, after Negrea et al. (2019), taken "

@@ -222,9 +222,8 @@ def _draw_panel(axes: "Axes", points: list[Point], outcome: Outcome) -> None:
     """Draw one series. Each figure has the same colour in every panel, so one legend serves all."""
     # The table alone shows what lies on another scale, or would crowd the panel.
     skipped = ("K", "held-out loss") if "gap" in points[0].ours else ("K",)
-    names = [n for n in _figure_names(outcome) if n not in skipped and "guarantee" not in n] or [
-        "K"
-    ]
+    names = [n for n in _figure_names(outcome) if n not in skipped and "guarantee" not in n]
+    names = names or ["K"]
     has_cells = isinstance(points[0].x, str)  # Cells stand side by side, and no line joins them.
     highest = 0.0
     for index, (name, colour) in enumerate(zip(names, _COLOURS, strict=False)):
