@@ -102,11 +102,8 @@ def _network_answers(record: Certification, posterior: Posterior) -> Iterator[b.
     heldout = posterior.heldout_guarantee
     text = f"On rows that it never saw, {heldout.predictor} has a loss of {number(heldout.loss)}."
     if heldout.risk is not None:
-        is_below = record.risk_bound is not None and heldout.risk < record.risk_bound
-        text += (
-            f" {_sureness(heldout.kind, heldout.delta)} its risk is at most {bound(heldout.risk)}"
-            f"{', which is below the certificate' if is_below else ''}."
-        )
+        sureness = _sureness(heldout.kind, heldout.delta)
+        text += f" {sureness} its risk is at most {bound(heldout.risk)}."
     if posterior.advice:
         text += f" {posterior.advice}"
     yield b.Answer(f"Held-out {heldout.kind}", text, guarantee_mark(heldout.risk, heldout.kind))
