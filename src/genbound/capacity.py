@@ -34,7 +34,6 @@ class Needs:
         analysis: in this process, after the workers have ended.
         job: the data and the plan, which are sent to the workers.
         task: in each worker, while it trains.
-        process: in each worker, for Python and its libraries.
         tasks: the number of tasks that could run at the same time.
         remedy: a sentence that tells the user how to need less.
     """
@@ -44,9 +43,13 @@ class Needs:
     analysis: int
     job: int
     task: int
-    process: int
     tasks: int
     remedy: str
+
+    @property
+    def process(self) -> int:
+        """The memory of a worker that has imported its libraries, and has no data yet."""
+        return 350 * 10**6 if "torch" in sys.modules else 130 * 10**6
 
     def memory(self, workers: int, *, in_workers: bool = False) -> int:
         """Return the peak memory of all processes together.

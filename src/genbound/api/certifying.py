@@ -156,7 +156,7 @@ def certify(
             protection,
         )
         work = chosen.prepare(request)
-        mnist_recipe = work.default_recipe or work.resolved.learner.developed_on_mnist
+        mnist_recipe = work.identity.recipe is not None or work.resolved.learner.developed_on_mnist
         manifest = CertificateManifest(
             identity=work.identity,
             model_name=work.resolved.name,

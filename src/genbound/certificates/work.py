@@ -51,7 +51,6 @@ class Work:
         needs: the memory and the disk that the work will take.
         carry_out: runs the tasks whose results the store lacks, and returns what all tasks found.
         prior_keys: the keys of the results that do not depend on the coins, and so suit any split.
-        default_recipe: whether genbound, and not the user, chose how the network trains.
     """
 
     identity: Identity
@@ -59,7 +58,6 @@ class Work:
     needs: Needs
     carry_out: Callable[[Store, Executor, Observer], "WorkResult"]
     prior_keys: Sequence[str] = ()
-    default_recipe: bool = False
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,6 @@ def run_needs(dataset: Dataset, manifest: RunManifest, *, finished: int) -> Need
         analysis=2 * spec.splits * spec.n if is_exported else analysis,
         job=features + plan + 24 * rows,
         task=copied_features + 3 * at_once * result + 48 * sampled_rows,
-        process=_bytes_of_a_process(),
         tasks=0 if is_exported else _divide_up(trainings_left, at_once),
         remedy=remedy,
     )
@@ -101,7 +100,6 @@ def certificate_needs(
         analysis=_COPIES_OF_WEIGHTS * weights,
         job=_bytes_of(features),
         task=2 * _bytes_of(features) + weights * (_COPIES_OF_WEIGHTS + 2 * checkpoints),
-        process=_bytes_of_a_process(),
         tasks=max(trainings, checkpoints),
         remedy="Use fewer rows, a smaller network, or fewer --checkpoints or checkpoints=.",
     )
@@ -114,11 +112,6 @@ def _bytes_of(X: Features) -> int:
     if sparse.issparse(X):
         return int(X.data.nbytes + X.indices.nbytes + X.indptr.nbytes)
     return int(X.nbytes)
-
-
-def _bytes_of_a_process() -> int:
-    """Return the memory of a worker that has imported its libraries, and has no data yet."""
-    return 350 * 10**6 if "torch" in sys.modules else 130 * 10**6
 
 
 def _divide_up(count: int, size: int) -> int:

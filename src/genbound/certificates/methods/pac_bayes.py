@@ -334,7 +334,6 @@ class PacBayes(Method):
             certificate_needs(job.dataset.X, **sizes, trainings=len(trainings)),
             partial(method._carry_out, job, identity.epochs),
             prior_keys=[key for key in trainings if key != "posterior"],
-            default_recipe=identity.recipe is not None,
         )
 
     @classmethod
