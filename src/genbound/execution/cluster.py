@@ -51,18 +51,21 @@ def open_client(cluster: Any) -> Iterator[distributed.Client]:
             f"cluster= / --cluster is {cluster!r}. Give a scheduler's address, such as "
             "tcp://host:8786, or a distributed.Client that is connected and not asynchronous."
         )
+    # A client that failed to connect must be closed too, so it is made in two steps. If the garbage
+    # collector closed it while the next client starts, the two would deadlock.
+    client = distributed.Client.__new__(distributed.Client)
     try:
-        client = distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
+        distributed.Client.__init__(client, cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
     except Exception as error:  # Dask has a type of error for each way that an address is wrong.
         reason = str(error) or f"no answer in {_CONNECT_SECONDS} seconds"
         raise GenboundError(
             f"Cannot reach a Dask scheduler at {cluster} ({reason}). Start one with `dask "
             "scheduler`, and give the address that it prints to --cluster or cluster=."
         ) from error
-    try:
+    else:
         yield client
     finally:
-        with suppress(OSError):
+        with suppress(OSError, AttributeError):  # The second is from a client that is half made.
             client.close(timeout=_CONNECT_SECONDS)
 
 
