@@ -19,12 +19,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from genbound.capacity import require_memory
 from genbound.errors import GenboundError
 
 Arrays = dict[str, NDArray[Any]]  # by name
 _DIGEST = "sha256"  # the name under which an NPZ file holds its own hash
-_SURELY_FITS = 2**27  # bytes. A smaller file is read without a look at the free memory.
 
 
 class DamagedFileError(GenboundError):
@@ -115,10 +113,6 @@ def read_file(path: Path) -> bytes:
     if path.is_symlink() or not path.is_file():
         raise DamagedFileError(f"{path} is missing, or is not a plain file.")
     try:
-        size = path.stat().st_size
-        if size > _SURELY_FITS:
-            remedy = "If genbound wrote it, use a larger machine. Otherwise remove it."
-            require_memory(2 * size, f"Reading {path}", remedy)
         return path.read_bytes()
     except OSError as error:
         raise GenboundError(
