@@ -311,9 +311,11 @@ def test_an_unreachable_scheduler_is_named_before_the_folder_is_touched(
 
 
 @pytest.mark.parametrize("cluster", ["", 8786, "tcp://127.0.0.1:port", "nothing://127.0.0.1:1"])
-def test_what_is_no_address_is_refused(bench, cluster):
+def test_what_is_no_address_is_refused_and_leaves_no_client(bench, cluster):
+    before = set(threading.enumerate())
     with pytest.raises(GenboundError, match="address"):
         bench.measure(cluster=cluster)
+    assert "IO loop" not in [thread.name for thread in set(threading.enumerate()) - before]
 
 
 def test_without_dask_it_says_what_to_install(bench, monkeypatch):

@@ -139,8 +139,9 @@ def read_arrays(path: Path, *, label: str) -> Arrays:
     content = read_file(path)
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-            unpacked_size = sum(member.file_size for member in archive.zip.infolist())
-            require(unpacked_size <= len(content), "the size")
+            members = archive.zip.infolist()
+            require(all(each.compress_type == zipfile.ZIP_STORED for each in members), "the format")
+            require(sum(each.file_size for each in members) <= len(content), "the size")
             arrays = dict(archive)
         intact = str(arrays.pop(_DIGEST)) == digest_of(arrays, label)
     except Exception as error:  # the readers of ZIP and NPY raise errors of many types
