@@ -81,31 +81,26 @@ def run_needs(dataset: Dataset, manifest: RunManifest, *, finished: int) -> Need
         analysis=2 * spec.splits * spec.n if is_exported else analysis,
         job=features + plan + 24 * rows,
         task=copied_features + 3 * at_once * result + 48 * sampled_rows,
-        process=_bytes_of_a_process(),
         tasks=0 if is_exported else _divide_up(trainings_left, at_once),
         remedy=remedy,
     )
 
 
 def certificate_needs(
-    features: Features, *, parameters: int, checkpoints: int, trainings: int, finished: int
+    features: Features, *, parameters: int, checkpoints: int, trainings: int
 ) -> Needs:
-    """Estimate what a certificate needs, once `finished` of its tasks are stored.
+    """Estimate what a certificate needs from start to end.
 
     Its tasks are the trainings, a measurement at each checkpoint, and one draw of the weights.
     """
     weights = 4 * parameters
-    tasks = trainings + checkpoints + 1
-    tasks_left = max(0, tasks - finished)
-    stored_weights = weights * ((trainings + 1) * checkpoints + 2)
     return Needs(
-        disk=stored_weights * tasks_left // tasks + 4 * weights,
+        disk=weights * ((trainings + 1) * checkpoints + 6),
         main=6 * weights * checkpoints,
         analysis=_COPIES_OF_WEIGHTS * weights,
         job=_bytes_of(features),
         task=2 * _bytes_of(features) + weights * (_COPIES_OF_WEIGHTS + 2 * checkpoints),
-        process=_bytes_of_a_process(),
-        tasks=min(max(trainings, checkpoints), tasks_left),
+        tasks=max(trainings, checkpoints),
         remedy="Use fewer rows, a smaller network, or fewer --checkpoints or checkpoints=.",
     )
 
@@ -117,11 +112,6 @@ def _bytes_of(X: Features) -> int:
     if sparse.issparse(X):
         return int(X.data.nbytes + X.indices.nbytes + X.indptr.nbytes)
     return int(X.nbytes)
-
-
-def _bytes_of_a_process() -> int:
-    """Return the memory of a worker that has imported its libraries, and has no data yet."""
-    return 350 * 10**6 if "torch" in sys.modules else 130 * 10**6
 
 
 def _divide_up(count: int, size: int) -> int:
