@@ -7,21 +7,19 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from genbound.api.result import Destination, Result
-from genbound.cautions import Caution
 from genbound.data.dataset import Features
 from genbound.data.source import as_columns
 from genbound.display import plots
 from genbound.display.blocks import Block, Page
 from genbound.display.rows import SHOWN, rows_csv, worth_a_picture
 from genbound.errors import GenboundError
-from genbound.findings.bounds.records import Bound, BoundRecord
-from genbound.findings.classes import ClassFigures, ClassRecord
+from genbound.findings.bounds.records import BoundRecord
+from genbound.findings.classes import ClassRecord
 from genbound.findings.comparison import ComparedRuns, NamedRun, PairedDifference, compare_runs
 from genbound.findings.exposure import ExposureRecord
-from genbound.findings.guarantee import Guarantee, GuaranteeRecord
-from genbound.findings.levels import Finding
+from genbound.findings.guarantee import GuaranteeRecord
 from genbound.findings.losses import LossRecord
-from genbound.findings.metrics import Calibration, MetricRecord
+from genbound.findings.metrics import MetricRecord
 from genbound.findings.question import AnalysisOptions, Results
 from genbound.findings.scope import ScopeRecord
 from genbound.findings.slices import SliceRecord
@@ -34,10 +32,6 @@ from genbound.report.sharing import shareable_json, shareable_results
 from genbound.runs.evidence import RunEvidence
 from genbound.runs.folder import RunFolder
 from genbound.runs.thumbnails import MOST_ROWS, read_thumbnails, store_thumbnails
-from genbound.stats.intervals import Spread
-from genbound.stats.metrics import Metric
-from genbound.stats.roc import Audit
-from genbound.stats.slices import Slice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -138,6 +132,23 @@ class Run:
 class Summary(Result):
     """A run's figures. Print it to read them.
 
+    Attributes:
+        rows: a line for each row of X, in order, with X's index.
+        findings: the answers that the report opens with, worst first.
+        warnings: the reasons why the figures may mislead.
+        n: how many rows, or groups, each training had.
+        train_loss: the mean loss on the rows that trained.
+        heldout_loss: the mean loss on the rows that were held out.
+        gap: the held-out loss minus the training loss.
+        heldout_guarantee: a limit on the mean risk of the run's models, with probability 1 − delta.
+        bounds: each bound on the gap that applies, by name. None of them is a guarantee.
+        classes: the losses and the memorization of each class.
+        audit: how well an attack tells the rows that trained from the others.
+        metrics: AUC, RMSE and the like, in training and held out, by scikit-learn's names.
+        positive: the label that the metrics of two classes are for. None unless there are two.
+        calibration: how often a stated probability comes true. None for regression.
+        slices: the figures of each subgroup.
+
     Examples:
         >>> import genbound
         >>> summary = genbound.measure("forest", "wine", splits=2, jobs=1, progress=False).summary()
@@ -150,82 +161,21 @@ class Summary(Result):
     def __init__(self, run: Run, results: Results, options: dict[str, Any]) -> None:
         self._run, self._results, self._options = run, results, options
         rows = results.rows  # These have the IDs as the folder has them.
-        self._rows = rows.copy() if run._index is None else rows.set_axis(run._index)
-
-    @property
-    def rows(self) -> pd.DataFrame:
-        """A line for each row of X, in order, with X's index."""
-        return self._rows
-
-    @property
-    def findings(self) -> list[Finding]:
-        """The answers that the report opens with, worst first."""
-        return findings_of(self._results)
-
-    @property
-    def n(self) -> int:
-        """How many rows, or groups, each training had."""
-        return self._results[ScopeRecord].n
-
-    @property
-    def train_loss(self) -> Spread:
-        """The mean loss on the rows that trained."""
-        return self._results[LossRecord].train_loss
-
-    @property
-    def heldout_loss(self) -> Spread:
-        """The mean loss on the rows that were held out."""
-        return self._results[LossRecord].heldout_loss
-
-    @property
-    def gap(self) -> Spread:
-        """The held-out loss minus the training loss."""
-        return self._results[LossRecord].gap
-
-    @property
-    def heldout_guarantee(self) -> Guarantee:
-        """A limit on the mean risk of the run's models, with probability 1 − delta."""
-        return self._results[GuaranteeRecord].heldout_guarantee
-
-    @property
-    def bounds(self) -> dict[str, Bound]:
-        """Each bound on the gap that applies, by name. None of them is a guarantee."""
-        return self._results[BoundRecord].bounds
-
-    @property
-    def classes(self) -> list[ClassFigures]:
-        """The losses and the memorization of each class."""
-        return self._results[ClassRecord].classes
-
-    @property
-    def audit(self) -> Audit:
-        """How well an attack tells the rows that trained from the others."""
-        return self._results[ExposureRecord].audit
-
-    @property
-    def metrics(self) -> dict[str, Metric]:
-        """AUC, RMSE and the like, in training and held out, by scikit-learn's names."""
-        return self._results[MetricRecord].metrics
-
-    @property
-    def positive(self) -> Any:
-        """The label that the metrics of two classes are for. None unless there are two."""
-        return self._results[MetricRecord].positive
-
-    @property
-    def calibration(self) -> Calibration | None:
-        """How often a stated probability comes true. None for regression."""
-        return self._results[MetricRecord].calibration
-
-    @property
-    def slices(self) -> list[Slice]:
-        """The figures of each subgroup."""
-        return self._results[SliceRecord].slices
-
-    @property
-    def warnings(self) -> list[Caution]:
-        """Reasons why the figures may mislead, by name."""
-        return self._results.warnings
+        self.rows: pd.DataFrame = rows.copy() if run._index is None else rows.set_axis(run._index)
+        self.findings = findings_of(results)
+        self.warnings = results.warnings
+        self.n = results[ScopeRecord].n
+        self.train_loss = results[LossRecord].train_loss
+        self.heldout_loss = results[LossRecord].heldout_loss
+        self.gap = results[LossRecord].gap
+        self.heldout_guarantee = results[GuaranteeRecord].heldout_guarantee
+        self.bounds = results[BoundRecord].bounds
+        self.classes = results[ClassRecord].classes
+        self.audit = results[ExposureRecord].audit
+        self.metrics = results[MetricRecord].metrics
+        self.positive = results[MetricRecord].positive
+        self.calibration = results[MetricRecord].calibration
+        self.slices = results[SliceRecord].slices
 
     def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
         """Return every figure, as in summary.json. With `rows=False`, return the shareable form."""

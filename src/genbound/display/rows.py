@@ -34,8 +34,8 @@ def least_likely(rows: pd.DataFrame, count: int) -> pd.DataFrame:
 def _highest(rows: pd.DataFrame, by: list[str], count: int) -> pd.DataFrame:
     """Return the rows with the highest values in the columns `by`.
 
-    Of tied rows, the one with the less likely label goes first. Rows that still tie take turns by
-    label, or data sorted by class would show only the first class.
+    Of tied rows, the one with the lower `label_quality` goes first. Rows that still tie are taken
+    from each class in turn. Otherwise data sorted by class would show only the first class.
     """
     by = [*by, "doubt"]
     keys = rows.assign(doubt=-rows["label_quality"])[[*by, "label"]].reset_index(drop=True)

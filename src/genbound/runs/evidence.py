@@ -38,7 +38,6 @@ class RunEvidence(Evidence):
         learner_warnings: how often the learner raised each warning.
         no_gradients: why the steps of SGLD give no bound, if the learner said so.
         damaged: the names of the files that could not be read.
-        seconds: the time that the trainings took together.
     """
 
     labels: NDArray[Any]
@@ -62,7 +61,6 @@ class RunEvidence(Evidence):
         self.failed_checks: set[str] = set()
         self.learner_warnings = Counter[str]()
         self.damaged: list[str] = []
-        self.seconds = 0.0
         self.timed = self.manifest.n_share is not None
 
         self._usable: list[tuple[list[Training], list[Training]]] = []
@@ -156,7 +154,6 @@ class RunEvidence(Evidence):
         self.failed_checks |= {name for name in checks if not remarks[name]}
         self.learner_warnings.update(np.asarray(remarks.get("warnings", ())).tolist())
         self.margins |= "margins" in remarks
-        self.seconds += float(remarks.get("seconds", 0))
         if "no_scores" in remarks:
             self.no_scores = self.no_scores or str(remarks["no_scores"])
         if "no_gradients" in remarks:

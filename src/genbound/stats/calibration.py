@@ -31,7 +31,8 @@ class CalibrationTally:
 
     def __init__(self, positive: int | None) -> None:
         self._positive = positive
-        self._sums = np.zeros((3, _BINS, 2))  # of 1, the probability and the outcome; by side
+        # For each bin and side: the count of predictions, their sum, and how many came true.
+        self._sums = np.zeros((3, _BINS, 2))
 
     def add(self, trainings: Trainings, scores: Scores) -> None:
         """Add a batch of trainings whose scores are probabilities."""
@@ -51,7 +52,7 @@ class CalibrationTally:
                 self._sums[place] += np.bincount(cells, terms, 2 * _BINS).reshape(_BINS, 2)
 
     def bins(self, side: int) -> list[CalibrationBin]:
-        """Return the bins that are not empty, for the trained or the held-out side."""
+        """Return the bins that are not empty. `side` is `sides.TRAINED` or `sides.HELD_OUT`."""
         total = float(self._sums[0, :, side].sum())
         return [
             CalibrationBin(predicted / count, observed / count, count / total)

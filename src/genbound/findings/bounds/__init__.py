@@ -15,7 +15,7 @@ from genbound.cautions import Caution, about_run
 from genbound.display.text import rounded_up
 from genbound.evidence.paired import PairedTrainings
 from genbound.findings.bounds import flips, reasons
-from genbound.findings.bounds.records import Bound, BoundRecord, BoundTables, EpochFigures
+from genbound.findings.bounds.records import Bound, BoundRecord, BoundTables, CurvePoint
 from genbound.findings.bounds.terms import Terms, estimate_terms, has_label_pairs, joined
 from genbound.findings.bounds.values import BoundTally
 from genbound.findings.losses import LossRecord
@@ -78,7 +78,7 @@ class BoundQuestion(Question[PairedTrainings]):
         by_epoch = []
         for epoch, losses, table in zip(self._epochs, self._losses_by_epoch, tables, strict=False):
             bounds = {name: each for name, each in table.bounds.items() if name in BY_EPOCH}
-            by_epoch.append(EpochFigures(**vars(losses.losses()), bounds=bounds, epoch=epoch))
+            by_epoch.append(CurvePoint(**vars(losses.losses()), bounds=bounds, epoch=epoch))
         squares = flip_terms.get("stability")
         return BoundRecord(
             **vars(tables[-1]),

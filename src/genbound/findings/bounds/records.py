@@ -50,16 +50,10 @@ class SquaredGapBound:
 
 @dataclass(frozen=True)
 class CurvePoint(Losses):
-    """The losses and the bounds at one point of a curve."""
+    """The losses and the bounds at one point of a curve: an epoch, or one n of a sweep."""
 
     bounds: dict[str, Bound]
-
-
-@dataclass(frozen=True)
-class EpochFigures(CurvePoint):
-    """The losses and the bounds at one checkpoint."""
-
-    epoch: int
+    epoch: int = 0
 
 
 @dataclass(frozen=True)
@@ -77,4 +71,4 @@ class BoundRecord(BoundTables, Record):
 
     stability: dict[str, dict[str, float | None]] | None
     exact: dict[str, Any] | None
-    by_epoch: list[EpochFigures]
+    by_epoch: list[CurvePoint]
