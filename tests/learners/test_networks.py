@@ -21,9 +21,10 @@ from genbound.errors import GenboundError  # noqa: E402
 from genbound.learners import SGLD, TorchLearner  # noqa: E402
 from genbound.learners.protocol import TrainingSet  # noqa: E402
 from genbound.learners.resolve import load_learner, resolve_learner  # noqa: E402
-from genbound.learners.torch.loop import Examples, train_network  # noqa: E402
+from genbound.learners.torch.loop import train_network  # noqa: E402
 from genbound.learners.torch.model import InputFormat  # noqa: E402
 from genbound.learners.torch.presets import PRESETS, flip_and_crop  # noqa: E402
+from genbound.learners.torch.recipe import Examples  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(129, 4)).astype(np.float32)
@@ -451,6 +452,8 @@ def test_a_diverged_run_is_reported():
         (lambda: fit(small, pd.DataFrame(X).assign(kind="p")), "text or dates"),
         (lambda: fit("cnn"), "needs images of at least 28×28"),
         (lambda: fit(TorchLearner(lambda: 3)), "returned int"),
+        (lambda: resolve(TorchLearner(nn.Flatten)), "no parameter to train"),
+        (lambda: fit(TorchLearner(small, optimizer=lambda _: None)), "is no optimizer"),
         (lambda: TorchLearner("cnn"), "TorchLearner.preset"),
         (lambda: TorchLearner(small, optimizer=FAST(small().parameters())), "of its own"),
         (lambda: TorchLearner(small(), optimizer=FAST(small().parameters())), "another network"),
@@ -458,7 +461,6 @@ def test_a_diverged_run_is_reported():
         (lambda: TorchLearner(small, precision="half"), "float32 or bfloat16"),
         (lambda: TorchLearner(small, loss="mse"), "Give a function"),
         (lambda: TorchLearner(small, checkpoints=5), "list of epochs"),
-        (lambda: TorchLearner.preset("cnn", lr=1), "has no lr"),
         (lambda: TorchLearner.preset("vgg"), "no network named"),
         (lambda: SGLD(small().parameters(), 0.1, 0), "inverse_temperature is 0"),
         (lambda: resolve("fcnn", epochs=0), "--epochs is 0"),
@@ -472,6 +474,11 @@ def test_a_diverged_run_is_reported():
 def test_a_mistake_names_its_remedy(mistake, message):
     with pytest.raises(GenboundError, match=message):
         mistake()
+
+
+def test_a_preset_refuses_a_keyword_that_no_recipe_has():
+    with pytest.raises(TypeError, match="unexpected keyword argument 'lr'"):
+        TorchLearner.preset("cnn", lr=1)
 
 
 def test_without_pytorch_one_line_says_what_to_install():

@@ -7,9 +7,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from genbound.data.dataset import Dataset, Features, TaskKind
-from genbound.data.labels import ONE_LABEL_A_ROW, read_labels
-from genbound.data.wording import counted, listing
+from genbound.cautions import Caution
+from genbound.data.dataset import Dataset, Features, TableKind, TaskKind
+from genbound.data.labels import ONE_LABEL_A_ROW, read_labels, refuse_rows
+from genbound.data.wording import counted
 from genbound.errors import GenboundError
 
 _FEWEST_ROWS = 4
@@ -27,11 +28,11 @@ def make_dataset(
         groups: a value for each row. Rows that share a value are kept on one side of a split.
         name: what reports call the data.
     """
-    X = _in_pandas(X)
+    X, _ = in_pandas(X)
     index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
     features = plain_features(X)
     rows = features.shape[0]
-    y = _in_pandas(y)
+    y, _ = in_pandas(y)
     _refuse_label_matrix(y)
     label_column = one_column(y, "y", rows, index)
     if rows < _FEWEST_ROWS:
@@ -44,16 +45,17 @@ def make_dataset(
             "X has no columns, so there is nothing to learn from. Give at least one feature "
             "besides the target, the groups and the ID."
         )
-    labels = read_labels(label_column, task)
+    cautions: list[Caution] = []
+    labels, targets, classes = read_labels(label_column, task, cautions)
     return Dataset(
         X=features,
-        y=labels.y,
-        targets=labels.targets,
-        classes=labels.classes,
+        y=labels,
+        targets=targets,
+        classes=classes,
         index=pd.RangeIndex(rows) if index is None else index,
         groups=None if groups is None else _group_codes(one_column(groups, "groups", rows, index)),
         name=name,
-        cautions=labels.cautions,
+        cautions=tuple(cautions),
         y_is_column=np.ndim(y) == 2,
     )
 
@@ -82,11 +84,19 @@ def _refuse_label_matrix(y: Any) -> None:
     )
 
 
-def _in_pandas(value: Any) -> Any:
-    """Return a table or column of Polars or Arrow in pandas, and any other value unchanged."""
-    if isinstance(value, pd.DataFrame | pd.Series) or not hasattr(value, "to_pandas"):
-        return value
-    return value.to_pandas()
+def in_pandas(X: Any) -> tuple[Any, TableKind | None]:
+    """Return another library's table or column in pandas, and anything else unchanged.
+
+    The second result says how to convert rows back to Polars or Arrow, and is otherwise None.
+    """
+    library, name = type(X).__module__.partition(".")[0], type(X).__name__
+    if (library, name) == ("polars", "LazyFrame"):
+        return in_pandas(X.collect())
+    if (library, name) == ("polars", "DataFrame"):
+        return X.to_pandas(), TableKind("polars", dict(X.schema))
+    if library == "pyarrow" and name in ("Table", "RecordBatch"):
+        return X.to_pandas(), TableKind("pyarrow", {field.name: field.type for field in X.schema})
+    return (X.to_pandas() if hasattr(type(X), "to_pandas") else X), None
 
 
 def plain_features(X: Any) -> Features:
@@ -94,7 +104,7 @@ def plain_features(X: Any) -> Features:
 
     X may also be a list, a Series, a masked or structured array, or a table of another library.
     """
-    X = _in_pandas(X)
+    X, _ = in_pandas(X)
     if isinstance(X, pd.DataFrame):
         return _workable_frame(X)
     if sparse.issparse(X):
@@ -145,7 +155,7 @@ def one_column(values: Any, argument: str, rows: int, index: pd.Index | None) ->
         index: the index of X, if it has one. Rows are matched by position, so a Series that has
             this index in another order is refused.
     """
-    values = _in_pandas(values)
+    values, _ = in_pandas(values)
     if isinstance(values, list | tuple):
         values = np.array(values, dtype=object)
     elif isinstance(values, np.ma.MaskedArray):
@@ -153,14 +163,10 @@ def one_column(values: Any, argument: str, rows: int, index: pd.Index | None) ->
     elif not sparse.issparse(values) and not hasattr(values, "isna"):
         values = np.asarray(values)
     shape = values.shape
-    if not shape:
+    if not shape or any(size != 1 for size in shape[1:]):
         raise GenboundError(
-            f"{argument} must have one value for each row, but it is {values.item()!r:.60}. "
-            f"Pass the column itself, as in {argument}=table['name']."
-        )
-    if any(size != 1 for size in shape[1:]):
-        raise GenboundError(
-            f"{argument} has the shape {shape}, but must be a single column. Choose one."
+            f"{argument} must be a single column, with one value for each row, but has the shape "
+            f"{shape}. Choose one, as in {argument}=table['name']."
         )
     if shape[0] != rows:
         raise GenboundError(
@@ -199,10 +205,5 @@ def _group_codes(groups: pd.Series) -> NDArray[np.int64]:
         raise GenboundError(
             f"A group must be one value, not a structure ({error}). Check groups= (--groups)."
         ) from error
-    missing = np.flatnonzero(codes < 0)
-    if len(missing):
-        raise GenboundError(
-            f"The group is missing in {counted(len(missing), 'row')}: {listing(missing)} (counted "
-            "from 0). Fill in groups= (--groups) there; a row may be a group of its own."
-        )
+    refuse_rows(codes < 0, "The group is missing", "groups= (--groups)")
     return codes

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from genbound.data.build import make_dataset, one_column, plain_features
+from genbound.data.build import in_pandas, make_dataset, one_column, plain_features
 from genbound.data.builtin import BUILT_IN, read_built_in
 from genbound.data.columns import ColumnReader
-from genbound.data.dataset import Dataset, Features, TableKind, TaskKind
+from genbound.data.dataset import Dataset, Features, TaskKind
 from genbound.data.files import File, ReadOptions, Remarks
 from genbound.data.folders import read_folder
 from genbound.data.formats import read_content
@@ -28,7 +28,7 @@ from genbound.data.published import NAMED_SETS, read_named
 from genbound.data.structures import image_columns, unpacked
 from genbound.data.table import table_dataset
 from genbound.data.torch_data import from_torch_dataset, is_torch_dataset
-from genbound.data.wording import folded, quoted, suggestion
+from genbound.data.wording import find_column, folded, quoted, suggestion
 from genbound.errors import GenboundError
 
 __all__ = ["ReadOptions", "Source", "as_dataset", "as_features", "read_cells", "read_dataset"]
@@ -69,25 +69,21 @@ def as_dataset(
         return from_torch_dataset(X, task=task)
     if y is None:
         raise GenboundError("The labels are missing. Pass them as y, after X.")
-    X, kind = _in_pandas(X)
+    X, kind = in_pandas(X)
     named = {}  # the columns of X that are not features
+    names = [name for name in X if isinstance(name, str)] if isinstance(X, pd.DataFrame) else []
     if isinstance(y, str):
-        named[y] = _column(X, y, "y")
-        y = named[y]
+        name = find_column(y, names, "y")
+        y = named[name] = X[name]
     if isinstance(groups, str):
-        named[groups] = _column(X, groups, "groups")
-        groups = named[groups]
+        name = find_column(groups, names, "groups")
+        groups = named[name] = X[name]
     dataset = make_dataset(X.drop(columns=list(named)) if named else X, y, task=task, groups=groups)
     remarks = Remarks()
     features = _unpacked(dataset.X, remarks) if unpack else dataset.X
-    return replace(
-        dataset,
-        X=features,
-        notes=tuple(remarks.notes()),
-        cautions=(*remarks.cautions, *dataset.cautions),
-        aside={name: column.copy for name, column in named.items()},
-        table_kind=kind if kind and features.ndim == 2 and not image_columns(features) else None,
-    )
+    aside = {name: column.copy for name, column in named.items()}
+    table_kind = kind if kind and features.ndim == 2 and not image_columns(features) else None
+    return remarks.attach(dataset, X=features, aside=aside, table_kind=table_kind)
 
 
 def as_columns(
@@ -101,7 +97,7 @@ def as_columns(
         index: the IDs of the data's rows. The result has these rows, numbered from 0.
         dataset: where names are looked up. With None, names are refused.
     """
-    given = [given] if isinstance(given, str) else _in_pandas(given)[0]
+    given = [given] if isinstance(given, str) else in_pandas(given)[0]
     if given is None or (isinstance(given, list | tuple) and not given):
         return None
     if isinstance(given, list | tuple) and len(given) != len(index):
@@ -141,7 +137,7 @@ def split_off_weights(dataset: Dataset, given: Any) -> tuple[Dataset, NDArray[np
 
 def as_features(X: Any, unpack: bool = True) -> Features:
     """Return rows without labels in the form that `as_dataset` gives its X."""
-    features = plain_features(_in_pandas(X)[0])
+    features = plain_features(X)
     return _unpacked(features, Remarks()) if unpack else features
 
 
@@ -155,32 +151,6 @@ def _unpacked(X: Features, remarks: Remarks) -> Features:
         if result is not column:
             return np.asarray(result)
     return X
-
-
-def _in_pandas(X: Any) -> tuple[Any, TableKind | None]:
-    """Return another library's table as a DataFrame, and anything else unchanged.
-
-    The second result says how to convert rows back to Polars or Arrow, and is otherwise None.
-    """
-    library, name = type(X).__module__.partition(".")[0], type(X).__name__
-    if (library, name) == ("polars", "LazyFrame"):
-        return _in_pandas(X.collect())
-    if (library, name) == ("polars", "DataFrame"):
-        return X.to_pandas(), TableKind("polars", dict(X.schema))
-    if library == "pyarrow" and name in ("Table", "RecordBatch"):
-        return X.to_pandas(), TableKind("pyarrow", {field.name: field.type for field in X.schema})
-    return (X.to_pandas() if hasattr(type(X), "to_pandas") else X), None
-
-
-def _column(X: Any, name: str, argument: str) -> pd.Series:
-    """Return the column of X that the user named in `argument`, or refuse an unknown name."""
-    names = list(X.columns) if isinstance(X, pd.DataFrame) else []
-    if name not in names:
-        raise GenboundError(
-            f"{argument} is {name!r}, and X has no such column."
-            f"{suggestion(name, map(str, names))} Name a column, or pass a value for each row."
-        )
-    return X[name]
 
 
 def read_dataset(source: str | Path, options: ReadOptions) -> Dataset:

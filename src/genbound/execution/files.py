@@ -19,12 +19,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from genbound.capacity import require_memory
 from genbound.errors import GenboundError
 
 Arrays = dict[str, NDArray[Any]]  # by name
 _DIGEST = "sha256"  # the name under which an NPZ file holds its own hash
-_SURELY_FITS = 2**27  # bytes. A smaller file is read without a look at the free memory.
 
 
 class DamagedFileError(GenboundError):
@@ -94,13 +92,11 @@ def make_folder(path: Path, *, private: bool = True) -> None:
 
 
 def _cannot_write(path: Path, error: OSError) -> GenboundError:
-    """Return the error for a failed write, with the likely remedy."""
-    remedy = "Free some space or mend the folder's permissions"
-    if isinstance(error, PermissionError):  # Windows cannot replace a file that is open
-        remedy = "Close it in any program that has it open, such as Excel, or mend its permissions"
+    """Return the error for a failed write, with the usual remedies."""
     return GenboundError(
-        f"Cannot write {path}: {error.strerror}. Everything finished so far is kept. "
-        f"{remedy}, then repeat the command."
+        f"Cannot write {path}: {error.strerror}. Everything finished so far is kept. Free some "
+        "space, mend the permissions, or close the file in Excel or the like. Then repeat the "
+        "command."
     )
 
 
@@ -117,10 +113,6 @@ def read_file(path: Path) -> bytes:
     if path.is_symlink() or not path.is_file():
         raise DamagedFileError(f"{path} is missing, or is not a plain file.")
     try:
-        size = path.stat().st_size
-        if size > _SURELY_FITS:
-            remedy = "If genbound wrote it, use a larger machine. Otherwise remove it."
-            require_memory(2 * size, f"Reading {path}", remedy)
         return path.read_bytes()
     except OSError as error:
         raise GenboundError(
@@ -146,30 +138,16 @@ def read_arrays(path: Path, *, label: str) -> Arrays:
     """Return the arrays that `write_arrays` stored under this label, or raise DamagedFileError."""
     content = read_file(path)
     try:
-        arrays = _unpack_arrays(content)
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            members = archive.zip.infolist()
+            require(all(each.compress_type == zipfile.ZIP_STORED for each in members), "the format")
+            require(sum(each.file_size for each in members) <= len(content), "the size")
+            arrays = dict(archive)
         intact = str(arrays.pop(_DIGEST)) == digest_of(arrays, label)
     except Exception as error:  # the readers of ZIP and NPY raise errors of many types
         raise DamagedFileError(f"{path} is truncated or damaged.") from error
     if not intact:
         raise DamagedFileError(f"{path} does not match its hash.")
-    return arrays
-
-
-def _unpack_arrays(content: bytes) -> Arrays:
-    """Return the arrays of an NPZ file. Raise ValueError if they would be larger than the file."""
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        members = archive.infolist()
-        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
-            raise ValueError("it is compressed")
-        if sum(member.file_size for member in members) > len(content):
-            raise ValueError("its members overlap")
-        arrays: Arrays = {}
-        for member in members:
-            with archive.open(member) as file:
-                array = np.lib.format.read_array(file, allow_pickle=False)
-            if array.size > member.file_size:
-                raise ValueError("an array has items of no size")
-            arrays[member.filename.removesuffix(".npy")] = array
     return arrays
 
 

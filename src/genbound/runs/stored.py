@@ -31,7 +31,6 @@ class StoredEvidence(Evidence):
         learner_warnings: how often the learner raised each warning.
         no_gradients: why the steps of SGLD give no bound, if the learner said so.
         damaged: the names of the files that could not be read.
-        seconds: the time that the trainings took together.
     """
 
     labels: NDArray[Any]
@@ -54,7 +53,6 @@ class StoredEvidence(Evidence):
         self.failed_checks: set[str] = set()
         self.learner_warnings = Counter[str]()
         self.damaged: list[str] = []
-        self.seconds = 0.0
 
     def _batch_of_splits(self, results: list[Arrays]) -> Trainings:
         """Stack the results of a `SplitJob` that have the same rows, as one block."""
@@ -98,7 +96,6 @@ class StoredEvidence(Evidence):
         self.failed_checks |= {name for name in checks if not remarks[name]}
         self.learner_warnings.update(np.asarray(remarks.get("warnings", ())).tolist())
         self.margins |= "margins" in remarks
-        self.seconds += float(remarks.get("seconds", 0))
         if "no_scores" in remarks:
             self.no_scores = self.no_scores or str(remarks["no_scores"])
         if "no_gradients" in remarks:

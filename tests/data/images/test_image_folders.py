@@ -52,7 +52,7 @@ def test_clutter_is_no_class_and_shifts_no_label(tmp_path):
     assert data.classes == ("cat", "dog")
     assert data.index.equals(clean.index)
     assert np.array_equal(data.targets, clean.targets)
-    for told in ("'ant', 'bee'", "bee/notes.txt", "overview.png"):
+    for told in ("bee/notes.txt", "overview.png"):
         assert told in " ".join(data.notes)
     assert [caution.name for caution in data.cautions] == ["images_left_out"]
 
@@ -76,7 +76,7 @@ def test_every_mode_and_size_gives_one_shape_and_scale(tmp_path):
     data = read(tmp_path)
     assert data.X.shape == (9, 14, 14, 3)
     assert np.abs(data.X.astype(int) - 100).max() <= 1
-    for told in ("3 images scaled from 16", "2 images laid on white", "CMYK", "8 images resized"):
+    for told in ("9 images converted to opaque 8-bit colour", "8 images resized"):
         assert told in data.notes[-1]
 
 
@@ -163,7 +163,7 @@ def test_links_and_odd_names(tmp_path):
 
 def test_regression_on_folders_named_by_numbers(tmp_path):
     assert list(read(fill(tmp_path, ["10", "2.5"]), task="regression").y[2:4]) == [10, 2.5]
-    with pytest.raises(GenboundError, match="must be a number"):
+    with pytest.raises(GenboundError, match="needs numbers"):
         read(fill(tmp_path), task="regression")
 
 

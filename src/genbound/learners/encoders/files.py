@@ -19,8 +19,8 @@ _SENTENCE_SETTINGS = "config_sentence_transformers.json"
 # None of the files below can hold code. Stored hashes cover exactly these, so do not change them.
 _TOKENIZER_FILES = ["tokenizer*", "vocab.*", "merges.txt", "*_tokens*.json"]
 _TOKENIZER_FILES += ["spiece.model", "sentencepiece*"]
-MODEL_FILES = ["config.json", "model*.safetensors*", "sentence_bert_config.json"]
-MODEL_FILES += [_IMAGE_SETTINGS, _POOLING, *_TOKENIZER_FILES]
+_MODEL_FILES = ["config.json", "model*.safetensors*", "sentence_bert_config.json"]
+_MODEL_FILES += [_IMAGE_SETTINGS, _POOLING, *_TOKENIZER_FILES]
 _TEXT_FILES = [_MODULES, _SENTENCE_SETTINGS, _PROCESSOR_SETTINGS, "sentence_*_config.json"]
 _TEXT_FILES += ["chat_template.*", "spm.model", "bpe.codes"]
 _MODULE_FILES = ("config.json", "model.safetensors")
@@ -37,10 +37,10 @@ def find_folder(model: str, revision: str | None) -> Path:
         require(library, "encoder", "An encoder")
     folder = Path(model)
     if not folder.is_absolute():
-        folder = _snapshot(model, revision, [*MODEL_FILES, *_TEXT_FILES])
+        folder = _snapshot(model, revision, [*_MODEL_FILES, *_TEXT_FILES])
         if (folder / _MODULES).exists():
             # Only now is it known which further layers the model has.
-            _snapshot(model, folder.name, text_files(folder))
+            _snapshot(model, folder.name, _text_files(folder))
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise GenboundError(
             f"The encoder {model} lacks config.json or model.safetensors. Give a model's name on "
@@ -52,15 +52,12 @@ def find_folder(model: str, revision: str | None) -> Path:
 def _snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
     """Return the Hub's cached folder for a model, having fetched the files that match."""
     hub = import_module("huggingface_hub")
-    try:
-        # There would be a bar in each run, even with nothing to fetch.
-        with import_module("huggingface_hub.utils").disable_progress_bars():
-            return Path(hub.snapshot_download(model, revision=revision, allow_patterns=patterns))
-    except Exception as error:
-        raise _cannot_load(model, error) from error
+    # There would be a bar in each run, even with nothing to fetch.
+    with blamed_on_model(model), import_module("huggingface_hub.utils").disable_progress_bars():
+        return Path(hub.snapshot_download(model, revision=revision, allow_patterns=patterns))
 
 
-def require_text_files(model: str, folder: Path) -> None:
+def _require_text_files(model: str, folder: Path) -> None:
     """Refuse a text model without a file whose absence the libraries would pass over in silence."""
     if not Path(model).is_absolute():
         _require_whole_snapshot(model, folder)
@@ -97,7 +94,10 @@ def _require_whole_snapshot(model: str, folder: Path) -> None:
     for name in needed:
         # The cache also remembers the files that the Hub has said a model lacks.
         if hub.try_to_load_from_cache(model, name, revision=folder.name) is None:
-            raise _cannot_load(model, f"offline, and the cached copy may be partial: no {name}")
+            raise GenboundError(
+                f"Cannot load {model} offline, since the cached copy may be partial: no {name}. "
+                "Connect to the Hugging Face Hub once."
+            )
 
 
 def no_tokenizer(model: str) -> GenboundError:
@@ -116,17 +116,13 @@ def has_tokenizer(folder: Path) -> bool:
 
 def takes_images(folder: Path) -> bool:
     """Return whether the model in this folder can encode images."""
-    if (folder / _IMAGE_SETTINGS).exists() or is_timm_model(folder):
+    # A model from the library timm keeps its settings for images in config.json.
+    if (folder / _IMAGE_SETTINGS).exists() or "pretrained_cfg" in configuration(folder):
         return True
     if not (folder / _PROCESSOR_SETTINGS).exists():
         return False
     with _reading(folder / _PROCESSOR_SETTINGS) as settings:
         return "image_processor" in settings
-
-
-def is_timm_model(folder: Path) -> bool:
-    """Return whether the library timm wrote the model, which then needs timm to run."""
-    return "pretrained_cfg" in configuration(folder)
 
 
 def configuration(folder: Path) -> dict[str, Any]:
@@ -135,17 +131,10 @@ def configuration(folder: Path) -> dict[str, Any]:
         return dict(content)
 
 
-def image_files(folder: Path) -> list[str]:
-    """Return patterns for all the files that decide an image model's features."""
-    if (folder / _IMAGE_SETTINGS).exists():
-        return list(MODEL_FILES)
-    return [*MODEL_FILES, _PROCESSOR_SETTINGS]
-
-
-def text_files(folder: Path) -> list[str]:
+def _text_files(folder: Path) -> list[str]:
     """Return patterns for all the files that decide a text model's features."""
     of_modules = [f"{each}/{name}" for each in _module_folders(folder) for name in _MODULE_FILES]
-    return [*MODEL_FILES, *_TEXT_FILES, *of_modules]
+    return [*_MODEL_FILES, *_TEXT_FILES, *of_modules]
 
 
 def _module_folders(folder: Path) -> list[str]:
@@ -168,8 +157,17 @@ def _reading(path: Path) -> Iterator[Any]:
         raise GenboundError(f"Cannot read {path} ({error}). Fetch the encoder again.") from error
 
 
-def digest(folder: Path, patterns: Iterable[str]) -> str:
-    """Return one SHA-256 for the contents of the files that match."""
+def digest(model: str, kind: str, folder: Path) -> str:
+    """Return one SHA-256 for the files that decide the features of "text" or of "images".
+
+    A text model that lacks some of those files is refused.
+    """
+    patterns = _MODEL_FILES
+    if kind == "text":
+        _require_text_files(model, folder)
+        patterns = _text_files(folder)
+    elif not (folder / _IMAGE_SETTINGS).exists():
+        patterns = [*_MODEL_FILES, _PROCESSOR_SETTINGS]
     whole = hashlib.sha256()
     for path in _matching(folder, patterns):
         with path.open("rb") as file:
@@ -180,6 +178,25 @@ def digest(folder: Path, patterns: Iterable[str]) -> str:
 def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
     """Return the folder's files that match any of the patterns, in a fixed order."""
     return sorted({path for name in patterns for path in folder.glob(name) if path.is_file()})
+
+
+@contextmanager
+def blamed_on_model(model: str, action: str = "load") -> Iterator[None]:
+    """Turn a library's failure inside the block into a GenboundError that names the model.
+
+    `action` is a verb for what the block does with the model.
+    """
+    try:
+        yield
+    except GenboundError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise GenboundError(
+            f"Cannot {action} {model} ({type(error).__name__}: {cause}). Check that the whole "
+            "model is in that folder, on the Hugging Face Hub or in HF_HOME. Install any library "
+            "that this names, or choose another model."
+        ) from error
 
 
 @contextmanager
@@ -196,44 +213,10 @@ def loading_quietly(model: str) -> Iterator[Any]:
     logs.set_verbosity_error()  # it would report that the model's head goes unused
     logs.disable_progress_bar()
     try:
-        with torch.random.fork_rng(devices=[]):  # a training may be the first to load it
+        # A training may be the first to load the model, and its draws must stay as they were.
+        with blamed_on_model(model), torch.random.fork_rng(devices=[]):
             yield transformers
-    except OSError as error:
-        raise _cannot_load(model, error) from error
-    except Exception as error:  # the files are there, so the Hub cannot help
-        raise GenboundError(
-            f"Cannot load {model} ({type(error).__name__}: {_first_line(error)}). Install any "
-            "library that this names, or choose another model."
-        ) from error
     finally:
         logs.set_verbosity(verbosity)
         if had_bars:
             logs.enable_progress_bar()
-
-
-def require_weights(model: str, missing: Iterable[str]) -> None:
-    """Refuse a model whose files lack weights, since transformers would draw those at random.
-
-    A pooler may be missing: the features then do without it.
-    """
-    needed = sorted(name for name in missing if "pooler" not in name)
-    if needed:
-        raise GenboundError(
-            f"The encoder {model} lacks weights, such as {needed[0]}. Choose another."
-        )
-
-
-def _cannot_load(model: str, cause: object) -> GenboundError:
-    """Return the error for files that cannot be had, with the remedy for a folder or a name."""
-    if Path(model).is_absolute():
-        remedy = "Check that the folder holds the whole model."
-    else:
-        remedy = (
-            "Check the name, and connect to the Hugging Face Hub once or point HF_HOME at a cache "
-            "that has the whole model."
-        )
-    return GenboundError(f"Cannot load {model} ({_first_line(cause)}). {remedy}")
-
-
-def _first_line(cause: object) -> str:
-    return str(cause).strip().partition("\n")[0].rstrip(".")

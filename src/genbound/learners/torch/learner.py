@@ -5,6 +5,7 @@ Saved models name `NetworkLearner` by this module's path.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, Self
@@ -19,15 +20,30 @@ from genbound.data.mnist import tuning_cautions
 from genbound.errors import Correction, GenboundError
 from genbound.learners.fingerprint import describe
 from genbound.learners.inspection import held_cautions, is_user_code, reachable
+from genbound.learners.loading import copier
 from genbound.learners.protocol import Trainer, TrainingPath, TrainingSet
 from genbound.learners.seeding import seeded
-from genbound.learners.torch import devices, inspection, presets, resnet, stacks
-from genbound.learners.torch.layers import dtype_of, storages
+from genbound.learners.torch import devices, resnet, stacks
+from genbound.learners.torch.layers import dtype_of, has_shared_memory, storages
 from genbound.learners.torch.optimizers import Blueprint
+from genbound.learners.torch.presets import PRESETS, NetworkPreset
 from genbound.learners.torch.recipe import Build, Recipe, Setup, as_epochs, as_precision
 
 # Raise this when a recipe's steps change, so that older runs are not resumed with it.
 _RECIPE_VERSION = 1
+_FUSED_OPTIMIZER = Correction(
+    "fused_optimizer",
+    "An earlier version used PyTorch's fused optimizer, which takes wrong steps for weights of 16 "
+    "bits and for a parameter that is a slice.",
+)
+_SHARED_MEMORY = Correction(
+    "shared_memory", "An earlier version could separate parameters that share their memory."
+)
+_STATEFUL_LOSS = Correction(
+    "stateful_loss", "An earlier version could share the state of a loss between trainings."
+)
+_LIGHTNING_PACKAGES = ("lightning.", "pytorch_lightning.")
+_TRAINING_METHODS = ("training_step", "configure_optimizers")
 
 
 class TorchLearner:
@@ -89,7 +105,7 @@ class TorchLearner:
         checkpoints: Iterable[int] | None = None,
         precision: str = "float32",
     ) -> None:
-        if not (callable(build) or isinstance(build, presets.NetworkPreset)):
+        if not (callable(build) or isinstance(build, NetworkPreset)):
             raise GenboundError(
                 f"TorchLearner was given {build!r}. Give it a function that builds an nn.Module, "
                 "or name a built-in network with TorchLearner.preset."
@@ -99,7 +115,7 @@ class TorchLearner:
         self.recipe = Recipe(
             epochs=epochs,
             batch_size=batch_size,
-            optimizer=_without_state(optimizer, build),
+            optimizer=optimizer if callable(optimizer) else Blueprint.of(optimizer, build),
             schedule=schedule,
             loss=loss,
             augment=augment,
@@ -121,25 +137,16 @@ class TorchLearner:
         Examples:
             >>> learner = TorchLearner.preset("tabular-net", epochs=50, patience=5)
         """
-        preset: Any = presets.find(name, side=side, augments=bool(overrides.get("augment")))
-        known = [*Recipe.__dataclass_fields__, "precision"]
-        unknown = sorted(overrides.keys() - known)
-        if unknown:
-            raise GenboundError(f"A recipe has no {unknown[0]}. It has {', '.join(known)}.")
+        if name not in PRESETS:
+            raise GenboundError(f"There is no network named {name!r}. Choose {', '.join(PRESETS)}.")
+        preset: Any = PRESETS[name]
+        if overrides.get("augment") and preset.fixed_layers:
+            raise GenboundError(f"{name} sees each image once, so it cannot augment. Use another.")
+        if side is not None:
+            if "side" not in preset.options or not isinstance(side, int) or side < 1:
+                raise GenboundError(f"side= is {side!r}. Give whole pixels, and only to resnet50.")
+            preset = replace(preset, options={"side": side})
         return cls(preset, **{**preset.recipe, **overrides})
-
-
-def _without_state(optimizer: object, build: object) -> Callable[..., optim.Optimizer] | Blueprint:
-    """Return what makes a new optimizer for each training, from the user's `optimizer=`."""
-    if isinstance(optimizer, optim.Optimizer) and isinstance(build, nn.Module):
-        return Blueprint.of(optimizer, build)
-    if not callable(optimizer):
-        raise GenboundError(
-            f"optimizer= is of type {type(optimizer).__name__}, but each training has a network "
-            "of its own. Give a function of the parameters, such as "
-            "functools.partial(torch.optim.SGD, lr=0.01)."
-        )
-    return optimizer
 
 
 @dataclass(frozen=True)
@@ -272,7 +279,7 @@ def bind(
     cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
     corrections = []
     dtype = torch.float32
-    if isinstance(build, presets.NetworkPreset):
+    if isinstance(build, NetworkPreset):
         build.require_images(dataset.X)
         if build.name == "scattering":
             cautions += tuple(tuning_cautions(dataset))
@@ -288,14 +295,16 @@ def bind(
         if shared and not cautions:  # hidden from inspection, as in a cache
             cautions = held_cautions(network, pretrained_elsewhere=pretrained_elsewhere)
         if not already_fitted:
-            inspection.refuse_own_training(network)
-            corrections = inspection.weight_corrections(network)
+            _refuse_own_training(network)
+            if not any(weight.requires_grad for weight in network.parameters()):
+                raise GenboundError("The network has no parameter to train. Unfreeze a layer.")
+            corrections = _weight_corrections(network)
         setup = replace(setup, shares_weights=shared or isinstance(build, nn.Module))
         setup = setup.for_rows(dataset.X, devices.present(device))
         dtype = dtype_of(network)
-    if inspection.loss_keeps_state(setup, dtype):
+    if _loss_keeps_state(setup, dtype):
         setup = replace(setup, stateful_loss=True)
-        corrections.append(inspection.STATEFUL_LOSS)
+        corrections.append(_STATEFUL_LOSS)
     return NetworkLearner(setup, device, tuple(corrections)), cautions
 
 
@@ -304,14 +313,77 @@ def _build_once(build: nn.Module | Callable[[], nn.Module]) -> nn.Module:
     try:
         with seeded(0):
             network: object = build if isinstance(build, nn.Module) else build()
+        if not isinstance(network, nn.Module):
+            raise TypeError(f"its function returned {type(network).__name__}")
     except Exception as error:
         raise GenboundError(
             f"Building the network raised {type(error).__name__}: {str(error).rstrip('.')}. Give "
             "a function that takes no arguments and returns an nn.Module."
         ) from error
-    if not isinstance(network, nn.Module):
-        raise GenboundError(
-            f"The network's function returned {type(network).__name__}. Have it return an "
-            "nn.Module."
-        )
     return network
+
+
+def _refuse_own_training(network: nn.Module) -> None:
+    """Refuse a network that defines its own training, since a recipe would ignore that definition.
+
+    For a LightningModule, either `training_step` or `configure_optimizers` is enough. Any other
+    network needs both, since a lone `training_step` is a common helper of a hand-written loop.
+    """
+    for module in network.modules():  # a wrapper, as from torch.compile, has the module inside
+        bases = type(module).__mro__
+        # Lightning's own base class has a stub of each method.
+        own = [base for base in bases if not base.__module__.startswith(_LIGHTNING_PACKAGES)]
+        methods = [name for name in _TRAINING_METHODS if any(name in vars(base) for base in own)]
+        is_lightning = len(own) < len(bases)
+        if len(methods) == len(_TRAINING_METHODS) or (methods and is_lightning):
+            raise GenboundError(
+                f"{type(module).__name__} has its own {' and '.join(methods)}, which genbound's "
+                "training loop would ignore. Write a function fit(X, y, seed) that builds the "
+                "network, trains it with Lightning's Trainer, and returns a function predict(X). "
+                "The holdout method certifies such a function. To use genbound's loop instead, "
+                "give the layers as a plain nn.Module."
+            )
+
+
+def _weight_corrections(network: nn.Module) -> list[Correction]:
+    """Return the fixes by which this network's weights may train otherwise than they once did.
+
+    The rule is broad: it looks only at the weights, whichever optimizer trains them.
+    """
+    corrections = []
+    if not all(map(_is_ordinary, network.parameters())):
+        corrections.append(_FUSED_OPTIMIZER)
+    if has_shared_memory(network):
+        corrections.append(_SHARED_MEMORY)
+    return corrections
+
+
+def _is_ordinary(weight: Tensor) -> bool:
+    """Return whether a weight has at least 32 bits, and no gaps in memory such as a slice has."""
+    if weight.dtype in (torch.float16, torch.bfloat16):
+        return False
+    if nn.parameter.is_lazy(weight) or weight.layout != torch.strided:
+        return True
+    return weight.stride() == torch.empty_like(weight, device="meta").stride()  # which has no gaps
+
+
+def _loss_keeps_state(setup: Setup, dtype: torch.dtype) -> bool:
+    """Return whether a copy of the recipe's loss changes when it is called on a made-up batch.
+
+    `dtype` is the type of the network's outputs.
+    """
+    copy_loss = copier(setup.recipe.loss)
+    if setup.recipe.loss is None or copy_loss is None:
+        return False
+    if setup.classes is None:
+        batch = torch.zeros(2, dtype=dtype), torch.ones(2, dtype=dtype)
+    else:
+        batch = torch.zeros(2, len(setup.classes), dtype=dtype), torch.arange(2)
+    with suppress(Exception), seeded(0):  # a loss need not take a made-up batch
+        loss: Any = copy_loss()
+        if isinstance(loss, nn.Module):
+            loss.to("cpu", dtype)
+        before = describe(loss)
+        loss(*batch)
+        return bool(describe(loss) != before)
+    return False
