@@ -75,9 +75,19 @@ def pipeline(final):
     ("model", "X", "y"),
     [
         (pipeline(RandomForestClassifier(5, random_state=0, warm_start=True)), TABLE, Y),
-        (pipeline(LogisticRegression(class_weight={"0": 1, "1": 9})), TABLE, Y.astype(str)),
+        (
+            pipeline(LogisticRegression(class_weight={"False": 1, "True": 9})),
+            TABLE,
+            np.array(["False", "True"])[Y],
+        ),
         (HistGradientBoostingClassifier(max_iter=5), TABLE, Y),
-        (GridSearchCV(LogisticRegression(), {"C": [0.01, 1]}, cv=2), NUMBERS, Y),
+        (
+            GridSearchCV(
+                pipeline(LogisticRegression()), {"logisticregression__C": [0.01, 1]}, cv=2
+            ),
+            TABLE,
+            Y,
+        ),
     ],
 )
 def test_a_skops_file_and_its_recipe_give_the_models_answers(model, X, y, dataset, tmp_path):
@@ -102,12 +112,15 @@ def test_a_pipeline_is_described_in_words_and_left_unchanged(dataset):
 
 
 def test_lightgbm_keeps_its_parameters_categories_and_best_round(dataset, tmp_path):
+    import skops.io
+
     lightgbm = pytest.importorskip("lightgbm")
     model = lightgbm.LGBMClassifier(learning_rate=0.4, early_stopping_round=2, verbose=-1, n_jobs=1)
     model.fit(TABLE, Y, eval_set=[(TABLE[:50], np.r_[Y[:40], 1 - Y[40:50]])])
     assert model.best_iteration_ < 50
     model.booster_.save_model(tmp_path / "model.txt")
-    for given in (model, model.booster_, tmp_path / "model.txt"):
+    skops.io.dump(model, tmp_path / "model.skops")
+    for given in (model, model.booster_, tmp_path / "model.txt", tmp_path / "model.skops"):
         assert_reproduced(opened(given), dataset, model.predict_proba(TABLE)[:, 1])
     (tmp_path / "cut.txt").write_text((tmp_path / "model.txt").read_text()[:600])
     with pytest.raises(GenboundError, match="damaged"):
@@ -134,6 +147,30 @@ def test_xgboost_gives_a_recipe_only_while_it_knows_its_parameters(dataset, tmp_
             np.testing.assert_allclose(answers(shipped, dataset).scores[:, 1], expected, atol=1e-6)
             with pytest.raises(GenboundError, match=r"only the defaults.*--learner"):
                 shipped.recipe()
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_a_boosters_recipe_serves_three_classes_and_regression(library, task):
+    module = pytest.importorskip(library)
+    X = NUMBERS.assign(code=TABLE.town.cat.codes).to_numpy()
+    y = Y + (X[:, 1] > 0) if task == "classification" else X.sum(axis=1)
+    parameters = {"eta": 0.2, "max_depth": 2, "lambda": 3}
+    if task == "classification":
+        objective = "multiclass" if library == "lightgbm" else "multi:softprob"
+        parameters |= {"objective": objective, "num_class": 3}
+    if library == "lightgbm":
+        parameters |= {"verbose": -1, "monotone_constraints": [0, -1, 0], "max_bin": 15}
+        booster = module.train(parameters, module.Dataset(X, y, categorical_feature=[2]), 3)
+    else:
+        booster = module.train(parameters, module.DMatrix(X, y), 3)
+    shipped, dataset = opened(booster), as_dataset(X, y, task=task)
+    assert shipped.task == task
+    reference = resolve_learner(shipped.recipe(), dataset).learner.fit(X, y, seed=0)
+    answer, expected = reference.answer(X, scores=True), answers(shipped, dataset)
+    np.testing.assert_allclose(answer.predictions, expected.predictions, atol=1e-6)
+    if task == "classification":
+        np.testing.assert_allclose(answer.scores, expected.scores, atol=1e-6)
 
 
 def test_catboost_keeps_the_categories_that_fit_was_told(dataset, tmp_path):

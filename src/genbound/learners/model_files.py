@@ -62,7 +62,7 @@ def read_model_file(path: Path, *, trust_pickle: bool) -> Any:
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise GenboundError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")[:200]
+        cause = str(error).strip().partition("\n")[0].rstrip(".")[:200] or "no reason given"
         remedy = remedy_for_import(error) or (
             "The file may be damaged, or need other code or other versions of its libraries. Save "
             "the model again, or load it in a Python file and give file.py:object."
@@ -126,13 +126,18 @@ def _read_lightgbm(path: Path) -> Any:
 
 
 def _read_xgboost(path: Path) -> Any:
-    """Return the Booster in a JSON or UBJSON file of XGBoost's."""
-    booster = import_module("xgboost").Booster(model_file=bytearray(path.read_bytes()))
-    best = booster.attr("best_iteration")
-    if booster.attr("scikit_learn") and best is not None:
-        # An XGBClassifier or XGBRegressor that stopped early ignores the trees after its best.
-        return booster[: int(best) + 1]
-    return booster
+    """Return the Booster, classifier or regressor in a JSON or UBJSON file of XGBoost's."""
+    xgboost = import_module("xgboost")
+    content = bytearray(path.read_bytes())
+    booster = xgboost.Booster(model_file=content)
+    estimator_kind = booster.attr("scikit_learn")
+    if not estimator_kind or booster.attr("best_iteration") is None:
+        return booster
+    # An estimator that stopped early ignores the trees after its best, and a Booster would not.
+    make = xgboost.XGBClassifier if "classifier" in estimator_kind else xgboost.XGBRegressor
+    estimator = make(enable_categorical=True)
+    estimator.load_model(content)
+    return estimator
 
 
 def _read_catboost(path: Path) -> Any:

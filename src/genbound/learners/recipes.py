@@ -30,6 +30,7 @@ from genbound.learners.inspection import (
     is_fitted,
     library_of,
     nested_estimators,
+    reachable,
 )
 
 # LightGBM's settings for the machine, the seed and the stopping, which a recipe leaves out.
@@ -73,6 +74,7 @@ def _estimator_recipe(model: Any) -> Any:
         raise
     except Exception as error:
         raise _NoRecipeError(f"copying it raised {type(error).__name__}: {error}") from error
+    _name_selected_columns(recipe, model)
     if kept := fitted_parts(recipe):
         raise _NoRecipeError(f"a copy would keep what it learned ({', '.join(kept)})")
     if estimator_task(model) == "classification" and _names_labels(recipe):
@@ -125,8 +127,8 @@ def _require_fresh_start(part: Any) -> None:
 def _parameters_as_trained(part: Any) -> dict[str, Any]:
     """Return an estimator's parameters, with those settled that depended on the call of `fit`.
 
-    Early stopping on an evaluation set becomes the number of rounds that the model kept. Columns
-    that were chosen by their dtype are named, since a text file has other dtypes.
+    Early stopping on an evaluation set becomes the number of rounds that the model kept. The
+    columns that the model took as categories are stated, since a text file has no such dtype.
     """
     parameters = dict(part.get_params(deep=False))
     library = library_of(part)
@@ -134,16 +136,11 @@ def _parameters_as_trained(part: Any) -> dict[str, Any]:
         parameters["memory"] = None  # A cache holds fitted steps, as pickles.
     if not is_fitted(part):
         return parameters
-    if isinstance(part, ColumnTransformer):
-        chosen = {name: columns for name, _, columns in part.transformers_}
-        parameters["transformers"] = [
-            (name, step, chosen[name] if isinstance(columns, make_column_selector) else columns)
-            for name, step, columns in part.transformers
-        ]
-    elif getattr(part, "is_categorical_", None) is not None:  # histogram gradient boosting
+    if getattr(part, "is_categorical_", None) is not None:  # histogram gradient boosting
         parameters["categorical_features"] = part.is_categorical_.tolist()
     elif library == "lightgbm":
-        parameters = _without(parameters, ("early_stopping", "n_iter_no_change"))
+        other_names_of_rounds = ("num_iter", "n_iter", "num_tree", "num_round", "num_boost_round")
+        parameters = _without(parameters, ("early_stopping", *other_names_of_rounds))
         parameters["n_estimators"] = part.best_iteration_ or part.booster_.current_iteration()
         if declared := part.booster_.params.get("categorical_column"):
             parameters["categorical_column"] = declared
@@ -158,6 +155,33 @@ def _parameters_as_trained(part: Any) -> dict[str, Any]:
             parameters["learning_rate"] = part.learning_rate_  # Its default follows the rounds.
         parameters["cat_features"] = part.get_cat_feature_indices() or None
     return parameters
+
+
+def _name_selected_columns(recipe: Any, model: Any) -> None:
+    """Replace each `make_column_selector` in the recipe by the columns that it chose for the model.
+
+    A text file has other dtypes than the training table, so a selector could choose other columns.
+    """
+
+    def outline(transformer: Any) -> list[Any]:
+        return [
+            (name, vars(columns) if isinstance(columns, make_column_selector) else None)
+            for name, _, columns in transformer.transformers
+        ]
+
+    parts = (part for _, part in reachable(model))
+    fitted = [part for part in parts if isinstance(part, ColumnTransformer) and is_fitted(part)]
+    for part in nested_estimators(recipe):
+        if not isinstance(part, ColumnTransformer):
+            continue
+        # A search or an ensemble fits copies, so the fitted transformer is found by its outline.
+        twins = [each for each in fitted if outline(each) == outline(part)]
+        part.transformers = list(part.transformers)
+        for place, (name, step, columns) in enumerate(part.transformers):
+            if isinstance(columns, make_column_selector):
+                choices = {tuple(twin.transformers_[place][2]) for twin in twins}
+                if len(choices) == 1:
+                    part.transformers[place] = (name, step, list(choices.pop()))
 
 
 def _without(parameters: dict[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:

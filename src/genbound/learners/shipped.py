@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from genbound.data.dataset import Dataset, Features, TaskKind, class_labels
+from genbound.data.dataset import Dataset, Features, TaskKind, as_images, class_labels
 from genbound.errors import GenboundError
 from genbound.learners import inspection
 from genbound.learners.adapter import FittedModel
@@ -251,7 +251,6 @@ def _models_columns(model: Any, adopted: AdoptedModel) -> Features:
 
 def _network_as_model(module: Any, dataset: Dataset, device: str) -> Fitted:
     """Return a copy of a trained module in eval mode, if its inputs and outputs are plain."""
-    from genbound.data.images import as_images
     from genbound.learners.torch import devices, layers
     from genbound.learners.torch.model import InputFormat, TrainedNetwork, evaluate
 
