@@ -291,8 +291,7 @@ def _read_grids(files: list[File], grids: list[Grid]) -> Dataset:
     with _reading("training"):
         alone = make_dataset(np.zeros(size), dataset.y[:size], task=options.task)
     if alone.task != dataset.task:
-        decided = replace(options, task=alone.task)
-        again = [File(file.path, decided) for file in files]
+        again = [File(file.path, replace(file.options, task=alone.task)) for file in files]
         contents: list[Any] = [read_content(file) for file in again]
         dataset = _read_grids(again, contents)
     cautions = [each for each in dataset.cautions if not isinstance(each, about_data.TaskGuessed)]
@@ -435,7 +434,11 @@ def _read_apart(
 
 
 def _read_test_table(given: _Given, task: TaskKind, unpack: bool) -> Dataset:
-    """Return the test table. One in memory may be tiny or have one class: its labels are raw."""
+    """Return the test table as a Dataset.
+
+    A table in memory may have few rows or one class, so its labels are checked only in the pool.
+    Its `targets` and `classes` then mean nothing.
+    """
     X, y = given.X, given.y
     if isinstance(X, Dataset | Source | str | os.PathLike) or is_torch_dataset(X):
         return as_dataset(X, y, task=task, groups=given.groups, unpack=unpack)

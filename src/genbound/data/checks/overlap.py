@@ -155,12 +155,13 @@ def _surplus_matches(dataset: Dataset, records: Rows, members: Mask) -> int:
     only_in_test = test_share[np.unique(records, return_index=True)[1]] ** counts
     expected = np.sum(counts * only_in_test)
     variance = np.sum(counts**2.0 * only_in_test * (1 - only_in_test))
-    unmatched = counts[trained == 0].sum()
+    unmatched = int(counts[trained == 0].sum())
     if expected - unmatched <= _STANDARD_ERRORS * math.sqrt(variance) + 1:
         return 0
     # A fresh row finds no match about as often as a training row finds no other training row.
     lone_share = max(np.sum(trained == 1), 1) / members.sum()
-    return max(round((~members).sum() - unmatched / lone_share), round(expected - unmatched))
+    fresh = unmatched / lone_share
+    return round(float(max((~members).sum() - fresh, expected - unmatched)))
 
 
 def _matter(count: int, test_rows: int) -> bool:
