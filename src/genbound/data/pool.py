@@ -274,7 +274,7 @@ def _read_grids(files: list[File], grids: list[Grid]) -> Dataset:
     header, places = headers[0], [list(range(len(headers[0]))), _test_places(headers, files[0])]
     remarks = files[0].remarks
     remarks.cautions += files[1].remarks.cautions
-    remarks.others += [f"Test table: {note}" for note in files[1].remarks.notes()]
+    remarks.skipped += [f"in the test table, {what}" for what in files[1].remarks.skipped]
     options = replace(files[0].options, header_row=None)
     # Row numbers without a name are IDs if they are unique, which they need only be in each file.
     has_row_numbers = header[0] in ("", "Unnamed: 0") and options.id_column is None
