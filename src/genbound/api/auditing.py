@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from genbound.api.preparation import Inputs, abridge, arguments_for
 from genbound.api.result import Destination, PathLike
-from genbound.api.run import Run, Stopped, Summary
+from genbound.api.run import Run, Summary
 from genbound.api.slicing import slice_columns
 from genbound.cautions import Caution
 from genbound.data.checks import check_rows
 from genbound.data.checks.overlap import rows_in_both
 from genbound.data.checks.shift import compare_tables
-from genbound.data.dataset import TaskKind, as_images, class_labels
+from genbound.data.dataset import TaskKind, class_labels
 from genbound.data.fingerprint import data_fingerprint
 from genbound.data.pool import Pool, read_pool
 from genbound.data.source import as_columns, split_off_weights
@@ -115,7 +115,9 @@ def audit(
     folder = AuditFolder(destination.path, destination.protection)
     observer = ProgressReport(shown=progress, what="references")
     with open_executor(jobs, cluster, observer.note) as executor:
-        with exclusive():  # Loading a file changes `sys.path`, and pandas swaps the warning filters.
+        with (
+            exclusive()
+        ):  # Loading a file changes `sys.path`, and pandas swaps the warning filters.
             shipped, given_loss = open_model(model, trust_pickle=trust_pickle), GivenLoss.of(loss)
             recipe = shipped.recipe() if learner is None else load_learner(learner)
             reading = {"task": task or shipped.task or given_loss.task, "groups": groups}
@@ -237,7 +239,11 @@ def _reference_splits(pool: Pool, spec: AuditSpec, *, uses_test: bool) -> list[S
 
 
 def _ask_model(
-    adopted: AdoptedModel, fitter: Fitter, rows: NDArray[np.intp], members: NDArray[np.bool_], seed: int
+    adopted: AdoptedModel,
+    fitter: Fitter,
+    rows: NDArray[np.intp],
+    members: NDArray[np.bool_],
+    seed: int,
 ) -> Arrays:
     """Have the model predict the rows, and return its answers in the form of a training's result."""
     split = Split("model", seed % 2**31, rows, members[rows])
@@ -254,7 +260,9 @@ def _fingerprint(answers: Arrays) -> str:
     return digest_of({name: answers[name].astype(np.float32) for name in sorted(names)})
 
 
-def _train(job: SplitJob, folder: AuditFolder, executor: Executor, observer: ProgressReport) -> bool:
+def _train(
+    job: SplitJob, folder: AuditFolder, executor: Executor, observer: ProgressReport
+) -> bool:
     """Train the references that the folder lacks, and return whether Ctrl-C stopped them.
 
     If Ctrl-C comes before there is anything to report on, the KeyboardInterrupt is passed on.

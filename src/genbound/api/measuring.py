@@ -13,16 +13,15 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from genbound.api.preparation import Inputs, abridge, arguments_for, read_inputs
 from genbound.api.result import Destination, PathLike
-from genbound.api.run import Comparison, Run, Stopped, Summary
+from genbound.api.run import Comparison, Run, Summary
 from genbound.api.slicing import slice_columns
 from genbound.capacity import require_room
 from genbound.data import mnist
-from genbound.data.dataset import TaskKind, as_images, class_labels
+from genbound.data.dataset import TaskKind
 from genbound.data.fingerprint import data_fingerprint
 from genbound.data.source import as_columns, split_off_weights
 from genbound.errors import GenboundError, positive_number, whole_number
@@ -39,11 +38,9 @@ from genbound.runs.folder import RunFolder, RunManifest, run_folders_in
 from genbound.runs.jobs import TrainingJob
 from genbound.runs.losses import GivenLoss, LossFunction, asks_for_probabilities, baseline_losses
 from genbound.runs.needs import run_needs
-from genbound.runs.outputs import Scoring
 from genbound.runs.spec import Coins, RunSpec, choose_n, count_units
 from genbound.runs.timing import TimeLimit
 from genbound.runs.trainings import Fitter
-
 
 
 def measure(
@@ -197,7 +194,13 @@ def measure(
             loss_function=inputs.loss.fingerprint(learner_id, needed=not destination.temporary),
             pretrained_elsewhere=bool(pretrained_elsewhere),
         )
-        fitter = inputs.fitter(resolved, manifest.loss, weights, keep_scores=spec.keep_scores, draw_labels=spec.draw_labels)
+        fitter = inputs.fitter(
+            resolved,
+            manifest.loss,
+            weights,
+            keep_scores=spec.keep_scores,
+            draw_labels=spec.draw_labels,
+        )
         if limit:
             manifest = limit.fit_run(manifest, folder, fitter, executor)
             if manifest.spec.n < spec.n:

@@ -110,7 +110,9 @@ class Inputs:
             )
         features = replace(self.features, X=trainer.fixed_features(self.features.X))
         labels = None if features.classes is None else class_labels(features)
-        return Fitter(trainer, features, Scoring(labels, loss, self.loss.function, **storing), weights)
+        return Fitter(
+            trainer, features, Scoring(labels, loss, self.loss.function, **storing), weights
+        )
 
     def manifest_fields(self, resolved: ResolvedLearner | None) -> dict[str, Any]:
         """Check the rows, and return what every manifest records about the data and the learner."""

@@ -8,11 +8,12 @@ import pandas as pd
 
 from genbound.api.result import Destination, Result
 from genbound.api.slicing import slice_columns
-from genbound.data.dataset import Features
+from genbound.data.dataset import Dataset, Features, as_images
 from genbound.display import plots
 from genbound.display.blocks import Block, Page
 from genbound.display.rows import SHOWN, rows_csv, worth_a_picture
 from genbound.errors import GenboundError
+from genbound.findings.audit.tables import TableRecord
 from genbound.findings.bounds.records import BoundRecord
 from genbound.findings.classes import ClassRecord
 from genbound.findings.comparison import ComparedRuns, NamedRun, PairedDifference, compare_runs
@@ -26,9 +27,12 @@ from genbound.findings.slices import SliceRecord
 from genbound.findings.summary import analyse, figures_as_json, findings_of
 from genbound.learners.seeding import exclusive
 from genbound.report import reproduction
+from genbound.report.audit import audit_page
 from genbound.report.comparison import comparison_page
 from genbound.report.run import chart, marks, run_page
 from genbound.report.sharing import shareable_json, shareable_results
+from genbound.runs.audit_evidence import AuditEvidence
+from genbound.runs.audit_folder import AuditFolder
 from genbound.runs.evidence import RunEvidence
 from genbound.runs.folder import RunFolder
 from genbound.runs.thumbnails import MOST_ROWS, read_thumbnails, store_thumbnails
@@ -38,7 +42,7 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """The predictions of many trainings. `measure` and `load` return one.
+    """The stored predictions of many trainings. `measure`, `audit` and `load` return one.
 
     Examples:
         >>> import genbound
@@ -47,11 +51,14 @@ class Run:
         0.01
     """
 
-    def __init__(self, destination: Destination, index: pd.Index | None = None) -> None:
-        self._destination = destination
-        self._folder = RunFolder(destination.path)
+    def __init__(
+        self, destination: Destination, index: pd.Index | None = None, named: Dataset | None = None
+    ) -> None:
+        """Open the folder. `index` has the rows' own IDs, and `named` the columns to slice by."""
+        self._destination, self._index, self._named = destination, index, named
+        audit = AuditFolder(destination.path)
+        self._folder = audit if audit.exists() else RunFolder(destination.path)
         self._spec = self._folder.manifest.spec
-        self._index = index
         self._last: tuple[object, Results] | None = None  # the latest analysis, and what for
 
     @property
@@ -59,8 +66,10 @@ class Run:
         """The run's folder."""
         return self._folder.path
 
-    def evidence(self) -> RunEvidence:
+    def evidence(self) -> RunEvidence | AuditEvidence:
         """Return who trained, and the predictions, scores and losses, for your own analyses."""
+        if isinstance(self._folder, AuditFolder):
+            return AuditEvidence(self._folder, self._destination)
         return RunEvidence(self._folder, self._destination)
 
     def summary(
@@ -78,6 +87,7 @@ class Run:
 
         Args:
             slices: a table or a column with a value for each row, such as X[["sex", "age"]].
+                The result of `audit` also takes the names of columns.
 
         The others are arguments of `measure`. Any that is left out is as it was given there.
         """
@@ -96,9 +106,13 @@ class Run:
 
     def _analysed(self, slices: Any = None, **given: Any) -> "Summary":
         """Return the summary without raising its warnings, which a filter may turn into errors."""
+        if unknown := [name for name in given if not hasattr(self._spec, name)]:
+            raise GenboundError(
+                f"{unknown[0]} is for the bounds, which an audit lacks. Leave it out."
+            )
         spec = replace(self._spec, **given)  # which checks the options
         index = pd.Index(self._folder.data["ids"]) if self._index is None else self._index
-        columns = slice_columns(slices, index, None)
+        columns = slice_columns(slices, index, self._named)
         key = spec, self._folder.store.count()  # An unfinished run may have grown since.
         if columns is None and self._last and self._last[0] == key:
             return Summary(self, self._last[1], given)
@@ -109,7 +123,7 @@ class Run:
                 f"The run has no whole block of finished trainings yet.{damage} Repeat the "
                 "command that made it to go on, or import the predictions of an exported plan."
             )
-        names = [each.name for each in fields(AnalysisOptions) if each.name != "slices"]
+        names = [each.name for each in fields(AnalysisOptions) if hasattr(spec, each.name)]
         options = {name: getattr(spec, name) for name in names}
         options["slices"] = self._folder.columns("slices") if columns is None else columns
         with exclusive():  # pandas swaps the warning filters, which a training may be using.
@@ -118,19 +132,31 @@ class Run:
             self._last = key, results
         return Summary(self, results, given)
 
-    def _keep_thumbnails(self, X: Features) -> None:
-        """Store pictures of the rows that a report may list. The caller holds the folder's lock.
+    def _finish(self, X: Features, *, thumbnails: bool, interrupted: bool) -> None:
+        """After the trainings, store pictures of the rows that a report lists, and the reports.
 
-        An X that holds no images, such as None, removes any that are stored.
+        The caller holds the folder's lock. If Ctrl-C stopped the trainings, this raises `Stopped`.
         """
-        store_thumbnails(self._folder, X, worth_a_picture(self._analysed().rows, MOST_ROWS))
+        is_kept = not self._destination.temporary
+        if is_kept or as_images(X) is not None:
+            listed = worth_a_picture(self._analysed().rows, MOST_ROWS)
+            store_thumbnails(self._folder, X if thumbnails else None, listed)
+        if is_kept:
+            self._analysed()._save(self._destination.reports)
+        if interrupted:
+            raise Stopped(self._analysed())
+
+    def _warn_if_kept(self) -> None:
+        """Raise the warnings, unless the folder is temporary and so has not been analysed yet."""
+        if not self._destination.temporary:
+            self._destination.warn(self._analysed().warnings)
 
     def __repr__(self) -> str:
         return f"<genbound.Run in {str(self.path)!r}: call summary() for its figures>"
 
 
 class Summary(Result):
-    """A run's figures. Print it to read them.
+    """The figures of a run or of an audit. Print it to read them.
 
     Attributes:
         rows: a line for each row of X, in order, with X's index.
@@ -142,6 +168,7 @@ class Summary(Result):
         gap: the held-out loss minus the training loss.
         heldout_guarantee: a limit on the mean risk of the run's models, with probability 1 − delta.
         bounds: each bound on the gap that applies, by name. None of them is a guarantee.
+        shift: in an audit with a test table, whether that differs from the training table.
         classes: the losses and the memorization of each class.
         audit: how well an attack tells the rows that trained from the others.
         metrics: AUC, RMSE and the like, in training and held out, by scikit-learn's names.
@@ -169,7 +196,8 @@ class Summary(Result):
         self.heldout_loss = results[LossRecord].heldout_loss
         self.gap = results[LossRecord].gap
         self.heldout_guarantee = results[GuaranteeRecord].heldout_guarantee
-        self.bounds = results[BoundRecord].bounds
+        self.bounds = results[BoundRecord].bounds if BoundRecord in results else {}
+        self.shift = results[TableRecord].shift if TableRecord in results else None
         self.classes = results[ClassRecord].classes
         self.audit = results[ExposureRecord].audit
         self.metrics = results[MetricRecord].metrics
@@ -203,6 +231,14 @@ class Summary(Result):
         if shown is not None:
             columns = {SHOWN + name: shown[name].to_numpy() for name in shown}
             figures = replace(figures, rows=figures.rows.assign(**columns))
+        if isinstance(folder, AuditFolder):
+            return audit_page(
+                figures,
+                description=folder.manifest.model_description,
+                thumbnails=read_thumbnails(folder),
+                parameters=folder.manifest.parameters,
+                reproduction=_reproduction([self], [figures]),
+            )
         return run_page(
             figures,
             thumbnails=read_thumbnails(folder),

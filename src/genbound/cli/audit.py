@@ -19,7 +19,9 @@ def audit(
     train: str = typer.Option(metavar="DATA", help="The rows that trained the model."),
     test: str | None = o.option("DATA", "Rows that the model never saw."),
     reading: o.ReadingFlags,
-    learner: str | None = o.option("NAME", "What the references train with. [default: the model's]"),
+    learner: str | None = o.option(
+        "NAME", "What the references train with. [default: the model's]"
+    ),
     references: int | None = o.option("R", "Reference models: 20, 30, 40, … [default: 30]"),
     trust_pickle: bool = o.switch("--trust-pickle", "Open a pickle, which runs any code in it."),
     seed: int = o.option("S", "Fixes the references' rows and seeds.", default=0),

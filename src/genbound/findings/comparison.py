@@ -8,9 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from genbound.cautions.withholding import false_loss_names
+from genbound.findings.audit.leakage import ModelAudit
 from genbound.findings.exposure import ExposureRecord
 from genbound.findings.question import Results
+from genbound.findings.scope import ScopeRecord
 from genbound.findings.summary import figures_as_json
+from genbound.runs.audit_evidence import AuditEvidence
 from genbound.runs.evidence import RunEvidence
 from genbound.stats.arrays import Mask
 from genbound.stats.intervals import LEVEL, Spread, holm, interval
@@ -25,8 +28,13 @@ class NamedRun:
     """A run in a comparison: its name there, its evidence, and its figures."""
 
     name: str
-    evidence: RunEvidence
+    evidence: RunEvidence | AuditEvidence
     results: Results
+
+    @property
+    def n(self) -> int:
+        """How many rows, or groups, each model trained on."""
+        return self.results[ScopeRecord].n
 
     @property
     def audit(self) -> Audit:
@@ -80,9 +88,10 @@ class ComparedRuns:
     @property
     def is_sweep(self) -> bool:
         """Whether the runs differ in n and in nothing else."""
-        rest = [run.evidence.manifest.identity_at_any_n for run in self.runs]
-        sizes = {run.evidence.spec.n for run in self.runs}
-        return len(sizes) == len(rest) and all(each == rest[0] for each in rest)
+        runs = [run.evidence for run in self.runs if isinstance(run.evidence, RunEvidence)]
+        rest = [run.manifest.identity_at_any_n for run in runs]
+        sizes = {run.spec.n for run in runs}
+        return len(sizes) == len(self.runs) and all(each == rest[0] for each in rest)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the comparison as JSON values."""
@@ -117,7 +126,9 @@ def compare_runs(runs: list[NamedRun]) -> ComparedRuns:
     return ComparedRuns(runs, paired, unpaired)
 
 
-def _why_not_paired(first: RunEvidence, second: RunEvidence) -> str | None:
+def _why_not_paired(
+    first: RunEvidence | AuditEvidence, second: RunEvidence | AuditEvidence
+) -> str | None:
     one, other = first.manifest, second.manifest
     # Features may differ: that is how two choices of columns are compared.
     shared = ("rows", "labels", "groups")
@@ -125,7 +136,14 @@ def _why_not_paired(first: RunEvidence, second: RunEvidence) -> str | None:
         return "Their rows, labels or groups differ."
     if (one.loss, one.loss_function) != (other.loss, other.loss_function):
         return "Their losses differ."
-    if not all(map(np.array_equal, _pairs_and_coins(first), _pairs_and_coins(second))):
+    if isinstance(first, AuditEvidence) or isinstance(second, AuditEvidence):
+        if (
+            first.members is None
+            or second.members is None
+            or (first.members != second.members).any()
+        ):
+            return "An audit is paired only with another that used the same test rows."
+    elif not all(map(np.array_equal, _pairs_and_coins(first), _pairs_and_coins(second))):
         return "Their plans differ: use the same n, seed, coins, supersamples and splits."
     if not (first.finished and second.finished):
         return "One of them is unfinished."
@@ -168,6 +186,8 @@ def _difference(
 def _leakage(first: Audit, second: Audit) -> Leakage:
     if first.auc is None or second.auc is None:
         return Leakage(reason=f"One of them has no audit. {first.reason or second.reason}")
+    if any(isinstance(each, ModelAudit) and each.why_references for each in (first, second)):
+        return Leakage(reason="One attack's figures are estimates from its references.")
     if first.signal != second.signal:
         return Leakage(reason=f"One attack read {first.signal} and the other {second.signal}.")
     # On shared rows the two AUCs tend to move together, so this errs on the wide side.

@@ -135,7 +135,11 @@ def _unless_hidden(finding: Finding, results: Results) -> Finding:
     """
     hiding = (Effect.DEPENDENT_ROWS, Effect.FALSE_LOSSES)
     causes = doubt_names(each for each in results.warnings if each.effect in hiding)
-    if finding.level != "none" or finding.topic in ("guarantee", "subgroups", "shift") or not causes:
+    if (
+        finding.level != "none"
+        or finding.topic in ("guarantee", "subgroups", "shift")
+        or not causes
+    ):
         return finding
     remark = (
         f"The held-out rows may not be new to the learner, which would hide it: see {causes[0]}."

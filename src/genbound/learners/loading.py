@@ -77,7 +77,7 @@ def refuse_saved_model(model: object) -> None:
     path = Path(model)
     if path.suffix and ".py:" not in path.name and path.suffix != ".py":
         raise GenboundError(
-            f"{str(model)!r} is no preset and no Python file, and genbound opens no saved model "
+            f"{str(model)!r} is no preset and no Python file, and certify opens no saved model "
             "itself. Write a file such as shipped.py that loads it into a variable, and give "
             "--model shipped.py:model --already-fitted (in Python, the loaded model and "
             "already_fitted=True)."

@@ -39,10 +39,11 @@ def comparison_page(
     is_sweep = comparison.is_sweep and len(comparison.runs) > 1
     plain_runs = comparison.runs
     if is_sweep:
-        plain_runs = sorted(plain_runs, key=lambda run: run.evidence.spec.n)
+        plain_runs = sorted(plain_runs, key=lambda run: run.n)
     # A run's marks follow its name, wherever that stands beside a figure.
     marked = {run.name: replace(run, name=run.name + marks(run.results)) for run in plain_runs}
     runs = list(marked.values())
+    with_bounds = [run for run in runs if BoundRecord in run.results]  # An audit has none.
     answers = _ranges(runs, is_sweep=is_sweep)
     sections: dict[str, Iterable[b.Block]] = {"The runs": _overview(runs, charts=not is_sweep)}
     if is_sweep:
@@ -50,9 +51,9 @@ def comparison_page(
     else:
         answers.insert(0, _verdict(comparison, marked))
         sections["Paired differences"] = _differences(comparison, marked, thumbnails)
-        sections["Bounds on the gap"] = _bounds(runs)
+        sections["Bounds on the gap"] = _bounds(with_bounds) if with_bounds else ()
     if all_bounds:
-        for run in runs:
+        for run in with_bounds:
             sections[f"The bounds of {run.name}"] = bounds.section(run.results, all_bounds=True)
     sections |= {"Method and assumptions": [_method(runs)], "To reproduce this": reproduction}
     first, scope = runs[0].results, "Each run's figures are for training on its n rows."
@@ -78,7 +79,8 @@ def _method(runs: list[NamedRun]) -> b.Block:
         assumed += run.results[GuaranteeRecord].heldout_guarantee.assumptions
     folded = b.Folded("The settings of each run", [b.Items(settings)])
     assumptions = text.assumptions(list(dict.fromkeys(assumed)), "Each guarantee")
-    return b.PageOnly([METHOD, folded, *assumptions])
+    has_run = any(BoundRecord in run.results for run in runs)
+    return b.PageOnly([METHOD, folded, *assumptions] if has_run else [folded, *assumptions])
 
 
 def _verdict(comparison: ComparedRuns, runs: Mapping[str, NamedRun]) -> b.Answer:
@@ -131,7 +133,7 @@ def _ranges(runs: list[NamedRun], *, is_sweep: bool) -> list[b.Answer]:
             where = "every run" if len(known) == len(runs) else names
             return f"{subject} is {show(first)} in {where}."
         if is_sweep:
-            start, end = first_run.evidence.spec.n, last_run.evidence.spec.n
+            start, end = first_run.n, last_run.n
             return f"{subject} is {show(first)} at n = {start:,}, and {show(last)} at n = {end:,}."
         lowest, highest = f"{show(first)} ({first_run.name})", f"{show(last)} ({last_run.name})"
         return f"{subject} ranges from {lowest} to {highest}."
@@ -166,7 +168,7 @@ def _curves(runs: list[NamedRun]) -> list[b.Block]:
     for run, record in zip(runs, records, strict=True):
         losses = run.results[LossRecord]
         points.append(CurvePoint(losses.train_loss, losses.heldout_loss, losses.gap, record.bounds))
-    sizes = [run.evidence.spec.n for run in runs]
+    sizes = [run.n for run in runs]
     return [*bounds.curves("n", sizes, points), bounds.note(records)]
 
 
@@ -202,7 +204,7 @@ def _overview_line(run: NamedRun) -> tuple[str, ...]:
     results, losses = run.results, run.results[LossRecord]
     return (
         run.name,
-        f"{run.evidence.spec.n:,}",
+        f"{run.n:,}",
         figure(losses.heldout_loss),
         figure(losses.gap),
         _guarantee(results[GuaranteeRecord].heldout_guarantee),
@@ -213,7 +215,7 @@ def _overview_line(run: NamedRun) -> tuple[str, ...]:
 
 def _guarantee(guarantee: Guarantee) -> str:
     if guarantee.risk is None:
-        return "withheld"
+        return "withheld" if guarantee.doubts else "none"
     sureness = "estimate" if guarantee.kind == "estimate" else text.confidence(guarantee.delta)
     return f"{text.bound(guarantee.risk)} ({sureness})"
 

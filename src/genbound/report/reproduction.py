@@ -11,6 +11,7 @@ from typing import Any
 
 from genbound.display.blocks import Block, Code, Note, PageOnly
 from genbound.evidence.loss import Loss
+from genbound.runs.audit_folder import AuditFolder
 from genbound.runs.folder import RunFolder
 
 _FROM_PYTHON = (
@@ -27,7 +28,7 @@ class Variable(str):
         return str(self)
 
 
-def of_runs(runs: Sequence[RunFolder], given: Mapping[str, Any]) -> list[Block]:
+def of_runs(runs: Sequence[RunFolder | AuditFolder], given: Mapping[str, Any]) -> list[Block]:
     """Return the section for one run or for several.
 
     Args:
@@ -59,12 +60,13 @@ def made_by(command: str | None, call: list[str], versions: dict[str, str]) -> l
     return [PageOnly([*how, Note(_made_with(versions))])]
 
 
-def _call_of_run(run: RunFolder, given: Mapping[str, Any]) -> list[str]:
-    """Return the lines of a call of `measure` or `export_plan` that has the run's settings."""
-    manifest, spec = run.manifest, replace(run.spec, **given)
+def _call_of_run(run: RunFolder | AuditFolder, given: Mapping[str, Any]) -> list[str]:
+    """Return the lines of a call of `measure`, `audit` or `export_plan` that has the settings."""
+    manifest = run.manifest
+    spec = replace(run.spec if isinstance(run, RunFolder) else manifest.spec, **given)
     changed = [each.name for each in fields(spec) if getattr(spec, each.name) != each.default]
     options = {name: getattr(spec, name) for name in changed}
-    if spec.exact:
+    if options.get("exact"):
         options["splits"] = None
     epochs = [epoch for epoch in manifest.checkpoints if epoch is not None]
     if epochs:
@@ -74,6 +76,12 @@ def _call_of_run(run: RunFolder, given: Mapping[str, Any]) -> list[str]:
     options["groups"] = Variable("groups") if manifest.data.groups else None
     # Only a fingerprint of each extra is stored. The loss itself says whether it takes scores.
     options |= {name: Variable(name) for name in manifest.extras if name != "loss_of_scores"}
+    if isinstance(run, AuditFolder):
+        tables = (
+            "X_train, y_train, X_test, y_test" if run.manifest.test_rows else "X_train, y_train"
+        )
+        call = format_call("audit", f"model, {tables}", options)
+        return [f"# the references' learner: {manifest.learner_name}", *call]
     if manifest.learner is None:  # An exported plan takes no option of the analysis.
         options = {name: value for name, value in options.items() if name not in given}
         return format_call("export_plan", "X, y", options | {"out": "plan"})

@@ -9,6 +9,8 @@ from genbound.display.rows import Thumbnails
 from genbound.display.text import GROUP_RISK, INTERVALS, RISK, figure, guarantee_mark, number
 from genbound.errors import GenboundError
 from genbound.findings import classes, exposure, labels, memorization, metrics, slices
+from genbound.findings.audit.references import ReferenceRecord
+from genbound.findings.audit.scope import AuditScope
 from genbound.findings.bounds import section as bounds
 from genbound.findings.guarantee import GuaranteeRecord
 from genbound.findings.losses import LossRecord
@@ -99,7 +101,7 @@ def chart(kind: str, results: Results) -> b.Bars | b.Curves:
         names = ", ".join(map(repr, _CHARTS))
         raise GenboundError(f"kind is {kind!r}. Use one of {names}, and give axes as ax=.")
     if kind in ("gap", "epochs") and "bounds" in results.skipped:
-        raise GenboundError(f"An audit has no bounds on the gap to plot. Try plot('metrics').")
+        raise GenboundError("An audit has no bounds on the gap to plot. Try plot('metrics').")
     drawn = _CHARTS[kind](results)
     if isinstance(drawn, str):
         raise GenboundError(drawn)
@@ -127,6 +129,10 @@ def marks(results: Results) -> str:
     faults = [CARRIED] if carries_state(results) else []
     if not results[ScopeRecord].finished:
         faults.append("unfinished")
+    if AuditScope in results and not results[AuditScope].test_rows:
+        faults.append("held-out figures estimated")
+    if ReferenceRecord in results and results[ReferenceRecord].references.model_is_better:
+        faults.append("may have seen its test rows")
     return f" ({'; '.join(faults)})" if faults else ""
 
 

@@ -92,7 +92,9 @@ class AuditEvidence(StoredEvidence):
         if self.comparable_scores and model.scores and references.scores:
             own, theirs, ranks = model.scores, references.scores, {}
             if own.ranks or theirs.ranks:  # Each side is ranked on its own, so scales may differ.
-                ranks = dict(enumerate(merged(own.in_order(slice(None)), theirs.in_order(slice(None)))))
+                ranks = dict(
+                    enumerate(merged(own.in_order(slice(None)), theirs.in_order(slice(None))))
+                )
             names = ("log_odds", "top", "squares", "columns")
             arrays = {name: merged(getattr(own, name), getattr(theirs, name)) for name in names}
             scores = Scores(own.margins, ranks=ranks, **arrays)

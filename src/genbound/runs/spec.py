@@ -1,4 +1,4 @@
-"""A run's options are declared, given their defaults and checked here, and nowhere else."""
+"""The options of runs and audits are declared, given defaults and checked here alone."""
 
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, field, fields
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from genbound.errors import GenboundError, checked_delta, positive_number, whole_number
 from genbound.information.exact import MOST_PAIRS
+from genbound.splits.paired import BLOCK, PairedScheme
 from genbound.splits.paired import Coins as Coins
-from genbound.splits.paired import PairedScheme
 
 DEFAULT_SPLITS = 30
 _FEWEST_UNITS = 10
@@ -20,7 +20,7 @@ _ALWAYS_HASHED = ("n", "seed", "coins", "fixed_seed", "exact", "draw_labels", "k
 
 
 def _option(default: Any, check: Callable[[str, Any], Any], *, free: bool = False) -> Any:
-    """Declare a field of `RunSpec`.
+    """Declare a field of a spec.
 
     Args:
         check: takes the option's name and value, and returns the value in its stored form, or
@@ -60,6 +60,36 @@ def _label(name: str, value: Any) -> str | int | float:
     return label
 
 
+def _references(name: str, value: Any) -> int:
+    if whole_number(name, value, least=2 * BLOCK) % BLOCK:
+        raise GenboundError(f"references is {value}. They come in tens: use 20, 30, 40 or so on.")
+    return int(value)
+
+
+def _check_options(spec: Any) -> None:
+    """Check each field of a frozen spec, and replace its value by the stored form."""
+    for option in fields(spec):
+        value = getattr(spec, option.name)
+        if value is not None or option.default is not None:
+            object.__setattr__(spec, option.name, option.metadata["check"](option.name, value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSpec:
+    """Holds an audit's checked options. Each is the argument of `audit` of that name."""
+
+    references: int = _option(30, _references, free=True)
+    seed: int = _option(0, _count(0))
+    keep_scores: bool = _option(False, _switch)
+    delta: float = _option(0.05, lambda _, value: checked_delta(value), free=True)
+    threshold: float | None = _option(None, _threshold, free=True)
+    independent_rows: bool = _option(False, _switch, free=True)
+    positive: str | int | float | bool | None = _option(None, _label, free=True)
+
+    def __post_init__(self) -> None:
+        _check_options(self)
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunSpec(PairedScheme):
     """A spec holds a run's checked options. Each is the argument of `measure` of that name."""
@@ -82,10 +112,7 @@ class RunSpec(PairedScheme):
     positive: str | int | float | bool | None = _option(None, _label, free=True)
 
     def __post_init__(self) -> None:
-        for option in fields(self):
-            value = getattr(self, option.name)
-            if value is not None or option.default is not None:
-                object.__setattr__(self, option.name, option.metadata["check"](option.name, value))
+        _check_options(self)
         if self.exact and self.coins != "balanced":
             raise GenboundError("An exact run draws no coins. Leave out --coins or coins=.")
         # The cap on n spares a huge power of two. `choose_n` refuses such an n by name.

@@ -120,7 +120,9 @@ class Attack:
         # An odd step takes rows of both folds.
         sample = slice(None, None, 1 + 2 * (members.size // _FITTED_CELLS // 2))
         inputs, members, folds = inputs[..., sample], members[:, sample], folds[sample]
-        weights = [self._fit_weights(inputs[..., folds != k], members[:, folds != k]) for k in (0, 1)]
+        weights = [
+            self._fit_weights(inputs[..., folds != k], members[:, folds != k]) for k in (0, 1)
+        ]
         return np.array(weights, dtype=np.float32).T
 
     def _fit_weights(self, inputs: Signals, members: Mask) -> Floats:

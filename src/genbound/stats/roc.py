@@ -146,7 +146,9 @@ class RocTally:
             point = int(fpr.searchsorted(rate, "right")) - 1
             between = self._variance_between_targets(part, point)
             shares[str(rate)] = float(tpr[point])
-            intervals[str(rate)] = share_found_interval(fpr, tpr, rate, members, between, other_units)
+            intervals[str(rate)] = share_found_interval(
+                fpr, tpr, rate, members, between, other_units
+            )
         auc, error = float(np.trapezoid(tpr, fpr)), self._standard_error(part)
         rarer_side = rows * min(member_share, 1 - member_share)
         exposures = exposure[inside & ~np.isnan(exposure)]

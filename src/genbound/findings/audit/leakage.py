@@ -108,7 +108,13 @@ class ModelExposureQuestion(ExposureQuestion):
         figures |= {"threshold": 1 - _RATE, "rows": self.evidence.manifest.train_rows}
         subject = "references" if obstacle else "model"
         return ExposureRecord(
-            ModelAudit(**figures, of=subject, why_references=obstacle, epsilon=epsilon, epsilon_statement=statement)
+            ModelAudit(
+                **figures,
+                of=subject,
+                why_references=obstacle,
+                epsilon=epsilon,
+                epsilon_statement=statement,
+            )
         )
 
     def _why_not_the_model(self, results: Results) -> str | None:
@@ -155,7 +161,10 @@ class ModelExposureQuestion(ExposureQuestion):
         epsilon = epsilon_lower_bound(leads, generator)
         condition = f"If the {'groups' if has_groups else 'rows'} were split at random, then"
         if not epsilon:
-            return 0.0, f"{condition} no ε of differential privacy is ruled out. That is no proof of privacy."
+            return (
+                0.0,
+                f"{condition} no ε of differential privacy is ruled out. That is no proof of privacy.",
+            )
         return epsilon, (
             f"{condition} with 95% confidence the learner is not differentially private at any ε "
             f"below {math.floor(100 * epsilon) / 100:.2f}, for δ = {PRIVACY_DELTA:g} and the change "
@@ -175,7 +184,9 @@ def finding(results: Results) -> Finding:
     audit, judged = model_audit(results), leakage.finding(results)
     sentences, level, step = [judged.statement], judged.level, judged.next_step
     if audit.why_references:
-        sentences.insert(0, f"These are estimates from the references, since {audit.why_references}.")
+        sentences.insert(
+            0, f"These are estimates from the references, since {audit.why_references}."
+        )
         if audit.exposed:
             level = worst([level, leakage.FOUND[str(_RATE)].level(audit.exposed / audit.rows)])
     elif audit.epsilon:

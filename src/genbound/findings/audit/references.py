@@ -86,7 +86,9 @@ class ReferenceQuestion(Question[Trainings]):
             results.warnings.append(about_audit.UnlikeReferences(difference))
         resemble = not (is_better or difference)
         losses = vars(self._tally.losses())
-        return ReferenceRecord(ReferenceFigures(**losses, resemble=resemble, model_is_better=is_better))
+        return ReferenceRecord(
+            ReferenceFigures(**losses, resemble=resemble, model_is_better=is_better)
+        )
 
     def _excesses(self, audited: AuditEvidence, *, trained: bool) -> list[Contrast]:
         """Compare on the model's rows of one side: by the loss, and by probabilities if any."""
@@ -159,7 +161,9 @@ def section(results: Results) -> Iterator[b.Block]:
         f"genbound trained {scope.trainings} reference models ({scope.learner}), each on a random "
         "subset of all the rows. The attack, the suspect labels and the memorized rows rest on them."
     )
-    lines = [sides_line("references", references.train_loss, references.heldout_loss, references.gap)]
+    lines = [
+        sides_line("references", references.train_loss, references.heldout_loss, references.gap)
+    ]
     if scope.test_rows:
         lines.insert(0, sides_line("this model", model.train_loss, model.heldout_loss, model.gap))
     yield b.Table(("loss", "training", "held-out", "gap"), lines)

@@ -36,7 +36,9 @@ class AuditScope(ScopeRecord):
 
     def sentence(self) -> str:
         """Say which rows the figures are for, and where the held-out figures come from."""
-        opening = f"These figures are for this one model, with its {self.train_rows:,} training rows"
+        opening = (
+            f"These figures are for this one model, with its {self.train_rows:,} training rows"
+        )
         if self.test_rows:
             return f"{opening}. Its held-out figures are those on {self.test_rows:,} test rows."
         return (
