@@ -1,7 +1,7 @@
 """Measure how well a learning algorithm generalizes, and what its models memorize.
 
 `audit` reports on one fitted model, and `measure` on a learner, which it retrains on random halves
-of the data. `certify` bounds the risk of one model, and `load` opens a stored result of any of them.
+of the data. `certify` bounds the risk of one model, and `load` opens any stored result.
 """
 
 from importlib import import_module

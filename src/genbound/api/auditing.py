@@ -104,7 +104,8 @@ def audit(
         >>> from sklearn.datasets import load_breast_cancer
         >>> from sklearn.model_selection import train_test_split
         >>> from sklearn.tree import DecisionTreeClassifier
-        >>> X, X_test, y, y_test = train_test_split(*load_breast_cancer(return_X_y=True), random_state=0)
+        >>> table = load_breast_cancer(return_X_y=True)
+        >>> X, X_test, y, y_test = train_test_split(*table, random_state=0)
         >>> model = DecisionTreeClassifier().fit(X, y)
         >>> result = genbound.audit(model, X, y, X_test, y_test, jobs=1, progress=False)
         >>> result.summary().train_loss.mean
@@ -199,7 +200,7 @@ def audit(
 
 
 def _require_enough_rows(pool: Pool) -> None:
-    """Refuse a table that is too small for any figure, or a test table that is the wrong way."""
+    """Refuse a table that is too small for any figure."""
     for name, table in (("training", pool.train), ("test", pool.test)):
         if table is None:
             continue
@@ -245,7 +246,7 @@ def _ask_model(
     members: NDArray[np.bool_],
     seed: int,
 ) -> Arrays:
-    """Have the model predict the rows, and return its answers in the form of a training's result."""
+    """Have the model predict the rows, and return its answers as a training's result."""
     split = Split("model", seed % 2**31, rows, members[rows])
     asker = replace(fitter, dataset=adopted.dataset)
     models = iter([(0, fitter.trainer.checkpoints[-1], adopted.fitted)])

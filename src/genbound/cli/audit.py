@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -52,7 +53,9 @@ def audit(
     fixed = {name: value for name, value in fixed.items() if value}
     out = (out or o.default_folder(reading.source(train), model, "audit", fixed=fixed)).expanduser()
     free = {"references": references, "delta": delta, "positive": positive}
-    given = {name: value for name, value in (fixed | free).items() if value is not None}
+    given: dict[str, Any] = {
+        name: value for name, value in (fixed | free).items() if value is not None
+    }
     given.pop("test", None)
     page = out.absolute() / "report.html"
     try:

@@ -1,6 +1,5 @@
 """What was run, and did anything go wrong on the way?"""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -48,9 +47,9 @@ class ScopeRecord(Record):
         """What was split: "rows" or "groups"."""
         return "groups" if self.groups else "rows"
 
-    @abstractmethod
     def sentence(self) -> str:
-        """Say what the figures are for."""
+        """Say what the figures are for. A run and an audit each say more."""
+        return f"Every figure is for training on {self.n:,} {self.unit}."
 
 
 @dataclass(frozen=True)

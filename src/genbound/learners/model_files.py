@@ -14,7 +14,6 @@ from typing import Any
 import joblib
 
 from genbound.errors import GenboundError
-from genbound.learners.remedies import remedy_for_import
 
 _TRUST_OPTION = "trust_pickle=True / --trust-pickle"
 
@@ -63,12 +62,10 @@ def read_model_file(path: Path, *, trust_pickle: bool) -> Any:
         raise GenboundError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except Exception as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")[:200] or "no reason given"
-        remedy = remedy_for_import(error) or (
-            "The file may be damaged, or need other code or other versions of its libraries. Save "
-            "the model again, or load it in a Python file and give file.py:object."
-        )
         raise GenboundError(
-            f"Opening {path.name} raised {type(error).__name__}: {cause}. {remedy}"
+            f"Opening {path.name} raised {type(error).__name__}: {cause}. The file may be damaged, "
+            "or need other code or libraries, or other versions of them. Install those, save the "
+            "model again, or load it in a Python file and give file.py:object."
         ) from error
 
 

@@ -132,7 +132,6 @@ def audit_needs(dataset: Dataset, spec: AuditSpec, *, finished: int) -> Needs:
         analysis=3 * BLOCK * result + rows * (_ROW + 40 * spec.references),
         job=features + rows * (spec.references + 32),
         task=2 * features + 3 * result,
-        process=_bytes_of_a_process(),
         tasks=left,
         remedy="Use fewer rows, or fewer references.",
     )

@@ -11,9 +11,9 @@ errors go together and the interval is too narrow. Here the folds' errors are un
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Literal
 
-import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -54,7 +54,8 @@ _TREE_COLUMNS = 16
 _CLEAR_DIFFERENCE = 3.5  # standard errors
 
 
-class Shift(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Shift:
     """A shift says whether the two tables differ. It holds nothing of any single row.
 
     Attributes:

@@ -9,7 +9,7 @@ import numpy as np
 from genbound.cautions.withholding import doubt_names
 from genbound.display import blocks as b
 from genbound.display.rows import Thumbnails, has_ids, most_exposed, row_table
-from genbound.display.text import count, number, percent
+from genbound.display.text import count, number
 from genbound.evidence import Trainings
 from genbound.findings import exposure, leakage
 from genbound.findings.audit.references import ReferenceRecord
@@ -104,13 +104,12 @@ class ModelExposureQuestion(ExposureQuestion):
             attack_score=attack_score, exposure=self.exposure, exposed=self.exposed
         )
         epsilon, statement = self._epsilon(scores, obstacle, results)
-        figures = vars(audit) | {"notes": self._notes(), "exposed": int(self.exposed.sum())}
-        figures |= {"threshold": 1 - _RATE, "rows": self.evidence.manifest.train_rows}
-        subject = "references" if obstacle else "model"
+        audit = replace(audit, notes=self._notes(), exposed=int(self.exposed.sum()))
+        audit = replace(audit, threshold=1 - _RATE, rows=self.evidence.manifest.train_rows)
         return ExposureRecord(
             ModelAudit(
-                **figures,
-                of=subject,
+                **vars(audit),
+                of="references" if obstacle else "model",
                 why_references=obstacle,
                 epsilon=epsilon,
                 epsilon_statement=statement,
@@ -159,17 +158,15 @@ class ModelExposureQuestion(ExposureQuestion):
             by_unit = replace(model, losses=attack[None].astype(float)).by_unit().losses[0]
             leads.append(by_unit[inside] - by_unit[outside])
         epsilon = epsilon_lower_bound(leads, generator)
-        condition = f"If the {'groups' if has_groups else 'rows'} were split at random, then"
-        if not epsilon:
-            return (
-                0.0,
-                f"{condition} no ε of differential privacy is ruled out. That is no proof of privacy.",
+        unit = "group" if has_groups else "row"
+        claim = "the attack rules out no ε of differential privacy. That is no proof of privacy"
+        if epsilon:
+            claim = (
+                "with 95% confidence the learner is not differentially private at any ε below "
+                f"{math.floor(100 * epsilon) / 100:.2f}, for δ = {PRIVACY_DELTA:g} and the change "
+                f"of one {unit}"
             )
-        return epsilon, (
-            f"{condition} with 95% confidence the learner is not differentially private at any ε "
-            f"below {math.floor(100 * epsilon) / 100:.2f}, for δ = {PRIVACY_DELTA:g} and the change "
-            f"of one {'group' if has_groups else 'row'}."
-        )
+        return epsilon, f"If the {unit}s were split at random, then {claim}."
 
 
 def model_audit(results: Results) -> ModelAudit:
@@ -202,9 +199,9 @@ def section(results: Results) -> Iterator[b.Block]:
     audit = model_audit(results)
     text = (
         f"The attack ({audit.attack}) sees the model's {audit.signal} on a labelled row, and "
-        "guesses whether the row trained it, by how the references act on that row. A training row "
-        f"is exposed if the attack picks it out while accusing only {percent(_RATE)} of other rows. "
-        f"Chance would pick out {percent(_RATE)} too, so rows are marked only if clearly more are."
+        "guesses whether the row trained it, by how the references act on it. A training row "
+        "is exposed if the attack picks it out while accusing only 1% of other rows. Chance would "
+        "pick out 1% too, so rows are marked only if the attack picks out clearly more."
     )
     if audit.why_references:
         text += f" The AUC and the curve are the references', since {audit.why_references}."
@@ -214,7 +211,7 @@ def section(results: Results) -> Iterator[b.Block]:
 
 
 def exposed_rows(results: Results, thumbnails: Thumbnails) -> Iterator[b.Block]:
-    """Yield a table of the training rows that the attack is surest of, unless the page is shared."""
+    """Yield the training rows that the attack is surest of, unless the page is for sharing."""
     if results.is_shared or not model_audit(results).exposed:
         return
     ranked = results.rows.assign(exposure=results.rows["attack_score"])

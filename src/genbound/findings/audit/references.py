@@ -159,7 +159,7 @@ def section(results: Results) -> Iterator[b.Block]:
     references = results[ReferenceRecord].references
     yield (
         f"genbound trained {scope.trainings} reference models ({scope.learner}), each on a random "
-        "subset of all the rows. The attack, the suspect labels and the memorized rows rest on them."
+        "subset of all the rows. The attack, and the suspect and flagged rows, rest on them."
     )
     lines = [
         sides_line("references", references.train_loss, references.heldout_loss, references.gap)
