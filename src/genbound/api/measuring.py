@@ -21,6 +21,7 @@ from genbound.api.result import Destination, PathLike
 from genbound.api.run import Comparison, Run, Stopped, Summary
 from genbound.api.slicing import slice_columns
 from genbound.capacity import require_room
+from genbound.cautions.about_rows import TimeOrder
 from genbound.data import mnist
 from genbound.data.dataset import TaskKind, as_images, class_labels
 from genbound.data.fingerprint import data_fingerprint
@@ -32,17 +33,18 @@ from genbound.execution.placement import connect_to_cluster, open_executor
 from genbound.execution.tasks import Executor
 from genbound.findings.positive import positive_class
 from genbound.learners.resolve import ResolvedLearner
-from genbound.report.progress import RunProgress
+from genbound.report.progress import ProgressReport, RunProgress
 from genbound.runs.evidence import RunEvidence
 from genbound.runs.exchange import PLAN_FOLDER, store_predictions, write_plan_files
 from genbound.runs.folder import RunFolder, RunManifest, run_folders_in
-from genbound.runs.jobs import TrainingJob
+from genbound.runs.jobs import SplitJob, TrainingJob
 from genbound.runs.losses import GivenLoss, LossFunction, asks_for_probabilities, baseline_losses
 from genbound.runs.needs import run_needs
 from genbound.runs.outputs import Scoring
 from genbound.runs.spec import Coins, RunSpec, choose_n, count_units
 from genbound.runs.timing import TimeLimit
 from genbound.runs.trainings import Fitter
+from genbound.splits.forward import ForwardPlan, plan_forward, without_time_feature
 
 _SHOWN_CHARACTERS = 160
 
@@ -64,6 +66,7 @@ def measure(
     loss: str | LossFunction | None = None,
     loss_scale: float | None = None,
     groups: Any = None,
+    time: Any = None,
     independent_rows: bool = False,
     sample_weight: Any = None,
     encoder: PathLike | None = None,
@@ -113,6 +116,9 @@ def measure(
             each row, loss(labels, predictions) or loss(labels, probabilities).
         loss_scale: a number c. Each row's loss then counts as min(loss / c, 1).
         groups: each row's group, or the name of their column. Whole groups are paired.
+        time: each row's date or number in time, or the name of their column, which is then not a
+            feature. This adds up to five trainings on the past, each tested on the period after
+            it. The report leads with their loss, and has no guarantee.
         independent_rows: states that the rows are independent draws. This overrules the signs
             against that, which would withhold the guarantee, and the statement says so.
         sample_weight: each row's weight in training, or the name of their column. The figures
@@ -163,6 +169,11 @@ def measure(
     settings = arguments_for(RunSpec, locals())
     if isinstance(n, list | tuple | range):
         raise GenboundError(f"n is {n!r}. Give one number, or call genbound.sweep for several.")
+    if time is not None and time_limit is not None:
+        raise GenboundError(
+            "A time limit cannot be kept with time= / --time, whose forward splits train on up to "
+            "90% of the rows. Leave out the limit. To save time, lower --supersamples or --splits."
+        )
     limit = None
     if time_limit is not None:
         seconds = positive_number("time_limit", time_limit)
@@ -180,7 +191,10 @@ def measure(
         positive_class(dataset.classes, dataset.targets, spec.positive)  # fails before training
         sliced_by = slice_columns(slices, dataset.index, dataset)
         shown_columns = as_columns(show, "show", dataset.index, dataset)
+        forward = None if time is None else plan_forward(dataset, time)
         dataset, weights = split_off_weights(dataset, sample_weight)
+        if forward:
+            dataset = without_time_feature(dataset, forward.timeline.column)
 
         inputs = replace(inputs, dataset=dataset).with_features(device, observer.note)
         resolved = inputs.resolve_learner(
@@ -198,6 +212,8 @@ def measure(
             loss_function=inputs.loss.fingerprint(learner_id, needed=not destination.temporary),
             pretrained_elsewhere=bool(pretrained_elsewhere),
         )
+        if forward:
+            manifest = _with_timeline(manifest, forward)
         fitter = _make_fitter(inputs, resolved, manifest, weights)
         if limit:
             manifest = limit.fit_run(manifest, folder, fitter, executor)
@@ -211,7 +227,7 @@ def measure(
             folder.keep_columns("slices", sliced_by)
             folder.keep_columns("shown", _abridge(shown_columns))
             run = Run(destination, dataset.index)
-            interrupted = _train(folder, fitter, executor, observer, limit)
+            interrupted = _train(folder, fitter, executor, observer, limit, forward, progress)
             if not destination.temporary or as_images(dataset.X) is not None:
                 run._keep_thumbnails(dataset.X if thumbnails else None)
             if not destination.temporary:
@@ -259,6 +275,18 @@ def _new_manifest(
         extras=extras,
         training_path=None,
         **inputs.manifest_fields(resolved),
+    )
+
+
+def _with_timeline(manifest: RunManifest, forward: ForwardPlan) -> RunManifest:
+    """Return the manifest with the forward splits, which become part of the run's identity."""
+    cautions = [
+        msgspec.structs.replace(each, tested_forward=True) if isinstance(each, TimeOrder) else each
+        for each in manifest.cautions
+    ]
+    extras = manifest.extras | {"time": digest_of({"periods": forward.period_of_row})}
+    return msgspec.structs.replace(
+        manifest, timeline=forward.timeline, extras=extras, cautions=cautions
     )
 
 
@@ -330,6 +358,8 @@ def _train(
     executor: Executor,
     observer: RunProgress,
     limit: TimeLimit | None,
+    forward: ForwardPlan | None,
+    progress: bool,
 ) -> bool:
     """Run the trainings that the folder lacks, and return whether Ctrl-C stopped them.
 
@@ -345,6 +375,12 @@ def _train(
     try:
         with observer:
             job.carry_out(folder.store, executor, observer, should_stop)
+        if forward:
+            # These come last. A learner that keeps state would otherwise have seen most rows
+            # before the first random split, and the checks for such state would miss it.
+            splits = {split.key: split for split in forward.splits(folder.spec.seed)}
+            with ProgressReport(shown=progress, what="forward trainings") as forward_observer:
+                SplitJob(fitter, splits).carry_out(folder.store, executor, forward_observer)
     except KeyboardInterrupt:
         if RunEvidence(folder).trainings:
             return True
@@ -376,7 +412,8 @@ def sweep(
         n: the sizes.
         out: gets a run folder for each, such as n75 and n250, and a page that compares them.
 
-    The other arguments are those of `measure`. A time limit is divided equally.
+    The other arguments are those of `measure`. A time limit is divided equally, and `time` is
+    refused.
 
     Examples:
         >>> import genbound
@@ -387,6 +424,11 @@ def sweep(
     sizes = {whole_number("n", size, least=2) for size in n} if isinstance(n, Iterable) else set()
     if not sizes:
         raise GenboundError(f"n is {n!r}. Give a list of sizes, such as [75, 250].")
+    if options.get("time") is not None:
+        raise GenboundError(
+            "A sweep cannot have time= / --time: forward splits train on all earlier rows, "
+            "whatever n is. Leave out n for the loss on later rows, or sweep without the time."
+        )
     if options.get("time_limit") is not None:
         options["time_limit"] = positive_number("time_limit", options["time_limit"]) / len(sizes)
     protected = [learner, X, options.get("loss"), options.get("encoder")]

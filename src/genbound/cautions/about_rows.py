@@ -62,12 +62,27 @@ class PossibleGroups(_Dependence, _InColumns, frozen=True):
 
 
 class TimeOrder(_Dependence, _InColumns, frozen=True):
-    """Rows that are near in time are alike."""
+    """Rows that are near in time are alike.
 
+    Attributes:
+        tested_forward: whether the run has `--time`, and so has taken the remedy already.
+    """
+
+    tested_forward: bool = False
     text = """The rows are in time order by {self.where}, and neighbours in time are more alike than
         chance allows. Random splits mix past and future, so later rows may fare far worse than
-        held-out ones. Test on later rows, or keep long periods together with --groups (groups=).
-        If the date is only an attribute, such as a birth date, {self.overrule}."""
+        held-out ones. {self.remedy} If the date is only an attribute, such as a birth date,
+        {self.overrule}."""
+
+    @property
+    def remedy(self) -> str:
+        """This sentence says how to get a figure for later rows."""
+        if self.tested_forward:
+            return "Go by this run's loss on later rows."
+        return (
+            f"Test on later rows with measure --time {self.columns[0]} (time=), or keep long "
+            "periods together with --groups (groups=)."
+        )
 
 
 class IdColumn(_Dependence, _InColumns, frozen=True):
@@ -92,8 +107,9 @@ class LineOrder(_Dependence, ShareableCaution, frozen=True):
 
     text = """Neighbouring lines of the table are far more alike than lines picked at random. They
         may be in time order, or come from one source, such as a patient, and new rows may then fare
-        far worse than held-out ones. Add a column that names the source or the period, and give it
-        to --groups (groups=). If independent rows were merely sorted, {self.overrule}."""
+        far worse than held-out ones. Give a column that names the source to --groups (groups=), or
+        a column of times to measure --time (time=). If independent rows were merely sorted,
+        {self.overrule}."""
 
 
 class NearCopies(_Dependence, ShareableCaution, frozen=True):

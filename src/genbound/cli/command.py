@@ -4,7 +4,7 @@ import inspect
 import json
 import shlex
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -30,7 +30,9 @@ class Output:
         record: the result for --json.
         cautions: the warnings, which go to standard error.
         stopped: whether Ctrl-C came, so that this is only what was known by then.
-        check_failed: whether the work was done, but a certificate was withheld.
+        check_failed: whether the work was done, but a certificate was withheld, or a level of
+            --fail-on was reached.
+        failures: the lines that say which findings failed --fail-on, for standard error.
     """
 
     lines: list["RenderableType"]
@@ -38,6 +40,7 @@ class Output:
     cautions: Iterable[Caution] = ()
     stopped: bool = False
     check_failed: bool = False
+    failures: Sequence[str] = ()
 
 
 def as_command(function: Callable[..., Output]) -> Callable[..., None]:
@@ -111,6 +114,8 @@ def _run_and_print(function: Callable[..., Output], values: dict[str, Any], as_j
         console.print(*output.lines, sep="\n")
     for line in warning_lines(output.cautions):
         errors.print(line)
+    for failure in output.failures:
+        errors.print(Text(printable(failure), "bold red"))
     if output.stopped:
         raise KeyboardInterrupt
     if output.check_failed:

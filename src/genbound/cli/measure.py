@@ -8,6 +8,7 @@ import typer
 import genbound
 from genbound.cli import options as o
 from genbound.cli.command import Output
+from genbound.cli.gate import FAIL_ON, gated
 from genbound.cli.report import output_for
 
 _LEARNERS = (
@@ -75,6 +76,7 @@ def measure(
     reading: o.ReadingFlags,
     learner: str = o.option("NAME", _LEARNERS, default="forest"),
     n: str | None = o.option("ROWS", "Rows in each training; 75,250 is a sweep. [default: half]"),
+    time: str | None = o.option("COLUMN", "Each row's time. Also test on later rows."),
     scoring: o.LossFlags,
     plan: o.PlanFlags,
     learning: o.LearnerFlags,
@@ -89,6 +91,7 @@ def measure(
     overwrite: bool = o.OVERWRITE,
     all_bounds: bool = o.ALL_BOUNDS,
     no_rows: bool = o.NO_ROWS,
+    fail_on: list[str] | None = FAIL_ON,
 ) -> Output:
     """Retrain a learner on random halves of DATA: its gap, bounds and memorized rows."""
     from genbound.api.run import Comparison, Stopped, Summary
@@ -97,6 +100,8 @@ def measure(
     source = reading.source(data)
     sizes = o.whole_numbers("--n", n) or []
     given = scoring.given() | plan.given() | learning.given() | training.given()
+    if time is not None:
+        given["time"] = time
     fixed = {name: value for name, value in given.items() if value and name not in FREE_OPTIONS}
     if time_limit is not None:
         fixed["timed"] = True  # The limit may lower n, so such a run gets a folder of its own.
@@ -115,7 +120,7 @@ def measure(
     except Stopped as stop:
         page = stop.summary._run.path / "report.html"  # In a sweep, this is the last run's.
         return replace(output_for(stop.summary, page, all_bounds, no_rows), stopped=True)
-    return output_for(result, page, all_bounds, no_rows)
+    return gated(output_for(result, page, all_bounds, no_rows), result, fail_on)
 
 
 def export(

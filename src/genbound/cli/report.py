@@ -9,6 +9,7 @@ import typer
 import genbound
 from genbound.cli import options as o
 from genbound.cli.command import Output
+from genbound.cli.gate import FAIL_ON, gated
 from genbound.errors import GenboundError
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ def report(
         "for several DIRs.",
     ),
     overwrite: bool = o.OVERWRITE,
+    fail_on: list[str] | None = FAIL_ON,
 ) -> Output:
     """Analyse stored runs again, and compare them if there are several; or check a certificate."""
     from genbound.display.html import html
@@ -69,6 +71,11 @@ def report(
         raise GenboundError(f"--out is {out}. Name a file for the page, ending in .html.")
     folders = [folder.expanduser() for folder in folders]
     result, work = _open_result(folders, analysis, all_bounds)
+    if fail_on and isinstance(result, genbound.Certificate):
+        raise GenboundError(
+            "--fail-on is for runs, since a certificate has no findings. Leave it out: a "
+            "certificate that is withheld gives the exit status 3 anyway."
+        )
     protection = Protection(overwrite=overwrite)
     own_page = folders[0] / "report.html"
     default_page = own_page if len(folders) == 1 else _COMPARISON
@@ -94,8 +101,8 @@ def report(
         if no_rows:  # An older page may show rows, and must not pass for the one to share.
             raise GenboundError(message) from error
         print(printable(message), file=sys.stderr)
-        return output_for(result, None, all_bounds)
-    return output_for(result, page.absolute(), all_bounds, no_rows)
+        return gated(output_for(result, None, all_bounds), result, fail_on)
+    return gated(output_for(result, page.absolute(), all_bounds, no_rows), result, fail_on)
 
 
 def _open_result(

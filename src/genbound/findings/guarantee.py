@@ -10,6 +10,7 @@ from genbound.data import mnist
 from genbound.display.text import confidence, rounded_up
 from genbound.evidence import Trainings
 from genbound.evidence.loss import Loss
+from genbound.findings.forward import NO_GUARANTEE, is_in_time
 from genbound.findings.levels import Finding, Level
 from genbound.findings.losses import LossQuestion, LossRecord
 from genbound.findings.question import PAIRS, Question, Record, Results
@@ -22,7 +23,7 @@ class Guarantee:
     """A limit on the mean risk of a run's models.
 
     Attributes:
-        risk: the limit, or None if it is withheld.
+        risk: the limit, or None if it is withheld or does not apply.
         delta: the chance that it fails.
         statement: the limit in a sentence, or why it is withheld and what to do.
         assumptions: what the limit rests on.
@@ -59,6 +60,9 @@ class GuaranteeQuestion(Question[Trainings]):
             units=scope.groups or scope.rows,
             independent_rows=self.options.independent_rows,
         )
+        if is_in_time(self.evidence):
+            results.skipped[self.topic] = NO_GUARANTEE
+            return GuaranteeRecord(Guarantee(None, self.options.delta, NO_GUARANTEE, [], []))
         kind = "estimate" if self.evidence.manifest.developed_on_rows == "yes" else "guarantee"
         doubts = withholding.doubt_names(results.warnings)
         if doubts:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 Level = Literal["serious", "notable", "unknown", "none"]  # worst first
-Topic = Literal["overfitting", "subgroups", "leakage", "labels", "guarantee"]
+Topic = Literal["time", "overfitting", "subgroups", "leakage", "labels", "guarantee"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 
 

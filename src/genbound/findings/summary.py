@@ -10,10 +10,11 @@ import pandas as pd
 from genbound.cautions import Effect
 from genbound.cautions.withholding import doubt_names
 from genbound.evidence import Evidence
-from genbound.findings import guarantee, labels, leakage, overfitting, subgroups
+from genbound.findings import forward, guarantee, labels, leakage, overfitting, subgroups
 from genbound.findings.bounds import BoundQuestion
 from genbound.findings.classes import ClassQuestion
 from genbound.findings.exposure import ExposureQuestion
+from genbound.findings.forward import ForwardQuestion
 from genbound.findings.guarantee import GuaranteeQuestion
 from genbound.findings.labels import LabelQuestion
 from genbound.findings.levels import LEVELS, Finding
@@ -39,10 +40,12 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     OverfittingQuestion,
     ExposureQuestion,
     SliceQuestion,
+    ForwardQuestion,
     GuaranteeQuestion,
 )
 # By topic, the rule that gives its finding, or the reason why the topic does not apply.
 RULES: dict[str, Callable[[Results], Finding | str]] = {
+    "time": forward.finding,
     "overfitting": overfitting.finding,
     "subgroups": subgroups.finding,
     "leakage": leakage.finding,
@@ -86,9 +89,12 @@ def findings_of(results: Results) -> list[Finding]:
 
 
 def topics_left_out(results: Results) -> dict[str, str]:
-    """Return the topics that do not apply, each with the reason."""
+    """Return the topics that do not apply, each with the reason.
+
+    A need with an empty reason marks a question that only an option asks. It is not listed.
+    """
     reasons = {topic: each for topic, each in _answers(results).items() if isinstance(each, str)}
-    return results.skipped | reasons
+    return {topic: reason for topic, reason in (results.skipped | reasons).items() if reason}
 
 
 def _answers(results: Results) -> dict[str, Finding | str]:
@@ -102,7 +108,7 @@ def _unless_hidden(finding: Finding, results: Results) -> Finding:
     """
     hiding = (Effect.DEPENDENT_ROWS, Effect.FALSE_LOSSES)
     causes = doubt_names(each for each in results.warnings if each.effect in hiding)
-    if finding.level != "none" or finding.topic in ("guarantee", "subgroups") or not causes:
+    if finding.level != "none" or finding.topic in ("guarantee", "subgroups", "time") or not causes:
         return finding
     remark = (
         f"The held-out rows may not be new to the learner, which would hide it: see {causes[0]}."
@@ -125,7 +131,7 @@ def _at_full_level(finding: Finding, results: Results) -> Finding:
 def figures_as_json(results: Results) -> dict[str, Any]:
     """Return the fields of every record, and the warnings, as one dictionary of JSON values."""
     figures: dict[str, Any] = {}
-    for record in results.parts:
+    for record in forward.as_shown(results).parts:
         fields = asdict(record, dict_factory=_with_null_ends)
         figures |= {name: value for name, value in fields.items() if name not in record.INTERNAL}
     figures["not_applicable"] = figures.get("not_applicable", {}) | topics_left_out(results)

@@ -14,6 +14,7 @@ from genbound.display import blocks as b
 from genbound.display import text
 from genbound.display.rows import Thumbnails, has_ids, row_table
 from genbound.display.text import count, figure, number, with_interval
+from genbound.findings import forward
 from genbound.findings.bounds import section as bounds
 from genbound.findings.bounds.records import BoundRecord, CurvePoint
 from genbound.findings.comparison import ComparedRuns, NamedRun, PairedDifference
@@ -51,6 +52,7 @@ def comparison_page(
         answers.insert(0, _verdict(comparison, marked))
         sections["Paired differences"] = _differences(comparison, marked, thumbnails)
         sections["Bounds on the gap"] = _bounds(runs)
+    answers[:0] = forward.comparison_answers({run.name: run.results for run in runs})
     if all_bounds:
         for run in runs:
             sections[f"The bounds of {run.name}"] = bounds.section(run.results, all_bounds=True)
@@ -74,10 +76,13 @@ def _method(runs: list[NamedRun]) -> b.Block:
     settings, assumed = [], []
     for run in runs:
         scope, losses = run.results[ScopeRecord], run.results[LossRecord]
-        settings.append(f"{run.name}: {scope.title}. {scope.sentence()} {losses.definition()}")
+        trainings = forward.scope_sentence(run.results)
+        settings.append(f"{run.name}: {scope.title}. {trainings} {losses.definition()}")
         assumed += run.results[GuaranteeRecord].heldout_guarantee.assumptions
     folded = b.Folded("The settings of each run", [b.Items(settings)])
-    assumptions = text.assumptions(list(dict.fromkeys(assumed)), "Each guarantee")
+    assumptions = (
+        text.assumptions(list(dict.fromkeys(assumed)), "Each guarantee") if assumed else []
+    )
     return b.PageOnly([METHOD, folded, *assumptions])
 
 
@@ -213,7 +218,7 @@ def _overview_line(run: NamedRun) -> tuple[str, ...]:
 
 def _guarantee(guarantee: Guarantee) -> str:
     if guarantee.risk is None:
-        return "withheld"
+        return "withheld" if guarantee.doubts else "does not apply"
     sureness = "estimate" if guarantee.kind == "estimate" else text.confidence(guarantee.delta)
     return f"{text.bound(guarantee.risk)} ({sureness})"
 

@@ -8,7 +8,7 @@ from genbound.display import blocks as b
 from genbound.display.rows import Thumbnails
 from genbound.display.text import GROUP_RISK, INTERVALS, RISK, figure, guarantee_mark, number
 from genbound.errors import GenboundError
-from genbound.findings import classes, exposure, labels, memorization, metrics, slices
+from genbound.findings import classes, exposure, forward, labels, memorization, metrics, slices
 from genbound.findings.bounds import section as bounds
 from genbound.findings.guarantee import GuaranteeRecord
 from genbound.findings.losses import LossRecord
@@ -60,12 +60,13 @@ def run_page(
         all_bounds: whether the terminal lists every bound too.
     """
     scope, guarantee = results[ScopeRecord], results[GuaranteeRecord].heldout_guarantee
-    opening = [scope.sentence(), INTERVALS]
+    opening = [forward.scope_sentence(results), INTERVALS]
     if results.is_shared:
         parameters = ""  # They may list classes, categories or names.
         opening += scope.notes
     memorized = memorization.section(results, thumbnails, classes.chart(results))
     sections: dict[str, Iterable[b.Block]] = {
+        "Later rows": forward.section(results),
         "Training against held-out": metrics.section(results),
         "Over the epochs": bounds.epoch_section(results),
         "Privacy audit": _page_only(exposure.section(results)),
@@ -80,13 +81,15 @@ def run_page(
     }
     risk = GROUP_RISK if scope.groups else RISK
     assumed = f"A guarantee assumes that {'; '.join(guarantee.assumptions)}."
+    if not guarantee.assumptions:
+        assumed = ""
     return b.Page(
         kind="run",
         title=scope.title,
         scope=" ".join(opening),
         alerts=list(alerts(results)),
         answers=list(_answers(results)),
-        terms=f"{risk} {results[LossRecord].definition()} {assumed}",
+        terms=f"{risk} {results[LossRecord].definition()} {assumed}".rstrip(),
         warnings=results.warnings,
         sections=[b.Section(name, list(blocks)) for name, blocks in sections.items()],
         mark=CARRIED if results[StateRecord].carried_state else "",
@@ -136,7 +139,8 @@ def _page_only(blocks: Iterable[b.Block]) -> list[b.Block]:
 
 def _answers(results: Results) -> Iterator[b.Answer]:
     guarantee = results[GuaranteeRecord].heldout_guarantee
-    for finding in findings_of(results):
+    # The loss on later rows leads at any level, since the other answers mix past and future.
+    for finding in sorted(findings_of(results), key=lambda each: each.topic != "time"):
         mark: str = "" if finding.level == "none" else finding.level
         if finding.topic == "guarantee":
             mark = guarantee_mark(guarantee.risk, guarantee.kind) or mark
@@ -153,8 +157,9 @@ def _model_card(results: Results, parameters: str) -> str:
     part = "" if scope.finished else ", a part of the plan"
     source = f" of {scope.data}" if scope.data else ""
     sentences = [
+        forward.model_card_opening(results),
         f"{parameters or scope.learner} was trained {scope.trainings:,} times with genbound{part}, "
-        f"each time on {scope.n:,} {scope.unit}{source}, and tested on as many others."
+        f"each time on {scope.n:,} {scope.unit}{source}, and tested on as many others.",
     ]
     if false_loss_names(results.warnings):
         sentences.append(_TOO_GOOD)
@@ -167,7 +172,7 @@ def _model_card(results: Results, parameters: str) -> str:
     sentences += [INTERVALS, statements.get("subgroups", "")]
     if results[exposure.ExposureRecord].audit.auc is not None:
         sentences.append(f"{statements['leakage']} An attack shows a leak, never privacy.")
-    sentences.append(f"As to a guarantee: {statements['guarantee']}")
+    sentences.append(f"As to a guarantee: {guarantee.statement}")
     if guarantee.risk is not None:
         sentences.append(f"It assumes that {'; '.join(guarantee.assumptions)}.")
     sentences.append("These figures describe the learner, not one model trained on all the rows.")

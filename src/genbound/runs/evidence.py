@@ -13,6 +13,7 @@ from genbound.evidence.paired import Flip, PairedTrainings
 from genbound.execution.files import Arrays
 from genbound.runs.folder import RunFolder
 from genbound.runs.stored import NOT_STORED, StoredEvidence, stacked
+from genbound.splits.forward import Period
 from genbound.splits.paired import RELABELLED, REPEAT, Training
 
 __all__ = ["Evidence", "RunEvidence", "Scores", "Trainings"]
@@ -29,6 +30,8 @@ class RunEvidence(StoredEvidence):
         finished: whether that is all of the plan.
         timed: whether the run had a time limit.
         checked: whether the trainings that check the learner have finished too.
+        has_forward_trainings: whether the run has `--time`, and every period's training is stored.
+            Iterating does not yield those trainings: `forward_training` reads them.
     """
 
     def __init__(self, folder: RunFolder, owner: object = None) -> None:
@@ -47,6 +50,7 @@ class RunEvidence(StoredEvidence):
                 break  # δ accounts only for a stop after a leading part of the plan.
         self.trainings = sum(len(splits) + len(flips) for splits, flips in self._usable)
         self.finished = self.trainings == len(self.plan.trainings)
+        self.has_forward_trainings = self._survey_forward()
         self.repeatable = "repeatable" not in self.failed_checks
         self._checks = {key: self._read(key) for key in (REPEAT, RELABELLED)}
         self.checked = all(self._checks[key] is not None for key in self.manifest.checks)
@@ -70,6 +74,10 @@ class RunEvidence(StoredEvidence):
         """Return a result that has just come in as a batch of one training, without scores."""
         return self._batch([self.plan.by_key[key]], [result])
 
+    def forward_training(self, period: Period) -> Trainings:
+        """Return the training that held out this period, as a batch of one."""
+        return self._batch_of_splits([self._folder.store.read(period.key)])
+
     @cached_property
     def repeat(self) -> PairedTrainings | None:
         """The first training, and the same split trained again after the last; or None."""
@@ -86,6 +94,17 @@ class RunEvidence(StoredEvidence):
             return None
         original = self._read(first.key)
         return None if original is None else self._batch([first, first], [original, again])
+
+    def _survey_forward(self) -> bool:
+        """Take note of the forward trainings' remarks, and return whether all are stored."""
+        for key in self.manifest.periods:
+            result = self._read(key)
+            if result is None:
+                return False
+            if "scores" not in result and "score_summary" not in result:
+                result.setdefault("no_scores", np.array(NOT_STORED))
+            self._take_note(result)
+        return bool(self.manifest.periods)
 
     def _survey(self, supersample: int) -> tuple[list[Training], list[Training]]:
         """Return a supersample's usable splits and flips, and take note of their remarks."""

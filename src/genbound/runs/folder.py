@@ -23,12 +23,15 @@ from genbound.execution.files import (
     make_folder,
     refuse_link,
     require,
+    stored_array,
+    within,
 )
 from genbound.execution.folder import library_versions
 from genbound.learners.protocol import TrainingPath
 from genbound.runs.outputs import check_outputs
 from genbound.runs.spec import RunSpec, count_units
 from genbound.runs.table_folder import TableFolder, TableManifest
+from genbound.splits.forward import Period, Timeline
 from genbound.splits.paired import RELABELLED, REPEAT, Check, PairedScheme, Plan, Size, make_plan
 
 
@@ -44,6 +47,8 @@ class RunManifest(TableManifest, frozen=True, kw_only=True):
         plan_digest: the plan's hash, which shows whether a plan that is drawn again is the same.
         n_share: the share of δ that is left after a time limit has chosen n. It is None if there
             was no time limit.
+        timeline: the periods of the forward splits, if the run has `--time`. The hash of each
+            row's period is then under "time" in `extras`.
     """
 
     spec: RunSpec
@@ -54,6 +59,7 @@ class RunManifest(TableManifest, frozen=True, kw_only=True):
     sizes: list[Size] = msgspec.field(default_factory=list)
     plan_digest: str | None = None
     n_share: float | None = None
+    timeline: Timeline | None = None
 
     def __post_init__(self) -> None:
         """Raise ValueError if the fields contradict each other, as a forged file's could."""
@@ -61,6 +67,13 @@ class RunManifest(TableManifest, frozen=True, kw_only=True):
         require(self.classes or not self.spec.draw_labels, "draw_labels")
         require(not self.training_path or self.training_path.at_once >= 1, "training_path")
         require(self.n_share is None or 0 < self.n_share <= 1, "n_share")
+        require(self.timeline is None or self.timeline.periods, "timeline")
+        require((self.timeline is not None) == ("time" in self.extras), "timeline")
+
+    @property
+    def periods(self) -> dict[str, Period]:
+        """The periods of the forward splits, by their trainings' keys. Most runs have none."""
+        return {period.key: period for period in self.timeline.periods} if self.timeline else {}
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -113,10 +126,24 @@ class RunFolder(TableFolder[RunManifest]):
     def check_result(self, key: str, result: Arrays) -> None:
         """Raise ValueError for a result that cannot belong to the training with this key."""
         manifest = self.manifest
-        supersample = 0 if key in (REPEAT, RELABELLED) else self.plan.by_key[key].supersample
-        shape = len(manifest.checkpoints), self._supersample_rows[supersample]
+        if key in manifest.periods:
+            rows = self._checked_forward_rows(manifest.periods[key], result)
+        else:
+            supersample = 0 if key in (REPEAT, RELABELLED) else self.plan.by_key[key].supersample
+            rows = self._supersample_rows[supersample]
+        shape = len(manifest.checkpoints), rows
         classes, drawn = len(manifest.classes or ()), manifest.spec.draw_labels
         check_outputs(result, shape, manifest.loss, classes, draw_labels=drawn)
+
+    def _checked_forward_rows(self, period: Period, result: Arrays) -> int:
+        """Check the split that a forward training's result records, and return its size."""
+        size = period.train_rows + period.rows
+        rows = stored_array(result, "rows", "i", size)
+        in_range = within(rows, 0, len(self.data["targets"]) - 1)
+        require(in_range and len(np.unique(rows)) == size, "rows")
+        trained = stored_array(result, "trained", "b", size)
+        require(0 < trained.sum() == period.train_rows < size, "trained")
+        return size
 
     @contextmanager
     def writing(
@@ -137,7 +164,7 @@ class RunFolder(TableFolder[RunManifest]):
             plan = make_plan(asked.spec, size, units=units, earlier=earlier_plan)
             manifest = replace_fields(asked, versions=[library_versions()], sizes=[size])
             if earlier and earlier_plan:
-                will_train = any(key not in self.store for key in plan.by_key)
+                will_train = any(key not in self.store for key in [*plan.by_key, *asked.periods])
                 manifest = _continued(earlier, earlier_plan.size, manifest, will_train=will_train)
             plan_arrays = plan.to_arrays()
             self._write_data(manifest, dataset, baseline)
