@@ -291,7 +291,7 @@ def _without_excess(results: Results) -> tuple[Level, str]:
             f"They train on only {scope.n:,} {scope.unit}, which could hide that later rows do "
             "worse. Leave out --n to compare the two."
         )
-    return "none", "Later rows do not do clearly worse."
+    return "none", "The loss on later rows is not clearly higher."
 
 
 def scope_sentence(results: Results) -> str:

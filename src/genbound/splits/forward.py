@@ -123,7 +123,9 @@ def _read_times(column: pd.Series) -> NDArray[Any]:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     column = column.infer_objects()
-    missing = np.flatnonzero(column.isna() | column.isin([np.inf, -np.inf]))
+    if column.dtype.kind == "f":
+        column = column.replace([np.inf, -np.inf], np.nan)
+    missing = np.flatnonzero(column.isna())
     if len(missing):
         raise GenboundError(
             f"The time is missing in {counted(len(missing), 'row')}: {listing(missing)} (counted "
