@@ -13,6 +13,7 @@ from genbound.display import plots
 from genbound.display.blocks import Block, Page
 from genbound.display.rows import SHOWN, rows_csv, worth_a_picture
 from genbound.errors import GenboundError
+from genbound.findings import forward
 from genbound.findings.audit.tables import TableRecord
 from genbound.findings.bounds.records import BoundRecord
 from genbound.findings.classes import ClassRecord
@@ -169,6 +170,7 @@ class Summary(Result):
         heldout_guarantee: a limit on the mean risk of the run's models, with probability 1 − delta.
         bounds: each bound on the gap that applies, by name. None of them is a guarantee.
         shift: in an audit with a test table, whether that differs from the training table.
+        forward: with `time`, the losses and metrics on later rows.
         classes: the losses and the memorization of each class.
         audit: how well an attack tells the rows that trained from the others.
         metrics: AUC, RMSE and the like, in training and held out, by scikit-learn's names.
@@ -198,6 +200,7 @@ class Summary(Result):
         self.heldout_guarantee = results[GuaranteeRecord].heldout_guarantee
         self.bounds = results[BoundRecord].bounds if BoundRecord in results else {}
         self.shift = results[TableRecord].shift if TableRecord in results else None
+        self.forward = forward.figures_of(results)
         self.classes = results[ClassRecord].classes
         self.audit = results[ExposureRecord].audit
         self.metrics = results[MetricRecord].metrics

@@ -9,6 +9,7 @@ import typer
 import genbound
 from genbound.cli import options as o
 from genbound.cli.command import Output
+from genbound.cli.gate import FAIL_ON, gated
 from genbound.cli.report import output_for
 
 
@@ -44,6 +45,7 @@ def audit(
     out: Path | None = o.OUT,
     overwrite: bool = o.OVERWRITE,
     no_rows: bool = o.NO_ROWS,
+    fail_on: list[str] | None = FAIL_ON,
 ) -> Output:
     """Audit one fitted MODEL: its errors, its subgroups, what it leaks, and a bound on its risk."""
     from genbound.api.run import Stopped
@@ -75,4 +77,5 @@ def audit(
         )
     except Stopped as stop:
         return replace(output_for(stop.summary, page, no_rows=no_rows), stopped=True)
-    return output_for(result.summary(), page, no_rows=no_rows)
+    summary = result.summary()
+    return gated(output_for(summary, page, no_rows=no_rows), summary, fail_on)

@@ -10,7 +10,7 @@ import pandas as pd
 from genbound.cautions import Effect
 from genbound.cautions.withholding import doubt_names
 from genbound.evidence import Evidence
-from genbound.findings import guarantee, labels, leakage, overfitting, subgroups
+from genbound.findings import forward, guarantee, labels, leakage, overfitting, subgroups
 from genbound.findings.audit import guarantee as model_guarantee
 from genbound.findings.audit import leakage as model_leakage
 from genbound.findings.audit import references, tables
@@ -19,6 +19,7 @@ from genbound.findings.audit.tables import TableQuestion
 from genbound.findings.bounds import BoundQuestion
 from genbound.findings.classes import ClassQuestion
 from genbound.findings.exposure import ExposureQuestion
+from genbound.findings.forward import ForwardQuestion
 from genbound.findings.guarantee import GuaranteeQuestion
 from genbound.findings.labels import LabelQuestion
 from genbound.findings.levels import LEVELS, Finding
@@ -44,10 +45,12 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     OverfittingQuestion,
     ExposureQuestion,
     SliceQuestion,
+    ForwardQuestion,
     GuaranteeQuestion,
 )
 # By topic, the rule that gives its finding, or the reason why the topic does not apply.
 RULES: dict[str, Callable[[Results], Finding | str]] = {
+    "time": forward.finding,
     "overfitting": overfitting.finding,
     "subgroups": subgroups.finding,
     "leakage": leakage.finding,
@@ -77,6 +80,7 @@ AUDIT_RULES: dict[str, Callable[[Results], Finding | str]] = {
     "shift": tables.finding,
     "guarantee": model_guarantee.finding,
 }
+_HIDDEN_BY_SEEN_ROWS = ("overfitting", "leakage", "labels")
 _COLUMN_ORDER = (
     *("row", "member", "loss", "attack_score"),
     *("label", "usual_prediction", "train_loss", "heldout_loss", "times_trained"),
@@ -118,9 +122,12 @@ def findings_of(results: Results) -> list[Finding]:
 
 
 def topics_left_out(results: Results) -> dict[str, str]:
-    """Return the topics that do not apply, each with the reason."""
+    """Return the topics that do not apply, each with the reason.
+
+    A need with an empty reason marks a question that only an option asks. It is not listed.
+    """
     reasons = {topic: each for topic, each in _answers(results).items() if isinstance(each, str)}
-    return results.skipped | reasons
+    return {topic: reason for topic, reason in (results.skipped | reasons).items() if reason}
 
 
 def _answers(results: Results) -> dict[str, Finding | str]:
@@ -135,11 +142,7 @@ def _unless_hidden(finding: Finding, results: Results) -> Finding:
     """
     hiding = (Effect.DEPENDENT_ROWS, Effect.FALSE_LOSSES)
     causes = doubt_names(each for each in results.warnings if each.effect in hiding)
-    if (
-        finding.level != "none"
-        or finding.topic in ("guarantee", "subgroups", "shift")
-        or not causes
-    ):
+    if finding.level != "none" or finding.topic not in _HIDDEN_BY_SEEN_ROWS or not causes:
         return finding
     remark = (
         f"The held-out rows may not be new to the learner, which would hide it: see {causes[0]}."
@@ -162,7 +165,7 @@ def _at_full_level(finding: Finding, results: Results) -> Finding:
 def figures_as_json(results: Results) -> dict[str, Any]:
     """Return the fields of every record, and the warnings, as one dictionary of JSON values."""
     figures: dict[str, Any] = {}
-    for record in results.parts:
+    for record in forward.as_shown(results).parts:
         fields = asdict(record, dict_factory=_with_null_ends)
         figures |= {name: value for name, value in fields.items() if name not in record.INTERNAL}
     figures["not_applicable"] = figures.get("not_applicable", {}) | topics_left_out(results)
