@@ -16,6 +16,7 @@ NAMES = (
     "waiting",
     "audit",
     "levels",
+    "shipped",
     "labels",
 )
 

@@ -1,8 +1,6 @@
 """What can be promised about the audited model's risk, from its test rows?"""
 
-import numpy as np
-
-from genbound.bounds import mean_clopper_pearson, mean_risk_guarantee
+from genbound.bounds import clopper_pearson, mean_risk_guarantee
 from genbound.cautions import withholding
 from genbound.display.text import confidence, rounded_up
 from genbound.evidence import Trainings
@@ -52,7 +50,7 @@ class ModelGuaranteeQuestion(Question[Trainings]):
         losses = units.losses[~units.trained]
         n, unit = len(losses), results[AuditScope].unit
         if self.evidence.loss == Loss("zero_one") and self.evidence.groups is None:
-            risk = float(mean_clopper_pearson(np.array([losses.sum()]), n=n, delta=delta))
+            risk = float(clopper_pearson(round(losses.sum()), n=n, delta=delta))
         else:
             risk = float(mean_risk_guarantee(losses.mean(), n=n, delta=delta))
         statement = (
