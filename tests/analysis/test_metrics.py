@@ -34,8 +34,12 @@ def sides(measured, learner, X, y):
 
 
 def scikit_learn(name, model, X, y):
-    if name in ("mae", "rmse", "r2", "balanced_accuracy"):
+    if name not in SCORED:
         return {
+            "recall": metrics.recall_score,
+            "precision": metrics.precision_score,
+            "false_positive_rate": lambda y, said: 1 - metrics.recall_score(y, said, pos_label=0),
+            "selection_rate": lambda y, said: said.mean(),
             "mae": metrics.mean_absolute_error,
             "rmse": metrics.root_mean_squared_error,
             "r2": metrics.r2_score,

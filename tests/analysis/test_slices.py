@@ -27,7 +27,9 @@ DAYS = pd.Series(pd.date_range("2020-01-01 12:00", periods=40))
         (range(40), {"≤ 9": 10, "> 9, ≤ 19": 10, "> 19, ≤ 29": 10, "> 29": 10}),
         (np.arange(12) / 7, {"≤ 0.4": 3, "> 0.4, ≤ 0.8": 3, "> 0.8, ≤ 1.2": 3, "> 1.2": 3}),
         ([0] * 90 + [*range(1, 12), np.inf, np.nan], {"≤ 0": 90, "> 0": 12, "(missing)": 1}),
-        ([*range(12)] + [99] * 90, {"≤ 60": 12, "> 60": 90}),
+        ([*range(22)] + [99] * 90, {"≤ 60": 22, "> 60": 90}),
+        ([*range(12)] * 3, {str(code): 3 for code in range(12)}),
+        ([*range(12), np.nan], {str(code): 1 for code in range(12)} | {"(missing)": 1}),
         (
             DAYS,
             {
@@ -44,8 +46,8 @@ DAYS = pd.Series(pd.date_range("2020-01-01 12:00", periods=40))
     ],
 )
 def test_a_column_is_cut_into_named_slices(column, sizes):
-    codes, names = cut(pd.Series(column))
-    assert list(zip(names, np.bincount(codes), strict=True)) == list(sizes.items())
+    slicing = cut(pd.Series(column))
+    assert list(zip(slicing.names, np.bincount(slicing.codes), strict=True)) == list(sizes.items())
 
 
 @pytest.fixture(scope="module")

@@ -122,7 +122,7 @@ def test_no_rows_shows_no_row_through_a_subgroup(sliced):
 
 def test_no_rows_shows_no_row_through_a_curve(sliced):
     found = sliced._results
-    rare = replace(sliced.calibration.heldout[0], share=1 / sliced.n)
+    rare = replace(sliced.calibration.heldout[0], share=1 / sliced.n, units=1)
     calibration = replace(sliced.calibration, heldout=[rare])
     found = found.with_records(replace(found[MetricRecord], calibration=calibration))
     shared = shareable_results(found)

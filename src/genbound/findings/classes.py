@@ -1,7 +1,7 @@
 """How does each class fare, and does its held-out loss differ from the other classes'?"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,20 @@ from genbound.evidence import Evidence, Trainings
 from genbound.findings.labels import LabelRecord
 from genbound.findings.metrics import sides_line
 from genbound.findings.question import AnalysisOptions, Question, Record, Results
-from genbound.stats.differences import Difference, Measured, against_the_rest
-from genbound.stats.intervals import Spread, holm
+from genbound.stats.differences import Difference, Measured, against_the_rest, corrected_p_values
+from genbound.stats.intervals import Spread
 from genbound.stats.sides import HELD_OUT, LossTally
-from genbound.stats.small_cells import units_by_class
+from genbound.stats.small_cells import fixed_sides, shareable_parts, units_by_class
 
-LEAST_CLASS_ROWS = 10  # or groups, in a supersample, for a class to be compared
+# To be compared, a class needs ten rows or groups that are held out. Where the splits are drawn,
+# the rows take turns, so five in an average training will do. That mean may fall a little short.
+_LEAST_HELD_OUT, _LEAST_HELD_OUT_IN_TURN = 10, 4.75
 _FEW_CLASSES, _MOST_LISTED = 12, 30
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClassFigures:
-    """The figures of one class. Its losses are None if none of its rows was sampled.
+    """The figures of one class. Its losses are None unless it has rows on both sides.
 
     Attributes:
         memorization: the mean of its rows'.
@@ -50,9 +52,15 @@ class ClassFigures:
 
 @dataclass(frozen=True)
 class ClassRecord(Record):
-    """Each class's figures. The list is empty unless the task is classification."""
+    """Each class's figures. The list is empty unless the task is classification.
 
+    `shareable_classes` has those that rest on enough rows. They are compared only with each other,
+    or the rest's figure would give away the classes that are hidden.
+    """
+
+    INTERNAL = ("shareable_classes",)
     classes: list[ClassFigures]
+    shareable_classes: list[ClassFigures] = field(default_factory=list)
 
 
 class ClassQuestion(Question[Trainings]):
@@ -74,40 +82,57 @@ class ClassQuestion(Question[Trainings]):
             return ClassRecord([])
         sampled = [place for place in range(len(classes)) if self._losses.by_batch(place).size]
         losses = {place: vars(self._losses.losses(place)) for place in sampled}
-        differences = self._compare(sampled, sound=not false_loss_names(results.warnings))
+        sound = not false_loss_names(results.warnings)
+        differences = self._compare(sampled, sound=sound)
         units, unjudged = units_by_class(labels, groups), set(results[LabelRecord].unjudged)
-        figures = []
+        figures = {}
         for place, rows in results.rows[["memorization", "flagged", "suspect"]].groupby(labels):
             memorization = rows["memorization"].mean()
-            figures.append(
-                ClassFigures(
-                    label=classes[place],
-                    rows=len(rows),
-                    memorization=None if np.isnan(memorization) else float(memorization),
-                    flagged=int(rows["flagged"].sum()),
-                    suspect=int(rows["suspect"].sum()),
-                    differences=differences.get(place, {}),
-                    labels_judged=classes[place] not in unjudged,
-                    groups=None if groups is None else int(units[place]),
-                    **losses.get(place, {}),
-                )
+            figures[place] = ClassFigures(
+                label=classes[place],
+                rows=len(rows),
+                memorization=None if np.isnan(memorization) else float(memorization),
+                flagged=int(rows["flagged"].sum()),
+                suspect=int(rows["suspect"].sum()),
+                differences=differences.get(place, {}),
+                labels_judged=classes[place] not in unjudged,
+                groups=None if groups is None else int(units[place]),
+                **losses.get(place, {}),
             )
-        return ClassRecord(figures)
+        candidates, all_rows = np.ones(len(classes), dtype=bool), np.ones(len(labels), dtype=bool)
+        sides = fixed_sides(self.evidence)
+        (shown,) = shareable_parts([labels], [candidates], sides, groups, all_rows)
+        compared = [place for place in sampled if shown[place]]
+        among_shown = self._compare(compared, sound=sound, tests=len(differences))
+        shareable = [
+            replace(each, differences=among_shown.get(place, {}))
+            for place, each in figures.items()
+            if shown[place]
+        ]
+        return ClassRecord(list(figures.values()), shareable)
 
-    def _compare(self, sampled: list[int], *, sound: bool) -> dict[int, dict[str, Difference]]:
-        """Compare each large enough class's held-out loss with the others'."""
+    def _compare(
+        self, sampled: list[int], *, sound: bool, tests: int = 0
+    ) -> dict[int, dict[str, Difference]]:
+        """Compare each large enough class's held-out loss with the others'.
+
+        The p-values are corrected for at least as many comparisons as `tests`.
+        """
+        least = _LEAST_HELD_OUT_IN_TURN if self.evidence.members is None else _LEAST_HELD_OUT
         measured = {}
         for place in sampled:
             error, units_held_out = self._losses.error(HELD_OUT, place)
-            if round(2 * units_held_out) >= LEAST_CLASS_ROWS:
+            if units_held_out >= least:
                 mean = float(self._losses.by_batch(place)[HELD_OUT].mean())
-                measured[place] = Measured(mean, error, 2 * units_held_out)
+                measured[place] = Measured(mean, error, units_held_out)
         if len(measured) < 2:
             return {}
         contrasts = against_the_rest(list(measured.values()))
         p_values = [contrast.p_value for contrast in contrasts]
-        if len(contrasts) > 2:  # Two classes make one comparison, seen from either side.
-            p_values = holm(p_values).tolist()
+        if (
+            max(len(contrasts), tests) > 2
+        ):  # Two classes make one comparison, seen from either side.
+            p_values = corrected_p_values(contrasts, tests)
         return {
             place: {"heldout_loss": contrast.judged(p_value, sound=sound)}
             for place, contrast, p_value in zip(measured, contrasts, p_values, strict=True)

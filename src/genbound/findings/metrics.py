@@ -13,11 +13,10 @@ from genbound.evidence import Evidence, Trainings
 from genbound.findings.losses import LossRecord
 from genbound.findings.positive import positive_class
 from genbound.findings.question import LABELS, AnalysisOptions, Question, Record, Results
-from genbound.findings.scope import ScopeRecord
 from genbound.stats.calibration import CalibrationBin, CalibrationTally
 from genbound.stats.influence import RowParts
 from genbound.stats.intervals import Spread
-from genbound.stats.metrics import Metric, MetricTally
+from genbound.stats.metrics import RATES, Metric, MetricTally
 from genbound.stats.sides import HELD_OUT, TRAINED, Losses
 
 # By metric: the most that a constant guess gets, and a figure that raises no alarm even where a
@@ -50,6 +49,14 @@ class MetricRecord(Record):
             if heldout and (heldout.is_above(chance) or heldout.mean >= promising):
                 return name
         return None
+
+    def rules_out_promise(self) -> bool:
+        """Return whether the whole interval of the held-out AUC or R² lies near chance or below."""
+        for name, (_, promising) in _CHANCE_AND_PROMISING.items():
+            heldout = self.metrics[name].heldout if name in self.metrics else None
+            if heldout and heldout.interval and heldout.interval[1] < promising:
+                return True
+        return False
 
     def format_of(self, name: str) -> str:
         """Return the format of a metric. One in the label's units gets four digits at any size."""
@@ -146,7 +153,7 @@ def chart(results: Results) -> b.Bars:
     if results.evidence.classes:
         bars += [_bar("loss", losses.train_loss, "", "faint"), _bar("", losses.heldout_loss, "")]
     for name, metric in record.metrics.items():
-        if name not in ("log_loss", "r2") and metric.train and metric.heldout:
+        if name not in ("log_loss", "r2", *RATES) and metric.train and metric.heldout:
             form = record.format_of(name)
             bars.append(_bar(METRIC_NAMES[name], metric.train, form, "faint"))
             bars.append(_bar("", metric.heldout, form))
@@ -173,7 +180,7 @@ def calibration_chart(results: Results) -> b.Curves | str:
     curves = [b.Curve("calibrated", [0, 1], "estimate", dashed=True, x=[0, 1])]
     for (side, tone), bins in zip(sides, (calibration.train, calibration.heldout), strict=True):
         # A bin that a training seldom fills is all noise.
-        if shown := [each for each in bins if each.share * results[ScopeRecord].n >= 1]:
+        if shown := [each for each in bins if each.units >= 1]:
             x = [each.predicted for each in shown]
             curves.append(b.Curve(side, [each.observed for each in shown], tone, x=x))
     title, ticks = f"Calibration of {calibration.of}", [0, 0.25, 0.5, 0.75, 1]

@@ -15,6 +15,7 @@ from genbound.findings.question import Question, Record, Results
 from genbound.stats.metrics import STEADY_SHARE, Metric
 
 _NO_BETTER = 0.98  # of the constant guess's loss
+_CLEARLY_BETTER = 0.8  # of the constant guess's loss
 _GAP = Limits(0.02, 0.1)
 # The loss is blind to a rare class, and a clipped loss to the largest errors. These are not.
 _DROPS = {
@@ -31,10 +32,15 @@ _REGULARIZE = (
 
 @dataclass(frozen=True)
 class OverfittingRecord(Record):
-    """Whether the models beat a constant guess. The gap itself is in the record of the losses."""
+    """Whether the models beat a constant guess. The gap itself is in the record of the losses.
 
-    INTERNAL = ("has_learned",)
+    `too_few_to_tell` is True if one model did not beat it, on test rows so few that a good model
+    might have failed too.
+    """
+
+    INTERNAL = ("has_learned", "too_few_to_tell")
     has_learned: bool
+    too_few_to_tell: bool = False
 
 
 class OverfittingQuestion(Question[Trainings]):
@@ -49,6 +55,8 @@ class OverfittingQuestion(Question[Trainings]):
         if self.evidence.loss_of_scores:
             constant = "the classes' shares"
         heldout, baseline = results[LossRecord].heldout_loss.mean, results[LossRecord].loss.baseline
+        if self.evidence.members is not None and _may_be_good(results):
+            return OverfittingRecord(has_learned=False, too_few_to_tell=True)
         results.warnings.append(about_learner.NoBetterThanBaseline(heldout, constant, baseline))
         return OverfittingRecord(has_learned=False)
 
@@ -73,6 +81,13 @@ def _metrics(results: Results) -> MetricRecord:
     return results[MetricRecord] if MetricRecord in results else MetricRecord(None, {}, None)
 
 
+def _may_be_good(results: Results) -> bool:
+    """Return whether the intervals leave room for a model far better than a constant guess."""
+    heldout, baseline = results[LossRecord].heldout_loss, results[LossRecord].loss.baseline
+    has_room = not heldout.is_above(_CLEARLY_BETTER * baseline)
+    return has_room and not _metrics(results).rules_out_promise()
+
+
 def _recalls_beat_chance(record: ClassRecord) -> bool:
     """Return whether the recalls clearly sum to more than 1, their sum for any blind guess."""
     errors = [each.heldout_loss for each in record.classes if each.heldout_loss]
@@ -80,17 +95,21 @@ def _recalls_beat_chance(record: ClassRecord) -> bool:
     return bool(sum(1 - each.mean for each in errors) - margin > 1)
 
 
-def _levels_of_metrics(metrics: dict[str, Metric]) -> dict[str, Level]:
-    """Judge each metric by the drop that nearly every training shows.
+def _levels_of_metrics(results: Results) -> dict[str, Level]:
+    """Judge each metric by the drop that nearly every training shows, or else by its interval.
 
-    The interval of a metric's gap would not do: with a rare class or a heavy tail it is too wide
-    to show even a model that is perfect in training and poor held out.
+    With a rare class or a heavy tail, the interval is too wide to show even a model that is perfect
+    in training and poor held out. But with one training, only the interval tells a drop from noise.
     """
+    # A mean over classes cannot be set against a mean over other classes.
+    lacks_class = any(each.gap is None for each in results[ClassRecord].classes)
     levels = {}
     for name, limits in _DROPS.items():
-        metric = metrics.get(name)
+        metric = _metrics(results).metrics.get(name)
         if metric and metric.steady_drop is not None:
             levels[name] = limits.level(metric.steady_drop)
+        elif metric and metric.gap and metric.gap.interval and not lacks_class:
+            levels[name] = limits.level(-metric.gap.interval[1])
     return levels
 
 
@@ -98,10 +117,15 @@ def _describe_drop(name: str, metric: Metric) -> str:
     """Say how far a metric falls from the training rows to the held-out rows."""
     assert metric.train is not None
     assert metric.heldout is not None
-    return (
+    sides = (
         f"The {METRIC_NAMES[name]} is {number(metric.train.mean)} in training and "
-        f"{number(metric.heldout.mean)} held out, and falls by {number(metric.steady_drop)} or "
-        f"more in {STEADY_SHARE:.0%} of the trainings."
+        f"{number(metric.heldout.mean)} held out"
+    )
+    if metric.steady_drop is None:
+        return f"{sides}: a gap of {figure(metric.gap)}."
+    return (
+        f"{sides}, and falls by {number(metric.steady_drop)} or more in {STEADY_SHARE:.0%} of the "
+        "trainings."
     )
 
 
@@ -109,7 +133,7 @@ def finding(results: Results) -> Finding:
     """Judge the gap by the loss and by the metrics. To have learned nothing is serious too."""
     losses, metrics = results[LossRecord], _metrics(results).metrics
     level_of_loss = _GAP.level(lower_end(losses.gap.mean, losses.gap.interval))
-    levels_of_metrics = _levels_of_metrics(metrics)
+    levels_of_metrics = _levels_of_metrics(results)
     level = worst([level_of_loss, *levels_of_metrics.values()])
     sentences = [] if level == "none" else ["It overfits."]
     if level != level_of_loss:
@@ -121,7 +145,9 @@ def finding(results: Results) -> Finding:
     )
     statement = " ".join([*sentences, _against_constant(results)])
     next_step = None if level == "none" else _REGULARIZE
-    if not results[OverfittingRecord].has_learned:
+    if results[OverfittingRecord].too_few_to_tell:
+        level, next_step = worst([level, "unknown"]), "Add test rows."
+    elif not results[OverfittingRecord].has_learned:
         level = "serious"
         next_step = "Check the features and the labels, or try another learner."
     gap = losses.gap
@@ -132,6 +158,11 @@ def _against_constant(results: Results) -> str:
     """Set the models against a constant guess: by their loss, or else by a metric."""
     losses, record = results[LossRecord], _metrics(results)
     heldout, baseline = losses.heldout_loss, losses.loss.baseline
+    if results[OverfittingRecord].too_few_to_tell:
+        return (
+            "The held-out rows are too few to tell whether that beats a constant guess, at "
+            f"{number(baseline)}."
+        )
     if not results[OverfittingRecord].has_learned:
         return f"That is no better than a constant guess, at {number(baseline)}."
     name = record.beating_chance()

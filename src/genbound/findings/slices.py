@@ -3,14 +3,14 @@
 `subgroups.py` judges these figures, together with those of the classes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
-import pandas as pd
 
 from genbound.cautions.withholding import false_loss_names
+from genbound.data.checks.columns import is_named_as_id
 from genbound.data.wording import counted
 from genbound.display import blocks as b
 from genbound.display.text import METRIC_NAMES, count, figure, number, reasons, with_interval
@@ -20,24 +20,31 @@ from genbound.findings.exposure import ExposureQuestion
 from genbound.findings.metrics import MetricRecord, explanations
 from genbound.findings.positive import positive_class
 from genbound.findings.question import Question, Record, Results
-from genbound.stats.arrays import Codes, Mask
-from genbound.stats.cutting import cut
-from genbound.stats.differences import Contrast
-from genbound.stats.intervals import holm
-from genbound.stats.metrics import Metric
+from genbound.stats.arrays import Mask
+from genbound.stats.cutting import Slicing, slicings
+from genbound.stats.differences import corrected_p_values
+from genbound.stats.metrics import RATES, Metric
 from genbound.stats.slices import Slice, SliceTally
-from genbound.stats.small_cells import FEWEST, rows_of_rare_classes, units_by_class
+from genbound.stats.small_cells import fixed_sides, rows_of_rare_classes, shareable_parts
 
-_SMALL_CELL = "It is left out here, since some class has few rows in this subgroup."
+_SMALL_CELL = (
+    "It is left out here, since some class has few rows in this subgroup, or in one whose figures "
+    "it would give away."
+)
 _COMPARED = {"heldout_loss": "held-out loss", "gap": "gap", "audit": "attack's AUC"}
+_COMPARED |= {name: METRIC_NAMES[name] for name in RATES}
+_RATES_EXPLAINED = (
+    "These rates are held out. Precision and the selection rate also depend on a subgroup's share "
+    "of positive labels, so a difference in them alone need not be a fault."
+)
 
 
 @dataclass(frozen=True)
 class SliceRecord(Record):
     """Every slice's figures.
 
-    `shareable_slices` are the same without the rows of rare classes, whose losses would show which
-    slices hold them.
+    `shareable_slices` has only the slices and the metrics that rest on enough rows, and no edge of
+    a range. It leaves out the rows of rare classes, whose losses would show which slices hold them.
     """
 
     INTERNAL = ("shareable_slices",)
@@ -51,35 +58,26 @@ class SliceQuestion(Question[Trainings]):
     topic = "slices"
 
     def finish(self, results: Results) -> SliceRecord:
-        evidence, table = self.evidence, self.options.slices
-        if table is None:
+        if self.options.slices is None:
             return SliceRecord([], [])
-        slices = self._measure(results, table, left_out=np.zeros(len(table), dtype=bool))
-        if not evidence.classes or evidence.labels is None:
-            return SliceRecord(slices, slices)
-        is_rare = rows_of_rare_classes(evidence.labels, evidence.groups)
-        shareable = self._measure(results, table, left_out=is_rare) if is_rare.any() else [*slices]
-        hidden = Metric(None, None, None, _SMALL_CELL)
-        for place, is_small in enumerate(self._small_cells(table, evidence.labels, is_rare)):
-            if is_small:
-                metrics = dict.fromkeys(shareable[place].metrics, hidden)
-                shareable[place] = replace(shareable[place], metrics=metrics)
-        return SliceRecord(slices, shareable)
+        columns, is_rare = slicings(self.options.slices), rows_of_rare_classes(self.evidence)
+        tallies, by_column = self._measure(results, columns, left_out=np.zeros_like(is_rare))
+        slices = _compared(results, tallies, by_column)
+        if is_rare.any():
+            tallies, by_column = self._measure(results, columns, left_out=is_rare)
+        # Shown slices are compared only with each other, or the rest's figure would give away
+        # those that are hidden.
+        tests = sum(len(each.differences) for each in slices)
+        shareable = _compared(results, tallies, self._masked(columns, by_column, is_rare), tests)
+        return SliceRecord(slices, [each for each in shareable if each.heldout_loss])
 
-    def _small_cells(self, table: pd.DataFrame, labels: Codes, is_rare: Mask) -> Iterator[bool]:
-        """Yield, for each slice, whether it holds few rows of some class that is not rare."""
-        classes = np.unique(labels[~is_rare])
-        for _, column in table.items():
-            codes, names = cut(column)
-            for place in range(len(names)):
-                sizes = units_by_class(labels, self.evidence.groups, codes == place)
-                yield bool((sizes[classes] < FEWEST).any())
-
-    def _measure(self, results: Results, table: pd.DataFrame, left_out: Mask) -> list[Slice]:
-        """Return every column's slices. The rows that are `left_out` enter no figure."""
+    def _measure(
+        self, results: Results, columns: list[Slicing], left_out: Mask
+    ) -> tuple[list[SliceTally], list[list[Slice]]]:
+        """Return each column's tally and slices. The rows that are `left_out` enter no figure."""
         evidence, audited = self.evidence, results[ExposureQuestion]
         positive = positive_class(evidence.classes, evidence.labels, self.options.positive)
-        tallies = [SliceTally(column, evidence, positive, left_out) for _, column in table.items()]
+        tallies = [SliceTally(column, evidence, positive, left_out) for column in columns]
         for trainings in evidence:
             for tally in tallies:
                 tally.add(trainings)
@@ -87,21 +85,58 @@ class SliceQuestion(Question[Trainings]):
         for guesses in audited.guesses():
             for tally in tallies:
                 tally.add_guesses(guesses)
-        slices, tests = list[Slice](), list[tuple[Slice, str, Contrast]]()
-        for tally in tallies:
-            of_column = tally.slices(audited.blank_audit(), audited.exposure, audited.exposed)
-            slices += of_column
-            tests += tally.contrasts(of_column)
-        p_values = holm([contrast.p_value for _, _, contrast in tests]).tolist()
-        sound = not false_loss_names(results.warnings)
-        for (tested, name, contrast), p_value in zip(tests, p_values, strict=True):
-            tested.differences[name] = contrast.judged(p_value, sound=sound)
-        return slices
+        attack = audited.blank_audit(), audited.exposure, audited.exposed
+        return tallies, [tally.slices(*attack) for tally in tallies]
+
+    def _masked(
+        self, columns: list[Slicing], by_column: list[list[Slice]], is_rare: Mask
+    ) -> list[list[Slice]]:
+        """Return each column's slices, without the figures and names that may not be shared."""
+        evidence, sides = self.evidence, fixed_sides(self.evidence)
+        candidates = []
+        for column, slices in zip(columns, by_column, strict=True):
+            is_id = any(map(is_named_as_id, column.columns))  # Each slice would be one person.
+            candidates.append(np.array([not (is_id or each.reason) for each in slices]))
+        codes = [column.codes for column in columns]
+        shown = with_metrics = shareable_parts(codes, candidates, sides, evidence.groups, ~is_rare)
+        if evidence.classes and evidence.labels is not None:
+            kinds = 2 * evidence.labels.astype(np.intp) + sides
+            with_metrics = shareable_parts(codes, shown, kinds, evidence.groups, ~is_rare)
+        # Without the rows of one of two classes, the metrics would be false.
+        lacks_class = len(evidence.classes or ()) == 2 and is_rare.any()
+        hidden = Metric(None, None, None, _SMALL_CELL)
+        masked = [[*slices] for slices in by_column]
+        for place, slices in enumerate(masked):
+            for part, name in enumerate(columns[place].shareable_names):
+                each = replace(slices[part], value=name)
+                if not shown[place][part]:
+                    each = Slice(each.column, name, each.rows)
+                elif lacks_class or not with_metrics[place][part]:
+                    each = replace(each, metrics=dict.fromkeys(each.metrics, hidden))
+                slices[part] = each
+        return masked
+
+
+def _compared(
+    results: Results, tallies: list[SliceTally], by_column: list[list[Slice]], tests: int = 0
+) -> list[Slice]:
+    """Return all slices with their differences, under one correction for at least `tests` tests."""
+    slices, contrasts = [], []
+    for tally, given in zip(tallies, by_column, strict=True):
+        of_column = [replace(each, differences={}) for each in given]
+        slices += of_column
+        contrasts += list(tally.contrasts(of_column))
+    p_values = corrected_p_values([contrast for _, _, contrast in contrasts], tests)
+    sound = not false_loss_names(results.warnings)
+    for (tested, name, contrast), p_value in zip(contrasts, p_values, strict=True):
+        tested.differences[name] = contrast.judged(p_value, sound=sound)
+    return slices
 
 
 def section(results: Results) -> Iterator[b.Block]:
     """Yield a table of slices for each column, and say whether any differs from the rest."""
     all_slices, drawn = results[SliceRecord].slices, chart(results)
+    overall = results[MetricRecord] if MetricRecord in results else MetricRecord(None, {}, None)
     if isinstance(drawn, b.Bars):
         yield b.PageOnly([drawn])
     for column, members in groupby(all_slices, lambda each: each.column):
@@ -110,11 +145,18 @@ def section(results: Results) -> Iterator[b.Block]:
         headings = ("", "rows", "held-out loss", "gap", "attack's AUC", "exposed rows")
         lines = [_line(each, shared=results.is_shared) for each in slices]
         yield b.Table(headings, lines, brief_columns=5)
+        measured = [each for each in slices if each.heldout_loss]
+        if any(map(_has_rates, measured)):
+            # Four intervals side by side would not fit in 80 columns.
+            yield _rate_table(measured, RATES[:2])
+            yield _rate_table(measured, RATES[2:])
         for sentence in reasons((each.value, each.reason) for each in slices):
             yield b.Note(f"No figures for {sentence}")
-        if measured := [each for each in slices if each.heldout_loss]:
-            details = list(_details(results[MetricRecord], measured))
+        if measured:
+            details = list(_details(overall, measured))
             yield b.PageOnly([b.Folded(f"Metrics and differences by {column}", details)])
+    if any(map(_has_rates, all_slices)):
+        yield b.Note(_RATES_EXPLAINED)
     differing = sum(any(arrow(each.differences, name) for name in _COMPARED) for each in all_slices)
     if differing:
         yield b.Note(
@@ -138,14 +180,30 @@ def _line(part: Slice, *, shared: bool) -> tuple[str, ...]:
     )
 
 
+def _has_rates(part: Slice) -> bool:
+    return any(part.metrics[name].heldout for name in RATES if name in part.metrics)
+
+
+def _rate_table(slices: list[Slice], names: Sequence[str]) -> b.Table:
+    """Return a table of some of the slices' held-out rates, with marks on those that differ."""
+    lines = []
+    for each in slices:
+        rates = [
+            arrow(each.differences, name) + figure(each.metrics[name].heldout) for name in names
+        ]
+        lines.append((each.value, *rates))
+    return b.Table(("", *(METRIC_NAMES[name] for name in names)), lines)
+
+
 def _details(overall: MetricRecord, slices: list[Slice]) -> Iterator[b.Block]:
     """Yield the held-out metrics of one column's slices, and their differences from the rest."""
     names = [name for name, metric in overall.metrics.items() if metric.heldout]
+    listed = [name for name in names if name not in RATES]  # The rates have their own tables.
     lines = []
     for each in slices:
-        metrics = [figure(each.metrics[name].heldout, overall.format_of(name)) for name in names]
+        metrics = [figure(each.metrics[name].heldout, overall.format_of(name)) for name in listed]
         lines.append((each.value, figure(each.train_loss), *metrics))
-    headings = [f"held-out {METRIC_NAMES[name]}" for name in names]
+    headings = [f"held-out {METRIC_NAMES[name]}" for name in listed]
     yield b.Table(("", "training loss", *headings), lines)
     differences = []
     for each in slices:

@@ -1,10 +1,16 @@
-"""Does any class or subgroup fare worse than the rest?"""
+"""Does any class or subgroup fare worse than the rest?
+
+A part is judged by its held-out loss. With two classes, a subgroup is also judged by its two kinds
+of error: the positives that are missed, and the negatives that are selected. Precision and the
+selection rate set no level. They differ wherever the share of positives does, even if the model
+treats the positives of every subgroup alike, and their negatives too.
+"""
 
 from dataclasses import dataclass
 
 from genbound.cautions.withholding import false_loss_names
-from genbound.display.text import cell, figure, number
-from genbound.findings.classes import ClassRecord
+from genbound.display.text import METRIC_NAMES, cell, figure, number
+from genbound.findings.classes import ClassRecord, arrow
 from genbound.findings.levels import LEVELS, Finding, Level
 from genbound.findings.question import Results
 from genbound.findings.slices import SliceRecord
@@ -14,22 +20,41 @@ from genbound.stats.intervals import Spread
 _NOTABLE_EXCESS, _NOTABLE_RATIO = 0.05, 1.5
 _SERIOUS_EXCESS, _SERIOUS_RATIO = 0.15, 3
 _LEAST_SERIOUS_EXCESS = 0.02  # for a ratio to be serious
+_ERROR_RATES, _OTHER_RATES = ("recall", "false_positive_rate"), ("precision", "selection_rate")
 _NAME_COLUMNS = "Name columns with --slice to look at subgroups."
 
 
 @dataclass(frozen=True)
 class _Part:
-    """A class or a subgroup that was compared with the rest."""
+    """One held-out figure of a class or a subgroup, which was compared with the rest."""
 
     name: str
     column: str | None  # None for a class
-    loss: Spread
+    figure_name: str
+    heldout: Spread
     difference: Difference
+    is_loss: bool = True
+    higher_is_better: bool = False
 
     @property
     def rest(self) -> float:
-        """The held-out loss of the other classes, or of the column's other subgroups."""
-        return max(self.loss.mean - self.difference.mean, 0)
+        """The figure of the other classes, or of the column's other subgroups."""
+        return min(max(self.heldout.mean - self.difference.mean, 0), 1)
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether the part fares worse than the rest, beyond chance."""
+        return self.difference.verdict == ("lower" if self.higher_is_better else "higher")
+
+    def as_errors(self) -> tuple[float, float, float]:
+        """Return the part's errors, the rest's errors, and the lower end of the excess.
+
+        The errors of a recall are the positives that are missed.
+        """
+        low, high = self.difference.interval
+        if self.higher_is_better:
+            return 1 - self.heldout.mean, 1 - self.rest, -high
+        return self.heldout.mean, self.rest, low
 
 
 def finding(results: Results) -> Finding | str:
@@ -45,50 +70,62 @@ def finding(results: Results) -> Finding | str:
     if not parts:
         statement = "No two classes, or subgroups of one column, have enough rows to be compared."
         return Finding("subgroups", "unknown", statement, next_step="Add rows of the small ones.")
-    level, loss = _level(parts[0]), parts[0].loss
+    level, heldout = _level(parts[0]), parts[0].heldout
     next_step = None if has_slices else _NAME_COLUMNS
     if level != "none":
         next_step = "Add rows of it, or give them more weight in training."
+        if not parts[0].is_loss:
+            next_step = "Check its labels and features, and the threshold for a positive."
     statement = _statement(results, parts)
-    return Finding("subgroups", level, statement, loss.mean, loss.interval, next_step)
+    return Finding("subgroups", level, statement, heldout.mean, heldout.interval, next_step)
 
 
 def _compared_parts(results: Results) -> list[_Part]:
-    """Return the classes and the slices that were large enough to be compared with the rest."""
-    parts = []
+    """Return the figures of classes and slices that had enough rows to be compared."""
+    parts, loss_name = [], results.loss_name
     for each in results[ClassRecord].classes:
         if each.heldout_loss and (difference := each.differences.get("heldout_loss")):
-            parts.append(_Part(f"class {cell(each.label)}", None, each.heldout_loss, difference))
+            name = f"class {cell(each.label)}"
+            parts.append(_Part(name, None, loss_name, each.heldout_loss, difference))
     for part in results[SliceRecord].slices:
+        name = f"subgroup {part.column}: {part.value}"
         if part.heldout_loss and (difference := part.differences.get("heldout_loss")):
-            name = f"subgroup {part.column}: {part.value}"
-            parts.append(_Part(name, part.column, part.heldout_loss, difference))
+            parts.append(_Part(name, part.column, loss_name, part.heldout_loss, difference))
+        for rate in _ERROR_RATES:
+            if rate in part.differences and (heldout := part.metrics[rate].heldout):
+                figures = METRIC_NAMES[rate], heldout, part.differences[rate]
+                is_recall = rate == "recall"
+                parts.append(
+                    _Part(name, part.column, *figures, is_loss=False, higher_is_better=is_recall)
+                )
     return parts
 
 
 def _level(part: _Part) -> Level:
-    """Judge a part that is worse beyond chance by its excess loss, and by its ratio to the rest."""
-    if part.difference.verdict != "higher":
+    """Judge a part that is worse beyond chance by its excess errors, and by their ratio."""
+    if not part.is_worse:
         return "none"
-    least_excess = part.difference.interval[0]
-    is_many_times_worse = part.rest + least_excess >= _SERIOUS_RATIO * part.rest
+    own, rest, least_excess = part.as_errors()
+    is_many_times_worse = rest + least_excess >= _SERIOUS_RATIO * rest
     if least_excess > (_LEAST_SERIOUS_EXCESS if is_many_times_worse else _SERIOUS_EXCESS):
         return "serious"
-    if part.difference.mean > _NOTABLE_EXCESS or part.loss.mean >= _NOTABLE_RATIO * part.rest:
+    if own - rest > _NOTABLE_EXCESS or own >= _NOTABLE_RATIO * rest:
         return "notable"
     return "none"
 
 
-def _worst_first(part: _Part) -> tuple[int, bool, float]:
-    return LEVELS.index(_level(part)), part.difference.verdict != "higher", -part.loss.mean
+def _worst_first(part: _Part) -> tuple[int, bool, bool, float]:
+    return LEVELS.index(_level(part)), not part.is_worse, not part.is_loss, -part.as_errors()[0]
 
 
 def _statement(results: Results, parts: list[_Part]) -> str:
     """Name the worst part, and every other part that differs from the rest beyond chance."""
-    first = parts[0]
+    first, slices = parts[0], results[SliceRecord].slices
     name = first.name[0].upper() + first.name[1:]
-    figures = f"a held-out {results.loss_name} of {figure(first.loss)} against {number(first.rest)}"
-    worse = [part for part in parts if part.difference.verdict == "higher"]
+    figures = (
+        f"a held-out {first.figure_name} of {figure(first.heldout)} against {number(first.rest)}"
+    )
+    worse = [part for part in parts if part.is_worse]
     if not worse:
         sentences = [f"{name} has {figures} for the rest, which may be chance."]
     elif _level(first) == "none":
@@ -102,17 +139,27 @@ def _statement(results: Results, parts: list[_Part]) -> str:
     better = [
         part
         for part in parts
-        if part.difference.verdict == "lower" and part.column not in explained
+        if part.difference.verdict != "cannot_tell" and part.column not in explained
     ]
     if better:
         sentences.append(f"Better than the rest, beyond chance: {_listed(better)}.")
+    for rate in _OTHER_RATES:
+        columns = [each.column for each in slices if arrow(each.differences, rate)]
+        if columns:
+            sentences.append(
+                f"The {METRIC_NAMES[rate]} differs by {', '.join(dict.fromkeys(columns))}, which "
+                "alone need not be a fault."
+            )
     too_small = [each for each in results[ClassRecord].classes if not each.differences]
-    if too_small or any(each.reason for each in results[SliceRecord].slices):
+    if too_small or any(each.reason for each in slices):
         sentences.append("Some have too few rows to be compared.")
     return " ".join(sentences)
 
 
 def _listed(parts: list[_Part]) -> str:
-    return "; ".join(
-        f"{part.name} ({number(part.loss.mean)} against {number(part.rest)})" for part in parts
-    )
+    """Name each class or subgroup once, with those of its figures that are among `parts`."""
+    by_name: dict[str, list[str]] = {}
+    for part in parts:
+        figures = f"{part.figure_name} {number(part.heldout.mean)} against {number(part.rest)}"
+        by_name.setdefault(part.name, []).append(figures)
+    return "; ".join(f"{name} ({', '.join(figures)})" for name, figures in by_name.items())

@@ -19,11 +19,13 @@ class CalibrationBin:
         predicted: their mean probability.
         observed: how often they came true.
         share: their share of all predictions.
+        units: how many rows, or groups if there are any, an average training has in the bin.
     """
 
     predicted: float
     observed: float
     share: float
+    units: float
 
 
 class CalibrationTally:
@@ -32,10 +34,12 @@ class CalibrationTally:
     def __init__(self, positive: int | None) -> None:
         self._positive = positive
         self._sums = np.zeros((3, _BINS, 2))  # of 1, the probability and the outcome; by side
+        self._units, self._trainings = np.zeros((_BINS, 2)), 0
 
     def add(self, trainings: Trainings, scores: Scores) -> None:
         """Add a batch of trainings whose scores are probabilities."""
         labels, predictions = trainings.labels_and_predictions()
+        self._trainings += len(predictions)
         for chunk in chunks(*trainings.trained.shape):
             if self._positive is not None:
                 came_true = np.broadcast_to(labels == self._positive, predictions[chunk].shape)
@@ -46,15 +50,22 @@ class CalibrationTally:
                 came_true = likeliest == labels
             # A vote of 3 in 10 belongs to the bin that ends at 0.3, however it was rounded.
             bins = np.clip(np.ceil(predicted * _BINS - 1e-5) - 1, 0, _BINS - 1).astype(np.intp)
-            cells = (2 * bins + ~trainings.trained[chunk]).ravel()
+            cells = 2 * bins + ~trainings.trained[chunk]
             for place, terms in enumerate((None, predicted.ravel(), came_true.ravel())):
-                self._sums[place] += np.bincount(cells, terms, 2 * _BINS).reshape(_BINS, 2)
+                self._sums[place] += np.bincount(cells.ravel(), terms, 2 * _BINS).reshape(_BINS, 2)
+            for line in cells:
+                if trainings.grouped:  # Count a group once in each bin that it has rows in.
+                    line = np.unique(trainings.units * 2 * _BINS + line) % (2 * _BINS)
+                self._units += np.bincount(line, minlength=2 * _BINS).reshape(_BINS, 2)
 
     def bins(self, side: int) -> list[CalibrationBin]:
         """Return the bins that are not empty, for the trained or the held-out side."""
         total = float(self._sums[0, :, side].sum())
+        by_bin = np.column_stack([*self._sums[..., side], self._units[:, side]]).tolist()
         return [
-            CalibrationBin(predicted / count, observed / count, count / total)
-            for count, predicted, observed in self._sums[..., side].T.tolist()
+            CalibrationBin(
+                predicted / count, observed / count, count / total, units / self._trainings
+            )
+            for count, predicted, observed, units in by_bin
             if count
         ]

@@ -1,5 +1,7 @@
-"""Cut a column into slices: the subgroups that each get their own figures."""
+"""Cut columns into slices: the subgroups that each get their own figures."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -8,29 +10,112 @@ import pandas as pd
 
 from genbound.stats.arrays import Codes
 
-LEAST_ROWS = 20  # for a slice to have figures
+LEAST_ROWS = 20  # for a slice to have figures, of which each side needs half
 MOST_VALUES = 20  # Beyond these, the rarer values share one slice.
-MOST_NUMBERS = 10  # A column with more distinct numbers is cut at its quartiles.
+MOST_COMBINATIONS = 60  # the same, for crossed columns
+MOST_NUMBERS = 10  # More distinct numbers are cut at their quartiles, unless they are codes.
 MISSING, OTHER = "(missing)", "(other)"
+_WITHIN = "\x1f"  # the unit separator, which no ordinary name of a column holds
 
 
-def cut(column: pd.Series) -> tuple[Codes, list[str]]:
-    """Return the number of each row's slice, and the slices' names. No slice is empty."""
+@dataclass(frozen=True)
+class Slicing:
+    """The slices of one column, or of several crossed columns. No slice is empty.
+
+    Attributes:
+        columns: the columns' names.
+        codes: the number of each row's slice.
+        names: each slice's name.
+        shareable_names: the same, with a number in place of each range, since the edges of a
+            range are values of rows.
+    """
+
+    columns: tuple[str, ...]
+    codes: Codes
+    names: list[str]
+    shareable_names: list[str]
+
+    @property
+    def title(self) -> str:
+        """The column's name, or the crossed columns' names, as in "sex+race"."""
+        return "+".join(self.columns)
+
+
+def crossed_headings(names: Sequence[str]) -> list[str]:
+    """Return the headings that mark these columns as crossed, in a table for `slicings`.
+
+    The mark is part of the heading, so that it is stored with the table in a folder.
+    """
+    return [f"{'+'.join(names)}{_WITHIN}{name}" for name in names]
+
+
+def slicings(table: pd.DataFrame) -> list[Slicing]:
+    """Cut each column of a table, and cross those whose headings are `crossed_headings`."""
+    by_title: dict[str, list[Slicing]] = {}
+    for heading, column in table.items():
+        title, _, name = str(heading).partition(_WITHIN)
+        by_title.setdefault(title, []).append(cut(column.rename(name or title)))
+    return [each[0] if len(each) == 1 else _cross(each) for each in by_title.values()]
+
+
+def cut(column: pd.Series) -> Slicing:
+    """Return a column's slices: its values, or else ranges of its numbers or dates."""
     ordered = column.dtype.kind in "iufmM"
-    if ordered and column.nunique() > MOST_NUMBERS:
+    in_ranges = ordered and column.nunique() > (MOST_VALUES if _is_whole(column) else MOST_NUMBERS)
+    if in_ranges:
         codes, names = _quartiles(column)
     else:
         codes, values = pd.factorize(column if ordered else column.map(str, "ignore"), sort=True)
         names = [_name(value, digits=6) for value in values]
         if len(set(names)) < len(names):
             names = [_name(value) for value in values]
-    sizes = np.bincount(codes[codes >= 0], minlength=len(names))
-    if len(names) > MOST_VALUES:
-        common = np.argsort(-sizes, kind="stable")[: MOST_VALUES - 1]
-        codes = np.where(np.isin(codes, common[sizes[common] >= LEAST_ROWS]), codes, len(names))
+        codes = _with_other(codes, len(names), MOST_VALUES)
     names += [OTHER, MISSING]
     used, codes = np.unique(np.where(column.isna(), len(names) - 1, codes), return_inverse=True)
-    return codes, [names[code] for code in used]
+    names = [names[code] for code in used]
+    shareable = [*names]
+    if in_ranges:
+        count = len(names) - int(column.hasnans)
+        shareable[:count] = [f"range {place} of {count}" for place in range(1, count + 1)]
+        shareable[0] += " (lowest)"
+    return Slicing((str(column.name),), codes, names, shareable)
+
+
+def _is_whole(column: pd.Series) -> bool:
+    """Return whether a column holds whole numbers, which may be codes for categories."""
+    return column.dtype.kind in "iuf" and bool((column.dropna() % 1 == 0).all())
+
+
+def _with_other(codes: Codes, count: int, most: int) -> Codes:
+    """Return the codes. If their `count` is above `most`, the rarer ones all become `count`."""
+    if count <= most:
+        return codes
+    sizes = np.bincount(codes[codes >= 0], minlength=count)
+    common = np.argsort(-sizes, kind="stable")[: most - 1]
+    return np.where(np.isin(codes, common[sizes[common] >= LEAST_ROWS]), codes, count)
+
+
+def _cross(parts: Sequence[Slicing]) -> Slicing:
+    """Return a slice for each combination of the parts' slices that some row has."""
+    by_row = np.column_stack([part.codes for part in parts])
+    combinations, codes = np.unique(by_row, axis=0, return_inverse=True)
+    codes = _with_other(codes.ravel(), len(combinations), MOST_COMBINATIONS)
+    used, codes = np.unique(codes, return_inverse=True)
+
+    def joined(names_by_part: list[list[str]]) -> list[str]:
+        names = [
+            " & ".join(names[code] for names, code in zip(names_by_part, each, strict=True))
+            for each in combinations
+        ]
+        names.append(OTHER)
+        return [names[code] for code in used]
+
+    return Slicing(
+        tuple(part.title for part in parts),
+        codes,
+        joined([part.names for part in parts]),
+        joined([part.shareable_names for part in parts]),
+    )
 
 
 def _quartiles(column: pd.Series) -> tuple[Codes, list[str]]:

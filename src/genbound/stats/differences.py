@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from genbound.stats.intervals import LEVEL, interval, p_value
+from genbound.stats.intervals import LEVEL, holm, interval, p_value
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Measured:
-    """A part's figure, its standard error, and the number of independent units behind it."""
+    """A part's figure, its standard error, and the size by which the part is weighted."""
 
     mean: float
     error: float
@@ -58,3 +58,13 @@ def against_the_rest(parts: Sequence[Measured]) -> list[Contrast]:
         weights[place] = 1
         contrasts.append(Contrast(float(weights @ means), float(np.sqrt(weights**2 @ variances))))
     return contrasts
+
+
+def corrected_p_values(contrasts: Sequence[Contrast], tests: int = 0) -> list[float]:
+    """Return the contrasts' p-values by Holm, as if there were at least this many `tests`.
+
+    The form for sharing leaves some tests out, which must not make the others easier to pass.
+    """
+    p_values = [contrast.p_value for contrast in contrasts]
+    left_out = [1.0] * (tests - len(p_values))
+    return [float(each) for each in holm(p_values + left_out)[: len(p_values)]]

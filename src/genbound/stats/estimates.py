@@ -54,6 +54,22 @@ def balanced_accuracy(
     return Estimate(values, _balanced_size(sizes.T), recalls.influence * segments.at_cells(weight))
 
 
+def decision_rates(segments: Segments, is_positive: Mask, is_selected: Mask) -> dict[str, Estimate]:
+    """Return the recall, the false-positive rate, the precision and the selection rate.
+
+    Args:
+        segments: the cells that share a figure.
+        is_positive: whether each row has the positive label.
+        is_selected: whether the positive class was predicted, of shape (trainings, rows).
+    """
+    return {
+        "recall": segments.share(is_selected, among=is_positive),
+        "false_positive_rate": segments.share(is_selected, among=~is_positive),
+        "precision": segments.share(is_positive, among=is_selected),
+        "selection_rate": segments.share(is_selected, among=np.ones_like(is_positive)),
+    }
+
+
 def ranking_metrics(
     segments: Segments, labels: NDArray[Any], scores: NDArray[Any], classes: Iterable[int]
 ) -> dict[str, Estimate]:

@@ -38,11 +38,13 @@ class Estimate:
         values: each segment's figure, or NaN where it has none.
         fewest: how many cells each segment has, or how many its rarest class has.
         influence: each cell's influence, or 0.0 if the influences were not asked for.
+        among: the cells that enter the figures, or None if all do.
     """
 
     values: Floats
     fewest: NDArray[Any]
     influence: Floats | float
+    among: Mask | None = None
 
 
 class Segments:
@@ -71,6 +73,16 @@ class Segments:
         if not self.with_influence:
             return Estimate(means, self.sizes, 0.0)
         return Estimate(means, self.sizes, (values - means[self.codes]) / self.sizes[self.codes])
+
+    def share(self, is_hit: Mask, among: Mask) -> Estimate:
+        """Return each segment's share of hits, counting only the cells that are `among`."""
+        is_hit, among, _ = np.broadcast_arrays(is_hit, among, self.codes)
+        sizes = np.bincount(self.codes[among], minlength=self.count)
+        shares = ratio(np.bincount(self.codes[among & is_hit], minlength=self.count), sizes)
+        if not self.with_influence:
+            return Estimate(shares, sizes, 0.0, among)
+        influence = np.where(among, ratio(is_hit - shares[self.codes], sizes[self.codes]), 0.0)
+        return Estimate(shares, sizes, influence, among)
 
     def ranking(self, scores: NDArray[Any], is_positive: Mask) -> tuple[Estimate, Estimate]:
         """Return each segment's AUC and average precision, for telling the positive cells."""
@@ -138,6 +150,11 @@ class Units:
         self._unit_of_row, keys = pd.factorize(units * count + parts)
         self._part_of_unit, self._count = keys % count, count
         self.sizes = self._sum_by_part(None)
+
+    def count(self, cells: Mask) -> Floats:
+        """Return how many units of each part have one of these cells, in an average training."""
+        by_unit = (np.bincount(self._unit_of_row, line) > 0 for line in cells)
+        return np.asarray(np.mean([self._sum_by_part(line) for line in by_unit], axis=0))
 
     def effective_sizes(self) -> Floats:
         """Return how many independent rows each part is worth, if a group's rows are all alike."""

@@ -1,4 +1,4 @@
-"""The metrics of many trainings, in training and held out, with their intervals.
+"""The metrics of one or many trainings, in training and held out, with their intervals.
 
 A figure is the mean of the trainings' own metrics. docs/guide/metrics.md defines each.
 """
@@ -8,22 +8,29 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import betaincinv
 
 from genbound.evidence import Evidence, Trainings
+from genbound.evidence.paired import PairedTrainings
 from genbound.information.indexing import chunks
 from genbound.stats import estimates
-from genbound.stats.arrays import Floats, ratio
+from genbound.stats.arrays import Floats, Mask, ratio
+from genbound.stats.differences import Measured
 from genbound.stats.influence import Estimate, RowParts, Segments, Units
-from genbound.stats.intervals import Spread, gap_between, standard_error
+from genbound.stats.intervals import LEVEL, Spread, Z, gap_between, standard_error
+from genbound.stats.sides import HELD_OUT
 from genbound.stats.tails import HEAVY_TAIL, margin_towards_tail, tail_index
 
 STEADY_SHARE = 0.95  # of the trainings
+RATES = ("recall", "false_positive_rate", "precision", "selection_rate")  # of two classes
 _RANKINGS, _OF_PROBABILITIES = ("roc_auc", "average_precision"), ("log_loss", "brier")
 _OF_CLASSES = (*_RANKINGS, *_OF_PROBABILITIES, "balanced_accuracy")
 _OF_NUMBERS = ("mae", "rmse", "r2")
-_SHARES = (*_RANKINGS, "balanced_accuracy")  # These lie in [0, 1].
-_HIGHER_IS_BETTER = (*_SHARES, "r2")
+_SHARES = (*_RANKINGS, "balanced_accuracy", *RATES)  # These lie in [0, 1].
+_HIGHER_IS_BETTER = (*_RANKINGS, "balanced_accuracy", "recall", "precision", "r2")
 _FEW_UNITS = 10
+_LEAST_TO_COMPARE = 5  # held-out units behind a rate
+_MANY_TRAININGS = 10
 _MARGINS = (
     "The learner's scores are margins, not probabilities. Give it predict_proba, for example "
     "with CalibratedClassifierCV."
@@ -32,8 +39,14 @@ _NO_COLUMNS = (
     "With so many classes, only a summary of each row's scores was stored. Start a run with "
     "--keep-scores or keep_scores=True."
 )
-_ONE_CLASS = "In half the trainings or more, the training or the held-out rows have one class."
-_ONE_LABEL = "In half the trainings or more, the training or the held-out labels are all equal."
+# By metric, what makes it undefined on one side of a training.
+_UNDEFINED = {
+    **dict.fromkeys(_RANKINGS, "rows have one class"),
+    "recall": "rows have no positive label",
+    "false_positive_rate": "rows have no negative label",
+    "precision": "rows get no positive prediction",
+    "r2": "labels are all equal",
+}
 _HEAVY_TAIL = (
     "A few rows make most of the error, so rows that were not sampled may add any amount, and an "
     "interval has no end on that side. For a skewed target, predict its logarithm."
@@ -48,6 +61,8 @@ class Metric:
         gap: held-out minus training.
         reason: why the figures are None, or else why an interval lacks an end.
         steady_drop: in 95% of the trainings, the metric is worse held out by at least this much.
+            It is None if the trainings are too few to show that, and for the selection rate,
+            which is neither better nor worse when it is higher.
     """
 
     train: Spread | None
@@ -76,22 +91,28 @@ class MetricTally:
         # Each of these lists gets an array for each batch, of the shape beside it.
         self._values: dict[str, list[Floats]] = defaultdict(list)  # (trainings, parts, 2)
         self._variances: dict[str, list[Floats]] = defaultdict(list)  # (a few trainings, parts, 2)
-        self._fewest: dict[str, list[Floats]] = defaultdict(list)  # (parts,)
+        self._fewest: dict[str, list[Floats]] = defaultdict(list)  # (parts, 2), see Estimate
+        self._units_among: dict[str, list[Floats]] = defaultdict(list)  # (parts, 2), of a rate
         self._steps: dict[str, list[Floats]] = defaultdict(list)  # (parts, 2), see Units.steps
         self._tail_indices: list[Floats] = []  # (parts, 2), of a regression's errors
-        self._unit_counts: list[Floats] = []  # (parts,)
+        self._unit_counts: list[Floats] = []  # (parts, 2)
         self._miss_costs: list[float] = []  # the log loss of a miss as confident as is usual
+        self._in_pairs = False
 
     @property
     def units(self) -> Floats:
-        """How many rows of each part, or groups if there are any, a batch holds on average."""
+        """How many rows, or groups, each part has on each side of an average training."""
         return np.asarray(np.mean(self._unit_counts, axis=0))
 
     def add(self, trainings: Trainings) -> None:
         """Add a batch of trainings."""
         count, parts = self._parts.count, self._parts.codes[trainings.rows]
         units = Units(trainings.units, parts, count)
-        self._unit_counts.append(units.sizes)
+        self._in_pairs = isinstance(trainings, PairedTrainings)
+        if self._in_pairs:
+            self._unit_counts.append(np.column_stack([units.sizes / 2] * 2))
+        else:
+            self._unit_counts.append(_count_by_side(units, trainings.trained))
         if trainings.labels is None:
             return
         values = defaultdict(list)
@@ -103,8 +124,7 @@ class MetricTally:
             for name, estimate in self._estimate(segments, trainings, chunk).items():
                 values[name].append(estimate.values.reshape(-1, count, 2))
                 if segments.with_influence:
-                    sides = [np.asarray(estimate.influence * side) for side in (~heldout, heldout)]
-                    self._add_uncertainty(name, estimate, sides, units)
+                    self._add_uncertainty(name, estimate, trainings.trained[chunk], units)
         for name, by_chunk in values.items():
             self._values[name].append(np.concatenate(by_chunk))
         if not self._classes:
@@ -123,6 +143,9 @@ class MetricTally:
         is_right, scores = predictions[chunk] == labels, trainings.scores
         accuracy = estimates.balanced_accuracy(segments, labels, is_right, self._classes)
         found = {"balanced_accuracy": accuracy}
+        if self._positive is not None:
+            is_selected = predictions[chunk] == self._positive
+            found |= estimates.decision_rates(segments, labels == self._positive, is_selected)
         if scores is None:
             reason = self._evidence.no_scores or "The learner gave no scores."
             self.reasons |= dict.fromkeys((*_RANKINGS, *_OF_PROBABILITIES), reason)
@@ -139,23 +162,46 @@ class MetricTally:
             found |= estimates.probability_metrics(segments, log_odds, squares, self._classes)
         return found
 
-    def _add_uncertainty(
-        self, name: str, estimate: Estimate, influence_by_side: list[Floats], units: Units
-    ) -> None:
+    def _add_uncertainty(self, name: str, estimate: Estimate, trained: Mask, units: Units) -> None:
+        """Keep what a metric's interval needs, from the influences in a few trainings."""
         shape = (-1, self._parts.count, 2)
+        influence_by_side = [np.asarray(estimate.influence * side) for side in (trained, ~trained)]
         variances = np.stack([units.variances(side) for side in influence_by_side], axis=-1)
         variances[np.isnan(estimate.values.reshape(shape)).any(axis=-1)] = np.nan
         self._variances[name].append(variances)
-        self._fewest[name].append(estimate.fewest.reshape(shape).mean(axis=(0, 2)))
+        self._fewest[name].append(estimate.fewest.reshape(shape).mean(axis=0))
+        if estimate.among is not None:
+            self._units_among[name].append(_count_by_side(units, trained, estimate.among))
         if name not in _SHARES:
             self._steps[name].append(np.column_stack([*map(units.steps, influence_by_side)]))
 
     def metrics(self, part: int = 0) -> dict[str, Metric]:
-        """Return a part's metrics, by scikit-learn's names."""
+        """Return a part's metrics, by their usual names."""
         if self._evidence.labels is None:
             return {}
         names = _OF_CLASSES if self._classes else _OF_NUMBERS
-        return {name: self._metric(name, part) for name in names}
+        rates = () if self._positive is None else RATES
+        return {name: self._metric(name, part) for name in (*names, *rates)}
+
+    def to_compare(self, name: str, part: int, heldout: Spread) -> Measured | None:
+        """Return a part's held-out rate in the form for a test, or None if it has too few rows.
+
+        The error is read off the longer arm of the interval. The usual standard error is far too
+        small where a few rows happen to agree.
+        """
+        rows, units = self._sizes(name, part)
+        if units[HELD_OUT] < _LEAST_TO_COMPARE:
+            return None
+        return Measured(heldout.mean, max(heldout.margins()) / Z, float(rows[HELD_OUT]))
+
+    def _sizes(self, name: str, part: int) -> tuple[Floats, Floats]:
+        """Return how many rows a metric rests on, and how many independent units, by side."""
+        rows = np.mean(self._fewest[name], axis=0)[part]
+        units = np.mean(self._units_among[name], axis=0)[part] if name in RATES else rows
+        if self._in_pairs and name != "precision":
+            # Only the coins make the sides differ, so their mean is the better count of each.
+            rows, units = np.full(2, rows.mean()), np.full(2, units.mean())
+        return np.maximum(rows, 1), np.maximum(np.minimum(units, self.units[part]), 1)
 
     def _metric(self, name: str, part: int) -> Metric:
         if name in self.reasons:
@@ -163,29 +209,40 @@ class MetricTally:
         by_batch = [_defined(values[:, part]) for values in self._values[name]]
         figures = np.concatenate(by_batch)  # (trainings, 2)
         variances = _defined(np.concatenate(self._variances[name])[:, part])
-        if 2 * len(figures) <= sum(map(len, self._values[name])) or not len(variances):
-            return Metric(None, None, None, _ONE_CLASS if name in _RANKINGS else _ONE_LABEL)
-        fewest = np.mean(self._fewest[name], axis=0)[part]
-        units = float(max(min(fewest, self.units[part] / 2), 1))
-        if name in _SHARES and units < _FEW_UNITS:
-            # Too few to show their own variance: take the most that such a share can have.
-            variances = (figures.mean(axis=0) * (1 - figures.mean(axis=0)) / units)[None]
+        trainings = sum(map(len, self._values[name]))
+        if 2 * len(figures) <= trainings or not len(variances):
+            opening = "The" if trainings == 1 else "In half the trainings or more, the"
+            cause = _UNDEFINED.get(name, "rows are missing")
+            return Metric(None, None, None, f"{opening} training or the held-out {cause}.")
+        rows, units = self._sizes(name, part)
+        if name in _SHARES:
+            # Too few units cannot show their own variance: take the most that a share can have.
+            most = figures.mean(axis=0) * (1 - figures.mean(axis=0)) / units
+            variances = np.where(units < _FEW_UNITS, most, variances)
         means = np.array([batch.mean(axis=0) for batch in by_batch if len(batch)]).T
         sides = []
         for side in range(2):
             error = standard_error(variances[:, side], figures[:, side])
-            if name in _SHARES:
-                sides.append(Spread.of(means[side], error, units))
+            if name in RATES:
+                sides.append(_rate_spread(means[side], error, rows[side], units[side]))
+            elif name in _SHARES:
+                sides.append(Spread.of(means[side], error, float(units[side])))
             else:
                 sides.append(self._skewed_spread(name, part, side, means[side], error))
         train, heldout = sides
         gap = gap_between(train, heldout, means[1] - means[0])
         reason = _HEAVY_TAIL if np.isinf(gap.interval or []).any() else None
+        return Metric(train, heldout, gap, reason, self._steady_drop(name, figures))
+
+    def _steady_drop(self, name: str, figures: Floats) -> float | None:
+        """Return the drop that nearly every training shows, from figures of (trainings, 2)."""
+        # A few drops may all be chance, unless the same rows change sides, as those of pairs do.
+        if name == "selection_rate" or len(figures) < (2 if self._in_pairs else _MANY_TRAININGS):
+            return None
         drops = figures[:, 1] - figures[:, 0]
         if name in _HIGHER_IS_BETTER:
             drops = -drops
-        steady_drop = float(np.quantile(drops, 1 - STEADY_SHARE, method="lower"))
-        return Metric(train, heldout, gap, reason, steady_drop)
+        return float(np.quantile(drops, 1 - STEADY_SHARE, method="lower"))
 
     def _skewed_spread(
         self, name: str, part: int, side: int, means: Floats, error: float
@@ -196,7 +253,7 @@ class MetricTally:
         if self._classes:
             # To see no confident miss is no proof that there is none.
             cost = float(np.mean(self._miss_costs)) if name == "log_loss" else 1.0
-            step = max(step, cost / max(self.units[part] / 2, 1))
+            step = max(step, cost / max(self.units[part, side], 1))
         below = margin_towards_tail(error, max(-step, 0))
         above = margin_towards_tail(error, max(step, 0))
         is_open = not self._classes and self._has_heavy_tail(name, part, side)
@@ -213,6 +270,27 @@ class MetricTally:
     def _has_heavy_tail(self, name: str, part: int, side: int) -> bool:
         power = 1 if name == "mae" else 2  # Squaring the errors doubles their tail index.
         return bool(power * np.median(self._tail_indices, axis=0)[part, side] > HEAVY_TAIL)
+
+
+def _rate_spread(means: Floats, error: float, rows: float, units: float) -> Spread:
+    """Return a rate whose interval holds both Wilson's, and Clopper and Pearson's exact one.
+
+    Wilson's alone misses too often where hits are few. The exact interval is for the number of
+    independent rows that would have this standard error (Korn and Graubard 1998).
+    """
+    rate = Spread.of(means, error, float(units))
+    assert rate.interval is not None
+    variance = rate.mean * (1 - rate.mean)
+    size = min(rows, variance / error**2) if variance > 0 and error > 0 else units
+    hits, misses = size * rate.mean, size * (1 - rate.mean)
+    low = float(betaincinv(hits, misses + 1, LEVEL / 2)) if hits > 0 else 0.0
+    high = float(betaincinv(hits + 1, misses, 1 - LEVEL / 2)) if misses > 0 else 1.0
+    return replace(rate, interval=[min(low, rate.interval[0]), max(high, rate.interval[1])])
+
+
+def _count_by_side(units: Units, trained: Mask, among: Mask | bool = True) -> Floats:
+    """Return how many units have a cell that is `among`, by part and side."""
+    return np.column_stack([units.count(side & among) for side in (trained, ~trained)])
 
 
 def _tails_of_errors(trainings: Trainings, units: Units) -> Floats:

@@ -5,21 +5,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
 from genbound.evidence import Evidence, Trainings
 from genbound.stats.arrays import Floats, Mask
 from genbound.stats.attack import Guesses
-from genbound.stats.cutting import LEAST_ROWS, cut
+from genbound.stats.cutting import LEAST_ROWS, Slicing
 from genbound.stats.differences import Contrast, Difference, Measured, against_the_rest
 from genbound.stats.influence import RowParts
 from genbound.stats.intervals import Spread
-from genbound.stats.metrics import Metric, MetricTally
+from genbound.stats.metrics import RATES, Metric, MetricTally
 from genbound.stats.roc import Audit, Roc, RocTally
 from genbound.stats.sides import HELD_OUT, TRAINED, LossTally
 from genbound.stats.small_cells import units_by_class
 
-_TOO_FEW = f"Too few rows: figures need {LEAST_ROWS} in a supersample, or as many groups."
+_TOO_FEW = (
+    f"Too few rows: figures need {LEAST_ROWS // 2} in training and {LEAST_ROWS // 2} held out, or "
+    "as many groups."
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,11 @@ class Slice:
     """The figures of a subgroup: the rows that have one `value` in a `column`.
 
     Attributes:
+        column: the column's name. Crossed columns are named as in "sex+race", and their values as
+            in "Female & White".
         differences: how `heldout_loss`, `gap` and the `audit`'s AUC differ from the rest of the
-            column.
+            column. With two classes, it also has the held-out `recall`, `false_positive_rate`,
+            `precision` and `selection_rate`.
         reason: why the slice has no figures.
         groups: how many groups have rows in the slice, if there are groups.
     """
@@ -50,20 +55,20 @@ class SliceTally:
     """Keeps the figures of every slice of one column.
 
     Args:
-        column: a named column, with a value for each row of the data.
+        slicing: the column's slices.
         evidence: the source of the batches.
         positive: the positive class, if there are two classes.
         left_out: the rows that enter no figure.
     """
 
     def __init__(
-        self, column: pd.Series, evidence: Evidence, positive: int | None, left_out: Mask
+        self, slicing: Slicing, evidence: Evidence, positive: int | None, left_out: Mask
     ) -> None:
-        codes, names = cut(column)
+        codes, names = slicing.codes, slicing.names
         sizes, units = np.bincount(codes).tolist(), units_by_class(codes, evidence.groups).tolist()
         has_groups = evidence.groups is not None
         self._blank_slices = [
-            Slice(str(column.name), name, rows, groups=groups if has_groups else None)
+            Slice(slicing.title, name, rows, groups=groups if has_groups else None)
             for name, rows, groups in zip(names, sizes, units, strict=True)
         ]
         # Rows that are left out go to one more slice, which is never reported.
@@ -86,7 +91,7 @@ class SliceTally:
         """Return the slices, still without differences. The arguments are `RocTally.audit`'s."""
         slices = []
         for part, blank in enumerate(self._blank_slices):
-            if self._metrics.units[part] < LEAST_ROWS:
+            if self._metrics.units[part].min() < LEAST_ROWS / 2:
                 slices.append(replace(blank, reason=_TOO_FEW))
                 continue
             audit = replace(self._roc.audit(blank_audit, exposure, exposed, part), roc=Roc())
@@ -95,12 +100,15 @@ class SliceTally:
         return slices
 
     def contrasts(self, slices: list[Slice]) -> Iterator[tuple[Slice, str, Contrast]]:
-        """Yield a slice, a figure's name, and that figure's contrast with the other slices'."""
+        """Yield a slice, a figure's name, and that figure's contrast with the other slices'.
+
+        `slices` has every slice in order. A figure that is None there enters no contrast.
+        """
         measured: dict[str, dict[int, Measured]] = defaultdict(dict)
         for part, each in enumerate(slices):
             if not (each.heldout_loss and each.gap and each.audit):
                 continue
-            units = float(self._metrics.units[part])
+            units = float(self._metrics.units[part, HELD_OUT])
             train_error, _ = self._losses.error(TRAINED, part)
             heldout_error, _ = self._losses.error(HELD_OUT, part)
             gap_error = float(np.hypot(train_error, heldout_error))
@@ -108,6 +116,11 @@ class SliceTally:
             measured["gap"][part] = Measured(each.gap.mean, gap_error, units)
             if each.audit.auc is not None and each.audit.standard_error is not None:
                 measured["audit"][part] = Measured(each.audit.auc, each.audit.standard_error, units)
+            for name in RATES:
+                heldout = each.metrics[name].heldout if name in each.metrics else None
+                rate = self._metrics.to_compare(name, part, heldout) if heldout else None
+                if rate:
+                    measured[name][part] = rate
         for name, by_part in measured.items():
             if len(by_part) > 1:
                 contrasts = against_the_rest(list(by_part.values()))
