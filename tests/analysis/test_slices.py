@@ -64,9 +64,11 @@ def test_a_slice_that_is_overfitted_differs_in_loss_gap_and_leak(noisy_north):
     measured, region = noisy_north
     east, north, _, tiny = measured.summary(slices=pd.DataFrame({"region": region})).slices
     assert (north.column, north.value, north.rows) == ("region", "north", 200)
-    assert {name: each.verdict for name, each in north.differences.items()} == dict.fromkeys(
-        ("heldout_loss", "gap", "audit"), "higher"
-    )
+    assert {name: each.verdict for name, each in north.differences.items()} == {
+        **dict.fromkeys(("heldout_loss", "gap", "audit", "false_positive_rate"), "higher"),
+        **dict.fromkeys(("recall", "precision"), "lower"),
+        "selection_rate": "cannot_tell",
+    }
     assert east.differences["gap"].verdict == "lower"
     assert north.heldout_loss.interval[0] < 0.5 < north.heldout_loss.interval[1]
     assert north.audit.auc > 0.75 > 0.6 > east.audit.auc

@@ -38,9 +38,11 @@ class Calibration:
 class MetricRecord(Record):
     """The metrics by name. `positive` is None unless there are two classes."""
 
+    INTERNAL = ("has_slices",)
     positive: Any
     metrics: dict[str, Metric]
     calibration: Calibration | None  # None for regression
+    has_slices: bool = False
 
     def beating_chance(self) -> str | None:
         """Return the name of a held-out AUC or R² that shows that something was learned."""
@@ -94,7 +96,7 @@ class MetricQuestion(Question[Trainings]):
         train, heldout = self._calibration.bins(TRAINED), self._calibration.bins(HELD_OUT)
         no_probabilities = self._metrics.reasons.get("brier")
         calibration = Calibration(subject, train, heldout, no_probabilities)
-        return MetricRecord(positive, metrics, calibration)
+        return MetricRecord(positive, metrics, calibration, self.options.slices is not None)
 
 
 def section(results: Results) -> Iterator[b.Block]:
@@ -113,9 +115,20 @@ def section(results: Results) -> Iterator[b.Block]:
         if metric.heldout:
             sides = metric.train, metric.heldout, metric.gap
             lines.append(sides_line(METRIC_NAMES[name], *sides, record.format_of(name)))
-    yield b.Table(("", "training", "held-out", "gap"), lines)
+    # To fit one screen, the terminal lists the rates, which come last, only if there are slices.
+    rates = {name: each.heldout for name, each in record.metrics.items() if name in RATES}
+    without_rates = len(lines) - sum(each is not None for each in rates.values())
+    brief_lines = None if record.has_slices else without_rates
+    yield b.Table(("", "training", "held-out", "gap"), lines, brief_lines=brief_lines)
     if record.positive is not None:
-        yield b.Note(f"The positive class is {cell(record.positive)} (--positive).")
+        note = f"The positive class is {cell(record.positive)} (--positive)."
+        recall, precision = rates["recall"], rates["precision"]
+        if recall and precision:
+            note += (
+                f" Held out, the recall is {number(recall.mean)} and the precision "
+                f"{number(precision.mean)}."
+            )
+        yield b.Note(note)
     no_calibration = record.calibration.reason if record.calibration else None
     for sentence in explanations(record.metrics, no_calibration):
         yield b.Note(sentence[0].upper() + sentence[1:])

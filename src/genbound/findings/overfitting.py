@@ -24,6 +24,9 @@ _DROPS = {
     "average_precision": Limits(0.05, 0.2),
     "r2": Limits(0.05, 0.2),
 }
+# Several metrics are judged, each of which may fall by chance. So a drop's margin is widened from
+# two standard errors to three.
+_WIDENING = 1.5
 _REGULARIZE = (
     "Regularize the learner or add rows. A smaller gap is not a better model: compare the runs by "
     "their held-out figures."
@@ -109,7 +112,8 @@ def _levels_of_metrics(results: Results) -> dict[str, Level]:
         if metric and metric.steady_drop is not None:
             levels[name] = limits.level(metric.steady_drop)
         elif metric and metric.gap and metric.gap.interval and not lacks_class:
-            levels[name] = limits.level(-metric.gap.interval[1])
+            least_drop = -metric.gap.mean - _WIDENING * metric.gap.margins()[1]
+            levels[name] = limits.level(least_drop)
     return levels
 
 

@@ -33,6 +33,7 @@ _SMALL_CELL = (
 )
 _COMPARED = {"heldout_loss": "held-out loss", "gap": "gap", "audit": "attack's AUC"}
 _COMPARED |= {name: METRIC_NAMES[name] for name in RATES}
+_TERMINAL_WIDTH = 80
 _RATES_EXPLAINED = (
     "These rates are held out. Precision and the selection rate also depend on a subgroup's share "
     "of positive labels, so a difference in them alone need not be a fault."
@@ -142,14 +143,12 @@ def section(results: Results) -> Iterator[b.Block]:
     for column, members in groupby(all_slices, lambda each: each.column):
         slices = list(members)
         yield b.Heading(f"By {column}")
-        headings = ("", "rows", "held-out loss", "gap", "attack's AUC", "exposed rows")
-        lines = [_line(each, shared=results.is_shared) for each in slices]
-        yield b.Table(headings, lines, brief_columns=5)
+        yield from _loss_tables(slices, shared=results.is_shared)
         measured = [each for each in slices if each.heldout_loss]
         if any(map(_has_rates, measured)):
             # Four intervals side by side would not fit in 80 columns.
-            yield _rate_table(measured, RATES[:2])
-            yield _rate_table(measured, RATES[2:])
+            yield _rate_table(overall, measured, RATES[:2])
+            yield _rate_table(overall, measured, RATES[2:])
         for sentence in reasons((each.value, each.reason) for each in slices):
             yield b.Note(f"No figures for {sentence}")
         if measured:
@@ -168,6 +167,18 @@ def section(results: Results) -> Iterator[b.Block]:
         yield b.Note("No subgroup differs beyond chance from the rest of its column.")
 
 
+def _loss_tables(slices: list[Slice], *, shared: bool) -> Iterator[b.Table]:
+    """Yield the slices' losses and attacks: in two tables, if long names leave no room for one."""
+    headings = ("", "rows", "held-out loss", "gap", "attack's AUC", "exposed rows")
+    lines = [_line(each, shared=shared) for each in slices]
+    whole = b.Table(headings, lines, brief_columns=5)
+    if sum(2 + whole.longest(column) for column in range(5)) <= _TERMINAL_WIDTH:
+        yield whole
+        return
+    yield b.Table(headings[:3], [line[:3] for line in lines])
+    yield b.Table(("", *headings[3:]), [(line[0], *line[3:]) for line in lines], brief_columns=3)
+
+
 def _line(part: Slice, *, shared: bool) -> tuple[str, ...]:
     audit = part.audit if part.audit and part.audit.auc is not None else None
     return (
@@ -184,9 +195,9 @@ def _has_rates(part: Slice) -> bool:
     return any(part.metrics[name].heldout for name in RATES if name in part.metrics)
 
 
-def _rate_table(slices: list[Slice], names: Sequence[str]) -> b.Table:
+def _rate_table(overall: MetricRecord, slices: list[Slice], names: Sequence[str]) -> b.Table:
     """Return a table of some of the slices' held-out rates, with marks on those that differ."""
-    lines = []
+    lines = [("(all)", *(figure(overall.metrics[name].heldout) for name in names))]
     for each in slices:
         rates = [
             arrow(each.differences, name) + figure(each.metrics[name].heldout) for name in names

@@ -95,7 +95,8 @@ def _metrics(results: Results, *, has_rare_class: bool, names_class: bool) -> Me
         calibration = replace(calibration, train=train, heldout=heldout)
         if record.positive is not None and not names_class:
             calibration = replace(calibration, of="the probability of one class")
-    return MetricRecord(record.positive if names_class else None, metrics, calibration)
+    positive = record.positive if names_class else None
+    return replace(record, positive=positive, metrics=metrics, calibration=calibration)
 
 
 def _large_bins(bins: list[CalibrationBin], evidence: Evidence) -> list[CalibrationBin]:
@@ -106,10 +107,10 @@ def _large_bins(bins: list[CalibrationBin], evidence: Evidence) -> list[Calibrat
     """
     kept = [each for each in bins if each.units >= FEWEST]
     left_out = [each.units for each in bins if each.units < FEWEST]
-    if evidence.members is not None and kept and left_out:
-        # The same few groups may fill several bins.
-        if evidence.groups is not None or sum(left_out) < FEWEST:
-            kept.remove(min(kept, key=lambda each: each.units))
+    # The same few groups may fill several bins.
+    may_be_few = evidence.groups is not None or sum(left_out) < FEWEST
+    if evidence.members is not None and kept and left_out and may_be_few:
+        kept.remove(min(kept, key=lambda each: each.units))
     return kept
 
 

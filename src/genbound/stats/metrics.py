@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, stdtrit
 
 from genbound.evidence import Evidence, Trainings
 from genbound.evidence.paired import PairedTrainings
@@ -254,6 +254,10 @@ class MetricTally:
             # To see no confident miss is no proof that there is none.
             cost = float(np.mean(self._miss_costs)) if name == "log_loss" else 1.0
             step = max(step, cost / max(self.units[part, side], 1))
+        if not self._in_pairs:
+            # A small side's error is itself uncertain. With pairs, the figure rests on twice as
+            # many rows as the error allows for, which more than makes up for that.
+            error *= float(stdtrit(max(self.units[part, side] - 1, 1), 1 - LEVEL / 2)) / Z
         below = margin_towards_tail(error, max(-step, 0))
         above = margin_towards_tail(error, max(step, 0))
         is_open = not self._classes and self._has_heavy_tail(name, part, side)
