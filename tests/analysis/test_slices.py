@@ -27,7 +27,9 @@ DAYS = pd.Series(pd.date_range("2020-01-01 12:00", periods=40))
         (range(40), {"≤ 9": 10, "> 9, ≤ 19": 10, "> 19, ≤ 29": 10, "> 29": 10}),
         (np.arange(12) / 7, {"≤ 0.4": 3, "> 0.4, ≤ 0.8": 3, "> 0.8, ≤ 1.2": 3, "> 1.2": 3}),
         ([0] * 90 + [*range(1, 12), np.inf, np.nan], {"≤ 0": 90, "> 0": 12, "(missing)": 1}),
-        ([*range(12)] + [99] * 90, {"≤ 60": 12, "> 60": 90}),
+        ([*range(22)] + [99] * 90, {"≤ 60": 22, "> 60": 90}),
+        ([*range(12)] * 3, {str(code): 3 for code in range(12)}),
+        ([*range(12), np.nan], {str(code): 1 for code in range(12)} | {"(missing)": 1}),
         (
             DAYS,
             {
@@ -44,8 +46,8 @@ DAYS = pd.Series(pd.date_range("2020-01-01 12:00", periods=40))
     ],
 )
 def test_a_column_is_cut_into_named_slices(column, sizes):
-    codes, names = cut(pd.Series(column))
-    assert list(zip(names, np.bincount(codes), strict=True)) == list(sizes.items())
+    slicing = cut(pd.Series(column))
+    assert list(zip(slicing.names, np.bincount(slicing.codes), strict=True)) == list(sizes.items())
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +64,11 @@ def test_a_slice_that_is_overfitted_differs_in_loss_gap_and_leak(noisy_north):
     measured, region = noisy_north
     east, north, _, tiny = measured.summary(slices=pd.DataFrame({"region": region})).slices
     assert (north.column, north.value, north.rows) == ("region", "north", 200)
-    assert {name: each.verdict for name, each in north.differences.items()} == dict.fromkeys(
-        ("heldout_loss", "gap", "audit"), "higher"
-    )
+    assert {name: each.verdict for name, each in north.differences.items()} == {
+        **dict.fromkeys(("heldout_loss", "gap", "audit", "false_positive_rate"), "higher"),
+        **dict.fromkeys(("recall", "precision"), "lower"),
+        "selection_rate": "cannot_tell",
+    }
     assert east.differences["gap"].verdict == "lower"
     assert north.heldout_loss.interval[0] < 0.5 < north.heldout_loss.interval[1]
     assert north.audit.auc > 0.75 > 0.6 > east.audit.auc

@@ -13,11 +13,10 @@ from genbound.evidence import Evidence, Trainings
 from genbound.findings.losses import LossRecord
 from genbound.findings.positive import positive_class
 from genbound.findings.question import LABELS, AnalysisOptions, Question, Record, Results
-from genbound.findings.scope import ScopeRecord
 from genbound.stats.calibration import CalibrationBin, CalibrationTally
 from genbound.stats.influence import RowParts
 from genbound.stats.intervals import Spread
-from genbound.stats.metrics import Metric, MetricTally
+from genbound.stats.metrics import RATES, Metric, MetricTally
 from genbound.stats.sides import HELD_OUT, TRAINED, Losses
 
 # By metric: the most that a constant guess gets, and a figure that raises no alarm even where a
@@ -39,9 +38,11 @@ class Calibration:
 class MetricRecord(Record):
     """The metrics by name. `positive` is None unless there are two classes."""
 
+    INTERNAL = ("has_slices",)
     positive: Any
     metrics: dict[str, Metric]
     calibration: Calibration | None  # None for regression
+    has_slices: bool = False
 
     def beating_chance(self) -> str | None:
         """Return the name of a held-out AUC or R² that shows that something was learned."""
@@ -50,6 +51,14 @@ class MetricRecord(Record):
             if heldout and (heldout.is_above(chance) or heldout.mean >= promising):
                 return name
         return None
+
+    def rules_out_promise(self) -> bool:
+        """Return whether the whole interval of the held-out AUC or R² lies near chance or below."""
+        for name, (_, promising) in _CHANCE_AND_PROMISING.items():
+            heldout = self.metrics[name].heldout if name in self.metrics else None
+            if heldout and heldout.interval and heldout.interval[1] < promising:
+                return True
+        return False
 
     def format_of(self, name: str) -> str:
         """Return the format of a metric. One in the label's units gets four digits at any size."""
@@ -87,7 +96,7 @@ class MetricQuestion(Question[Trainings]):
         train, heldout = self._calibration.bins(TRAINED), self._calibration.bins(HELD_OUT)
         no_probabilities = self._metrics.reasons.get("brier")
         calibration = Calibration(subject, train, heldout, no_probabilities)
-        return MetricRecord(positive, metrics, calibration)
+        return MetricRecord(positive, metrics, calibration, self.options.slices is not None)
 
 
 def section(results: Results) -> Iterator[b.Block]:
@@ -106,9 +115,20 @@ def section(results: Results) -> Iterator[b.Block]:
         if metric.heldout:
             sides = metric.train, metric.heldout, metric.gap
             lines.append(sides_line(METRIC_NAMES[name], *sides, record.format_of(name)))
-    yield b.Table(("", "training", "held-out", "gap"), lines)
+    # To fit one screen, the terminal lists the rates, which come last, only if there are slices.
+    rates = {name: each.heldout for name, each in record.metrics.items() if name in RATES}
+    without_rates = len(lines) - sum(each is not None for each in rates.values())
+    brief_lines = None if record.has_slices else without_rates
+    yield b.Table(("", "training", "held-out", "gap"), lines, brief_lines=brief_lines)
     if record.positive is not None:
-        yield b.Note(f"The positive class is {cell(record.positive)} (--positive).")
+        note = f"The positive class is {cell(record.positive)} (--positive)."
+        recall, precision = rates["recall"], rates["precision"]
+        if recall and precision:
+            note += (
+                f" Held out, the recall is {number(recall.mean)} and the precision "
+                f"{number(precision.mean)}."
+            )
+        yield b.Note(note)
     no_calibration = record.calibration.reason if record.calibration else None
     for sentence in explanations(record.metrics, no_calibration):
         yield b.Note(sentence[0].upper() + sentence[1:])
@@ -146,7 +166,7 @@ def chart(results: Results) -> b.Bars:
     if results.evidence.classes:
         bars += [_bar("loss", losses.train_loss, "", "faint"), _bar("", losses.heldout_loss, "")]
     for name, metric in record.metrics.items():
-        if name not in ("log_loss", "r2") and metric.train and metric.heldout:
+        if name not in ("log_loss", "r2", *RATES) and metric.train and metric.heldout:
             form = record.format_of(name)
             bars.append(_bar(METRIC_NAMES[name], metric.train, form, "faint"))
             bars.append(_bar("", metric.heldout, form))
@@ -173,7 +193,7 @@ def calibration_chart(results: Results) -> b.Curves | str:
     curves = [b.Curve("calibrated", [0, 1], "estimate", dashed=True, x=[0, 1])]
     for (side, tone), bins in zip(sides, (calibration.train, calibration.heldout), strict=True):
         # A bin that a training seldom fills is all noise.
-        if shown := [each for each in bins if each.share * results[ScopeRecord].n >= 1]:
+        if shown := [each for each in bins if each.units >= 1]:
             x = [each.predicted for each in shown]
             curves.append(b.Curve(side, [each.observed for each in shown], tone, x=x))
     title, ticks = f"Calibration of {calibration.of}", [0, 0.25, 0.5, 0.75, 1]

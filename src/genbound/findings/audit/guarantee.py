@@ -1,6 +1,8 @@
 """What can be promised about the audited model's risk, from its test rows?"""
 
-from genbound.bounds import clopper_pearson, mean_risk_guarantee
+import math
+
+from genbound.bounds import clopper_pearson, kl_inverse
 from genbound.cautions import withholding
 from genbound.display.text import confidence, rounded_up
 from genbound.evidence import Trainings
@@ -51,8 +53,8 @@ class ModelGuaranteeQuestion(Question[Trainings]):
         n, unit = len(losses), results[AuditScope].unit
         if self.evidence.loss == Loss("zero_one") and self.evidence.groups is None:
             risk = float(clopper_pearson(round(losses.sum()), n=n, delta=delta))
-        else:
-            risk = float(mean_risk_guarantee(losses.mean(), n=n, delta=delta))
+        else:  # This is Hoeffding's inequality, in its kl form.
+            risk = float(kl_inverse(min(losses.mean(), 1), -math.log(delta) / n))
         statement = (
             f"If no test row was used to fit, tune or stop the model, then with probability "
             f"{confidence(delta)} its risk is at most {rounded_up(risk)}"
