@@ -145,9 +145,9 @@ def test_a_forest_that_was_refitted_on_both_tables_gets_no_guarantee():
     assert levels(summary)["overfitting"] != "none"
 
 
-def test_references_of_another_learner_cannot_clear_a_model():
-    model = KNeighborsClassifier(25).fit(*TRAIN)
-    summary = audit(model, learner=DecisionTreeClassifier()).summary()
+@pytest.mark.parametrize("learner", [DecisionTreeClassifier(), DecisionTreeClassifier(max_depth=1)])
+def test_references_of_another_learner_neither_clear_nor_accuse_a_model(learner):
+    summary = audit(LogisticRegression().fit(*TRAIN), learner=learner).summary()
     assert levels(summary)["leakage"] == "unknown"
     assert summary.to_dict()["references"]["resemble"] is False
 

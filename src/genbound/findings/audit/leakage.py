@@ -28,6 +28,7 @@ from genbound.stats.roc import Audit, RocTally
 
 _RATE = 0.01  # of false positives, at which rows are picked out
 _LISTED = 20
+_MEND_REFERENCES = "Name the learner that made the model, and give test rows split off at random."
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,13 @@ def model_audit(results: Results) -> ModelAudit:
 def finding(results: Results) -> Finding:
     """Judge the leakage as a run's is judged, and say whose figures they are."""
     audit, judged = model_audit(results), leakage.finding(results)
+    references = results[ReferenceRecord].references
+    if audit.why_references and not references.fit_alike:
+        statement = (
+            f"The model itself cannot be attacked, since {audit.why_references}. The references "
+            "fit their rows otherwise than it does, so their leakage is no estimate of its own."
+        )
+        return Finding("leakage", "unknown", statement, next_step=_MEND_REFERENCES)
     sentences, level, step = [judged.statement], judged.level, judged.next_step
     if audit.why_references:
         sentences.insert(
@@ -188,8 +196,8 @@ def finding(results: Results) -> Finding:
             level = worst([level, leakage.FOUND[str(_RATE)].level(audit.exposed / audit.rows)])
     elif audit.epsilon:
         sentences.append(audit.epsilon_statement)
-    if level == "none" and not results[ReferenceRecord].references.resemble:
-        level, step = "unknown", "Name the learner that made the model, and give random test rows."
+    if level == "none" and not references.resemble:
+        level, step = "unknown", _MEND_REFERENCES
         sentences.append("The references do not resemble the model, so a leak may be missed.")
     return replace(judged, level=level, statement=" ".join(sentences), next_step=step)
 

@@ -33,11 +33,13 @@ class ReferenceFigures(Losses):
 
     Attributes:
         resemble: False if the model's training or test loss differs clearly from theirs.
+        fit_alike: False if its training loss does, so that it was surely trained in another way.
         model_is_better: whether its test loss is clearly below their held-out loss, as it would be
             if the model had trained on the test rows.
     """
 
     resemble: bool
+    fit_alike: bool
     model_is_better: bool
 
 
@@ -73,8 +75,8 @@ class ReferenceQuestion(Question[Trainings]):
         in_training = self._excesses(audited, trained=True)
         on_test = self._excesses(audited, trained=False) if audited.has_test else []
         is_better = any(excess.mean < -_CLEARLY * excess.error for excess in on_test)
-        difference = None
-        if any(map(_is_clear, in_training)):
+        fit_alike, difference = not any(map(_is_clear, in_training)), None
+        if not fit_alike:
             difference = "they fit its training rows more closely, or less closely, than it does"
         elif any(map(_is_clear, on_test)):
             difference = "they predict its test rows better than it does"
@@ -85,10 +87,9 @@ class ReferenceQuestion(Question[Trainings]):
         elif difference and not results[TableRecord].differ:  # A shift explains any difference.
             results.warnings.append(about_audit.UnlikeReferences(difference))
         resemble = not (is_better or difference)
-        losses = vars(self._tally.losses())
-        return ReferenceRecord(
-            ReferenceFigures(**losses, resemble=resemble, model_is_better=is_better)
-        )
+        losses = self._tally.losses()
+        sides = losses.train_loss, losses.heldout_loss, losses.gap
+        return ReferenceRecord(ReferenceFigures(*sides, resemble, fit_alike, is_better))
 
     def _excesses(self, audited: AuditEvidence, *, trained: bool) -> list[Contrast]:
         """Compare on the model's rows of one side: by the loss, and by probabilities if any."""
