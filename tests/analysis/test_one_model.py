@@ -107,12 +107,15 @@ def test_a_drop_that_the_loss_hides_is_judged_by_its_interval():
 
 
 def test_a_model_is_called_useless_only_on_enough_test_rows():
-    def level(seed, test):
-        evidence = one_model(np.random.default_rng(seed), 500, test, share=0.5, distance=0)
+    def level(seed, test, distance):
+        evidence = one_model(np.random.default_rng(seed), 500, test, share=0.5, distance=distance)
         return finding(analysed(evidence), "overfitting").level
 
-    assert {level(seed, 12) for seed in range(10)} == {"unknown", "none"}
-    assert level(0, 20_000) == "serious"
+    # A model with an error rate of 0.31 sometimes gets half of a dozen rows wrong.
+    levels = [level(seed, 12, distance=0.5) for seed in range(40)]
+    assert "unknown" in levels
+    assert "serious" not in levels
+    assert level(0, 20_000, distance=0) == "serious"
 
 
 def test_a_class_or_a_slice_may_lack_a_side():
