@@ -1,5 +1,7 @@
 """Put presets, scikit-learn estimators, networks and plain functions behind one protocol.
 
+A preset is a ready-made learner that a user chooses by name, such as "forest".
+
 Start with `protocol`, which says what a `Trainer` is, and `resolve`, which makes a trainer from
 whatever a user gives. The other modules fall into four groups.
 

@@ -22,7 +22,8 @@ from genbound.learners.probabilities import ProbabilityReader
 from genbound.learners.protocol import Fitted, Model, ModelOutput
 
 # These classifiers predict the likeliest class, so one call of predict_proba gives their labels
-# too. The value says whether a tie goes to the first class. A subclass may predict in another way.
+# too. True means that a tie always goes to the first class. Subclasses do not count, since they may
+# predict in another way.
 _PREDICT_LIKELIEST = {
     calibration.CalibratedClassifierCV: True,
     ensemble.BaggingClassifier: True,
@@ -41,11 +42,13 @@ class FittedModel(Fitted):
     Attributes:
         inner: the model itself.
         prepare: turns the data's rows into those that `inner` takes.
-        labels: the classes, if `inner` was fitted on their positions 0, 1, 2, ...
+        labels: the user's label for each of the numbers 0, 1, 2, ..., if `inner` was fitted on such
+            numbers in place of the labels.
         scores: the user's function for class probabilities. Without one, the scores come from
             `inner.predict_proba` or `inner.decision_function`.
         classes: the class of each column of `scores`.
-        hypothesis: returns a value that is equal only for models that are the same function.
+        hypothesis: returns a value, such as the coefficients, that two models share only if they
+            predict alike for every possible row.
         table: the kind of table that `inner` takes, if that is not pandas'.
         config: scikit-learn's settings, as they were when the model was fitted.
         reader: turns probabilities into labels, for a model whose `predict` may give either.
@@ -63,7 +66,7 @@ class FittedModel(Fitted):
 
     @property
     def model(self) -> Model:
-        """The bare model if it predicts rightly by itself, and otherwise this wrapper."""
+        """The model for the user: `inner`, or this wrapper if rows or answers need converting."""
         has_usual_settings = self.config.get("transform_output", "default") == "default"
         gives_labels = self.labels is None and (self.reader is None or self.reader.classes is None)
         return self.inner if has_usual_settings and gives_labels and self.prepare is None else self
@@ -83,7 +86,7 @@ class FittedModel(Fitted):
         return answer.scores
 
     def hypothesis_digest(self) -> bytes | None:
-        """Return the digest of the model's hypothesis, or None if the model states none."""
+        """Return a hash of what `hypothesis` gives, or None if the model has no such function."""
         return hypothesis_digest(self.hypothesis()) if self.hypothesis else None
 
     def answer(self, X: Features, *, scores: bool) -> ModelOutput:
@@ -107,7 +110,7 @@ class FittedModel(Fitted):
         return replace(answer, predictions=predictions, classes=self._decode(classes))
 
     def _decode(self, codes: Any) -> Any:
-        """Return the user's labels for the classes that `inner` names."""
+        """Return the user's labels for the classes that `inner` gives, which may be numbered."""
         return codes if self.labels is None else self.labels[np.asarray(codes).astype(np.intp)]
 
 
@@ -116,6 +119,8 @@ def _predict_with_scores(model: Any, X: Any, classes: NDArray[Any]) -> ModelOutp
 
     Predicting can take as long as training, so this avoids a second pass over the rows where the
     result is sure to be the same.
+
+    Margins are the values of `decision_function`.
     """
     if type(model) is Pipeline:
         *transformers, classifier = active_steps(model)
@@ -130,7 +135,8 @@ def _predict_with_scores(model: Any, X: Any, classes: NDArray[Any]) -> ModelOutp
             return ModelOutput(classes[table.argmax(axis=1)], table)
 
     predictions = _call_on_one_thread(model.predict, spare_copy(X))
-    if len(classes) == 1:  # Boosted trees would give two columns.
+    # Boosted trees would give two columns of probabilities, although they saw only one class.
+    if len(classes) == 1:
         return ModelOutput(predictions, np.ones((len(predictions), 1)))
     if hasattr(model, "predict_proba"):
         table = np.asarray(_call_on_one_thread(model.predict_proba, X))
@@ -151,7 +157,10 @@ def _is_one_vs_one(model: Any) -> bool:
 
 
 def _call_on_one_thread(method: Any, X: Any) -> Any:
-    """Return `method(X)`. CatBoost would predict on every core, whatever its parameters say."""
+    """Return `method(X)`, and tell CatBoost to use one thread for the call.
+
+    CatBoost would otherwise predict on every core, whatever its parameters say.
+    """
     is_catboosts = str(getattr(method, "__module__", "")).startswith("catboost.")
     return method(X, thread_count=1) if is_catboosts else method(X)
 
@@ -211,6 +220,7 @@ def as_fitted(
         inner,
         scores=scores if callable(scores) else None,
         classes=classes,
+        # A model may give its `hypothesis` as a plain value, in place of a method.
         hypothesis=stated if stated is None or callable(stated) else lambda: stated,
         table=table,
         config=get_config(),
@@ -219,7 +229,10 @@ def as_fitted(
 
 
 def stated_classes(model: Any) -> Any:
-    """Return a model's `classes` or `classes_`, or None. A `predict_proba` has its model's."""
+    """Return a model's attribute `classes` or `classes_`, or None if it has neither.
+
+    If `model` is a bound method `predict_proba`, the classes are those of the method's object.
+    """
     if getattr(model, "__name__", None) == "predict_proba":
         model = getattr(model, "__self__", None)
     classes = getattr(model, "classes", None)

@@ -54,9 +54,10 @@ def booster_columns(booster: Any) -> list[str] | None:
 
 
 def booster_categories(booster: Any, X: pd.DataFrame) -> dict[int, list[Any]]:
-    """Return the categories of each column that had the dtype `category` in training, by place.
+    """Return the categories of each column that had the dtype `category` in training.
 
-    X holds the Booster's columns, in its order.
+    The keys are the positions of the columns. X holds the Booster's columns, in the Booster's
+    order.
     """
     if is_booster(booster, "lightgbm"):
         return _lightgbm_categories(booster, X)
@@ -79,8 +80,8 @@ def _xgboost_categories(booster: Any, X: pd.DataFrame) -> dict[int, list[Any]]:
             categories[place] = stored[place][1].to_pylist()
         elif not isinstance(X.dtypes.iloc[place], pd.CategoricalDtype):
             raise GenboundError(
-                f"The model takes {quoted(X.columns[place])} as a category, but does not hold its "
-                "values. Give a function predict(X) that converts the column as in training."
+                f"The model takes {quoted(X.columns[place])} as a category, but does not list "
+                "the categories. Give a function predict(X) that converts it as in training."
             )
     return categories
 
@@ -88,8 +89,9 @@ def _xgboost_categories(booster: Any, X: pd.DataFrame) -> dict[int, list[Any]]:
 def _lightgbm_categories(booster: Any, X: pd.DataFrame) -> dict[int, list[Any]]:
     """Return the categories that a LightGBM model stores, by the places of their columns.
 
-    LightGBM stores the lists in order, but not their columns. Those are taken to be the columns of
-    text, or else those together with the columns that the model declares as categories.
+    LightGBM stores a list of categories for each such column, but not which columns those are. If X
+    has as many text columns as there are lists, the lists belong to the text columns. Otherwise the
+    columns that the model's parameters declare as categories are counted in too.
     """
     categories = booster.pandas_categorical or []
     if not categories:

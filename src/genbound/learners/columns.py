@@ -18,7 +18,8 @@ from genbound.learners.inspection import active_steps, is_estimator, library_of,
 
 # These libraries' models match columns by name, or else raise. LightGBM takes them by position.
 _CHECK_NAMES = ("catboost", "imblearn", "sklearn", "xgboost")
-_PASS_ROWS_ON = ("lightgbm", "sklearn", "xgboost")  # libraries whose wrappers change no row
+# These libraries' wrappers hand the rows to the model inside them unchanged.
+_PASS_ROWS_ON = ("lightgbm", "sklearn", "xgboost")
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,13 @@ class ModelColumns:
         return places
 
     def with_categories(self, model: Any, X: pd.DataFrame) -> Self:
-        """Return a copy with a Booster's categories, which a file holds as text or numbers."""
+        """Return a copy that also restores the category columns of a LightGBM or XGBoost model.
+
+        A file holds such columns as plain text or numbers. For any other model, or if a step before
+        the model may change the rows, the result is `self`.
+        """
         places = self.places_in(X)
-        booster = next(filter(is_booster, _parts_given(model, self.names)), None)
+        booster = next(filter(is_booster, _parts_fitted_on(model, self.names)), None)
         if booster is None or None in places or not _gets_rows_directly(model):
             return self
         return replace(self, categories=booster_categories(booster, X.iloc[:, places]))
@@ -91,7 +96,11 @@ def _loose_name(name: str) -> str:
 
 
 def _name_for_model(known: str, given: Any) -> Any:
-    """Return the given name of a column, with the spaces that the name had in training."""
+    """Return the name under which the model must get a column.
+
+    That is `known`, the name in training, if the table's name `given` differs from it only in its
+    spaces. Otherwise it is `given`.
+    """
     return known if isinstance(given, str) and tidied(known) == tidied(given) else given
 
 
@@ -107,7 +116,8 @@ def _as_category(column: pd.Series, categories: list[Any]) -> Any:
 def respelled(values: Iterable[Any], known: Sequence[Any]) -> list[Any]:
     """Return each value as `known` spells it, such as "1" for 1, or "yes" for " yes".
 
-    A value stays as it is if `known` holds that very value, or none like it, or several.
+    A value stays as it is if `known` holds exactly that value, or holds no other spelling of the
+    value, or holds several.
     """
     exact = set(known)
     alike = _unambiguous([(meaning(value), value) for value in exact])
@@ -135,8 +145,9 @@ def _unambiguous(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
 def find_columns(model: Any, X: pd.DataFrame) -> ModelColumns | None:
     """Return the columns that a model was fitted on, or None if it does not know their names.
 
-    A function, or a Pipeline that starts with the user's own step, has no names itself. The
-    first part within it that was fitted on just the columns of X then gives their order.
+    A function, or a Pipeline that starts with the user's own step, knows no names itself. The order
+    of the columns then comes from the first object inside it that was fitted on exactly the columns
+    of X.
     """
     names = _stated_columns(model)
     if names is None:
@@ -146,11 +157,11 @@ def find_columns(model: Any, X: pd.DataFrame) -> ModelColumns | None:
         names = next(fitting, None)
     if names is None:
         return None
-    by_position = any(library_of(part) not in _CHECK_NAMES for part in _parts_given(model, names))
-    return ModelColumns(tuple(names), may_be_absent=not by_position)
+    checks_names = all(library_of(part) in _CHECK_NAMES for part in _parts_fitted_on(model, names))
+    return ModelColumns(tuple(names), may_be_absent=checks_names)
 
 
-def _parts_given(model: Any, names: Sequence[str]) -> Iterator[Any]:
+def _parts_fitted_on(model: Any, names: Sequence[str]) -> Iterator[Any]:
     """Yield the parts of a model that were fitted on just these columns, in this order."""
     wanted = [_loose_name(name) for name in names]
     for _, part in reachable(model):
@@ -185,7 +196,10 @@ def _gets_rows_directly(model: Any) -> bool:
 
 
 def known_values(model: Any, columns: ModelColumns | None, X: pd.DataFrame) -> dict[Any, list[Any]]:
-    """Return the values that the model's encoders or its Booster know, by the columns of X."""
+    """Return the categories that the model knows, keyed by the names of the columns of X.
+
+    They come from the model's Booster, or from steps such as a OneHotEncoder.
+    """
     known: dict[str, list[Any]] = {}
     if columns is not None:
         known = {columns.names[place]: values for place, values in columns.categories.items()}

@@ -35,7 +35,7 @@ from genbound.learners.routing import find_routes
 from genbound.learners.trainers import SequentialTrainer, linear_hypothesis
 
 _SEED_PARAMETERS = {"random_state", "random_seed", "seed"}
-_TAKE_ANY_LABELS = ("catboost", "imblearn", "lightgbm")
+_TAKE_ANY_LABELS = ("catboost", "imblearn", "lightgbm")  # libraries that need no numbered labels
 _LABELS_IN_PARAMETERS = Correction(
     "labels_in_parameters",
     "An earlier version numbered the labels from 0 for this learner, so that a parameter such as "
@@ -49,10 +49,12 @@ class EstimatorTrainer(SequentialTrainer):
 
     Attributes:
         template: the estimator. It is never fitted, and shares nothing with the user's object.
-        labels: the data's sorted classes, if the estimator may be given their numbers instead.
+        labels: the data's sorted classes, if the estimator may be given the numbers 0, 1, 2, ... in
+            place of labels that it refuses. Otherwise None.
         pairwise: whether X holds a kernel, or distances, between all the data's rows.
         y_is_column: whether the estimator gets y in the shape (rows, 1).
-        corrections: the fixes by which it trains otherwise than in an earlier version.
+        corrections: the bugs, since fixed, that made an earlier genbound train this estimator
+            differently. A folder that was begun before such a fix cannot resume.
     """
 
     template: Any
@@ -63,7 +65,10 @@ class EstimatorTrainer(SequentialTrainer):
 
     @property
     def has_own_code(self) -> bool:
-        """Whether any part is the user's, or another library's, which may resume from a file."""
+        """Whether any part of the estimator is the user's code, or a foreign estimator.
+
+        Such a part could carry state from one training to the next, for example through a file.
+        """
         return any(
             is_user_code(part) if isinstance(part, FunctionType | type) else _is_foreign(part)
             for _, part in inspection.reachable(self.template)
@@ -78,7 +83,10 @@ class EstimatorTrainer(SequentialTrainer):
         return re.sub(r" at 0x\w+", "", " ".join(repr(self.template).split()))[:1000]
 
     def fit_one(self, training: TrainingSet) -> FittedModel:
-        """Fit a fresh copy of the estimator. A kernel is first cut to the training's columns."""
+        """Fit a fresh copy of the estimator on one training's rows.
+
+        If X is a kernel, only its columns for the training rows are kept, now and when predicting.
+        """
         if not self.pairwise:
             return self._fit_any_labels(training)
         assert training.rows is not None
@@ -86,7 +94,7 @@ class EstimatorTrainer(SequentialTrainer):
         return replace(self._fit_any_labels(replace(training, X=cut(training.X))), prepare=cut)
 
     def _fit_any_labels(self, training: TrainingSet) -> FittedModel:
-        """Fit on the user's labels or, if the estimator raises on those, on their numbers."""
+        """Fit on the user's labels. If the estimator raises an error, try numbered labels."""
         labellings = list(self._labellings(training.y))
         errors: list[Exception] = []
         for attempt, (labels, y) in enumerate(labellings, start=1):
@@ -95,12 +103,13 @@ class EstimatorTrainer(SequentialTrainer):
                 return self._fit(replace(training, X=X, y=y), labels)
             except Exception as error:
                 errors.append(error)
-        # Every labelling was tried, so an error about something else says more.
+        # Every form of the labels failed, so an error that is not about labels is likelier to name
+        # the real cause.
         others = (each for each in errors if not re.search("label|class|target", str(each).lower()))
         raise next(others, errors[-1])
 
     def _labellings(self, y: NDArray[Any]) -> Iterator[tuple[NDArray[Any] | None, NDArray[Any]]]:
-        """Yield each form of y to try, after the classes that its numbers stand for.
+        """Yield (the label that each number stands for or None, y) for each form of y to try.
 
         The labels come first as they are. Then they are numbered among all the data's classes, as a
         network needs them. Last they are numbered among this training's classes, for XGBoost.
@@ -116,13 +125,13 @@ class EstimatorTrainer(SequentialTrainer):
             yield self.labels[present], consecutive
 
     def _fit(self, training: TrainingSet, labels: NDArray[Any] | None) -> FittedModel:
-        """Fit a fresh copy. If `labels` is given, the training's y holds positions in it."""
+        """Fit a fresh copy of the estimator. With `labels`, y holds positions in that array."""
         estimator = copy.deepcopy(_clone(self.template))  # A custom clone may return its original.
         if labels is not None and self.labels is not None:
             renumbering = Renumbering(self.labels.tolist(), labels.tolist())
             for part, name, value in renumbering.changes(nested_estimators(estimator)):
                 _set_parameter(part, name, value)
-        _prepare_parts(estimator, training.seed)
+        _seed_and_restrict_parts(estimator, training.seed)
         given = {key: value for key, value in self._metadata(training).items() if value is not None}
         estimator.fit(training.X, training.y[:, None] if self.y_is_column else training.y, **given)
         hypothesis = linear_hypothesis(estimator) if labels is None else None
@@ -180,7 +189,8 @@ def adapt_estimator(
         return trainer, ()
     if pretrained_elsewhere:
         return trainer, (about_learner.Pretrained(parts),)
-    # Nothing tells a network's new weights from trained ones, unless its estimator was fitted.
+    # If only PyTorch modules look fitted, warn and do not refuse: their weights may be untrained,
+    # and there is no way to tell.
     if not fitted_parts([template, estimator], networks=False):
         return trainer, inspection.held_cautions(template, pretrained_elsewhere=False)
     raise GenboundError(
@@ -215,10 +225,10 @@ def _needs_column(estimator: Any, task: TaskKind) -> bool:
 
 
 def _labels_to_renumber(estimator: Any, dataset: Dataset) -> tuple[NDArray[Any] | None, bool]:
-    """Return the classes if the estimator may be given their numbers, and otherwise None.
+    """Return the classes if the estimator may get numbers in place of labels, otherwise None.
 
-    The second value says whether an earlier version, which left the parameters as they were, may
-    have made a parameter name the wrong class.
+    The second value is True if an earlier genbound may have trained this estimator wrongly. That
+    version numbered the labels, but did not rewrite parameters such as `pos_label` to match.
     """
     parts = nested_estimators(estimator)
     foreign = [part for part in parts if _is_foreign(part)]
@@ -232,7 +242,9 @@ def _labels_to_renumber(estimator: Any, dataset: Dataset) -> tuple[NDArray[Any] 
     try:
         changes = list(Renumbering(labels.tolist(), labels.tolist()).changes(parts))
     except UnknownMeaningError:
-        # Outside a search's grid or scorer, such a parameter ruled numbers out in every version.
+        # Earlier versions did not number the labels beside such a parameter either, unless it was
+        # in a search's grid or scorer. So only an estimator with `scoring` can have been trained
+        # wrongly.
         return None, may_refuse_labels and any(hasattr(part, "scoring") for part in parts)
     return labels, may_refuse_labels and bool(changes)
 
@@ -279,7 +291,7 @@ def _clone(value: Any) -> Any:
 
 
 def _freeze_prefit(estimator: Any) -> None:
-    """Make the parts that an estimator expects to be fitted already survive `clone`."""
+    """Wrap the parts that an estimator expects to be fitted already, so that `clone` keeps them."""
     parameters = estimator.get_params(deep=False)
     cv = parameters.get("cv")
     is_prefit = parameters.get("prefit") is True or (isinstance(cv, str) and cv == "prefit")
@@ -300,7 +312,7 @@ def _freeze(value: Any) -> Any:
     return value
 
 
-def _prepare_parts(estimator: Any, seed: int) -> None:
+def _seed_and_restrict_parts(estimator: Any, seed: int) -> None:
     """Give each unseeded part a seed of its own, and keep CatBoost to one thread and no files."""
     seeds = np.random.default_rng(seed)
     for part in inspection.nested_parts(estimator):
@@ -321,7 +333,10 @@ def _unlisted_parameters(part: Any) -> set[str]:
 
 
 def _lacks_seed(part: Any, unlisted: set[str]) -> bool:
-    """Return whether an estimator or a splitter takes a `random_state` that the user left unset."""
+    """Return whether an estimator or a splitter takes a `random_state` that the user left unset.
+
+    `unlisted` holds the parameters that the part takes, but that its `get_params` leaves out.
+    """
     if not is_estimator(part):
         return getattr(part, "random_state", 0) is None and bool(getattr(part, "shuffle", True))
     parameters = part.get_params(deep=False)

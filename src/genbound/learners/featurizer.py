@@ -1,11 +1,11 @@
 """Turn any rows into a finite matrix, by rules that were learned from the training rows alone.
 
 A column becomes features of one of two kinds. Measurements, such as numbers and dates, are dense,
-and have NaN for a missing value, which is called a gap here. Counts, such as one-hot categories
-and words, are sparse.
+and have NaN for a missing value. Counts, such as one-hot categories and words, are sparse.
 
 A fitted `Featurizer` is a record of plain values. Certificates store it as JSON and saved models
-pickle it, so the classes here and their fields keep their names.
+pickle it, so the classes here and their fields keep their names. In the stored names `gap` and
+`with_gaps`, the word means a missing value.
 """
 
 import re
@@ -31,7 +31,9 @@ MOST_CATEGORIES = 100
 MOST_WORDS = 5000
 MOST_DENSE_COLUMNS = 512
 _LARGEST = 1e30  # trees work in float32, and sums of these must stay finite there
-_MOST_DEVIATIONS = 100  # A certificate clips here, since few rows fitted its standard deviations.
+# A certificate's features are clipped at this many standard deviations, because those deviations
+# were estimated from few rows.
+_MOST_DEVIATIONS = 100
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
 _WORD = r"\w+"
 
@@ -104,7 +106,7 @@ class Categories(_Rule, frozen=True):
 
     Attributes:
         values: the categories that have a feature, as text.
-        gap: the category that a missing value counts as.
+        gap: the text that stands for a missing value, or None if no category can match one.
         settled: whether the training rows suggest that a new category is rare. If so, a column of
             nearly all new categories gets a warning.
     """
@@ -134,15 +136,19 @@ class Categories(_Rule, frozen=True):
 
 
 def _plain_spelling(text: str) -> str:
-    """Return a category without what readers of a file differ on: outer spaces, and ".0"."""
+    """Return a category without outer spaces or a final ".0", which file readers differ on."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
 
 
-def _categories(at: int, texts: pd.Series, values: Iterable[str], gap: str | None) -> Categories:
-    """Return the rule for the column at place `at`, whose training rows hold `texts`."""
+def _categories(at: int, texts: pd.Series, values: Iterable[str], blank: str | None) -> Categories:
+    """Return the rule that one-hot encodes `values` for the column at position `at`.
+
+    `texts` is that column in the training rows, and `blank` stands for a missing value. New
+    categories are expected to be rare if over 90% of the rows hold a kept value that repeats.
+    """
     kept = tuple(values)
     repeated = texts.duplicated(keep=False) & texts.isin(kept)
-    return Categories(at, kept, gap, settled=bool(repeated.sum() > 0.9 * len(texts)))
+    return Categories(at, kept, blank, settled=bool(repeated.sum() > 0.9 * len(texts)))
 
 
 class Words(_Rule, frozen=True):
@@ -166,7 +172,7 @@ class _Blocks(Struct):
     """Holds the features of some rows before they are filled, scaled and joined.
 
     Attributes:
-        numbers: the measurements, with NaN for gaps.
+        numbers: the measurements, with NaN for missing values.
         counts: the counts, or None if there are none.
         sources: for each measurement and then each count, the place of its column in the table.
     """
@@ -177,18 +183,21 @@ class _Blocks(Struct):
 
 
 class Featurizer(Struct, frozen=True, omit_defaults=True):
-    """Turns rows into features: the measurements, then indicators of their gaps, then the counts.
+    """Turns rows into features: measurements, then marks of missing values, then counts.
 
     Attributes:
         names: the names of the columns, if the training rows were a table.
         rules: a rule for each column that is not plain numbers.
-        centre: the mean of each measurement, which also fills its gaps.
+        centre: the mean of each measurement, which also replaces its missing values.
         spread: the standard deviation of each measurement, or None to leave them unscaled.
-        empty: the measurements that no training row had. They stay constant.
-        with_gaps: the measurements that get an indicator of their gaps.
+        empty: the positions of the measurements that were missing in every training row. They stay
+            constant.
+        with_gaps: the positions of the measurements that get a further feature, which is 1 where
+            the value is missing.
         takes_sparse: whether X is a sparse matrix, which is then taken as the counts.
         shrink: the factor for each count, or None to leave them unscaled.
-        kept: the counts to keep, in a dense matrix. None keeps all, in a sparse matrix.
+        kept: the positions of the counts to keep, in a dense matrix. None keeps all, in a sparse
+            matrix.
         for_certificate: whether to give dense float32 features, in the order of their columns.
     """
 
@@ -217,13 +226,13 @@ class Featurizer(Struct, frozen=True, omit_defaults=True):
         if not isinstance(X, pd.DataFrame) or self.names is None:
             width = len(self.names or self.centre)
             if rows.shape[1] != width:
-                raise GenboundError(f"X has {rows.shape[1]} columns. Give it the {width} fitted.")
+                raise GenboundError(f"X has {rows.shape[1]} columns. The model needs {width}.")
             return pd.DataFrame(rows) if self.rules else rows
         names = tuple(map(str, X.columns))
         if names == self.names:
             return X
         if absent := [name for name in self.names if name not in names]:
-            raise GenboundError(f"X lacks the columns {listing(absent)}. Give it those fitted.")
+            raise GenboundError(f"X lacks the columns {listing(absent)}. Add them to X.")
         _require_distinct(names)
         return X.iloc[:, [names.index(name) for name in self.names]]
 
@@ -248,11 +257,11 @@ class Featurizer(Struct, frozen=True, omit_defaults=True):
         return _Blocks(_bounded(np.hstack(numbers)), counts, sources)
 
     def _join(self, blocks: _Blocks) -> Features:
-        """Fill the gaps, scale the features, and return them as one matrix."""
-        gaps = np.isnan(blocks.numbers)
-        indicators = gaps[:, list(self.with_gaps)]
-        gaps[:, list(self.empty)] = True
-        numbers, counts = np.where(gaps, self.centre, blocks.numbers), blocks.counts
+        """Fill in the missing values, scale the features, and return them as one matrix."""
+        is_missing = np.isnan(blocks.numbers)
+        indicators = is_missing[:, list(self.with_gaps)]
+        is_missing[:, list(self.empty)] = True
+        numbers, counts = np.where(is_missing, self.centre, blocks.numbers), blocks.counts
         if self.spread is not None:
             farthest = _MOST_DEVIATIONS if self.for_certificate else _LARGEST
             numbers = np.clip((numbers - self.centre) / self.spread, -farthest, farthest)
@@ -279,42 +288,44 @@ def featurize(X: Features, *, scale: bool, dense: bool) -> tuple[Featurizer, Fea
     Args:
         X: the training rows.
         scale: whether to standardize the measurements, and to scale the counts to at most 1.
-        dense: whether the features must be a dense matrix. Only the `MOST_DENSE_COLUMNS` fullest
-            counts are then kept.
+        dense: whether the features must be a dense matrix. Of the counts, only the
+            `MOST_DENSE_COLUMNS` that are most often nonzero are then kept.
     """
     rows = _tabular(X)
     rules = (_choose_rule(at, column) for at, column in _other_columns(rows, "biuf"))
     fitted = Featurizer(_names(rows), tuple(rules), takes_sparse=sparse.issparse(rows))
     blocks = fitted._blocks(rows)
     numbers, counts = blocks.numbers, blocks.counts
-    gaps = np.isnan(numbers)
-    empty = gaps.all(axis=0)
-    centre = np.where(gaps, 0, numbers).sum(axis=0) / np.maximum((~gaps).sum(axis=0), 1)
+    is_missing = np.isnan(numbers)
+    empty = is_missing.all(axis=0)
+    centre = np.where(is_missing, 0, numbers).sum(axis=0) / np.maximum((~is_missing).sum(axis=0), 1)
     fitted = replace(
         fitted,
-        centre=_values(centre),
-        empty=_values(np.flatnonzero(empty)),
-        with_gaps=_values(np.flatnonzero(gaps.any(axis=0) & ~empty)),
+        centre=_as_tuple(centre),
+        empty=_as_tuple(np.flatnonzero(empty)),
+        with_gaps=_as_tuple(np.flatnonzero(is_missing.any(axis=0) & ~empty)),
     )
     if scale:
-        variance = (np.where(gaps, 0, numbers - centre) ** 2).mean(axis=0)
-        if getattr(X, "ndim", 2) > 2:  # one scale, or the rare ink in a corner would outweigh all
+        variance = (np.where(is_missing, 0, numbers - centre) ** 2).mean(axis=0)
+        # All pixels of an image share one scale. Otherwise a pixel that is nearly always blank
+        # would outweigh the rest whenever it is not.
+        if getattr(X, "ndim", 2) > 2:
             variance[:] = variance.mean()
         spread = np.sqrt(variance)
         spread = np.where(spread > 1e-12 * np.abs(centre), spread, 1)
-        fitted = replace(fitted, spread=_values(spread), shrink=_shrink(counts))
+        fitted = replace(fitted, spread=_as_tuple(spread), shrink=_count_scales(counts))
     if counts is not None and (dense or counts.shape[1] <= MOST_DENSE_COLUMNS):
         fullest = np.argsort(-counts.getnnz(axis=0), kind="stable")
-        fitted = replace(fitted, kept=_values(np.sort(fullest[:MOST_DENSE_COLUMNS])))
+        fitted = replace(fitted, kept=_as_tuple(np.sort(fullest[:MOST_DENSE_COLUMNS])))
     return fitted, fitted._join(blocks)
 
 
 def certificate_featurizer(X: Features, *, only_categories: bool = False) -> Featurizer:
     """Learn a featurizer from the few rows that a certificate sets aside.
 
-    A date becomes one number and a gap gets no indicator, because each further feature adds weights
-    to the network, which loosens the certificate.
-    With `only_categories`, each whole text or vector is read as a category.
+    A date becomes one number, and no feature marks missing values, because each further feature
+    adds weights to the network, which loosens the certificate. With `only_categories`, each whole
+    text or vector is read as a category.
     """
     rows = _tabular(X.toarray() if sparse.issparse(X) else X)
     names = _names(rows)
@@ -325,7 +336,7 @@ def certificate_featurizer(X: Features, *, only_categories: bool = False) -> Fea
         if not isinstance(rule, Words | Vectors):
             texts = as_texts(column.dropna())
             common = texts.value_counts().index[:MOST_CATEGORIES]
-            rule = _categories(at, texts, sorted(common), gap=None)
+            rule = _categories(at, texts, sorted(common), blank=None)
         rules.append(rule)
     fitted = Featurizer(names, tuple(rules), for_certificate=True)
     blocks = fitted._blocks(rows)
@@ -335,14 +346,14 @@ def certificate_featurizer(X: Features, *, only_categories: bool = False) -> Fea
         fitted,
         centre=tuple(float(each.mean()) for each in known),
         spread=tuple(float(each.std()) or 1.0 for each in known),
-        shrink=_shrink(blocks.counts),
+        shrink=_count_scales(blocks.counts),
     )
 
 
 def _require_distinct(names: tuple[str, ...]) -> None:
     """Raise an error if two columns have the same name, since columns are matched by name."""
     if len(set(names)) < len(names):
-        raise GenboundError("Two columns of X have one name. Rename one of them.")
+        raise GenboundError("Two columns of X have the same name. Rename one of them.")
 
 
 def _choose_rule(at: int, column: pd.Series, most_words: int = MOST_WORDS) -> Rule:
@@ -356,17 +367,18 @@ def _choose_rule(at: int, column: pd.Series, most_words: int = MOST_WORDS) -> Ru
     present = column.dropna()
     texts = as_texts(present)
     if not isinstance(column.dtype, pd.CategoricalDtype):
-        # The first rows settle most columns, and parsing text is slow.
+        # Try the first 20 rows before all of them: they rule out most columns, and parsing text is
+        # slow.
         if not any(np.isnan(_numbers(rows)).any() for rows in (present.head(20), present)):
             return Numerals(at)
         if all(rows.str.fullmatch(_ISO_DATE).all() for rows in (texts.head(20), texts)):
             return Dates(at)
         if is_free_text(texts):
             words = TfidfVectorizer(max_features=most_words, token_pattern=_WORD).fit(texts)
-            return Words(at, _values(words.get_feature_names_out()), _values(words.idf_))
+            return Words(at, _as_tuple(words.get_feature_names_out()), _as_tuple(words.idf_))
     counts = texts.value_counts(sort=False).sort_index()
     common = counts.sort_values(ascending=False, kind="stable").index[:MOST_CATEGORIES]
-    return _categories(at, texts, common, gap="")
+    return _categories(at, texts, common, blank="")
 
 
 def is_free_text(texts: pd.Series) -> bool:
@@ -389,11 +401,12 @@ def _array_shape(column: pd.Series) -> tuple[int, ...] | None:
     return shapes.pop() if len(shapes) == 1 else None
 
 
-def as_texts(column: pd.Series, gap: str | None = "") -> pd.Series:
-    """Return each cell of a column as text, with `gap` for a missing value."""
-    cells = column.astype(object).to_numpy()  # to_numpy alone turns 1 into 1.0 beside a gap
+def as_texts(column: pd.Series, if_missing: str | None = "") -> pd.Series:
+    """Return each cell of a column as text, with `if_missing` for a missing value."""
+    # Without astype, a column with a missing value would turn 1 into 1.0.
+    cells = column.astype(object).to_numpy()
     pairs = zip(cells, pd.isna(cells), strict=True)
-    return pd.Series([gap if missing else str(cell) for cell, missing in pairs], dtype=object)
+    return pd.Series([if_missing if absent else str(cell) for cell, absent in pairs], dtype=object)
 
 
 def _tabular(X: Features) -> Features:
@@ -412,16 +425,19 @@ def _names(rows: Features) -> tuple[str, ...] | None:
 
 
 def _other_columns(rows: Features, kinds: str) -> list[tuple[int, pd.Series]]:
-    """Return (place, column) for each column whose dtype is of none of NumPy's `kinds`."""
+    """Return (position, column) for each column whose `dtype.kind` is not a letter of `kinds`.
+
+    "biuf" stands for booleans, integers and floats, "m" for durations, and "M" for dates.
+    """
     dtypes = rows.dtypes if isinstance(rows, pd.DataFrame) else ()
     return [(at, rows.iloc[:, at]) for at, dtype in enumerate(dtypes) if dtype.kind not in kinds]
 
 
 def _plain_numbers(rows: pd.DataFrame) -> Floats:
     """Return the columns that have no rule as floats. Dates and durations become days."""
-    if others := _other_columns(rows, "biuf"):  # a certificate's dates, or rows given later
-        rows = rows.copy()
-    for at, column in others:
+    rows = rows.copy(deep=False)  # `isetitem` replaces a column, and never writes into one.
+    # Other types occur in a certificate's dates, and in rows that a user gives to a fitted model.
+    for at, column in _other_columns(rows, "biuf"):
         if column.dtype.kind == "M":
             column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
         if column.dtype.kind == "m":
@@ -430,8 +446,8 @@ def _plain_numbers(rows: pd.DataFrame) -> Floats:
             rows.isetitem(at, column.to_numpy(dtype=np.float64, na_value=np.nan))
         except (TypeError, ValueError):
             raise GenboundError(
-                f"Column {column.name!r} held numbers or dates when it was fitted. Convert it to "
-                "those."
+                f"Column {column.name!r} held numbers or dates when the model was fitted. "
+                "Give it the same type now."
             ) from None
     return np.asarray(rows.to_numpy(dtype=np.float64, na_value=np.nan))
 
@@ -450,19 +466,19 @@ def _numbers(column: pd.Series) -> Floats:
 
 
 def _bounded(values: Any) -> Floats:
-    """Return the values as floats of a safe size, with a gap for each infinity."""
+    """Return the values as floats clipped to ±`_LARGEST`, with NaN for each infinity."""
     numbers = np.asarray(values, dtype=np.float64)
     return np.where(np.isinf(numbers), np.nan, np.clip(numbers, -_LARGEST, _LARGEST))
 
 
-def _shrink(counts: Sparse | None) -> tuple[float, ...] | None:
+def _count_scales(counts: Sparse | None) -> tuple[float, ...] | None:
     """Return the factors that scale each count to a largest magnitude of 1."""
     if counts is None:
         return None
     largest = abs(counts).max(axis=0).toarray().ravel()
-    return _values(1 / np.where(largest > 1 / _LARGEST, largest, 1))
+    return _as_tuple(1 / np.where(largest > 1 / _LARGEST, largest, 1))
 
 
-def _values(array: NDArray[Any]) -> tuple[Any, ...]:
+def _as_tuple(array: NDArray[Any]) -> tuple[Any, ...]:
     """Return an array as a tuple of plain Python values, which msgspec can store."""
     return tuple(array.tolist())

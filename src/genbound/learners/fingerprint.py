@@ -1,8 +1,9 @@
 """Reduce Python values to forms that can be stored and compared.
 
-`describe` gives a learner's fingerprint, by which a folder tells whether it may resume.
-`hypothesis_digest` tells whether two trainings gave the same function. Folders store both results,
-so any change to what these functions return stops existing folders from resuming rightly.
+`describe` gives a learner's fingerprint. A run's folder stores the fingerprint, and resumes only
+with a learner that has the same one. `hypothesis_digest` tells whether two trainings gave the same
+model. Folders store both results, so any change to what these functions return stops existing
+folders from resuming rightly.
 """
 
 import copyreg
@@ -41,7 +42,7 @@ _GLOBAL_GENERATORS = (vars(random)["_inst"], vars(np.random.mtrand)["_rand"])
 
 
 def describe(value: object) -> Any:
-    """Return JSON values that are alike in any process, and change when `value` acts otherwise.
+    """Return JSON values that identify what `value` does, and are the same in any process.
 
     The user's own functions and classes are described by their code and by all that they hold.
     A library's are described by their names.
@@ -77,7 +78,11 @@ def _library_name(code: Any) -> str:
 
 
 class _Describer:
-    """Walks through one value. It remembers its way, so that cycles and repeated code end."""
+    """Describes one value and all that it holds.
+
+    The describer remembers what it has met, so that a cycle ends and repeated code is described
+    only once.
+    """
 
     def __init__(self) -> None:
         self._open: list[int] = []  # the ids of the values that are being described
@@ -99,10 +104,9 @@ class _Describer:
         if id(value) in self._open:
             return {"cycle": len(self._open) - self._open.index(id(value))}
         self._open.append(id(value))
-        try:
-            return self._compound(value)
-        finally:
-            self._open.pop()
+        description = self._compound(value)
+        self._open.pop()
+        return description
 
     def _compound(self, value: Any) -> Any:
         """Return the description of a value that may hold other values."""
@@ -147,7 +151,7 @@ class _Describer:
         return self._instance(value)
 
     def _set_member(self, value: Any) -> Any:
-        """Return the description of a set's member, whichever members were described before."""
+        """Return a description of a set's member that the set's order cannot affect."""
         seen = list(self._code_seen)
         description = self.describe(value)
         self._code_seen = seen
@@ -214,16 +218,16 @@ class _Describer:
             if str(tensor.dtype) == "torch.bfloat16":  # NumPy has no such type
                 return {"bfloat16": self.describe(tensor.float().numpy())}
             return self.describe(tensor.numpy())
-        wrapped = getattr(value, "__wrapped__", None)  # as of functools.cache
+        wrapped = getattr(value, "__wrapped__", None)  # functools.cache, for example, sets this
         if isinstance(wrapped, FunctionType) and not is_user_code(cls):
             return self.describe(wrapped)
         # The copy protocol lists an object's state, also where that is kept outside __dict__.
         reducer = copyreg.dispatch_table.get(cls)
-        recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
-        if isinstance(recipe, str):
-            return f"{getattr(value, '__module__', None) or cls.__module__}.{recipe}"
-        build, arguments = recipe[:2]
-        state, items, pairs = (*recipe[2:], None, None, None)[:3]
+        reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)  # pickle protocol 4
+        if isinstance(reduced, str):
+            return f"{getattr(value, '__module__', None) or cls.__module__}.{reduced}"
+        build, arguments = reduced[:2]
+        state, items, pairs = (*reduced[2:], None, None, None)[:3]
         found = {
             "class": cls,
             "arguments": [argument for argument in arguments if argument is not cls],
@@ -244,7 +248,7 @@ def _shortened(items: list[Any] | dict[str, Any]) -> Any:
 
 
 def _imported_neighbours(function: FunctionType) -> dict[str, bytes]:
-    """Return the content of the files beside a function's own that it imports when it runs."""
+    """Return the content of each file that a function imports from its own file's folder."""
     file = function.__globals__.get("__file__")
     if not file:
         return {}
@@ -257,7 +261,10 @@ def _imported_neighbours(function: FunctionType) -> dict[str, bytes]:
 
 
 def hypothesis_digest(value: object) -> bytes:
-    """Return 32 bytes that equal values share, such as 1 and 1.0, -0.0 and 0.0, or two NaNs."""
+    """Return a hash of 32 bytes that is the same for equal values.
+
+    1 equals 1.0 here, -0.0 equals 0.0, and NaN equals NaN.
+    """
     kind, content = _canonical(value)
     return hashlib.sha256(kind.encode() + b":" + content).digest()
 

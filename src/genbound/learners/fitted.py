@@ -35,7 +35,8 @@ class AdoptedModel:
 
     Attributes:
         fitted: the model, which answers with the data's spelling of the labels.
-        dataset: the data. Its X suits `fitted.answer`, and its targets are positions in `classes`.
+        dataset: the data, with X in the form that `fitted.answer` takes, and with each target as a
+            position in `classes`.
         classes: the data's classes and any more that the model knows, sorted. None for regression.
     """
 
@@ -105,7 +106,9 @@ def _match_table(model: Any, fitted: FittedModel, dataset: Dataset) -> tuple[Fit
     if not isinstance(X, pd.DataFrame):
         return fitted, X
     if any(isinstance(part, Featurizer) for _, part in reachable(model)):
-        return fitted, X  # A preset was trained on genbound's reading, and matches names itself.
+        # Only genbound's ready-made learners hold a Featurizer. They were trained on the file as
+        # genbound reads it, and they match the columns' names themselves.
+        return fitted, X
     columns = find_columns(model, X)
     if columns is not None:
         columns = columns.with_categories(model, X)
@@ -144,7 +147,8 @@ def _choose_reading(
     for name in X.columns.intersection(other.by_pandas.columns):
         by_pandas, as_text = other.by_pandas[name], other.as_text[name]
         differs = _differing_cells(X[name], by_pandas).any()
-        # On a tie pandas' reading wins: an NA that the model does not know was a missing value.
+        # pandas' reading comes first, so that it wins a tie: if the model knows no category "NA",
+        # then such a cell was a missing value in training.
         readings = [by_pandas, X[name], as_text] if differs else [X[name], as_text]
         known = categories.get(name, [])
         counts = [each.astype(object).isin(known).sum() if known else 0 for each in readings]
@@ -157,16 +161,18 @@ def _choose_reading(
     if not chosen and not undecided:
         return X
 
-    # A step before the model's encoder may convert a column, so that even `chosen` is refused.
+    # Take the first set of replacement columns on which the model raises no error. Even `chosen`
+    # may fail, since a step before the model's encoder may convert a column.
     trials = [chosen, chosen | undecided, undecided, {}]
     accepted = (each for each in trials if _ask(fitted, _with_columns(X, each)) is not None)
     chosen = next(accepted, chosen)
     table = _with_columns(X, chosen)
+    # For each column that the categories did not decide, both readings must give the same answers.
     for name, by_pandas in undecided.items():
         rival = _with_columns(table, {name: X[name] if name in chosen else by_pandas})
         rows = np.flatnonzero(_differing_cells(X[name], by_pandas))[:_TRIED_ROWS]
-        one, another = _ask(fitted, table.iloc[rows]), _ask(fitted, rival.iloc[rows])
-        if one and another and not all(map(_are_alike, one, another)):
+        first, second = _ask(fitted, table.iloc[rows]), _ask(fitted, rival.iloc[rows])
+        if first and second and not all(map(_are_alike, first, second)):
             ours, theirs = X[name].iloc[rows].tolist()[0], by_pandas.iloc[rows].tolist()[0]
             raise GenboundError(
                 f"In column {quoted(name)} genbound reads {quoted(ours)} where pandas reads "
@@ -185,24 +191,24 @@ def _with_columns(X: pd.DataFrame, columns: Mapping[Any, pd.Series]) -> pd.DataF
     return table
 
 
-def _are_alike(one: Any, another: Any) -> bool:
+def _are_alike(first: Any, second: Any) -> bool:
     """Return whether two arrays are equal, apart from the rounding of floats."""
-    one, another = np.asarray(one), np.asarray(another)
-    if one.dtype.kind == another.dtype.kind == "f" and one.shape == another.shape:
-        return bool(np.allclose(one, another, rtol=1e-5, atol=1e-7, equal_nan=True))
-    return bool(np.array_equal(one, another))
+    first, second = np.asarray(first), np.asarray(second)
+    if first.dtype.kind == second.dtype.kind == "f" and first.shape == second.shape:
+        return bool(np.allclose(first, second, rtol=1e-5, atol=1e-7, equal_nan=True))
+    return bool(np.array_equal(first, second))
 
 
 def _differing_cells(ours: pd.Series, theirs: pd.Series) -> Any:
-    """Return a mask of the cells where two readings differ. Numbers count as alike in both."""
+    """Return a mask of the cells where two readings differ. Two numeric columns never differ."""
     if ours.dtype.kind in "biuf" and theirs.dtype.kind in "biuf":
         return np.zeros(len(ours), dtype=bool)
-    one, another = (each.astype(object).where(each.notna(), None) for each in (ours, theirs))
-    return one.to_numpy() != another.to_numpy()
+    first, second = (each.astype(object).where(each.notna(), None) for each in (ours, theirs))
+    return first.to_numpy() != second.to_numpy()
 
 
 def _ask(fitted: Fitted, rows: pd.DataFrame) -> list[Any] | None:
-    """Return the model's predictions and scores for some rows, or None if it refuses them."""
+    """Return the model's predictions and scores for some rows, or None if it raises an error."""
     try:
         with seeded(0), warnings.catch_warnings(action="ignore"):
             answer = fitted.answer(rows.copy(), scores=True)
@@ -232,7 +238,7 @@ class _InDatasSpelling(Fitted):
 
 
 def _as_labels(values: Any, labels: list[Any]) -> Any:
-    """Return an array of values as `labels` spells them. A value that is no label stays."""
+    """Return an array of values as `labels` spells them. Other values are left unchanged."""
     try:
         array = np.asarray(values)
         codes, distinct = pd.factorize(array.ravel(), use_na_sentinel=False)
@@ -256,10 +262,9 @@ def _with_all_classes(dataset: Dataset, own_classes: Any) -> tuple[Dataset, NDAr
     if dataset.classes is None:
         return dataset, None
     labels = class_labels(dataset)
-    if own_classes is None or np.ndim(own_classes) != 1:
-        return dataset, labels
     ours = labels.tolist()
-    theirs = respelled(np.asarray(own_classes).tolist(), ours)
+    stated = np.asarray(own_classes).tolist() if np.ndim(own_classes) == 1 else []
+    theirs = respelled(stated, ours)
     extra = [label for label in theirs if label not in ours]
     if not extra:
         return dataset, labels

@@ -95,7 +95,7 @@ def tags_of(estimator: Any) -> Any:
 
 
 def estimator_task(estimator: Any) -> TaskKind | None:
-    """Return the task of a classifier or a regressor, or None for any other estimator."""
+    """Return "classification" or "regression", or None for any other kind of estimator."""
     tasks: dict[str, TaskKind] = {"classifier": "classification", "regressor": "regression"}
     return tasks.get(tags_of(estimator).estimator_type)
 
@@ -251,14 +251,15 @@ def learned_state(estimator: Any) -> dict[str, Any]:
 def has_learned_state(estimator: Any) -> bool:
     """Return whether an estimator is fitted, judged by scikit-learn's conventions alone.
 
-    Stored fingerprints rest on this rule, so a better rule belongs in `is_fitted`.
+    Do not change this rule, since the fingerprints that folders have stored depend on it. Make any
+    improvement in `is_fitted`.
     """
     state = learned_state(estimator)
     if isinstance(estimator, FrozenEstimator) or any(
         name.endswith("_") and not name.startswith("__") for name in state
     ):
         return True
-    # Whoever overrides cloning can carry state across under any name.
+    # A class with its own `__sklearn_clone__` may keep learned state in any attribute.
     cloning = getattr(type(estimator), "__sklearn_clone__", BaseEstimator.__sklearn_clone__)
     if cloning is not BaseEstimator.__sklearn_clone__:
         return bool(state)
@@ -269,12 +270,13 @@ def is_fitted(value: Any) -> bool:
     """Return whether an object itself, leaving aside its parameters, may have learned from rows."""
     if isinstance(value, type | ModuleType | FunctionType):
         return False
-    if is_torch_module(value):  # nothing tells trained weights from new ones
+    if is_torch_module(value):  # Trained weights look like new ones, so any weights count.
         return next(value.parameters(), None) is not None
     cls = type(value)
     if not is_estimator(value):  # a library's bare model, such as a LightGBM Booster
         return hasattr(cls, "predict") and not hasattr(cls, "fit") and not is_user_code(cls)
-    # Other libraries name their attributes as they like, so they are asked.
+    # Other libraries do not follow scikit-learn's names for learned attributes, so call their own
+    # method that tells whether the estimator is fitted.
     ask = getattr(cls, "__sklearn_is_fitted__", None) or getattr(cls, "is_fitted", None)
     if isinstance(ask, FunctionType) and not is_user_code(ask) and not is_scikit_learns(ask):
         return bool(learned_state(value) and ask(value))
@@ -295,7 +297,11 @@ def fitted_parts(value: Any, *, networks: bool = True) -> list[str]:
 
 
 def held_cautions(code: Any, *, pretrained_elsewhere: bool) -> tuple[Caution, ...]:
-    """Return the warnings about fitted parts and warm starts that the user's code holds."""
+    """Return warnings for the fitted models, and for `warm_start`, inside the user's code.
+
+    Either could let a training know its held-out rows. `pretrained_elsewhere` is the user's
+    statement that the fitted models never saw these rows, and gives a milder warning.
+    """
     cautions: list[Caution] = []
     if parts := fitted_parts(code):
         kind = about_learner.Pretrained if pretrained_elsewhere else about_learner.FittedPart

@@ -49,7 +49,8 @@ class _TorchImport(MetaPathFinder, Loader):
     def exec_module(self, module: Any) -> None:
         """Run torch's own code with its usual loader, and then the action."""
         module.__spec__.loader = module.__loader__ = self._usual_loader
-        # Whatever the import draws must not set this training apart from the later ones.
+        # The import may draw random numbers. Undo those draws, so that this training gets the same
+        # numbers as if PyTorch had been imported already.
         python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
         self._usual_loader.exec_module(module)
         random.setstate(python_state)
@@ -76,11 +77,12 @@ def once_torch_is_loaded(action: Callable[[Any], None]) -> Iterator[None]:
 
 
 def seeding_corrections(learner: object) -> tuple[Correction, ...]:
-    """Return the fix of seeding, if the user's functions may import PyTorch and do not seed it.
+    """Return a `Correction` if an earlier genbound may have left this learner's PyTorch unseeded.
 
-    The rule is broad. An import inside a function counts if it is of a library that is built on
-    PyTorch, or of any module of the user's. The answer rests on the code alone, so it does not
-    depend on what this process has imported.
+    A folder that such a version began then cannot resume. The rule is broad. It applies if the
+    user's functions never seed PyTorch, and one of them imports either a library that is built on
+    PyTorch or any module of the user's. The answer rests on the code alone, so it does not depend
+    on what this process has imported.
     """
     imported = set()
     for _, part in reachable(learner):

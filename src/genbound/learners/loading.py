@@ -8,7 +8,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -71,14 +71,17 @@ def load_object(spec: str) -> LoadedObject:
 
 
 def refuse_saved_model(model: object) -> None:
-    """Refuse the name of a file such as model.pkl, and say how to certify the model in it."""
+    """Raise an error if `model` is the name of a saved model's file, such as model.pkl.
+
+    The message says how to certify the model in that file. Any other value passes.
+    """
     if not isinstance(model, str | os.PathLike):
         return
     path = Path(model)
     if path.suffix and ".py:" not in path.name and path.suffix != ".py":
         raise GenboundError(
             f"{str(model)!r} is no preset and no Python file, and genbound opens no saved model "
-            "itself. Write a file such as shipped.py that loads it into a variable, and give "
+            "itself. Write a file such as shipped.py that loads the model into a variable. Give "
             "--model shipped.py:model --already-fitted (in Python, the loaded model and "
             "already_fitted=True)."
         )
@@ -90,7 +93,9 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
     cloudpickle.register_pickle_by_value(module)  # No other process could import it by name.
-    while _neighbours:  # This file may have other neighbours of the same names.
+    # Forget the modules that the previous file imported from its folder, since this file's folder
+    # may have other modules of the same names.
+    while _neighbours:
         sys.modules.pop(_neighbours.popitem()[0], None)
     imported_before = set(sys.modules)
     folder = str(path.parent)
@@ -122,9 +127,12 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
 
 
 class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Pickles the user's own code by value, so that the reader needs none of the user's files."""
+    """Pickles the user's code by value: the code itself is stored, and not only its name.
 
-    def carries(self, module: ModuleType) -> bool:
+    The pickle can then be opened without any of the user's files.
+    """
+
+    def includes_code_of(self, module: ModuleType) -> bool:
         """Return whether a module's code goes into the pickle. A package is left to be imported."""
         return is_user_code(module) and (not module.__package__ or module.__name__ in _neighbours)
 
@@ -139,7 +147,7 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(part, FunctionType | type | ModuleType | _CACHED_FUNCTION):
             name = part.__name__ if isinstance(part, ModuleType) else part.__module__
             module = sys.modules.get(name)
-            if module is None or (name != "__main__" and self.carries(module)):
+            if module is None or (name != "__main__" and self.includes_code_of(module)):
                 if isinstance(part, _CACHED_FUNCTION):  # which would be pickled by name
                     return _cached, (part.__wrapped__, part.cache_parameters())
                 if module and name not in cloudpickle.list_registry_pickle_by_value():
@@ -161,9 +169,13 @@ def pickle_with_code(value: object) -> bytes:
 
 
 class _ImportingPickler(_CodePickler):
-    """Refers to a loaded file's objects by name where they cannot be pickled, as with a lock."""
+    """Pickles for a worker that can run the user's file itself.
 
-    def carries(self, module: ModuleType) -> bool:
+    An object from that file that cannot be pickled, such as one that holds a lock, is stored as the
+    file's source and the object's name.
+    """
+
+    def includes_code_of(self, module: ModuleType) -> bool:
         """Return False, since the worker imports the user's other modules itself."""
         return False
 
@@ -178,11 +190,10 @@ class _ImportingPickler(_CodePickler):
 
 def _can_be_pickled(value: object) -> bool:
     """Return whether the value can be pickled, together with the code that it needs."""
-    try:
+    with suppress(Exception):
         pickle_with_code(value)
-    except Exception:
-        return False
-    return True
+        return True
+    return False
 
 
 _run_file_once = functools.cache(_run_file)
@@ -223,7 +234,7 @@ def copier(value: T) -> Callable[[], T] | None:
     class CopyingPickler(_CodePickler):
         """Pickles all of the user's functions by value, and sets classes and modules aside."""
 
-        def carries(self, module: ModuleType) -> bool:
+        def includes_code_of(self, module: ModuleType) -> bool:
             return is_user_code(module)
 
         def persistent_id(self, part: object) -> int | None:
@@ -238,14 +249,13 @@ def copier(value: T) -> Callable[[], T] | None:
         def persistent_load(self, place: Any) -> object:
             return uncopied[place]
 
-    def copy() -> T:
-        fresh: T = CopyingUnpickler(io.BytesIO(content.getvalue())).load()
-        return fresh
+    def copy() -> Any:
+        return CopyingUnpickler(io.BytesIO(content.getvalue())).load()
 
     content = io.BytesIO()
     try:
         CopyingPickler(content).dump(value)
-        copy()  # A value may be pickled well, and yet fail to load.
+        copy()  # A value may be pickled without an error, and yet fail to load.
     except Exception:
         return None
     return copy

@@ -1,4 +1,4 @@
-"""Define the ready-made learners, which take any table as it is."""
+"""Define the presets: ready-made learners, such as "forest", which take any table as it is."""
 
 import warnings
 from dataclasses import dataclass
@@ -23,13 +23,14 @@ _ESTIMATORS = {
     "mlp": (neural_network.MLPClassifier, neural_network.MLPRegressor),
 }
 PRESETS = tuple(_ESTIMATORS)
-# Raise this when a recipe or the encoding changes, so that older runs are not resumed with it.
+# Increase this when a preset's settings or preprocessing change, so that a run that began with the
+# old ones cannot resume.
 _RECIPE_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Preset(SequentialTrainer):
-    """Trains a featurizer and a scikit-learn model together, by one of the recipes in `PRESETS`."""
+    """Trains the preprocessing and a scikit-learn model together, for a name in `PRESETS`."""
 
     name: str
     task: TaskKind
@@ -41,7 +42,7 @@ class Preset(SequentialTrainer):
         return self.name != "knn"
 
     def describe(self) -> dict[str, Any]:
-        """Return the fingerprint: the preset's name, its task and the version of the recipes."""
+        """Return the fingerprint: the name, "classification" or "regression", and the version."""
         return {"preset": self.name, "task": self.task, "recipe": _RECIPE_VERSION}
 
     def parameters(self, n: int) -> str:
@@ -55,7 +56,8 @@ class Preset(SequentialTrainer):
         estimator = self._estimator(len(training.y), training.seed)
         weights = {} if training.weights is None else {"sample_weight": training.weights}
         with warnings.catch_warnings():
-            # A recipe's budget of steps is part of it, and the task has been settled already.
+            # The limit on steps is deliberate, and genbound has already decided between
+            # classification and regression. So a user can do nothing about these two warnings.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")
             if self.task == "regression":
@@ -77,9 +79,11 @@ class Preset(SequentialTrainer):
         if self.name == "linear":
             return make(max_iter=1000) if classifies else make(random_state=seed)
         if self.name == "forest":
+            # The forest has 50 trees.
             return make(50, max_features="sqrt" if classifies else 1 / 3, random_state=seed)
         if self.name == "boosting":
-            # Early stopping cannot split a class of one row, whose leaves also need the penalty.
+            # A class may have a single row. Early stopping could not divide that class between
+            # training and validation, and without the L2 penalty its leaves would get huge values.
             return make(
                 early_stopping=False,
                 l2_regularization=1.0,
@@ -87,7 +91,8 @@ class Preset(SequentialTrainer):
                 random_state=seed,
             )
         if self.name == "knn":
-            return make(min(5, rows))
+            return make(n_neighbors=min(5, rows))
+        # The epochs fall from 200 to 20 as the rows grow from 2,000 to 20,000.
         epochs = min(200, max(20, 400_000 // rows))
         return make(
             hidden_layer_sizes=(64,), learning_rate_init=0.003, max_iter=epochs, random_state=seed

@@ -16,8 +16,8 @@ class ProbabilityReader:
     """Takes one model's probabilities as its scores, and the likeliest class as its prediction.
 
     Attributes:
-        candidates: lists of classes that the columns may stand for. The first list of the right
-            length counts.
+        candidates: lists of classes that the columns may stand for, likeliest first. A table takes
+            the first list that has a class for each column. A single column takes the last list.
         classes: the class of each column, once the model has given probabilities.
     """
 
@@ -25,7 +25,10 @@ class ProbabilityReader:
     classes: NDArray[Any] | None = None
 
     def read(self, answer: ModelOutput) -> ModelOutput:
-        """Return the answer with labels as its predictions. Any other answer is left as it is."""
+        """Return the answer with labels as its predictions, if those were probabilities.
+
+        Any other answer is returned unchanged.
+        """
         try:
             given = np.asarray(answer.predictions)
         except (TypeError, ValueError, RuntimeError):  # `runs.outputs` reports a faulty answer.

@@ -61,11 +61,13 @@ class Learner(Protocol):
 
 @dataclass(frozen=True)
 class HeldoutSample:
-    """Offers held-out rows that a trainer may observe for an extra output, but never train on.
+    """Offers held-out rows that a trainer may measure on, but never train on.
+
+    SGLD's gradient bound uses them, to compare the gradients on the two rows of each pair.
 
     Attributes:
-        load: returns the rows and their labels. Row i is the partner of training row i.
-        obstacle: why this run's design gives no bound from observing the rows, or else empty.
+        load: returns the rows and their labels. Row i forms a pair with training row i.
+        obstacle: the reason why this run cannot give the gradient bound, or "" if it can.
     """
 
     load: Callable[[], tuple[Features, NDArray[Any]]]
@@ -83,7 +85,7 @@ class TrainingSet:
         rows: the positions of the training rows in the whole data set.
         groups: the group of each training row, if the data has groups.
         weights: the sample weight of each training row, if the user gave weights.
-        heldout: rows that the trainer may observe, if the run asks for an extra output.
+        heldout: held-out rows, given only if the run is to measure the gradient bound.
     """
 
     X: Features
@@ -103,7 +105,8 @@ class ModelOutput:
         predictions: a label or a number for each row.
         scores: class probabilities or margins, of shape (rows, classes), if the model has any.
         classes: the class of each column of `scores`, or None for the data's sorted classes.
-        margins: whether the scores are margins. Two classes may then share one column.
+        margins: whether the scores are values of `decision_function`, and not probabilities. Two
+            classes may then share one column.
     """
 
     predictions: ArrayLike
@@ -123,7 +126,10 @@ class Fitted(ABC):
         """Return the predictions for X, with the scores if they are wanted and can be had."""
 
     def hypothesis_digest(self) -> bytes | None:
-        """Return 32 bytes that only equal functions share, or None if the model cannot say."""
+        """Return a hash that two models share only if they always predict alike, or None.
+
+        None means that the model offers nothing to compare.
+        """
         return None
 
     @property
@@ -138,7 +144,9 @@ class Fitted(ABC):
 
 @dataclass(frozen=True)
 class TrainingPath:
-    """Says how a run's networks train. A run stores it, and so rounds alike when it resumes.
+    """Says on which device a run's networks train, and how many train together in a stack.
+
+    The choice affects rounding. So a run stores it, and trains in the same way when it resumes.
 
     Attributes:
         method: "vmap" if the networks train in stacks, or "loop" if they train one by one.
@@ -154,14 +162,15 @@ class TrainingPath:
 class Trainer(ABC):
     """Represents any learner inside genbound. A subclass overrides the defaults that differ."""
 
-    # The fixes by which this learner trains otherwise than in an earlier version.
+    # The bugs, since fixed, that made an earlier genbound train this learner differently. A folder
+    # that was begun before such a fix cannot resume.
     corrections: tuple[Correction, ...] = ()
 
     @abstractmethod
     def fit_many(
         self, trainings: Sequence[TrainingSet]
     ) -> Iterator[tuple[int, int | None, Fitted]]:
-        """Train on each set, and yield (its place in `trainings`, a checkpoint, the model).
+        """Train on each set, and yield (its place in `trainings`, the epoch or None, the model).
 
         Use each model before asking for the next, since a network may go on training in place.
         """
@@ -198,7 +207,7 @@ class Trainer(ABC):
 
     @property
     def developed_on_mnist(self) -> bool:
-        """Whether the learner is a preset whose recipe was chosen by its results on MNIST."""
+        """Whether the learner is built in, and its settings were chosen by results on MNIST."""
         return False
 
     @property
@@ -211,14 +220,14 @@ class Trainer(ABC):
         return ""
 
     def fixed_features(self, X: Features) -> Features:
-        """Return the rows in the form that the learner trains on, such as a frozen network's.
+        """Return the rows after any part of the learner that never trains, such as frozen layers.
 
         Each result depends on its own row alone and on no training, so a run computes it once.
         """
         return X
 
     def choose_path(self, X: Features, n: int) -> TrainingPath | None:
-        """Return how to train on n rows like those of X, or None if there is only one way."""
+        """Return the device and size of stack for n rows like X's, or None if not a network."""
         return None
 
     def on_path(self, path: TrainingPath) -> Self:

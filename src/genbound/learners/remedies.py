@@ -41,14 +41,14 @@ _GENERAL_REMEDY = (
 
 
 def remedy_for(error: BaseException) -> str:
-    """Return advice for an exception from a learner, after the user's line that raised it."""
+    """Return a message that says which line of the user's raised an error, and what to do."""
     text = str(error).lower()
     matching = (remedy for pattern, remedy in _REMEDIES if re.search(pattern, text))
     return origin_of(error) + next(matching, _GENERAL_REMEDY)
 
 
 def origin_of(error: BaseException) -> str:
-    """Return a sentence that names the user's last line that an exception passed, or nothing.
+    """Return a sentence that names the innermost line of the user's in a traceback, or "".
 
     The sentence ends with a space, so that a remedy can follow.
     """

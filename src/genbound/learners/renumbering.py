@@ -49,7 +49,10 @@ class Renumbering:
                     yield estimator, name, rewritten
 
     def _parameter(self, name: str, value: Any) -> Any:
-        """Return a parameter's value with numbers for labels. The name may be a path in a grid."""
+        """Return a parameter's value with numbers in place of labels.
+
+        The name may be a key of a search's grid, such as "model__pos_label".
+        """
         name = name.rpartition("__")[2]
         if name in ("pos_label", "constant"):
             return self._label(value)
@@ -64,7 +67,7 @@ class Renumbering:
         return value
 
     def _label(self, value: Any) -> Any:
-        """Return a label's number. Any other value stays: beside text labels, 1 is a number."""
+        """Return the number that replaces a label, or the value itself if it is not a label."""
         for label, number in self._numbers.items():
             if label == value and number != value:
                 self._has_replaced = True
@@ -100,7 +103,9 @@ class Renumbering:
             scorer._response_method == "predict" and arguments.get("average", "binary") != "binary"
         )
         if positive and not averages_classes:
-            arguments.setdefault("pos_label", positive.default)  # "f1" is that of the label 1.
+            # A scorer such as "f1" means the label 1 by default, so that label must be rewritten
+            # too.
+            arguments.setdefault("pos_label", positive.default)
         if "pos_label" in arguments:
             arguments["pos_label"] = self._label(arguments["pos_label"])
         if arguments.get("labels") is not None:

@@ -2,6 +2,9 @@
 
 `load_learner` runs before the data is read, because `task_of` and `takes_raw_cells` say how to read
 it. `resolve_learner` then checks the learner against the data.
+
+A preset is a ready-made learner that a user chooses by name. A fingerprint is a description of a
+learner, which a run's folder stores so that it resumes only with the same learner.
 """
 
 import inspect
@@ -38,9 +41,10 @@ class ResolvedLearner:
     Attributes:
         learner: the trainer.
         name: what reports call the learner.
-        fingerprint: JSON values that change whenever the learner would train otherwise.
+        fingerprint: JSON values that change whenever the learner would train differently.
         cautions: the warnings about the learner.
-        corrections: the fixes by which the learner trains otherwise than in an earlier version.
+        corrections: the bugs, since fixed, that made an earlier genbound train this learner
+            differently. A folder that was begun before such a fix cannot resume.
     """
 
     learner: Trainer
@@ -60,18 +64,18 @@ def load_learner(learner: object) -> object:
         return load_object(learner)
     if learner in _network_presets():
         return learner
-    raise GenboundError(f"There is no learner named {learner!r}. {_choices()}")
+    raise GenboundError(f"There is no learner named {learner!r}. {_forms_of_learner()}")
 
 
 def task_of(loaded: object) -> TaskKind | None:
-    """Return the task of a scikit-learn classifier or regressor, or None for any other learner."""
-    value = _value(loaded)
+    """Return "classification" or "regression" for a scikit-learn estimator, otherwise None."""
+    value = _unwrapped(loaded)
     return estimator_task(value) if is_estimator(value) else None
 
 
 def takes_raw_cells(loaded: object) -> bool:
     """Return whether the learner may expect a table's lists, dictionaries or images as they are."""
-    value = _value(loaded)
+    value = _unwrapped(loaded)
     if is_estimator(value):
         return reads_cells_itself(value)
     return not isinstance(value, str) and not is_network(value, "the learner")
@@ -81,9 +85,9 @@ def is_network(value: Any, name: str) -> bool:
     """Return whether a learner is a network that genbound's own loop would train.
 
     A network is given as a preset's name, a TorchLearner, an `nn.Module`, or a class or function
-    that builds a module. Such a function is called once to find out, and an error calls it `name`.
+    that builds a module. Such a function is called once to find out. `name` is for error messages.
     """
-    value = _value(value)
+    value = _unwrapped(value)
     if isinstance(value, str):
         return value not in PRESETS and value in _network_presets()
     if _is_torch_learner(value):
@@ -124,7 +128,7 @@ def resolve_learner(
     if learner_id is not None and not (isinstance(learner_id, str) and learner_id.strip()):
         raise GenboundError(f"learner_id= / --learner-id is {learner_id!r}. Give it a name.")
     loaded = load_learner(loaded)
-    value = _value(loaded)
+    value = _unwrapped(loaded)
     name = loaded.name if isinstance(loaded, LoadedObject) else _name_of(value)
     options: dict[str, Any] = {"epochs": epochs, "checkpoints": checkpoints, "precision": precision}
     learner: Any
@@ -145,7 +149,8 @@ def resolve_learner(
                     "not one. Leave it out, or use a TorchLearner or a network's preset."
                 )
     if learner_id is not None:
-        # The name stands for the user's code, which options such as --epochs are no part of.
+        # The user's name replaces only the description of their code. A network's options, such as
+        # --epochs, still belong in the fingerprint.
         fingerprint = {"learner_id": learner_id}
         if not isinstance(learner, SequentialTrainer):
             fingerprint |= learner.settings()
@@ -164,7 +169,10 @@ def resolve_learner(
 def _adapt(
     value: Any, name: str, dataset: Dataset, pretrained_elsewhere: bool
 ) -> tuple[SequentialTrainer, tuple[Caution, ...]]:
-    """Return the trainer and the warnings for any learner but a network, or say what is wrong."""
+    """Return the trainer and the warnings for any learner but a network.
+
+    An error is raised if the value is not a learner.
+    """
     if isinstance(value, str) and value in PRESETS:
         return Preset(value, dataset.task), ()
     is_object = all(callable(getattr(value, method, None)) for method in ("describe", "fit"))
@@ -177,11 +185,11 @@ def _adapt(
     if is_estimator(value):
         return adapt_estimator(value, name, dataset, pretrained_elsewhere=pretrained_elsewhere)
     kind = "class" if isinstance(value, type) else type(value).__name__
-    raise GenboundError(f"{name} ({kind}) is not a learner. {_choices()}")
+    raise GenboundError(f"{name} ({kind}) is not a learner. {_forms_of_learner()}")
 
 
 def _network_presets() -> tuple[str, ...]:
-    """Return the names of the networks' presets. This loads PyTorch, and without it gives none."""
+    """Return the names of the built-in networks, which imports PyTorch, or () without PyTorch."""
     try:
         from genbound.learners.torch.presets import PRESETS as NETWORKS
     except GenboundError:
@@ -189,7 +197,7 @@ def _network_presets() -> tuple[str, ...]:
     return tuple(NETWORKS)
 
 
-def _choices() -> str:
+def _forms_of_learner() -> str:
     """Return the sentences that list the forms which a learner may have."""
     networks = _network_presets()
     advice = "" if networks else ' Networks need PyTorch. Install it with: pip install ".[torch]"'
@@ -200,7 +208,7 @@ def _choices() -> str:
     )
 
 
-def _value(loaded: object) -> Any:
+def _unwrapped(loaded: object) -> Any:
     """Return the learner itself, whether or not it was loaded from a file."""
     return loaded.value if isinstance(loaded, LoadedObject) else loaded
 

@@ -47,7 +47,7 @@ def requested_metadata(signature: inspect.Signature) -> list[str]:
 
 
 def find_routes(estimator: Any) -> tuple[dict[str, str], dict[str, Any]]:
-    """Return how groups and weights reach an estimator.
+    """Return the keywords and the settings by which groups and weights reach an estimator.
 
     Returns:
         A map from keywords of its `fit` to "groups" or "sample_weight", and the settings of
@@ -58,7 +58,8 @@ def find_routes(estimator: Any) -> tuple[dict[str, str], dict[str, Any]]:
         for_groups = dict.fromkeys(_group_keywords(estimator), "groups")
         if for_groups or not any(map(_splits_by_group, nested_parts(estimator))):
             return for_groups | dict.fromkeys(_weight_keywords(estimator), "sample_weight"), config
-        config["enable_metadata_routing"] = True  # Nothing else reaches a splitter deep inside.
+        # A splitter deep inside the estimator needs groups, and only routing can take them there.
+        config["enable_metadata_routing"] = True
     with config_context(**config), suppress(NotImplementedError):
         requested = get_routing_for_object(estimator).consumes("fit", _METADATA)
         return {name: name for name in requested}, config
@@ -103,7 +104,8 @@ def _weight_keywords(estimator: Any) -> list[str]:
     if "sample_weight" in requested_metadata(signature):
         if has_own_fit or isinstance(estimator, _DRAW_ROWS_BY_WEIGHT):
             return ["sample_weight"]
-        # The other wrappers look for that very name in the signatures of their models.
+        # scikit-learn's other wrappers pass the weights on only to a model whose `fit` has a
+        # parameter named sample_weight.
         all_name_weights = all(has_fit_parameter(model, "sample_weight") for model in models)
         return ["sample_weight"] if all_take_weights and all_name_weights else []
 

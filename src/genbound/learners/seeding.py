@@ -15,10 +15,10 @@ _LOCK = threading.RLock()
 
 
 def exclusive() -> AbstractContextManager[object]:
-    """Return the lock that guards what a process has only once.
+    """Return the lock that guards the state which all threads of a process share.
 
-    That is the global random generators, the warning filters and the limits on threads. Runs in
-    several threads take turns with this lock. A thread that holds it may take it again.
+    That state is the global random generators, the warning filters and the limits on threads. Runs
+    in several threads take turns with this lock. A thread that holds the lock may take it again.
     """
     return _LOCK
 
@@ -48,7 +48,8 @@ def _seed_torch(seed: int, restore: ExitStack, torch: Any) -> None:
     ):
         if not is_present:
             continue
-        # Asking for a GPU's state would start the GPU, whereas a seed waits until it starts.
+        # Reading a GPU's random state would start the GPU, whereas setting a seed does not. So an
+        # unstarted GPU only gets its old seed back.
         if gpu.is_initialized():
             restore.callback(gpu.set_rng_state_all, gpu.get_rng_state_all())
         else:

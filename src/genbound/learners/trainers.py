@@ -35,7 +35,10 @@ _LINEAR = (
 
 
 def linear_hypothesis(fitted: Any) -> Callable[[], object] | None:
-    """Return a function that gives a linear model's coefficients, or None for any other model."""
+    """Return a function that gives a linear model's coefficients, or None for any other model.
+
+    genbound compares the coefficients to tell whether two trainings gave the same model.
+    """
     if type(fitted) not in _LINEAR:
         return None
     return lambda: (fitted.coef_, fitted.intercept_, getattr(fitted, "classes_", None))
@@ -47,7 +50,8 @@ class SequentialTrainer(Trainer):
 
     Attributes:
         table: the kind of table that the learner takes, if that is not pandas'.
-        config: scikit-learn's settings. They travel here, since `set_config` reaches no worker.
+        config: scikit-learn's settings. The trainer carries them, since `set_config` has no effect
+            in a worker process.
         keywords: maps keywords of the learner's `fit` to "groups" or "sample_weight".
     """
 
@@ -104,6 +108,7 @@ class CodeTrainer(SequentialTrainer):
         keywords = {name: name for name in requested_metadata(signature)}
         for seed_keyword in ["seed"] if is_object else _seed_keywords(signature):
             trainer = cls(code, is_object, seed_keyword, keywords=keywords)
+            # `bind` checks that the arguments fit the signature, without running the code.
             with suppress(TypeError):
                 trainer._call(signature.bind, TrainingSet(np.empty(0), np.empty(0), seed=0))
                 return trainer
@@ -142,7 +147,8 @@ class CodeTrainer(SequentialTrainer):
 def _seed_keywords(signature: inspect.Signature) -> Iterator[str | None]:
     """Yield the keywords by which a function may take its seed, best first.
 
-    None stands for the third argument. A last "seed" is for a function that takes any keyword.
+    None means that the seed is the third positional argument. The final "seed" is for a function
+    that takes `**kwargs`.
     """
     yield from (name for name in ("seed", "random_state") if name in signature.parameters)
     third = list(signature.parameters.values())[2:3]

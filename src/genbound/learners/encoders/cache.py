@@ -20,7 +20,8 @@ Matrix = NDArray[np.float32]
 Compute = Callable[[NDArray[Any]], Matrix]  # from some rows to their features
 
 _IMAGES_IN_A_FILE = 256
-_TEXTS_IN_A_FILE = 2048  # so that many texts have the same length, and can share a batch
+# Only texts of equal length share a batch, so a chunk needs many texts to fill its batches.
+_TEXTS_IN_A_FILE = 2048
 
 
 def cached_features(rows: NDArray[Any], compute: Compute, *, key: str) -> Matrix:
@@ -60,20 +61,18 @@ def _file_name(chunk: NDArray[Any], key: str) -> str:
 
 
 def _make_private(folder: Path) -> bool:
-    """Create the folder, or close an open folder to other users. Return whether that worked."""
-    try:
+    """Create the folder if needed, and shut other users out. Return whether that worked."""
+    with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.chmod(0o700)
-    except OSError:
-        return False
-    return True
+        return True
+    return False
 
 
 def _read(path: Path) -> Matrix | None:
     """Return a file's features, or None if the file is missing or damaged."""
     try:
         with path.open("rb") as file:
-            features: Matrix = np.load(file)["features"]  # the archive checks its CRC
+            return np.asarray(np.load(file)["features"])  # A wrong checksum raises BadZipFile.
     except (OSError, ValueError, EOFError, LookupError, RuntimeError, BadZipFile):
         return None
-    return features

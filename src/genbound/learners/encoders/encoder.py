@@ -1,7 +1,7 @@
 """Choose what a frozen pretrained model encodes, and put its features in place of those columns.
 
-A row's features depend on that row alone, up to a rounding that no coin affects. So they may be
-computed before the rows are split.
+A row's features depend on that row alone, apart from rounding. The rounding does not depend on
+which rows are held out, so the features may be computed before the rows are split.
 """
 
 import functools
@@ -27,7 +27,9 @@ from genbound.learners.featurizer import as_texts, is_free_text
 Kind = Literal["text", "images"]
 Say = Callable[[str], None]  # shows the user a line about slow work
 
-_RECIPE = 1  # stored identities hold this. A change to the features is declared as a Correction
+# Stored runs hold this version number, so never increase it. Declare any change to the features as
+# a `Correction`, as below.
+_FEATURES_VERSION = 1
 _WHOLE_TEXTS = Correction(
     "sentence_transformers",
     "An earlier version gave texts other features: it cut them at the token limit, and could "
@@ -48,7 +50,8 @@ class Encoder(Struct, frozen=True):
         sha256: the hash of the model's files.
         kind: whether texts or images are encoded.
         columns: the columns that are encoded, or None if X is one array of texts or images.
-        corrections: the names of the fixes that the features had when this record was made.
+        corrections: the names of the bug fixes that genbound's encoding already had when this
+            record was made. A later fix changes the features, and the record is then refused.
     """
 
     model: str
@@ -59,7 +62,11 @@ class Encoder(Struct, frozen=True):
     corrections: tuple[str, ...] = ()
 
     def transform(self, X: Any) -> Features:
-        """Return the features of new rows, if this version gives those that were certified."""
+        """Return the features of new rows.
+
+        An error is raised if the model's files, or genbound's way of encoding, have changed since
+        this record was made.
+        """
         folder = files.find_folder(self.model, self.revision)
         for correction in _corrections(self.kind, folder):
             if correction.name not in self.corrections:
@@ -101,7 +108,7 @@ class Encoder(Struct, frozen=True):
 
         place = present(device)
         as_cells, load = (_texts, TextModel) if self.kind == "text" else (_pixels, ImageModel)
-        key = " ".join([self.sha256, str(_RECIPE), place.type, *self.corrections])
+        key = " ".join([self.sha256, str(_FEATURES_VERSION), place.type, *self.corrections])
 
         @functools.cache
         def loaded_model() -> cache.Compute:
@@ -124,9 +131,9 @@ class Encoded:
 
     @property
     def fingerprint(self) -> dict[str, Any]:
-        """Return what identifies the features. A copy of the model under another name matches."""
+        """The values that identify the features: the model's files count, but not its name."""
         columns = self.encoder.columns and list(self.encoder.columns)
-        return {"sha256": self.encoder.sha256, "columns": columns, "recipe": _RECIPE}
+        return {"sha256": self.encoder.sha256, "columns": columns, "recipe": _FEATURES_VERSION}
 
 
 def encode_dataset(
@@ -183,7 +190,7 @@ def _kind(X: Features, folder: Path) -> Kind:
 
 
 def _corrections(kind: Kind, folder: Path) -> tuple[Correction, ...]:
-    """Return the fixes by which this model's features differ from an earlier version's."""
+    """Return the bug fixes that changed this model's features since an earlier genbound."""
     if kind == "text":
         return (_WHOLE_TEXTS,)
     return (_ALL_PATCHES,) if files.configuration(folder).get("model_type") == "vit_mae" else ()

@@ -52,13 +52,16 @@ def find_folder(model: str, revision: str | None) -> Path:
 def _snapshot(model: str, revision: str | None, patterns: list[str]) -> Path:
     """Return the Hub's cached folder for a model, having fetched the files that match."""
     hub = import_module("huggingface_hub")
-    # There would be a bar in each run, even with nothing to fetch.
+    # The Hub would show a progress bar in each run, even with nothing to fetch.
     with blamed_on_model(model), import_module("huggingface_hub.utils").disable_progress_bars():
         return Path(hub.snapshot_download(model, revision=revision, allow_patterns=patterns))
 
 
 def _require_text_files(model: str, folder: Path) -> None:
-    """Refuse a text model without a file whose absence the libraries would pass over in silence."""
+    """Raise an error if a text model lacks a file that decides its features.
+
+    The libraries would load such a model without an error, and then give other features.
+    """
     if not Path(model).is_absolute():
         _require_whole_snapshot(model, folder)
     if not has_tokenizer(folder):
@@ -78,9 +81,9 @@ def _require_text_files(model: str, folder: Path) -> None:
 
 
 def _require_whole_snapshot(model: str, folder: Path) -> None:
-    """Refuse a cached model unless each file that decides its features is there or never was.
+    """Raise an error if the cached copy of a Hub model may lack a file that the model has.
 
-    Offline, the Hub's client checks a snapshot only if it has cached the model's list of files.
+    Offline, the Hub's client checks this itself only if it has cached the model's list of files.
     """
     hub = import_module("huggingface_hub")
     with suppress(import_module("huggingface_hub.errors").CachedRepoTreeNotFoundError):
@@ -195,7 +198,7 @@ def blamed_on_model(model: str, action: str = "load") -> Iterator[None]:
         raise GenboundError(
             f"Cannot {action} {model} ({type(error).__name__}: {cause}). Check that the whole "
             "model is in that folder, on the Hugging Face Hub or in HF_HOME. Install any library "
-            "that this names, or choose another model."
+            "that the error names, or choose another model."
         ) from error
 
 
@@ -213,7 +216,8 @@ def loading_quietly(model: str) -> Iterator[Any]:
     logs.set_verbosity_error()  # it would report that the model's head goes unused
     logs.disable_progress_bar()
     try:
-        # A training may be the first to load the model, and its draws must stay as they were.
+        # Loading draws random numbers, and may happen inside a training. Fork the generator, so
+        # that the training's own random numbers stay the same.
         with blamed_on_model(model), torch.random.fork_rng(devices=[]):
             yield transformers
     finally:

@@ -22,7 +22,7 @@ from genbound.learners.seeding import seeded
 _DEFAULT_LIMIT = 512  # tokens, for a model that states no limit
 _NO_LIMIT = 10**9  # a tokenizer that states none has a limit far above this
 _TOKENS_IN_A_BATCH = 2048
-_LAST_WORD = re.compile(r"\s\S{0,40}\Z")  # a longer run without a space may be cut anywhere
+_LAST_WORD = re.compile(r"\s\S{0,40}\Z")  # A word of over 40 characters may be cut anywhere.
 _PROBE = "a"  # a text on which to count what the model adds to every text
 
 
@@ -56,8 +56,8 @@ class ImageModel:
         with torch.inference_mode():
             return torch.stack([self._features(pixels) for pixels in images]).cpu().numpy()
 
-    def _features(self, pixels: NDArray[np.uint8]) -> torch.Tensor:
-        """Return one image's features, which no other image can then affect."""
+    def _features(self, pixels: NDArray[np.uint8]) -> Any:
+        """Return one image's features. Each image is encoded alone, so no other can affect it."""
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
         inputs = self._prepare(images=image, return_tensors="pt").to(self._network.device)
         # The forward pass of a model like CLIP wants a text too.
@@ -65,10 +65,7 @@ class ImageModel:
         with seeded(0):  # ViT-MAE still shuffles its patches, which would change the rounding
             outputs = forward(**inputs)
         pooled = outputs.get("pooler_output") if self._has_pooler else None
-        features: torch.Tensor = (
-            outputs.last_hidden_state[0, 0] if pooled is None else pooled.flatten()
-        )
-        return features
+        return outputs.last_hidden_state[0, 0] if pooled is None else pooled.flatten()
 
 
 class Window(NamedTuple):
@@ -92,10 +89,12 @@ class TextModel:
     def __init__(self, model: str, folder: Path, device: torch.device) -> None:
         self._model = _load_text_model(model, folder, device)
         self._prompt = self._model.prompts.get(self._model.default_prompt_name) or ""
-        self._prompt_tokens, probe_tokens = self._count_tokens(["", _PROBE])
-        # Special tokens, and any chat template, surround each text.
+        empty, probe = self._as_windows(["", _PROBE])
+        self._prompt_tokens = empty.tokens
+        # Count the frame: the special tokens and any chat template around each text. The room is
+        # what the token limit leaves for the prompt and the text.
         framed = self._model.preprocess([_PROBE], prompt=self._prompt)["attention_mask"]
-        self._frame_tokens = int(framed.sum()) - probe_tokens
+        self._frame_tokens = int(framed.sum()) - probe.tokens
         self._room = _token_limit(self._model) - self._frame_tokens
         if self._room <= self._prompt_tokens:
             raise GenboundError(
@@ -116,15 +115,11 @@ class TextModel:
             start += len(windows)
         return features
 
-    def _count_tokens(self, texts: list[str]) -> list[int]:
-        """Return the number of tokens in each text with the prompt before it."""
+    def _as_windows(self, texts: list[str]) -> list[Window]:
+        """Return each text as one window, however long, with the prompt's tokens counted in."""
         prompted = [self._prompt + text for text in texts]
         tokens = self._model.tokenizer(prompted, add_special_tokens=False, verbose=False)
-        return [len(ids) for ids in tokens["input_ids"]]
-
-    def _as_windows(self, texts: list[str]) -> list[Window]:
-        """Return each text as one window, however long the text is."""
-        return list(map(Window, texts, self._count_tokens(texts)))
+        return list(map(Window, texts, map(len, tokens["input_ids"])))
 
     def _split(self, whole: Window) -> Iterator[Window]:
         """Yield parts of the text that each fit the model, and that together are all of it."""
@@ -154,7 +149,7 @@ class TextModel:
 
 
 def _cut(text: str, count: int) -> list[str]:
-    """Cut a text into about `count` parts of equal length, before a word where one is near."""
+    """Cut a text into about `count` parts of equal length, between words where possible."""
     count = min(count, len(text))
     ends = [0]
     for part in range(1, count):
@@ -169,7 +164,7 @@ def _token_limit(model: Any) -> int:
     limit = model[0].processing_kwargs.get("text", {}).get("max_length") or model.max_seq_length
     if limit < _NO_LIMIT:
         return int(limit)
-    text_config = model.transformers_model.config.get_text_config()  # CLIP has two
+    text_config = model.transformers_model.config.get_text_config()  # CLIP has one for images too
     positions = getattr(text_config, "max_position_embeddings", None) or 0
     return int(positions) if positions > 0 else _DEFAULT_LIMIT
 
@@ -206,7 +201,9 @@ def _load_text_model(name: str, folder: Path, device: torch.device) -> Any:
     words = tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()
     if len(words) <= 1:  # without its vocabulary's file, a tokenizer loads with no error
         raise files.no_tokenizer(name)
-    if tokenizer.pad_token is None:  # as in GPT-2. The library asks for one even to pad nothing
+    # GPT-2, for example, has no padding token, and the library demands one even if nothing is
+    # padded.
+    if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
     # A model like CLIP would open a text that looks like an image's path or address.
     first = model[0]
@@ -217,12 +214,12 @@ def _load_text_model(name: str, folder: Path, device: torch.device) -> Any:
 
 
 def _require_weights(model: str, missing: Iterable[str]) -> None:
-    """Refuse a model whose files lack weights, since transformers would draw those at random.
+    """Raise an error if the files lack weights, since transformers would draw those at random.
 
-    A pooler may be missing: the features then do without it.
+    Only the weights of the final pooling layer may be missing. That layer then goes unused.
     """
     needed = sorted(name for name in missing if "pooler" not in name)
     if needed:
         raise GenboundError(
-            f"The encoder {model} lacks weights, such as {needed[0]}. Choose another."
+            f"The encoder {model} lacks weights, such as {needed[0]}. Choose another model."
         )

@@ -1,6 +1,6 @@
 """Make convolutions fast on a CPU, and avoid a layout of memory that is unsafe.
 
-The presets have two convolutions of their own, which differ from PyTorch's only in speed and
+The built-in networks use two convolutions from here, which differ from PyTorch's only in speed and
 rounding. Both are for a stride of 1 without padding, and saved models name them by this module's
 path. docs/performance.md says what each gains.
 
@@ -78,7 +78,7 @@ class SafeConvolutions(TorchFunctionMode):
 
 
 def _convolve_safely(convolve: Any, input: Tensor, weight: Tensor, *args: Any, **named: Any) -> Any:
-    """Call one of PyTorch's convolutions. The faulty kind gets copies in the usual layout."""
+    """Call one of PyTorch's convolutions, on copies in the usual layout if `_is_faulty` says so."""
     stride = args[1] if len(args) > 1 else named.get("stride", 1)
     if _is_faulty(weight, stride):
         # `contiguous` would leave the strides of axes of length 1, which PyTorch also reads.
@@ -113,9 +113,11 @@ class PooledConv2d(nn.Conv2d):
 
 @fx.wrap  # so that a certificate can trace the network around this function's condition
 def _convolve_and_pool(images: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """Return `max_pool2d(conv2d(images, weight, bias), 2)`, through spectra for many small images.
+    """Return `max_pool2d(conv2d(images, weight, bias), 2)`.
 
-    A spectrum is held as real numbers: for each frequency, a real and then an imaginary part.
+    Many small images on a CPU go through the Fourier transform, which turns the convolution into a
+    product. An image's transform, its spectrum, is held as real numbers: for each frequency, a real
+    and then an imaginary part.
     """
     rows, channels, height, width = images.shape
     is_faster = images.is_cpu and rows >= _FEWEST_IMAGES and height * width <= _MOST_PIXELS
@@ -149,4 +151,5 @@ def _convolve_and_pool(images: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def _as_channels_last(gradient: Tensor) -> Tensor:
+    """Return a gradient in the channels-last layout of memory."""
     return gradient.contiguous(memory_format=torch.channels_last)

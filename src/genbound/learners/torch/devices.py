@@ -17,10 +17,10 @@ def has_gpu() -> bool:
 
 
 def _gpu_fault(where: str) -> str | None:
-    """Return what keeps PyTorch from computing on a GPU, or None if a small sum works there.
+    """Return words for why PyTorch cannot compute on a GPU, or None if a small sum works there.
 
     PyTorch calls a card "available" even if the installed build has no kernels for that card.
-    `where` names this process in the answer.
+    `where` says which process this is, such as "on a worker", and becomes part of the words.
     """
     if not torch.cuda.is_available():
         return f"finds no GPU {where}"
@@ -49,7 +49,7 @@ def require_device(device: str, where: str = "here") -> None:
 
 
 def present(device: str) -> torch.device:
-    """Return the device to use in this process: the GPU if it is allowed and works, else the CPU.
+    """Return the GPU if `device` allows one and this process has one, and otherwise the CPU.
 
     A run that began on a GPU can therefore resume on a machine that has none.
     """
@@ -69,7 +69,9 @@ def repeatable(device: torch.device) -> Iterator[None]:
     backends: Any = torch.backends
     cudnn = backends.cudnn  # `cudnn.flags` would raise once any code has set an `fp32_precision`
     with ExitStack() as restore:
-        # TF32 has older and newer switches. The older also set the newer, so those go back last.
+        # TF32 is a GPU's faster but less precise arithmetic. PyTorch has older and newer switches
+        # for it. Setting an older one also sets the newer ones, so the newer ones are restored
+        # last.
         for newer in (cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul):
             restore.callback(setattr, newer, "fp32_precision", newer.fp32_precision)
         restore.callback(setattr, cudnn, "allow_tf32", cudnn.conv.fp32_precision == "tf32")

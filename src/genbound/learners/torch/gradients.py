@@ -1,9 +1,13 @@
 """Measure what SGLD's steps give away about which row of each pair was trained on.
 
-Let ζ be the difference between the gradients on a pair's two rows, and b the size of the batch.
-The information about the pair's coin is at most the sum of ηβ‖ζ‖²/(16b²) over the steps whose
-batch has the pair. docs/theory/proofs.md derives this. Most of this module checks the proof's
-assumptions. Held-out rows never reach the network that trains, only a twin of that network.
+Rows come in pairs, and a coin decides which row of a pair is trained on and which is held out. Let
+ζ be the difference between the gradients on a pair's two rows, b the size of the batch, η the
+learning rate, and β SGLD's inverse temperature. The information about the pair's coin is at most
+the sum of ηβ‖ζ‖²/(16b²) over the steps whose batch has the pair. docs/theory/proofs.md derives
+this, and the sum gives the gradient bound.
+
+Most of this module checks the proof's assumptions. Held-out rows never reach the network that
+trains. They reach only its twin: a second network, which is given the same weights at each step.
 """
 
 import warnings
@@ -35,7 +39,9 @@ from genbound.learners.torch.sgld import SGLD
 
 _VALUES_AT_ONCE = 2**22  # how many numbers of the pairs' gradients are held at a time
 _TOLERANCE = 0.01  # by which a batch's gradient may differ from the mean of its rows' own
-_JITTERS = (0, 1e-3, 1e-3)  # rounding can cross a ReLU's kink, but hardly at three places in a row
+# The check for mixed rows must fail three times: at the present weights, and twice with the weights
+# changed at random by 0.1%. Rounding near a ReLU's kink can fail it once, but hardly three times.
+_JITTERS = (0, 1e-3, 1e-3)
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 _ALPHA_DROPOUTS = (nn.AlphaDropout, nn.FeatureAlphaDropout)
@@ -115,11 +121,11 @@ class GradientWatcher:
     fails, the watcher only remembers the reason, and the training goes on.
 
     Attributes:
-        setup: the network's function and its recipe.
+        setup: what builds the network, and how the network is trained.
         network: the network that trains, which the watcher only reads.
         inputs: how rows reach the network.
         examples: the training rows.
-        heldout: the held-out rows of the first pairs.
+        heldout: the held-out rows of the first few pairs, which are the only pairs measured.
         as_examples: turns those rows and their labels into tensors.
         seed: the seed from which the network was built.
     """
@@ -133,7 +139,8 @@ class GradientWatcher:
     seed: int
     _steps: int = 0
     _rows_seen: int = 0
-    _largest_gradient: float = 0.0  # beside which a vanishing gradient is all rounding
+    # The largest gradient so far sets the scale below which a difference counts as rounding.
+    _largest_gradient: float = 0.0
     _obstacle: str = ""  # why there is no bound
 
     def __call__(self, optimizer: SGLD, positions: Tensor) -> None:
@@ -146,7 +153,7 @@ class GradientWatcher:
             self._steps += 1
 
     def outputs(self) -> dict[str, NDArray[Any]]:
-        """Return the sums so far as "gradients", or why they are no bound as "no_gradients".
+        """Return {"gradients": the sums so far}, or {"no_gradients": why there is no bound}.
 
         The result is empty if the optimizer is not SGLD.
         """
@@ -194,8 +201,8 @@ class GradientWatcher:
             raise _NotApplicableError("The initial weights do not follow from the seed alone.")
         self._initial_state = _state(self._twin, self._twin_setup)
 
-        # The twin shares any state in a class with the network. So such state must be found with
-        # training rows, before a held-out row could get there.
+        # State that is kept in a class is shared by the twin and the network. So look for such
+        # state now, by a trial on training rows, before a held-out row could leak through it.
         rows, targets = self._batch(self.examples, positions)
         self._twin_setup.loss(self._twin_setup.step_outputs(self._twin.train(), rows), targets)
         self._require_unchanged(self._twin, self._twin_setup)
@@ -208,7 +215,7 @@ class GradientWatcher:
         self._one_row_of_each_label = torch.tensor(np.unique(labels, return_index=True)[1])
 
     def _require_unchanged(self, network: nn.Module, setup: Setup) -> None:
-        """Rule out the bound if anything but the trained weights differs from the new twin's."""
+        """Rule out the bound if anything but the trained weights has changed since the start."""
         state = _state(network, setup)
         changed = [name for name in state if state[name] != self._initial_state.get(name)]
         if changed:
@@ -217,11 +224,15 @@ class GradientWatcher:
             )
 
     def _observe(self, optimizer: SGLD, positions: Tensor) -> None:
-        """Add one step to the sums. An epoch's first and last batch are also checked for mixing."""
+        """Add one step to the sums.
+
+        On an epoch's first and last batch, also check that no row affects another row's gradient.
+        """
         starts_epoch = self._rows_seen % len(self.examples.rows) == 0
         self._rows_seen += len(positions)
         if starts_epoch or self._rows_seen % len(self.examples.rows) == 0:
-            # Each class is as likely as any other, so that the weight of a rare class shows.
+            # The second batch draws every class equally often, so that the check also notices a
+            # loss that weights a rare class.
             choices = torch.randint(len(self._one_row_of_each_label), positions.shape)
             others = self._one_row_of_each_label[choices].to(positions)
             if all(self._mixes_rows(positions, others, jitter) for jitter in _JITTERS):
@@ -230,13 +241,16 @@ class GradientWatcher:
         if not len(pairs):
             return
         sides = self._batch(self.examples, pairs), self._batch(self._partners, pairs)
-        squares = self._follow(len(positions)).squares(*sides)
+        squares = self._update_twin(len(positions)).squares(*sides)
         for sharpness, group in zip(optimizer.sharpness(), self._groups, strict=True):
             total = sum(squares[name].double() for name in group["params"] if name in squares)
             self._sums[pairs] += sharpness * total / 16
 
-    def _follow(self, batch_size: int, jitter: float = 0) -> RowGradients:
-        """Give the twin the network's weights, changed at random by the share `jitter`."""
+    def _update_twin(self, batch_size: int, jitter: float = 0) -> RowGradients:
+        """Copy the network's weights to the twin, and return what computes the twin's gradients.
+
+        Each weight is changed at random by about the share `jitter` of its size.
+        """
         for own, weight in zip(self._twin.parameters(), self.network.parameters(), strict=True):
             own.requires_grad_(weight.requires_grad).detach().copy_(weight.detach())
             if jitter:
@@ -244,12 +258,12 @@ class GradientWatcher:
         return RowGradients(self._twin_setup, self._twin.train(), batch_size)
 
     def _mixes_rows(self, positions: Tensor, others: Tensor, jitter: float) -> bool:
-        """Return whether a batch's gradient differs from the mean of its rows' own.
+        """Return whether a batch's gradient differs from the mean of its rows' own gradients.
 
-        Both batches are of training rows, since the user's code here also runs outside `vmap`,
-        where the code could keep what it sees.
+        `positions` and `others` are two batches of training rows. Held-out rows are not used, since
+        the user's code here also runs outside `vmap`, where it could keep the rows that it sees.
         """
-        gradients = self._follow(len(positions), jitter)
+        gradients = self._update_twin(len(positions), jitter)
         for module in self._twin.modules():
             if isinstance(module, _DROPOUTS + _ALPHA_DROPOUTS):
                 module.eval()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-OwnDropout = nn.Dropout  # the name of this layer in the models that earlier versions saved
+OwnDropout = nn.Dropout  # Models that earlier versions saved need this name, to be unpickled.
 _PYTORCHS_FIELDS = frozenset(vars(nn.Module()))
 
 

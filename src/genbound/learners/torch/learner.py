@@ -2,6 +2,9 @@
 
 Users write a `TorchLearner`. `bind` checks it against a data set, and returns a `NetworkLearner`.
 Saved models name `NetworkLearner` by this module's path.
+
+A recipe says how a network is trained: its epochs, optimizer, loss and so on. A preset is a
+built-in network with its recipe.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,7 +32,8 @@ from genbound.learners.torch.optimizers import Blueprint
 from genbound.learners.torch.presets import PRESETS, NetworkPreset
 from genbound.learners.torch.recipe import Build, Recipe, Setup, as_epochs, as_precision
 
-# Raise this when a recipe's steps change, so that older runs are not resumed with it.
+# Increase this when the training loop takes different steps, so that a run that began with the old
+# steps cannot resume.
 _RECIPE_VERSION = 1
 _FUSED_OPTIMIZER = Correction(
     "fused_optimizer",
@@ -141,7 +145,7 @@ class TorchLearner:
             raise GenboundError(f"There is no network named {name!r}. Choose {', '.join(PRESETS)}.")
         preset: Any = PRESETS[name]
         if overrides.get("augment") and preset.fixed_layers:
-            raise GenboundError(f"{name} sees each image once, so it cannot augment. Use another.")
+            raise GenboundError(f"{name} encodes each image only once. Leave out augment=.")
         if side is not None:
             if "side" not in preset.options or not isinstance(side, int) or side < 1:
                 raise GenboundError(f"side= is {side!r}. Give whole pixels, and only to resnet50.")
@@ -156,8 +160,9 @@ class NetworkLearner(Trainer):
     Attributes:
         setup: the network, its recipe, and the data's classes.
         device: "auto", "cpu" or "cuda".
-        corrections: the fixes by which this network trains otherwise than in an earlier version.
-        trainings_at_once: how many networks train in one stack.
+        corrections: the bugs, since fixed, that made an earlier genbound train this network
+            differently. A folder that was begun before such a fix cannot resume.
+        trainings_at_once: how many networks train together, in one stack.
         workers_have_gpu: whether a cluster's workers have a GPU, or None if this machine trains.
     """
 
@@ -186,7 +191,7 @@ class NetworkLearner(Trainer):
         return self.setup.preset in ("cnn", "cnn-wide", "fcnn", "lenet", "scattering")
 
     def describe(self) -> dict[str, Any]:
-        """Return the fingerprint: all that affects a training, as JSON values, but the device."""
+        """Return the fingerprint: JSON values for all that affects a training, but the device."""
         preset = self.setup.built_in
         return {
             "network": preset.name if preset else describe(self.setup.build),
@@ -198,7 +203,10 @@ class NetworkLearner(Trainer):
         }
 
     def settings(self) -> dict[str, Any]:
-        """Return what a run's options can change, which a `learner_id` does not stand for."""
+        """Return the stored epochs and the precision, which a run's options can change.
+
+        They stay in the fingerprint even if the user replaces the rest of it by a `learner_id`.
+        """
         settings: dict[str, Any] = {"checkpoints": list(self.checkpoints)}
         if self.setup.precision != "float32":
             settings["precision"] = self.setup.precision
@@ -225,7 +233,7 @@ class NetworkLearner(Trainer):
     def choose_path(self, X: Features, n: int) -> TrainingPath:
         """Return the device and the size of stack for a new run, from the shape and type of X."""
         device = "cpu"
-        if self.device != "cpu":  # looking for a GPU starts the GPU
+        if self.device != "cpu":  # Look for a GPU only if one may be used, since looking starts it.
             gpu = devices.has_gpu() if self.workers_have_gpu is None else self.workers_have_gpu
             device = "cuda" if gpu else "cpu"
         with seeded(0):
@@ -233,7 +241,7 @@ class NetworkLearner(Trainer):
         return TrainingPath("vmap" if at_once > 1 else "loop", at_once, device)
 
     def on_path(self, path: TrainingPath) -> Self:
-        """Return this learner with the path's stack, and its device unless the user named one."""
+        """Return a copy that trains as `path` says. A device that the user named is kept."""
         device = path.device if self.device == "auto" else self.device
         return replace(self, device=device, trainings_at_once=path.at_once)
 
@@ -292,10 +300,12 @@ def bind(
         network = _build_once(build)
         # If two calls share a tensor, one training's weights would be the next one's.
         shared = not set(storages(network)).isdisjoint(storages(_build_once(build)))
-        if shared and not cautions:  # hidden from inspection, as in a cache
+        # The function hides the shared weights, for example in a cache, so inspect the network
+        # itself.
+        if shared and not cautions:
             cautions = held_cautions(network, pretrained_elsewhere=pretrained_elsewhere)
         if not already_fitted:
-            _refuse_own_training(network)
+            _require_no_own_training(network)
             if not any(weight.requires_grad for weight in network.parameters()):
                 raise GenboundError("The network has no parameter to train. Unfreeze a layer.")
             corrections = _weight_corrections(network)
@@ -323,8 +333,8 @@ def _build_once(build: nn.Module | Callable[[], nn.Module]) -> nn.Module:
     return network
 
 
-def _refuse_own_training(network: nn.Module) -> None:
-    """Refuse a network that defines its own training, since a recipe would ignore that definition.
+def _require_no_own_training(network: nn.Module) -> None:
+    """Raise an error if a network defines its own training, which genbound would ignore.
 
     For a LightningModule, either `training_step` or `configure_optimizers` is enough. Any other
     network needs both, since a lone `training_step` is a common helper of a hand-written loop.
@@ -346,25 +356,29 @@ def _refuse_own_training(network: nn.Module) -> None:
 
 
 def _weight_corrections(network: nn.Module) -> list[Correction]:
-    """Return the fixes by which this network's weights may train otherwise than they once did.
+    """Return the bug fixes that may make this network train differently than in earlier versions.
 
     The rule is broad: it looks only at the weights, whichever optimizer trains them.
     """
     corrections = []
-    if not all(map(_is_ordinary, network.parameters())):
+    if not all(map(_is_safe_to_fuse, network.parameters())):
         corrections.append(_FUSED_OPTIMIZER)
     if has_shared_memory(network):
         corrections.append(_SHARED_MEMORY)
     return corrections
 
 
-def _is_ordinary(weight: Tensor) -> bool:
-    """Return whether a weight has at least 32 bits, and no gaps in memory such as a slice has."""
+def _is_safe_to_fuse(weight: Tensor) -> bool:
+    """Return whether PyTorch's fused optimizers take the right steps for this weight.
+
+    They do if the weight has at least 32 bits and fills one block of memory, as a slice may not.
+    """
     if weight.dtype in (torch.float16, torch.bfloat16):
         return False
     if nn.parameter.is_lazy(weight) or weight.layout != torch.strided:
         return True
-    return weight.stride() == torch.empty_like(weight, device="meta").stride()  # which has no gaps
+    # A new tensor fills one block of memory, so compare the weight's strides with a new tensor's.
+    return weight.stride() == torch.empty_like(weight, device="meta").stride()
 
 
 def _loss_keeps_state(setup: Setup, dtype: torch.dtype) -> bool:
@@ -379,7 +393,8 @@ def _loss_keeps_state(setup: Setup, dtype: torch.dtype) -> bool:
         batch = torch.zeros(2, dtype=dtype), torch.ones(2, dtype=dtype)
     else:
         batch = torch.zeros(2, len(setup.classes), dtype=dtype), torch.arange(2)
-    with suppress(Exception), seeded(0):  # a loss need not take a made-up batch
+    # A loss may raise an error on the made-up batch, and then counts as keeping no state.
+    with suppress(Exception), seeded(0):
         loss: Any = copy_loss()
         if isinstance(loss, nn.Module):
             loss.to("cpu", dtype)

@@ -1,4 +1,4 @@
-"""The training loop, which takes a recipe's steps for one network or for a stack of networks.
+"""Run the training loop, for one network or for a stack of networks that train together.
 
 Under `vmap`, PyTorch would draw the dropout masks of all the stacked networks together, so that
 each network's masks would depend on the size of its stack. So each training has a generator of its
@@ -39,12 +39,13 @@ def train_network(
     """Train the network in place, and yield each epoch's number, from 1, once the epoch is over.
 
     Args:
-        setup: the recipe and the classes.
+        setup: the data's classes, and the recipe: the epochs, the optimizer, the loss and so on.
         network: the network to train.
         inputs: how rows reach the network.
-        sides: sets of rows, all of one size. There is usually one set, and a paired prior has one
-            for each side of the pairs. Each step follows the mean of their losses. The sets share
-            the order of rows, and every draw from PyTorch's global generator.
+        sides: sets of rows, all of one size. There is usually one set. A certificate's prior that
+            trains on both rows of each pair gives two: the pairs' first rows, and their second
+            rows. Each step follows the mean of the sets' losses. The sets share the order of rows,
+            and every draw from PyTorch's global generator.
         order: draws each epoch's order of rows.
         noise: draws nn.Dropout's masks and SGLD's noise, in place of the global generator.
         forward: gives a batch's outputs, in place of `network` itself.
@@ -87,14 +88,17 @@ def run_epochs(
     """Take the recipe's steps, for one network or for a stack, and yield each epoch's number.
 
     Args:
-        setup: the recipe.
+        setup: holds the recipe: the epochs, the size of a batch, the schedule and so on.
         network: the network whose layers run.
         optimizer: trains that network's weights, or the stack's.
-        noises: a generator for each network, for dropout and SGLD. If empty, the global one serves.
+        noises: a generator for each network, for dropout and SGLD. If there are none, PyTorch's
+            global generator is used.
         start_epoch: is called before each epoch, and returns the order of rows along its last axis.
-        sides: each gives a loss from a batch's positions. A step follows the mean of these losses.
+        sides: a function for each set of rows, from a batch's positions to the batch's loss. A step
+            follows the mean of these losses.
         watch: is called before each step, if the optimizer is SGLD.
-        running: tells for each network whether it still trains, and so must not diverge.
+        running: returns, for each network, whether it has not yet stopped early. Only for those
+            networks is a loss that is not finite an error.
     """
     recipe = setup.recipe
     if setup.built_in:
@@ -126,10 +130,11 @@ def run_epochs(
 def _step(
     optimizer: optim.Optimizer, sides: Sequence[BatchLoss], positions: Tensor, *, closure: bool
 ) -> Tensor:
-    """Take one step on the mean of the sides' losses, and return that mean.
+    """Take one step on the mean of the losses that `sides` give, and return that mean.
 
-    Each side gets the same random draws, and so does each evaluation by an optimizer that takes a
-    closure. In a stack, the loss has a value for each network.
+    Each function of `sides` gets the same random draws. With `closure`, the optimizer evaluates the
+    loss itself, as LBFGS does, and each evaluation gets the same draws too. In a stack, the loss
+    has a value for each network.
     """
     generators = _global_generators(positions.device) if closure or len(sides) > 1 else []
     states = [generator.get_state() for generator in generators]

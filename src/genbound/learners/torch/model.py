@@ -57,7 +57,7 @@ class InputFormat:
         device: where the network is.
         dtype: the type of the network's weights.
         keep_integers: whether integers stay integers, as an embedding needs.
-        featurizer: the preprocessing that a preset fitted on its training rows.
+        featurizer: the preprocessing that a built-in network fitted on its training rows.
         own_shape: the shape of a row, for a network that takes an array of several axes as the
             user gave it, and not as an image.
     """
@@ -90,7 +90,10 @@ class InputFormat:
         return torch.from_numpy(values)
 
     def batch(self, rows: Tensor) -> Tensor:
-        """Return some of the result of `rows` as the network takes it, with pixels standardized."""
+        """Convert a slice of what `InputFormat.rows` returned to the network's input.
+
+        The slice moves to the network's device, and 8-bit pixels are standardized.
+        """
         batch = rows.to(self.device)
         if batch.dtype == torch.uint8:
             scale, shift = _pixel_scaling(batch.shape[1], batch.device)
@@ -134,8 +137,8 @@ def _as_numbers(X: Any) -> NDArray[Any]:
 def padded(features: Features) -> NDArray[np.float64]:
     """Return standardized features, clipped, and padded with zeros to a multiple of 8 columns.
 
-    One training's rows may show a category more than another's. With the padding, their networks
-    usually have one shape all the same, and so can be stacked.
+    One training's rows may have more categories than another's, and so more features. With the
+    padding, their networks usually still have the same shape, and so can train together.
     """
     clipped = np.clip(np.asarray(features), -_FARTHEST, _FARTHEST)
     return np.pad(clipped, ((0, 0), (0, -features.shape[1] % 8)))
@@ -167,7 +170,10 @@ def evaluate(network: nn.Module, inputs: InputFormat, rows: Tensor) -> Tensor:
 
 
 def require_finite(values: Tensor, what: str = "outputs") -> Tensor:
-    """Return a network's outputs or weights as they are, unless some are not finite."""
+    """Return the values unchanged, or raise `DivergedError` if any is not finite.
+
+    `what` names the values in the message.
+    """
     if not values.isfinite().all():
         raise DivergedError(f"the network's {what} are not finite")
     return values

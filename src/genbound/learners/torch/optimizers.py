@@ -1,4 +1,4 @@
-"""Make a recipe's optimizer for a network, or for a stack of networks."""
+"""Make the optimizer for a network, or for a stack of networks that train together."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -69,7 +69,8 @@ def make_optimizer(
     if isinstance(maker, Blueprint):
         return maker.build(dict(network.named_parameters()))
     optimizer = maker([weight for weight in network.parameters() if weight.requires_grad])
-    Blueprint.of(optimizer, network)  # refuses whatever would not train this network
+    # This raises an error unless the optimizer is for this network.
+    Blueprint.of(optimizer, network)
     return optimizer
 
 
@@ -87,11 +88,11 @@ def is_elementwise(optimizer: optim.Optimizer, network: nn.Module) -> bool:
 
 
 def fuse(optimizer: optim.Optimizer) -> None:
-    """Have a preset's optimizer use PyTorch's faster, fused kernel, unless the user chose another.
+    """Switch an optimizer to PyTorch's faster, fused kernel, unless the user chose a kernel.
 
-    This is for presets only. On a CPU the fused kernels take wrong steps for weights of 16 bits
-    and for a parameter that is a slice, and crash if a layer is skipped in the first step. A
-    preset has none of those, whereas a user's network may.
+    Use this only for the built-in networks. On a CPU the fused kernels take wrong steps for weights
+    of 16 bits and for a parameter that is a slice, and crash if a layer is skipped in the first
+    step. A built-in network has none of those, whereas a user's network may.
     """
     if type(optimizer) not in _FUSABLE:
         return

@@ -1,4 +1,4 @@
-"""Define the built-in networks and their recipes.
+"""Define the presets: the built-in networks, each with a recipe that says how it is trained.
 
 Stored runs name `flip_and_crop` and `decay_every_20_epochs` by this module's path. Saved
 models name `_linear` and `_linear_at_zero` so too, and hold a preset's fields. Stored
@@ -25,7 +25,9 @@ Shape = tuple[int, ...]  # of a row: (channels, height, width) or (features,)
 
 @dataclass(frozen=True)
 class NetworkPreset:
-    """Describes a built-in network and its recipe. The data size its first and its last layer.
+    """Describes a built-in network and its recipe.
+
+    The sizes of the first and the last layer are left open, since they depend on the data.
 
     Attributes:
         name: what users give as the learner.
@@ -33,11 +35,11 @@ class NetworkPreset:
         recipe: the keywords for TorchLearner.
         options: further keywords for `layers`, which are part of the fingerprint.
         smallest_side: the least height and width of an image, or 0 if any row will do.
-        featurizes: which rows get the preprocessing of the presets for tables.
-        batch_norm: whether training learns statistics beside the weights.
+        featurizes: which data first go through a `Featurizer`: none, all but images, or all.
+        batch_norm: whether the network has batch norm, which learns statistics beside the weights.
         pretrained: whether the network uses the pretrained ResNet.
-        fixed_layers: layers that never train, as a function of the images and the device. They
-            run once for each image, and `layers` takes their features.
+        fixed_layers: a function from (images, device) to features, which never trains, or None. It
+            runs once for each image, and the network from `layers` trains on its features.
     """
 
     name: str
@@ -69,14 +71,15 @@ class NetworkPreset:
             )
 
     def fixed_features(self, X: Any, device: torch.device) -> Any:
-        """Return the rows as the trained layers take them, after any fixed layers."""
+        """Return the rows as the trained layers take them, after `fixed_layers` if it is set."""
         self.require_images(X)
-        if self.featurizes == "nothing":  # the other presets take booleans as a table's columns
+        # A preset with a featurizer reads booleans as a table's columns, and not as pixels.
+        if self.featurizes == "nothing":
             X = _as_pixels(X)
         return self.fixed_layers(X, device) if self.fixed_layers else X
 
 
-Preset = NetworkPreset  # the name of this class in the models that earlier versions saved
+Preset = NetworkPreset  # Models that earlier versions saved need this name, to be unpickled.
 
 
 def _as_pixels(X: Any) -> Any:
@@ -92,7 +95,9 @@ def _cnn(shape: Shape, outputs: int, scale: int = 1) -> nn.Sequential:
     layers: list[nn.Module] = []
     convolutions = ((32, 4, 2, 1), (32, 4, 2, 1), (64, 3, 2, 0), (256, 3, 1, 0))
     for filters, kernel, stride, padding in convolutions:
-        kind = WholeImageConv2d if stride == 1 else nn.Conv2d  # the last gets 3×3 pixels of 28×28
+        # Only the last convolution has a stride of 1. For images of 28×28 it gets 3×3 pixels, which
+        # its kernel covers whole.
+        kind = WholeImageConv2d if stride == 1 else nn.Conv2d
         # No bias: batch normalization cancels it, and Adam would follow its rounding errors.
         convolution = kind(channels, filters * scale, kernel, stride, padding, bias=False)
         channels = filters * scale
@@ -111,10 +116,10 @@ def _lenet(shape: Shape, outputs: int) -> nn.Sequential:
     """Build the LeNet-5 of Hellström and Durisi (2021), Table 2, with linear convolutions."""
     height, width = (((side - 4) // 2 - 4) // 2 for side in shape[1:])
     network = nn.Sequential(
-        nn.Conv2d(shape[0], 20, 5),
+        nn.Conv2d(shape[0], 20, kernel_size=5),
         nn.MaxPool2d(2),
-        PooledConv2d(20, 50, 5),
-        nn.Identity(),  # the place of the second pooling, which the layer before it includes
+        PooledConv2d(20, 50, kernel_size=5),
+        nn.Identity(),  # PooledConv2d pools too. This keeps the later layers' positions.
         nn.Flatten(),
         nn.Linear(50 * height * width, 500),
         nn.ReLU(),
@@ -137,7 +142,7 @@ def _dense(shape: Shape, outputs: int, units: int = 32) -> nn.Sequential:
 
 def _fcnn(shape: Shape, outputs: int) -> nn.Sequential:
     """Build the fully connected network of Hellström and Durisi (2021)."""
-    return _with_small_weights(_dense(shape, outputs, 600))
+    return _with_small_weights(_dense(shape, outputs, units=600))
 
 
 def _with_small_weights(network: nn.Sequential) -> nn.Sequential:
@@ -198,7 +203,7 @@ _MOMENTUM = {
     "batch_size": 64,
     "optimizer": partial(torch.optim.SGD, lr=0.01, momentum=0.9),
 }
-# At this rate, a squared loss on 2,401 features of unit size cannot diverge.
+# At this rate, a squared loss on scattering's 2,401 features of unit size cannot diverge.
 _GENTLE = _MOMENTUM | {"optimizer": partial(torch.optim.SGD, lr=0.0005, momentum=0.9)}
 _PLAIN_SGD = {
     "epochs": 100,

@@ -1,4 +1,6 @@
-"""Hold what all the trainings of one learner share: the recipe, the network and the classes.
+"""Hold what all the trainings of one learner share: the network, its recipe and the classes.
+
+A recipe says how a network is trained. A preset is a built-in network with its own recipe.
 
 Saved models name `Recipe` and `Setup` by this module's path, and hold their fields.
 """
@@ -33,7 +35,7 @@ Build = NetworkPreset | nn.Module | Callable[[], nn.Module]
 class Recipe:
     """Says how a network is trained. `TorchLearner` explains the fields, and this checks them.
 
-    The fields' names and values are part of a stored run's identity.
+    The fields' names and values are stored with a run, which resumes only if they match.
     """
 
     epochs: int
@@ -87,7 +89,7 @@ class Recipe:
 
 
 def as_precision(precision: str) -> str:
-    """Return the user's choice of precision, and refuse an unknown one."""
+    """Return the user's choice of precision, or raise an error if the choice is unknown."""
     if precision not in ("float32", "bfloat16"):
         raise GenboundError(
             f"precision= / --precision is {precision!r}. Choose float32 or bfloat16."
@@ -120,7 +122,8 @@ class Setup:
         classes: all the data's labels, sorted, or None for regression.
         shares_weights: whether `build` gives the same tensors each time, so that each training
             must take a copy.
-        own_shape: the shape of a row, if the network takes rows as given and not as images.
+        own_shape: the shape of a row, if the network takes rows in the shape that the user gave.
+            None if the rows are a table, or are rearranged as images.
         precision: "float32", or "bfloat16" for steps under autocast.
         stateful_loss: whether the recipe's loss remembers its earlier calls.
     """
@@ -161,9 +164,9 @@ class Setup:
         return InputFormat(device, dtype_of(network), integers, own_shape=self.own_shape)
 
     def target_scale(self, y: Any) -> tuple[float, float]:
-        """Return the centre and the spread by which a preset standardizes these targets.
+        """Return the mean and the standard deviation by which to standardize these targets.
 
-        A user's network, and any classifier, gets (0, 1).
+        Only a built-in network for regression standardizes them. Any other network gets (0, 1).
         """
         if self.classes is not None or not self.built_in:
             return 0.0, 1.0
@@ -180,14 +183,16 @@ class Setup:
         return Examples(inputs.rows(X).to(inputs.device), targets.to(inputs.device))
 
     def for_rows(self, X: Any, device: torch.device) -> Self:
-        """Return this setup, with `own_shape` set if the network does better on the rows as given.
+        """Return this setup, with `own_shape` set if the network needs the rows in their own shape.
 
         An array of three or four axes may hold images or, say, sequences. The network is tried on
-        zeros both ways, and gets the rows as images unless the other way goes further.
+        zeros, both as images with the channels first and in the array's own shape. It gets images
+        unless the own shape passes more of the checks in `_stages_passed`.
         """
         if as_images(X) is None or row_shape(X) == X.shape[1:]:
             return self
-        blank = np.zeros((2, *X.shape[1:]), X.dtype)  # since any real row may be held out
+        # Zeros are used, since any real row may be held out.
+        blank = np.zeros((2, *X.shape[1:]), X.dtype)
         as_given = replace(self, own_shape=X.shape[1:])
         return max(self, as_given, key=lambda setup: setup._stages_passed(blank, device))
 
@@ -204,7 +209,7 @@ class Setup:
         return stages
 
     def on_device(self, inputs: InputFormat) -> Self:
-        """Return this setup with the tensors of its loss and augmentation beside the network.
+        """Return this setup with the tensors of its loss and augmentation moved to the network.
 
         Class weights, for example, must have the device and the type of the network's weights.
         """
@@ -230,7 +235,7 @@ class Setup:
         return loss.mean() if loss.ndim else loss
 
     def require_outputs(self, outputs: Tensor, rows: int) -> None:
-        """Refuse outputs for this many rows that lack a logit for each class, or the one number."""
+        """Raise an error unless each row has a logit for each class, or one regression output."""
         shape = tuple(outputs.shape)
         found = f"The network's outputs for {rows} rows have the shape {shape}"
         if self.classes is None:
@@ -247,7 +252,7 @@ class Setup:
 
 
 def _moved(value: Any, inputs: InputFormat) -> Any:
-    """Return a tensor, a partial or a module with its tensors in the network's place and type.
+    """Return a tensor, a partial or a module, with tensors of the network's device and dtype.
 
     The original is not changed. Any other value, such as a plain function, is returned as it is.
     """

@@ -23,7 +23,8 @@ from genbound.learners.torch.model import InputFormat, evaluate
 MODEL = "microsoft/resnet-50"
 CAUTION = about_learner.Pretrained(f"{MODEL}, on ImageNet")
 IMAGENET_SIDE = 224
-_SIDES = (64, IMAGENET_SIDE)  # the frozen network sees the images' longer side, within these
+# The frozen network scales each image to a square of its longer side, kept within these limits.
+_SIDES = (64, IMAGENET_SIDE)
 _FEATURES_VERSION = 1  # raise this when the features change, so that cached ones are not used
 
 
@@ -42,7 +43,8 @@ class _Pooled(nn.Module):
         images = images.expand(-1, 3, -1, -1) if images.shape[1] == 1 else images[:, :3]
         size = (self.side, self.side)
         images = functional.interpolate(images, size, mode="bilinear", antialias=True)
-        # This makes the images channels-last. vmap would refuse to be asked for that layout.
+        # This gives the images the faster channels-last layout in memory. vmap does not allow
+        # asking for that layout by name.
         images = images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
         pooled: Tensor = self.body(images).pooler_output
         return pooled.flatten(1)
@@ -64,7 +66,7 @@ def classifier(outputs: int, side: int) -> nn.Module:
 
 
 def features(X: Any, device: torch.device) -> NDArray[np.float32]:
-    """Return the frozen network's features of each image, from the cache where they are there.
+    """Return the frozen network's features of each image. Cached features are reused.
 
     A row's features depend on that row alone, so all may be computed before the rows are split.
     """

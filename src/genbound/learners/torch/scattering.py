@@ -16,7 +16,7 @@ from genbound.data.dataset import as_images
 from genbound.learners.torch.devices import repeatable
 from genbound.learners.torch.model import InputFormat
 
-# docs/guide/certificates.md says on which rows these were chosen.
+# These constants were tuned on MNIST. docs/guide/certificates.md says on which rows.
 _SIDE = 28  # every image is scaled to this many pixels
 _ANGLES = 6  # the number of directions in which the wavelets look for edges
 _FINE_SCALE = 1.4  # in pixels. The coarse wavelets are twice as large
@@ -40,8 +40,11 @@ def features(X: Any, device: torch.device) -> NDArray[np.float32]:
             rows = slice(start, start + _AT_ONCE)
             grey = _upright(InputFormat(device).rows(images[rows]).to(device, torch.float32))
             edges = _modulus(grey, fine, stride=1)
+            # The coarse wavelets are applied with a stride of 2.
             layers = grey, edges, _modulus(grey, coarse, 2), _modulus(edges, coarse, 2)
             pooled = torch.cat([_pooled(layer) for layer in layers], dim=1).sqrt()
+            # Standardize each map, subtract the mean map, and then standardize each image's
+            # features.
             maps = functional.group_norm(pooled, pooled.shape[1], eps=1e-7)
             contrasts = (maps - maps.mean(dim=1, keepdim=True)).flatten(1)
             result[rows] = functional.layer_norm(contrasts, contrasts.shape[1:]).cpu().numpy()
@@ -72,6 +75,8 @@ def _morlets(scale: float) -> Tensor:
 
     A Morlet wavelet is a plane wave under a Gaussian window, shifted to have a mean of 0.
     """
+    # The window's standard deviation is `width` pixels, and the filter ends 3.25 widths from its
+    # centre.
     width = 0.8 * scale
     reach = math.ceil(3.25 * width)
     x = torch.arange(-reach, reach + 1.0)

@@ -17,7 +17,8 @@ from genbound.errors import GenboundError
 class SGLD(torch.optim.Optimizer):
     """Optimizes by gradient steps with added noise: w ← w − η∇ + √(2η/β)·ξ.
 
-    Here ξ is standard normal. A run that trains with it also reports the gradient bound.
+    Here w is the weights, ∇ is the gradient of the loss, ξ is standard normal noise, and η and β
+    are the arguments below. A run that trains with SGLD also reports the gradient bound.
 
     Args:
         params: the parameters, or groups of them.
@@ -46,7 +47,8 @@ class SGLD(torch.optim.Optimizer):
             raise GenboundError(f"SGLD's lr is {lr!r}. Give a positive number.")
         _beta(inverse_temperature, 0)
         super().__init__(params, {"lr": lr, "inverse_temperature": inverse_temperature})
-        # A source of noise for each network that the parameters stack. None is the global one.
+        # One generator for each network, since the parameters may hold several networks that train
+        # together. None means PyTorch's global generator.
         self.generators: Sequence[torch.Generator | None] = [None]
         self._betas: list[float] = []
 
@@ -66,7 +68,9 @@ class SGLD(torch.optim.Optimizer):
         return loss
 
     def sharpness(self) -> list[float]:
-        """Return ηβ in the coming step, for each group of parameters.
+        """Return ηβ, the learning rate times the inverse temperature, for the coming step.
+
+        There is one value for each group of parameters.
 
         The larger this product is, the less the step's noise hides of its gradient.
         """
@@ -92,7 +96,7 @@ class SGLD(torch.optim.Optimizer):
 
 
 def _beta(inverse_temperature: float | Callable[[int], float], step: int) -> float:
-    """Return β at this step, and refuse a value that is not positive."""
+    """Return the inverse temperature at this step, or raise an error if it is not positive."""
     beta = inverse_temperature(step) if callable(inverse_temperature) else inverse_temperature
     if not (isinstance(beta, Real) and beta > 0):
         raise GenboundError(

@@ -30,7 +30,9 @@ from genbound.learners.torch.training import NetworkTraining
 _MOST_CPU_PARAMETERS = 100_000
 _MOST_CPU_WORK = 10_000_000  # parameters × rows in a batch
 _MOST_CPU_ROW_VALUES = 1024
-_CPU_STACK = 25  # 150 trainings make six tasks, for two, three or six workers
+# A default run's 150 trainings then make six stacks, which divide evenly among two, three or six
+# workers.
+_CPU_STACK = 25
 _GPU_STACKS = ((1_000_000, 30), (5_000_000, 10))  # (most parameters, networks at once)
 # The limit on the training rows of one stack, which are held several times while they are prepared.
 _MOST_BYTES = {"cpu": 2**27, "cuda": 2**30}
@@ -48,8 +50,8 @@ def train(
     """Train a network on each set, and yield (the set's index, epoch, model) at each checkpoint.
 
     Up to `at_once` networks train in one stack. A stack that runs out of memory starts again at
-    half the size, and a stack that fails otherwise starts again one network at a time. Each
-    checkpoint is yielded once all the same.
+    half the size, and a stack that fails otherwise starts again one network at a time. No
+    checkpoint is yielded twice, even after such a restart.
     """
     waiting = list(range(len(training_sets)))
     yielded = set()
@@ -70,11 +72,11 @@ def train(
         except Exception as error:
             if len(group) == 1 or isinstance(error, GenboundError):
                 raise
-            at_once = 1  # if the fault is not the stack's, a network alone raises it again
+            at_once = 1  # If stacking was not the cause, the error comes again.
         else:
             del waiting[: len(group)]
             continue
-        gc.collect()  # only here has the exception let go of the failed stack
+        gc.collect()  # Free the failed stack. Inside `except`, the exception still referred to it.
         torch.cuda.empty_cache()
 
 
@@ -99,7 +101,9 @@ def _train_group(
                     training.end_epoch(epoch)
                 if epoch in checkpoints:
                     for index, training in stack.items():
-                        with seeded(training.seed):  # so that predicting changes no later draw
+                        # The caller predicts during the yield. Restore the generators afterwards,
+                        # so that predicting cannot change the rest of the training.
+                        with seeded(training.seed):
                             yield index, epoch, training.current_model()
 
 
@@ -222,7 +226,10 @@ def _settings(network: nn.Module) -> list[Any]:
 
 
 def _comparable(value: Any) -> Any:
-    """Return a copy of a plain value. Any other, such as a loose tensor, rules out a stack."""
+    """Return a copy of a number, text, function or list, to be compared between networks.
+
+    Any other value, such as a tensor that is no parameter or buffer, raises `UnstackableError`.
+    """
     if isinstance(value, list | tuple):
         return [_comparable(item) for item in value]
     if value is None or isinstance(value, int | float | str) or inspect.isroutine(value):
@@ -233,23 +240,29 @@ def _comparable(value: Any) -> Any:
 def stack_size(setup: Setup, X: Any, n: int, device: str) -> int:
     """Return how many networks should train at once, each on n rows like those of X.
 
-    The answer comes from a rule and a trial on the CPU, and not from a timing, so that a run
-    repeats. This process need not have `device`.
+    The answer comes from a rule about sizes, and from a trial epoch on made-up rows. It does not
+    come from a timing, so that repeating a run gives the same stacks and the same rounding. The
+    trial runs on the CPU, so this works even if `device` is a GPU that only the workers have.
     """
     if setup.built_in and setup.built_in.pretrained and not setup.built_in.fixed_layers:
         return 1  # the fine-tuned ResNet is too large
     # Zeros stand in for the rows: the choice must not depend on any row that may be held out.
     has_integers = isinstance(X, np.ndarray) and X.dtype.kind in "iu"
     zeros = np.zeros((4, *X.shape[1:]), X.dtype if has_integers else np.float32)
-    blank = TrainingSet(zeros, np.zeros(4) if setup.classes is None else setup.classes[[0] * 4], 0)
+    labels = np.zeros(len(zeros)) if setup.classes is None else setup.classes[[0] * len(zeros)]
+    blank = TrainingSet(zeros, labels, seed=0)
     cpu = torch.device("cpu")
     try:
         first = NetworkTraining(setup, blank, cpu, stacked=True)
         at_once = _stack_size_by_rule(first, n, device)
         if at_once > 1:
+            # Train a stack of two for one trial epoch, which raises an error if they cannot be
+            # stacked.
             next(_start_loop([first, NetworkTraining(setup, blank, cpu, stacked=True)]))
     except Exception:
-        return 1  # a training will report the fault, if a network alone meets it on real rows
+        # Train one network at a time. If the error was not caused by stacking or by the made-up
+        # rows, the first real training will report it.
+        return 1
     return at_once
 
 
@@ -265,7 +278,8 @@ def _stack_size_by_rule(training: NetworkTraining, n: int, device: str) -> int:
         has_kernels = any(weight.ndim > 2 for weight in training.network.parameters())
         gains = is_small and row.numel() <= _MOST_CPU_ROW_VALUES and not has_kernels
         at_once = _CPU_STACK if gains else 1
-    room = _MOST_BYTES[device] / max(1, n * row.nbytes)
-    if at_once <= room:
+    networks_that_fit = _MOST_BYTES[device] / max(1, n * row.nbytes)
+    if at_once <= networks_that_fit:
         return at_once
-    return 5 if room >= 5 else 1
+    # The full stack's rows do not fit in memory. Fall back to 5 networks, or else to 1.
+    return 5 if networks_that_fit >= 5 else 1

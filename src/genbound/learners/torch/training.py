@@ -24,10 +24,11 @@ class NetworkTraining:
     """Holds one training's new network, its rows, its random generators and its rule for stopping.
 
     Args:
-        setup: the network and its recipe.
+        setup: the network and its recipe, which says how the network is trained.
         training_set: the rows, their labels and the seed.
         device: where the network trains.
-        stacked: whether the network will train in a stack, which has its own layout in memory.
+        stacked: whether the network will train together with others, in a stack. Its weights then
+            keep the usual layout in memory.
 
     Attributes:
         examples: the rows to train on, without any that early stopping sets aside.
