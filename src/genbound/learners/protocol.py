@@ -85,7 +85,7 @@ class TrainingSet:
         rows: the positions of the training rows in the whole data set.
         groups: the group of each training row, if the data has groups.
         weights: the sample weight of each training row, if the user gave weights.
-        heldout: held-out rows, given only if the run is to measure the gradient bound.
+        heldout: held-out rows on which a trainer may measure the gradient bound, or None.
     """
 
     X: Features

@@ -125,7 +125,7 @@ class GradientWatcher:
         network: the network that trains, which the watcher only reads.
         inputs: how rows reach the network.
         examples: the training rows.
-        heldout: the held-out rows of the first few pairs, which are the only pairs measured.
+        heldout: the held-out rows of the first pairs, which are the only pairs measured.
         as_examples: turns those rows and their labels into tensors.
         seed: the seed from which the network was built.
     """
