@@ -239,9 +239,9 @@ def mixing_behind_zeros():
 @pytest.mark.parametrize(
     ("model", "options", "reason"),
     [
-        (lambda: nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 2)), {}, "outside the Gaussians"),
-        (lambda: Counting(3, 2), {"pretrained_elsewhere": True}, "outside the Gaussians"),
-        ("cnn", {}, "outside the Gaussians"),
+        (lambda: nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 2)), {}, "only learned parameters"),
+        (lambda: Counting(3, 2), {"pretrained_elsewhere": True}, "only learned parameters"),
+        ("cnn", {}, "only learned parameters"),
         (lambda: Centred(3, 2), {}, "other rows"),
         (loaded, {}, "has seen held-out rows"),
         (partial(loaded, frozen=True), {}, "has seen held-out rows"),

@@ -1,4 +1,8 @@
-"""The binary kl divergence and Ψ are computed without cancellation, and inverted upward."""
+"""This module computes two divergences between losses p and q, `kl` and `psi` (Ψ).
+
+The formulas avoid subtracting nearly equal numbers, which would lose digits. The inverses round
+upward, so that rounding never makes a bound too low.
+"""
 
 from collections.abc import Callable
 
@@ -46,7 +50,10 @@ def raw_psi(p: Floats, q: Floats) -> Floats:
 
 
 def larger_psi(p: Floats, q: Floats) -> Floats:
-    """Return max{Ψ(p, q), Ψ(1−p, 1−q)}. At one difference, the smaller sum has the larger Ψ."""
+    """Return max{Ψ(p, q), Ψ(1−p, 1−q)}.
+
+    Both terms have the same |q − p|, so the term whose arguments have the smaller sum is larger.
+    """
     mirror = p > 1 - q
     return _psi(np.where(mirror, 1 - q, p), np.where(mirror, 1 - p, q), q - p)
 
@@ -97,7 +104,7 @@ def upper_inverse(divergence: Divergence, p: Floats, c: Floats) -> Floats:
     """
     q = np.array(p)
     unknown = (c > 0) & (p < 1)
-    # One complex number for each problem lets np.unique drop the repeats.
+    # Packing each (p, c) into one complex number lets np.unique drop the repeats.
     packed = np.stack([p[unknown], c[unknown]], axis=-1).view(np.complex128).ravel()
     problems, position = np.unique(packed, return_inverse=True)
     q[unknown] = _solve(divergence, problems.real, problems.imag)[position]
@@ -113,6 +120,7 @@ def _solve(divergence: Divergence, p: Floats, c: Floats) -> Floats:
 
     # No finite divergence between floats in [0, 1] reaches 1000.
     level = np.sqrt(np.clip(c, _LEAST_LEVEL, 1000) * _MARGIN)
+    # The divergence is at least (q−p)² / (2(p+q)), so the root lies within `reach` of p.
     reach = 1.01 * level * (level + np.sqrt(level**2 + 4 * p))
     top = np.minimum(np.nextafter(p + reach, 2), _BELOW_ONE)
     inside = overshoot(top, p, level) >= 0

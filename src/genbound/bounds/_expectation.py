@@ -1,4 +1,11 @@
-"""These bounds hold in expectation, for the gap, its square or the held-out loss."""
+"""These bounds hold in expectation, for the gap, its square or the held-out loss.
+
+The rows are arranged in n pairs, which together are the supersample. In pair i, a fair coin Sᵢ
+picks the row that trains, and the other row is held out. S is all the coins, F is the model's
+predictions, and the hypothesis is the fitted model itself. p is the training loss, q is the
+held-out loss, and the gap is q − p. E is an expectation, and I is a mutual information. Erasure
+information is the information about one coin, given all the others. Ψ is the divergence `psi`.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,9 +24,9 @@ from genbound.bounds._numbers import (
 )
 from genbound.errors import GenboundError
 
-# The best constants may be limits, λ → 0 or γ → ∞. Usable ones stop this far short.
+# The best constants of the fast rate may be limits, λ → 0 or γ → ∞. These stop just short.
 _SHORT_OF_LIMIT = 1e-12
-_INSIDE_CONDITION = 1 - 1e-14
+_INSIDE_CONDITION = 1 - 1e-14  # shrinks λ, so that rounding cannot break `fast_rate_condition`
 
 
 @may_overflow
@@ -194,8 +201,9 @@ def erasure_information_bound(kl_forward: ArrayLike, kl_reverse: ArrayLike) -> R
 
         I(F; Sᵢ | the other coins) ≤ ¼ KL(F at Sᵢ=0 ‖ F at Sᵢ=1) + ¼ KL(F at Sᵢ=1 ‖ F at Sᵢ=0)
 
-    Assumes that both divergences are averaged over the other coins, and are between laws of
-    the prediction that is scored. Class probabilities serve only if the label is drawn from them.
+    F is the prediction, and Sᵢ is the coin that picks which row of pair i trains. Assumes that
+    both divergences are averaged over the other coins, and are between distributions of the
+    prediction that is scored. Class probabilities serve only if the label is drawn from them.
 
     >>> erasure_information_bound(0.25, 0.75)
     0.25
@@ -213,15 +221,15 @@ def vc_information_bound(dimension: ArrayLike, *, n: ArrayLike) -> Result:
 
         I(F; S) ≤ max{(d+1) log 2, d log(2en/d)}
 
-    Assumes two classes, and a learner that always picks from one set of classifiers, of VC
-    dimension d. Pass the result to `sqrt_gap_bound` with m=n.
+    F is the predictions, and S is the coins. Assumes two classes, and a learner that always picks
+    from one set of classifiers, of VC dimension d. Pass the result to `sqrt_gap_bound` with m=n.
 
     >>> round(vc_information_bound(3, n=1000), 2)
     22.51
 
     Reference: Harutyunyan et al. (2021), Theorem 4.1.
     """
-    d, n = together(whole("dimension", dimension, 0), whole("n", n))
+    d, n = together(whole("dimension", dimension, least=0), whole("n", n))
     return result(np.maximum((d + 1) * np.log(2), d * np.log(2 * np.e * n / np.maximum(d, 1))))
 
 

@@ -1,4 +1,10 @@
-"""These bounds hold with probability 1 − δ. They come from held-out rows, or from PAC-Bayes."""
+"""These bounds hold with probability 1 − δ. They come from held-out rows, or from PAC-Bayes.
+
+p is the training loss, q is the held-out loss, and the risk is the loss to expect on new rows. kl⁻¹
+and Ψ⁻¹ are `kl_inverse` and `psi_inverse`. A PAC-Bayes bound is for a model that is drawn from a
+distribution, the posterior. K is the KL divergence of the posterior from a reference distribution,
+the prior. The supersample is n pairs of rows, in each of which a coin picks the row that trains.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,8 +31,7 @@ _ROUND_UP = 1 + 1e-12  # more than the error of SciPy's beta quantile
 
 def _maurer_term(n: Floats, delta: Floats) -> Floats:
     """Return log(2√n/δ), without overflow at a tiny δ."""
-    term: Floats = np.log(2 * np.sqrt(n)) - np.log(delta)
-    return term
+    return np.asarray(np.log(2 * np.sqrt(n)) - np.log(delta))
 
 
 def heldout_guarantee(heldout_loss: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -> Result:
@@ -78,7 +83,7 @@ def mean_clopper_pearson(errors: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -
 
     Reference: "The held-out guarantee" in docs/theory/methods.md.
     """
-    errors = whole("errors", errors, 0)
+    errors = whole("errors", errors, least=0)
     if errors.ndim == 0 or errors.shape[-1] == 0:
         raise GenboundError(f"errors has shape {errors.shape}. Pass a count for each model.")
     most, n, delta = together(errors.max(axis=-1), whole("n", n), failure_chance(delta))
@@ -92,6 +97,7 @@ def mean_clopper_pearson(errors: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -
 def _least_dual(errors: Floats, n: float, budget: float) -> float:
     """Return an upper bound on the largest mean risk that `mean_clopper_pearson` allows.
 
+    Zⱼ is as in that function, and `budget` is the limit on the mean of the Zⱼ. The sum
     λ·budget + the mean of max_r [r − λZⱼ(r)] is an upper bound at any λ > 0. So a search for the
     best λ can only be loose, and never wrong.
     """
@@ -106,6 +112,7 @@ def _least_dual(errors: Floats, n: float, budget: float) -> float:
 
     def dual(log_lam: float) -> float:
         lam, risk = np.exp(log_lam), np.zeros(len(counts))
+        # Bisect for the risk at which r − λZ(r) peaks, where Z's slope is 1/λ.
         for step in 0.5 ** np.arange(1, 41):
             risk += step * (lam * z_and_slope(risk + step)[1] < 1)
         z, slope = z_and_slope(risk)
@@ -113,11 +120,12 @@ def _least_dual(errors: Floats, n: float, budget: float) -> float:
         peaks = risk - lam * z + np.maximum(1 - lam * slope, 0) * (1 - risk)
         return float(lam * budget + (models @ peaks + np.sum(errors == n)) / len(errors))
 
-    ends = (-np.log(n) - 15, 0.0)
+    ends = (-np.log(n) - 15, 0.0)  # the range of log λ to search
     return float(minimize_scalar(dual, bounds=ends, options={"xatol": 1e-3}).fun)
 
 
 def _require_at_most(errors: Floats, n: Floats) -> None:
+    """Raise an error if there are more errors than rows."""
     if (errors > n).any():
         raise GenboundError("errors is above n. Pass the number of errors among the n rows.")
 
@@ -135,7 +143,9 @@ def clopper_pearson(errors: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -> Res
 
     Reference: Clopper and Pearson (1934).
     """
-    errors, n, delta = together(whole("errors", errors, 0), whole("n", n), failure_chance(delta))
+    errors, n, delta = together(
+        whole("errors", errors, least=0), whole("n", n), failure_chance(delta)
+    )
     _require_at_most(errors, n)
     upper = betainccinv(errors + 1, np.maximum(n - errors, 1), delta) * _ROUND_UP
     # Where the quantile cannot be computed, 1 is still a true bound.

@@ -1,6 +1,7 @@
 """This table lists every bound that a run reports, with its input and its source.
 
-The analysis, the reports and the manual all draw on it.
+The analysis, the reports and the manual all draw on it. docs/theory/every-bound.md describes the
+bounds, and docs/theory/glossary.md explains the terms, such as pair, coin, flip and hypothesis.
 """
 
 from collections.abc import Callable
@@ -8,11 +9,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from genbound import bounds
-
-Values = NDArray[np.float64]
+from genbound.bounds._numbers import Floats
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Context:
         dimension: the number of real numbers in one prediction.
     """
 
-    train_loss: Values
+    train_loss: Floats
     lipschitz: float | None = None
     dimension: int = 1
 
@@ -50,7 +49,7 @@ class Form:
     """
 
     title: str
-    formula: Callable[[Values, Context], Any]
+    formula: Callable[[Floats, Context], Any]
     bounds: Literal["gap", "squared_gap"] = "gap"
     needs_zero_train_loss: bool = False
 
@@ -72,8 +71,8 @@ class Entry:
 
 
 Requirement = Literal["splits", "flips", "exact", "sgld", "vc_dimension", "closed_form"]
-# A term is the information that a bound takes as its input. For each term, this gives what reveals
-# the coin, in a report's words, and the least that a run must have to yield the term.
+# A term is the information that a bound takes as its input. For each term, this gives the output of
+# the learner that holds the information, in a report's words, and what a run needs to measure it.
 TERMS: dict[str, tuple[str, Requirement]] = {
     "predictions": ("a pair's predictions", "splits"),
     "losses": ("a pair's losses", "splits"),
@@ -93,7 +92,9 @@ TERMS: dict[str, tuple[str, Requirement]] = {
 }
 
 
-def _stability_gap(squares: Values, context: Context) -> Any:
+# When one training row is replaced, β is how far the prediction moves on that row, β₁ on a fresh
+# row, and β₂ on another training row.
+def _stability_gap(squares: Floats, context: Context) -> Any:
     """Return the stability bound on the gap. `squares` holds β², β₁² and β₂²."""
     assert context.lipschitz is not None
     return bounds.stability_gap_bound(
@@ -101,7 +102,7 @@ def _stability_gap(squares: Values, context: Context) -> Any:
     )
 
 
-def _stability_squared_gap(squares: Values, context: Context) -> Any:
+def _stability_squared_gap(squares: Floats, context: Context) -> Any:
     """Return the stability bound on the squared gap. `squares` holds β², β₁² and β₂²."""
     assert context.lipschitz is not None
     return bounds.stability_squared_gap_bound(
@@ -113,6 +114,7 @@ def _stability_squared_gap(squares: Values, context: Context) -> Any:
 _ROOT = Form("square root", lambda i, c: np.mean(bounds.sqrt_gap_bound(i)))
 _PSI = Form("Ψ", lambda i, c: np.mean(bounds.psi_bound(c.train_loss, i) - c.train_loss))
 _FAST = Form("fast rate", lambda i, c: bounds.fast_rate_bound(c.p, i.mean()) - c.p)
+# An interpolating form holds only at a training loss of 0, which its last argument says.
 _ZERO = Form("interpolating", lambda i, c: bounds.interpolating_bound(i.mean()), "gap", True)
 _SQUARED_MEAN = Form(
     "squared gap", lambda i, c: bounds.squared_gap_bound(i.mean() * c.n, n=c.n), "squared_gap"

@@ -1,8 +1,8 @@
 """Refuse a network for which a PAC-Bayes certificate would be false.
 
-The certificate is for a Gaussian over the network's learned weights. So those weights must be all
-that the network learns, the noise must reach every one of them, and given the weights, a row's
-output must depend on that row alone. These checks test a user's code for each of those conditions.
+The certificate is for the network with Gaussian noise on its learned weights. So the weights must
+be all that the network learns, and the noise must reach every weight. Once the weights are drawn, a
+row's output must depend on that row alone. These checks test a user's code for each condition.
 """
 
 import warnings
@@ -33,7 +33,7 @@ UNREACHED = (
 
 
 def start_training(network: nn.Module) -> None:
-    """Put the network in training mode, but for layers that hold pretrained running statistics."""
+    """Put the network in training mode, but leave any pretrained batch norm in eval mode."""
     network.train()
     for module in network.modules():
         mean = getattr(module, "running_mean", None)
@@ -42,19 +42,21 @@ def start_training(network: nn.Module) -> None:
 
 
 def require_unchanged(network: nn.Module, before: dict[str, Tensor]) -> None:
-    """Refuse a network whose `fixed_state` is no longer what it was `before`."""
+    """Raise an error if anything but the learned weights has changed, such as a buffer.
+
+    `before` is what `fixed_state` returned for the network before it trained.
+    """
     after = fixed_state(network)
     changed = [k for k in after if k not in before or not torch.equal(before[k], after[k])]
     if changed:
         raise GenboundError(
-            f"Training changes {listing(changed)}, which is learned state outside the Gaussians. "
-            "Make it an nn.Parameter, or remove it. In place of batch norm, use GroupNorm or "
-            "LayerNorm."
+            f"Training changes {listing(changed)}, but the bound covers only learned parameters. "
+            "Use an nn.Parameter instead. In place of batch norm, use GroupNorm or LayerNorm."
         )
 
 
 def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bool:
-    """Refuse an unsuitable network before any training.
+    """Check a network before any training, and raise an error if it cannot be certified.
 
     Args:
         builder: builds the network.
@@ -74,14 +76,14 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
     if pretrained and not stated:
         raise GenboundError(
             f"The network starts with values that its seed does not set ({listing(pretrained)}). "
-            "If they were fitted on these rows, the posterior has seen held-out rows. Build a new "
+            "If they were fitted on these rows, the certificate would be false. Build a new "
             "network, without seeding or loading inside the function, or state that they never "
             f"saw these rows with {PRETRAINED_OPTION}."
         )
     with torch.no_grad(), seeded(0):
         _require_forward_learns_nothing(other, batch)
         for weight in network.parameters():
-            if weight.requires_grad:  # a layer that starts at 0 would hide what comes before it
+            if weight.requires_grad:  # A layer of zeros would hide the faults of earlier layers.
                 weight.add_(torch.randn_like(weight), alpha=0.05)
     require_rowwise_predictions(network, batch)
     return bool(pretrained)
@@ -124,7 +126,10 @@ def _same_for_any_seed(network: nn.Module, other: nn.Module) -> list[str]:
 
 
 def _arrays_in_reach(network: nn.Module) -> list[str]:
-    """Return the paths of arrays that a layer keeps in a container, or reads from outside."""
+    """Return the paths of arrays that a layer keeps in a container, or that `forward` refers to.
+
+    Such arrays are neither parameters nor buffers, and may have been computed from the rows.
+    """
     found = []
     for name, module in network.named_modules():
         kept = {key: value for key, value in own_fields(module).items() if not is_array(value)}
@@ -134,12 +139,12 @@ def _arrays_in_reach(network: nn.Module) -> list[str]:
     return found
 
 
-def _differ(found: Tensor, true: Tensor, share: float, slack: Tensor | float = 0) -> bool:
+def _differ(found: Tensor, true: Tensor, *, share: float = 0, slack: Tensor | float = 0) -> bool:
     """Return whether two sets of outputs, each (rows, outputs), differ by more than rounding.
 
     An output may be off by `share` of its size, plus `slack`. Each output has its own tolerance,
-    so that a huge output hides no other. The largest output must also stay the same in nearly
-    every row.
+    so that a huge output hides no other. The predicted class may differ in at most one row, or
+    in one row of every 200.
     """
     size = true.abs().clamp_min(true.abs().median(dim=0).values)
     tolerance = max(share, 100 * torch.finfo(true.dtype).eps) * size + slack
@@ -148,17 +153,17 @@ def _differ(found: Tensor, true: Tensor, share: float, slack: Tensor | float = 0
 
 
 def require_rowwise_predictions(network: nn.Module, batch: Tensor) -> None:
-    """Refuse a new network that is random in eval mode, or that lets rows affect each other."""
+    """Refuse a network that is random in eval mode, or that lets rows affect each other."""
 
     def outputs(rows: Tensor, seed: int = 0, of: nn.Module = network) -> Tensor:
         with torch.no_grad(), seeded(seed), repeatable(batch.device):
             return outputs_of(of.eval()(rows)).reshape(len(rows), -1)
 
-    unused = copy_of(network)  # which cannot remember the batches below
+    unused = copy_of(network)  # This copy cannot remember the batches that follow.
     usual = outputs(batch)
     if not usual.isfinite().all():
-        return  # reported where the losses are taken
-    if _differ(outputs(batch, seed=1), usual, 1e-4):
+        return  # `Evaluator.predictions` reports outputs that are not finite.
+    if _differ(outputs(batch, seed=1), usual, share=1e-4):
         raise GenboundError(
             "The network is random in eval mode, so its losses would be neither exact nor "
             "independent. Leave the noise to genbound, and use dropout only while training."
@@ -170,9 +175,9 @@ def require_rowwise_predictions(network: nn.Module, batch: Tensor) -> None:
         changed[start::2] = batch[start::2]
         among_others[start::2] = outputs(changed)[start::2]
     alone = usual
-    with suppress(Exception):  # a network that cannot take a lone row gives it no other answer
+    with suppress(Exception):  # A network that fails on a batch of one row skips this comparison.
         alone = torch.cat([outputs(row[None], of=unused) for row in batch])
-    if _differ(among_others, usual, 1e-4) or _differ(alone, usual, 1e-3):
+    if _differ(among_others, usual, share=1e-4) or _differ(alone, usual, share=1e-3):
         raise GenboundError(
             "In eval mode, a row's output changes with the other rows in its batch, or in an "
             "earlier one. The bound needs each row to be predicted on its own: remove what mixes "
@@ -183,15 +188,16 @@ def require_rowwise_predictions(network: nn.Module, batch: Tensor) -> None:
 def noise_reaches_weights(evaluator: Evaluator, mean: Vector, sigma: float) -> bool:
     """Return whether a noisy call gives the outputs of a new network that has the drawn weights.
 
-    The second trial finds out a network that kept something of the first draw. Further trials
-    take each size of chunk in which a loss will be measured.
+    Each trial draws the noise once, and compares the two ways of applying it. The first two trials
+    use full batches: the second catches a network that cached weights from the first. Further
+    trials use each smaller batch size (`chunk`) in which a loss will be measured.
 
     Args:
         evaluator: the noisy network, with some rows.
         mean: the network's weights, as a vector.
         sigma: the standard deviation of the noise.
     """
-    if evaluator.builder.setup.built_in:
+    if evaluator.builder.setup.built_in:  # genbound's own networks are known to pass.
         return True
     chunks = {evaluator.sampling(most_passes=1)[1], evaluator.sampling()[1]} - {BATCH}
     with torch.no_grad(), seeded(0):
@@ -204,11 +210,12 @@ def noise_reaches_weights(evaluator: Evaluator, mean: Vector, sigma: float) -> b
             for weight, draw in zip(drawn.weights.values(), noise.values(), strict=True):
                 weight.add_(draw, alpha=sigma)
             true = replace(trial, noisy=drawn).outputs(0, chunk)
+            # The outputs may differ by a thousandth of what the noise does to them.
             effect = (true - noiseless[:count]).abs()
             slack = effect.clamp_min(effect.median(dim=0).values) / 1000
-            if _differ(trial.outputs(sigma, chunk, noise), true, 0, slack):
+            if _differ(trial.outputs(sigma, chunk, noise), true, slack=slack):
                 return False
-    return evaluator.noisy.exact
+    return evaluator.noisy.shortcut_is_valid
 
 
 def dense_layers(network: nn.Module, batch: Tensor) -> tuple[str, ...]:
@@ -224,7 +231,7 @@ def dense_layers(network: nn.Module, batch: Tensor) -> tuple[str, ...]:
         try:
             with warnings.catch_warnings(action="ignore"):
                 nodes = fx.Tracer().trace(probe).nodes
-        except Exception:  # what the network runs depends on the rows, so no trace can show it
+        except Exception:  # The forward pass branches on its input, so it cannot be traced.
             return ()
         calls = Counter(str(node.target) for node in nodes if node.op == "call_module")
         read = {str(node.target) for node in nodes if node.op == "get_attr"}
@@ -233,7 +240,7 @@ def dense_layers(network: nn.Module, batch: Tensor) -> tuple[str, ...]:
     if read - named or any(m._forward_hooks or m._forward_pre_hooks for m in probe.modules()):
         return ()  # a weight may be used where the trace does not show it
     uses = Counter(id(weight) for _, weight in probe.named_parameters(remove_duplicate=False))
-    shapes: dict[str, list[tuple[int, ...]]] = {}  # of each candidate's inputs, but the last axis
+    shapes: dict[str, list[tuple[int, ...]]] = {}  # each layer's input shapes, less the last axis
     for name, times in calls.items():
         layer = probe.get_submodule(name)
         if (
@@ -246,6 +253,7 @@ def dense_layers(network: nn.Module, batch: Tensor) -> tuple[str, ...]:
             layer.register_forward_pre_hook(
                 lambda _, given, seen=seen: seen.append(tuple(given[0].shape[:-1]) if given else ())
             )
+    # A layer sees one vector for each row if it gets 2 vectors for 2 rows, and 3 for 3.
     with torch.no_grad():
         probe(batch[:2])
         probe(batch[:3])

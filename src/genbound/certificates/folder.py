@@ -1,4 +1,8 @@
-"""This module stores a certificate, and checks that its figures follow from what is stored."""
+"""This module stores a certificate, and checks that its figures follow from what is stored.
+
+The manifest is the file certificate.json. It holds the stated figures, and the counts: the losses
+and distances from which those figures are worked out.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -28,7 +32,7 @@ _REMEDY = "Do not rely on it: restore it from a copy, or repeat the command that
 
 
 class CertificateFolder(Folder[CertificateManifest]):
-    """A certificate's folder holds its manifest, its tasks' results, and any weights."""
+    """A certificate's folder holds its manifest, each training's results, and any weights."""
 
     KIND = "certificate"
     VERSION = 3
@@ -46,7 +50,10 @@ class CertificateFolder(Folder[CertificateManifest]):
         return _method_of(self.manifest)
 
     def borrow(self, other: Path, keys: Sequence[str]) -> None:
-        """Copy the prior's trainings from a certificate that differs in nothing that they read."""
+        """Copy the prior's trainings, stored under `keys`, from the folder `other`.
+
+        The two certificates may differ only in settings on which those trainings do not depend.
+        """
         source = CertificateFolder(other)
         theirs = source.manifest.identity
         unread = {"split": theirs.split, "sigma_threshold": theirs.sigma_threshold}
@@ -71,8 +78,8 @@ class CertificateFolder(Folder[CertificateManifest]):
         """Return what the finished certificate states, worked out again, and its weights.
 
         Args:
-            independent_rows: whether to overrule the signs of dependent rows. If that was done
-                when the certificate was made, they stay overruled.
+            independent_rows: whether to state the bounds even if the rows look dependent. If the
+                certificate was made with this option, the option stays on.
 
         Raises:
             DamagedFileError: if a stated figure or hash disagrees with what is stored.
@@ -106,7 +113,7 @@ class CertificateFolder(Folder[CertificateManifest]):
 
 
 def _method_of(manifest: CertificateManifest) -> Method:
-    """Return the certificate's method, told of any choice that the certified rows helped to make.
+    """Return the certificate's method, with δ divided for any choice that its rows helped make.
 
     For a model that is already fitted, the held-out labels may have chosen the loss's scale.
     """
@@ -117,8 +124,9 @@ def _method_of(manifest: CertificateManifest) -> Method:
 def _disagreements(stated: Any, again: Any, where: str, withheld: bool) -> Iterator[str]:
     """Yield a sentence for each stated number that differs from the one worked out again.
 
-    Sentences and added keys are not compared. Warnings are judged whenever a folder is opened, so
-    a stated bound may now be `withheld`, and there is then nothing to compare it with.
+    `stated` and `again` are matching parts of the JSON, at the path `where`. Text is not compared,
+    nor are keys that only `again` has. Warnings are judged anew whenever a folder is opened, so a
+    stated bound may now be `withheld`. It is then None in `again`, and is not compared.
     """
     if again is None and withheld:
         return

@@ -1,4 +1,10 @@
-"""This module trains and tests the network of a PAC-Bayes certificate, in any process."""
+"""This module trains and tests the network of a PAC-Bayes certificate, in any process.
+
+The posterior is a Gaussian around the trained weights. The prior is a Gaussian around the weights
+of a reference training, which must not know the coins that pick the training rows. The bound grows
+with K, the KL divergence of the posterior from the prior. A task is one unit of work whose result
+is stored: a training, a measurement of the losses, or the test of one draw of the weights.
+"""
 
 import math
 import time
@@ -31,8 +37,8 @@ from genbound.learners.torch.recipe import Examples
 from genbound.runs.losses import LossFunction, call_loss_function, require_rowwise
 from genbound.runs.trainings import blamed_on_learner
 
-_PROBED_ROWS = 500
-# These three are for the descent on the self-certified bound.
+_PROBED_ROWS = 500  # for the check that no state passes between trainings
+# These three are the settings of `train_on_bound`.
 _MOST_STEPS = 500
 _LEARNING_RATE = 0.02
 _BATCH_SIZE = 256
@@ -72,7 +78,7 @@ class CertificateJob:
             )
         key, started = task.keys[0], time.process_time()
         job = replace(self, builder=copy_builder())
-        is_training = not task.inputs
+        is_training = not task.inputs  # Every other task takes weights as its input.
         with blamed_on_learner(key), seeded(self.blind_seed(f"{key} globals")):
             before = self._behaviour(copy_builder(), takes_step=is_training)
             result = compute(job, task)
@@ -81,30 +87,31 @@ class CertificateJob:
                 raise GenboundError(
                     "State is carried between trainings: after this training, a new network "
                     "starts, predicts or learns differently, so held-out rows could reach the "
-                    "posterior. Keep nothing in a file, a class or a module, and draw random "
-                    "numbers from PyTorch's global generator."
+                    "certified network. Keep nothing in a file, a class or a module, and draw "
+                    "random numbers from PyTorch's global generator."
                 )
         result["seconds"] = time.process_time() - started
         return {key: {name: np.asarray(value) for name, value in result.items()}}
 
     def blind_seed(self, purpose: str) -> int:
-        """Return a seed that is the same for every split, so that a prior may use it."""
+        """Return a seed that does not depend on the coins, so that the prior may use it."""
         return seed_for(self.spec.seed, purpose)
 
     def noise_seed(self, purpose: str) -> int:
         """Return a seed for draws from the posterior, which differs from split to split.
 
-        Splits that shared their draws would understate the spread of their bounds.
+        A split is one toss of the coins. If several splits drew the same noise, their bounds would
+        seem to vary less than they do.
         """
         return self.blind_seed(f"{purpose} {self.spec.split}" if self.spec.split else purpose)
 
     def evaluator(self, rows: Rows, weights: Vector | None = None) -> Evaluator:
-        """Return what measures the loss on the rows, for these weights or the initial weights."""
+        """Return an evaluator of the loss on the rows. `weights` defaults to the initial ones."""
         evaluator = self.builder.evaluator(take_rows(self.dataset.X, rows), weights)
         return replace(evaluator, losses_of=partial(self._losses, rows))
 
     def _losses(self, rows: Rows, predictions: NDArray[Any]) -> NDArray[np.float64]:
-        """Return the loss in [0, 1] of each prediction. Those may cover only the first rows."""
+        """Return the loss in [0, 1] of each prediction, for as many rows as were predicted."""
         rows, loss = rows[: len(predictions)], self.loss
         if self.loss_function is None:
             return loss.clip(loss.of_predictions(self.dataset.targets[rows], predictions))
@@ -128,7 +135,8 @@ class CertificateJob:
 
         Args:
             key: the training's name.
-            sides: sets of rows of one size. Each step follows the mean of their losses.
+            sides: the training rows, as one or more lists of equal length. Each step takes a batch
+                from the same places in every list, and follows the mean of their losses.
         """
         recipe = self.builder.setup.recipe
         seed = self.blind_seed("training" if key in ("prior", "posterior") else key)
@@ -144,7 +152,7 @@ class CertificateJob:
             forward=partial(noisy, sigma=self.sigma),
             train_mode=partial(checks.start_training, noisy.network),
         )
-        with seeded(seed ^ 1):
+        with seeded(seed ^ 1):  # The noise gets another seed than the order of the rows.
             for epoch in epochs:
                 if recipe.target_loss is not None and evaluator.loss() <= recipe.target_loss:
                     break
@@ -158,15 +166,17 @@ class CertificateJob:
     def train_on_bound(self, prior: Vector, confidence_term: float, seed: int) -> Vector:
         """Return weights that start from the prior, and descend on the self-certified bound.
 
-        The objective is that bound's relaxation (√(p + c) + √c)², where p is a smooth loss in
-        [0, 1] over all the rows, and c = (K + confidence_term) / 2n.
+        The objective is (√(p + c) + √c)², a smooth upper limit on that bound. Here p is a smooth
+        loss in [0, 1] over all the rows, n is the number of rows that the prior never saw, and
+        c = (K + confidence_term) / 2n. `confidence_term` is log(2√n/δ).
         """
         sigma, n = self.sigma, len(self.partition.training)
         evaluator = self.evaluator(self.partition.part_a[:1], prior)
         noisy, examples = evaluator.noisy, self._examples(evaluator, self.partition.everything)
         weights, state = list(noisy.weights.values()), fixed_state(noisy.network)
-        anchors = [weight.detach().clone() for weight in weights]
+        origins = [weight.detach().clone() for weight in weights]  # the prior's weights
         batches = math.ceil(len(examples.rows) / _BATCH_SIZE)
+        # Small data gets fewer steps: five times the recipe's epochs.
         steps = min(_MOST_STEPS, 5 * self.builder.setup.recipe.epochs * batches)
         checks.start_training(noisy.network)
         with seeded(seed), torch.enable_grad(), repeatable(noisy.inputs.device):
@@ -176,16 +186,17 @@ class CertificateJob:
                 p = self._smooth_loss(outputs, examples.targets[batch])
                 gradients = torch.autograd.grad(p, weights, materialize_grads=True)
                 with torch.no_grad():
-                    distance = sum(float(each) ** 2 for each in map(torch.dist, weights, anchors))
+                    distance = sum(float(each) ** 2 for each in map(torch.dist, weights, origins))
                     c = (distance / (2 * sigma**2) + confidence_term) / (2 * n)
                     root = math.sqrt(float(p) + c)
                     slope_in_p = 1 + math.sqrt(c) / root
                     slope_in_c = slope_in_p * (1 + root / math.sqrt(c))
-                    rate = _LEARNING_RATE * recipes.DownToZero(steps)(step, 0)
-                    # The step on K is implicit, as a small σ would make an explicit one overshoot.
+                    rate = _LEARNING_RATE * recipes.DownToZero(steps)(step, epoch=0)
+                    # A plain gradient step on K would overshoot the prior when σ is small. So the
+                    # weights move the share `pull` of the way to the prior, which is below 1.
                     pull = 1 - 1 / (1 + rate * slope_in_c / (2 * n * sigma**2))
-                    for weight, gradient, anchor in zip(weights, gradients, anchors, strict=True):
-                        weight.add_(gradient, alpha=-rate * slope_in_p).lerp_(anchor, pull)
+                    for weight, gradient, origin in zip(weights, gradients, origins, strict=True):
+                        weight.add_(gradient, alpha=-rate * slope_in_p).lerp_(origin, pull)
         checks.require_unchanged(noisy.network, state)
         return require_finite(torch.from_numpy(noisy.vector()), "weights").numpy()
 
@@ -199,7 +210,7 @@ class CertificateJob:
     def test_draw(self, draw: Vector) -> Json:
         """Return the drawn weights, their training loss, and their held-out loss if there is one.
 
-        The losses are stored with the very weights that gave them, and those weights are shipped.
+        The weights are returned as well, so that the user gets the very weights that were tested.
         """
         evaluator = self.evaluator(self.partition.training, draw)
         batch = evaluator.noisy.inputs.batch(evaluator.rows[:16])
@@ -210,14 +221,17 @@ class CertificateJob:
         return result
 
     def _behaviour(self, builder: NetworkBuilder, *, takes_step: bool) -> list[NDArray[Any]]:
-        """Return a new network's outputs and, if asked, its weights after one step of training."""
+        """Return a new network's outputs and, if asked, its weights after one step of training.
+
+        `run` compares these before and after a task, to detect state that the user's code kept.
+        """
         if not self.has_own_code:
             return []
         recipe = replace(builder.setup.recipe, epochs=1, checkpoints=(), augment=None)
         setup, observed = replace(builder.setup, recipe=recipe), []
-        job = replace(self, builder=replace(builder, device="cpu"))  # where sums repeat exactly
+        job = replace(self, builder=replace(builder, device="cpu"))  # A GPU's rounding varies.
         rows = self.partition.everything[:_PROBED_ROWS]
-        with seeded(0), suppress(Exception):  # A user's loss need not take so small a batch.
+        with seeded(0), suppress(Exception):  # A user's loss may fail on a batch of two rows.
             evaluator = job.evaluator(rows)
             observed.append(evaluator.outputs(self.sigma or 0.1).double().nan_to_num().numpy())
             if takes_step:
@@ -228,6 +242,6 @@ class CertificateJob:
                 epochs = train_network(
                     setup, noisy.network, noisy.inputs, [side], order=order, forward=forward
                 )
-                next(epochs)
+                next(epochs)  # This runs the one epoch, which is a single step.
                 observed.append(np.nan_to_num(noisy.vector()))
         return observed

@@ -1,7 +1,10 @@
 """This module has the arithmetic that the certificate methods share.
 
 A certificate's ledger lists how δ, the chance that the guarantee fails, is divided among the steps
-of its proof. docs/guide/certificates.md explains those steps.
+of its proof. "The steps of a certificate" in docs/theory/proofs.md explains those steps.
+
+The posterior and the prior are two Gaussians over a network's weights. The posterior has the mean
+μ₁ and the standard deviation σ (`sigma`). The prior has μ₂ and σ₂ (`prior_sigma`).
 """
 
 import math
@@ -56,7 +59,7 @@ def gaussian_kl(distance: float, sigma: ArrayLike, prior_sigma: ArrayLike, size:
 def log_density_ratio(
     draw: Vector, mean: Vector, sigma: float, prior_mean: Vector, prior_sigma: float
 ) -> float:
-    """Return log P(w)/Q(w) at the drawn weights w, for the posterior P and the prior Q.
+    """Return the log of the posterior's density over the prior's, at the drawn weights.
 
     In the bound for a single draw, this ratio takes the place of the KL divergence.
     """

@@ -4,6 +4,9 @@ A PAC-Bayes certificate is for a randomized network, whose weights are drawn afr
 from a Gaussian with standard deviation σ. Its loss can only be sampled, and the certificate
 accounts for the sampling error. So each measurement comes with a count of the independent losses
 that the measurement is worth.
+
+The Gaussian around the trained weights is called the posterior. The prior is a second Gaussian,
+which the bound compares with the posterior.
 """
 
 import math
@@ -36,7 +39,8 @@ BATCH = 500  # the most rows that are evaluated at once
 _ROWS_TO_CHOOSE = 10_000  # choosing σ needs only a rough loss: the final one is measured afresh
 _LOSSES_PER_ROW = 8  # more would tighten the bound by far less than 1/√n
 _MOST_LOSSES = 250_000
-# Where weights are really drawn, a measurement affords about this many draws and random numbers.
+# These limit a measurement that must draw the weights themselves. It makes as many draws as
+# _DRAWN_NUMBERS random numbers allow, but stays between the least and the most.
 _MOST_DRAWS = 20_000
 _LEAST_DRAWS = 2_000
 _DRAWN_NUMBERS = 2e9
@@ -45,9 +49,10 @@ _DRAWN_NUMBERS = 2e9
 class NoisyNetwork:
     """Runs a network with N(0, σ²) added to each learned weight, drawn from the global generator.
 
-    A dense layer that sees one vector for each row, once, gets its noise on its outputs. That has
-    exactly the distribution of a separate weight draw for each row, and is far cheaper. Any other
-    weight is really drawn, once for the whole batch.
+    There is a shortcut for a dense layer that is called once, on one vector for each row: the
+    noise is added to its outputs. The outputs then have exactly the distribution that a separate
+    draw of the weights for each row would give, at far less cost. Any other weight is "really
+    drawn": the noise is added to the weight itself, and the whole batch shares that draw.
 
     Args:
         network: the module, whose own weights are the Gaussian's mean.
@@ -56,7 +61,8 @@ class NoisyNetwork:
 
     Attributes:
         weights: the learned weights, by name, in the order of `vector`.
-        exact: true until one of the `dense` layers is seen to break its condition.
+        shortcut_is_valid: true until a `dense` layer is called twice in one forward pass, or on
+            anything but one vector for each row.
     """
 
     def __init__(self, network: nn.Module, inputs: InputFormat, dense: tuple[str, ...]) -> None:
@@ -66,8 +72,8 @@ class NoisyNetwork:
         layers = [network.get_submodule(name) for name in dense]
         per_row = {id(weight) for layer in layers for weight in layer.parameters()}
         self._drawn = {name: w for name, w in self.weights.items() if id(w) not in per_row}
-        self.exact = True
-        self._sigma = 0.0  # of the call in progress, which the hooks read
+        self.shortcut_is_valid = True
+        self._sigma = 0.0  # `__call__` sets this, and the hook `_add_noise` reads it.
         for layer in layers:
             layer.register_forward_hook(self._add_noise)
 
@@ -77,7 +83,7 @@ class NoisyNetwork:
         return sum(weight.numel() for weight in self._drawn.values())
 
     def __call__(self, batch: Tensor, sigma: float, noise: Noise | None = None) -> Tensor:
-        """Return the outputs under noise of size `sigma`: a fresh draw, or else `noise`."""
+        """Return the outputs under noise of size `sigma`, drawn afresh unless `noise` is given."""
         self._sigma, self._noise, self._rows = sigma, noise, len(batch)
         self._called: list[nn.Module] = []
         with SafeConvolutions():
@@ -97,7 +103,7 @@ class NoisyNetwork:
         """
         if not self._sigma:
             return output
-        self.exact &= layer not in self._called and output.shape[:-1] == (self._rows,)
+        self.shortcut_is_valid &= layer not in self._called and output.shape[:-1] == (self._rows,)
         self._called.append(layer)
         if self._noise:
             effect = functional.linear(inputs[0], *(self._noise[w] for w in layer.parameters()))
@@ -125,10 +131,10 @@ class NetworkBuilder:
     """Builds the certified network again, with the same initial weights in any process.
 
     Attributes:
-        setup: the network's function and its recipe.
-        featurizer: turns a table into numbers. It was fitted on rows outside the bound.
+        setup: the function that builds the network, and the settings with which it trains.
+        featurizer: turns a table into numbers. It was fitted on rows that the bound does not use.
         target_scale: for regression, the centre and the spread that turn an output into a target.
-            They come from rows outside the bound too.
+            They too come from rows that the bound does not use.
         shape: the shape of one row, as the network takes it.
         seed: gives the initial weights, which the posterior and the prior share.
         reinitialized: whether `recipes.initialize` replaces the network's own initial weights.
@@ -158,9 +164,10 @@ class NetworkBuilder:
         return network.to(devices.present(self.device))
 
     def start(self, weights: Vector | None = None) -> NoisyNetwork:
-        """Return a new noisy network that has these weights, or else the initial weights."""
+        """Return a new noisy network with these weights, or by default the initial weights."""
         network = self.build(self.seed)
-        lay_out(network, channels_last=self.setup.built_in is not None)  # a user's `view` may fail
+        # The channels-last layout can make `view` fail in a user's code, so only presets get it.
+        lay_out(network, channels_last=self.setup.built_in is not None)
         inputs = self.setup.input_format(network, devices.present(self.device))
         noisy = NoisyNetwork(network, inputs, self.dense)
         if weights is not None:
@@ -168,7 +175,7 @@ class NetworkBuilder:
         return noisy
 
     def evaluator(self, X: Features, weights: Vector | None = None) -> "Evaluator":
-        """Return what measures a new noisy network with these weights on the rows X."""
+        """Return an evaluator for the rows X and a new noisy network with these weights."""
         noisy = self.start(weights)
         return Evaluator(self, noisy, noisy.inputs.rows(X).to(noisy.inputs.device))
 
@@ -179,7 +186,7 @@ class NetworkBuilder:
         return rows.long() * 0 if inputs.keep_integers else rows
 
     def signature(self, weights: Vector) -> NDArray[np.float64]:
-        """Return some outputs on made-up rows, by which an edited forward pass is recognized."""
+        """Return up to 100 outputs on made-up rows. They change if the forward pass is edited."""
         noisy = self.start(weights)
         outputs = Evaluator(self, noisy, self.made_up_rows(noisy.inputs)).outputs()
         return outputs.flatten()[:100].double().nan_to_num().cpu().numpy()
@@ -188,7 +195,8 @@ class NetworkBuilder:
 def as_trained(learner: Trainer, X: Features) -> TrainedNetwork:
     """Return a copy of the user's trained nn.Module as a model, to be certified as it is.
 
-    The module is refused unless it is plain what its inputs and outputs mean.
+    The module is refused if it takes images, or unless it has one output for each class (or a
+    single output, for regression).
     """
     assert isinstance(learner, NetworkLearner)
     setup, device = learner.setup, devices.present(learner.device)
@@ -198,7 +206,7 @@ def as_trained(learner: Trainer, X: Features) -> TrainedNetwork:
     if as_images(X) is not None:
         fault = "genbound cannot know how its images were scaled and laid out"
     elif (outputs := evaluate(network, inputs, inputs.rows(X[:2])).numel() // 2) != width:
-        fault = f"it has {outputs} outputs, where these labels call for {width}"
+        fault = f"it has {outputs} outputs, but these labels need {width}"
     else:
         return TrainedNetwork(network, inputs, setup.classes, (0.0, 1.0))
     raise GenboundError(
@@ -253,6 +261,7 @@ class Evaluator:
 
     def rough_loss(self, sigma: float, seed: int) -> float:
         """Return a quick estimate of the loss under noise, which serves only to choose σ."""
+        # Rows that share a draw of the weights are kept few: at most 100, or a twentieth of all.
         chunk = min(100, math.ceil(len(self.rows) / 20)) if self.noisy.drawn_size else BATCH
         with seeded(seed):
             return replace(self, rows=self.rows[:_ROWS_TO_CHOOSE]).loss(sigma, chunk)

@@ -1,6 +1,10 @@
 """This module decides which rows play which part in a PAC-Bayes certificate.
 
 The decision depends on the seed and the sizes alone, and on no value in any row.
+
+Most methods put the rows into pairs, and toss a coin for each pair to pick the row that trains. The
+self-certified method instead gives some rows, called part A, to its prior: the reference network
+that the certified network is compared with.
 """
 
 import zlib
@@ -28,8 +32,8 @@ class Partition:
     Attributes:
         aside: the rows on which scalers and vocabularies are fitted. They enter no bound.
         supersample: shape (2, n). Each column is a pair of rows, in an order that ignores its coin.
-        training: the rows on which the bound's training loss is measured. They are those that the
-            coins pick, or else all those outside part A.
+        training: the rows on which the bound's training loss is measured. They are the rows that
+            the coins pick. If there is a part A, they are all the rows outside it.
         heldout: the rows that the coins do not pick. With a part A there are none.
         part_a: the rows that the self-certified method's prior learns from, and its bound does not
             count. The other methods have none.
@@ -54,7 +58,7 @@ def make_partition(
 
     Args:
         n: the number of pairs, or None for as many as there can be.
-        split: which draw of the coins to use. Nothing else depends on it.
+        split: numbers the toss of the coins. Another number gives the same pairs with new coins.
         prior_share: the share of the supersample that makes part A, or None to hold rows out.
         learns: whether some preprocessing will be fitted. Without a part A, a twentieth of the
             rows is then set aside for it, but at least 20 and at most 2,000.
@@ -63,11 +67,8 @@ def make_partition(
     try:
         n = choose_n(max(rows - aside, 0), n)
     except GenboundError as error:
-        if not aside:
-            raise
-        raise GenboundError(
-            f"{aside} rows are set aside to fit the preprocessing. {error}"
-        ) from None
+        note = f"{aside} rows are set aside to fit the preprocessing. " if aside else ""
+        raise GenboundError(f"{note}{error}") from None
     order = np.random.default_rng(seed_for(seed, "rows")).permutation(rows)
     supersample, no_rows = order[aside : aside + 2 * n].reshape(2, n), order[:0]
     if prior_share is not None:

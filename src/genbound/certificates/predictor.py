@@ -1,4 +1,9 @@
-"""This module stores a certified network's weights, and turns them back into a predictor."""
+"""This module stores a certified network's weights, and turns them back into a predictor.
+
+Three sets of weights are stored. "posterior" is the trained weights, to which the certified network
+adds noise. "prior" is the reference that the bound compares them with. "draw" is the single draw:
+the trained weights with one fixed draw of the noise, which make an ordinary network.
+"""
 
 import secrets
 from dataclasses import replace
@@ -64,7 +69,8 @@ class NetworkPredictor:
         manifest: the finished certificate's manifest.
         tensors: its stored weights.
         sigma: the standard deviation of its posterior.
-        model: the user's function or TorchLearner that builds the network. A preset needs none.
+        model: the user's function or TorchLearner that builds the network. It is ignored if the
+            network is a preset, which is one of genbound's ready-made networks.
 
     Raises:
         GenboundError: if `model` is missing, or builds another network than was certified.
@@ -86,6 +92,7 @@ class NetworkPredictor:
         learner = model if isinstance(model, TorchLearner) else TorchLearner(model)
         classes = manifest.identity.classes
         labels = None if classes is None else pd.Series(classes).to_numpy()
+        # True is `shares_weights`: the network is copied, so the user's module is never changed.
         setup = Setup(learner.build, learner.recipe, labels, True, stored.own_shape)
         self._builder = NetworkBuilder(
             setup, stored.featurizer, stored.target_scale, stored.shape, stored.seed
@@ -108,19 +115,20 @@ class NetworkPredictor:
         ):
             return False
         outputs, expected = self._builder.signature(flatten(draw, stored.weights)), stored.outputs
-        tolerance = 1e-3 * np.abs(expected).max()  # Another machine rounds differently.
-        return len(outputs) == len(expected) and np.allclose(outputs, expected, 0, tolerance)
+        slack = 1e-3 * np.abs(expected).max()  # Another machine rounds differently.
+        return len(outputs) == len(expected) and np.allclose(outputs, expected, rtol=0, atol=slack)
 
     def predict(
         self, X: Features, *, single_draw: bool = False, seed: int | None = None
     ) -> NDArray[Any]:
-        """Return predictions from fresh weights for each row, or else from the single draw."""
+        """Return predictions with new noise for each row, or with `single_draw`, by that draw."""
         stored, setup = self._stored, self._builder.setup
         X = self._encoder.transform(X) if self._encoder else as_features(X)
         if setup.built_in:
             X = setup.built_in.fixed_features(X, devices.present("auto"))
         X = stored.featurizer.transform(X) if stored.featurizer else X
-        # Only 8-bit images are standardized, so the other type would be misread.
+        # Only 8-bit images are standardized, so floats in their place, or the reverse, would
+        # reach the network on the wrong scale.
         if (row_shape(X), _is_eight_bit(X)) != (stored.shape, stored.eight_bit):
             kind = "8-bit images, in a uint8 array" if stored.eight_bit else "floats, not uint8"
             raise GenboundError(
@@ -130,7 +138,7 @@ class NetworkPredictor:
         weights = flatten(self._tensors["draw" if single_draw else "posterior"], stored.weights)
         evaluator = replace(self._builder, dense=stored.dense).evaluator(X, weights)
         sigma = 0.0 if single_draw else self._sigma
-        # A batch shares any weights that are really drawn, so each row must then come alone.
+        # Unless every layer adds its noise row by row, a batch would share one draw of the weights.
         chunk = 1 if sigma and evaluator.noisy.drawn_size else BATCH
         with seeded(secrets.randbits(31) if seed is None else seed):
             predictions = evaluator.predictions(sigma, chunk)

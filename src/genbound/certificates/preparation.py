@@ -1,4 +1,9 @@
-"""This module turns a user's network and data into a PAC-Bayes certificate's job, or refuses."""
+"""This module turns a user's network and data into a PAC-Bayes certificate's job, or refuses.
+
+A preset is one of genbound's ready-made networks. A recipe is a network's training settings, such
+as its epochs and its optimizer. The prior is the reference training that the certified network is
+compared with, and σ is the standard deviation of the noise on the weights.
+"""
 
 from dataclasses import replace
 
@@ -41,17 +46,18 @@ def prepare_job(
 
     Args:
         method: the method's name.
-        holds_rows_out: whether coins hold half of the rows out. Otherwise there is a part A.
+        holds_rows_out: whether coins hold half of the rows out. If not, the prior trains on
+            some of the rows (part A), and the bound uses the others.
         sgd: the highest learning rate and the momentum of the default recipe, for a method that
-            trains under weight noise. With None the network trains without noise, and by default
-            as in the paper of Hellström and Durisi.
+            trains under weight noise. With None, the network trains without noise, and the default
+            recipe is that of Hellström and Durisi (2021).
         sigmas: the number of candidates for the prior's σ.
     """
     spec = request.spec
     if not is_network(request.model, "the model"):
         raise GenboundError(
             f"The {method} method is for a PyTorch network, and "
-            f"{getattr(request.model, '__name__', request.model)!r} is none. For --model or "
+            f"{getattr(request.model, '__name__', request.model)!r} is not one. For --model or "
             f"model=, give {_SUITABLE_PRESETS}, or a function without arguments that builds an "
             "nn.Module. The holdout method takes any learner."
         )
@@ -59,7 +65,7 @@ def prepare_job(
     learner = resolved.learner
     assert isinstance(learner, NetworkLearner)
     setup = learner.setup
-    _refuse_unsuitable(request, setup, method, under_noise=sgd is not None)
+    _require_suitable(request, setup, method, has_noise=sgd is not None)
     rows, X, loss, builder = _fit_preprocessing(request, learner, holds_rows_out=holds_rows_out)
     builder = replace(builder, reinitialized=bool(setup.built_in and sgd))
 
@@ -113,8 +119,8 @@ def _fit_preprocessing(
 ) -> tuple[Partition, Features, Loss, NetworkBuilder]:
     """Return the partition, the rows as the network takes them, the loss, and the builder.
 
-    A table's encoding, the targets' scale and the loss's scale are in neither Gaussian, so the
-    bound cannot account for what they learn. They are fitted only on rows that it does not count.
+    A table's encoding, the targets' scale and the loss's scale are learned from rows, but the bound
+    covers only what the weights learn. So they are fitted on rows that the bound does not use.
     """
     spec, dataset, setup = request.spec, request.dataset, learner.setup
     loss = request.loss.chosen(spec.loss_scale, dataset)
@@ -146,13 +152,15 @@ def _fit_preprocessing(
     return rows, X, loss, builder
 
 
-def _refuse_unsuitable(request: Request, setup: Setup, method: str, *, under_noise: bool) -> None:
-    """Refuse a preset, data, a loss or a recipe for which the method's bound would not hold."""
+def _require_suitable(request: Request, setup: Setup, method: str, *, has_noise: bool) -> None:
+    """Raise an error if the method's bound would not hold for this network, data, loss or recipe.
+
+    `has_noise` says whether the method adds noise to the weights in training.
+    """
     if setup.built_in and setup.built_in.batch_norm:
         raise GenboundError(
-            f"{setup.preset} has batch norm, whose statistics are learned state outside the "
-            f"Gaussians. Certify {_SUITABLE_PRESETS}, or a network of your own; or use the holdout "
-            "method."
+            f"{setup.preset} has batch norm, but the bound covers only learned parameters. "
+            f"Certify {_SUITABLE_PRESETS} or your own network, or use the holdout method."
         )
     if request.dataset.groups is not None:
         raise GenboundError(
@@ -164,9 +172,8 @@ def _refuse_unsuitable(request: Request, setup: Setup, method: str, *, under_noi
             f"The loss {request.loss.name} needs class probabilities, and the {method} method "
             "scores labels. Choose another loss, or the holdout method."
         )
-    if setup.recipe.patience or (setup.recipe.target_loss is not None and under_noise):
+    if setup.recipe.patience or (setup.recipe.target_loss is not None and has_noise):
         raise GenboundError(
-            "The recipe stops early, and the prior may not copy a stopping time that depends on "
-            "the coins. Use checkpoints instead: the certificate takes the best, and its bound "
-            "accounts for that choice."
+            "This method cannot stop early (patience or target_loss), as the stopping time would "
+            "reveal which rows trained. Use checkpoints instead, and the best epoch is certified."
         )

@@ -1,9 +1,11 @@
 """Choose a network's initial weights and its training under weight noise, if the user does not.
 
-A certificate is tighter the nearer the trained weights stay to the prior's. K is that distance:
-the KL divergence of the posterior from the prior. The choices here keep K small.
+A recipe is a network's training settings. A certificate is tighter the nearer the trained weights
+stay to those of the prior, a reference training. K measures that distance, as a KL divergence. The
+choices here keep K small.
 
-Stored identities name this module's loss and schedule.
+Stored certificates refer to `DownToZero` and `softened_cross_entropy` by name, so renaming either
+would stop them from resuming.
 """
 
 import math
@@ -20,14 +22,14 @@ from genbound.learners.torch.recipe import Recipe
 
 _WARM_UP_STEPS = 20
 _FULL_SIZE = 30_000  # the number of rows for which the steps were tuned
-_STEPS = 2400  # at that size
-_RATE_TIMES_WIDTH = 16  # a step's effect on the outputs grows with the layers' width
-_SIGMA_SHARE = 0.5  # of the root mean square of the initial weights
+_STEPS = 2400  # for _FULL_SIZE rows
+_RATE_TIMES_WIDTH = 16  # the learning rate times the widest layer's number of inputs
+_SIGMA_SHARE = 0.5  # the noise, as a share of the root mean square of the initial weights
 # The shape of the initial edge filters, as shares of the image's side.
 _BLUR = 1.5 / 28
 _WINDOW = 2.5 / 28
 _MARGIN = 3.5 / 28
-_SMALLEST_SIDE = 16
+_SMALLEST_SIDE = 16  # in pixels: smaller images get no edge filters
 
 
 @dataclass(frozen=True)
@@ -78,17 +80,17 @@ def default_recipe(
 
 
 def default_sigma(weights: Vector) -> float:
-    """Return the standard deviation of the noise that suits these initial weights."""
+    """Return the standard deviation of the noise for these initial weights, or 0.02 for zeros."""
     typical = math.sqrt(float((weights.astype(float) ** 2).mean()))
     return float(f"{_SIGMA_SHARE * typical:.2g}") or 0.02
 
 
 def initialize(network: nn.Module, shape: tuple[int, ...]) -> None:
-    """Give a preset new initial weights, large enough to carry a signal through the noise.
+    """Give a built-in network initial weights that are large enough to outweigh the noise.
 
-    The paper's weights of 0.01 are too small for that. The prior shares the initial weights, so
-    whatever they already achieve adds nothing to K. A first dense layer on images therefore starts
-    as small edge filters. `shape` is the shape of a row.
+    Hellström and Durisi (2021) start from weights of about 0.01, which are too small. The prior
+    shares the initial weights, so whatever they already achieve adds nothing to K. A first dense
+    layer on images therefore starts as small edge filters. `shape` is the shape of a row.
     """
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     for layer in (each for each in layers if each.weight.any()):  # a layer of zeros stays so

@@ -1,4 +1,9 @@
-"""These records hold what a certificate states. Their fields are the keys of its JSON."""
+"""These records hold what a certificate states. Their fields are the keys of its JSON.
+
+A bound fails with probability at most δ, and the ledger lists how δ is divided among the steps of
+its proof. A bound is withheld, and then None, if a warning says that it could be false. The names
+of such warnings are the `doubts`. `methods.pac_bayes` explains the posterior, the prior and K.
+"""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -34,7 +39,8 @@ class EpochBound:
         slow: the published bound that shrinks as 1/√n.
         fast: the published bound that shrinks as 1/n.
         kl: K, the KL divergence of the posterior from the prior, in nats.
-        steps: the way from the training loss to the bound. A withheld bound keeps only the first.
+        steps: the training loss, and then the bound after each step of the proof. If the bound is
+            withheld, only the training loss is listed.
     """
 
     epoch: int
@@ -73,7 +79,8 @@ class SingleDraw:
 
     Attributes:
         form: the name of the PAC-Bayes bound that came out least.
-        log_ratio: log P(w)/Q(w) at the drawn weights, which takes the place of K.
+        log_ratio: the log of the posterior's density over the prior's, at the drawn weights. It
+            takes the place of K.
     """
 
     risk_bound: float | None = None
@@ -118,7 +125,7 @@ class OneModel:
     """This record has the figures that only a holdout certificate states."""
 
     trained_on: int
-    heldout_loss_on_rows: float | None  # where groups are the units
+    heldout_loss_on_rows: float | None  # with groups: the loss if every row weighs the same
     classes: list[ClassBound]
     classes_statement: str | None
     model_sha256: str | None
@@ -161,7 +168,7 @@ class Certification:
     one_model: OneModel | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the JSON, where the method's own figures stand beside the common ones."""
+        """Return the JSON, with the fields of `posterior` or `one_model` at its top level."""
         record = asdict(self)
         record["warnings"] = [each.to_dict() for each in self.warnings]
         parts = (record.pop("posterior") or {}) | (record.pop("one_model") or {})

@@ -57,7 +57,10 @@ class CertificateSpec:
             self.refuse(("holdout_share", "epochs", "precision"), "a model that is already fitted")
 
     def refuse(self, names: Collection[str], by: str) -> None:
-        """Raise an error if a named option was given. `by` says what takes no such option."""
+        """Raise an error if any of the named options differs from its default.
+
+        `by` names what cannot take those options, such as "the holdout method".
+        """
         for option in fields(self):
             value, default = getattr(self, option.name), option.default
             if option.name in names and value is not None and (default is None or value != default):
@@ -75,12 +78,13 @@ def _between(name: str, value: float, low: float = 0, high: float = 1) -> float:
 
 
 class Design(Struct, frozen=True):
-    """The design holds the sizes that a bound depends on. They are fixed before any coin is seen.
+    """The design holds the sizes that a bound depends on. No random split can change them.
 
     Attributes:
-        n: the number of pairs, or of the rows or groups that were kept from a training.
+        n: the number of pairs. For the holdout method it counts the held-out rows or groups, and
+            for the self-certified method the rows that the prior never saw.
         parameters: the number of learned weights, or 0 for the holdout method.
-        sigmas: the number of candidates for the prior's σ.
+        sigmas: the number of candidates for the standard deviation of the prior.
         checkpoints: the number of epochs at which a bound is worked out.
         zero_one: whether each of the n losses is 0 or 1, which allows an exact binomial limit.
     """
@@ -129,7 +133,9 @@ class StoredNetwork(Struct, frozen=True, kw_only=True):
         outputs: the single draw's outputs on made-up rows.
         eight_bit: whether the rows were 8-bit images.
         weights: the names of the learned weights, in the order of the Gaussians' vectors.
-        own_shape: as in the network's `Setup`. The other fields are those of `NetworkBuilder`.
+        own_shape: as in the network's `Setup`.
+
+    The other fields are those of `NetworkBuilder`.
     """
 
     preset: str | None
@@ -150,10 +156,15 @@ class CertificateManifest(Struct, frozen=True, kw_only=True):
 
     Attributes:
         result: the stated figures, or None while the certificate is unfinished.
-        rows_checked: whether the present checks of independence gave the `cautions`.
-        independent_rows: whether the user overruled those checks.
-        developed_on_rows: whether genbound developed the model's recipe on these very rows.
-        search_charge: a further divisor of δ. Only a folder of format 2 on MNIST has one.
+        cautions: the warnings about the data and the learner.
+        corrections: the fixes in genbound that these trainings had. The folder cannot resume if
+            the same work now needs a fix that is not listed.
+        rows_checked: whether this version's checks for dependent rows were run on the data.
+        independent_rows: whether the user stated that the rows are independent, whatever those
+            checks found.
+        developed_on_rows: whether genbound chose the model's training settings on these very rows.
+        search_charge: a number by which δ is further divided, for settings that were tuned on the
+            rows. It is 1, except in a folder of format 2 on MNIST.
         text_as_categories: whether the network reads each whole text as a category.
         counts: what the bounds are worked out from, in the form that the method defines.
         hashes: the SHA-256 of each file of tensors.
@@ -180,5 +191,8 @@ class CertificateManifest(Struct, frozen=True, kw_only=True):
 
     @property
     def binding(self) -> bool:
-        """A finished certificate keeps other work out of its folder, even with no training left."""
+        """Whether the folder refuses different work, even if its stored trainings were deleted.
+
+        That is so once the certificate is finished.
+        """
         return self.result is not None

@@ -25,8 +25,10 @@ class Request:
 
     Attributes:
         model: the model as the user gave it, loaded from its file if it has one.
-        resolve: returns the model as a learner. It takes `epochs` or `already_fitted`.
-        identity: returns the certificate's identity, given the fields that depend on the method.
+        resolve: returns the model as a learner that genbound can train. It takes
+            `epochs` or `already_fitted`.
+        identity: returns the record that a command must match to resume the folder, given the
+            fields that depend on the method.
         text_as_categories: whether a network must read each whole text as a category.
         preprocessing: the steps that turned the user's rows into those of `dataset`.
         protection: says which existing files may be replaced.
@@ -49,8 +51,9 @@ class Work:
 
     Attributes:
         needs: the memory and the disk that the work will take.
-        carry_out: runs the tasks whose results the store lacks, and returns what all tasks found.
-        prior_keys: the keys of the results that do not depend on the coins, and so suit any split.
+        carry_out: runs each training or measurement that is not stored yet, and returns the result.
+        prior_keys: the keys of the prior's trainings. They do not depend on which rows are held
+            out, so a certificate for another split of the same rows can reuse them.
     """
 
     identity: Identity
@@ -65,7 +68,7 @@ class WorkResult:
     """Finished work leaves the counts for the bounds, and either weights or a fitted model.
 
     Attributes:
-        counts: what the method's `conclude` reads.
+        counts: the losses and distances from which the method's `conclude` works out the bounds.
         network: for a PAC-Bayes method, the description of the network.
         tensors: for a PAC-Bayes method, the weights.
         model: for the holdout method, returns the fitted model, which a folder cannot hold.

@@ -1,6 +1,8 @@
 """With the outcomes of all 2ⁿ splits, information is computed exactly and not estimated.
 
-The splits are in binary order: coin i of split s is bit i of s.
+Each of n pairs of rows has a coin, which picks the row that trains. A split is one toss of all the
+coins, and an outcome is what the model gave for it. The splits are in binary order:
+coin i of split s is bit i of s.
 """
 
 from typing import Any
@@ -68,5 +70,5 @@ def subset_information(outcomes: NDArray[np.integer[Any]]) -> NDArray[np.float64
 
 
 def _renumber(codes: NDArray[Any]) -> NDArray[np.intp]:
-    """Return the codes numbered from 0, without gaps."""
+    """Return the codes renumbered as 0, 1, 2, …, in the same order."""
     return np.unique(codes, return_inverse=True)[1]

@@ -1,4 +1,8 @@
-"""These functions cut arrays into blocks of splits, and into chunks that bound the memory."""
+"""These functions cut arrays into blocks of splits, and into chunks that bound the memory.
+
+A split is one choice of the training rows. A block is a run of splits whose coins were drawn
+together, so that each row trains equally often.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -7,7 +11,10 @@ from genbound.errors import GenboundError
 
 
 def chunks(count: int, cells_each: int, cells: int = 2**16) -> Iterator[slice]:
-    """Yield slices that cover `count` items of `cells_each` cells, about `cells` at a time."""
+    """Yield slices that cover `count` items, so that each slice takes about `cells` array entries.
+
+    `cells_each` is the number of entries that one item takes.
+    """
     step = max(1, cells // max(1, cells_each))
     return (slice(start, start + step) for start in range(0, count, step))
 

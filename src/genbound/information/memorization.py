@@ -1,7 +1,10 @@
 """An exact test tells whether a row errs more often when it is held out than when it trains.
 
-If a row's coin has no effect on it, then within each block of splits its number of held-out errors
-is hypergeometric, as in Fisher's exact test. The test sums these numbers over all blocks.
+In each split, a coin decides whether the row trains or is held out. The splits come in blocks,
+which are independent of each other. If the coin has no effect on the row, then within each block
+the row's number of held-out errors is hypergeometric, as in Fisher's exact test. The test sums
+these numbers over all blocks. A supersample is the set of rows that some splits divide, and a law
+is a probability distribution.
 """
 
 from collections.abc import Sequence
@@ -53,7 +56,7 @@ class CoinTest:
         blocks = sum(counts.shape[1] for _, counts in self._counts)
         found = np.ones(len(rows))
         # A table of all rows and all blocks could be huge, and nearly all zeros.
-        for chunk in chunks(len(rows), blocks, 2**22):
+        for chunk in chunks(len(rows), blocks, cells=2**22):
             wanted, parts = rows[chunk], []
             for sampled, counts in self._counts:
                 at = np.minimum(np.searchsorted(sampled, wanted), len(sampled) - 1)
@@ -92,9 +95,10 @@ def block_counts(
     slices = block_slices(blocks, splits)
     counts = np.empty((rows, len(slices), 4), dtype=np.int16 if max(blocks) < 2**15 else np.int32)
     counts[:, :, 0] = blocks
-    for chunk in chunks(rows, splits, 2**20):
+    for chunk in chunks(rows, splits, cells=2**20):
         out, loss = heldout[:, chunk], losses[:, chunk]
-        # Above the lower middle value is above the median, and needs no rounded average.
+        # A loss above the lower of the two middle values is above the median. Comparing with that
+        # value avoids the rounding error of averaging the two.
         ordered = np.sort(loss, axis=0)
         errors = (loss > ordered[(splits - 1) // 2]) | (loss == ordered[-1])
         events = np.stack([out, errors, errors & out])
@@ -115,20 +119,20 @@ def p_values(counts: NDArray[np.integer[Any]]) -> Floats:
     p = np.ones(len(counts))
     if counts.size == 0:
         return p
-    for chunk in chunks(len(counts), counts.shape[1] * int(counts[..., 0].max()), 2**22):
+    for chunk in chunks(len(counts), counts.shape[1] * int(counts[..., 0].max()), cells=2**22):
         size, out, errors, observed = np.moveaxis(counts[chunk], 2, 0).astype(np.int64)
         least, most = np.maximum(out + errors - size, 0), np.minimum(out, errors)
         excess = (observed - least).sum(axis=1)
         tested = excess > 0
         if tested.any():
-            # A block with one possible count tells no more than one that was not sampled.
+            # A block in which only one count is possible says nothing, so it is set to empty.
             margins = np.where(least < most, [size, out, errors], 0)[:, tested]
             p[chunk][tested] = _upper_tails(margins, excess[tested])
     return np.clip(p, np.finfo(np.float64).tiny, 1.0)
 
 
 def _upper_tails(margins: Integers, excess: Integers) -> Floats:
-    """Return each row's chance that its held-out errors exceed their least by `excess` or more.
+    """Return each row's chance of `excess` or more held-out errors above the fewest possible.
 
     `margins` is (3, rows, blocks): the splits, the times held out and the errors. The blocks' laws
     are merged two by two. Once each row's blocks are sorted, rows have most merges in common, and
@@ -158,15 +162,18 @@ def _upper_tails(margins: Integers, excess: Integers) -> Floats:
 
 
 def _hypergeometric(size: Integers, out: Integers, errors: Integers) -> Floats:
-    """Return a column for each block: the law of its held-out errors, less their least value."""
+    """Return a column for each block, whose entry k is the chance of k extra held-out errors.
+
+    Extra errors are those above the fewest possible. For each block, `size` counts the splits,
+    `out` the splits that held the row out, and `errors` the splits in which the row had an error.
+    """
     least, most = np.maximum(out + errors - size, 0), np.minimum(out, errors)
     count = least + np.arange((most - least).max() + 1)[:, None]
     cells = (count, out - count, errors - count, size - out - errors + count)
     # gammaln is infinite at 0, so an impossible count gets no weight.
     log_weight = -np.sum([gammaln(np.maximum(cell + 1, 0)) for cell in cells], axis=0)
     weight = np.exp(log_weight - log_weight.max(axis=0))
-    laws: Floats = weight / weight.sum(axis=0)
-    return laws
+    return np.asarray(weight / weight.sum(axis=0))
 
 
 def _convolve(first: Floats, second: Floats) -> Floats:

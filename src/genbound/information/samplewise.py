@@ -1,4 +1,9 @@
-"""The information between each pair's outcome and its coin is estimated from sampled splits."""
+"""The information between each pair's outcome and its coin is estimated from sampled splits.
+
+Each pair of rows has a coin, which picks the row that trains. A split is one toss of all the coins.
+A pair's outcome is the model's two predictions on it, or their losses. I(a; b) is the mutual
+information, and its plug-in estimate takes the observed frequencies as the true probabilities.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -44,7 +49,7 @@ def outcome_information(
 
 
 def _pair_codes(outcomes: NDArray[np.integer[Any]]) -> NDArray[np.int64]:
-    """Return one integer for each two predictions on the last axis."""
+    """Return one integer that encodes both predictions on a pair, which lie on the last axis."""
     if int(outcomes.min()) < 0 or int(outcomes.max()) >= _MOST_CODES:
         outcomes = np.unique(outcomes, return_inverse=True)[1].reshape(outcomes.shape)
     return outcomes[..., 0].astype(np.int64) * _MOST_CODES + outcomes[..., 1].astype(np.int64)
@@ -100,8 +105,7 @@ def _contribution(weight: Floats, sizes: Floats) -> Floats:
     # A difference within the sums' rounding error is ignored, so constant losses give exactly 0.
     noise = (splits + 2) * np.finfo(np.float64).eps * overall + np.finfo(np.float64).tiny
     terms = np.where(np.abs(excess) > noise, deviance(given_coin, overall, excess), 0.0)
-    share: Floats = (sizes * terms).sum(axis=0) / splits
-    return share
+    return np.asarray((sizes * terms).sum(axis=0) / splits)
 
 
 def shuffle_in_blocks(

@@ -38,7 +38,8 @@ class Experiment:
 
     Attributes:
         source: the paper, and the place in it.
-        recipe: "module:function" in this package. The function takes a `Lab` and yields points.
+        recipe: the function that runs the experiment, as "module:function" in this package. It
+            takes a `Lab`, and yields the points of the figure or table.
         axis: the name of what varies from point to point.
         cost: the time at full scale on two cores, extrapolated from shorter runs.
         shares: the name of another experiment, whose folder and trainings this experiment uses.
@@ -72,7 +73,7 @@ class Lab:
         quick: whether to use the reduced settings, in place of the paper's.
         n: the sizes that the user selected, or None for the experiment's own.
         cell: the cells that the user selected. A cell is one named variant of an experiment.
-        overrides: settings that the user gave, under the names that the recipe passes to `pick`.
+        overrides: settings that the user gave, under the names that are passed to `pick`.
         placement: further options for `measure` and `certify`, such as `jobs` and `device`.
         results: the public JSON of each run or certificate so far, with its "name".
         reductions: the departures from the paper's protocol, as phrases that may repeat.
@@ -97,14 +98,17 @@ class Lab:
     _has_cells: bool = False
 
     def pick(self, setting: str, full: T, quick: T) -> T:
-        """Return a setting's value at this scale, and record it unless it is the paper's."""
+        """Return a setting's value, and record it as a departure unless it is the paper's.
+
+        `full` is the paper's value, and `quick` is for a quick run. The user's value beats both.
+        """
         value: T = self.overrides.get(setting, quick if self.quick else full)
         if value != full:
             self.reductions.append(f"{setting} {_spelled(value)} in place of {_spelled(full)}")
         return value
 
     def sizes(self, full: tuple[int, ...], quick: tuple[int, ...]) -> Sequence[int]:
-        """Return the values of n to run: those that the user selected, or else the scale's."""
+        """Return the values of n to run: the user's if any, otherwise `full` or `quick`."""
         if self.n is None:
             return self.pick("n", full, quick)
         if not set(self.n) <= set(full):
@@ -112,7 +116,7 @@ class Lab:
         return self.n
 
     def cells(self, full: Iterable[str], quick: tuple[str, ...] = ()) -> Sequence[str]:
-        """Return the cells to run. A recipe that has cells must call this before `data`."""
+        """Return the cells to run. An experiment with cells must call this before `data`."""
         self._has_cells, full = True, tuple(full)
         if self.cell is None:
             return self.pick("cells", full, quick or full)
@@ -144,8 +148,9 @@ class Lab:
     ) -> list[Json]:
         """Run `genbound.certify` on each of several splits, and return each certificate's JSON.
 
-        The prior never sees the coins, so it trains only for the first split. If `prior` names an
-        earlier call that has the same prior, it does not train at all.
+        The prior never sees the coins, which pick a split's training rows. So the prior trains
+        only for the first split, and the other splits copy it. If `prior` is the name of an earlier
+        call with the same prior, every split copies that call's prior.
         """
         first, results = f"{prior or name}-split0", []
         for split in range(splits):
@@ -161,7 +166,10 @@ class Lab:
         return self.folder / re.sub(r"[^\w.]+", "-", name)
 
     def _record(self, name: str, result: Json, cautions: list[Caution], lent: bool = False) -> Json:
-        """Keep a result with its cost and warnings, and return it. A `lent` prior costs nothing."""
+        """Keep a result with its cost and warnings, and return it.
+
+        `lent` says that the prior's trainings ("window-…") were copied, so their time is left out.
+        """
         for path in self._subfolder(name).glob("trainings/*.npz"):
             if not (lent and path.name.startswith("window")):
                 with np.load(path) as stored:

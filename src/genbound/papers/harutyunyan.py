@@ -1,4 +1,8 @@
-"""These are the recipes for the experiments of Harutyunyan et al. (2021), appendix B."""
+"""These functions run the experiments of Harutyunyan et al. (2021), appendix B.
+
+n is the number of training rows. `lab.pick`, `lab.sizes` and `lab.cells` take the paper's setting
+first, and then the setting for a quick run.
+"""
 
 import math
 from collections.abc import Iterator
@@ -35,7 +39,7 @@ def mnist_by_epoch(lab: Lab) -> Iterator[Point]:
 def _standard_run(lab: Lab, data: Data, n: int) -> Json:
     """Return the result of the paper's main run at this n."""
     epochs = lab.pick("epochs", 200, 30)
-    options = {"epochs": epochs, "checkpoints": _even_epochs(epochs, 10), "fixed_seed": True}
+    options = {"epochs": epochs, "checkpoints": _even_epochs(epochs, count=10), "fixed_seed": True}
     return lab.measure(f"n{n}", "cnn", data, n=n, **options, **_plan(lab, 5, 30))
 
 
@@ -64,7 +68,8 @@ def mnist_sgld(lab: Lab) -> Iterator[Point]:
     cnn = PRESETS["cnn"]
     plain = replace(cnn, name="no-batch-norm", layers=_without_batch_norm, batch_norm=False)
     networks: dict[str, Any] = {cnn.name: cnn, plain.name: plain}
-    recipe = _Annealing(100, 4000).recipe(0.004, lab.pick("epochs", 40, 40), 10)
+    epochs = lab.pick("epochs", 40, 40)
+    recipe = _Annealing(period=100, most=4000).recipe(rate=0.004, epochs=epochs, checkpoints=10)
     for cell in lab.cells(networks):
         data = _fours_and_nines(lab)
         learner = TorchLearner(networks[cell], batch_size=100, **recipe)
@@ -88,9 +93,9 @@ def cifar(lab: Lab) -> Iterator[Point]:
 
 
 def cifar_sgld(lab: Lab) -> Iterator[Point]:
-    """Yield the bounds by epoch, for that ResNet-50 under Langevin dynamics."""
+    """Yield the bounds by epoch, for the ResNet-50 of `cifar` under Langevin dynamics."""
     data, epochs = lab.data("cifar10"), lab.pick("epochs", 16, 4)
-    recipe = _Annealing(300, 16000).recipe(0.01, epochs, 8)
+    recipe = _Annealing(period=300, most=16000).recipe(rate=0.01, epochs=epochs, checkpoints=8)
     learner = TorchLearner.preset("resnet50", side=_image_side(lab), **recipe)
     for n in lab.sizes((20000,), (128,)):
         yield from _langevin(lab, "resnet50", learner, data, n, _plan(lab, 1, 40, quick=(1, 4)))
@@ -98,11 +103,11 @@ def cifar_sgld(lab: Lab) -> Iterator[Point]:
 
 @dataclass(frozen=True)
 class _Annealing:
-    """These are the schedules of the paper's Tables 3 and 5. Stored identities name this class.
+    """These are the schedules of the paper's Tables 3 and 5. Stored runs refer to this name.
 
     Attributes:
         period: the number of steps after which the learning rate falls by a tenth.
-        most: the highest inverse temperature.
+        most: the highest inverse temperature. A higher value means less noise in SGLD's steps.
     """
 
     period: int
@@ -152,7 +157,10 @@ def _fours_and_nines(lab: Lab) -> Data:
 
 
 def _plan(lab: Lab, supersamples: int, splits: int, quick: tuple[int, int] = (1, 10)) -> Json:
-    """Return `measure`'s options for the paper's sampling. `quick` has the two reduced counts."""
+    """Return `measure`'s options for the paper's numbers of supersamples and of splits for each.
+
+    `quick` has those two numbers for a quick run.
+    """
     return {
         "supersamples": lab.pick("supersamples", supersamples, quick[0]),
         "splits": lab.pick("splits", splits, quick[1]),

@@ -1,4 +1,9 @@
-"""These are the recipes for Hellström and Durisi (2021), section 3 and appendix B.
+"""This module runs the experiments of Hellström and Durisi (2021), section 3 and appendix B.
+
+n is the number of training rows, σ is the size of the noise on the weights, and K is the KL
+divergence that `certificates.methods.pac_bayes` explains. A cell is one named variant of an
+experiment. `lab.pick`, `lab.sizes` and `lab.cells` take the paper's setting first, and then the
+setting for a quick run.
 
 The paper's bounds grow with K/n, and are vacuous on a few hundred rows. So quick runs keep
 thousands of rows, and save time on the epochs and on the network instead.
@@ -82,7 +87,7 @@ def kl_by_n(lab: Lab) -> Iterator[Point]:
     """Yield K at each n with a fixed σ, for networks that are trained to three target losses."""
     lab.choices.append("the grid of n")
     for target in lab.cells(("0.05", "0.015", "0.001")):
-        data, model = lab.data("mnist"), _with_momentum(lab, 0.001, float(target))
+        data, model = lab.data("mnist"), _with_momentum(lab, rate=0.001, target=float(target))
         for n in lab.sizes(_SIZES, (1500, 6000)):
             results = _certify(lab, f"target{target}-n{n}", model, data, n, sigma=0.01)
             yield Point(f"target {target}", n, {"K": _values(results)["K"]}, len(results))
@@ -93,7 +98,7 @@ def by_target(lab: Lab) -> Iterator[Point]:
     lab.choices.append("the grid of targets")
     targets = ("0.1", "0.05", "0.03", "0.02", "0.015", "0.01", "0.005")
     for target in lab.cells(targets, ("0.1", "0.05", "0.015")):
-        data, model = lab.data("mnist"), _with_momentum(lab, 3e-4, float(target))
+        data, model = lab.data("mnist"), _with_momentum(lab, rate=3e-4, target=float(target))
         for n in lab.sizes(_FULL_SIZE, (8000,)):
             results = _certify(lab, f"target{target}-n{n}", model, data, n)
             yield Point(f"n = {n}", float(target), _values(results), len(results))
@@ -107,7 +112,7 @@ def by_epoch(lab: Lab) -> Iterator[Point]:
         data, epochs = lab.data("mnist"), lab.pick("epochs", 100, 8)
         step = max(1, epochs // lab.pick("checkpoints", 10, 4))
         checkpoints = range(step, epochs, step)
-        model = _with_momentum(lab, 0.001, None, epochs=epochs, checkpoints=checkpoints)
+        model = _with_momentum(lab, rate=0.001, target=None, epochs=epochs, checkpoints=checkpoints)
         for n in lab.sizes(_FULL_SIZE, (8000,)):
             name, first = f"threshold{threshold}-n{n}", f"threshold{thresholds[0]}-n{n}"
             results = _certify(lab, name, model, data, n, float(threshold), prior=first)
@@ -117,14 +122,14 @@ def by_epoch(lab: Lab) -> Iterator[Point]:
 
 
 def random_labels(lab: Lab) -> Iterator[Point]:
-    """Yield the bounds on MNIST in two classes, as more and more labels are replaced by coins."""
+    """Yield the bounds on MNIST in two classes, as more and more labels are made random."""
     lab.choices.append("SGD with momentum, until a training loss of 0.05")
     for percent in lab.cells(("25", "50", "75", "100"), ("0", "25", "100")):  # 0 is the control.
         X, digits = lab.data("mnist")
         generator = np.random.default_rng(0)
         replaced = generator.random(len(X)) < int(percent) / 100
         y = np.where(replaced, generator.integers(2, size=len(X)), digits >= 5)
-        model = _with_momentum(lab, 0.001, 0.05)
+        model = _with_momentum(lab, rate=0.001, target=0.05)
         for n in lab.sizes(_FULL_SIZE, (5000,)):
             results = _certify(lab, f"random{percent}-n{n}", model, (X, y), n)
             theirs = published_values("random-labels", percent)
@@ -161,7 +166,8 @@ def _certify(
 def _values(results: list[Json]) -> Values:
     """Return each figure's mean and standard deviation over the splits' certificates.
 
-    If one certificate is withheld then no bound is given, since the rest would be a selection.
+    If a warning withholds the bounds of any certificate, no bound is given at all. A mean over
+    the remaining certificates would be biased.
     """
     n, delta = results[0]["n"], results[0]["ledger"][0]["each"]
     columns = {

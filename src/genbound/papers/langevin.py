@@ -1,5 +1,8 @@
 """This module computes the curve that Harutyunyan et al. (2021) plot for Langevin dynamics.
 
+Langevin dynamics (SGLD) is gradient descent with Gaussian noise in each step. A higher inverse
+temperature means less noise.
+
 The formula follows Negrea et al. (2019). It serves only to compare with the paper's plots.
 """
 
@@ -24,7 +27,9 @@ REMARK = (
     "The published curve is the formula that the paper plots, after Negrea et al. (2019), taken "
     "along one of our trainings. It is no valid bound: an exact example has a larger gap."
 )
-_PAIRS = 4  # of rows in each step. The steps are summed under one root, so errors average out
+# Each step estimates the gradients' variance from this many random pairs of rows. A few are enough,
+# since the estimates of all the steps are summed.
+_PAIRS = 4
 
 
 def published_formula(total: float, n: int, batch_size: int) -> float:
@@ -50,6 +55,7 @@ def published_curve(learner: TorchLearner, data: Data, n: int, device: str) -> d
     network, inputs, examples = training.network, training.inputs, training.examples
 
     def watch(optimizer: SGLD, which: Tensor) -> None:
+        """Add the coming step's ηβV to the total. `sharpness` gives ηβ."""
         nonlocal total
         sides = torch.randint(n, (2, _PAIRS), device=which.device)
         batches = ((inputs.batch(examples.rows[at]), examples.targets[at]) for at in sides)

@@ -28,7 +28,7 @@ class Value:
     std: float | None = None
 
 
-Values = dict[str, Value]  # by a figure's name
+Values = dict[str, Value]  # by a figure's name. The figure "K" is a KL divergence, and not a loss.
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ class Outcome:
     """An outcome is an experiment's result, in a record that is small enough to keep.
 
     Attributes:
-        scale: the scale that was asked for. `reduced` says whether the run kept to it.
+        scale: "full" or "quick", as the user asked. Even a full run may have departures.
         reduced: each departure from the paper's protocol.
         selection: the part of the experiment that the user picked, or "" for all of it.
-        choices: what we chose where the paper says nothing, or where its code does otherwise.
+        choices: what we chose where the paper says nothing, or where its code differs from it.
         guarantees: δ for each figure that is a guarantee. Every other figure is an estimate.
         warnings: the runs' warnings, each as a result's JSON has it.
         remarks: further sentences for the reader.
@@ -119,7 +119,7 @@ def caveats(outcome: Outcome) -> str:
 
 
 def reversals(outcome: Outcome) -> Iterator[str]:
-    """Yield a sentence for each two figures whose order in our results is not the paper's."""
+    """Yield a sentence wherever one figure is above another for us, but below in the paper."""
     for point in outcome.points:
         in_both = [name for name in point.published if name in point.ours]
         for low, high in permutations(in_both, 2):
@@ -145,7 +145,7 @@ def table(outcome: Outcome) -> OutcomeTable:
         if point.published:
             theirs = (_cell(point.published, name) for name in names)
             lines.append([*[""] * len(place), "published", *theirs])
-    if len(names) > max(6, len(lines)):  # That is too wide to read, so the figures run down.
+    if len(names) > max(6, len(lines)):  # The table would be too wide, so it is transposed.
         headings, *lines = map(list, zip([*labels, *names], *lines, strict=True))
         return OutcomeTable(headings, lines, 1)
     return OutcomeTable([*labels, *names], lines, len(labels))
@@ -220,11 +220,12 @@ def figure_png(outcome: Outcome) -> bytes:
 
 def _draw_panel(axes: "Axes", points: list[Point], outcome: Outcome) -> None:
     """Draw one series. Each figure has the same colour in every panel, so one legend serves all."""
-    # The table alone shows what lies on another scale, or would crowd the panel.
+    # K is far larger than any loss, and too many curves crowd a panel. Only the table has these.
     skipped = ("K", "held-out loss") if "gap" in points[0].ours else ("K",)
     names = [n for n in _figure_names(outcome) if n not in skipped and "guarantee" not in n]
     names = names or ["K"]
-    has_cells = isinstance(points[0].x, str)  # Cells stand side by side, and no line joins them.
+    # A cell is a named variant of an experiment. Cells stand side by side, with no line between.
+    has_cells = isinstance(points[0].x, str)
     highest = 0.0
     for index, (name, colour) in enumerate(zip(names, _COLOURS, strict=False)):
         shift = 0.09 * (index - (len(names) - 1) / 2)

@@ -1,4 +1,7 @@
-"""This module lays a certificate out as a page of blocks, which the terminal and HTML both show."""
+"""This module lays a certificate out as a page of blocks, which the terminal and HTML both show.
+
+`certificates.records` explains the records that are shown, and their terms.
+"""
 
 from collections.abc import Iterator
 
@@ -19,13 +22,13 @@ from genbound.display.text import (
 from genbound.report.reproduction import Variable, format_call, loss_options, made_by
 
 _EACH_ALONE = "Each statement has its own δ. To quote the least of several, divide δ among them."
-_BRIEF_CLASSES = 20  # The terminal shows only this many.
+_BRIEF_CLASSES = 20  # The terminal shows only this many classes.
 
 
 def certificate_page(
     record: Certification, method: Method, manifest: CertificateManifest
 ) -> b.Page:
-    """Return the report on a certificate, or on its shareable form."""
+    """Return the report on a certificate."""
     mark = guarantee_mark(None if record.withheld else record.risk_bound or 0, record.kind)
     answers = [b.Answer(record.kind.title(), record.statement, mark)]
     sections: list[b.Section] = []
@@ -181,7 +184,7 @@ def _epochs(posterior: Posterior, label: str, tone: b.Tone) -> Iterator[b.Block]
 
 
 def _reproduction(method: Method, manifest: CertificateManifest) -> list[b.Block]:
-    """Return the command that made the certificate, or else a call that has its settings."""
+    """Return the command that made the certificate, or a Python call if there was no command."""
     identity = manifest.identity
     options = {
         "method": method.name,

@@ -14,7 +14,11 @@ METHODS: dict[str, type[Method]] = {
 
 
 def find_method(name: str | None, loaded: object, *, already_fitted: bool) -> type[Method]:
-    """Return the named method. The default is paired for a network to train, or else holdout."""
+    """Return the method that has this name.
+
+    With no name, the method is paired for a network that is still to be trained, and holdout for
+    any other model. `loaded` is the user's model.
+    """
     if name is None:
         return Paired if not already_fitted and is_network(loaded, "the model") else Holdout
     if name not in METHODS:

@@ -41,9 +41,9 @@ from genbound.runs.spec import count_units
 from genbound.runs.trainings import Fitter, blamed_on_learner
 
 # These are the keys of the stored results. Their predictions are stored under the name "said".
-_KEY = "holdout"
-_SAVED = "saved"
-_RELABELLED = "relabelled"
+_KEY = "holdout"  # the certified model's predictions and losses
+_SAVED = "saved"  # the hash of the file to which the model was saved
+_RELABELLED = "relabelled"  # the predictions after a training on wrong labels
 
 
 class HoldoutCounts(msgspec.Struct, frozen=True):
@@ -189,6 +189,7 @@ class Holdout(Method):
         identity = request.identity(
             model=resolved.fingerprint,
             epochs=[epoch for epoch in resolved.learner.checkpoints if epoch],
+            # This method has no noisy weights (0) and no σ to choose (0), and tests once (1).
             design=Design(cls.name, heldout_units, 0, spec.delta, 0, 1, zero_one),
             loss=loss,
             pretrained=any(isinstance(each, Pretrained) for each in resolved.cautions),
@@ -210,7 +211,7 @@ def _split_rows(request: Request) -> tuple[Rows, Rows, int]:
     units = heldout_units = count_units(len(request.dataset), groups)
     if not spec.already_fitted:
         if units < 2:
-            raise GenboundError("There is only one group, so none to hold out. Bring more.")
+            raise GenboundError("There is only one group, so none can be held out. Add groups.")
         heldout_units = min(max(round(spec.holdout_share * units), 1), units - 1)
     generator = np.random.default_rng(seed_for(spec.seed, "holdout"))
     rows = generator.permutation(len(request.dataset))
@@ -221,14 +222,15 @@ def _split_rows(request: Request) -> tuple[Rows, Rows, int]:
 
 @dataclass(frozen=True)
 class _HoldoutJob:
-    """This job trains the model and tests it, in one task.
+    """This job trains the model and tests it, in one task: a unit of work that is stored.
 
-    In Python that task runs in the caller's process, and the model stays in `tested`. Under the
-    command it runs in a worker, which sends back a pickle if the model is to be saved. Either way
-    the user gets the very model that was tested.
+    From Python, the task runs in the caller's process, and the model stays in `tested`. From the
+    command line, it runs in a worker process, which sends back a pickle if the model is to be
+    saved. Either way, the user gets the very model that was tested.
 
     Attributes:
-        dataset: the rows with the user's labels, which a fitted model may number otherwise.
+        dataset: the rows with the user's labels. The fitter's own copy may number the classes
+            differently, to match a model that is already fitted.
         steps: turn the user's rows into those that the learner takes.
         relabels: whether to check, by a training on wrong labels, that the learner uses its rows.
         pickles_model: whether the task also returns the model's pickle, which is never stored.
@@ -295,7 +297,8 @@ class _HoldoutJob:
         if self.relabels:  # This goes first, so that it cannot alter the certified model.
             complete(job, [Task((_RELABELLED,))], store, executor, observer)
         by_products = complete(job, [Task((_KEY,))], store, executor, observer)
-        # Only its predictions tell a model that is already fitted from another one.
+        # A resumed run must make the model again to save it. A model that is already fitted is
+        # always tested again, since only its predictions show that it is still the same model.
         if resumes and (save_as or not len(self.training)):
             by_products = job._test_again(store, executor)
         if save_as:
@@ -361,7 +364,7 @@ class _HoldoutJob:
         )
 
     def _for_user(self, model: Fitted) -> Model:
-        """Return the model in a form that takes the user's rows, and gives what was scored."""
+        """Return the model in a form that takes the user's rows, and predicts as in the test."""
         fitted = matching_columns_by_name(model, self.fitter.dataset.X)
         scoring = self.fitter.scoring
         if self.steps or (scoring.needs_scores and not hasattr(fitted.model, "predict_proba")):
@@ -419,7 +422,7 @@ def _adopt_fitted_model(request: Request) -> tuple[ResolvedLearner, Dataset, NDA
         model = as_trained(request.resolve(already_fitted=True).learner, request.dataset.X)
     elif not (hasattr(model, "predict") or callable(model)) or is_network(model, name):
         raise GenboundError(
-            f"already_fitted= / --already-fitted needs a fitted model, and {model!r} is none. Give "
+            f"already_fitted= / --already-fitted needs a fitted model, but got {model!r}. Give "
             "an object with predict, a function predict(X), or a trained nn.Module."
         )
     adopted = adopt(model, request.dataset)

@@ -25,14 +25,17 @@ from genbound.evidence.loss import Loss
 class Method(ABC):
     """A method prepares a certificate's work, and an instance turns its counts into bounds.
 
+    The counts are the stored losses and distances. A bound fails with probability at most δ. A
+    bound is withheld, which means not shown, if a warning says that it could be false.
+
     Attributes:
         design: the sizes of the one certificate that the instance is for.
-        searched: the number of recipes or losses among which the certified rows helped to choose.
-            The guarantee accounts for that choice by dividing δ by this number.
+        searched: a number by which δ is divided, because the certified rows helped to choose the
+            loss's scale or the training settings. It is 1 if they helped to choose neither.
         name: the value of `--method`.
         about: a paragraph for the report.
         kind: "guarantee", or "estimate" if the method does not account for every source of error.
-        takes: the options of `certify` that this method takes, of those that some method refuses.
+        takes: the method-specific options of `certify` that this method accepts.
     """
 
     design: Design
@@ -58,7 +61,7 @@ class Method(ABC):
 
     @abstractmethod
     def arguments(self, identity: Identity) -> Json:
-        """Return the method's own arguments in the call of `certify` that has this identity."""
+        """Return the method-specific arguments with which `certify` would repeat this work."""
 
     def recount(self, manifest: CertificateManifest, tensors: Tensors) -> Json | None:
         """Return the counts, after computing again any that follow from the stored weights."""

@@ -2,11 +2,14 @@
 
 Each certifies a randomized network, whose weights are drawn from the posterior: a Gaussian with
 standard deviation σ around the trained weights. The bound grows with K, the KL divergence of that
-posterior from a prior, which is another Gaussian that knows nothing of the coins.
+posterior from a prior, which is a second Gaussian. The prior is made without knowing on which rows
+the training loss is measured. In most methods, a coin for each pair of rows picks the row that
+trains, and the prior must not know the coins. A bound fails with probability at most δ.
 
-The work has three stages of tasks. The trainings give the Gaussians' means. At each checkpoint, a
-measurement then chooses σ and samples the losses. Last, one network is drawn from the posterior of
-the chosen checkpoint, and tested.
+The work has three stages, each made of tasks whose results are stored. First, the trainings give
+the Gaussians' means. Then a measurement chooses σ and samples the losses at each checkpoint, which
+is an epoch whose weights were kept. Last, one network, the single draw, is drawn from the posterior
+of the chosen checkpoint, and tested.
 """
 
 from abc import abstractmethod
@@ -80,7 +83,10 @@ _MEASURED = Measurement.__struct_fields__[1:]  # a task stores these, and its ke
 
 
 class Drawn(msgspec.Struct, frozen=True):
-    """This record has the exact losses of the single draw w, and its log P(w)/Q(w)."""
+    """This record has the exact losses of the single draw.
+
+    `log_ratio` is the log of the posterior's density over the prior's, at the drawn weights.
+    """
 
     log_ratio: float
     train_loss: float
@@ -102,9 +108,10 @@ class PacBayes(Method):
     Attributes:
         holds_rows_out: whether coins hold half of the rows out. Otherwise the prior learns from
             one part of the rows, and the bound counts the others.
-        sgd: the highest learning rate and the momentum of the default recipe, which trains under
-            weight noise. With None there is no noise in training, and a target loss is allowed.
-        tested: the predictor that the held-out guarantee beside the certificate is for.
+        sgd: the highest learning rate and the momentum of the default training, which adds
+            noise to the weights. With None there is no such noise, and training may stop early.
+        tested: names the predictor that is also tested on rows that it never saw. That test gives
+            the held-out guarantee, which is shown beside the certificate.
     """
 
     takes = (
@@ -145,7 +152,7 @@ class PacBayes(Method):
 
     @abstractmethod
     def with_named_bounds(self, bound: EpochBound) -> EpochBound:
-        """Return the record with `risk_bound` and its like filled in, where the steps give them."""
+        """Return the record with the bounds that this method gives, such as `risk_bound`, set."""
 
     @abstractmethod
     def single_draw(self, drawn: Drawn) -> SingleDraw:
@@ -170,7 +177,8 @@ class PacBayes(Method):
     ) -> tuple[SingleDraw, float]:
         """Return the single draw's record for the form with the least bound, and that bound.
 
-        δ is divided among all the forms, including any that turns out not to apply.
+        A form is one formula for a PAC-Bayes bound. δ is divided among all the `forms` and all
+        the candidate `priors`, including any form that turns out not to apply.
         """
         spent = line(f"{PAC_BAYES} and the forms", delta, priors * len(forms))
         values = {
@@ -201,13 +209,15 @@ class PacBayes(Method):
 
     def chosen_index(self, checkpoints: list[Measurement]) -> int:
         """Return the position of the checkpoint that is certified, which has the least bound."""
-        unsearched = replace(self, searched=1)  # as it was when the stored weights were chosen
+        # The work chooses with searched=1, and only the chosen checkpoint's weights are stored.
+        unsearched = replace(self, searched=1)
         return int(np.argmin([unsearched.epoch_bound(at).value for at in checkpoints]))
 
     def heldout_risk(self, loss: float, count: float) -> float:
         """Return the limit on the risk that the held-out rows give, without any PAC-Bayes bound.
 
-        If rows shared weight draws then `count` is below n, and half of δ accounts for that.
+        `count` is the number of independent losses in `loss`. It is below n if rows shared draws
+        of the weights. Half of δ then goes to the sampling error of those draws.
         """
         n, delta = self.design.n, self.design.delta / self.posteriors
         if count < n:
@@ -283,7 +293,8 @@ class PacBayes(Method):
         for bound, loss, count in claims:
             if bound is not None and loss is not None:
                 size, exact = max(1, int(min(count, n))), self.design.zero_one and count >= n
-                if bound < 1 - risk_at_most(1 - loss, size, 0.001, zero_one=exact):
+                # An upper limit on 1 − loss gives a lower limit on the loss.
+                if bound < 1 - risk_at_most(1 - loss, size, delta=0.001, zero_one=exact):
                     return True
         return False
 
@@ -388,7 +399,8 @@ class PacBayes(Method):
         run = partial(job.run, self._compute)
 
         def run_stage(inputs: dict[str, Arrays], later_keys: list[str]) -> dict[str, Arrays]:
-            # What rests on a lost result goes too, since another machine may not repeat it exactly.
+            # A result that is computed again may differ slightly on another machine. So if any
+            # result of this stage is missing, the next stage's results are deleted.
             if store.survey(inputs)[0] != inputs.keys():
                 for key in later_keys:
                     store.path(key).unlink(missing_ok=True)
@@ -396,7 +408,8 @@ class PacBayes(Method):
             return {key: store.read(key) for key in inputs}
 
         keys = [f"measure-{epoch}" for epoch in epochs]
-        # For a user's network, a measurement counts only if it records the check of the noise.
+        # Earlier versions did not check that the noise reaches every weight of a user's network.
+        # Their measurements lack the key "real_draws", and are made again.
         for key in store.survey(keys)[0]:
             if not job.builder.setup.built_in and "real_draws" not in store.read(key):
                 store.path(key).unlink()
@@ -435,11 +448,12 @@ class PacBayes(Method):
         return self._measure(job, task)
 
     def _measure(self, job: "CertificateJob", task: Task) -> Json:
-        """Choose σ at one checkpoint and sample the losses, checking that the noise is real."""
+        """Choose σ at one checkpoint and sample the losses, checking the noise on the weights."""
         from genbound.certificates.checks import UNREACHED, noise_reaches_weights
 
         key, prior, mean = task.keys[0], task.inputs["prior"], self.posterior_mean(job, task)
-        # If the shortcut for dense layers fails the check, every weight is really drawn instead.
+        # First try adding the dense layers' noise to their outputs, which is fast. If that fails
+        # the check, try again with no such layers, so that the noise goes on the weights.
         for dense in dict.fromkeys([job.builder.dense, ()]):
             trial = replace(job, builder=replace(job.builder, dense=dense))
             training = trial.evaluator(job.partition.training, mean)
@@ -470,7 +484,7 @@ def _gaussian_means(trained: dict[str, Arrays]) -> Arrays:
 
 
 def interpolating(train_loss: float, log_ratio: float, *, n: int, delta: float) -> Any:
-    """Return the bound for a draw that makes no training error, or infinity if it makes any."""
+    """Return the bound for a draw with a training loss of 0, and infinity for any other draw."""
     if train_loss:
         return np.inf
     return bounds.pac_bayes_interpolating_bound(log_ratio, n=n, delta=delta)

@@ -1,4 +1,8 @@
-"""In the paired method, the prior trains like the posterior, but on both rows of every pair."""
+"""In the paired method, the prior trains like the posterior, but on both rows of every pair.
+
+`pac_bayes` explains the prior, the posterior and K. "The steps of `paired`" in
+docs/theory/proofs.md has the formulas, and Ψ is the divergence `bounds.psi`.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -30,11 +34,12 @@ class Paired(pac_bayes.PacBayes):
 
     @property
     def posteriors(self) -> int:
-        # Only the last step accounts for a search, since the others hold for any supersample.
+        # Only the last step divides δ by `searched`. The other steps hold for any fixed set of
+        # pairs, and so for any choice that was made from the rows without the coins.
         return self.priors * self.searched
 
     def ledger(self) -> list[LedgerLine]:
-        # K dwarfs the first line's log(1/δ), so the other two lines make better use of δ.
+        # The first step adds log(1/δ) to K, which is far larger, so a small share costs it little.
         delta = self.design.delta
         return [
             line(pac_bayes.PAC_BAYES, delta / 5, self.priors),

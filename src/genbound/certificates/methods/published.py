@@ -1,4 +1,8 @@
-"""The published method is the procedure of Hellström and Durisi (2021), appendix B.2."""
+"""The published method is the procedure of Hellström and Durisi (2021), appendix B.2.
+
+`pac_bayes` explains the prior, the posterior, σ and K. The paper has two bounds on the held-out
+loss: the slow bound shrinks as 1/√n, and the fast bound as 1/n.
+"""
 
 import math
 from collections.abc import Callable
@@ -24,8 +28,9 @@ if TYPE_CHECKING:
     from genbound.certificates.network import Evaluator
 
 _FORMS = {"slow": bounds.pac_bayes_slow_bound, "fast": bounds.pac_bayes_fast_bound}
-_WINDOWS = 10  # the prior is the mean of the networks trained on this many sliding windows
-_DRAWS = 5  # of the weights, for each loss
+# The prior is the mean of this many networks. Each trains on a window: n consecutive rows of 2n.
+_WINDOWS = 10
+_DRAWS = 5  # each loss is a mean over this many draws of the weights
 
 
 class Published(PacBayes):
@@ -53,7 +58,11 @@ class Published(PacBayes):
     def choose_sigmas(
         self, job: "CertificateJob", key: str, training: "Evaluator", mean: Vector, prior: Vector
     ) -> tuple[float, float, float, float]:
-        """Return the same four values, with each σ found by how much noise the loss tolerates."""
+        """Return the posterior's σ, the prior's σ, the training loss, and its number of draws.
+
+        The posterior's σ is the most noise that changes the loss by at most the threshold. The
+        prior's σ is the best of 27 values around the most noise that the prior tolerates.
+        """
 
         def tolerated(evaluator: "Evaluator", centre: Vector, seed: int) -> float:
             noiseless = evaluator.loss()
@@ -86,6 +95,7 @@ class Published(PacBayes):
         return [ledger.line(purpose, self.design.delta, len(_FORMS) * self.design.sigmas)]
 
     def _slow_and_fast(self, train_loss: ArrayLike, kl: ArrayLike) -> list[Any]:
+        """Return the slow bound and the fast bound, each at its share of δ."""
         delta = self.ledger()[0].each
         return [form(train_loss, kl, n=self.design.n, delta=delta) for form in _FORMS.values()]
 
@@ -124,7 +134,10 @@ def _one_digit_values(lowest: int, highest: int) -> list[float]:
 
 
 def three_decades(sigma: float) -> NDArray[np.float64]:
-    """Return the 27 values that have one digit, in the decade of σ and in the two beside it."""
+    """Return the 27 values of one significant digit in the three powers of ten around σ.
+
+    For σ = 0.03 these are 0.001 to 0.009, 0.01 to 0.09, and 0.1 to 0.9.
+    """
     decade = math.floor(math.log10(sigma) + 1e-9)
     return np.array(_one_digit_values(decade - 1, decade + 1))
 
@@ -135,13 +148,10 @@ def largest_tolerated(change: Callable[[float], float], threshold: float) -> flo
     The change is taken to grow with σ. So the search walks up or down from 0.01, until it crosses
     the threshold.
     """
-    sigmas = _one_digit_values(-9, 2)
-    index = sigmas.index(0.01)
-    if change(sigmas[index]) <= threshold:
-        while index + 1 < len(sigmas) and change(sigmas[index + 1]) <= threshold:
-            index += 1
-        return sigmas[index]
-    index -= 1
+    sigmas = _one_digit_values(lowest=-9, highest=2)
+    start = index = sigmas.index(0.01)
     while index and change(sigmas[index]) > threshold:
         index -= 1
+    while start <= index < len(sigmas) - 1 and change(sigmas[index + 1]) <= threshold:
+        index += 1
     return sigmas[index]

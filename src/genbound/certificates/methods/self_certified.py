@@ -1,4 +1,7 @@
-"""In the self-certified method the prior learns from some rows, and the bound counts the rest."""
+"""In the self-certified method the prior learns from some rows, and the bound counts the rest.
+
+The prior's rows are called part A. `pac_bayes` explains the prior and the posterior.
+"""
 
 import math
 from dataclasses import replace
@@ -28,7 +31,7 @@ class SelfCertified(PacBayes):
     )
     holds_rows_out = False
     tested = "the prior network"
-    sgd = (0.05, 0.9)
+    sgd = (0.05, 0.9)  # the highest learning rate, and the momentum
 
     def trainings(self, rows: Partition) -> dict[str, list[Rows]]:
         return {"prior": [rows.part_a]}
@@ -42,6 +45,7 @@ class SelfCertified(PacBayes):
     def test(
         self, job: "CertificateJob", key: str, mean: Vector, prior: Vector, sigma: float
     ) -> tuple[float, float]:
+        """Return the loss of the prior's network on the rows outside part A, and their number."""
         return job.evaluator(job.partition.training, prior).loss(), self.design.n
 
     @property
