@@ -24,7 +24,7 @@ from genbound.execution.files import make_folder
 from genbound.execution.folder import library_versions
 from genbound.execution.ownership import Protection
 from genbound.execution.placement import open_executor
-from genbound.learners.loading import LoadedObject, refuse_saved_model
+from genbound.learners.loading import LoadedObject, require_not_saved_model
 from genbound.learners.resolve import load_learner
 from genbound.report.progress import ProgressReport
 from genbound.runs.losses import LossFunction
@@ -113,7 +113,7 @@ def certify(
     folder = CertificateFolder(destination.path, protection)
     observer = ProgressReport(shown=progress, what="tasks")
     with open_executor(jobs, cluster, observer.note) as executor:
-        refuse_saved_model(model)
+        require_not_saved_model(model)
         loaded = load_learner(model)
         model = loaded.value if isinstance(loaded, LoadedObject) else loaded
         chosen = find_method(method, loaded, already_fitted=spec.already_fitted)

@@ -70,7 +70,7 @@ def load_object(spec: str) -> LoadedObject:
     return LoadedObject(value, f"{path.name}:{name}", hashlib.sha256(source).hexdigest())
 
 
-def refuse_saved_model(model: object) -> None:
+def require_not_saved_model(model: object) -> None:
     """Raise an error if `model` is the name of a saved model's file, such as model.pkl.
 
     The message says how to certify the model in that file. Any other value passes.
