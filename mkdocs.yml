@@ -11,17 +11,21 @@ nav:
   - Start: index.md
   - Tutorial: tutorial.md
   - Tasks:
+      - tasks/audit.md
       - tasks/overfitting.md
       - tasks/privacy.md
       - tasks/labels.md
       - tasks/compare.md
       - tasks/certify.md
+      - tasks/time.md
+      - tasks/gate.md
       - tasks/papers.md
       - tasks/cluster.md
   - Guide:
       - guide/data.md
       - guide/images.md
       - guide/learners.md
+      - guide/shipped-models.md
       - guide/encoders.md
       - guide/networks.md
       - guide/metrics.md

@@ -17,6 +17,7 @@ NAMES = (
     "audit",
     "levels",
     "shipped",
+    "subgroups",
     "labels",
 )
 

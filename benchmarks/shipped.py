@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -43,13 +44,13 @@ def targets(name: str, learner: str) -> Iterator[tuple]:
 
 
 def ours(target: tuple, seed: int) -> tuple[float, float, float]:
-    """Return the AUC with 20 references and with 30, and the seconds that all 30 took."""
-    started, aucs = time.perf_counter(), []
-    with tempfile.TemporaryDirectory() as out:
-        for references in (20, 30):  # The second call extends the first.
-            options = {"references": references, "seed": seed, "jobs": 1, "progress": False}
-            aucs.append(genbound.audit(*target, out=out, **options).summary().audit.auc)
-    return *aucs, time.perf_counter() - started
+    """Return the AUC with 20 references and with 30, and the seconds that the whole audit took."""
+    started = time.perf_counter()
+    result = genbound.audit(*target, seed=seed, jobs=1, progress=False)
+    with_30, seconds = result.summary().audit.auc, time.perf_counter() - started
+    (result.path / "trainings" / "reference20.npz").unlink()  # This leaves two whole blocks.
+    with warnings.catch_warnings(action="ignore"):
+        return result.summary().audit.auc, with_30, seconds
 
 
 def sacroml(target: tuple) -> tuple[float, float]:

@@ -18,7 +18,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
-from support import certify, snapshot
+from support import blobs, certify, snapshot
 
 from genbound import GenboundError
 from genbound.data.source import ReadOptions, Source, as_dataset
@@ -324,3 +324,11 @@ def test_categories_are_left_to_an_estimator_that_makes_them_itself(tmp_path):
     model, new = Converting().fit(jobs(0)[["age", "job"]], jobs(0)["y"]), jobs(1)
     path = saved(new[["job", "age", "y"]], tmp_path / "t.csv")
     assert loss(model, path, "y") == error(model, new[["age", "job"]], new["y"])
+
+
+def test_a_modules_probabilities_are_not_taken_for_logits():
+    nn = pytest.importorskip("torch.nn")
+    network, rows = nn.Sequential(nn.Linear(3, 2), nn.Softmax(dim=1)), blobs()
+    assert certify(network, *rows, already_fitted=True).risk_bound
+    with pytest.raises(GenboundError, match="returns probabilities"):
+        certify(network, *rows, already_fitted=True, loss="brier")

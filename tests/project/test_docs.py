@@ -16,11 +16,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 import typer
 from PIL import Image
+from sklearn.tree import DecisionTreeClassifier
 
 import genbound
-from genbound.api import certifying, measuring
+from genbound.api import auditing, certifying, measuring
 from genbound.bounds.catalogue import CATALOGUE
 from genbound.cli.app import app
 
@@ -56,7 +58,7 @@ def examples(page):
 @pytest.fixture
 def small(page, monkeypatch):
     """Make the examples cheap: give each run few trainings, and start no worker."""
-    measure, certify = measuring.measure, certifying.certify
+    measure, certify, audit = measuring.measure, certifying.certify, auditing.audit
     # The pages that print the attack's figures need two blocks of ten splits.
     splits = 20 if page.stem in ("privacy", "compare") else 4
 
@@ -65,6 +67,7 @@ def small(page, monkeypatch):
         return measure(*arguments, **{"jobs": 1, **plan, **options})
 
     monkeypatch.setattr(measuring, "measure", small_measure)
+    monkeypatch.setattr(auditing, "audit", lambda *a, **k: audit(*a, **{"jobs": 1, **k}))
     monkeypatch.setattr(certifying, "certify", lambda *a, **k: certify(*a, **{"jobs": 1, **k}))
 
 
@@ -84,6 +87,11 @@ def files(tmp_path):
     tables["visits"] = patients().assign(patient=generator.integers(50, size=120))
     for name, table in tables.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
+    train, test = patients(), patients()
+    train.to_csv(tmp_path / "train.csv", index=False)
+    test.to_csv(tmp_path / "test.csv", index=False)
+    model = DecisionTreeClassifier().fit(train[["age", "marker"]], train["outcome"])
+    skops.io.dump(model, tmp_path / "model.skops")
     for number in range(12):
         folder = tmp_path / "photos" / ("cat", "dog")[number % 2]
         folder.mkdir(parents=True, exist_ok=True)

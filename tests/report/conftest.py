@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from support import SMALL, blobs, line, nearest, run
 
@@ -52,9 +53,7 @@ def made(tmp_path_factory):
     )
 
     images = generator.integers(256, size=(120, 6, 6), dtype=np.uint8)
-    pictured = run(nearest_image, images, y, out=root / "images")
-    pictured._keep_thumbnails(images)
-    pictured.summary()._save(Destination(pictured.path).reports)
+    run(nearest_image, images, y, out=root / "images")
 
     genbound.sweep(nearest, X, y, n=[10, 30, 60], out=root / "sweep", **SMALL)
     run(nearest, *line(8), exact=True, splits=None, out=root / "exact")
@@ -85,6 +84,23 @@ def sliced(made):
     summary._save(Destination(made.root / "slices").reports)
     run(DecisionTreeRegressor(), X, 1e5 * X[:, 0] + 1e4 * y, out=made.root / "regression")
     return summary
+
+
+@pytest.fixture(scope="session")
+def audits(made):
+    """A tree with test rows, with none, and with shifted ones. Its rows' IDs are hostile."""
+    X, y = blobs(700, shift=0.7)
+    X = pd.DataFrame(X, index=[f"+<i>patient-{row}</i>" for row in range(700)], columns=list("abc"))
+    train = X[:500], np.array(LABELS[:2])[y[:500]]
+    model, labels = (
+        ExtraTreesClassifier(5, random_state=0).fit(*train),
+        np.array(LABELS[:2])[y[500:]],
+    )
+    options = {"slices": "a", "references": 20, "jobs": 1, "progress": False}
+    tests = {"audit": (X[500:], labels), "no-test": (), "shifted": (X[500:] + 1, labels)}
+    for name, test in tests.items():
+        genbound.audit(model, *train, *test, out=made.root / name, **options)
+    return made
 
 
 @pytest.fixture(scope="session")

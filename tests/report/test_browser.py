@@ -85,6 +85,14 @@ def test_a_page_with_metrics_and_subgroups_is_quiet_offline_and_fits(tab, made, 
     assert tab.locator("script, img").count() == 0
 
 
+@pytest.mark.parametrize("kind", ["audit", "no-test", "shifted"])
+def test_an_audits_page_is_quiet_offline_and_fits(tab, audits, kind):
+    check(tab, audits.root / kind)
+    assert tab.locator("script, img, i").count() == 0
+    tab.goto((audits.root / kind / "report.html").as_uri())
+    assert "patient-" not in tab.inner_text("body")
+
+
 def test_the_roc_curve_is_drawn_on_logarithmic_axes(tab, made, sliced):
     tab.goto((made.root / "slices/rows.html").as_uri())
     svg = tab.locator("figure", has_text="ROC curve").locator("svg")

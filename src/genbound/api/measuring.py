@@ -136,6 +136,7 @@ def measure(
         keep_scores: store every class's score, also above 20 classes and at every checkpoint.
         thumbnails: for images, store small copies of the rows that the report shows.
         slices: columns whose values or quantiles are subgroups: their names, or a table of them.
+            A tuple of names, such as ("sex", "race"), crosses those columns.
         show: columns that the report shows of the rows that it lists, given in the same way.
         time_limit: seconds after which to end, with fewer trainings and, unless `n` is given, a
             smaller n. The guarantee accounts for both choices, and so is a little wider. The same

@@ -82,7 +82,7 @@ def measure(
     learning: o.LearnerFlags,
     training: TrainingFlags,
     no_thumbnails: bool = o.switch("--no-thumbnails", "Store no small copies of images to show."),
-    slice: list[str] | None = o.option("COLUMN", "Report on its subgroups. May be repeated."),
+    slice: list[str] | None = o.option("COLUMN", "Its subgroups; a+b crosses two. Repeatable."),
     show: list[str] | None = o.option("COLUMN", "Show it beside listed rows. May be repeated."),
     time_limit: float | None = o.option("SECONDS", "End near this time, with fewer trainings."),
     analysis: o.AnalysisFlags,

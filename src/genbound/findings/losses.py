@@ -71,6 +71,8 @@ class LossQuestion(Question[Trainings]):
         if self.evidence.groups is not None:
             self._by_row.add_rows(trainings, np.zeros_like(trainings.rows))
         weights = 1 / np.bincount(trainings.units)[trainings.units]
+        if self.evidence.members is not None:  # The test rows may differ from the training rows.
+            weights = weights * ~trainings.trained[0]
         baseline = self.evidence.baseline_losses[trainings.rows]
         self._baselines.append(float(np.average(baseline, weights=weights)))
         clipped = trainings.clipped

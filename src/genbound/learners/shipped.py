@@ -79,7 +79,7 @@ class ShippedModel:
                 f"Check the target, or set task= / --task to {self.task}."
             )
         if is_torch_module(self.model):
-            return adopt(_network_as_model(self.model, dataset, device), dataset)
+            return adopt(network_as_model(self.model, dataset, device), dataset)
         model = _unwrapped(self.model)
         adopted = adopt(model, dataset)
         X = _models_columns(model, adopted)
@@ -249,14 +249,17 @@ def _models_columns(model: Any, adopted: AdoptedModel) -> Features:
     return columns(X)
 
 
-def _network_as_model(module: Any, dataset: Dataset, device: str) -> Fitted:
-    """Return a copy of a trained module in eval mode, if its inputs and outputs are plain."""
+def network_as_model(module: Any, dataset: Dataset, device: str, *, scores: bool = True) -> Fitted:
+    """Return a copy of a trained module in eval mode, if its inputs and outputs are plain.
+
+    `scores` says whether the class probabilities will be read, and not only the predictions.
+    """
     from genbound.learners.torch import devices, layers
     from genbound.learners.torch.model import InputFormat, TrainedNetwork, evaluate
 
     def refusal(fault: str) -> GenboundError:
         return GenboundError(
-            f"This network cannot be audited as it is: {fault}. Give a function predict(X) that "
+            f"This network cannot be used as it is: {fault}. Give a function predict(X) that "
             "prepares the rows, calls the network, and returns the class probabilities or numbers."
         )
 
@@ -276,6 +279,6 @@ def _network_as_model(module: Any, dataset: Dataset, device: str) -> Fitted:
     if outputs.shape[1] != width:
         raise refusal(f"it has {outputs.shape[1]} outputs, where these labels call for {width}")
     sum_to_one = (outputs >= 0).all() and ((outputs.sum(dim=1) - 1).abs() < 1e-2).all()
-    if classes is not None and sum_to_one:  # A second softmax would give false probabilities.
+    if scores and classes is not None and sum_to_one:  # A second softmax would falsify them.
         raise refusal("it returns probabilities, where logits are expected")
     return TrainedNetwork(network, inputs, classes, (0.0, 1.0))
