@@ -14,8 +14,9 @@ from genbound.errors import GenboundError
 
 _GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
-# For versions 2 and 1 of control groups, by their controller's name: the top folder, the file with
-# the limit, and the kinds of memory that cannot be freed.
+# Linux's control groups limit the memory of containers and batch jobs. Version 2 lists a process
+# under the controller "", and version 1 under "memory". For each, this gives the top folder, the
+# file with the limit, and the kinds of memory that cannot be freed.
 _LAYOUTS = {
     "": ("", "memory.max", ("anon", "shmem")),
     "memory": ("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
@@ -24,17 +25,17 @@ _LAYOUTS = {
 
 @dataclass(frozen=True)
 class Needs:
-    """Holds the bytes that some work will take, beyond what this process holds already.
+    """This holds the bytes that some work will take, beyond what this process holds already.
 
     The memory of the learner itself is not known, and is left out.
 
     Attributes:
-        disk: in the output folder.
-        main: in this process, from start to end.
-        analysis: in this process, after the workers have ended.
-        job: the data and the plan, which are sent to the workers.
-        task: in each worker, while it trains.
-        tasks: the number of tasks that could run at the same time.
+        disk: the disk space in the output folder.
+        main: the memory that this process needs from start to end.
+        analysis: the further memory that this process needs after the workers have ended.
+        job: the size of what is sent to the workers: the data, and which rows each training uses.
+        task: the memory that each worker needs for one training.
+        tasks: the number of trainings that could run at the same time.
         remedy: a sentence that tells the user how to need less.
     """
 
@@ -54,7 +55,8 @@ class Needs:
     def memory(self, workers: int, *, in_workers: bool = False) -> int:
         """Return the peak memory of all processes together.
 
-        A single worker is taken to be this process itself, unless `in_workers` is set.
+        With one worker, this process is taken to do the training itself. Set `in_workers` if even a
+        single worker is a separate process.
         """
         workers = min(workers, self.tasks)
         training = workers * self.task

@@ -14,19 +14,21 @@ class GenboundError(ValueError):
 
 
 class GenboundWarning(UserWarning):
-    """A result raises each warning that withholds its guarantee in this category.
+    """This is the category of the warnings that keep a result from stating its guarantee.
 
-    Each is raised once, when the figures become known. For a run without `out`, that is at its
-    first `summary()`. Mere remarks are not raised: the result's `warnings` lists those too.
+    Each is issued once, when the figures become known. For a run without `out`, that is at its
+    first `summary()`. Milder warnings are not issued as Python warnings, but the result's
+    `warnings` lists them too.
     """
 
 
 @dataclass(frozen=True)
 class Correction:
-    """A correction is a fix that changes some trainings, which must not mix with older ones.
+    """A correction is a bug fix in genbound that changes the results of some trainings.
 
-    A folder records the corrections that its work needed. It refuses to resume if the same work
-    now needs a correction that the folder lacks.
+    Trainings from before and after the fix must not be mixed. So a run's or a certificate's folder
+    records the corrections that applied when it began. It is not resumed if a correction applies
+    now that it did not record.
 
     Attributes:
         name: identifies the correction in stored folders, and so never changes.
@@ -52,7 +54,7 @@ def positive_number(name: str, value: object) -> float:
 
 
 def checked_delta(delta: object) -> float:
-    """Return δ as a float, or refuse it unless it lies strictly between 0 and 1."""
+    """Return the chance that a guarantee fails, or refuse it unless it is above 0 and below 1."""
     if not isinstance(delta, Real) or not 0 < float(delta) < 1:
         raise GenboundError(
             f"delta is {delta!r}. It is the chance that a guarantee fails: give a number "

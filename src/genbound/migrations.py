@@ -1,11 +1,12 @@
-"""Turn the manifest of a folder in an older format into today's.
+"""Convert the manifest of a folder from an older format to the current format.
 
-No other module knows what formats 1 and 2 looked like. `run_manifest` and `certificate_manifest`
-take the parsed JSON and its format's version, and return JSON of the newest format. Nothing on disk
-changes.
+A *manifest* is the JSON file that describes a run or a certificate. No other module knows what
+formats 1 and 2 looked like. `run_manifest` and `certificate_manifest` take the parsed JSON and its
+format's version, and return JSON of the newest format. Nothing on disk changes.
 
-Those formats stored warnings and notes only as sentences. So this is also the one module that reads
-genbound's own sentences to decide anything, and the wordings that it looks for can never change.
+Those formats stored warnings (*cautions*) and notes only as sentences. So this is also the only
+module that reads genbound's own sentences to decide anything, and the wordings that it looks for
+can never change.
 """
 
 import re
@@ -25,7 +26,7 @@ _ROW_COLUMNS = [
     "times_heldout", "memorization", "p_value", "flagged", "suspect", "label_quality",
     "suggested_label", "exposure", "exposed", "carried_state",
 ]  # fmt: skip
-_NETWORK_PRESETS = ("cnn", "cnn-wide", "fcnn", "lenet", "scattering")
+_BUILT_IN_NETWORKS = ("cnn", "cnn-wide", "fcnn", "lenet", "scattering")
 _NOISE_UNCHECKED = WrittenCaution(
     "noise_unchecked",
     "The version that made this certificate did not check that the noise reaches every weight that "
@@ -41,16 +42,18 @@ def run_manifest(stored: Json, version: int) -> Json:
     if version > 2:
         return stored
     if version == 1:
-        # Format 1 had no spec. Its options were spread over the identity and the analysis.
+        # Today "spec" holds the user's options. Format 1 had them under "identity" and "analysis".
         identity = stored["identity"]
         settings = identity["settings"]
         spec = settings | stored["analysis"]
         spec |= {name: identity[name] for name in ("draw_labels", "keep_scores")}
-        if settings["exact"]:  # The other sizes are in the plan alone.
+        # An exact run trains on all 2ⁿ splits. Other runs had their count only in the plan's file.
+        if settings["exact"]:
             spec["splits"] = 2 ** min(settings["n"], 64)
         stored = stored | identity | {"spec": spec}
     stored = _with_typed_cautions(stored)
-    if _is_network_preset(stored["learner"] or {}) and stored["data_name"] in _MNIST_NAMES:
+    # The built-in networks were tuned on MNIST, which today's format records.
+    if _is_built_in_network(stored["learner"] or {}) and stored["data_name"] in _MNIST_NAMES:
         stored["developed_on_rows"] = "yes"
     return stored
 
@@ -62,21 +65,24 @@ def certificate_manifest(stored: Json, version: int) -> Json:
     stored = _with_typed_cautions(stored)
     identity, network = stored["identity"], stored.get("network") or {}
     if version == 1:
-        # An unfinished folder has no featurizer yet, so resuming must fit one as format 1 did.
+        # The featurizer turns columns into numbers. An unfinished folder has none yet, so resuming
+        # must fit it as format 1 did, with each text as a category.
         stored["text_as_categories"] = True
     if version == 1 and network:
         preprocessing = network.pop("preprocessing")
         columns = preprocessing["columns"]
         network["featurizer"] = None if columns is None else _featurizer(columns)
         network["target_scale"] = preprocessing["target_centre"], preprocessing["target_spread"]
-    # Format 1 did not check the noise, which is known to reach every weight only of a preset.
+    # A network's certificate adds random noise to the weights, and holds only if every weight gets
+    # noise. Format 1 did not check that, and it is certain only for a built-in network (a preset).
     if network and not stored["counts"].pop("noise_checked", False) and not network["preset"]:
         stored["cautions"].append(msgspec.to_builtins(_NOISE_UNCHECKED))
-    # Format 2 divided δ by 10³⁰ on rows that it knew as MNIST's. Its ledgers still show that.
+    # On MNIST, format 2 paid for the tuning of the default settings by dividing delta, the chance
+    # that the bound fails, by 10³⁰. The reports of such certificates must still show that.
     charged = any("10³⁰" in note for note in (stored.get("result") or {}).get("notes", ()))
     if charged:
         stored["search_charge"] = _SEARCH_CHARGE
-    if identity.get("recipe") or _is_network_preset(identity["model"]):
+    if identity.get("recipe") or _is_built_in_network(identity["model"]):
         if charged or stored["data_name"] in _MNIST_NAMES:
             stored["developed_on_rows"] = "yes"
         elif network.get("shape") in ([1, 28, 28], [784]):
@@ -85,7 +91,7 @@ def certificate_manifest(stored: Json, version: int) -> Json:
 
 
 def is_unrecorded_report(name: str, content: bytes) -> bool:
-    """Return whether a file is one that formats 1 and 2 wrote, when no hashes were recorded."""
+    """Return whether a file looks like a report from formats 1 and 2, which recorded no hashes."""
     if name == "report.html":
         return b'<meta name="generator" content="genbound">' in content[:200]
     if name == "summary.json":
@@ -94,13 +100,13 @@ def is_unrecorded_report(name: str, content: bytes) -> bool:
     return name == "rows.csv" and columns[:3] == _ROW_COLUMNS[:3] and {*columns} <= {*_ROW_COLUMNS}
 
 
-def _is_network_preset(fingerprint: Json) -> bool:
-    """Return whether a learner's fingerprint is that of a preset that was developed on MNIST."""
-    return fingerprint.get("network") in _NETWORK_PRESETS
+def _is_built_in_network(fingerprint: Json) -> bool:
+    """Return whether a learner's fingerprint names a built-in network that was tuned on MNIST."""
+    return fingerprint.get("network") in _BUILT_IN_NETWORKS
 
 
 def _featurizer(columns: list[Json]) -> Json:
-    """Return the featurizer that format 1 stored as a list of columns."""
+    """Return today's JSON for the rules that turn columns into numbers, from format 1's list."""
     return {
         "names": [column["name"] for column in columns],
         "rules": [
@@ -115,7 +121,7 @@ def _featurizer(columns: list[Json]) -> Json:
 
 
 def _with_typed_cautions(stored: Json) -> Json:
-    """Return the manifest with its warnings as records, marked as not from today's checks."""
+    """Return the manifest with its warnings as records, and a note that the checks were older."""
     cautions = [_typed_caution(caution) for caution in stored["cautions"]]
     return stored | {"cautions": msgspec.to_builtins(cautions), "rows_checked": False}
 
@@ -123,8 +129,9 @@ def _with_typed_cautions(stored: Json) -> Json:
 def _typed_caution(caution: Json) -> WrittenCaution:
     """Return a warning that was stored as a sentence, as a record.
 
-    The record takes its effect, and whether it may be shared, from today's kind of the same name.
-    So a kind may become shareable only if its sentences in formats 1 and 2 quoted no row either.
+    Today's class of warning with the same name decides how the record affects the guarantee, and
+    whether its message may quote a row of the data. So a class may declare that it quotes no row
+    only if its sentences in formats 1 and 2 quoted none either.
     """
     name, kind = caution["name"], KINDS.get(caution["name"], Caution)
     message = caution["message"].replace(", too little to put the guarantee in doubt", "")
@@ -133,14 +140,15 @@ def _typed_caution(caution: Json) -> WrittenCaution:
 
 
 def _copied_share(caution: Json) -> float | None:
-    """Return the share of copies that a stored warning states.
+    """Return the share of the rows that are copies, as a stored warning of duplicates states it.
 
-    None means that the share is unknown, and the copies then always withhold the guarantee.
+    None means that the share is unknown, and the result then states no guarantee.
     """
     counted = re.search(r"an earlier row recur in ([\d,]+) of ([\d,]+)", caution["message"])
     if counted:
         copies, rows = (int(count.replace(",", "")) for count in counted.groups())
         return copies / rows
-    # The stated share is rounded, so it must not lift a doubt that the exact one cast.
+    # This share was rounded. If the exact share put the guarantee in doubt, the rounded share is
+    # not used, since it could be small enough to restore the guarantee.
     stated = re.search(r"by up to about ([\d.e-]*\d)", caution["message"])
     return float(stated[1]) if stated and not caution["doubts_guarantee"] else None

@@ -6,8 +6,8 @@
 2. `formats` recognizes the format and calls its reader. The readers of CSV, Excel and JSON return
    a `grid.Grid`, which holds every cell as text.
 3. `layout` finds the grid's header, and drops the rows that are not data.
-4. `columns` gives each column its type, from the ways of writing that `spellings` knows.
-5. `table` tells the features from the target, the groups and the IDs.
+4. `columns` gives each column its type. It uses `spellings` to parse numbers and dates.
+5. `table` decides which columns are the features, the target, the groups and the IDs.
 6. `build` and `labels` check the rows and labels, as they do for arrays.
 
 The subpackage `checks` then looks for signs that the rows are not independent.

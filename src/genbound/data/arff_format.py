@@ -1,7 +1,8 @@
 """This module reads Weka's ARFF files.
 
+An ARFF file declares its columns, which it calls attributes, and then lists the rows. The library
 liac-arff does the parsing, but it knows only part of the format. So each line is first rewritten
-without comments, tabs and row weights, and dates are read here.
+without comments, tabs and row weights, and dates are parsed here.
 """
 
 import re
@@ -52,15 +53,16 @@ _DATE_FIELDS = {
 
 
 def read_arff(file: File) -> pd.DataFrame:
-    """Return an ARFF file's table. Nominal values are text, even if they are digits.
+    """Return an ARFF file's table. Categories (nominal values) stay text, even digits.
 
     This also changes `file.options`: the last attribute becomes the default target, and a column
     of row weights is ignored.
     """
     import arff
 
-    lines, declared, weights = _rewrite(file)
+    lines, declared, weights = _simplified_lines(file)
     require_columns(len(declared), "The file")
+    # There is a weight for each row, and a parsed cell takes about 24 bytes.
     require_memory(24 * len(declared) * len(weights), "The table", "Save it as libsvm.")
     try:
         content = arff.load(lines)
@@ -91,8 +93,8 @@ def read_arff(file: File) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _rewrite(file: File) -> tuple[list[str], list[str], list[float]]:
-    """Return the lines as liac-arff takes them, each attribute's declared type, and the weights.
+def _simplified_lines(file: File) -> tuple[list[str], list[str], list[float]]:
+    """Return the lines that liac-arff is to parse, the columns' declared types, and row weights.
 
     No line is dropped, so that liac-arff's messages give the right line number.
     """
@@ -131,9 +133,10 @@ def _with_commas(values: str) -> str:
 
 
 def _dates(cells: Any, java_format: str, remarks: Remarks) -> Any:
-    """Return dates in UTC, read by their declared format, or by their looks if that fails.
+    """Return dates in UTC, parsed by their declared format, or otherwise by a common format.
 
-    Dates that follow no declared format, and whose order is in doubt, stay text.
+    If the declared format fails, and either the day or the month could come first, the dates stay
+    text.
     """
     text = tidy_series(cells)
     day_first, month_first = date_readings(cells.fill_null(""))
@@ -144,6 +147,7 @@ def _dates(cells: Any, java_format: str, remarks: Remarks) -> Any:
         return day_first if are_certain else text
     declared = np.asarray(times.dt.tz_localize(None), dtype="datetime64[us]")
     if not are_certain or not np.array_equal(declared, day_first, equal_nan=True):
+        # An earlier version read these dates differently, so its runs must not be resumed.
         remarks.corrections.append(DECLARED_DATES)
     return declared
 

@@ -25,7 +25,7 @@ def make_dataset(
         X: the features, in any form that `plain_features` takes. An array is not copied.
         y: a label for each row.
         task: "classification" or "regression", or None to choose by the labels.
-        groups: a value for each row. Rows that share a value are kept on one side of a split.
+        groups: a value for each row. Rows that share a value train, or are held out, together.
         name: what reports call the data.
     """
     X, _ = in_pandas(X)
@@ -33,7 +33,7 @@ def make_dataset(
     features = plain_features(X)
     rows = features.shape[0]
     y, _ = in_pandas(y)
-    _refuse_label_matrix(y)
+    _require_no_label_matrix(y)
     label_column = one_column(y, "y", rows, index)
     if rows < _FEWEST_ROWS:
         raise GenboundError(
@@ -60,18 +60,18 @@ def make_dataset(
     )
 
 
-def _refuse_label_matrix(y: Any) -> None:
+def _require_no_label_matrix(y: Any) -> None:
     """Refuse labels that have a column of zeros and ones for each class, and say what to do."""
     try:
         matrix = y if sparse.issparse(y) else np.asarray(y)
         if matrix.ndim != 2 or matrix.shape[1] < 2:
             return
         matrix = sparse.csr_array(matrix.astype(np.float64))
-    except (TypeError, ValueError):  # text, or rows of several lengths, which later checks name
+    except (TypeError, ValueError):  # Later checks report text, and rows of several lengths.
         return
     if not np.isin(matrix.data, (0, 1)).all():
         return
-    ones = matrix.sum(axis=1)
+    ones = matrix.sum(axis=1)  # how many ones each row has
     if (ones == 1).all():
         raise GenboundError(
             f"y has the shape {matrix.shape}, but must be a single column. Turn one-hot columns "
@@ -87,7 +87,8 @@ def _refuse_label_matrix(y: Any) -> None:
 def in_pandas(X: Any) -> tuple[Any, TableKind | None]:
     """Return another library's table or column in pandas, and anything else unchanged.
 
-    The second result says how to convert rows back to Polars or Arrow, and is otherwise None.
+    For a Polars or an Arrow table, the second result says how to convert rows back to that library.
+    For anything else it is None.
     """
     library, name = type(X).__module__.partition(".")[0], type(X).__name__
     if (library, name) == ("polars", "LazyFrame"):
@@ -106,7 +107,7 @@ def plain_features(X: Any) -> Features:
     """
     X, _ = in_pandas(X)
     if isinstance(X, pd.DataFrame):
-        return _workable_frame(X)
+        return _frame_for_row_selection(X)
     if sparse.issparse(X):
         return (X if X.ndim == 2 else X.reshape((-1, 1))).tocsr()
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
@@ -120,11 +121,11 @@ def plain_features(X: Any) -> Features:
     return pd.DataFrame(array) if array.dtype.names else array
 
 
-def _workable_frame(X: pd.DataFrame) -> pd.DataFrame:
-    """Return a DataFrame with the same values, of which pandas can select rows quickly."""
+def _frame_for_row_selection(X: pd.DataFrame) -> pd.DataFrame:
+    """Return a DataFrame with the same values, stored so that pandas selects rows quickly."""
     # pandas cannot index by float16.
-    if halves := [name for name, dtype in X.dtypes.items() if dtype == np.float16]:
-        X = X.astype(dict.fromkeys(halves, np.float32))
+    if float16_names := [name for name, dtype in X.dtypes.items() if dtype == np.float16]:
+        X = X.astype(dict.fromkeys(float16_names, np.float32))
     # pandas may hold each column in a block of its own, and then spends most of its time going
     # from block to block if the table is wide and short. A copy joins the blocks.
     return X.copy() if X.shape[1] > 50 and len(X) < 20_000 else X

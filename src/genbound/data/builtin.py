@@ -39,7 +39,7 @@ def read_built_in(name: str, options: ReadOptions) -> Dataset:
 
 
 def flipped_breast_cancer(flips: int = 20, seed: int = 0) -> tuple[Dataset, NDArray[np.int64]]:
-    """Return the breast cancer table with `flips` labels swapped, and the sorted swapped rows."""
+    """Return the breast cancer table with `flips` wrong labels, and those rows' sorted numbers."""
     table = _load("breast-cancer")
     codes = table.target.to_numpy(copy=True)
     flipped = np.sort(np.random.default_rng(seed).choice(len(codes), flips, replace=False))

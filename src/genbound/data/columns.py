@@ -2,6 +2,10 @@
 
 A column becomes booleans, numbers or dates if all its cells can be read so, and otherwise stays
 text. Booleans, numbers and dates come as NumPy arrays, and text comes as a Series.
+
+The *decimal mark* is the point or comma before a number's fraction. *Codes* are values that look
+like numbers but differ by their spelling, such as the diagnoses 250.1 and 250.10. A column's
+*place* is its number, counted from 0.
 """
 
 import re
@@ -33,7 +37,8 @@ ONE_AND_ONE_POINT_ZERO = "1 and 1.0 as the same"
 LEAVE_OUT = "leave the column out with --ignore"
 AS_CLASSES = "set --task classification to take each value as a class"
 DATE_WORD = re.compile(r"(?<![A-Za-z])(date|DATE)(?![A-Za-z])|Date(?![a-z])")
-# This matches a name's words: "sales to date" and "due date balance", but not "valid to date".
+# This matches the names of columns that mention a date but hold amounts, such as "sales to date"
+# and "due date balance". It does not match "valid to date".
 AMOUNT_NAME = re.compile(
     r"(?<!valid)(?<!effective) (to|at|on|by|per|since|until|as of) date\b"
     r"|date.* (amount|balance|cost|count|income|price|revenue|salary|sales|total|usd|eur|gbp)$"
@@ -42,8 +47,9 @@ WHOLE_NUMBER = r"(?:0|-?[1-9]\d{0,17})"  # without leading zeros, and within int
 # A number as programs write it, too short to be infinite or to lose whole digits as a float.
 SIMPLE_NUMBER = r"[-+]?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:e-\d+|e\+?\d\d?)?"
 ZERO_PADDED = r"0\d+"  # as in postcodes
-POINT_OR_THOUSANDS = r"[-+]?[1-9]\d{0,2}\.\d{3}"
+POINT_OR_THOUSANDS = r"[-+]?[1-9]\d{0,2}\.\d{3}"  # as in 1.234, which could also mean 1234
 
+# These record fixes to genbound, so that a run which began before a fix is not resumed after it.
 CODES_KEPT_APART = Correction(
     "codes_kept_apart", "An earlier version took labels such as 250.1 and 250.10 for one number."
 )
@@ -56,10 +62,11 @@ GROUPS_JOINED = Correction(
 class ColumnReader:
     """A column reader gives types to the columns of one file, which share a decimal mark.
 
-    A column such as 1.234, 5.678 is numbers under either mark. Reading it is put off until all
-    other columns have been read, since one of those may show which mark the file uses.
+    A column such as 1.234, 5.678 is numbers under either mark. Reading it is postponed until
+    all other columns have been read, since one of those may show which mark the file uses.
 
     Attributes:
+        options: the user's options for reading.
         remarks: collects the notes and warnings on how the columns were read.
         point_is_usual: whether 1.234 is a decimal in this format, if nothing shows otherwise.
         marks_seen: the decimal marks that the columns have shown so far.
@@ -84,27 +91,27 @@ class ColumnReader:
             places: the name and the place of each column to be read.
             label: the name of the column that holds the labels, if it is among them.
         """
-        columns, in_doubt = self._simple_numbers(grid, places)
+        columns, in_doubt = self._read_simple_numbers(grid, places)
         for name, place in places.items():
             if name not in columns:
-                columns[name] = self._values(grid.column(place, name), name == label)
-        if self._file_mark(".") != ".":
+                columns[name] = self._read_column(grid.column(place, name), name == label)
+        if self._decimal_mark_for(".") != ".":  # The shortcut wrongly assumed a decimal point.
             columns |= {name: grid.column(places[name], name) for name in in_doubt}
-        columns = {name: self._settled(columns[name]) for name in places}
+        columns = {name: self._read_if_postponed(columns[name]) for name in places}
         if label is not None:
             labels = grid.column(places[label], label)
-            if columns[label].dtype.kind == "O":
+            if columns[label].dtype.kind == "O":  # The labels are text.
                 typed = (grid.column(places[n], n) for n in places if columns[n].dtype.kind != "O")
-                _refuse_unknown_labels(labels, typed)
+                _require_known_labels(labels, typed)
                 self._warn_of_merged_labels(labels)
             elif self.options.task != "regression":
-                columns[label] = self._numbered_classes(labels, columns[label])
+                columns[label] = self._numeric_labels(labels, columns[label])
         return columns
 
     def read_leniently(self, column: Column) -> Any:
-        """Return the values of a column that is no feature, as text if reading them is refused."""
+        """Return the values of a column that is not a feature, or its text if they are unclear."""
         try:
-            return self._settled(self._values(column))
+            return self._read_if_postponed(self._read_column(column))
         except GenboundError:
             return read_ids(column)
 
@@ -118,11 +125,11 @@ class ColumnReader:
         self.remarks.corrections.append(GROUPS_JOINED)
         return joined.to_pandas()
 
-    def _simple_numbers(self, grid: Grid, places: dict[str, int]) -> tuple[Columns, list[str]]:
+    def _read_simple_numbers(self, grid: Grid, places: dict[str, int]) -> tuple[Columns, list[str]]:
         """Find the columns of numbers as programs write them, and read many of them at once.
 
-        This is a shortcut to the result of `_values`, which takes milliseconds for each column.
-        The benchmark `reading` measures it on 20,000 columns.
+        This gives the same result as `_read_column`, which would take milliseconds for each column.
+        The benchmark `reading` measures this shortcut on 20,000 columns.
 
         Returns:
             Those columns' values under a decimal point, and the names of the columns in which
@@ -137,13 +144,15 @@ class ColumnReader:
             simple = matches(cells, SIMPLE_NUMBER).reshape(at.shape)
             missing = spellings.is_missing_mark(cells).reshape(at.shape)
             numbers = spellings.floats(cells, simple.ravel()).reshape(at.shape)
-            # A point in a missing mark such as "." counts too, and stored fingerprints rely on it.
+            # The point of a missing value that is written "." counts too. This must not change,
+            # since the hashes of the data in stored runs depend on it.
             any_point = np.asarray(pc.match_substring(cells, ".")).reshape(at.shape)
             has_point = any_point & ~grid.stored[at]
             shows_point = has_point & ~matches(cells, POINT_OR_THOUSANDS).reshape(at.shape)
             usable = (simple | missing) & ~(has_point & (self.decimal == ","))
             padded = matches(cells, ZERO_PADDED).reshape(at.shape)
-            usable &= ~padded | any_point.any(axis=1, keepdims=True)  # or they are codes
+            # In a column without decimals, digits such as 01234 must stay text.
+            usable &= ~padded | any_point.any(axis=1, keepdims=True)
             for i in np.flatnonzero(usable.all(axis=1) & simple.any(axis=1)):
                 columns[batch[i]] = narrowed(numbers[i])
                 if shows_point[i].any():
@@ -154,7 +163,7 @@ class ColumnReader:
                     self.remarks.spelling(MISSING_VALUES, batch[i])
         return columns, in_doubt
 
-    def _values(self, column: Column, is_label: bool = False) -> Any:
+    def _read_column(self, column: Column, is_label: bool = False) -> Any:
         """Return a column's values, or the column itself if its decimal mark is still in doubt.
 
         Labels are never dates.
@@ -165,11 +174,12 @@ class ColumnReader:
             self.remarks.spelling("stray spaces and accents in their plain form", column.name)
         values = _booleans(column)
         if values is None:
-            values = self._numbers(column, is_label)
+            values = self._read_numbers(column, is_label)
         if values is None and not is_label:
-            values = self._dates(column)
+            values = self._read_dates(column)
         elif not is_label and isinstance(values, np.ndarray) and _are_day_counts(column, values):
             self.remarks.spelling("numbers as a spreadsheet's dates", column.name)
+            # Spreadsheets count the days since this origin.
             times = pd.to_datetime(values, unit="D", origin="1899-12-30").round("s")
             values = np.asarray(times, dtype="datetime64[us]")
         if values is None:
@@ -178,19 +188,23 @@ class ColumnReader:
             self.remarks.spelling(MISSING_VALUES, column.name)
         return values
 
-    def _numbers(self, column: Column, is_label: bool) -> Any:
-        """Return a column's numbers, the column itself if its mark is in doubt, or else None."""
+    def _read_numbers(self, column: Column, is_label: bool) -> Any:
+        """Return a column's numbers, or None if the column does not hold numbers.
+
+        If the decimal mark is still in doubt, the column itself is returned, to be read later.
+        """
         present = column.cells.filter(~column.missing)
-        if _sampled_share(present, spellings.ANY_NUMBER) < 0.3:
+        if _sampled_share(present, spellings.ANY_NUMBER) < 0.3:  # plainly text
             return None
         if matches(present, r"\d+").all() and matches(present, ZERO_PADDED).any():
             self.remarks.spelling("digits with leading zeros as text", column.name)
             return None
+        # For each decimal mark, `failed` marks the cells that are not numbers with that mark.
         failed = {mark: np.isnan(each) & ~column.missing for mark, each in column.numbers.items()}
         best = min(failed, key=lambda mark: failed[mark].sum())
         mark = self.decimal or best
         if (failed["."] & failed[","]).any():
-            self._judge_words(column, failed["."] & failed[","], column.numbers[best], is_label)
+            self._check_words(column, failed["."] & failed[","], column.numbers[best], is_label)
             return None
         if failed[mark].any():
             expected = "--decimal gives" if self.decimal else "most numbers there"
@@ -202,13 +216,17 @@ class ColumnReader:
             self.marks_seen.add(mark)
         elif self.decimal is None and _depends_on_mark(column).any():
             return column
-        return self._numbers_under(mark, column)
+        return self._numbers_with_mark(mark, column)
 
-    def _judge_words(self, column: Column, words: Mask, numbers: Numbers, is_label: bool) -> None:
-        """Refuse a few words among numbers as typing errors, and warn of up to half.
+    def _check_words(self, column: Column, words: Mask, numbers: Numbers, is_label: bool) -> None:
+        """Raise an error, or add a warning, for a column that has words among its numbers.
 
-        Words that repeat among a few numbers, as in 0, 1, 2, 3+, are not typing errors. Nor are
-        words among labels that are known to be classes.
+        A few words are taken for typing errors, and refused. More words give a warning, unless they
+        fill over half of the cells, so that the column is simply text. Words that repeat among a
+        few numbers, as in 0, 1, 2, 3+, are not typing errors. Nor are words among labels that are
+        known to be classes.
+
+        `words` marks the cells that are not numbers, and `numbers` has the other cells' values.
         """
         count, present = int(words.sum()), int((~column.missing).sum())
         if 2 * count > present:
@@ -225,10 +243,11 @@ class ColumnReader:
         caution = about_data.MixedColumn(column.example(words), present - count, present)
         self.remarks.cautions.append(caution)
 
-    def _file_mark(self, written: str) -> str | None:
-        """Return the decimal mark for a number such as 1.234 or 1,234, or None if it is unknown.
+    def _decimal_mark_for(self, written: str) -> str | None:
+        """Return the file's decimal mark, or None if that is unknown.
 
-        `written` is the mark in that number.
+        The mark is needed to read a number such as 1.234 or 1,234. `written` is the point or the
+        comma in that number.
         """
         if self.decimal is not None:
             return self.decimal
@@ -236,21 +255,25 @@ class ColumnReader:
             return next(iter(self.marks_seen))
         return "." if self.point_is_usual and written == "." else None
 
-    def _settled(self, values: Any) -> Any:
-        """Return a result of `_values` as it is, or read a column that was put off."""
+    def _read_if_postponed(self, values: Any) -> Any:
+        """Finish reading a column whose decimal mark was in doubt.
+
+        `values` is a result of `_read_column`. Unless it is a postponed Column, it is returned as
+        is.
+        """
         if not isinstance(values, Column):
             return values
         column, doubtful = values, _depends_on_mark(values)
         written = "." if "." in column.cells.filter(doubtful)[0].as_py() else ","
-        mark = self._file_mark(written)
+        mark = self._decimal_mark_for(written)
         if mark is None:
             raise GenboundError(
                 f"{column.example(doubtful)}, where {written!r} may mark decimals or thousands. "
                 "Give the decimal mark with --decimal point or --decimal comma."
             )
-        return self._numbers_under(mark, column)
+        return self._numbers_with_mark(mark, column)
 
-    def _numbers_under(self, mark: str, column: Column) -> Any:
+    def _numbers_with_mark(self, mark: str, column: Column) -> Any:
         """Return a column's numbers under this decimal mark, and note how they were written.
 
         Integers that float64 would round are read exactly. If int64 cannot hold them either, the
@@ -276,12 +299,13 @@ class ColumnReader:
             return column.cells.cast(pa.int64()).to_pandas() if fits else None
         return narrowed(numbers)
 
-    def _dates(self, column: Column) -> Times | None:
+    def _read_dates(self, column: Column) -> Times | None:
         """Return a column's times in UTC, or None if the column does not hold dates."""
         present, order = column.cells.filter(~column.missing), self.options.date_order
-        if _sampled_share(present, spellings.DATE) < (1 - TYPO_SHARE) / 2:
+        if _sampled_share(present, spellings.DATE) < (1 - TYPO_SHARE) / 2:  # plainly not dates
             return None
         times = dict(zip(("day", "month"), spellings.date_readings(column.cells), strict=True))
+        # For the day first and the month first, `failed` marks the cells that are not such dates.
         failed = {first: np.isnat(each) & ~column.missing for first, each in times.items()}
         if (failed["day"] & failed["month"]).sum() >= max(2, TYPO_SHARE * len(present)):
             return None
@@ -303,12 +327,15 @@ class ColumnReader:
             self.remarks.spelling(f"the {first} to come first", column.name)
         return times[first]
 
-    def _numbered_classes(self, column: Column, numbers: Any) -> Any:
-        """Return labels that were read as numbers, or their text if the numbers merge codes."""
+    def _numeric_labels(self, column: Column, numbers: Any) -> Any:
+        """Return labels that were read as numbers, or their text if they are codes.
+
+        As numbers, the codes 250.1 and 250.10 would become one class.
+        """
         may_be_classes = self.options.task == "classification" or has_few_values(numbers)
         if not may_be_classes or not _are_numbers(numbers):
             return numbers
-        codes, respelled = as_codes(column, numbers), _respelled(column, numbers)
+        codes, respelled = as_codes(column, numbers), _is_second_spelling(column, numbers)
         if codes is not None:
             self.remarks.cautions.append(about_data.SimilarCodes(column.example(respelled)))
             self.remarks.corrections.append(CODES_KEPT_APART)
@@ -318,7 +345,7 @@ class ColumnReader:
         return numbers
 
     def _warn_of_merged_labels(self, column: Column) -> None:
-        """Warn if tidying made one label of two spellings, such as "a" and "a "."""
+        """Warn if two labels became one when spaces and accents were tidied, as "a" and "a " do."""
         written, labels = column.written.to_pandas(), column.cells.to_pandas()
         merged = (written != labels) & (written.groupby(labels).transform("nunique") > 1)
         if merged.any():
@@ -347,24 +374,24 @@ def narrowed(numbers: Numbers) -> Any:
 
 
 def has_few_values(values: Any) -> bool:
-    """Return whether these are a few numbers that repeat, as classes or a slice's values are."""
+    """Return whether a column holds only a few distinct numbers, which repeat as classes do."""
     return _are_numbers(values) and len(np.unique(values)) <= min(FEW_VALUES, len(values) // 2)
 
 
 def as_codes(column: Column, numbers: NDArray[Any]) -> pd.Series | None:
-    """Return the cells as text if they are codes, such as 250.1 and 250.10, that numbers merge.
+    """Return the cells as text if two codes, such as 250.1 and 250.10, are equal as `numbers`.
 
     Otherwise return None. Whole numbers are never such codes, since 1 and 1.0 are what two
     programs write for the same value.
     """
-    if not (numbers > np.floor(numbers)).any() or not _respelled(column, numbers).any():
+    if not (numbers > np.floor(numbers)).any() or not _is_second_spelling(column, numbers).any():
         return None
     are_digits = (matches(column.cells, r"\d+(?:[.,]\d+)?") | column.missing).all()
     return as_series(column.cells, column.missing) if are_digits else None
 
 
-def _respelled(column: Column, numbers: NDArray[Any]) -> Mask:
-    """Mark each cell that gives a new spelling to the number of a cell above it."""
+def _is_second_spelling(column: Column, numbers: NDArray[Any]) -> Mask:
+    """Mark each cell whose number appeared in an earlier row, but never spelled this way."""
     is_new_spelling = ~pd.Index(np.asarray(column.cells.dictionary_encode().indices)).duplicated()
     return np.asarray(is_new_spelling & pd.Index(numbers).duplicated() & ~column.missing)
 
@@ -375,7 +402,10 @@ def _are_numbers(values: Any) -> bool:
 
 
 def _booleans(column: Column) -> NDArray[Any] | None:
-    """Return a column of true and false as booleans, or as floats if it has gaps, or else None."""
+    """Return a column of true and false as booleans, or return None for any other column.
+
+    If values are missing, the result is floats: 1, 0 and NaN.
+    """
     if column.missing.all() or not (matches(column.cells, "true|false") | column.missing).all():
         return None
     true = matches(column.cells, "true")
@@ -392,8 +422,11 @@ def _depends_on_mark(column: Column) -> Mask:
     return np.asarray((column.numbers["."] != column.numbers[","]) & ~column.missing)
 
 
-def _refuse_unknown_labels(labels: Column, others: Iterable[Column]) -> None:
-    """Refuse a label such as NA if `others`, which are not text, write that for missing values."""
+def _require_known_labels(labels: Column, others: Iterable[Column]) -> None:
+    """Refuse a label such as NA if another column writes the same for a missing value.
+
+    `others` are the file's columns of numbers, booleans and dates.
+    """
     marks = labels.cells.filter(labels.missing & ~is_blank(labels.cells)).unique()
     if not len(marks):
         return
@@ -410,7 +443,10 @@ def _refuse_unknown_labels(labels: Column, others: Iterable[Column]) -> None:
 
 
 def _are_day_counts(column: Column, values: NDArray[Any]) -> bool:
-    """Return whether a column named as a date holds a spreadsheet's numbers for 1954 to 2064."""
+    """Return whether a column is named as a date, and holds a spreadsheet's counts of days.
+
+    The counts must lie from 20,000 to 60,000, which are dates from 1954 to 2064.
+    """
     words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column.name)).lower()
     return (
         DATE_WORD.search(column.name) is not None

@@ -13,7 +13,7 @@ from genbound.cautions import Caution
 from genbound.data.wording import find_column
 from genbound.errors import Correction
 
-TaskKind = Literal["classification", "regression"]
+TaskKind = Literal["classification", "regression"]  # A *task* is one of these two.
 Features = Any  # a NumPy array with rows first, a DataFrame, or a CSR matrix
 Aside = Mapping[str, Callable[[], Any]]  # a function that reads each column, by its name
 
@@ -22,7 +22,7 @@ CHANNEL_COUNTS = (1, 3, 4)  # grey, colour, and colour with transparency
 
 @dataclass(frozen=True)
 class TableKind:
-    """A table's kind is its library and its column types, which are lost when pandas holds it.
+    """This records a table's library and column types, which conversion to pandas loses.
 
     Attributes:
         library: the library of the table that the user gave.
@@ -47,9 +47,10 @@ class TableKind:
 
 @dataclass(frozen=True)
 class Rereading:
-    """A rereading holds a file's features without genbound's tidying, under their names in X.
+    """This holds a file's features as pandas would read them, with the column names of X.
 
-    A model that was fitted elsewhere may have been given the file in one of these forms.
+    genbound's own reading trims spaces and parses numbers and dates. A model that was fitted
+    elsewhere may instead have been given the file in one of these forms.
 
     Attributes:
         by_pandas: the features with pandas' own types and missing values, and every space kept.
@@ -72,13 +73,14 @@ class Dataset:
         index: the rows' IDs.
         groups: each row's group as 0, 1, …, numbered in order of first appearance.
         name: what reports call the data.
-        notes: sentences that say what was read as what.
+        notes: sentences that tell the user how the data was read.
         cautions: the warnings that reading gave.
-        corrections: the fixes without which these rows would have been read otherwise.
+        corrections: the fixes to genbound's readers that changed how these rows are read. A run
+            that began before such a fix cannot be resumed.
         aside: for each column that is not a feature, a function that reads its values.
-        codes: for a column of a file, a function that reads it as codes such as 250.1 and 250.10,
-            or returns None if it holds no such codes.
-        reread: a function that reads the file of X again, without genbound's tidying.
+        codes: for each column with codes that are equal as numbers, such as 250.1 and 250.10, a
+            function that returns the column as text, in which the codes differ.
+        reread: a function that reads the file of X again, as pandas would.
         table_kind: the kind of table that X was, if it was a Polars or an Arrow table.
         y_is_column: whether the user's y had the shape (rows, 1).
     """
@@ -114,7 +116,8 @@ class Dataset:
     def column(self, name: str, flag: str) -> pd.Series:
         """Return any column of the user's table, a feature or not.
 
-        `flag` is the option that named the column. Codes such as 250.1 and 250.10 come as text.
+        `flag` is the option that named the column, for messages. Codes such as 250.1 and 250.10
+        come as text.
         """
         features = {str(each): each for each in self.X} if isinstance(self.X, pd.DataFrame) else {}
         ids = {} if self.index.name is None else {str(self.index.name): lambda: self.index}
@@ -130,7 +133,7 @@ def take_rows(X: Features, rows: NDArray[np.integer[Any]]) -> Features:
     """Return a writable copy of these rows, which a learner may change as it likes."""
     if isinstance(X, pd.DataFrame):
         return X.take(rows).copy()
-    # take() is faster than indexing, but for any other layout it would copy the whole array.
+    # take() is faster than indexing, but would copy a whole array that is not in C order.
     if isinstance(X, np.ndarray) and X.flags.c_contiguous:
         return np.asarray(X.take(rows, axis=0))
     return X[rows] if sparse.issparse(X) else np.asarray(X[rows])

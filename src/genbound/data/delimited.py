@@ -1,4 +1,4 @@
-"""This module reads CSV, and text with other separators, into a grid."""
+"""This module reads CSV, and text with other separators, into a `Grid` of text cells."""
 
 import csv
 import io
@@ -32,7 +32,7 @@ def _parser(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
 
 
 def _separator(file: File) -> str:
-    """Return the user's separator, the one in Excel's line `sep=;`, or the one that fits best."""
+    """Return the user's separator, or that of Excel's line `sep=;`, or the best candidate."""
     if (given := file.options.separator) is not None:
         separator = SEPARATOR_NAMES.get(given.lower(), given)
         if len(separator) != 1 or separator in '"\r\n' or not separator.isascii():
@@ -43,17 +43,22 @@ def _separator(file: File) -> str:
         return separator
     if declared := re.match(r'"?sep=([\t -~])"?\n', file.head):
         return declared[1]
-    fits = {each: _fit(each, file) for each in SEPARATORS if each in file.head}
-    splitting = [each for each, (*_, width) in fits.items() if width]
-    return max(splitting, key=fits.__getitem__, default=",")
+    scores = {each: _separator_score(each, file) for each in SEPARATORS if each in file.head}
+    splitting = [each for each, (*_, width) in scores.items() if width]
+    return max(splitting, key=scores.__getitem__, default=",")
 
 
-def _fit(separator: str, file: File) -> tuple[bool, bool, int, int]:
+def _separator_score(separator: str, file: File) -> tuple[bool, bool, int, int]:
     """Return how well a separator splits the first rows, as a tuple that is larger if better.
 
-    In order of weight, the entries say whether a cell then names the target, whether half of the
-    rows get the same width, how many rows get the commonest width, and what that width is. Spaces
-    split prose too, so they get no credit for the first two.
+    The entries, from the most to the least important, are:
+
+    1. whether the rows are regular, as in 2, and a cell is the name of the target column;
+    2. whether the rows are regular, which means that at least half have the same number of cells;
+    3. how many rows have the commonest number of cells;
+    4. that number of cells.
+
+    Spaces split prose too, so for a space the first two entries are always False.
 
     csv.Sniffer is not used: titles and decimal commas mislead it, and it does not know the target.
     """
@@ -72,6 +77,7 @@ def _numbered_rows(file: File, separator: str) -> Iterator[tuple[int, list[str]]
     consumed: list[str] = []  # the lines of the row that is being parsed
 
     def watched() -> Iterator[str]:
+        """Yield the lines of the file to the parser, and keep each in `consumed`."""
         for text in file.lines():
             if len(text) >= MOST_COLUMNS:  # counted here, since parsing it could exhaust memory
                 require_columns(text.count(separator) + 1, f"Line {line}")
@@ -81,10 +87,11 @@ def _numbered_rows(file: File, separator: str) -> Iterator[tuple[int, list[str]]
     line, first_multiline = 1, 0
     try:
         for row in _parser(watched(), separator):
-            if len(consumed) > 1:  # a quote left open would swallow the rows after it
+            if len(consumed) > 1:
                 first_multiline = first_multiline or line
+                # A quote left open would swallow later rows. The strict parser raises for that.
                 next(_parser(consumed, separator, strict=True))
-            # Verbatim cells keep their leading spaces, unless that would split a quoted cell.
+            # With `verbatim`, cells keep their leading spaces, unless a quoted cell would split.
             spaced = next(csv.reader(consumed, delimiter=separator)) if file.verbatim else row
             yield line, spaced if len(spaced) == len(row) else row
             line += len(consumed)

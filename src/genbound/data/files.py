@@ -31,8 +31,8 @@ COPY_AGAIN = "Copy or download it again."
 
 # A ZIP archive with any of these is a workbook of Excel or OpenDocument.
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
-# UTF-16 and UTF-32 are known by their byte-order mark. No further encoding can be a candidate,
-# since the library would then take some files in UTF-8 or cp1252 for it.
+# UTF-16 and UTF-32 are known by their byte-order mark. Add no further encoding, because
+# charset_normalizer would then choose it for some files that are in UTF-8 or cp1252.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
@@ -86,7 +86,7 @@ class Remarks:
         spellings: phrases that follow "Took", each with the columns that it applies to.
         others: further notes, as whole sentences.
         cautions: warnings that the data may have been misread.
-        corrections: the ways in which an earlier version read this data otherwise.
+        corrections: the fixes to genbound since which this data is read differently.
     """
 
     file: list[str] = field(default_factory=list)
@@ -97,7 +97,10 @@ class Remarks:
     corrections: list[Correction] = field(default_factory=list)
 
     def spelling(self, what: str, column: str) -> None:
-        """Note that a column's cells were taken in some way, as in "percentages as fractions"."""
+        """Note how a column's cells were interpreted.
+
+        `what` completes the sentence "Took … in this column", as "percentages as fractions" does.
+        """
         self.spellings.setdefault(what, []).append(column)
 
     def attach(self, dataset: Dataset, **changes: Any) -> Dataset:
@@ -115,9 +118,11 @@ class Remarks:
 
 @dataclass
 class File:
-    """A file gives a format's reader its bytes or its text. Nothing is read until it is needed.
+    """This gives the bytes or the text of a data file. Nothing is read until it is needed.
 
     Attributes:
+        options: the user's options for reading.
+        remarks: collects what the user is to be told about the reading.
         verbatim: whether readers keep every space and stored type, as pandas does.
     """
 
@@ -137,7 +142,7 @@ class File:
                         return _read_all(archive.open(_only_file(archive.namelist())))
                     size = sum(part.file_size for part in archive.infolist())
                     require_memory(size, "The workbook, once unpacked,", "Save the sheet as CSV.")
-            elif data[257:263] in (b"ustar\0", b"ustar "):
+            elif data[257:263] in (b"ustar\0", b"ustar "):  # the signature of a tar archive
                 with tarfile.open(fileobj=io.BytesIO(data)) as tar:
                     member = tar.extractfile(_only_file([m.name for m in tar if m.isfile()]))
                     return member.read() if member else b""
@@ -145,7 +150,7 @@ class File:
 
     @cached_property
     def encoding(self) -> str:
-        """Return the text's encoding, and remark on any but UTF-8."""
+        """Return the text's encoding, and tell the user if it is not UTF-8."""
         encoding, guessed = encoding_of(self.content, self.options.encoding, self.path.name)
         if encoding != "utf-8":
             self.remarks.file.append(encoding)
@@ -163,7 +168,7 @@ class File:
     @cached_property
     def head(self) -> str:
         """Return the start of the text, which is enough to tell its format and separator."""
-        return self.text().read(1 << 20)
+        return self.text().read(1 << 20)  # about a million characters
 
     def lines(self) -> Iterator[str]:
         """Yield the lines of the text, and refuse a line that is over the limit."""
@@ -184,7 +189,8 @@ def decompressed(path: Path) -> Iterator[IO[bytes]]:
     An error within the `with` block is reported as a damaged file.
     """
     with path.open("rb") as file:
-        # Browsers unpack a download and keep its name, so only the content may decide.
+        # Browsers may unpack a download and keep the name .gz. So the name is hidden from xopen,
+        # which then recognizes the compression by the content.
         file.raw.name = ""  # type: ignore[attr-defined]
         try:
             with xopen(file, "rb", threads=0) as stream:
@@ -193,7 +199,7 @@ def decompressed(path: Path) -> Iterator[IO[bytes]]:
             raise
         except Exception as error:  # each decompressor has errors of its own
             raise GenboundError(
-                f"Cannot unpack it: {str(path)!r} is truncated or damaged ({error}). " + COPY_AGAIN
+                f"Cannot unpack {str(path)!r}: it is truncated or damaged ({error}). {COPY_AGAIN}"
             ) from error
 
 
@@ -203,7 +209,7 @@ def _read_all(stream: IO[bytes]) -> bytes:
     Parsing the bytes will take about twice their size again.
     """
     most, whole = capacity.free_memory() // 3, io.BytesIO()
-    while whole.write(stream.read(1 << 22)):
+    while whole.write(stream.read(1 << 22)):  # 4 MB at a time
         if whole.tell() > most:
             raise GenboundError(
                 f"The table, once unpacked, is over {capacity.in_units(most)}: a third of the "
@@ -246,8 +252,9 @@ def encoding_of(data: bytes, given: str | None, name: str) -> tuple[str, bool]:
                 f"Line {line} of {quoted(name)} has the bytes {data[error.start : error.end]!r}, "
                 f"which are not {given}. Set --encoding, or save the file as UTF-8."
             ) from error
-    # The library judges how much a sample looks like prose, which misleads it on tables: it takes
-    # a ✓ in UTF-8 for cp1252. With a sample of one character, the first that decodes wins.
+    # charset_normalizer judges how much a sample looks like prose, which misleads it on tables: it
+    # takes a ✓ in UTF-8 for cp1252. These arguments cut the sample to one character, so that the
+    # first encoding that can decode the data is chosen.
     match = charset_normalizer.from_bytes(
         data,
         steps=1,

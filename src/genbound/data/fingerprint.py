@@ -1,4 +1,4 @@
-"""Hash a Dataset's values, so that a stored folder can recognise its own data.
+"""Hash a Dataset's values, so that a stored run is resumed only with the same data.
 
 Values are first brought to a *canonical* form, which is the same whatever dtype or memory layout
 holds them. Stored folders hold these hashes, so nothing that enters a hash may change. That
@@ -24,7 +24,7 @@ _CHUNK_CELLS = 1 << 16
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to here
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
 _COLUMN_ORDER = "(column order)"
-_SHORT_HASH = 16
+_SHORT_HASH = 16  # hexadecimal digits
 
 
 class DataFingerprint(msgspec.Struct, frozen=True):
@@ -34,7 +34,7 @@ class DataFingerprint(msgspec.Struct, frozen=True):
         rows: the number of rows.
         features: one hash for an array or a matrix. A DataFrame has a short hash for each column
             and one for the columns' order, so that a message can name the column that changed.
-        labels: the hash of the task and the labels.
+        labels: the hash of the labels and of the word "classification" or "regression".
         groups: the hash of the groups, if there are any.
     """
 
@@ -72,7 +72,7 @@ def _hash_features(X: Features) -> str | dict[str, str]:
         X = canonical_csr(X)
         parts = (part for array in (X.indptr, X.indices, X.data) for part in _array_parts(array))
         return _digest(["sparse", *map(int, X.shape)], parts)
-    # Pixels differ from the same numbers in another dtype, since learners scale them.
+    # Learners scale uint8 as pixels, so it must hash differently from the same numbers as floats.
     if X.dtype == np.uint8:
         return _digest(["bytes", *X.shape], (chunk.tobytes() for chunk in row_chunks(X)))
     return _digest(["array", *X.shape], _array_parts(X))
@@ -117,18 +117,17 @@ def canonical_numbers(values: NDArray[Any]) -> NDArray[Any]:
 
     Integers that float64 would round are returned as int64.
     """
-    if values.dtype.kind in "iu" and values.size and _exceeds_exact_integers(values):
+    if values.dtype.kind in "iu" and _has_large_integers(values):
         return values.astype("<i8", order="C")
     numbers = values.astype("<f8", order="C")
-    gaps = np.isnan(numbers)
-    if gaps.any():
-        numbers[gaps] = np.nan
+    numbers[np.isnan(numbers)] = np.nan  # NaN has many bit patterns
     numbers += 0.0  # turns -0 into 0
     return numbers
 
 
-def _exceeds_exact_integers(values: Any) -> bool:
-    return bool(values.max() > EXACT_INTEGERS or values.min() < -EXACT_INTEGERS)
+def _has_large_integers(values: Any) -> bool:
+    """Return whether any of these integers is so large that float64 might round it."""
+    return bool(values.size and (values.max() > EXACT_INTEGERS or values.min() < -EXACT_INTEGERS))
 
 
 def canonical_column(column: pd.Series) -> tuple[str, NDArray[Any], list[str]]:
@@ -137,7 +136,8 @@ def canonical_column(column: pd.Series) -> tuple[str, NDArray[Any], list[str]]:
     Returns:
         The column's kind, its values as 8-byte numbers, and a list of texts. The kind is "number",
         "time", "text", "object", or "category of" one of these. For texts and objects, the values
-        are positions in the list, or -1 for a gap. For numbers and times, the list is empty.
+        are positions in the list, or -1 for a missing value. For numbers and times, the list is
+        empty.
     """
     if isinstance(column.dtype, pd.CategoricalDtype):
         kind, values, texts = canonical_column(column.astype(object))
@@ -148,7 +148,7 @@ def canonical_column(column: pd.Series) -> tuple[str, NDArray[Any], list[str]]:
         times = pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy()
         return "time", times.astype("datetime64[us]").astype("<i8"), []
     kind = pd.api.types.infer_dtype(column)
-    if kind in _NUMBER_KINDS and not (kind == "integer" and _has_large_integers(column)):
+    if kind in _NUMBER_KINDS and not (kind == "integer" and _has_large_integers(column.dropna())):
         numbers = column.astype(object).where(column.notna(), np.nan).to_numpy(dtype=np.float64)
         return "number", canonical_numbers(numbers), []
     if kind != "string":
@@ -157,12 +157,8 @@ def canonical_column(column: pd.Series) -> tuple[str, NDArray[Any], list[str]]:
     return "text" if kind == "string" else "object", codes.astype("<i8"), texts.tolist()
 
 
-def _has_large_integers(column: pd.Series) -> bool:
-    present = column.dropna()
-    return len(present) > 0 and _exceeds_exact_integers(present)
-
-
 def _as_json(value: object) -> str:
+    """Return any cell as JSON text, by which the cell can be compared and hashed."""
     return json.dumps(value, default=_as_json_value)
 
 

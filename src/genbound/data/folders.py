@@ -26,6 +26,7 @@ _IMAGE_SUFFIXES = frozenset(
 # Images in these formats are skipped with a warning, where other files get only a note.
 _UNREAD_SUFFIXES = (".arw", ".cr2", ".dcm", ".dng", ".exr", ".heic", ".heif", ".jxl", ".nef")
 _SYSTEM_NAMES = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini")
+# These match the folders of data that was split already, such as "train_set" and "val".
 _PART = r"(.*[-_ ])?({})([-_ ]?(set|data|images))?"
 _TRAINING_PART = re.compile(_PART.format("train|training"), re.IGNORECASE)
 _HELD_OUT_PART = re.compile(_PART.format("test|testing|val|valid|validation|dev"), re.IGNORECASE)
@@ -52,7 +53,8 @@ def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True)
     all_files = list(walk(root))
     images = [parts for parts in all_files if Path(parts[-1]).suffix.lower() in _IMAGE_SUFFIXES]
     text_files = [parts for parts in all_files if Path(parts[-1]).suffix.lower() == ".txt"]
-    # Text beside images annotates them. Files that all lie in one folder have no classes.
+    # Images are preferred, since text files beside them are annotations. But files that all lie in
+    # one folder have no classes.
     are_texts = texts and _span_folders(text_files) and not _span_folders(images)
     what, members = ("text files", text_files) if are_texts else ("images", images)
     if not members:
@@ -86,8 +88,12 @@ def _span_folders(files: list[Parts]) -> bool:
 def _read_texts(
     files: dict[str, Path], given_encoding: str | None, origin: str, remarks: Remarks
 ) -> Features:
-    """Return the files' texts as an array of strings. `origin` names their place in a note."""
+    """Return the files' texts as an array of strings.
+
+    `files` has each path under its row's ID. `origin` is a phrase such as "3 folders", for a note.
+    """
     size = sum(path.stat().st_size for path in files.values())
+    # The texts are held about three times over while they are tidied.
     require_memory(3 * size, counted(len(files), "text file"), "Use fewer.")
     texts = []
     guesses = {}  # the encoding of each file for which it had to be guessed
@@ -105,7 +111,10 @@ def _read_texts(
 
 
 def _note_skipped(skipped: list[Parts], what: str, remarks: Remarks) -> None:
-    """Name the files that are not rows, and warn if some are images. `what` names the rows."""
+    """Add a note on the files that were skipped, and a warning if some are images.
+
+    `what` is "images" or "text files", whichever were read.
+    """
     names = list(map(_row_id, skipped))
     if names:
         files = counted(len(names), "file")
@@ -138,7 +147,8 @@ def walk(folder: Path, parts: Parts = (), above: frozenset[Path] = frozenset()) 
 def _depth_of_classes(root: Path, files: list[Parts], what: str) -> int:
     """Return which part of the files' paths names their class. `what` names the files.
 
-    Lone folders above the classes, as unpacking an archive leaves them, are entered.
+    The result is usually 0. It grows by 1 for each folder that only wraps the classes' folders, as
+    happens when an archive is unpacked.
     """
     depth, home = 0, root
     while len(names := sorted({parts[depth] for parts in files if len(parts) > depth + 1})) == 1:

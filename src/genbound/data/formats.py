@@ -47,7 +47,7 @@ _TOO_DEEP = f"is nested deeper than the limit of {DEEPEST_JSON} levels"
 
 
 def _read_npz(file: File) -> Dataset:
-    """Return the data of an NPZ file. Options that name a table's columns here name arrays."""
+    """Return the data of an NPZ file, in which --target, --groups and --id-column name arrays."""
     path, options = file.path, file.options
     if options.ignore or options.image_size is not None:
         raise GenboundError("An NPZ file is read as it is. Leave out --ignore and --image-size.")
@@ -99,7 +99,11 @@ def _array(archive: Any, name: str) -> NDArray[Any]:
 
 
 def _read_workbook(file: File) -> Grid:
-    """Return the cells of the sheet that the user chose, or that names the target, or is alone."""
+    """Return the cells of one sheet of a workbook.
+
+    The sheet is that of --sheet, or otherwise the sheet that has the target's name in a cell, or
+    otherwise the only sheet that is not empty.
+    """
     wanted, target = file.options.sheet, folded(file.options.target or "")
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(file.content))
@@ -147,7 +151,7 @@ def _read_json(file: File) -> Grid:
     parsed = ((n, _parse_json(text, n)) for n, text in enumerate(file.lines(), 1) if text.strip())
     keys: dict[str, None] = {}  # in the order of their first appearance
     rows: dict[int, list[Any]] = {}
-    given = 0
+    value_count = 0
     for line, record in enumerate(_parse_json(file.text().read(), 1), 1) if is_array else parsed:
         where = f"{unit.capitalize()} {line}"
         if not isinstance(record, dict):
@@ -159,16 +163,17 @@ def _read_json(file: File) -> Grid:
         keys |= dict.fromkeys(values)
         require_columns(len(keys), "The file")
         rows[line] = [values.get(key) for key in keys]
-        given += len(values)
-        if len(keys) * (len(rows) + 1) > max(LARGE_JSON, SPARSEST_JSON * given):
+        value_count += len(values)
+        if len(keys) * (len(rows) + 1) > max(LARGE_JSON, SPARSEST_JSON * value_count):
             raise GenboundError(
                 f"Up to {unit} {line} there are {len(keys):,} different keys, such as "
                 f"{quoted(next(reversed(keys)))}. The limit is {SPARSEST_JSON} cells for each "
                 "value given. Give all rows the same keys, or save sparse numbers as libsvm."
             )
-    rows = {0: list(keys)} | rows
+    rows = {0: list(keys)} | rows  # The header has no line in the file, and gets the number 0.
     for row in rows.values():
         row += [None] * (len(keys) - len(row))
+    # Text cannot hold a list, so each column with lists is also kept as Python objects.
     objects = {
         place: pd.Series(list(column), list(rows), dtype=object)
         for place, column in enumerate(zip(*rows.values(), strict=True))
@@ -194,7 +199,10 @@ def _parse_json(text: str, first_line: int) -> Any:
 
 
 def _flattened(record: dict[str, Any], where: str, *above: str) -> Iterator[tuple[str, Any]]:
-    """Yield an object's keys and values, with nested keys joined as in `address.city`."""
+    """Yield an object's keys and values, with nested keys joined as in `address.city`.
+
+    `where` names the object's line, for messages. `above` holds the keys of the enclosing objects.
+    """
     if len(above) >= DEEPEST_JSON:
         raise GenboundError(f"{where} {_TOO_DEEP}. Simplify that row.")
     for key, value in record.items():
@@ -240,9 +248,9 @@ def _read_libsvm(file: File) -> Dataset:
     if X.shape[1] > MOST_SPARSE_COLUMNS:
         raise GenboundError(
             f"The file has an index near {X.shape[1]:,}, and the limit is "
-            f"{MOST_SPARSE_COLUMNS:,} columns. Number the features without gaps."
+            f"{MOST_SPARSE_COLUMNS:,} columns. Number the features consecutively."
         )
-    # Built again, the matrix gets the 32-bit indices that many learners insist on.
+    # Building the matrix again gives it 32-bit indices, which many learners require.
     X = sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)
     y, groups = narrowed(y), queries if len(queries) else None
     dataset = make_dataset(X, y, task=file.options.task, groups=groups, name=file.path.name)
@@ -252,7 +260,8 @@ def _read_libsvm(file: File) -> Dataset:
     return file.remarks.attach(dataset, aside=aside)
 
 
-# The first format whose test passes reads the file. Those that are not text come first.
+# Each entry is a test and a reader. The first format whose test passes reads the file. Binary
+# formats come first. A workbook starts as a ZIP archive does, or with the signature of old .xls.
 FORMATS: dict[str, tuple[Callable[[File], bool], Callable[[File], Content]]] = {
     "Parquet folder": (lambda file: file.path.is_dir(), read_parquet_folder),
     "NPZ": (lambda file: file.path.suffix.lower() == ".npz", _read_npz),
@@ -267,5 +276,5 @@ FORMATS: dict[str, tuple[Callable[[File], bool], Callable[[File], Content]]] = {
 
 
 def read_content(file: File) -> Content:
-    """Return what the reader of the file's format makes of the file."""
+    """Recognize a file's format, and return the result of that format's reader."""
     return next(read(file) for fits, read in FORMATS.values() if fits(file))

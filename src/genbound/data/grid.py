@@ -28,8 +28,8 @@ class Column:
         written: the cells exactly as the file has them.
         lines: the number of each cell's line, counted from 1.
         unit: what messages call a line, such as "row" in a spreadsheet.
-        stored: marks the cells that the file stores as numbers, whose decimal mark is certain.
-        objects: the true values, if some of them are lists, which text cannot hold.
+        stored: marks the cells that the file stores as numbers and not as text, as Excel can.
+        objects: the cells as Python objects, if some are lists, which text cannot hold.
     """
 
     name: str
@@ -51,7 +51,7 @@ class Column:
 
     @cached_property
     def numbers(self) -> dict[str, Numbers]:
-        """Return the cells' values under each decimal mark, with NaN for what is no number."""
+        """Return the cells' values for the decimal marks "." and ",". A non-number gives NaN."""
         values = spellings.number_readings(self.cells)
         return values | {",": np.where(self.stored, values["."], values[","])}
 
@@ -78,7 +78,8 @@ class Grid:
             that has no line, and its number is 0.
         unit: what messages call a line, such as "row" in a spreadsheet.
         point_is_usual: whether 1.234 is a decimal in this format, if nothing shows otherwise.
-        objects: by place, the true values of each column that holds lists, indexed by line.
+        objects: for the place of each column that holds lists, its cells as Python objects. Each
+            Series is indexed by line.
     """
 
     cells: Text
@@ -92,7 +93,10 @@ class Grid:
 
     @classmethod
     def of_text(cls, rows: Iterable[tuple[int, Sequence[str]]], **settings: Any) -> "Grid":
-        """Build a grid from pairs of a line's number and its cells. `settings` are attributes."""
+        """Build a grid from pairs of a line's number and its cells.
+
+        `settings` sets further attributes of the grid, such as `unit`.
+        """
         batches, lines, lengths = [], [], []
         batch: list[str] = []
         for line, row in rows:
@@ -150,6 +154,7 @@ class Grid:
 
     def empty_columns(self, width: int) -> set[int]:
         """Return the places below `width` at which every row is blank."""
+        # Looking at ten rows first rules out most columns cheaply.
         starts_blank = ~self.is_filled[self.positions(np.arange(width), slice(10))].any(axis=1)
         places = np.flatnonzero(starts_blank).tolist()
         return {place for place in places if not self.is_filled[self.positions([place])].any()}
@@ -167,7 +172,7 @@ class Grid:
 
 
 def _as_text(value: object) -> str:
-    """Return the value of a spreadsheet's cell or a JSON field as text that reads back alike."""
+    """Return a spreadsheet's cell or a JSON field as text that parses to the same value."""
     if value is None:
         return ""
     if isinstance(value, float):
@@ -175,5 +180,6 @@ def _as_text(value: object) -> str:
     if isinstance(value, list):
         return "[…]"  # the list itself is among the grid's objects
     if isinstance(value, datetime.timedelta):
-        return f"{value.total_seconds()!r}e0"  # the exponent rules out a thousands point
-    return str(value).encode(errors="backslashreplace").decode()  # JSON allows half an emoji
+        return f"{value.total_seconds()!r}e0"  # With e0, 1.234 cannot be read as 1234.
+    # JSON can hold half of a surrogate pair, which is not valid text and so is escaped.
+    return str(value).encode(errors="backslashreplace").decode()

@@ -26,7 +26,7 @@ from genbound.errors import GenboundError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NAME = re.compile(r"[-_.](idx\d?|ubyte)(\.gz)?$", re.IGNORECASE)
-_IMAGE_STARTS = (b"\0\0\x08\x03", b"\0\0\x08\x04")
+_IMAGE_STARTS = (b"\0\0\x08\x03", b"\0\0\x08\x04")  # unsigned bytes, in 3 or 4 dimensions
 _CHUNK = 1 << 20
 
 
@@ -57,7 +57,7 @@ class ImageArrays:
 
 
 def is_idx(file: File) -> bool:
-    """Return whether a file is named as IDX, however damaged, or starts as IDX images do."""
+    """Return whether a file has the name of an IDX file, or starts as IDX images do."""
     return bool(_NAME.search(file.path.name)) or file.content.startswith(_IMAGE_STARTS)
 
 
@@ -122,7 +122,7 @@ def _read_array(path: Path, dimensions: tuple[int, ...]) -> tuple[NDArray[Any], 
     """
     name = repr(str(path))
     with decompressed(path) as file:
-        magic = file.read(4)
+        magic = file.read(4)  # two zeros, the type, and the number of dimensions
         if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES:
             raise GenboundError(f"{name} does not start as an IDX file does. {COPY_AGAIN}")
         if magic[3] not in dimensions:
@@ -130,11 +130,11 @@ def _read_array(path: Path, dimensions: tuple[int, ...]) -> tuple[NDArray[Any], 
                 f"{name} has {counted(magic[3], 'dimension')}, but images have 3 or 4 and labels "
                 "have 1. Name the file of images, with its labels beside it, or copy both again."
             )
-        sizes = file.read(4 * magic[3])  # if these are cut short, `decompressed` names the damage
+        sizes = file.read(4 * magic[3])  # If too few come, `decompressed` reports a damaged file.
         shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_TYPES[magic[2]])
         size, claim = math.prod(shape) * dtype.itemsize, f"the shape {shape} in its header"
         require_memory(size, f"{name}, by {claim},", "If that shape is wrong, copy the file again.")
-        # Memory grows with the bytes that are there, and stops soon after what the header claims.
+        # Reading in chunks wastes no memory if the file is far shorter or longer than it claims.
         body = bytearray()
         while len(body) <= size and (chunk := file.read(_CHUNK)):
             body += chunk

@@ -1,4 +1,7 @@
-"""This module checks the labels, chooses the task, and numbers the classes."""
+"""This module checks the labels, chooses the task, and numbers the classes.
+
+The *task* is "classification" or "regression".
+"""
 
 from collections import defaultdict
 from typing import Any
@@ -101,7 +104,7 @@ def _are_whole(values: NDArray[Any]) -> bool:
 
 
 def _guess_task(values: NDArray[Any], counts: NDArray[Any]) -> tuple[TaskKind, bool]:
-    """Return the likelier task for numeric labels, and whether it is beyond fair doubt.
+    """Return the likelier task for numeric labels, and whether that guess needs no warning.
 
     Args:
         values: the distinct labels, in rising order.
@@ -115,16 +118,21 @@ def _guess_task(values: NDArray[Any], counts: NDArray[Any]) -> tuple[TaskKind, b
         return "classification", True
     consecutive = values[0] in (0, 1) and values[-1] - values[0] == distinct - 1
     if distinct <= FEW_VALUES:
-        # Counts thin out towards their largest value, and ratings start at 1.
-        even = 3 * counts.min() >= counts.max()
+        # The labels could also be counts, whose large values are rare, or ratings, which start at
+        # 1. So classes are certain only if they start at 0 and are of similar sizes.
+        even = 3 * counts.min() >= counts.max()  # within a factor of 3
         return "classification", bool(consecutive and values[0] == 0 and even and repeated)
+    # Many labels are likely classes if a typical label is a third as common as the commonest.
     if consecutive and repeated and 3 * np.median(counts) >= counts.max():
         return "classification", False
     return "regression", not repeated
 
 
 def _check_classes(values: NDArray[Any], rows: int, cautions: list[Caution]) -> None:
-    """Add warnings about these distinct classes, and refuse measurements as classes."""
+    """Refuse classes that look like measurements, and warn of very many or of near-equal classes.
+
+    `values` are the distinct labels, and `rows` is the number of rows. Warnings go to `cautions`.
+    """
     if 2 * len(values) > rows and not _are_whole(values):
         raise GenboundError(
             f"The labels are {len(values):,} distinct real numbers in {rows:,} rows, which "

@@ -1,4 +1,4 @@
-"""This module finds a grid's header, and drops the rows that are not data.
+"""This module finds the header in a file's cells, and drops the rows that are not data.
 
 People save tables with titles above the header, a row of units below it, and totals or footnotes
 at the end. Every row that is dropped is named in the notes.
@@ -29,13 +29,12 @@ FOOTNOTE = re.compile(r"^#|^```|[^\W\d]{2}:? ")  # a comment, a code fence, or s
 
 def separate_header(grid: Grid, options: ReadOptions, remarks: Remarks) -> list[str]:
     """Return the columns' names, with "" for an unnamed column, and leave only data in the grid."""
-    if len(grid):
-        _skip(grid, grid.count_filled() == 0, f"empty {grid.unit}", remarks)
+    _skip_rows(grid, grid.count_filled() == 0, f"empty {grid.unit}", remarks)
     if not len(grid):
         raise GenboundError("The file holds no table: it is empty. Save or export it again.")
     if options.header_row == 0:
         header = [f"column_{place + 1}" for place in range(grid.widths[0])]
-        _refuse_ragged_rows(grid, header)
+        _require_equal_widths(grid, header)
         return header
 
     row = _find_header(grid, options)
@@ -44,7 +43,7 @@ def separate_header(grid: Grid, options: ReadOptions, remarks: Remarks) -> list[
         remarks.skipped.append(f"{grid.where(slice(row))} above the header ({quoted(title)})")
     header = grid.row(row)
     grid.keep(slice(row + 1, None))
-    _skip(grid, _repeats_of(header, grid), "repeated header", remarks)
+    _skip_rows(grid, _header_repeats(header, grid), "repeated header", remarks)
     if not len(grid):
         raise GenboundError(
             f"The table has a header ({quoted(', '.join(header))}) but no rows below it. "
@@ -53,11 +52,11 @@ def separate_header(grid: Grid, options: ReadOptions, remarks: Remarks) -> list[
     if len(grid) > 1:
         _skip_units(grid, remarks)
         _skip_footer(grid, header, remarks)
-    _refuse_ragged_rows(grid, header)
+    _require_equal_widths(grid, header)
     return list(tidy(pa.array(header)).to_pylist())
 
 
-def _skip(grid: Grid, rows: Mask, noun: str, remarks: Remarks) -> None:
+def _skip_rows(grid: Grid, rows: Mask, noun: str, remarks: Remarks) -> None:
     """Drop the marked rows, and count them in the notes under this noun."""
     if rows.any():
         remarks.skipped.append(f"{counted(int(rows.sum()), noun)} ({grid.where(rows)})")
@@ -81,15 +80,16 @@ def _find_header(grid: Grid, options: ReadOptions) -> int:
     if grid.lines[0] == 0:  # the keys of JSON objects
         return 0
     filled = grid.count_filled()[:HEAD_ROWS].tolist()
-    usual = statistics.median_low(filled[len(filled) // 2 :])
-    # A header may lack one name, over the row numbers.
+    usual = statistics.median_low(filled[len(filled) // 2 :])  # the filled cells of a data row
+    # A header may have one cell fewer, since a column of row numbers often has no name.
     candidates = [row for row, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2))]
     target = folded(options.target or "")
     if target and not looks_numeric([target]).any():
         for row, count in enumerate(filled):
             cells = [folded(cell) for cell in grid.row(row)]
             if target in cells and count > max(1, usual / 2):
-                # A name that recurs in its column is a label, unless it heads the table.
+                # The match may be a class that is named like the target. It is the header if no
+                # candidate is above it, or if it is unique in its column and the row has no number.
                 column = grid.column(cells.index(target)).written[:HEAD_ROWS].to_pylist()
                 occurs_once = [folded(cell) for cell in column].count(target) == 1
                 if row <= candidates[0] or (occurs_once and not looks_numeric(cells).any()):
@@ -97,12 +97,12 @@ def _find_header(grid: Grid, options: ReadOptions) -> int:
     row = candidates[0]
     if grid.row(row)[0] and filled[row] < usual:  # it may be a title, such as "Rows,8"
         row = next((i for i in candidates[:2] if not looks_numeric(grid.row(i)).any()), row)
-    _refuse_numeric_header(grid, row)
+    _require_text_header(grid, row)
     return row
 
 
-def _refuse_numeric_header(grid: Grid, row: int) -> None:
-    """Refuse a header of which half is numbers, unless these are pandas' names 0, 1, 2, …."""
+def _require_text_header(grid: Grid, row: int) -> None:
+    """Refuse a header if half or more of it is numbers, other than pandas' names 0, 1, 2, …."""
     cells = [cell for cell in grid.row(row) if cell]
     numbers = list(compress(cells, looks_numeric(cells)))
     is_numbering = len(numbers) > 1 and numbers == [str(place) for place in range(len(numbers))]
@@ -115,7 +115,7 @@ def _refuse_numeric_header(grid: Grid, row: int) -> None:
         )
 
 
-def _repeats_of(header: list[str], grid: Grid) -> Mask:
+def _header_repeats(header: list[str], grid: Grid) -> Mask:
     """Mark the rows that equal the header, as happens where files were joined end to end."""
     # A row that equals a header of numbers may well be data.
     same = np.full(len(grid), not looks_numeric([name for name in header if name]).all())
@@ -131,7 +131,7 @@ def _skip_units(grid: Grid, remarks: Remarks) -> None:
     first = grid.row(0)
     if looks_numeric(first).any():
         return
-    at = grid.positions(np.arange(len(first)), slice(20))
+    at = grid.positions(np.arange(len(first)), slice(20))  # The first 20 rows are enough to judge.
     cells = pc.utf8_trim_whitespace(grid.cells.take(at.ravel()))
     numeric = looks_numeric(cells.to_pylist()).reshape(at.shape)
     missing = is_missing_mark(cells).reshape(at.shape)
@@ -173,8 +173,9 @@ def _last_row_sums_up(grid: Grid) -> bool:
     return False
 
 
-def _refuse_ragged_rows(grid: Grid, header: list[str]) -> None:
+def _require_equal_widths(grid: Grid, header: list[str]) -> None:
     """Refuse rows of another length than the header, except for empty fields at their end."""
+    # This counts the columns up to the last that has a name.
     named = max((place + 1 for place, name in enumerate(header) if name), default=0)
     ragged = (grid.widths < named) | ((grid.widths > len(header)) & (grid.count_filled(named) > 0))
     if ragged.any():

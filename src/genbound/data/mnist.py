@@ -1,7 +1,8 @@
-"""Recognise MNIST, the rows on which genbound's own recipes were developed.
+"""Recognise MNIST, the data on which genbound's own training settings were developed.
 
-The presets for networks, and the default recipe of a certificate, were chosen by their results on
-MNIST. A guarantee needs a learner that was chosen without looking at the rows.
+A *recipe* is a choice of network and training settings. The recipes of the built-in networks, and
+the default recipe of a certificate, were chosen by their results on MNIST. A guarantee needs a
+learner that was chosen without looking at the rows, so on MNIST it does not hold for these recipes.
 """
 
 from typing import Literal
@@ -13,7 +14,7 @@ from genbound.data.dataset import Dataset, as_images
 Developed = Literal["no", "perhaps", "yes"]
 
 _NAMES = ("mnist", "mnist (not the published set)")
-# The assumption that a guarantee adds for "perhaps", and the sentence that replaces it for "yes".
+# For "perhaps", a guarantee lists NOT_MNIST among its assumptions. For "yes", it says ESTIMATE.
 NOT_MNIST = "the rows are not MNIST's, on which genbound's recipes were developed"
 ESTIMATE = (
     "It is an estimate, not a guarantee: the recipe was developed on these rows, as the recipes of "
@@ -31,6 +32,7 @@ def developed_on(dataset: Dataset) -> Developed:
     if dataset.name in _NAMES:
         return "yes"
     images = as_images(dataset.X)
+    # An image of 28 × 28 pixels has 784 values.
     is_like_mnist = dataset.X.shape[1:] == (784,) if images is None else images[0].size == 784
     return "perhaps" if is_like_mnist else "no"
 

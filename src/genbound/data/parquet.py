@@ -19,12 +19,12 @@ from genbound.data.wording import counted, folded, listing, quoted
 from genbound.errors import GenboundError
 
 _MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-# These formats keep files whose rows were deleted or replaced, and list the current ones apart.
+# These files show a Delta, Hudi or Iceberg table, whose Parquet files may hold deleted rows.
 _TABLE_LOGS = ("_delta_log", ".hoodie", "metadata/*.metadata.json")
 
 
 def is_parquet(file: File) -> bool:
-    """Return whether a file starts as Parquet does. Text that starts with PAR1 has no NUL."""
+    """Return whether a file starts with Parquet's signature, and has a zero byte, unlike text."""
     return file.content.startswith(b"PAR1") and b"\0" in file.content[:4096]
 
 
@@ -45,10 +45,10 @@ def parquet_files(folder: Path) -> list[Path]:
             with path.open("rb") as file:
                 if path.suffix.lower() == ".parquet" or file.read(4) == b"PAR1":
                     found.append(path)
-    return sorted(found, key=_numbers_in_order)
+    return sorted(found, key=_natural_sort_key)
 
 
-def _numbers_in_order(path: Path) -> list[Any]:
+def _natural_sort_key(path: Path) -> list[Any]:
     """Return a key that sorts paths by their text, and the numbers in them by value."""
     pieces = re.split(r"([0-9]+)", path.as_posix())
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
@@ -111,7 +111,11 @@ def _partition_of(path: Path) -> dict[str, str]:
 
 
 def _partition_values(name: str, texts: list[str], file: File) -> pd.Series:
-    """Return the values in folders' names with a type, or as text if a type would merge two."""
+    """Return the column `name`, whose `texts` come from folders' names, with one for each file.
+
+    The texts become numbers or dates where they can. They stay text if two of them, such as "1.1"
+    and "1.10", would become equal.
+    """
     texts = ["" if text == _MISSING_PARTITION else text for text in texts]
     column = Column(name, pa.array(texts, pa.large_string()), np.arange(len(texts)) + 1, "file")
     reader = ColumnReader(file.options, file.remarks, point_is_usual=True)
@@ -127,13 +131,13 @@ def _as_frame(table: Any, file: File) -> pd.DataFrame:
     options, names = file.options, table.column_names
     saved = (table.schema.pandas_metadata or {}).get("index_columns", [])
     levels = [name for name in saved if name in names]
-    # A range is stored only as its ends, and comes with any column. Partitioning reorders the
-    # rows, so in a folder a range no longer says which row is which.
+    # A RangeIndex is stored only as its ends, and converting any column, such as the first, gives
+    # it back. Partitioning reorders the rows, so in a folder such an index is wrong and is dropped.
     has_index = bool(levels) if file.path.is_dir() else bool(saved)
     index = table.select(levels or [0]).to_pandas().index if has_index else None
     named = {folded(name) for name in (options.target, options.groups, options.id_column) if name}
     places = [i for i, name in enumerate(names) if name not in levels or folded(name) in named]
-    convert = pa.ChunkedArray.to_pandas if file.verbatim else _plain
+    convert = pa.ChunkedArray.to_pandas if file.verbatim else _as_plain_series
     columns = {place: convert(table.column(place)) for place in places}
     frame = pd.DataFrame(columns, copy=False)  # by place, since names may repeat
     frame.columns = [names[place].strip() for place in places]
@@ -144,13 +148,13 @@ def _as_frame(table: Any, file: File) -> pd.DataFrame:
     return frame
 
 
-def _plain(values: Any) -> pd.Series:
+def _as_plain_series(values: Any) -> pd.Series:
     """Return an Arrow column with the dtype that the same column of a CSV file would get."""
     text = (pa.string(), pa.large_string(), pa.string_view())
     if (values.type.value_type if pa.types.is_dictionary(values.type) else values.type) in text:
         return tidy_series(values)
     if pa.types.is_decimal(values.type):
-        values = values.cast(pa.string()).cast(pa.float64())  # the direct cast rounds otherwise
+        values = values.cast(pa.string()).cast(pa.float64())  # A direct cast rounds differently.
     elif pa.types.is_boolean(values.type) and values.null_count:
         values = values.cast(pa.float64())
     elif pa.types.is_date(values.type):

@@ -24,11 +24,11 @@ Shape = tuple[int, int, int]  # height, width, channels
 T = TypeVar("T")
 
 _LARGEST_CHOSEN_SIDE = 224
-# Files are recognised by content, and some of Pillow's other formats run outside programs.
+# Only these formats are opened, because Pillow runs external programs for some others.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "PPM", "WEBP", "JPEG2000", "AVIF")
 _QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap height and width
 _WHITE_OF_12_BITS = 16  # the brightest pixel of a 12-bit image, once 16 bits are scaled to 8
-_LISTED_FAULTS = 10
+_LISTED_FAULTS = 10  # the most unreadable images that a message names
 
 
 def read_images(
@@ -53,6 +53,7 @@ def read_images(
         X[row] = pixels
     are_16_bit = list(map(_is_16_bit, modes))
     if any(are_16_bit) and X.max(axis=(1, 2, 3))[are_16_bit].max() <= _WHITE_OF_12_BITS:
+        # These may be 12-bit images in 16-bit files, which have come out nearly black.
         remarks.cautions.append(about_data.DarkImages())
 
     mode, colours = ("L", "greyscale") if shape[2] == 1 else ("RGB", "colour")
@@ -105,7 +106,10 @@ def describe(rows: int, shape: Sequence[int]) -> str:
 def _map_images(
     function: Callable[[Image.Image], T], sources: Mapping[str, ImageSource], origin: str
 ) -> Iterator[T]:
-    """Yield the function's result for each image. At the end, refuse all unreadable images."""
+    """Open each image in turn, and yield the function's result for it.
+
+    Unreadable images are skipped, and then named together in one error at the end.
+    """
     faults = []
     for name, source in sources.items():
         try:
@@ -149,6 +153,7 @@ def _read_header(image: Image.Image) -> tuple[Shape, str, bool]:
 
 
 def _is_16_bit(mode: str) -> bool:
+    """Return whether a mode of Pillow, such as "I;16", is read as 16-bit grey."""
     return mode.startswith("I")
 
 
@@ -158,7 +163,8 @@ def _decode(image: Image.Image, shape: Shape) -> Pixels:
     The scale is fixed by the image's mode. It never depends on the pixels, so that equal values in
     two images stay equal.
     """
-    image.draft(None, (2 * max(shape[:2]),) * 2)  # large JPEGs decode faster when reduced
+    # A large JPEG decodes faster at a reduced size, here at least twice the final size.
+    image.draft(None, (2 * max(shape[:2]),) * 2)
     ImageOps.exif_transpose(image, in_place=True)
     mode = "L" if shape_of(image)[2] == 1 else "RGB"
     if _is_16_bit(image.mode) or image.mode == "F":  # convert() would clip these at 255

@@ -23,13 +23,13 @@ from genbound.errors import GenboundError
 _TIMEOUT_SECONDS = 30
 _CIFAR = "cifar-10-binary.tar.gz"
 _BATCHES = tuple(f"data_batch_{number}.bin" for number in range(1, 6))
-_RECORD = 1 + 3 * 32 * 32  # a label, and three planes of pixels
+_RECORD_BYTES = 1 + 3 * 32 * 32  # a label, and three planes of pixels
 _IMAGES, _LABELS = "train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz"
 
 
 @dataclass(frozen=True)
 class PublishedSet:
-    """A published set says where a training set is found, and how a true copy is recognised.
+    """This says where a published training set is found, and which checksums its files have.
 
     Attributes:
         title: the set's name in messages.
@@ -37,7 +37,7 @@ class PublishedSet:
         downloads: the checksum of each file as it is served, by the file's name.
         unpacked_md5: the checksums by which any copy is judged. They are of the unpacked files,
             since packing a file again changes its checksum.
-        class_names: the names of the labels 0, 1, …, unless those numbers are the names.
+        class_names: the names of the labels 0, 1, …, or nothing if the numbers are the names.
     """
 
     title: str
@@ -112,7 +112,7 @@ def read_named(name: str, options: ReadOptions) -> Dataset:
         checksums = zip(images.md5.items(), published.unpacked_md5, strict=True)
         changed = [file for (file, actual), wanted in checksums if actual != wanted]
         if not changed:
-            return _true_copy(images, name, options)
+            return _verified_dataset(images, name, options)
         dataset = images.to_dataset(name, options)
         reason = f"the checksum differs from the published one for {listing(changed)}"
     if dataset is None:
@@ -125,8 +125,8 @@ def read_named(name: str, options: ReadOptions) -> Dataset:
     return replace(dataset, name=f"{name} (not the published set)", cautions=cautions)
 
 
-def _true_copy(images: ImageArrays, name: str, options: ReadOptions) -> Dataset:
-    """Return the Dataset of images that have a set's checksums, with its classes by name."""
+def _verified_dataset(images: ImageArrays, name: str, options: ReadOptions) -> Dataset:
+    """Return the Dataset of images whose checksums were right, with names for its classes."""
     published = NAMED_SETS[name]
     if published.class_names and options.task != "regression":
         images = replace(images, y=np.array(published.class_names, dtype=object)[images.y])
@@ -142,7 +142,7 @@ def _find_idx(folder: Path) -> ImageArrays | None:
 
 
 def _download(path: Path, published: PublishedSet) -> None:
-    """Download one of a set's files to this path in the cache, unless a true copy is there.
+    """Download one of a set's files to this path in the cache, unless it is there, intact.
 
     A downloaded file is kept only if it has the published checksum.
     """
@@ -191,12 +191,13 @@ def _from_batches(batches: dict[str, bytes], home: Path) -> ImageArrays:
     md5 = {}
     for name in _BATCHES:
         content = batches.get(name)
-        if not content or len(content) % _RECORD or max(content[::_RECORD]) > 9:
+        # Each record starts with a label from 0 to 9.
+        if not content or len(content) % _RECORD_BYTES or max(content[::_RECORD_BYTES]) > 9:
             raise GenboundError(
                 f"{name} in {str(home)!r} is missing, truncated or damaged. {COPY_AGAIN}"
             )
         md5[name] = hashlib.md5(content, usedforsecurity=False).hexdigest()
     records = np.frombuffer(b"".join(batches.pop(name) for name in _BATCHES), np.uint8)
-    records = records.reshape(-1, _RECORD)
+    records = records.reshape(-1, _RECORD_BYTES)
     X = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
     return ImageArrays(X, records[:, 0].astype(np.int64), md5)

@@ -36,7 +36,10 @@ __all__ = ["ReadOptions", "Source", "as_dataset", "as_features", "read_cells", "
 
 @dataclass(frozen=True)
 class Source:
-    """A source is the command line's DATA with its flags. It is read once the task is known."""
+    """This holds the command line's DATA argument with its flags, so that it can be read later.
+
+    Reading waits until the learner has shown whether the task is classification or regression.
+    """
 
     location: str
     options: ReadOptions
@@ -52,8 +55,8 @@ def as_dataset(
         y: a label for each row, or the name of a column of X.
         task: "classification" or "regression", or None to let the labels decide.
         groups: a group for each row, or the name of a column of X.
-        unpack: whether lists and images in the cells of X become numbers. They may stay as they
-            are for a learner that takes them. Those in a file are always unpacked.
+        unpack: whether lists and images in the cells of X become numbers. Pass False for a
+            learner that takes such cells itself. Cells in a file are always converted.
     """
     if isinstance(X, Dataset):
         return X
@@ -116,7 +119,8 @@ def as_columns(
 def split_off_weights(dataset: Dataset, given: Any) -> tuple[Dataset, NDArray[np.float64] | None]:
     """Return the data without its column of weights, if `given` names one, and the weights.
 
-    `given` is the user's `sample_weight`. If that is None, so are the weights.
+    `given` is the user's `sample_weight`: a column's name, or a number for each row. If `given` is
+    None, the weights are None.
     """
     without_codes = replace(dataset, codes={})  # the weights 0.5 and 0.50 are one number
     table = as_columns(given, "sample_weight", dataset.index, without_codes)
@@ -126,7 +130,7 @@ def split_off_weights(dataset: Dataset, given: Any) -> tuple[Dataset, NDArray[np
     if table.shape[1] > 1 or not (np.isfinite(weights) & (weights >= 0)).all():
         raise GenboundError(
             "sample_weight= / --sample-weight must be one column of numbers, each 0 or more. "
-            "Correct it, and fill in any gaps."
+            "Correct it, and fill in any missing values."
         )
     if isinstance(given, str | list | tuple) and np.size(given) == 1:
         name = dataset.column(table.columns[0], "--sample-weight").name
@@ -156,7 +160,7 @@ def _unpacked(X: Features, remarks: Remarks) -> Features:
 def read_dataset(source: str | Path, options: ReadOptions) -> Dataset:
     """Return the Dataset of a file, a folder or a built-in set.
 
-    If a file has the name of a built-in set, the file is read.
+    A file that has the name of a built-in set is read in place of that set.
     """
     try:
         return _read(str(source), Path(source), options)
@@ -180,7 +184,7 @@ def _read(name: str, path: Path, options: ReadOptions) -> Dataset:
         path = find_images_file(path) or path
     if path.is_dir():
         title = path.resolve().name
-        if title in NAMED_SETS:  # only the built-in set itself may bear its name
+        if title in NAMED_SETS:  # Other code recognizes a built-in set by its name.
             title += " (image folder)"
         dataset = read_folder(path, title, options, texts=name not in NAMED_SETS)
         if dataset is not None:

@@ -1,7 +1,8 @@
 """This module parses the ways in which files write text, missing values, numbers and dates.
 
 Nothing here guesses. Where a cell can be read in two ways, as 1.234 and 01/02/2024 can, a function
-returns both readings, and `columns` chooses between them.
+returns both readings, and the module `columns` chooses between them. The *decimal mark* is the
+point or comma before a number's fraction.
 """
 
 import itertools
@@ -34,7 +35,7 @@ BARE_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"  # as a program writes i
 ANY_NUMBER = (
     r"[-+−(]?\s?[$€£¥₹]?\s?[-−]?[.,]?\p{Nd}[\p{Nd}.,'’\p{Zs}]*(e[-+−]?\d+)?\s?[$€£¥₹%]?[-)]?"
 )
-# Digits in groups, for each decimal mark. Only commas are also put every two digits: 1,00,000.
+# For each decimal mark, this matches digits grouped by the other mark: 1,000, or India's 1,00,000.
 _GROUPED_DIGITS = {
     ".": r"[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}",
     ",": r"[1-9]\d{0,2}(?:\.\d{3})+",
@@ -73,7 +74,7 @@ def looks_numeric(cells: Sequence[str]) -> Mask:
 
 
 def sample(cells: Text) -> Text:
-    """Return 20 runs of ten cells spread evenly over a column, or all cells of a short column."""
+    """Return 20 evenly spread stretches of ten cells, or the whole column if it is short."""
     if len(cells) <= 400:
         return cells
     starts = np.linspace(0, len(cells) - 10, 20, dtype=int)
@@ -110,22 +111,22 @@ def _normalized(cells: Text, form: Literal["NFC", "NFKC"]) -> Text:
 
 
 def number_readings(cells: Text) -> dict[str, Numbers]:
-    """Return the values of tidy cells under each decimal mark, with NaN for what is no number.
+    """Return the values of `tidy` cells for the decimal marks "." and ",". A non-number is NaN.
 
     >>> number_readings(pa.array(["1.234", "2,5", "(50)"]))[","].tolist()
     [1234.0, 2.5, -50.0]
     """
-    cells, divisors = _undecorated(cells)
+    cells, divisors = _without_symbols(cells)
     return {mark: _parse_numbers(cells, mark) / divisors for mark in OTHER_MARK}
 
 
 def floats(cells: Text, among: Mask) -> Numbers:
-    """Return the values of the cells marked by `among`, which are bare numbers, and else NaN."""
+    """Return the cells marked by `among`, which are plain numbers, as floats. Others are NaN."""
     return np.asarray(pc.if_else(among, cells, None).cast(pa.float64()))
 
 
 def _parse_numbers(cells: Text, mark: str) -> Numbers:
-    """Return the values of undecorated cells under one decimal mark, with NaN where it fails."""
+    """Return the values of cells without symbols, given the decimal mark. A non-number is NaN."""
     decimal, grouped = re.escape(mark), _GROUPED_DIGITS[mark]
     digits = rf"\d+|(?:\d+|{grouped}){decimal}\d*|{decimal}\d+"  # 1.234e5 has no thousands
     fits = matches(cells, rf"[-+]?(?:(?:{digits})(?:e[-+]?\d+)?|{grouped}|inf|infinity)")
@@ -133,7 +134,7 @@ def _parse_numbers(cells: Text, mark: str) -> Numbers:
     return floats(cells, fits)
 
 
-def _undecorated(cells: Text) -> tuple[Text, Numbers | float]:
+def _without_symbols(cells: Text) -> tuple[Text, Numbers | float]:
     """Strip numbers of their currency, percent signs and inner spaces, and put any minus first.
 
     Returns:
@@ -158,14 +159,14 @@ def _undecorated(cells: Text) -> tuple[Text, Numbers | float]:
 def date_readings(cells: Text) -> tuple[Times, Times]:
     """Return the cells as times in UTC, read with the day first and with the month first.
 
-    A date whose order is certain, such as 2024-01-02, is the same in both. A cell that is no date
-    in an order is NaT there.
+    A date whose order is certain, such as 2024-01-02, is the same in both. A cell that is not a
+    date in one of the two orders is NaT (not a time) in that result.
     """
     distinct = pc.unique(cells)
     texts = np.array(distinct.to_pylist(), dtype=object)
 
     def fill(times: Times, pattern: str, formats: list[str]) -> Times:
-        """Return `times` with its gaps parsed, where the text has this pattern."""
+        """Return a copy of `times`, in which each NaT is parsed if its text matches the pattern."""
         among, times = matches(distinct, f"(?:{pattern}){TIME}"), times.copy()
         for spelling in formats:
             if (left := among & np.isnat(times)).any():

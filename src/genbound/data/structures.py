@@ -1,6 +1,7 @@
 """Unpack columns whose cells are not single values: vectors become numbers, and images pixels."""
 
 from collections.abc import Collection, Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ from genbound.errors import GenboundError
 
 _LEAVE_OUT = "or leave the column out (--ignore)."
 _ITEM = rf"(?:np\.\w+\()?(?:{BARE_NUMBER}|-?inf|nan|null|none)\)?"
-# Loose after the second item, so that a damaged vector is refused and not taken for text.
+# This matches text such as [0.1, 0.2]. Anything may follow the second item, so that a damaged
+# vector is refused and not taken for text.
 _WRITTEN_VECTOR = rf"(?s)\[[\[\s]*{_ITEM}[\s,]+{_ITEM}(?:[\s,\]].*)?\]"
 
 
@@ -31,7 +33,7 @@ def unpacked(
 
     A column `v` of vectors becomes the columns `v.0`, `v.1`, …. If the only column holds images,
     the result is their array of pixels. Beside other features, images stay a column of PIL images.
-    Any other structure is refused.
+    Any other cell with parts, such as a dict or a list of words, is refused.
 
     Args:
         X: the features.
@@ -53,7 +55,7 @@ def unpacked(
             vectors = _written_vectors(column) if first is None else _stored_vectors(column, first)
             if vectors is None:
                 continue
-            part = _spread(column, vectors, remarks)
+            part = _vectors_as_columns(column, vectors, remarks)
         parts += [X.iloc[:, done:place], part]
         done = place + 1
     if side is not None and not has_images:
@@ -102,9 +104,13 @@ def _is_image(cell: Any) -> bool:
 
 
 def _column_pixels(column: pd.Series, side: int | None, folder: Path, remarks: Remarks) -> Pixels:
-    """Return a column of images as one (rows, height, width, channels) array."""
+    """Return a column of images as one (rows, height, width, channels) array.
+
+    `side` and `folder` are as for `unpacked`.
+    """
 
     def source(cell: Any) -> ImageSource:
+        """Return a cell in a form that `read_images` takes."""
         if isinstance(cell, dict) and (cell.get("bytes") or cell.get("path")):
             cell = cell.get("bytes") or folder / str(cell["path"])
         if isinstance(cell, np.ndarray) and _is_image(cell):
@@ -116,16 +122,18 @@ def _column_pixels(column: pd.Series, side: int | None, folder: Path, remarks: R
 
 
 def _stored_vectors(column: pd.Series, first: Any) -> Any:
-    """Return a column of lists or arrays as Arrow lists of numbers. An error quotes `first`."""
+    """Return a column of lists or arrays as Arrow lists of numbers, or refuse the column.
+
+    `first` is the column's first cell that has parts, which the error shows as an example.
+    """
+    # A cell with `detach` is a PyTorch tensor.
     cells = [np.asarray(cell) if hasattr(cell, "detach") else cell for cell in column.tolist()]
-    try:
+    with suppress(pa.ArrowException, TypeError, OverflowError):
         lists = pa.array(cells, from_pandas=True)
         if pa.types.is_list(lists.type) and not isinstance(first, set | frozenset):
             kind = np.dtype(lists.type.value_type.to_pandas_dtype())
             if kind.kind in "biuf":
                 return lists
-    except (pa.ArrowException, TypeError, OverflowError):
-        pass
     shown = first.tolist() if isinstance(first, np.ndarray) else first
     raise GenboundError(
         f"Column {quoted(column.name)} holds structures such as {quoted(repr(shown))}, and is not "
@@ -154,7 +162,7 @@ def _written_vectors(column: pd.Series) -> Any:
         ) from error
 
 
-def _spread(column: pd.Series, lists: Any, remarks: Remarks) -> pd.DataFrame:
+def _vectors_as_columns(column: pd.Series, lists: Any, remarks: Remarks) -> pd.DataFrame:
     """Return a table with a column for each item of the vectors, which come as Arrow `lists`.
 
     A missing vector has a missing value in every column.

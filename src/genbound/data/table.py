@@ -1,4 +1,7 @@
-"""This module makes a Dataset of a table: it tells the features from the target, groups and IDs."""
+"""This module makes a Dataset of a table, by finding its features, target, groups and IDs.
+
+A column's *place* is its number, counted from 0.
+"""
 
 import io
 from collections import Counter, defaultdict
@@ -40,7 +43,7 @@ def table_dataset(table: Grid | pd.DataFrame, file: File) -> Dataset:
 
     Args:
         table: a grid, whose header and types are still to be found, or a DataFrame that has them.
-            A grid's cells are released.
+            A grid's cells are deleted afterwards, to free their memory.
         file: the table's file, with the user's options and the remarks so far.
     """
     options, remarks = file.options, file.remarks
@@ -72,13 +75,14 @@ def table_dataset(table: Grid | pd.DataFrame, file: File) -> Dataset:
 
 
 def _read_grid(grid: Grid, file: File) -> tuple[Roles, dict[str, Any], Aside]:
-    """Return the roles of a grid's columns, each column's values, and `Dataset.codes`."""
+    """Return what each column of a grid is for, each column's values, and `Dataset.codes`."""
     header = separate_header(grid, file.options, file.remarks)
     empty = grid.empty_columns(len(header))
     names = {i: n or f"column_{i + 1}" for i, n in enumerate(header) if n or i not in empty}
     places = {name: place for place, name in names.items()}
     roles = _assign_roles(names, {names[place] for place in empty if place in names}, file)
 
+    # An unnamed first column of distinct values holds the rows' IDs, and is not a feature.
     first = min(names)
     may_be_index = header[first] in ROW_NUMBER_NAMES and names[first] in roles.features
     if may_be_index and roles.id_column is None and read_ids(grid.column(first)).is_unique:
@@ -102,7 +106,7 @@ def _read_grid(grid: Grid, file: File) -> tuple[Roles, dict[str, Any], Aside]:
     quiet_reader = replace(reader, remarks=Remarks())  # unused columns need no notes
     unused = (grid.column(place, name) for name, place in places.items() if name not in columns)
     columns = {column.name: quiet_reader.read_leniently(column) for column in unused} | columns
-    codes = {}
+    codes = {}  # the text of each column in which codes such as 250.1 and 250.10 must differ
     for name, values in columns.items():
         if name != roles.target and values.dtype.kind == "f" and has_few_values(values):
             written = as_codes(grid.column(places[name]), values)
@@ -130,6 +134,7 @@ def _assign_roles(names: dict[int, str], empty: set[str], file: File) -> Roles:
     target = find_column(options.target, columns, "--target")
 
     def find(wanted: str, flag: str) -> str:
+        """Return the column that a flag names, which must not be the target."""
         name = find_column(wanted, columns, flag)
         if name == target:
             raise GenboundError(
@@ -156,7 +161,7 @@ def _assign_roles(names: dict[int, str], empty: set[str], file: File) -> Roles:
 def _reread(
     path: Path, options: ReadOptions, places: dict[str, int], lines: Integers | None
 ) -> Rereading | None:
-    """Read some columns of a file without tidying them. Return None if that cannot be done.
+    """Read some columns of a file again, as pandas would. Return None if that cannot be done.
 
     A model that was fitted elsewhere may expect pandas' reading, which keeps stray spaces and takes
     `NA` for a missing value. The package `learners` decides which reading such a model gets.
@@ -196,13 +201,13 @@ def _describe_features(X: pd.DataFrame) -> str:
     for name, dtype in X.dtypes.items():
         by_kind["images" if name in images else kinds.get(dtype.kind, "text")].append(name)
     parts = [f"{len(names)} as {kind} ({listing(names, 3)})" for kind, names in by_kind.items()]
-    if gaps := int(X.isna().to_numpy().sum()):
-        parts.append(f"{counted(gaps, 'value')} missing")
+    if missing := int(X.isna().to_numpy().sum()):
+        parts.append(f"{counted(missing, 'value')} missing")
     return f"{counted(len(X), 'row')}, {counted(X.shape[1], 'feature')}: {'; '.join(parts)}."
 
 
 def _describe_roles(roles: Roles, dataset: Dataset) -> str:
-    """Return a note that names the target, the task, and the other columns that are no features."""
+    """Return a note that names the target, the task, the groups, the IDs and ignored columns."""
     kind = "numbers" if dataset.classes is None else f"{len(dataset.classes):,} classes"
     parts = [f"Target {quoted(roles.target)}: {kind}, for {dataset.task}"]
     if roles.groups:

@@ -33,8 +33,8 @@ def is_torch_dataset(value: Any) -> bool:
 def from_torch_dataset(dataset: Any, *, task: TaskKind | None = None) -> Dataset:
     """Return the items of a PyTorch data set as a Dataset.
 
-    Images get their channels last. Floats keep their scale, since the user's network was written
-    for that scale.
+    Images become (height, width, channels). Floats keep their scale, since the user's network was
+    written for that scale.
     """
     _require_fixed_rows(dataset)
     remarks = Remarks()
@@ -51,7 +51,7 @@ def _require_fixed_rows(dataset: Any) -> None:
     is_stream = isinstance(dataset, data.DataLoader | data.IterableDataset)
     if is_stream or not hasattr(dataset, "__len__") or len(dataset) == 0:
         raise GenboundError(
-            "X is a DataLoader, a stream or empty, and splits need a fixed set of rows. Pass a "
+            "X is a DataLoader, a stream or empty, but genbound needs a fixed set of rows. Pass a "
             "data set with __len__ and __getitem__, such as loader.dataset, or X and y as arrays."
         )
 
@@ -93,10 +93,11 @@ def _read_images(dataset: Any, remarks: Remarks) -> tuple[NDArray[Any], list[Any
         if not isinstance(original, Image.Image):
             raise _unlike_first(row, f"a {type(original).__name__}", "a PIL image")
         image = images[f"item {row}"] = original.copy()
-        # PyTorch's transforms ignore an EXIF orientation, so the other metadata must go.
+        # PyTorch's transforms ignore an EXIF orientation. To match them, drop all metadata except
+        # the transparency.
         image.info = {key: value for key, value in image.info.items() if key == "transparency"}
         labels.append(label)
-        if len(images) == min(rows, 16):  # enough to estimate the whole
+        if len(images) == min(rows, 16):  # 16 images suffice to estimate the memory of all.
             size = sum(math.prod(pixels.shape_of(each)) for each in images.values())
             require_memory(size * rows // len(images), counted(rows, "such image"), _SMALLER)
     return pixels.read_images(images, None, "data set", remarks), labels
@@ -140,7 +141,8 @@ def _input_array(value: Any, row: int) -> NDArray[Any]:
 def _has_channels_first(shape: tuple[int, ...], *, is_tensor: bool) -> bool:
     """Return whether an input of this shape is an image of (channels, height, width).
 
-    Where both ends could be channels, tensors are taken to have them first, and arrays last.
+    If the first and the last axis could both be the channels, a tensor is taken to have its
+    channels first, and an array to have them last.
     """
     could_be_first = len(shape) == 3 and shape[0] in CHANNEL_COUNTS
     return could_be_first and (is_tensor or shape[2] not in CHANNEL_COUNTS)

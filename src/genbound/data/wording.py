@@ -1,4 +1,4 @@
-"""This module words the lists, counts and suggestions in messages, and matches users' names."""
+"""This module formats lists, counts and suggestions for messages, and finds columns by name."""
 
 import difflib
 import unicodedata

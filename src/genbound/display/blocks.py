@@ -11,6 +11,7 @@ from typing import Literal
 
 from genbound.cautions import Caution
 
+# A tone is the role of a bar or a curve, and decides its colour.
 Tone = Literal["measured", "estimate", "second", "guarantee", "flagged", "faint"]
 COLOURS: dict[Tone, str] = {
     "measured": "#33414f",
@@ -92,8 +93,9 @@ class Bar:
     Attributes:
         text: the value as people should read it.
         start: where the bar begins. Only HTML draws a start other than 0.
-        part: the end of a second bar that is drawn over this bar from 0, such as a noise floor.
-        interval: the two ends of the value's interval, if it has an interval.
+        part: the end of a second bar that is drawn over this bar from 0. It can show, for example,
+            how much of the value chance alone would give.
+        interval: the two ends of the value's range of uncertainty, if it has such a range.
     """
 
     label: str
@@ -140,7 +142,7 @@ class Curve:
 
     @property
     def dotted(self) -> bool:
-        """Whether each point is marked with a dot."""
+        """Whether each point gets a dot, which it does on a solid line of up to 25 points."""
         return not self.dashed and len(self.values) <= 25
 
 
@@ -202,7 +204,8 @@ class Answer:
     """An answer is one of the findings with which a page opens.
 
     Attributes:
-        mark: a word that stands beside the topic, such as "serious" or "withheld".
+        mark: a word that stands beside the topic, such as "serious", or "withheld" for a guarantee
+            that cannot be given.
         next_step: what the reader can do about the finding.
     """
 
@@ -221,7 +224,8 @@ class Page:
         scope: says what work the figures come from.
         alerts: what the reader must know before any figure.
         terms: explains the words that a newcomer needs for the answers.
-        mark: names a fault in every figure. It is repeated at each answer and each section.
+        mark: a few words on a flaw that affects every figure, or nothing. They are repeated beside
+            each answer and each section's title.
     """
 
     kind: str

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from genbound.display.blocks import COLOURS, Bars, Curves, Page
 from genbound.display.text import percent, printable
 
-_MOST_STEPS = 5  # between the ticks of a vertical axis, before its ends are rounded
+_MOST_STEPS = 5  # A vertical axis has at most this many steps, before its ends are rounded out.
 _LABEL_ROOM = 16  # the percent of a chart's width that a tick's label needs on a phone
 
 
@@ -50,7 +50,7 @@ class Scale:
 
 def round_scale(values: list[float]) -> Scale:
     """Return a scale that holds the values and 0, and has round numbers as its ends and ticks."""
-    low, high = min(0, *values), max(0.001, *values)
+    low, high = min(0, *values), max(0.001, *values)  # The axis needs a length even if all are 0.
     rough = (high - low) / _MOST_STEPS
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
@@ -67,7 +67,7 @@ def bar_scale(chart: Bars) -> Scale:
 
 def vertical_scale(chart: Curves) -> Scale:
     """Return the scale of a line chart's vertical axis."""
-    if chart.upward:
+    if chart.upward:  # A chart that names its vertical axis has one scale for both axes.
         return horizontal_scale(chart)
     return round_scale([value for curve in chart.curves for value in curve.values])
 

@@ -22,7 +22,7 @@ def plot(chart: Bars | Curves, ax: "Axes | None", *, title_mark: str) -> "Axes":
         _draw_bars(chart, ax)
     else:
         _draw_curves(chart, ax)
-    title = textwrap.fill(printable(chart.title + title_mark), 60)
+    title = textwrap.fill(printable(chart.title + title_mark), width=60)
     ax.set_title(title, loc="left", parse_math=False, usetex=False)
     ax.set_xlabel(chart.axis)
     ax.spines[["top", "right"]].set_visible(False)
@@ -30,26 +30,29 @@ def plot(chart: Bars | Curves, ax: "Axes | None", *, title_mark: str) -> "Axes":
 
 
 def _draw_bars(chart: Bars, ax: "Axes") -> None:
+    """Draw a bar chart on `ax`, with each bar's interval and its value as text."""
     from matplotlib.patches import Patch
     from matplotlib.patheffects import withStroke
 
     outlined = withStroke(linewidth=3, foreground="white")
     bars, places = chart.bars, range(len(chart.bars))
+    # Each bar is 0.6 thick, and so reaches 0.3 to either side of its place.
     ax.barh(places, [bar.value for bar in bars], 0.6, color=[COLOURS[bar.tone] for bar in bars])
     ax.barh(places, [bar.part for bar in bars], 0.6, color=COLOURS[chart.part_tone])
     for place, bar in enumerate(bars):
-        if bar.part > bar.value > 0:  # The part hides the bar, so a line marks the bar's end.
+        if bar.part > bar.value > 0:  # The second bar hides the first, so a line marks its end.
             ax.vlines(bar.value, place - 0.3, place + 0.3, color=COLOURS[bar.tone], linewidth=3)
         if bar.interval:
             low, high = bar.interval
             ax.hlines(place, low, high, color="black", path_effects=[outlined])
         end = (max(0, bar.value, bar.part, *bar.interval or ()), place)
         text = bar.text.replace(", noise", "\nnoise")
+        # The text starts 4 points to the right of the bar's end.
         ax.annotate(text, end, (4, 0), textcoords="offset points", va="center", fontsize="small")
-    # A label such as "$5 to $10" must reach neither mathtext nor TeX.
+    # A label such as "$5 to $10" must not be typeset as a formula.
     labels = [textwrap.fill(printable(bar.label), _LABEL_WIDTH, max_lines=2) for bar in bars]
     ax.set_yticks(places, labels, parse_math=False, usetex=False)
-    ax.margins(x=0.3)
+    ax.margins(x=0.3)  # room for the texts
     room_for_legend = 0.15 * len(bars) if chart.legend else 0
     ax.set_ylim(len(bars) - 0.5, -0.5 - room_for_legend)
     if chart.legend:
@@ -58,6 +61,7 @@ def _draw_bars(chart: Bars, ax: "Axes") -> None:
 
 
 def _draw_curves(chart: Curves, ax: "Axes") -> None:
+    """Draw a line chart on `ax`, with a legend."""
     for curve in chart.curves:
         line = "--" if curve.dashed else "-"
         style = f"o{line}" if curve.dotted else line

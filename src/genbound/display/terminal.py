@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
 
 from rich import table as rich
-from rich.console import Group, RenderableType
+from rich.console import Group, JustifyMethod, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
@@ -17,6 +17,7 @@ def terminal(page: b.Page) -> Group:
     """Return the page without its warnings, which the command line sends to standard error."""
 
     def titled(title: str, mark: str = "") -> Text:
+        """Return a bold title, followed in brackets by its own mark and the page's mark."""
         marks = ", ".join(filter(None, (mark, page.mark)))
         return plain(title, "bold") + plain(f" ({marks})" if marks else "", "yellow")
 
@@ -91,21 +92,20 @@ def _grid(block: b.Table, gap: int = 2) -> Padding:
         box=None,
         header_style="dim",
         show_header=any(block.headings),
-        padding=(0, gap, 0, 0),
+        padding=(0, gap, 0, 0),  # top, right, bottom, left
         pad_edge=False,
     )
     for column in columns:
         title = plain(block.headings[column].removeprefix("<"))
-        grid.add_column(
-            title, justify="left" if block.is_text(column) else "right", overflow="fold"
-        )
+        side: JustifyMethod = "left" if block.is_text(column) else "right"
+        grid.add_column(title, justify=side, overflow="fold")
     for line in lines:
         grid.add_row(*(plain(line[column]) for column in columns))
-    return Padding(grid, (0, 0, 0, 2), expand=False)
+    return Padding.indent(grid, 2)
 
 
 def table(headings: Sequence[str], lines: Iterable[Sequence[object]], left: int = 1) -> Padding:
-    """Return a table that is no part of a page. Its first `left` columns are text."""
+    """Return a table that is not part of a page. Its first `left` columns are text."""
     return _grid(b.Table(headings, [list(map(str, line)) for line in lines], left))
 
 

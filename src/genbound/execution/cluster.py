@@ -1,8 +1,11 @@
 """Run tasks on the workers of a Dask scheduler.
 
-The packed job is one Dask task, on which all the trainings depend. Dask itself then copies the job
-to each worker once, retries the tasks of a worker that dies, and drops everything when the client
-leaves.
+A *job* is a function that holds the learner and the data. A *task* names the results, usually of
+one training, that one call of the job computes.
+
+The pickled job is sent as a Dask task of its own, on which all the trainings depend. Dask itself
+then copies the job to each worker once, retries the tasks of a worker that dies, and drops
+everything when the client leaves.
 """
 
 import asyncio
@@ -29,9 +32,9 @@ from genbound.execution.tasks import Job, Task, TaskResults
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.02
-_GRACE_SECONDS = 30  # for which an abandoned training may go on before its worker restarts
-_FETCHED_AT_ONCE = 32  # results, so that they cannot pile up in this process's memory
-_USABLE_MEMORY = 0.8  # of a worker's limit. There Dask pauses the worker, and at 0.95 kills it.
+_GRACE_SECONDS = 30  # A cancelled training may go on for this long before its worker is restarted.
+_FETCHED_AT_ONCE = 32  # Results come in batches, so that they cannot fill this process's memory.
+_USABLE_MEMORY = 0.8  # Dask pauses a worker at this share of its limit, and kills it at 0.95.
 _MORE_MEMORY = "Raise --memory-limit of `dask worker`, or use fewer rows."
 _RESUME = "Finished trainings are kept: repeat the command to resume."
 
@@ -40,7 +43,7 @@ _RESUME = "Finished trainings are kept: repeat the command to resume."
 def open_client(cluster: Any) -> Iterator[distributed.Client]:
     """Yield a Dask client for `cluster`, which is a scheduler's address or the user's own client.
 
-    A client that is made here is closed after the block. The user's own stays open.
+    A client that is made here is closed after the block. The user's own client stays open.
     """
     is_client = isinstance(cluster, distributed.Client)
     if is_client and cluster.status == "running" and not cluster.asynchronous:
@@ -65,12 +68,12 @@ def open_client(cluster: Any) -> Iterator[distributed.Client]:
     else:
         yield client
     finally:
-        with suppress(OSError, AttributeError):  # The second is from a client that is half made.
+        with suppress(OSError, AttributeError):  # A half-made client raises AttributeError.
             client.close(timeout=_CONNECT_SECONDS)
 
 
 class ClusterExecutor:
-    """Runs tasks on the workers of a Dask client. See `Executor` for the methods.
+    """This executor runs tasks on the workers of a Dask client. `Executor` explains the methods.
 
     Attributes:
         check_worker: if set, a function that a worker calls before each task. It raises an error
@@ -89,7 +92,7 @@ class ClusterExecutor:
     @property
     def workers(self) -> int:
         """The number of workers that the scheduler has now, and at least 1."""
-        with self._explaining_faults():
+        with self._explaining_errors():
             return max(1, len(self._client.nthreads()))
 
     def reserve(self, needs: Needs, folder: Path) -> None:
@@ -99,15 +102,16 @@ class ClusterExecutor:
         if needs.tasks:
             # A worker may hold the job twice while it arrives.
             self._memory_per_worker = needs.process + needs.job + max(needs.job, needs.task)
-            with self._explaining_faults():
-                self._inspect_workers()
+            with self._explaining_errors():
+                self._check_workers()
 
     def run(self, job: Job, tasks: Sequence[Task]) -> Generator[TaskResults, None, None]:
         """Submit all the tasks in one message, and yield their results as they come."""
-        with self._explaining_faults():
+        with self._explaining_errors():
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 if job is not self._job:
+                    # This Dask task just returns the packed job, for the trainings to depend on.
                     self._job_copy = self._client.submit(
                         lambda copy: copy, self._pack(job), pure=False
                     )
@@ -142,7 +146,7 @@ class ClusterExecutor:
             return job(task)
 
         class JobCopy:
-            """Holds the packed job, and on a worker also the unpacked one.
+            """This holds the packed job, and on a worker also the unpacked job.
 
             The class is local, and so is pickled by value. The scheduler then needs no genbound.
             """
@@ -163,7 +167,11 @@ class ClusterExecutor:
         return JobCopy(np.frombuffer(content.getbuffer(), np.uint8))
 
     def _results(self, futures: list[distributed.Future]) -> Iterator[TaskResults]:
-        """Yield the futures' results as they come. Each second, check the workers and yield {}."""
+        """Yield the futures' results as they come.
+
+        Once a second, this checks the workers and yields {}, so that the caller can watch the
+        clock.
+        """
         finishing = distributed.as_completed(futures, loop=self._client.loop)
         last_inspection = time.monotonic()
         while not finishing.is_empty():
@@ -172,7 +180,7 @@ class ClusterExecutor:
             for start in range(0, len(ready), _FETCHED_AT_ONCE):
                 yield from self._fetch(ready[start : start + _FETCHED_AT_ONCE])
             if time.monotonic() > last_inspection + 1:
-                self._inspect_workers()
+                self._check_workers()
                 last_inspection = time.monotonic()
                 yield {}
 
@@ -185,7 +193,7 @@ class ClusterExecutor:
         for future in futures:
             future.release()
 
-    def _inspect_workers(self) -> None:
+    def _check_workers(self) -> None:
         """Refuse workers with too little memory, and say why the run waits if none can work."""
         workers = self._client.run_on_scheduler(
             lambda dask_scheduler: [
@@ -197,7 +205,7 @@ class ClusterExecutor:
             if memory_limit and self._memory_per_worker > _USABLE_MEMORY * memory_limit:
                 raise GenboundError(
                     f"Each worker needs about {in_units(self._memory_per_worker)} of memory, and "
-                    f"one may use only {_USABLE_MEMORY:.0%} of its {in_units(memory_limit)}. "
+                    f"a worker may use only {_USABLE_MEMORY:.0%} of its {in_units(memory_limit)}. "
                     f"{_MORE_MEMORY}"
                 )
         if not workers:
@@ -206,10 +214,10 @@ class ClusterExecutor:
                 f"`dask worker {self._address} --nthreads 1`, or stop with Ctrl-C."
             )
         elif all(status == "paused" for _, status in workers):
-            self._note_once(f"Dask has paused all workers for want of memory. {_MORE_MEMORY}")
+            self._note_once(f"Dask has paused all workers because memory is short. {_MORE_MEMORY}")
 
     @contextmanager
-    def _explaining_faults(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         """Turn the errors of Dask and of its workers into errors with a remedy."""
         try:
             yield
@@ -237,6 +245,7 @@ def run_on_worker(copy: Any, task: bytes, grace_seconds: float) -> TaskResults:
 
     Args:
         copy: the worker's copy of the job, as `ClusterExecutor._pack` made it.
+        task: the pickle of a `Task`.
         grace_seconds: how long the task may go on after it has been cancelled.
     """
     worker = distributed.get_worker()

@@ -26,7 +26,7 @@ _DIGEST = "sha256"  # the name under which an NPZ file holds its own hash
 
 
 class DamagedFileError(GenboundError):
-    """A stored file is not what was written."""
+    """This error says that a stored file is missing, or has changed since it was written."""
 
 
 def write_file(path: Path, content: bytes, *, durable: bool = False, private: bool = True) -> None:
@@ -42,6 +42,7 @@ def write_file(path: Path, content: bytes, *, durable: bool = False, private: bo
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.unlink(missing_ok=True)
+        # Mode 600 is for the owner alone, and 666 leaves the choice to the user's umask.
         partial.touch(0o600 if private else 0o666, exist_ok=False)
         with partial.open("wb") as file:
             if path.is_file() and not path.is_symlink():
@@ -83,7 +84,7 @@ def refuse_link(path: Path) -> None:
 
 
 def make_folder(path: Path, *, private: bool = True) -> None:
-    """Create a folder if there is none. A private one can be entered by its owner alone."""
+    """Create a folder unless it exists. Only its owner can enter a `private` folder."""
     refuse_link(path)
     try:
         path.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
@@ -140,6 +141,7 @@ def read_arrays(path: Path, *, label: str) -> Arrays:
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
             members = archive.zip.infolist()
+            # genbound never compresses, and a compressed array could unpack to any size.
             require(all(each.compress_type == zipfile.ZIP_STORED for each in members), "the format")
             require(sum(each.file_size for each in members) <= len(content), "the size")
             arrays = dict(archive)
@@ -161,12 +163,13 @@ def digest_of(arrays: Arrays, label: str = "") -> str:
 
 
 def require(condition: object, what: str) -> None:
-    """Raise ValueError unless a condition on the stored value named `what` holds.
+    """Raise ValueError if the condition is false. `what` names the stored value that is checked.
 
-    Anyone can forge a hash, so stored values are also checked against each other.
+    Readers call this to check that stored values are plausible and agree with each other. A
+    matching hash does not show that, since whoever alters a file can compute its hash again.
     """
     if not condition:
-        raise ValueError(f"{what} is missing, or cannot be what it is")
+        raise ValueError(f"{what} is missing, or has an impossible value")
 
 
 def stored_array(arrays: Arrays, name: str, kinds: str, *shape: int | None) -> NDArray[Any]:
@@ -193,7 +196,9 @@ def within(array: NDArray[Any], low: float, high: float) -> bool:
 
 @dataclass(frozen=True)
 class Store:
-    """A store keeps the results of tasks, in one NPZ file for each key.
+    """A store keeps results, such as those of trainings, in one NPZ file for each.
+
+    A result is a dict of arrays, and its *key* is the name under which it is stored.
 
     Attributes:
         folder: holds the files. The caller creates this folder.
@@ -204,7 +209,7 @@ class Store:
 
     folder: Path
     owner: str
-    check: Callable[[str, Arrays], None] | None = field(default=None, compare=False)
+    check: Callable[[str, Arrays], None] = field(compare=False)
 
     def path(self, key: str) -> Path:
         """Return the file for a key, whether or not it exists."""
@@ -227,11 +232,10 @@ class Store:
     def read(self, key: str) -> Arrays:
         """Return a key's result, or raise DamagedFileError."""
         arrays = read_arrays(self.path(key), label=f"{self.owner}/{key}")
-        if self.check:
-            try:
-                self.check(key, arrays)
-            except ValueError as error:
-                raise DamagedFileError(f"{self.path(key)} is damaged: {error}.") from error
+        try:
+            self.check(key, arrays)
+        except ValueError as error:
+            raise DamagedFileError(f"{self.path(key)} is damaged: {error}.") from error
         return arrays
 
     def write(self, key: str, arrays: Arrays) -> None:

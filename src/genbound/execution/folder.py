@@ -2,7 +2,8 @@
 
 A folder's *manifest* is the JSON file that says which work the folder holds. The manifest's
 *identity* is the part that decides the results: the data, the learner, the seed and so on. A
-command resumes a folder only if it asks for the same identity.
+command resumes a folder only if it asks for the same identity. *Other work* is a run or a
+certificate with a different identity.
 """
 
 import errno
@@ -56,11 +57,11 @@ class FolderManifest(Protocol):
 
     @property
     def binding(self) -> bool:
-        """Whether other work is refused even before the folder holds a training."""
+        """Whether the folder is reserved for this work even while it holds no training."""
 
     @property
     def corrections(self) -> list[Correction]:
-        """The fixes in genbound that affect this work, and with which the work was begun."""
+        """The bug fixes that change this work's results, and that genbound had when it began."""
 
 
 M = TypeVar("M", bound=FolderManifest)
@@ -69,7 +70,7 @@ M = TypeVar("M", bound=FolderManifest)
 class Folder(Generic[M]):
     """This is the base class for a run's and a certificate's folder.
 
-    Reading a folder runs no code from it. To write to a folder, enter `resume`.
+    Reading a folder runs no code from it. Write to a folder only within `with folder.resume(…)`.
 
     Args:
         path: the folder, which need not exist yet.
@@ -103,12 +104,11 @@ class Folder(Generic[M]):
 
     @cached_property
     def manifest(self) -> M:
-        """The stored manifest, in today's form."""
+        """The stored manifest, converted to the current version of the format."""
         path = self._manifest_path
-        kind = self.KIND
         if not self.exists():
             raise GenboundError(
-                f"{self.path} is not a {kind} folder: it has no {path.name}. "
+                f"{self.path} is not a {self.KIND} folder: it has no {path.name}. "
                 "Give the folder that was named with --out or out=."
             )
         content = read_file(path)
@@ -117,12 +117,12 @@ class Folder(Generic[M]):
             json.dumps(stored, allow_nan=False)  # This refuses infinity and NaN.
             name = stored["format"]
             version = int(stored["format_version"])
-            if name == f"genbound-{kind}" and version <= self.VERSION:
+            if name == f"genbound-{self.KIND}" and version <= self.VERSION:
                 return msgspec.convert(self.migrated(stored, version), self.MANIFEST)
-        if name != f"genbound-{kind}":
+        if name != f"genbound-{self.KIND}":
             raise GenboundError(f"{path} was not written by genbound. Choose another folder.")
         raise GenboundError(
-            f"{self.path} has {kind} format version {version}, and this genbound reads up to "
+            f"{self.path} has {self.KIND} format version {version}, and this genbound reads up to "
             f"version {self.VERSION}. Upgrade genbound."
         )
 
@@ -137,18 +137,19 @@ class Folder(Generic[M]):
             raise DamagedFileError(f"{self.path / name} is damaged ({error}). {remedy}") from error
 
     def migrated(self, stored: Any, version: int) -> object:
-        """Convert a manifest's JSON from its version to today's. Subclasses override this."""
+        """Convert a manifest's JSON to the current version. Subclasses override this."""
         return stored
 
     def write_manifest(self, manifest: M) -> None:
-        """Store the manifest under today's version of the format."""
+        """Store the manifest under the current version of the format."""
         header = {"format": f"genbound-{self.KIND}", "format_version": self.VERSION}
         content = json_bytes(header | msgspec.to_builtins(manifest))
         write_file(self._manifest_path, content, durable=True)
-        self._forget()
+        self._clear_cache()
 
-    def _forget(self) -> None:
+    def _clear_cache(self) -> None:
         """Drop every cached property, a subclass's too, so that the folder is read again."""
+        # The attributes are replaced with those of a new object for the same path.
         self.__dict__ = vars(type(self)(self.path, self._protection))
 
     @cached_property
@@ -170,7 +171,7 @@ class Folder(Generic[M]):
         Raises:
             OtherWorkError: if the folder holds other work, which may not be overwritten.
         """
-        self._forget()
+        self._clear_cache()
         for name in (self._manifest_path.name, *self.STORED_FILES):
             self._protection.require_no_input(self.path / name)
         if not self.exists():
@@ -180,11 +181,12 @@ class Folder(Generic[M]):
             # An archive without genbound's hash is the user's own file, under one of our names.
             if path.is_file() and zipfile.is_zipfile(path) and not has_digest(path):
                 self._protection.require_replaceable(path)
-        # With nothing trained there is nothing to lose, so a mended learner may start again.
+        # With no training stored there is nothing to lose. So the user can, for example, mend a
+        # learner that failed and use the same folder.
         if self.store.is_empty() and not self.manifest.binding:
             return None
         try:
-            self._require_corrected(asked)
+            self._require_same_fixes(asked)
             require_same(self.path, self.manifest.identity, asked.identity)
         except OtherWorkError:
             if not self._protection.overwrite:
@@ -192,8 +194,8 @@ class Folder(Generic[M]):
             return None
         return self.manifest
 
-    def _require_corrected(self, asked: M) -> None:
-        """Refuse to add today's trainings to those that were made before a fix."""
+    def _require_same_fixes(self, asked: M) -> None:
+        """Refuse to resume work that began before a bug fix which changes its results."""
         stored = {correction.name for correction in self.manifest.corrections}
         reasons = [each.reason for each in asked.corrections if each.name not in stored]
         if reasons:
@@ -211,7 +213,8 @@ class Folder(Generic[M]):
             The stored manifest if the work resumes. Otherwise None, and any stored results have
             then been deleted.
         """
-        self.earlier(asked)  # A folder that is refused should not even get a lock file.
+        # This first call is made only for its errors, so that a refused folder gets no lock file.
+        self.earlier(asked)
         with locked(self.path):
             earlier = self.earlier(asked)  # Another writer may have come before the lock.
             refuse_link(self.path / "trainings")
@@ -222,7 +225,7 @@ class Folder(Generic[M]):
             yield earlier
 
     def _stored_paths(self) -> list[Path]:
-        """Return the files of the stored format that exist, apart from the manifest."""
+        """Return the existing files of trainings and of `STORED_FILES`, but not the manifest."""
         named = [self.path / name for name in self.STORED_FILES]
         paths = [*self.store.folder.glob("*.npz"), *named]
         return [path for path in paths if path.is_file() and not path.is_symlink()]
@@ -330,7 +333,7 @@ def _differences(stored: Any, asked: Any, where: str) -> Iterator[str]:
     Args:
         where: the dotted path that leads to these two JSON values.
     """
-    # Python's 1 == 1.0 would not do: max_features=1 and max_features=1.0 are different forests.
+    # Hashes are compared because 1 == 1.0, yet max_features=1 and 1.0 give different forests.
     if identity_hash(stored) == identity_hash(asked):
         return
     if isinstance(stored, list) and isinstance(asked, list) and len(stored) == len(asked):

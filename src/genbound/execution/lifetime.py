@@ -27,7 +27,7 @@ def noticing_interrupts() -> Iterator[Callable[[], None]]:
 
     Yields:
         A function that raises KeyboardInterrupt if Ctrl-C has been pressed. It is also called
-        when the block ends, so an interrupt that was turned into another error is one again.
+        when the block ends, in case the block turned the KeyboardInterrupt into another error.
     """
     interrupted = False
     usual_handler = signal.getsignal(signal.SIGINT)
@@ -58,10 +58,12 @@ def start_worker(main_process_id: int, temporary_folder: str) -> None:
     """Set up a new worker process on this machine, before its first task.
 
     Args:
+        main_process_id: the process that started this worker. The worker ends when it does.
         temporary_folder: holds the workers' copy of the data.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the main process stops the workers.
-    os.dup2(2, 1)  # What a learner prints goes to standard error, away from the result.
+    # Standard output (1) now goes to standard error (2), so a learner's prints stay out of reports.
+    os.dup2(2, 1)
     arguments = (main_process_id, temporary_folder)
     threading.Thread(target=_end_with_main_process, args=arguments, daemon=True).start()
 

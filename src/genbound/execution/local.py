@@ -1,4 +1,8 @@
-"""Run tasks on this machine: in loky's worker processes, or in the caller's own."""
+"""Run tasks on this machine, in worker processes or in the caller's own process.
+
+A *job* is a function that holds the learner and the data. A *task* names the results, usually of
+one training, that one call of the job computes. The library loky manages the worker processes.
+"""
 
 import functools
 import mmap
@@ -26,7 +30,8 @@ _WORKER_ENVIRONMENT = {
     "VECLIB_MAXIMUM_THREADS": "1",
     "LOKY_MAX_CPU_COUNT": "1",
     "PYTHONUNBUFFERED": "1",  # Workers are ended by a kill, which would lose buffered prints.
-    # glibc then keeps freed memory. A network would otherwise fault its pages in at every step.
+    # With these, glibc keeps freed memory for reuse. Otherwise a neural network would have to get
+    # its memory from the system again at every training step.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
 }
@@ -37,10 +42,10 @@ _CRASHES_BEFORE_GIVING_UP = 4
 
 
 class LocalExecutor:
-    """Runs tasks on this machine's cores. See `Executor` for the methods.
+    """This executor runs tasks on this machine's cores. `Executor` explains the methods.
 
-    The command always trains in worker processes. In Python, work that needs only one worker runs
-    in the caller's process, unless workers are running already.
+    The `genbound` command always trains in worker processes. In Python, work that needs only one
+    worker runs in the caller's process, unless workers are running already.
 
     Args:
         jobs: the number of workers. None or -1 means one for each core, as far as memory allows.
@@ -59,7 +64,7 @@ class LocalExecutor:
 
     def reserve(self, needs: Needs, folder: Path) -> None:
         """Refuse work that cannot fit. If the user did not choose `jobs`, use fewer workers."""
-        capacity.require_room(needs.memory(1, in_workers=IS_COMMAND.get()), needs, folder)
+        capacity.require_room(needs.memory(workers=1, in_workers=IS_COMMAND.get()), needs, folder)
         free = capacity.free_memory()
         wanted = fitting = min(self.workers, needs.tasks)
         while fitting > 1 and needs.memory(fitting) > free:
@@ -118,7 +123,7 @@ class LocalExecutor:
                     future = self._pool.submit(waiting[0])
                     running[future] = waiting.popleft()
                 finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
-                if not finished:
+                if not finished:  # An empty result lets the caller watch the clock.
                     yield {}
                 # Successes go first, so that an error loses none of them.
                 for future in sorted(finished, key=lambda each: each.exception() is not None):

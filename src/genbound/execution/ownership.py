@@ -2,6 +2,7 @@
 
 genbound replaces only what it wrote itself for the same work, or what `--overwrite` allows, and
 never an input. It knows its own files by their hashes, so a file that was edited is the user's.
+*Work* means one run or one certificate.
 """
 
 import hashlib
@@ -26,7 +27,7 @@ class NotReplaceableError(GenboundError):
 
 @dataclass(frozen=True)
 class Protection:
-    """Says which files a command must leave alone.
+    """This says which files a command must not replace.
 
     Attributes:
         inputs: the files and folders that the command reads.
@@ -87,7 +88,7 @@ def sha256(content: bytes) -> str:
 
 @dataclass(frozen=True)
 class ReportFiles:
-    """Writes the files of a folder that people open and may edit: pages, tables and JSON.
+    """This writes the files of a folder that people open and may edit: pages, tables and JSON.
 
     A hidden file in the folder records the hashes of those that genbound wrote.
     """
@@ -137,9 +138,10 @@ class ReportFiles:
 
 @dataclass(frozen=True)
 class LoosePage:
-    """Writes a report's page outside any folder of genbound's, where there is no record of hashes.
+    """This writes an HTML report to a path outside the folder of any run or certificate.
 
-    The page's last line is a seal: a hash of the page and of the work that it reports on.
+    No record of hashes is kept there. So the page's last line is a *seal*, by which genbound knows
+    the page later: a hash of the page and of the work that it reports on.
 
     Attributes:
         work: identifies the runs or the certificate that the page reports on.

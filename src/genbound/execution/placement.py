@@ -13,6 +13,7 @@ def connect_to_cluster(cluster: Any) -> AbstractContextManager[Any]:
     """Return a context that gives a Dask client for `cluster`, or None if there is no cluster."""
     if cluster is None:
         return nullcontext()
+    # Without Dask, this raises an error that says to install the extra "cluster".
     require("distributed", "cluster", "cluster= / --cluster")
     from genbound.execution.cluster import open_client
 
@@ -29,6 +30,8 @@ def open_executor(
     folder.
 
     Args:
+        jobs: the number of workers on this machine, or None for one on each core.
+        cluster: a Dask scheduler's address or a Dask client, or None to use this machine.
         note: a function that shows a message to the user.
     """
     with connect_to_cluster(cluster) as client:

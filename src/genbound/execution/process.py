@@ -1,6 +1,7 @@
 """Give a job the same conditions in any process: one thread, and the caller's settings.
 
-A job reaches a worker as bytes, and its arrays are not copied. A packed job is a sequence of parts:
+A *job* is a function that holds the learner and the data. It is *packed* into bytes for a worker,
+which uses the arrays in those bytes without copying them. A packed job is a sequence of parts:
 first the job's pickle, and then the content of each array. Each part is preceded by its length, and
 padded so that the next array is aligned in memory.
 """
@@ -21,7 +22,7 @@ from genbound.learners.late_imports import once_torch_is_loaded
 from genbound.learners.loading import pickle_for_worker
 from genbound.learners.seeding import exclusive
 
-_ALIGNMENT = 64  # bytes. A part's length is written in as many.
+_ALIGNMENT = 64  # Parts start at multiples of this many bytes. A length takes this many too.
 
 
 def pack(job: Job, file: BinaryIO) -> None:
@@ -45,7 +46,7 @@ def unpack(content: memoryview) -> Job:
     while content:
         end = _ALIGNMENT + int.from_bytes(content[:_ALIGNMENT])
         parts.append(content[_ALIGNMENT:end])
-        content = content[end + -end % _ALIGNMENT :]
+        content = content[end + -end % _ALIGNMENT :]  # This skips the part and its padding.
     try:
         job: Job = pickle.loads(parts[0], buffers=parts[1:])
     except (Exception, SystemExit) as error:
@@ -69,7 +70,8 @@ def _run_with_settings(settings: dict[str, Any], job: Job, task: Task) -> TaskRe
 def one_thread() -> Iterator[None]:
     """Limit numerical libraries to one thread, since their rounding depends on the number.
 
-    Other threads' trainings wait until the block ends, when the earlier limits are put back.
+    The earlier limits are restored when the block ends. Until then, trainings in other threads of
+    this process wait.
     """
     with exclusive(), ExitStack() as restore:
 

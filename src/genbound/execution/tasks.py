@@ -76,14 +76,16 @@ def complete(
 ) -> TaskResults:
     """Run the tasks whose results the store lacks, and store each result as it comes.
 
-    A task is always run whole, so its results never depend on an earlier interruption.
+    If any result of a task is missing, the whole task runs again. So its results never depend on
+    an earlier interruption.
 
     Args:
         should_stop: a function that is called now and then. Once it returns True, the remaining
             tasks are dropped.
 
     Returns:
-        The results that the job returned under keys that no task names. These are not stored.
+        Any extra results, which the job returned under keys that are in no task's `keys`. These
+        are not stored.
     """
     keys = dict.fromkeys(key for task in tasks for key in task.keys)
     stored, damaged = store.survey(keys)
@@ -111,5 +113,6 @@ def complete(
 def run_one(job: Job, task: Task, executor: Executor) -> TaskResults:
     """Run a single task and return its results, without storing them."""
     with noticing_interrupts():
+        # The filter drops the empty results that an executor yields while it waits.
         (results,) = filter(None, executor.run(job, [task]))
     return results

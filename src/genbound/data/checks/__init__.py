@@ -5,7 +5,8 @@
 - `answers` finds features from which the label can be read off.
 - `copies` finds rows that repeat an earlier row.
 - `columns` finds columns that look like a time or an ID, and `dependence` tests whether the rows
-  that such a column puts together are alike. It compares rows by their sketch, from `features`.
+  that such a column puts together are alike. It compares rows by a few numbers for each row,
+  their *sketch*, which `features` computes.
 
 The limits in these modules were calibrated on simulated tables. tests/data/test_dependence.py
 measures how often the checks miss a fault, and how often they raise a false alarm.
@@ -26,7 +27,7 @@ from genbound.data.wording import listing
 
 
 def check_rows(dataset: Dataset) -> list[Caution]:
-    """Return a warning for each sign that the rows confirm. No row or column is ever dropped."""
+    """Return warnings of copied rows, dependent rows and give-away features. Nothing is dropped."""
     answers = columns_with_the_answer(dataset)
     columns = [column for column in telling_columns(dataset) if column.name not in answers]
     copies, share = unexplained_copies(dataset)
@@ -53,8 +54,13 @@ def _dependence_cautions(
 ) -> list[Caution]:
     """Return the warnings that these rows depend on each other.
 
-    Each telling column is tested first. Only if no column shows dependence are the rows tested
+    Each of the `columns` is tested first. Only if no column shows dependence are the rows tested
     for signs that need no column: the order of the lines, and near-copies.
+
+    Args:
+        rows: the rows that ought to be independent.
+        columns: the columns that look like a time or an ID.
+        answers: the names of the features that give the label away, which are not compared.
     """
     # Rows that share an ID would be alike in that very column, so IDs and times are left out.
     keys = [each.name for each in columns if each.is_feature and each.role != "repeating"]
@@ -70,7 +76,7 @@ def _dependence_cautions(
         return _storable_names([each.name for each in confirmed if each.role == role])
 
     groups = confirmed_names("group_id") or confirmed_names("repeating")
-    idle_ids = [each.name for each in columns if each.role == "row_id" and each.is_feature]
+    id_features = [each.name for each in columns if each.role == "row_id" and each.is_feature]
     cautions: list[Caution] = []
     if groups:
         cautions.append(about_rows.PossibleGroups(groups))
@@ -78,8 +84,8 @@ def _dependence_cautions(
         cautions.append(about_rows.TimeOrder(times))
     if row_ids := confirmed_names("row_id"):
         cautions.append(about_rows.IdColumn(row_ids))
-    elif idle_ids:
-        cautions.append(about_rows.IdAmongFeatures(_storable_names(idle_ids)))
+    elif id_features:
+        cautions.append(about_rows.IdAmongFeatures(_storable_names(id_features)))
     if not confirmed:
         if sketched.depend_along(np.arange(len(rows)), strict=False):
             cautions.append(about_rows.LineOrder())
@@ -89,13 +95,16 @@ def _dependence_cautions(
 
 
 def _shows_dependence(column: TellingColumn, rows: Rows, sketched: SketchedRows) -> bool:
-    """Return whether the rows that the column puts together are alike. `sketched` holds `rows`."""
+    """Return whether rows with equal or neighbouring values in this column are alike.
+
+    `sketched` holds the sketches of just these `rows`.
+    """
     ranks = column.ranks[rows]
     if column.role == "group_id":
         return sketched.depend_within(ranks)
     if column.role == "repeating":
         return sketched.depend_by_value(ranks)
-    # An ID that the learner does not see says no more than the order of the lines.
+    # A row ID that is not a feature only repeats the order of the lines, so the test is lenient.
     return sketched.depend_along(ranks, strict=column.role == "time" or column.is_feature)
 
 

@@ -20,19 +20,22 @@ from genbound.data.dataset import Dataset, Features
 
 Role = Literal["time", "row_id", "group_id", "repeating"]
 
-_HEAD = 200  # A column's first rows, which decide whether the rest is examined.
-_WIDE = 200  # In a wider table, only the columns with a telling name or head are examined.
+_HEAD = 200  # A column's *head* is this many first rows. They decide whether the rest is examined.
+# In a wider table, a column is examined only if its name or its head suggests an ID or a time.
+_WIDE = 200
 _FEWEST_ROWS = 12  # Fewer values may be distinct, or sorted, by chance.
 _FEWEST_GROUPS = 5
 _UNIX_TIMES = ((6e8, 4e9), (6e11, 4e12))  # 1989 to 2096, in seconds and in milliseconds
 
 _ID_WORDS = {"id", "uuid", "guid", "identifier", "mrn", "pid", "ptid", "subjid", "usubjid"}
+# These name someone or something that may have several rows.
 _UNIT_WORDS = {
     "patient", "subject", "participant", "user", "customer", "client", "speaker", "household",
     "student", "person", "session", "account", "author", "donor", "animal",
 }  # fmt: skip
 _DATE_WORDS = {"date", "datetime", "timestamp"}
-# Up to these values a column may count within a cycle, as the months of a year do.
+# For each unit of time, this is its largest value within a cycle, as 12 is for the months of a
+# year. A column with larger values counts the time since some start.
 _CYCLES = {
     "time": 24, "hour": 24, "day": 31, "week": 53, "month": 12, "quarter": 4, "year": 0,
     "period": 0,
@@ -46,19 +49,19 @@ _DATE_FORMS = (
     r"\d{4}(?:-[01]\d|[- ]?[QW]\d\d?)",  # 2019-01, 2019Q1
 )
 _DATE_TEXT = f"(?:{'|'.join(_DATE_FORMS)})(?:[T :].*)?"
-_CODE_TEXT = r"[A-Za-z]{1,12}[-_ ]?\d{2,}"
+_CODE_TEXT = r"[A-Za-z]{1,12}[-_ ]?\d{2,}"  # P017
 
 
 @dataclass(frozen=True)
 class TellingColumn:
-    """A telling column is one by which rows might belong together.
+    """A telling column looks like a time or an ID, and so may show which rows belong together.
 
     Attributes:
         name: the column's name, or its place in an array.
         role: what the column looks like. "repeating" is any column with ten or more values that
             recur, as an ID's would.
         is_feature: whether the learner sees the column.
-        ranks: for each row, the place of its value among the sorted values, or -1 for a gap.
+        ranks: for each row, the place of its value among the sorted values, or -1 if missing.
     """
 
     name: Any
@@ -68,7 +71,7 @@ class TellingColumn:
 
 
 def telling_columns(dataset: Dataset) -> list[TellingColumn]:
-    """Return the telling columns among the features, the columns set aside and the index."""
+    """Return the telling columns among the features, the other columns and the index."""
     telling = []
     features = [(column.name, column, True) for column in _examined_features(dataset.X)]
     others = [(name, column, False) for name, column in _other_columns(dataset)]
@@ -110,6 +113,7 @@ def _other_columns(dataset: Dataset) -> Iterator[tuple[Any, pd.Series]]:
 
 def _look_like_counters(head: NDArray[Any]) -> NDArray[np.bool_]:
     """Return, for each column of the first rows, whether it could be a row's ID or a time."""
+    # It could if it has distinct whole numbers, or even steps, or numbers as large as Unix times.
     ordered = np.sort(head, axis=0)
     whole = ((ordered == np.round(ordered)) | np.isnan(ordered)).all(axis=0)
     distinct = (ordered[1:] != ordered[:-1]).all(axis=0)
@@ -137,7 +141,7 @@ def _ranks(column: pd.Series, role: Role) -> NDArray[np.intp]:
     codes, values = pd.factorize(column)
     texts = pd.Series(values, dtype=object).astype(str)
     keys = _parsed_dates(texts) if role == "time" else None
-    if keys is None:
+    if keys is None:  # Padded with zeros, the numbers within the texts sort by their value.
         keys = texts.str.replace(r"\d+", lambda digits: digits[0].zfill(20), regex=True)
     ranks = keys.rank(method="first").to_numpy(np.intp) - 1
     return np.where(codes < 0, -1, ranks[codes])
@@ -175,11 +179,12 @@ def _has_telling_name(name: Any) -> bool:
 
 
 def _is_number(column: pd.Series) -> bool:
+    """Return whether a column's type is integer or floating-point."""
     return column.dtype.kind in "iuf"
 
 
 def _is_whole(column: pd.Series) -> bool:
-    """Return whether a column holds only whole numbers and gaps."""
+    """Return whether a column holds only whole numbers and missing values."""
     if not _is_number(column):
         return False
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -210,6 +215,7 @@ def _is_sorted(column: pd.Series) -> bool:
 
 def _rises_evenly(values: NDArray[Any]) -> Any:
     """Return, for each column, whether it is the row number, scaled, shifted or rounded."""
+    # Every step must differ from the first step by less than half of the first step.
     with np.errstate(invalid="ignore", over="ignore"):
         steps = np.diff(values, axis=0)
         even = (np.abs(steps - steps[:1]) < np.abs(steps[:1]) / 2).all(axis=0)
@@ -267,7 +273,7 @@ def _is_row_id(name: Any, column: pd.Series) -> bool:
         return True
     if len(column) < _FEWEST_ROWS:
         return False
-    if text is not None:  # Sentences are distinct too, but are meant as features.
+    if text is not None:  # Text with spaces is prose, which is distinct too but is not an ID.
         return not text.str.contains(r"\s").any()
     # Whole numbers such as prices are distinct too, but neither sorted nor close together.
     is_dense = float(column.max()) - float(column.min()) < 1.5 * len(column)
@@ -280,7 +286,7 @@ def _is_group_id(name: Any, column: pd.Series) -> bool:
     if is_named_as_id(name) and (text is not None or _is_whole(column.iloc[:_HEAD])):
         fewest = _FEWEST_GROUPS
     elif text is not None and text.str.fullmatch(_CODE_TEXT).all():
-        fewest = 4 * _FEWEST_GROUPS
+        fewest = 4 * _FEWEST_GROUPS  # Without the name of an ID, a few codes are just categories.
     else:
         return False
     return bool(fewest <= column.nunique() < column.count())
@@ -289,6 +295,7 @@ def _is_group_id(name: Any, column: pd.Series) -> bool:
 def _repeats_like_an_id(column: pd.Series) -> bool:
     """Return whether at least ten values recur, and none fills a quarter of the rows."""
     head = column.iloc[: 10 * _HEAD]
+    # Continuous measurements are ruled out early, since counting all their values is slow.
     if _is_number(column) and not _is_whole(head) and head.is_unique:
         return False
     sizes = column.value_counts()

@@ -17,12 +17,13 @@ from genbound.data.checks.features import Rows, as_table, feature_columns
 from genbound.data.dataset import Dataset, Features
 from genbound.data.fingerprint import canonical_column, canonical_csr, canonical_numbers, row_chunks
 
-_COMMON = 20  # A row that recurs this often is a common value, and no single record.
+_COMMON = 20  # A row that occurs this often is a common value, and not a copied record.
 _SHORT_TEXT = 25  # characters. Many people may write "ok" or "no comment".
-_MOST_COLUMNS = 200  # Wider rows never repeat by chance, unless they are common.
+_MOST_COLUMNS = 200  # Chance explains a repeat of a wider row only if that row is common.
 _MOST_ONE_HOT_COLUMNS = 20_000  # Wider tables are not searched for one-hot codes.
-# Chance explains a row's repeats if it is expected to give this many of them. Columns that go
-# together give far more repeats than independent columns would, so the first limit is low.
+# `_could_repeat_by_chance` estimates in two ways how many repeats of a row chance would give.
+# Chance explains the repeats if either estimate reaches its limit below. The first limit is low,
+# because correlated columns give far more repeats than the independent columns that it assumes.
 _BY_INDEPENDENT_COLUMNS = 1e-4
 _BY_NEAR_MISSES = 0.02
 
@@ -30,9 +31,9 @@ _BY_NEAR_MISSES = 0.02
 def unexplained_copies(dataset: Dataset) -> tuple[Rows, float]:
     """Return the rows that repeat an earlier row although chance does not explain the repeat.
 
-    The second value is the share of the rows, or of the groups, that such copies make up. A
-    held-out row meets its copy in about half the trainings, so the held-out loss can be too low by
-    about that share.
+    The second value is the share of the rows, or of the groups, that such copies make up. When a
+    row is held out, its copy is among the training rows about half the time. So the held-out loss
+    can be too low by about that share.
     """
     later, earlier = repeated_rows(dataset)
     if len(later):
@@ -40,9 +41,10 @@ def unexplained_copies(dataset: Dataset) -> tuple[Rows, float]:
         later, earlier = later[~by_chance[later]], earlier[~by_chance[earlier]]
     groups = np.arange(len(dataset)) if dataset.groups is None else dataset.groups
     sizes = np.bincount(groups)
-    # A copy counts as its part of its group. Either row of a repeat may be the copy.
-    units = max(float(np.sum(1 / sizes[groups[rows]])) for rows in (later, earlier))
-    return later, units / len(sizes)
+    # A copy in a group of k rows counts as 1/k of a group. Either the later or the earlier row of a
+    # repeat may be the copy, so the larger total is taken.
+    copied_groups = max(float(np.sum(1 / sizes[groups[rows]])) for rows in (later, earlier))
+    return later, copied_groups / len(sizes)
 
 
 def repeated_rows(dataset: Dataset) -> list[Rows]:
@@ -79,7 +81,8 @@ def _feature_hashes(X: Features) -> NDArray[Any]:
 def _could_repeat_by_chance(X: Features) -> NDArray[np.bool_]:
     """Return, for each row, whether independent draws could well give the same features again.
 
-    A common row could. Any other row is judged from the *other* distinct rows, in two ways:
+    The answer is yes for a row that is very common. For any other row, the repeats to be expected
+    are estimated from the rows that differ from it, in two ways:
 
     - The chances of its values are multiplied, as if the columns were independent.
     - Its near misses are counted, which are the rows that differ from it in only one column.
@@ -108,10 +111,11 @@ def _could_repeat_by_chance(X: Features) -> NDArray[np.bool_]:
 
 
 def _narrowed_columns(X: Features, rows: Rows) -> list[pd.Series]:
-    """Return these rows as at most 200 columns, or no column if they are too wide for that.
+    """Return the columns of these rows, or an empty list if there are more than 200.
 
-    In a wider table, each one-hot code counts as the one column that it was made from. A code is a
-    run of neighbouring columns of 0 and 1, of which no row has more than one 1.
+    In a table of over 200 columns, each one-hot code is first turned back into the single column
+    that it was made from. A one-hot code is a stretch of neighbouring columns of 0 and 1, in which
+    no row has more than one 1.
     """
     width = math.prod(X.shape[1:])
     if width > _MOST_ONE_HOT_COLUMNS:
@@ -135,27 +139,35 @@ def _narrowed_columns(X: Features, rows: Rows) -> list[pd.Series]:
 
 
 def _other_rows_with(codes: Rows, counts: NDArray[Any]) -> NDArray[Any]:
-    """Return, for each distinct row, how many rows share its code without being copies of it."""
+    """Return, for each distinct row, how many rows share its code without being copies of it.
+
+    `codes` has an integer for each distinct row, and `counts` says how often each such row occurs.
+    """
     return np.asarray(np.bincount(codes, counts)[codes] - counts)
 
 
 def _least_chance(kind: str, values: NDArray[Any], texts: list[str]) -> NDArray[Any] | float:
     """Return the chance of drawing each value of a column again, even if no other row has it.
 
-    The arguments are the parts of a `canonical_column`.
+    The arguments are the three results of `canonical_column`.
     """
     if kind == "number":
-        # Gaps come together, and tell of no record.
+        # Values often go missing together, so sharing a missing value is no sign of a copy.
         return np.where(np.isnan(values), 1, _chance_on_grid(values))
     if kind == "text":
-        # A gap has the code -1, and so picks the last item.
+        # Only short texts recur by chance. A missing value has the code -1, and so picks the last
+        # item, which is True.
         is_short = np.array([*(len(text) < _SHORT_TEXT for text in texts), True])
         return np.asarray(is_short[values] / len(is_short))
     return 0.0
 
 
 def _chance_on_grid(values: NDArray[Any]) -> float:
-    """Return 1 over the number of values that a column could hold, or 0 if it is continuous."""
+    """Return 1 divided by the number of values that a column could hold, or 0 if it is continuous.
+
+    The possible values are taken to run from the least to the greatest, in steps of the smallest
+    difference between two values. A column with a value between those steps is continuous.
+    """
     steps = np.diff(np.unique(values[np.isfinite(values)]).astype(np.float64))
     if not len(steps):
         return 1.0

@@ -1,9 +1,16 @@
-"""Test whether the rows confirm a sign that they are not independent draws.
+"""Test whether rows that share an ID, or are close in time, are too alike to be independent.
 
-A date or an ID is only a sign. It counts when the rows that it puts together have labels, or
-features, more alike than shuffling gives. docs/theory/methods.md has the tests and their limits.
+A date or an ID alone does not prove dependence. The rows that it puts together must also have
+labels, or features, that are more alike than those of shuffled rows. docs/theory/methods.md
+describes the tests and their limits.
 
-Rows that belong together, such as a patient's visits or the rows of one week, form a *bunch*.
+These words are used throughout:
+
+- A *bunch* is a set of rows that belong together, such as a patient's visits or the rows of a week.
+- The *likeness* is the correlation between two rows of the same bunch.
+- A row's *sketch* is a few standardized numbers that stand for its features or its label.
+- A *residual* is the part of a label that a linear model of the features does not explain.
+- A *stratum* is a stretch of rows with like labels, in a table that is sorted by its label.
 """
 
 import math
@@ -17,20 +24,21 @@ from scipy.spatial.distance import cdist
 from genbound.data.checks.features import Rows
 
 Values = NDArray[np.floating]
-Bunches = NDArray[np.intp]
+Bunches = NDArray[np.intp]  # This gives, for each row, the number of the bunch that it is in.
 
 _SHUFFLES, _SHUFFLES_AT_ONCE = 2000, 20
-_NEIGHBOURS = 20
-_LARGEST_ANGLE = 2e-4  # radians
+_NEIGHBOURS = 20  # how many of a row's nearest rows are searched for near-copies
+_LARGEST_ANGLE = 2e-4  # in radians, between two directions that count as one straight line
 _STRETCHES, _STRETCH_ROWS = 40, 100  # the sample of a large table
 _FEWEST_ROWS = 12
-_NEAR_COPIES = 0.65  # the share of the rows that lie in tight clusters
-_ON_LINES = 0.15  # the share of the rows that lie on a line with two of their neighbours
+_NEAR_COPIES = 0.65  # Near-copies are reported if a larger share of rows lies in tight clusters,
+_ON_LINES = 0.15  # or if a larger share lies on a straight line with two neighbours.
 _QUERIES = 200  # Near-copies are sought among the neighbours of this many rows.
 _SORTED_STRATUM = 30  # rows of nearly the same label, in a table sorted by a numeric label
 
 # The least likeness that counts. Many tables are listed in the order in which they were gathered,
 # and show a little likeness that does no harm, so the order of the lines must show more.
+# BY_COLUMN is for bunches that an ID or a time gives, and BY_LINE for the order of the lines.
 _FEATURES = 0.45
 _LABELS_BY_COLUMN = 0.005
 _LABELS_BY_LINE = 0.35
@@ -44,11 +52,11 @@ _LABELS_BESIDE_FEATURES = 0.2
 
 @dataclass(frozen=True)
 class SketchedRows:
-    """The sketches of a table's rows, with a method for each test of dependence.
+    """This holds the sketches of a table's rows, and has a method for each test of dependence.
 
     Attributes:
         features: (rows, columns), standardized.
-        labels: (rows, columns), alike where the labels are.
+        labels: (rows, columns), numbers that are close where the labels are alike.
         targets: (rows,) positions among the classes, or the numbers to predict.
         classifies: whether the targets are classes.
     """
@@ -70,8 +78,9 @@ class SketchedRows:
     def depend_by_value(self, values: Rows) -> bool:
         """Return whether a column that is not named like an ID behaves like one.
 
-        The labels must be much alike within a value. An ordinary feature can do that too, so there
-        must be more: either many values with a few rows each, or other features that are alike.
+        Rows with the same value must have much the same labels. That also happens with an ordinary
+        feature, so a second sign is needed: either 30 or more values recur in small bunches, or the
+        other features are alike too. `values` has each row's rank in the column, or -1 if missing.
         """
         rows = _few_of_each_value(values)
         if len(rows) < _FEWEST_ROWS:
@@ -82,12 +91,13 @@ class SketchedRows:
             return False
         sizes = np.bincount(bunches)
         sizes = sizes[sizes > 1]
+        # The weighted average is the size of the bunch that a typical row is in.
         has_small_bunches = len(sizes) >= 30 and np.average(sizes, weights=sizes) <= 30
         if has_small_bunches and _alike_by_value_alone(labels, bunches, _LABELS_BY_UNNAMED_ID):
             return True
         if sizes.sum() < len(rows) / 2:
             return False
-        # The feature that is most alike may be the column itself.
+        # The feature that is most alike may be the column itself, and so is left out.
         ranking = np.argsort([likeness(column[:, None], bunches) for column in features.T])
         return _alike_by_value_alone(features[:, ranking[:-1]], bunches, _FEATURES)
 
@@ -97,16 +107,17 @@ class SketchedRows:
         Args:
             ranks: each row's place in that order, or -1 if it has none.
             strict: whether any likeness of the labels counts. Otherwise the likeness must be
-                large, and a table that is merely sorted by its label passes.
+                large, and being sorted by the label does not count as dependence.
         """
         rows = _in_order(ranks)
         if len(rows) < _FEWEST_ROWS:
             return False
-        # A column that follows the order exactly, as an age follows a birth date, is no sign.
+        # A feature that only rises or falls in this order, as age does with birth date, is ignored.
         steps = np.diff(self.features[rows], axis=0)
         follows_order = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
         features = self.features[rows][:, ~follows_order]
-        # Each row is put with the row after it, with the row before it, and with its period.
+        # Rows are bunched in four ways: in pairs, in pairs shifted by one row, by the quarter of
+        # the order in which they lie, and by the twentieth.
         places = np.arange(len(rows))
         adjacent = [places // 2, (places + 1) // 2]
         strata = None if strict else self._label_strata(rows)
@@ -125,19 +136,22 @@ class SketchedRows:
     def have_near_copies(self) -> bool:
         """Return whether many rows were made from others, by small changes or by interpolation."""
         codes = self.targets.astype(int) if self.classifies else np.zeros(len(self.targets), int)
-        # A small class that stands apart is a tight cluster, and rightly so.
+        # A small class can be a tight cluster without any copying, so only classes of over 40 rows
+        # are searched, and only if they have 60 rows in all.
         candidates = np.flatnonzero(np.bincount(codes)[codes] > 40)
         if len(candidates) < 60:
             return False
         queries = np.random.default_rng(0).permutation(candidates)[:_QUERIES]
-        # Categories put rows into clusters by their nature, so only measurements are compared.
+        # Categories put rows into clusters by their nature, so only measurements are compared,
+        # which are the columns with 20 or more distinct values.
         distinct = np.array([len(np.unique(each)) for each in self.features[queries].T])
         measured = self.features[:, distinct >= 20]
         if measured.shape[1] < 2:
             return False
         offsets = measured[_nearest_rows(measured, queries)] - measured[queries, None]
         clustered = _in_tight_cluster(offsets)
-        # Oversampling makes copies of one class alone.
+        # Oversampling copies only one class, so each class with a quarter of the queries is also
+        # judged on its own.
         classes = np.flatnonzero(np.bincount(codes[queries]) >= _QUERIES / 4)
         shares = [clustered.mean(), *(clustered[codes[queries] == each].mean() for each in classes)]
         continuous = distinct[distinct >= 20] > len(queries) / 2
@@ -150,7 +164,7 @@ class SketchedRows:
         Args:
             rows: the rows to test, in an order in which the rows of a bunch are adjacent.
             features: the features of these rows that are to be compared.
-            ways: the ways of bunching the rows, each of which gives a bunch for every row.
+            ways: the ways of bunching the rows, each with a bunch for every row.
             strict: whether a slight likeness of the labels counts.
         """
         tests = [
@@ -167,11 +181,16 @@ class SketchedRows:
         return _unexplained(_centred(self.features[rows]), _centred(self.labels[rows]))
 
     def _slopes_differ(self, rows: Rows, ways: list[Bunches], *, least: float) -> bool:
-        """Return whether the label depends on the features differently from bunch to bunch."""
-        pulls = _slope_pulls(_centred(self.features[rows]), _centred(self.labels[rows, :1]))
-        # Many features each add a little, so past ten of them more is asked in all.
-        least /= np.clip(pulls.shape[1], 1, 10)
-        return any(are_alike(pulls, bunches, least=least) for bunches in ways)
+        """Return whether the label depends on the features differently from bunch to bunch.
+
+        The arguments are as for `_are_alike`. `least` is the smallest share of the unexplained
+        variance that counts.
+        """
+        gradients = _slope_gradients(_centred(self.features[rows]), _centred(self.labels[rows, :1]))
+        # `least` is for all features together, but the likeness is an average over the features.
+        # The divisor stops at ten, since very many features each add a little without harm.
+        least /= np.clip(gradients.shape[1], 1, 10)
+        return any(are_alike(gradients, bunches, least=least) for bunches in ways)
 
     def _label_strata(self, rows: Rows) -> Bunches | None:
         """Return each row's stretch of like labels, or None if the rows are not sorted by label."""
@@ -197,9 +216,13 @@ def _few_of_each_value(values: Rows) -> Rows:
 
 
 def _alike_by_value_alone(values: Values, bunches: Bunches, least: float) -> bool:
-    """Return whether rows are alike within a column's value, and far less across its neighbours.
+    """Return whether rows are alike within a bunch, and far less so across neighbouring bunches.
 
-    What goes with an ordinary feature, such as an age, changes smoothly from value to value.
+    Each bunch holds the rows with one value of a column. The effect of an ordinary feature, such as
+    an age, changes smoothly from value to value, and the effect of an ID does not. The effect
+    counts as smooth if joining every four neighbouring bunches keeps over 60% of the likeness.
+
+    `values` and `least` are as for `are_alike`.
     """
     is_smooth = likeness(values, bunches // 4) > 0.6 * likeness(values, bunches)
     return not is_smooth and are_alike(values, bunches, least=least)
@@ -290,17 +313,19 @@ def _unexplained(features: Values, labels: Values) -> Values:
     return np.asarray(labels - features @ weights)
 
 
-def _slope_pulls(features: Values, label: Values) -> Values:
-    """Return each row's pull on the slopes of a linear model of a (rows, 1) label.
+def _slope_gradients(features: Values, label: Values) -> Values:
+    """Return how each row would change the slopes of a linear model of the (rows, 1) label.
 
-    Neighbours in time pull the same way if the link between features and label drifts. The
-    likeness of the pulls, times the number of features, is about the share of the unexplained
-    variance that a separate model for each bunch would explain.
+    A row's gradient is its features times its residual. If the link between features and label
+    drifts, neighbours in time have similar gradients. The likeness of the gradients, times the
+    number of features, is about the share of the unexplained variance that a separate model for
+    each bunch would explain.
     """
     directions, sizes, _ = np.linalg.svd(features, full_matrices=False)
+    # Whitened features are uncorrelated, and of equal size.
     whitened = directions[:, sizes > 1e-6 * sizes.max(initial=0)]
-    pulls = whitened * _unexplained(features, label)
-    return np.asarray(pulls - pulls.mean(axis=0))
+    gradients = whitened * _unexplained(features, label)
+    return _centred(gradients)
 
 
 def _nearest_rows(features: Values, queries: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -330,15 +355,16 @@ def _in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:
     """
     distances = np.linalg.norm(offsets, axis=2)
     inner, outer = distances[:, :-1], distances[:, 1:]
-    gaps = np.where(np.arange(inner.shape[1]) < 4, 3, 2)
-    return np.asarray(((inner > 0) & (outer > gaps * inner)).any(axis=1))
+    # This is the factor by which the distance must grow, from each neighbour to the next.
+    least_jumps = np.where(np.arange(inner.shape[1]) < 4, 3, 2)
+    return np.asarray(((inner > 0) & (outer > least_jumps * inner)).any(axis=1))
 
 
 def _on_a_line(offsets: Values) -> NDArray[np.bool_]:
     """Return, for each row, whether it lies on a straight line with two of its neighbours.
 
     Rows that SMOTE has interpolated do, and continuous measurements do not. Where most pairs of
-    neighbours line up, the rows vary in only one direction, which is no sign.
+    neighbours line up, the rows vary in only one direction, and do not count.
 
     Args:
         offsets: (rows, neighbours, columns), from each row to its neighbours.

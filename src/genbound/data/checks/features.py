@@ -23,7 +23,7 @@ from genbound.data.fingerprint import canonical_column
 Rows = NDArray[np.intp]  # the positions of some rows, or an integer for each row
 
 _WIDTH = 32  # the most numbers in a sketch
-_OUTLIER = 5  # standard deviations
+_OUTLIER = 5  # Values are clipped at this many standard deviations.
 
 
 def as_table(X: Features) -> Features:
@@ -81,8 +81,8 @@ def sift_columns(
 def feature_sketch(X: Features, without: Collection[Any] = ()) -> NDArray[np.float32]:
     """Return (rows, at most 32) standardized numbers that are close where the rows are alike.
 
-    Dense features are represented by columns picked at random. Sparse columns hold too little for
-    that, so all of them are summed into 32. Constant columns are dropped.
+    Dense features are represented by columns picked at random. A sparse column is mostly zeros, so
+    all sparse columns are summed into 32. Constant columns are dropped.
 
     Args:
         X: the features.
@@ -106,21 +106,24 @@ def feature_sketch(X: Features, without: Collection[Any] = ()) -> NDArray[np.flo
 
 
 def label_sketch(dataset: Dataset) -> NDArray[np.floating]:
-    """Return the labels as (rows, at most 32) numbers: ranks for regression, else class codes."""
+    """Return the labels as (rows, at most 32) numbers: ranks, or a vector for each class."""
     if dataset.classes is None:
         return np.asarray(rankdata(dataset.targets)[:, None] / len(dataset))
     classes = len(dataset.classes)
     if classes == 2:
         return dataset.targets[:, None].astype(np.float64)
-    # The codes are at right angles, or nearly so for more classes than columns. Otherwise classes
-    # with similar codes would look alike in a table that lists the classes in turn.
+    # The vectors are at right angles, or nearly so for more classes than columns. Otherwise classes
+    # with similar vectors would look alike in a table that lists the classes in turn.
     draws = np.random.default_rng(0).normal(size=(classes, min(classes, _WIDTH)))
     codes, _ = np.linalg.qr(draws)
     return codes.astype(np.float32).take(dataset.targets, axis=0)
 
 
 def _as_numbers(column: pd.Series, generator: np.random.Generator) -> NDArray[np.float64]:
-    """Return a column as numbers: a gap becomes the median, and a category a random number."""
+    """Return a column of any type as numbers.
+
+    A missing number becomes the column's median, and each category becomes a random number.
+    """
     kind, values, texts = canonical_column(column)
     if kind in ("text", "object"):
         if len(texts) > len(column) / 2:  # free text: every row would differ equally from all
