@@ -199,7 +199,7 @@ def decompressed(path: Path) -> Iterator[IO[bytes]]:
             raise
         except Exception as error:  # each decompressor has errors of its own
             raise GenboundError(
-                f"Cannot unpack {str(path)!r}: it is truncated or damaged ({error}). {COPY_AGAIN}"
+                f"Cannot unpack data: {str(path)!r} is truncated or damaged ({error}). {COPY_AGAIN}"
             ) from error
 
 
