@@ -11,12 +11,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from types import FrameType
 
 import psutil
 
 # Whether this process is the `genbound` command, which never trains in its main process.
 IS_COMMAND = ContextVar("is_command", default=False)
+_LONGEST_HALT_SECONDS = 5
 
 
 @contextmanager
@@ -64,8 +66,31 @@ def start_worker(main_process_id: int, temporary_folder: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the main process stops the workers.
     # Standard output (1) now goes to standard error (2), so a learner's prints stay out of reports.
     os.dup2(2, 1)
+    Path(temporary_folder, f"{os.getpid()}.worker").touch()
     arguments = (main_process_id, temporary_folder)
     threading.Thread(target=_end_with_main_process, args=arguments, daemon=True).start()
+
+
+def suspend_workers(temporary_folder: str) -> None:
+    """Halt those of this folder's workers that have started processes, before they are killed.
+
+    A worker's children are killed first. If the worker still ran, it could then start another
+    child, which nothing would end.
+    """
+    started = {path.stem for path in Path(temporary_folder).glob("*.worker")}
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if str(child.pid) in started and child.children():
+                child.suspend()
+                # A worker that was halted while it sent a result must finish before it is killed.
+                timer = threading.Timer(_LONGEST_HALT_SECONDS, _resume, [child])
+                timer.daemon = True
+                timer.start()
+
+
+def _resume(worker: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        worker.resume()
 
 
 def _end_with_main_process(main_process_id: int, temporary_folder: str) -> None:

@@ -19,7 +19,7 @@ import loky
 from genbound import capacity
 from genbound.capacity import Needs, in_units
 from genbound.errors import GenboundError
-from genbound.execution.lifetime import IS_COMMAND, start_worker
+from genbound.execution.lifetime import IS_COMMAND, start_worker, suspend_workers
 from genbound.execution.process import one_thread, pack, unpack
 from genbound.execution.tasks import Job, Task, TaskResults
 
@@ -173,6 +173,7 @@ class _Pool:
                 env=_WORKER_ENVIRONMENT,
             )
             cleanup.callback(self._processes.shutdown, wait=True, kill_workers=True)
+            cleanup.callback(suspend_workers, folder)
             self.close = cleanup.pop_all().close
 
     def submit(self, task: Task) -> Future[TaskResults]:
