@@ -88,7 +88,7 @@ def test_a_page_with_metrics_and_subgroups_is_quiet_offline_and_fits(tab, made, 
 @pytest.mark.parametrize("kind", ["audit", "no-test", "shifted"])
 def test_an_audits_page_is_quiet_offline_and_fits(tab, audits, kind):
     check(tab, audits.root / kind)
-    assert tab.locator("script, img, i").count() == 0
+    assert tab.locator("script, img, td :not(.gb-interval)").count() == 0
     tab.goto((audits.root / kind / "report.html").as_uri())
     assert "patient-" not in tab.inner_text("body")
 

@@ -164,8 +164,8 @@ class ModelExposureQuestion(ExposureQuestion):
         if epsilon:
             claim = (
                 "with 95% confidence the learner is not differentially private at any ε below "
-                f"{math.floor(100 * epsilon) / 100:.2f}, for δ = {PRIVACY_DELTA:g} and the change "
-                f"of one {unit}"
+                f"{math.floor(100 * epsilon) / 100:.2f}, for δ = {PRIVACY_DELTA:.5f} and the "
+                f"change of one {unit}"
             )
         return epsilon, f"If the {unit}s were split at random, then {claim}."
 
