@@ -60,7 +60,7 @@ class LocalExecutor:
         self._user_chose_jobs = jobs not in (None, -1)
         self.workers: int = jobs if jobs and self._user_chose_jobs else loky.cpu_count()
         self._note = note
-        self._pool: _Pool | None = None
+        self._pool: _WorkerPool | None = None
 
     def reserve(self, needs: Needs, folder: Path) -> None:
         """Refuse work that cannot fit. If the user did not choose `jobs`, use fewer workers."""
@@ -117,7 +117,7 @@ class LocalExecutor:
             return len(running) < 2 * workers  # so that results cannot pile up in memory
 
         while waiting or running:
-            self._pool = self._pool or _Pool(job, workers)
+            self._pool = self._pool or _WorkerPool(job, workers)
             try:
                 while waiting and may_start(waiting[0]):
                     future = self._pool.submit(waiting[0])
@@ -143,7 +143,7 @@ class LocalExecutor:
                     ) from None
 
 
-class _Pool:
+class _WorkerPool:
     """A pool is a set of worker processes that share one copy of a job.
 
     The copy is a file in a temporary folder, which only its owner can read.

@@ -4,6 +4,7 @@ Rows are compared by a 64-bit hash of their features.
 """
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -52,7 +53,7 @@ def repeated_rows(dataset: Dataset) -> list[Rows]:
 
     A repeat has the same features and the same label, and lies in another group.
     """
-    records = pd.DataFrame({"features": _feature_hashes(dataset.X), "label": dataset.targets})
+    records = pd.DataFrame({"features": feature_hashes(dataset.X), "label": dataset.targets})
     repeats = []
     for kept in ("first", "last"):
         is_repeat = records.duplicated(keep=kept)
@@ -62,19 +63,24 @@ def repeated_rows(dataset: Dataset) -> list[Rows]:
     return repeats
 
 
-def _feature_hashes(X: Features) -> NDArray[Any]:
-    """Return a hash for each row. Equal rows have equal hashes, but only within one process."""
+def feature_hashes(
+    X: Features, spell: Callable[[NDArray[Any]], NDArray[Any]] = canonical_numbers
+) -> NDArray[Any]:
+    """Return a hash for each row. Equal rows have equal hashes, but only within one process.
+
+    `spell` returns numbers in the 8-byte form in which they are compared.
+    """
     if sparse.issparse(X):
         X = canonical_csr(X)
-        rows = (slice(start, end) for start, end in pairwise(X.indptr))
-        return np.array([hash((X.indices[row].tobytes(), X.data[row].tobytes())) for row in rows])
+        values, rows = spell(X.data), (slice(start, end) for start, end in pairwise(X.indptr))
+        return np.array([hash((X.indices[row].tobytes(), values[row].tobytes())) for row in rows])
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
         # Only floats have several spellings of one value, such as 0 and -0.
-        chunks = map(canonical_numbers, row_chunks(X)) if X.dtype.kind == "f" else row_chunks(X)
+        chunks = map(spell, row_chunks(X)) if X.dtype.kind == "f" else row_chunks(X)
         return np.array([hash(row.tobytes()) for chunk in chunks for row in chunk])
     hashes = np.zeros(len(X), dtype=np.uint64)
     for _, column in as_table(X).items():
-        hashes = hash_array(hashes + canonical_column(column)[1].view(np.uint64))
+        hashes = hash_array(hashes + spell(canonical_column(column)[1]).view(np.uint64))
     return hashes
 
 
@@ -88,7 +94,7 @@ def _could_repeat_by_chance(X: Features) -> NDArray[np.bool_]:
     - Its near misses are counted, which are the rows that differ from it in only one column.
     """
     _, first_rows, distinct_row, counts = np.unique(
-        _feature_hashes(X), return_index=True, return_inverse=True, return_counts=True
+        feature_hashes(X), return_index=True, return_inverse=True, return_counts=True
     )
     explained = counts >= _COMMON
     columns = [canonical_column(column) for column in _narrowed_columns(X, first_rows)]

@@ -6,7 +6,6 @@ of few distinct records, most test rows equal a training row by chance, and that
 
 import math
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,10 @@ from scipy import sparse
 from genbound.cautions import about_rows
 from genbound.cautions.withholding import judged
 from genbound.data.checks.columns import telling_columns
-from genbound.data.checks.copies import unexplained_copies
+from genbound.data.checks.copies import feature_hashes, unexplained_copies
 from genbound.data.checks.features import Rows, as_table, feature_columns
-from genbound.data.dataset import Dataset, Features
-from genbound.data.fingerprint import canonical_column, canonical_csr, canonical_numbers, row_chunks
+from genbound.data.dataset import Dataset
+from genbound.data.fingerprint import canonical_numbers
 from genbound.data.pool import Pool
 
 Mask = NDArray[np.bool_]
@@ -74,7 +73,9 @@ def without_columns(dataset: Dataset, names: list[Any]) -> Dataset:
 
 def record_codes(dataset: Dataset) -> Rows:
     """Return a number for each row, from 0, which is the same for equal features and labels."""
-    hashes = hash_array(_feature_hashes(dataset.X)) + _rounded(dataset.targets).view(np.uint64)
+    hashes = hash_array(feature_hashes(dataset.X, _rounded)) + _rounded(dataset.targets).view(
+        np.uint64
+    )
     return np.asarray(pd.factorize(hashes)[0])
 
 
@@ -82,21 +83,6 @@ def copied_rows(dataset: Dataset, records: Rows) -> Mask:
     """Mark every row of each record that recurs although chance does not explain it."""
     copies, _ = unexplained_copies(replace(dataset, groups=None))
     return np.isin(records, records[copies])
-
-
-def _feature_hashes(X: Features) -> NDArray[Any]:
-    """Return a hash of each row's features, with their numbers `_rounded`."""
-    if sparse.issparse(X):
-        X = canonical_csr(X)
-        values, rows = _rounded(X.data), (slice(*ends) for ends in pairwise(X.indptr))
-        return np.array([hash((X.indices[row].tobytes(), values[row].tobytes())) for row in rows])
-    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
-        chunks = map(_rounded, row_chunks(X)) if X.dtype.kind == "f" else row_chunks(X)
-        return np.array([hash(row.tobytes()) for chunk in chunks for row in chunk])
-    hashes = np.zeros(len(X), dtype=np.uint64)
-    for column in feature_columns(X):
-        hashes = hash_array(hashes + _rounded(canonical_column(column)[1]).view(np.uint64))
-    return hashes
 
 
 def _rounded(values: NDArray[Any]) -> NDArray[Any]:
