@@ -101,8 +101,8 @@ def test_the_task_that_kills_its_worker_is_named_and_not_one_beside_it(monkeypat
         (tmp_path / f"pool {len(list(tmp_path.iterdir()))}").touch()
         return pool(*arguments)
 
-    pool = local._Pool
-    monkeypatch.setattr(local, "_Pool", counted_pool)
+    pool = local._WorkerPool
+    monkeypatch.setattr(local, "_WorkerPool", counted_pool)
     monkeypatch.setattr(local, "_CRASHES_BEFORE_RUNNING_ALONE", 1)  # fewer restarts to wait for
     monkeypatch.setattr(local, "_CRASHES_BEFORE_GIVING_UP", 2)
     tasks = [Task((name,)) for name in ("first", "second", "third")]
