@@ -60,6 +60,12 @@ class Certificate(Result):
         *,
         independent_rows: bool = False,
     ) -> None:
+        """Open the certificate's folder, and compute its figures again from what is stored.
+
+        `model` is what the user gave to `certify`, from which a network is built again. `fitted`
+        returns the fitted model of a holdout certificate that was just made. `independent_rows` is
+        the user's statement that the rows are independent, whatever the signs.
+        """
         self._destination = destination
         self._folder = CertificateFolder(destination.path)
         record, self._tensors = self._folder.checked(independent_rows=independent_rows)

@@ -45,6 +45,7 @@ from genbound.runs.timing import TimeLimit
 from genbound.runs.trainings import Fitter
 from genbound.splits.forward import ForwardPlan, plan_forward, without_time_feature
 
+# The note for a user who gives `measure` a model that is already fitted.
 _RETRAINS = (
     "This model is fitted, but measure retrains fresh copies of it, and reports on those. For a "
     "report on this very model, use genbound audit."

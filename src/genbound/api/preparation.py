@@ -39,7 +39,7 @@ from genbound.runs.losses import GivenLoss, LossFunction
 from genbound.runs.outputs import Scoring
 from genbound.runs.trainings import Fitter
 
-_SHOWN_CHARACTERS = 160
+_SHOWN_CHARACTERS = 160  # the most characters of a text that a report's table shows
 
 
 @dataclass(frozen=True)

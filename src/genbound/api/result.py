@@ -1,4 +1,8 @@
-"""Define what every result has: a folder, and its forms as JSON, text and a page."""
+"""Define what every result has: a folder, and its forms as JSON, text and a page.
+
+A result's shareable form is the copy that the user may hand to other people. It reveals no single
+row of the data.
+"""
 
 import inspect
 import os
@@ -44,6 +48,7 @@ class Destination:
     def __init__(
         self, out: PathLike | None, inputs: Iterable[object] = (), *, overwrite: bool = False
     ) -> None:
+        """Note the folder and the files to protect. Without `out`, make a temporary folder."""
         self.temporary = out is None
         place = tempfile.mkdtemp(prefix="genbound-") if out is None else out
         self.path = Path(place).expanduser().absolute()  # a learner may change directory

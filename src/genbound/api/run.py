@@ -148,7 +148,10 @@ class Run:
             raise Stopped(self._analysed())
 
     def _warn_if_kept(self) -> None:
-        """Raise the warnings, unless the folder is temporary and so has not been analysed yet."""
+        """Raise the run's warnings if its folder is one that the user named.
+
+        A run in a temporary folder may not have been analysed yet. `summary` raises its warnings.
+        """
         if not self._destination.temporary:
             self._destination.warn(self._analysed().warnings)
 
@@ -168,7 +171,7 @@ class Summary(Result):
         heldout_loss: the mean loss on the rows that were held out.
         gap: the held-out loss minus the training loss.
         heldout_guarantee: a limit on the mean risk of the run's models, with probability 1 − delta.
-        bounds: each bound on the gap that applies, by name. None of them is a guarantee.
+        bounds: each bound on the gap that applies, keyed by its name. None of them is a guarantee.
         shift: in an audit with a test table, whether that differs from the training table.
         forward: with `time`, the losses and metrics on later rows.
         classes: the losses and the memorization of each class.
@@ -188,6 +191,10 @@ class Summary(Result):
     FILES = (*Result.FILES, "rows.csv")
 
     def __init__(self, run: Run, results: Results, options: dict[str, Any]) -> None:
+        """Copy the main figures from `results` into attributes.
+
+        `options` are those that were given to `Run.summary`, in place of the stored ones.
+        """
         self._run, self._results, self._options = run, results, options
         rows = results.rows  # These have the IDs as the folder has them.
         self.rows: pd.DataFrame = rows.copy() if run._index is None else rows.set_axis(run._index)
@@ -216,6 +223,7 @@ class Summary(Result):
         return record if rows else shareable_json(record)
 
     def _figures(self, *, show_rows: bool) -> Results:
+        """Return the full results, or without `show_rows`, the copy for other people."""
         return self._results if show_rows else shareable_results(self._results)
 
     def plot(self, kind: str = "gap", *, ax: "Axes | None" = None) -> "Axes":
@@ -229,6 +237,7 @@ class Summary(Result):
         return plots.plot(chart(kind, self._results), ax, title_mark=marks(self._results))
 
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
+        """Return the report on the run or the audit. Without `show_rows`, it reveals no row."""
         folder, figures = self._run._folder, self._figures(show_rows=show_rows)
         shown = folder.columns("shown") if show_rows else None
         if shown is not None:
@@ -267,6 +276,7 @@ class Comparison(Result):
     """Several runs side by side. `compare` returns one; print it to read it."""
 
     def __init__(self, summaries: list[Summary]) -> None:
+        """Name the runs, and compare each two of them."""
         self._summaries = dict(zip(_names(summaries), summaries, strict=True))
         runs = [
             NamedRun(name, summary._run.evidence(), summary._results)
@@ -285,12 +295,14 @@ class Comparison(Result):
         return record if rows else shareable_json(record)
 
     def _compared(self, *, show_rows: bool) -> ComparedRuns:
+        """Return the comparison in full, or without `show_rows`, the copy for other people."""
         if show_rows:
             return self._found
         runs = [replace(run, results=shareable_results(run.results)) for run in self._found.runs]
         return replace(self._found, runs=runs)
 
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
+        """Return the report on all the runs. Without `show_rows`, it reveals no row."""
         folders = {name: summary._run._folder for name, summary in self._summaries.items()}
         compared = self._compared(show_rows=show_rows)
         figures = [run.results for run in compared.runs]
@@ -317,7 +329,11 @@ def _names(summaries: list[Summary]) -> list[str]:
 
 
 def _reproduction(summaries: list[Summary], shown: list[Results]) -> list[Block]:
-    """Return the commands that made the runs, unless one may name a class that is not shown."""
+    """Return the commands that made the runs, unless one may name a class that is not shown.
+
+    `shown` has each run's figures as the report shows them. The report for other people may hide
+    the name of a small class, which --positive in a command would give away.
+    """
     for summary, figures in zip(summaries, shown, strict=True):
         is_named = "positive" in summary._options or summary._run._spec.positive is not None
         if is_named and figures[MetricRecord].positive is None:

@@ -10,7 +10,7 @@ from genbound.data.wording import quoted
 from genbound.errors import GenboundError
 from genbound.stats.cutting import crossed_headings
 
-_FLAG = "slices= / --slice"
+_FLAG = "slices= / --slice"  # how messages name the option
 
 
 def slice_columns(given: Any, index: pd.Index, dataset: Dataset | None) -> pd.DataFrame | None:
@@ -43,7 +43,7 @@ def slice_columns(given: Any, index: pd.Index, dataset: Dataset | None) -> pd.Da
 
 
 def _named_columns(entry: Any, dataset: Dataset) -> dict[str, pd.Series]:
-    """Return the column that an entry names, or the columns that it crosses, by name."""
+    """Return the column that an entry names, or those that it crosses, keyed by their names."""
     if isinstance(entry, list | tuple):
         names = [str(name) for name in entry]
     else:

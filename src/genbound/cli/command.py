@@ -18,6 +18,7 @@ from genbound.errors import COMMAND, GenboundError
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+# Ends the message of a command that stopped early.
 _RESUME = "Finished trainings are kept: repeat the command to resume."
 
 
@@ -60,6 +61,7 @@ def as_command(function: Callable[..., Output]) -> Callable[..., None]:
     def command(
         as_json: bool = switch("--json", "Print one JSON object and nothing else."), **values: Any
     ) -> None:
+        """Gather the flags into their groups, call the function, and print its output."""
         for name, group in groups.items():
             members = inspect.signature(group).parameters
             values[name] = group(**{member: values.pop(member) for member in members})

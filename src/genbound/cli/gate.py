@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from genbound.api.result import Result
     from genbound.api.run import Summary
 
-_GATE_LEVELS = ("serious", "notable")
+_GATE_LEVELS = ("serious", "notable")  # the levels that --fail-on accepts
 
 
 def _checked(rules: list[str] | None) -> list[str] | None:
@@ -34,6 +34,7 @@ def _checked(rules: list[str] | None) -> list[str] | None:
     return rules
 
 
+# The declaration of the flag, for each command that has it.
 FAIL_ON = typer.Option(
     None,
     metavar="[TOPIC:]LEVEL",

@@ -29,6 +29,7 @@ def switch(name: str, text: str) -> Any:
     return typer.Option(False, name, help=text)
 
 
+# The arguments and flags that several commands take. Each one's help text says what it means.
 DATA = typer.Argument(metavar="DATA", help="A table, a folder, an NPZ file or a built-in set.")
 N = option("ROWS", "Rows in each training. [default: half]")
 SEED = option("S", "Fixes the pairs, the coins and the trainings' seeds.", default=0)

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
     from genbound.api.result import Result
 
-_COMPARISON = Path("comparison.html")
-_COMPARED_ROWS = Path("comparison-rows.html")
+_COMPARISON = Path("comparison.html")  # the default page for several runs, which shows no row
+_COMPARED_ROWS = Path("comparison-rows.html")  # the same page with rows, for the user alone
 
 
 def output_for(

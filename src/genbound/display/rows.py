@@ -1,4 +1,8 @@
-"""Single rows: which ones a report shows, their tables, and rows.csv."""
+"""Single rows: which ones a report shows, their tables, and rows.csv.
+
+A row is flagged if the learner memorizes it, exposed if an attack can tell when it trained a model,
+and suspect if its label looks wrong.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +13,12 @@ from genbound.display.blocks import Block, Folded, Heading, Note, PageOnly, Pict
 from genbound.display.text import cell, number, printable
 
 Thumbnails = Mapping[int, bytes]  # a PNG file for some of the rows
-SHOWN = "shown "  # before the name of a user's column among the rows
-_LISTED, _BRIEF = 10, 3
+# In the table of rows, this prefix marks a column that the user asked to see with --show.
+SHOWN = "shown "
+_LISTED, _BRIEF = 10, 3  # how many rows a table lists on a page, and in the terminal
+# A spreadsheet runs a cell as a formula if it starts with one of these.
 _FORMULA_MARKS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")  # starts with "-", but is no formula
 
 
 def most_memorized(rows: pd.DataFrame, count: int) -> pd.DataFrame:
@@ -44,7 +50,10 @@ def _highest(rows: pd.DataFrame, by: list[str], count: int) -> pd.DataFrame:
 
 
 def worth_a_picture(rows: pd.DataFrame, count: int) -> list[int]:
-    """Return the rows that this report, or a later one with another threshold, may show."""
+    """Return the numbers of the rows whose images should be stored, at most `count`.
+
+    These are the rows that this report, or a later one with another threshold, may list.
+    """
     lists = (
         least_likely(rows, count // 4),
         most_exposed(rows, 2 * _LISTED),

@@ -12,9 +12,11 @@ from genbound.display.blocks import Block, Heading, Items
 from genbound.stats.intervals import Spread
 from genbound.stats.small_cells import FEWEST
 
+# Sentences that explain a report's terms. `GROUP_RISK` replaces `RISK` if the data has groups.
 RISK = "Risk is the loss to expect on new rows from the same population."
 INTERVALS = "Brackets hold approximate 95% intervals."
 GROUP_RISK = "Risk is the loss to expect on a new group from the same population."
+# What a report calls each metric, keyed by the metric's name in the JSON.
 METRIC_NAMES = {
     "roc_auc": "model's AUC",
     "average_precision": "average precision",
@@ -74,7 +76,11 @@ def with_interval(mean: float | None, interval: Sequence[float] | None, form: st
 
 
 def count(rows: int, *, shared: bool) -> str:
-    """Return a number of rows. Where it is to be shared, a count from 1 to 9 is not given."""
+    """Return a number of rows as text.
+
+    `shared` means that the text is for the report that other people may see. A count from 1 to 9
+    could point to single rows there, and so is written as "fewer than 10".
+    """
     return f"fewer than {FEWEST}" if shared and 0 < rows < FEWEST else f"{rows:,}"
 
 
@@ -122,7 +128,10 @@ def cell(value: object) -> str:
 
 
 def guarantee_mark(risk: float | None, kind: str) -> str:
-    """Return the word that stands beside a guarantee which is less than it seems, or nothing."""
+    """Return "withheld", "not a guarantee" or "vacuous" for a guarantee, or "" if none applies.
+
+    A guarantee is vacuous if its limit on the risk is 1 or more, since no loss is above 1.
+    """
     if risk is None:
         return "withheld"
     if kind == "estimate":

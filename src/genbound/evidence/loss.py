@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# How a report writes each built-in loss. The braces take the division by the scale.
 _FORMULAS = {
     "zero_one": "0-1 loss",
     "brier": "Brier score, scaled to [0, 1]",
@@ -34,7 +35,7 @@ class Loss:
 
     @property
     def delta_share(self) -> float:
-        """The share of δ that a guarantee may use.
+        """The share of δ, the chance that a guarantee fails, that is left to use.
 
         A scale 2^k that was chosen from the labels has seen the held-out rows. So δ is divided
         among all the scales that could have been chosen.

@@ -29,8 +29,9 @@ class PairedTrainings(Trainings):
     Attributes:
         supersample: the supersample's number.
         coins: (trainings, n). It is True where a pair's second side trained.
-        outputs: (trainings, rows). This is the F of f-CMI, which together with the label must
-            decide the loss: the predictions, or the losses themselves if they read the scores.
+        outputs: (trainings, rows). The f-CMI bound measures what these tell of the coins. With the
+            label they must decide the loss. So they are the predictions, or the losses themselves
+            if the loss reads the class probabilities.
         loss_of_scores: whether the loss reads the class probabilities.
         probabilities: (trainings, rows, classes), if labels were drawn from them or if flips
             compare them.

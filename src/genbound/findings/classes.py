@@ -1,4 +1,8 @@
-"""How does each class fare, and does its held-out loss differ from the other classes'?"""
+"""How does each class fare, and does its held-out loss differ from the other classes'?
+
+`results.is_shared` is True when the report is the copy that the user may hand to other people. That
+copy must not reveal any single row of the data, so it lists no rows and hides counts from 1 to 9.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -21,6 +25,8 @@ from genbound.stats.small_cells import fixed_sides, shareable_parts, units_by_cl
 # To be compared, a class needs ten rows or groups that are held out. Where the splits are drawn,
 # the rows take turns, so five in an average training will do. That mean may fall a little short.
 _LEAST_HELD_OUT, _LEAST_HELD_OUT_IN_TURN = 10, 4.75
+# With more than 12 classes, the table lists the 30 with the highest held-out loss, and the chart
+# shows the 12 most memorized.
 _FEW_CLASSES, _MOST_LISTED = 12, 30
 
 
@@ -29,10 +35,11 @@ class ClassFigures:
     """The figures of one class. Its losses are None unless it has rows on both sides.
 
     Attributes:
-        memorization: the mean of its rows'.
+        memorization: the mean memorization of its rows.
         flagged: how many of its rows are flagged as memorized.
         suspect: how many of its labels look wrong.
-        differences: has `heldout_loss`, against the other classes, unless rows are too few.
+        differences: under the key "heldout_loss", how that loss differs from the other classes'. It
+            is empty if the class has too few rows to be compared.
         labels_judged: False if no label of this class could have been suspect.
         groups: how many groups hold the class, if there are groups.
     """
@@ -52,10 +59,11 @@ class ClassFigures:
 
 @dataclass(frozen=True)
 class ClassRecord(Record):
-    """Each class's figures. The list is empty unless the task is classification.
+    """Each class's figures. The list is empty unless the labels are classes.
 
-    `shareable_classes` has those that rest on enough rows. They are compared only with each other,
-    or the rest's figure would give away the classes that are hidden.
+    `shareable_classes` is for the report that other people may see. It has only the classes with
+    enough rows to reveal no single row. These are compared only with each other, since a comparison
+    with all other classes would reveal the figures of the hidden ones.
     """
 
     INTERNAL = ("shareable_classes",)
@@ -77,13 +85,14 @@ class ClassQuestion(Question[Trainings]):
             self._losses.add_rows(trainings, trainings.labels)
 
     def finish(self, results: Results) -> ClassRecord:
+        """Return each class's figures, and those of the classes that are large enough to share."""
         classes, labels, groups = self.evidence.classes, self.evidence.labels, self.evidence.groups
         if not classes or labels is None:
             return ClassRecord([])
         sampled = [place for place in range(len(classes)) if self._losses.by_batch(place).size]
         losses = {place: vars(self._losses.losses(place)) for place in sampled}
-        sound = not false_loss_names(results.warnings)
-        differences = self._compare(sampled, sound=sound)
+        can_judge = not false_loss_names(results.warnings)
+        differences = self._compare(sampled, can_judge=can_judge)
         units, unjudged = units_by_class(labels, groups), set(results[LabelRecord].unjudged)
         figures = {}
         for place, rows in results.rows[["memorization", "flagged", "suspect"]].groupby(labels):
@@ -103,7 +112,7 @@ class ClassQuestion(Question[Trainings]):
         sides = fixed_sides(self.evidence)
         (shown,) = shareable_parts([labels], [candidates], sides, groups, all_rows)
         compared = [place for place in sampled if shown[place]]
-        among_shown = self._compare(compared, sound=sound, tests=len(differences))
+        among_shown = self._compare(compared, can_judge=can_judge, tests=len(differences))
         shareable = [
             replace(each, differences=among_shown.get(place, {}))
             for place, each in figures.items()
@@ -112,11 +121,13 @@ class ClassQuestion(Question[Trainings]):
         return ClassRecord(list(figures.values()), shareable)
 
     def _compare(
-        self, sampled: list[int], *, sound: bool, tests: int = 0
+        self, sampled: list[int], *, can_judge: bool, tests: int = 0
     ) -> dict[int, dict[str, Difference]]:
-        """Compare each large enough class's held-out loss with the others'.
+        """Compare each large enough class's held-out loss with that of the other classes.
 
-        The p-values are corrected for at least as many comparisons as `tests`.
+        `sampled` lists the classes to compare, by their positions. The p-values are corrected for
+        at least as many comparisons as `tests`. `can_judge` is False if a warning shows that the
+        held-out losses are too good, and then no class gets a verdict.
         """
         least = _LEAST_HELD_OUT_IN_TURN if self.evidence.members is None else _LEAST_HELD_OUT
         measured = {}
@@ -134,7 +145,7 @@ class ClassQuestion(Question[Trainings]):
         ):  # Two classes make one comparison, seen from either side.
             p_values = corrected_p_values(contrasts, tests)
         return {
-            place: {"heldout_loss": contrast.judged(p_value, sound=sound)}
+            place: {"heldout_loss": contrast.judged(p_value, can_judge=can_judge)}
             for place, contrast, p_value in zip(measured, contrasts, p_values, strict=True)
         }
 
@@ -165,6 +176,10 @@ def _heldout_loss(figures: ClassFigures) -> float:
 
 
 def _line(figures: ClassFigures, *, shared: bool) -> tuple[str, ...]:
+    """Return a class's line in the table of classes.
+
+    With `shared`, the report is for other people, so a count from 1 to 9 is hidden.
+    """
     sides = figures.train_loss, figures.heldout_loss, figures.gap
     label, train, heldout, gap = sides_line(cell(figures.label), *sides)
     heldout = arrow(figures.differences, "heldout_loss") + heldout

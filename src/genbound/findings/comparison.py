@@ -20,7 +20,7 @@ from genbound.stats.intervals import LEVEL, Spread, holm, interval
 from genbound.stats.roc import Audit
 from genbound.stats.sides import LossDifferenceTally
 
-Verdict = Literal["lower", "higher", "cannot_tell"]
+Verdict = Literal["lower", "higher", "cannot_tell"]  # on the second of two runs' held-out loss
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class NamedRun:
 
 @dataclass(frozen=True)
 class Leakage:
-    """The difference of two audits' AUCs. Its figures are None where `reason` says why."""
+    """The second run's attack AUC minus the first's. If that is unknown, `reason` says why."""
 
     mean: float | None = None
     interval: list[float] | None = None
@@ -58,7 +58,7 @@ class PairedDifference:
     Attributes:
         interval: the interval of the difference in held-out loss.
         p_value: of equal held-out losses, corrected for the number of pairs (Holm).
-        verdict: on the second run's held-out loss.
+        verdict: whether the second run's held-out loss is significantly lower or higher.
         only_first: the rows that the first run flags as memorized, and the second does not.
         both: how many rows both runs flag.
     """
@@ -129,6 +129,7 @@ def compare_runs(runs: list[NamedRun]) -> ComparedRuns:
 def _why_not_paired(
     first: RunEvidence | AuditEvidence, second: RunEvidence | AuditEvidence
 ) -> str | None:
+    """Return why two runs cannot be compared row for row, or None if they can."""
     one, other = first.manifest, second.manifest
     # Features may differ: that is how two choices of columns are compared.
     shared = ("rows", "labels", "groups")
@@ -151,6 +152,7 @@ def _why_not_paired(
 
 
 def _pairs_and_coins(evidence: RunEvidence) -> tuple[Any, Any]:
+    """Return the arrays that fix a run's splits: its pairs of rows, and each split's coins."""
     splits = [training for training in evidence.plan.trainings if training.kind != "flip"]
     return evidence.plan.pairs, np.array([split.packed_coins for split in splits])
 
@@ -158,6 +160,10 @@ def _pairs_and_coins(evidence: RunEvidence) -> tuple[Any, Any]:
 def _difference(
     first: NamedRun, second: NamedRun, tally: LossDifferenceTally, p_value: float
 ) -> PairedDifference:
+    """Return how the second run differs from the first: in losses, leakage and memorized rows.
+
+    `p_value` tests for equal held-out losses, and is already corrected for the number of tests.
+    """
     losses, rows = tally.losses(), (first.results.rows, second.results.rows)
     verdict: Verdict = "lower" if losses.heldout_loss.mean < 0 else "higher"
     if p_value > LEVEL or false_loss_names(first.results.warnings + second.results.warnings):
@@ -184,6 +190,7 @@ def _difference(
 
 
 def _leakage(first: Audit, second: Audit) -> Leakage:
+    """Return the second attack's AUC minus the first's, or why the two cannot be compared."""
     if first.auc is None or second.auc is None:
         return Leakage(reason=f"One of them has no audit. {first.reason or second.reason}")
     if any(isinstance(each, ModelAudit) and each.why_references for each in (first, second)):

@@ -1,6 +1,13 @@
 """How well does an attack tell the rows that trained a model, and which rows does it expose?
 
 `leakage.py` judges these figures, together with those of the slices.
+
+A row's references are other trainings, which show how models answer on that row when they have
+trained on it and when they have not. A row's exposure is the attack's AUC on that row alone. An
+`Audit` holds the attack's figures.
+
+`results.is_shared` is True when the report is the copy that the user may hand to other people. That
+copy must not reveal any single row of the data, so it lists no rows and hides counts from 1 to 9.
 """
 
 import math
@@ -19,10 +26,12 @@ from genbound.stats.attack import Attack, Guesses
 from genbound.stats.influence import RowParts
 from genbound.stats.roc import LEAST_EXPOSURE, Audit, RocTally
 
+# Why there is no attack on a run of all possible splits, if its learner is not deterministic.
 _NOT_EXACT = (
     "The learner does not repeat itself, so an exact run would take its noise for a leak. Seed "
     "it, or leave out --exact."
 )
+# The next three are notes on the attack's limits, which `_notes` chooses from.
 _NEVER_PRIVACY = "An attack shows a leak, never privacy: a stronger one may find more."
 _LABELS_ONLY = "This attack saw only whether each prediction is right, which understates the leak."
 _ROW_BY_ROW = "The attack sees one row at a time. Whoever holds all of a group's rows learns more."
@@ -51,12 +60,16 @@ class ExposureQuestion(Question[Trainings]):
         self._obstacle = _NOT_EXACT if evidence.exact and not evidence.repeatable else None
 
     def add(self, trainings: Trainings) -> None:
+        """Add a batch to each row's references, and to the test of whether the row is exposed."""
         signals = self._attack.learn(trainings)
         if not self.evidence.exact:
             self._test.add(trainings.rows, ~trainings.trained, -signals, trainings.blocks)
 
     def guesses(self) -> Iterator[Guesses]:
-        """Yield the attack's guesses at each block of trainings, if there can be an attack."""
+        """Yield the attack's guesses of which rows trained, for one block of trainings at a time.
+
+        Nothing is yielded if this evidence allows no attack.
+        """
         if self._obstacle:
             return
         for trainings in self.evidence:
@@ -68,6 +81,7 @@ class ExposureQuestion(Question[Trainings]):
         return Audit(self._attack.name, self._attack.signal, reason=self._obstacle)
 
     def finish(self, results: Results) -> ExposureRecord:
+        """Run the attack, add each row's exposure to `results.rows`, and return the figures."""
         evidence, rows = self.evidence, len(self.evidence.ids)
         roc, wins_and_contests = RocTally(RowParts.whole(rows)), np.zeros((2, rows))
         for guesses in self.guesses():
@@ -76,8 +90,9 @@ class ExposureQuestion(Question[Trainings]):
         self.exposure = ratio(*wins_and_contests)
         self.exposed = self.exposure >= LEAST_EXPOSURE
         if self.exposed.any() and not evidence.exact:
-            # The test is of the raw signal. Each block's guesses rest on the other blocks' splits,
-            # so a row's exposure has no simple law under chance.
+            # The test uses the models' outputs, and not the attack's guesses. Each block's guesses
+            # depend on the other blocks' splits, so the distribution of a row's exposure under pure
+            # chance is not known.
             p_values, scored = np.ones(rows), ~np.isnan(self.exposure)
             p_values[self.exposed] = self._test.p_values(np.flatnonzero(self.exposed))
             self.exposed[scored] = discoveries(p_values[scored])

@@ -2,6 +2,9 @@
 
 Only a run with `--time` asks this. Each of its forward splits trains on all rows before a period,
 and holds that period out.
+
+`results.is_shared` is True in the form for sharing: the copy of the report for other people, which
+must not reveal any single row of the data.
 """
 
 import math
@@ -29,15 +32,19 @@ from genbound.stats.metrics import MetricTally
 from genbound.stats.sides import HELD_OUT, LossTally
 from genbound.stats.small_cells import FEWEST, units_by_class
 
+# What a run with `--time` says in place of a guarantee.
 NO_GUARANTEE = (
     "A guarantee needs independent rows, and rows in time (--time) are not independent. The loss "
     "on later rows is an estimate."
 )
+# The finding's text while some period has no trained model.
 _UNFINISHED = (
     "The loss on later rows is not known, since some forward trainings are missing. They come "
     "last: repeat the command that made the run to finish them."
 )
-_EXCESS = Limits(0, 0.05)  # of the loss on later rows over that of the random splits
+# The excess is the loss on later rows minus the held-out loss of the random splits. Above these
+# values it is notable, and serious.
+_EXCESS = Limits(0, 0.05)
 
 
 @dataclass(frozen=True)
@@ -108,6 +115,7 @@ class ForwardQuestion(Question[Trainings]):
     evidence: RunEvidence
 
     def finish(self, results: Results) -> ForwardRecord:
+        """Return each period's figures and their mean, if every period's training is stored."""
         evidence, timeline = self.evidence, self.evidence.manifest.timeline
         assert timeline is not None
         if not evidence.has_forward_trainings:
@@ -265,7 +273,10 @@ def finding(results: Results) -> Finding:
 
 
 def _least_excess(later: Spread, results: Results, *, tests: int) -> float:
-    """Return the lower end of a loss's excess, with its margin widened for this many tests."""
+    """Return the least by which a loss on later rows exceeds that of the random splits.
+
+    This is the lower end of an interval, which is widened for the number of `tests`.
+    """
     excess = _excess(later, results)
     margin, _ = excess.margins()
     if math.isnan(margin):
@@ -346,6 +357,7 @@ def _chart(forward: Forward, results: Results) -> b.Bars:
 
 
 def _period_table(forward: Forward) -> b.Table:
+    """Return a table of each period's numbers of rows and its loss, and then the mean loss."""
     lines = []
     for place, period in enumerate(forward.periods, start=1):
         name = str(place) if period.start is None else f"{place}: from {period.start}"

@@ -1,4 +1,9 @@
-"""What can be promised about the risk of a run's models?"""
+"""What can be promised about the risk of a run's models?
+
+A model's risk is its expected loss on new rows. The guarantee is an upper limit on the risk, which
+fails with probability at most δ (`delta`). It is withheld, that is, not stated, if a warning casts
+doubt on its assumptions.
+"""
 
 from dataclasses import dataclass
 
@@ -28,7 +33,8 @@ class Guarantee:
         statement: the limit in a sentence, or why it is withheld and what to do.
         assumptions: what the limit rests on.
         doubts: the names of the warnings that withhold it.
-        kind: "guarantee", or "estimate" where the learner's recipe was developed on these rows.
+        kind: "guarantee", or "estimate" if the learner is a built-in network whose training
+            settings were tuned on these very rows.
     """
 
     risk: float | None
@@ -53,6 +59,10 @@ class GuaranteeQuestion(Question[Trainings]):
     evidence: RunEvidence
 
     def finish(self, results: Results) -> GuaranteeRecord:
+        """Return the guarantee, or the reason why there is none.
+
+        This also settles which of the warnings in `results` cast doubt on a guarantee.
+        """
         scope = results[ScopeRecord]
         results.warnings = withholding.judged(
             results.warnings,
@@ -75,7 +85,11 @@ class GuaranteeQuestion(Question[Trainings]):
         return GuaranteeRecord(guarantee)
 
     def _risk(self, results: Results) -> float:
-        """Bound the mean risk, with what δ has left after the choices that saw the rows."""
+        """Return the upper limit on the models' mean risk.
+
+        A time limit, or a loss's scale that was chosen from the labels, depends on the rows. Each
+        such choice is paid for by using only a share of δ.
+        """
         evidence, n = self.evidence, self.evidence.spec.n
         delta = self.options.delta * evidence.delta_share * evidence.loss.delta_share
         heldout = results[LossQuestion].tally.heldout_by_training()
@@ -84,6 +98,7 @@ class GuaranteeQuestion(Question[Trainings]):
         return float(mean_risk_guarantee(heldout.mean(), n=n, delta=delta))
 
     def _statement(self, results: Results, risk: float, kind: str) -> str:
+        """Return the guarantee in words. `kind` is "guarantee" or "estimate"."""
         scope, by_row, delta = results[ScopeRecord], results[LossRecord].by_row, self.options.delta
         claim = (
             f"the mean risk of this run's models, each trained on {scope.n:,} {scope.unit}, is at "
@@ -104,6 +119,7 @@ class GuaranteeQuestion(Question[Trainings]):
         )
 
     def _assumptions(self, unit: str) -> list[str]:
+        """Return the clauses that say what the guarantee assumes. `unit` is "rows" or "groups"."""
         manifest = self.evidence.manifest
         about_trainings = (
             "each training starts afresh (state that builds up during the run is looked for, but "

@@ -1,4 +1,11 @@
-"""Which labels look wrong, going by what the models predict while each row is held out?"""
+"""Which labels look wrong, going by what the models predict while each row is held out?
+
+A suspect label is one that looks wrong. Margins are class scores that are no probabilities, as from
+`decision_function`.
+
+`results.is_shared` is True when the report is the copy that the user may hand to other people. That
+copy must not reveal any single row of the data, so it lists no rows and hides counts from 1 to 9.
+"""
 
 import math
 from collections.abc import Iterator
@@ -27,13 +34,15 @@ from genbound.stats.arrays import Floats, Mask, ratio
 from genbound.stats.intervals import interval
 from genbound.stats.small_cells import FEWEST
 
-_NOTABLE_SHARE = 0.01  # It is never serious, since a hard row looks like a wrong label.
+# A larger share of suspect labels is notable. No share is serious, since a hard row looks like a
+# wrong label.
+_NOTABLE_SHARE = 0.01
 _LARGEST_MARGIN = 1e30  # so that a sum of margins fits a float32
 
 
 @dataclass(frozen=True)
 class LabelQuality:
-    """What the column `label_quality` is made from, and why if not from probabilities."""
+    """What the column `label_quality` is computed from. Unless probabilities, `reason` says why."""
 
     basis: Literal["probabilities", "margins", "predictions", "losses"]
     reason: str | None
@@ -54,6 +63,7 @@ class LabelQuestion(Question[Trainings]):
     topic, needs, reads_references = "labels", (LABELS,), True
 
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
+        """Start each row's sums of held-out errors, predictions and scores at 0."""
         super().__init__(evidence, options)
         assert evidence.labels is not None
         self._labels, rows = evidence.labels, len(evidence.ids)
@@ -69,6 +79,7 @@ class LabelQuestion(Question[Trainings]):
         self._has_class_scores = True  # whether every batch so far had them
 
     def add(self, trainings: Trainings) -> None:
+        """Add what a batch's models predicted for the rows that they held out."""
         rows, heldout, scores = trainings.rows, ~trainings.trained, trainings.scores
         labels, predictions = trainings.labels_and_predictions()
         self._times_held_out[rows] += heldout.sum(axis=0)
@@ -95,6 +106,7 @@ class LabelQuestion(Question[Trainings]):
             self._has_class_scores, self._class_scores = False, None
 
     def finish(self, results: Results) -> LabelRecord:
+        """Add the columns on each row's label to `results.rows`, and return how it was judged."""
         classes, errors = self.evidence.classes, ratio(self._errors, self._times_held_out)
         if classes:
             suspect, quality, is_judged = self._judge_classes(errors)
@@ -117,7 +129,10 @@ class LabelQuestion(Question[Trainings]):
         return LabelRecord(_label_quality(self.evidence), unjudged)
 
     def _judge_classes(self, missed: Floats) -> tuple[Mask, Floats, Mask]:
-        """Return the suspect rows, each label's quality, and whether each class could be judged."""
+        """Return the suspect rows, each label's quality, and whether each class could be judged.
+
+        `missed` is the share of each row's held-out predictions that are wrong.
+        """
         evidence, labels, times = self.evidence, self._labels, self._times_held_out
         quality = probability = ratio(self._own_probabilities, times)
         if evidence.no_scores or (evidence.margins and self._class_scores is None):
@@ -143,6 +158,7 @@ class LabelQuestion(Question[Trainings]):
 
 
 def _label_quality(evidence: Evidence) -> LabelQuality:
+    """Return what the labels' quality is computed from, given the outputs that the models have."""
     if not evidence.classes:
         how = "Regression has no probabilities, so it falls from 1 as the held-out error grows."
         return LabelQuality("losses", how)
@@ -185,6 +201,7 @@ def finding(results: Results) -> Finding:
 
 
 def _next_step(level: Level, suspect_rows: int) -> str | None:
+    """Return advice on what to do about the labels, or None if there is nothing to do."""
     steps = []
     if level == "notable":
         steps.append("Check them, from the lowest label_quality in rows.csv.")

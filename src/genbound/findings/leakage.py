@@ -1,4 +1,12 @@
-"""Do the models leak who trained them? This judges the attack, overall and in each slice."""
+"""Do the models reveal which rows trained them? This file turns the attack's figures into a level.
+
+The attack guesses from a model's answer on a row whether that row is a member: a row that trained
+the model. An `Audit` holds the attack's figures, for all rows or for one slice (a subgroup of the
+rows). A row is exposed if the attack is nearly always right about it.
+
+`results.is_shared` is True when the report is the copy that the user may hand to other people. That
+copy must not reveal any single row of the data, so it lists no rows and hides counts from 1 to 9.
+"""
 
 from genbound.display.text import count, percent, with_interval
 from genbound.findings.exposure import ExposureRecord
@@ -7,14 +15,14 @@ from genbound.findings.question import Results
 from genbound.findings.slices import SliceRecord
 from genbound.stats.roc import Audit
 
-_AUC = Limits(0.55, 0.7)
+_AUC = Limits(0.55, 0.7)  # the attack's AUC above which a leak is notable, and serious
 # The share of members found, by the rate of false positives. A leak that gives a few members
 # away for certain hardly moves the AUC.
 FOUND = {"0.01": Limits(0.03, 0.1), "0.001": Limits(0.003, 0.03)}
 
 
 def finding(results: Results) -> Finding:
-    """Judge the leakage by the worst of the whole and of the slices that leak more than it."""
+    """Return the worst level of leakage, among all rows and the subgroups that leak more."""
     audit = results[ExposureRecord].audit
     if audit.auc is None:
         return Finding("leakage", "unknown", f"No attack could be run. {audit.reason}")
@@ -42,7 +50,11 @@ def _level(audit: Audit) -> Level:
 
 
 def _leaking_subgroups(results: Results) -> dict[str, Audit]:
-    """Return the subgroups on which the attack does better beyond chance, worst first, by name."""
+    """Return the attack's figures for each subgroup that leaks more than the rest of its column.
+
+    A subgroup counts if the attack's AUC on it is significantly higher than on the column's other
+    subgroups. The keys are names such as "sex: Female", and the highest AUC comes first.
+    """
     audits = {}
     for part in results[SliceRecord].slices:
         difference = part.differences.get("audit")
@@ -52,6 +64,10 @@ def _leaking_subgroups(results: Results) -> dict[str, Audit]:
 
 
 def _statement(audit: Audit, subgroups: dict[str, Audit], level: Level, exposed: str) -> str:
+    """Return the finding's text: the attack's AUC, the rows that it finds, and the worst subgroups.
+
+    `exposed` is the number of exposed rows, already written as text.
+    """
     sentences = []
     if _level(audit) != "none":
         sentences.append("An attack identifies training rows.")
@@ -75,6 +91,7 @@ def _statement(audit: Audit, subgroups: dict[str, Audit], level: Level, exposed:
 
 
 def _shares_found(audit: Audit) -> str:
+    """Say what share of the training rows the attack finds at each rate of false positives."""
     return ", and ".join(
         f"{with_interval(share, audit.tpr_interval[rate], '.1%')} at {percent(float(rate))} false "
         "positives"
@@ -84,6 +101,7 @@ def _shares_found(audit: Audit) -> str:
 
 
 def _next_step(audit: Audit, level: Level) -> str | None:
+    """Return advice on what to do about a leak, or None if no leak was found."""
     if level == "none":
         return None
     step = "Try a smoother learner, and show its outputs only to those who may see the rows."

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 Level = Literal["serious", "notable", "unknown", "none"]  # worst first
 Topic = Literal["time", "overfitting", "subgroups", "leakage", "labels", "shift", "guarantee"]
-LEVELS: tuple[Level, ...] = get_args(Level)
+LEVELS: tuple[Level, ...] = get_args(Level)  # all the levels, worst first
 
 
 @dataclass(frozen=True)
@@ -53,5 +53,8 @@ def lower_end(mean: float, interval: list[float] | None) -> float:
 
 
 def against_dropping(kind: str) -> str:
-    """Return the warning not to drop the rows of a kind, which a run picked by their results."""
+    """Return advice not to drop the "suspect" or the "exposed" rows, as `kind` says.
+
+    The run picked those rows by how the models did on them, so the remaining rows look too easy.
+    """
     return f"Dropping {kind} rows and measuring the rest makes every later figure false."

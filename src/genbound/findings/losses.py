@@ -9,7 +9,7 @@ from genbound.evidence import Evidence, Trainings
 from genbound.findings.question import AnalysisOptions, Question, Record, Results
 from genbound.stats.sides import Losses, LossTally
 
-_MUCH_CLIPPED = 0.1  # of the held-out losses
+_MUCH_CLIPPED = 0.1  # The user is warned if this share of the held-out losses was cut down to 1.
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,14 @@ class LossQuestion(Question[Trainings]):
     topic = "losses"
 
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
+        """Start two empty tallies: in `tally` each group weighs the same, in the other each row."""
         super().__init__(evidence, options)
         self.tally, self._by_row = LossTally(), LossTally()
         self._baselines: list[float] = []
         self._clipped_shares: list[tuple[float, float]] = []  # of all losses, and of held-out ones
 
     def add(self, trainings: Trainings) -> None:
+        """Add a batch's losses, the loss of a constant guess, and the share that was clipped."""
         self.tally.add_units(trainings)
         if self.evidence.groups is not None:
             self._by_row.add_rows(trainings, np.zeros_like(trainings.rows))
@@ -80,6 +82,7 @@ class LossQuestion(Question[Trainings]):
             self._clipped_shares.append((clipped.mean(), clipped.mean(where=~trainings.trained)))
 
     def finish(self, results: Results) -> LossRecord:
+        """Return the mean losses and the gap, and warn if many held-out losses were clipped."""
         loss, baseline = self.evidence.loss, float(np.mean(self._baselines))
         clipped, heldout_clipped = np.mean(self._clipped_shares or [(0, 0)], axis=0).tolist()
         if heldout_clipped >= _MUCH_CLIPPED:

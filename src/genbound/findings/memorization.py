@@ -1,4 +1,10 @@
-"""Which rows does the learner memorize: get right only when it has trained on them?"""
+"""Which rows does the learner memorize: get right only when it has trained on them?
+
+A row's memorization is its mean loss when held out, minus its mean loss when trained on.
+
+`results.is_shared` is True when the report is the copy that the user may hand to other people. That
+copy must not reveal any single row of the data, so it lists no rows and hides counts from 1 to 9.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,9 +23,11 @@ from genbound.stats.arrays import ratio
 from genbound.stats.sides import HELD_OUT, TRAINED
 from genbound.stats.small_cells import FEWEST
 
+# If rows reach this memorization and yet no row is flagged, the user is warned that the splits are
+# too few.
 _WHOLLY_MEMORIZED = 0.99
 _ROUNDING = 1e-12  # so that a figure at its threshold reaches it, however the sum was rounded
-_BINS = 10
+_BINS = 10  # in the histogram of memorization
 
 
 @dataclass(frozen=True)
@@ -52,12 +60,14 @@ class MemorizationQuestion(Question[Trainings]):
     topic, reads_references = "memorization", True
 
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
+        """Start each row's count and sum of losses at 0, both as trained and as held out."""
         super().__init__(evidence, options)
         self._test = CoinTest()
         self._times = np.zeros((2, len(evidence.ids)), dtype=np.int64)  # by side
         self._loss_sums = np.zeros((2, len(evidence.ids)))
 
     def add(self, trainings: Trainings) -> None:
+        """Add a batch's losses to each row's sums, and to the test of whether they differ."""
         rows, heldout = trainings.rows, ~trainings.trained
         for side, cells in ((TRAINED, trainings.trained), (HELD_OUT, heldout)):
             self._times[side, rows] += cells.sum(axis=0)
@@ -66,6 +76,10 @@ class MemorizationQuestion(Question[Trainings]):
             self._test.add(rows, heldout, trainings.losses, trainings.blocks)
 
     def finish(self, results: Results) -> MemorizationRecord:
+        """Add each row's memorization to `results.rows`, and return the counts of rows.
+
+        A row is flagged if its memorization reaches the threshold and is statistically significant.
+        """
         threshold = self.options.threshold
         if threshold is None:
             threshold = 0.5 if self.evidence.classes else 0.25

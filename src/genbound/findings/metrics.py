@@ -19,14 +19,17 @@ from genbound.stats.intervals import Spread
 from genbound.stats.metrics import RATES, Metric, MetricTally
 from genbound.stats.sides import HELD_OUT, TRAINED, Losses
 
-# By metric: the most that a constant guess gets, and a figure that raises no alarm even where a
-# rare class or a heavy tail leaves its interval wide.
+# For each metric: the most that a constant guess gets, and a promising value. A held-out figure
+# that reaches the promising value counts as learning, even if its interval is wide.
 _CHANCE_AND_PROMISING = {"roc_auc": (0.5, 0.7), "r2": (0.0, 0.1)}
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The calibration `of` one probability, on both sides; or the `reason` why there is none."""
+    """How often a predicted probability comes true, on training rows and on held-out rows.
+
+    `of` says in words which probability that is. If there is no calibration, `reason` says why.
+    """
 
     of: str
     train: list[CalibrationBin]
@@ -36,7 +39,7 @@ class Calibration:
 
 @dataclass(frozen=True)
 class MetricRecord(Record):
-    """The metrics by name. `positive` is None unless there are two classes."""
+    """The metrics, keyed by their names. `positive` is the positive one of two classes, or None."""
 
     INTERNAL = ("has_slices",)
     positive: Any
@@ -53,7 +56,7 @@ class MetricRecord(Record):
         return None
 
     def rules_out_promise(self) -> bool:
-        """Return whether the whole interval of the held-out AUC or R² lies near chance or below."""
+        """Return whether the held-out AUC is surely below 0.7, or the held-out R² below 0.1."""
         for name, (_, promising) in _CHANCE_AND_PROMISING.items():
             heldout = self.metrics[name].heldout if name in self.metrics else None
             if heldout and heldout.interval and heldout.interval[1] < promising:
@@ -61,7 +64,10 @@ class MetricRecord(Record):
         return False
 
     def format_of(self, name: str) -> str:
-        """Return the format of a metric. One in the label's units gets four digits at any size."""
+        """Return the format specification for a metric's figures, or "" for the default.
+
+        MAE and RMSE are in the label's units, and so get four significant digits at any usual size.
+        """
         heldout = self.metrics[name].heldout
         if name not in ("mae", "rmse") or not heldout or not heldout.mean:
             return ""
@@ -75,17 +81,20 @@ class MetricQuestion(Question[Trainings]):
     topic, needs = "metrics", (LABELS,)
 
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
+        """Choose the positive class, and start empty tallies of the metrics and the calibration."""
         super().__init__(evidence, options)
         self._positive = positive_class(evidence.classes, evidence.labels, options.positive)
         self._metrics = MetricTally(evidence, RowParts.whole(len(evidence.ids)), self._positive)
         self._calibration = CalibrationTally(self._positive)
 
     def add(self, trainings: Trainings) -> None:
+        """Add a batch to the metrics, and to the calibration if its scores are probabilities."""
         self._metrics.add(trainings)
         if trainings.scores and not trainings.scores.margins:
             self._calibration.add(trainings, trainings.scores)
 
     def finish(self, results: Results) -> MetricRecord:
+        """Return the metrics, and for classification also the calibration."""
         classes, metrics = self.evidence.classes, self._metrics.metrics()
         if not classes:
             return MetricRecord(None, metrics, None)
@@ -201,6 +210,7 @@ def calibration_chart(results: Results) -> b.Curves | str:
 
 
 def _calibration_table(calibration: Calibration | None) -> Iterator[b.Block]:
+    """Yield a folded table of the calibration curve's figures, if there is such a curve."""
     if calibration and calibration.heldout:
         lines = [
             (side, f"{each.predicted:.1%}", f"{each.observed:.1%}", f"{each.share:.1%}")

@@ -1,4 +1,8 @@
-"""Do the models do worse on held-out rows than on their training rows? Did they learn at all?"""
+"""Do the models do worse on held-out rows than on their training rows? Did they learn at all?
+
+The gap is the held-out loss minus the training loss. A constant guess, or baseline, ignores the
+features: it always predicts the majority class, the classes' shares or the median.
+"""
 
 from dataclasses import dataclass
 
@@ -14,10 +18,14 @@ from genbound.findings.metrics import MetricRecord
 from genbound.findings.question import Question, Record, Results
 from genbound.stats.metrics import STEADY_SHARE, Metric
 
-_NO_BETTER = 0.98  # of the constant guess's loss
-_CLEARLY_BETTER = 0.8  # of the constant guess's loss
-GAP = Limits(0.02, 0.1)
-# The loss is blind to a rare class, and a clipped loss to the largest errors. These are not.
+# A held-out loss must be below this share of the constant guess's loss to beat it.
+_NO_BETTER = 0.98
+# A model counts as good if its loss is at most this share of the constant guess's.
+_CLEARLY_BETTER = 0.8
+GAP = Limits(0.02, 0.1)  # the gaps above which overfitting is notable, and serious
+# How far each metric may fall from training to held-out rows before that is notable, and serious.
+# These metrics are judged too, since the loss hardly shows a rare class, and a clipped loss hides
+# the largest errors.
 _DROPS = {
     "roc_auc": Limits(0.02, 0.1),
     "balanced_accuracy": Limits(0.02, 0.1),
@@ -27,6 +35,7 @@ _DROPS = {
 # Several metrics are judged, each of which may fall by chance. So a drop's margin is widened from
 # two standard errors to three.
 _WIDENING = 1.5
+# The advice that a finding of overfitting gives.
 _REGULARIZE = (
     "Regularize the learner or add rows. A smaller gap is not a better model: compare the runs by "
     "their held-out figures."
@@ -47,11 +56,15 @@ class OverfittingRecord(Record):
 
 
 class OverfittingQuestion(Question[Trainings]):
-    """Works from the losses and the metrics, and warns if nothing was learned."""
+    """This question decides whether the models beat a constant guess, and warns if not."""
 
     topic = "overfitting"
 
     def finish(self, results: Results) -> OverfittingRecord:
+        """Return whether the models learned anything, and add a warning if they did not.
+
+        One audited model gets no warning if its test rows are too few to tell.
+        """
         if self._has_learned(results):
             return OverfittingRecord(has_learned=True)
         constant = "the majority class" if self.evidence.classes else "the median"
@@ -75,7 +88,8 @@ class OverfittingQuestion(Question[Trainings]):
         by_metric = _metrics(results).beating_chance() is not None
         if self.evidence.classes and not self.evidence.loss.stored:
             return by_metric or _recalls_beat_chance(results[ClassRecord])
-        # No choice of a threshold would mend any other loss that is clearly too high.
+        # For any other loss, a good metric does not make up for a loss that is clearly above the
+        # constant guess's: another decision threshold would not lower that loss.
         return by_metric and not heldout.is_above(baseline)
 
 
@@ -92,14 +106,20 @@ def _may_be_good(results: Results) -> bool:
 
 
 def _recalls_beat_chance(record: ClassRecord) -> bool:
-    """Return whether the recalls clearly sum to more than 1, their sum for any blind guess."""
+    """Return whether the classes' held-out recalls clearly sum to more than 1.
+
+    Their sum is 1 for any guess that ignores the features.
+    """
     errors = [each.heldout_loss for each in record.classes if each.heldout_loss]
     margin = np.linalg.norm([each.margins()[1] for each in errors])
     return bool(sum(1 - each.mean for each in errors) - margin > 1)
 
 
 def _levels_of_metrics(results: Results) -> dict[str, Level]:
-    """Judge each metric by the drop that nearly every training shows, or else by its interval.
+    """Return, for each metric, how serious its fall from training to held-out rows is.
+
+    The fall that nearly every training shows is used if it is known. Otherwise the smallest fall
+    that the interval allows is used.
 
     With a rare class or a heavy tail, the interval is too wide to show even a model that is perfect
     in training and poor held out. But with one training, only the interval tells a drop from noise.
@@ -134,7 +154,7 @@ def _describe_drop(name: str, metric: Metric) -> str:
 
 
 def finding(results: Results) -> Finding:
-    """Judge the gap by the loss and by the metrics. To have learned nothing is serious too."""
+    """Judge overfitting by the loss and the metrics. Models that learned nothing are "serious"."""
     losses, metrics = results[LossRecord], _metrics(results).metrics
     level_of_loss = GAP.level(lower_end(losses.gap.mean, losses.gap.interval))
     levels_of_metrics = _levels_of_metrics(results)
@@ -159,7 +179,10 @@ def finding(results: Results) -> Finding:
 
 
 def _against_constant(results: Results) -> str:
-    """Set the models against a constant guess: by their loss, or else by a metric."""
+    """Return a sentence that compares the models with a constant guess.
+
+    If the loss is not clearly better but a metric is, the sentence names that metric.
+    """
     losses, record = results[LossRecord], _metrics(results)
     heldout, baseline = losses.heldout_loss, losses.loss.baseline
     if results[OverfittingRecord].too_few_to_tell:

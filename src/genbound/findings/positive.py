@@ -15,8 +15,9 @@ def positive_class(
 ) -> int | None:
     """Return the positive class's place among the classes, or None unless there are two.
 
-    It is the class that the user named. Failing that, it is 1 beside 0, true beside false, and
-    otherwise the rarer class. Of two equally common classes it is the last.
+    It is the class that the user named. Failing that, it is 1 if the classes are 0 and 1, true if
+    they are false and true, and otherwise the rarer class. Of two equally common classes it is the
+    last.
 
     Args:
         classes: the sorted labels, or None for regression.

@@ -12,8 +12,8 @@ from genbound.evidence import Evidence, Trainings
 from genbound.findings.levels import Level
 from genbound.runs.evidence import RunEvidence
 
-Part = TypeVar("Part")
-Batch = TypeVar("Batch", bound=Trainings)
+Part = TypeVar("Part")  # the class of a record, or of a question
+Batch = TypeVar("Batch", bound=Trainings)  # the kind of batch that a question takes
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Results:
         warnings: the reasons why the figures may mislead. Questions add to these too.
         skipped: by topic, why a question was not asked.
         parts: the records. While questions are being finished, the questions are here too.
-        full_levels: set only in the form for sharing, which shows nothing of any single row. It
-            has each topic's level as the full figures give it.
+        full_levels: None in the user's own results. In the copy for other people (see `is_shared`),
+            it has the level that each topic has in the user's own results.
     """
 
     evidence: Evidence
@@ -57,7 +57,11 @@ class Results:
 
     @property
     def is_shared(self) -> bool:
-        """Whether this is the form for sharing."""
+        """Whether these results are the copy that the user may hand to other people.
+
+        That copy, the "form for sharing", becomes report.html. Its readers may have no right to see
+        the data. So it lists no rows, and hides any figure that rests on fewer than ten.
+        """
         return self.full_levels is not None
 
     @property
@@ -85,7 +89,9 @@ class Need(NamedTuple):
     reason: str
 
 
+# The need of a question that reads the rows' labels.
 LABELS = Need(lambda evidence: evidence.labels is not None, "The rows have no labels.")
+# The need of a question that only a run can answer, and not an audit of one fitted model.
 PAIRS = Need(
     lambda evidence: isinstance(evidence, RunEvidence),
     "It needs a run whose rows were split in pairs, by coins.",

@@ -12,8 +12,8 @@ from genbound.findings.question import PAIRS, Question, Record, Results
 from genbound.runs.evidence import RunEvidence
 from genbound.runs.stored import StoredEvidence
 
-_FEW_PAIRS = 50
-_SHOWN_WARNINGS = 3  # of the learner's own
+_FEW_PAIRS = 50  # A run with a smaller n gets a warning that its sample is small.
+_SHOWN_WARNINGS = 3  # how many of the learner's own warnings a report repeats
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,13 @@ class ScopeQuestion(Question[Trainings]):
     _saw_one_class = 0  # trainings
 
     def add(self, trainings: Trainings) -> None:
+        """Count the trainings whose training rows all have the same class."""
         if self.evidence.classes:
             labels, _ = trainings.labels_and_predictions()
             self._saw_one_class += sum(not np.ptp(labels[line]) for line in trainings.trained)
 
     def finish(self, results: Results) -> RunScope:
+        """Return the run's settings, and add the warnings about the run and its data."""
         evidence, manifest, spec = self.evidence, self.evidence.manifest, self.evidence.spec
         results.warnings += [*self._cautions(), *manifest.cautions]
         return RunScope(

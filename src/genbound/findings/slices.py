@@ -1,6 +1,11 @@
 """What are the figures of each slice of the columns that the user named?
 
 `subgroups.py` judges these figures, together with those of the classes.
+
+A slice is a subgroup: the rows that have one value, or one range of values, in a column.
+
+`results.is_shared` is True when the report is the copy that the user may hand to other people. That
+copy must not reveal any single row of the data, so it lists no rows and hides counts from 1 to 9.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,13 +32,16 @@ from genbound.stats.metrics import RATES, Metric
 from genbound.stats.slices import Slice, SliceTally
 from genbound.stats.small_cells import fixed_sides, rows_of_rare_classes, shareable_parts
 
+# Why the report for other people leaves out a slice's metric.
 _SMALL_CELL = (
     "It is left out here, since some class has few rows in this subgroup, or in one whose figures "
     "it would give away."
 )
+# The figures in which a slice is compared with the others, and what a report calls each.
 _COMPARED = {"heldout_loss": "held-out loss", "gap": "gap", "audit": "attack's AUC"}
 _COMPARED |= {name: METRIC_NAMES[name] for name in RATES}
 _TERMINAL_WIDTH = 80
+# The note below the tables of rates.
 _RATES_EXPLAINED = (
     "These rates are held out. Precision and the selection rate also depend on a subgroup's share "
     "of positive labels, so a difference in them alone need not be a fault."
@@ -59,6 +67,7 @@ class SliceQuestion(Question[Trainings]):
     topic = "slices"
 
     def finish(self, results: Results) -> SliceRecord:
+        """Return every slice's figures, and those that the report for other people may show."""
         if self.options.slices is None:
             return SliceRecord([], [])
         columns, is_rare = slicings(self.options.slices), rows_of_rare_classes(self.evidence)
@@ -92,7 +101,11 @@ class SliceQuestion(Question[Trainings]):
     def _masked(
         self, columns: list[Slicing], by_column: list[list[Slice]], is_rare: Mask
     ) -> list[list[Slice]]:
-        """Return each column's slices, without the figures and names that may not be shared."""
+        """Return each column's slices as other people may see them.
+
+        Figures that rest on few rows are removed, and so are the edges of ranges in the slices'
+        names. `is_rare` marks the rows of rare classes.
+        """
         evidence, sides = self.evidence, fixed_sides(self.evidence)
         candidates = []
         for column, slices in zip(columns, by_column, strict=True):
@@ -121,16 +134,20 @@ class SliceQuestion(Question[Trainings]):
 def _compared(
     results: Results, tallies: list[SliceTally], by_column: list[list[Slice]], tests: int = 0
 ) -> list[Slice]:
-    """Return all slices with their differences, under one correction for at least `tests` tests."""
+    """Return all slices, each with its differences from the other slices of its column.
+
+    The p-values are corrected together, for at least as many comparisons as `tests`. If a warning
+    shows that the held-out losses are too good, no difference gets a verdict.
+    """
     slices, contrasts = [], []
     for tally, given in zip(tallies, by_column, strict=True):
         of_column = [replace(each, differences={}) for each in given]
         slices += of_column
         contrasts += list(tally.contrasts(of_column))
     p_values = corrected_p_values([contrast for _, _, contrast in contrasts], tests)
-    sound = not false_loss_names(results.warnings)
+    can_judge = not false_loss_names(results.warnings)
     for (tested, name, contrast), p_value in zip(contrasts, p_values, strict=True):
-        tested.differences[name] = contrast.judged(p_value, sound=sound)
+        tested.differences[name] = contrast.judged(p_value, can_judge=can_judge)
     return slices
 
 
@@ -180,6 +197,10 @@ def _loss_tables(slices: list[Slice], *, shared: bool) -> Iterator[b.Table]:
 
 
 def _line(part: Slice, *, shared: bool) -> tuple[str, ...]:
+    """Return a slice's line in the table of losses and attacks.
+
+    With `shared`, the report is for other people, so a count from 1 to 9 is hidden.
+    """
     audit = part.audit if part.audit and part.audit.auc is not None else None
     return (
         part.value,

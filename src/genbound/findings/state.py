@@ -23,7 +23,10 @@ class StateRecord(Record):
 
 
 class StateQuestion(Question[PairedTrainings]):
-    """Tests the first supersample, and the trainings that were run to check the learner."""
+    """Tests whether one training influences another, which would make every figure too good.
+
+    It reads the first supersample, and the extra trainings that repeat the run's first one.
+    """
 
     topic, needs = "carried_state", (PAIRS,)
     evidence: RunEvidence
@@ -31,6 +34,11 @@ class StateQuestion(Question[PairedTrainings]):
     _is_one_model = False  # whether all trainings gave the same answers, and not a constant one
 
     def add(self, trainings: PairedTrainings) -> None:
+        """Look in the first supersample for signs that trainings influence each other.
+
+        One sign is that a model does better on the held-out rows that another model trained on. The
+        other is that all models give the very same answers.
+        """
         if trainings.supersample > 0 or self.evidence.exact:
             return
         coins = trainings.coins
@@ -40,6 +48,7 @@ class StateQuestion(Question[PairedTrainings]):
         self._is_one_model = bool((answers == answers[0]).all() and np.ptp(predictions))
 
     def finish(self, results: Results) -> StateRecord:
+        """Return whether the learner carries state, and put any warnings before all others."""
         cautions = list(self._signs_of_state(results))
         carried_state = any(isinstance(each, about_learner.CarriedState) for each in cautions)
         if carried_state:
@@ -50,11 +59,19 @@ class StateQuestion(Question[PairedTrainings]):
         return StateRecord(carried_state)
 
     def _signs_of_state(self, results: Results) -> Iterator[Caution]:
+        """Yield a warning for each sign that a training profited from an earlier one.
+
+        Beside what `add` found, this compares the run's first training with its repeat, which was
+        trained on the same rows after the run's last training.
+        """
         evidence, spec, twice = self.evidence, self.evidence.spec, self.evidence.repeat
         if self._follows_other_coins:
             yield about_learner.CarriedState()
         elif twice:
-            sides = [twice.train_losses(twice.coins), twice.train_losses(~twice.coins)]
+            sides = [
+                twice.train_losses(twice.coins),
+                twice.train_losses(~twice.coins),
+            ]
             first, repeat = np.stack(sides, axis=1)
             heldout = results[LossQuestion].tally.heldout_by_training()
             if spec.n < count_units(len(evidence.ids), evidence.groups) // 2:
@@ -63,7 +80,7 @@ class StateQuestion(Question[PairedTrainings]):
             caution = judge_repeat(first, repeat, heldout[1:], spec.exact and evidence.repeatable)
             if caution:
                 yield caution
-            # A time limit that chose n tried the learner first, so state may date from that trial.
+            # To choose n, a time limit ran trial trainings, which may have left state behind.
             if self._is_one_model and (evidence.manifest.n_share or 1) < 1:
                 yield about_learner.SameModel()
 

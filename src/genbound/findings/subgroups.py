@@ -4,6 +4,9 @@ A part is judged by its held-out loss. With two classes, a subgroup is also judg
 of error: the positives that are missed, and the negatives that are selected. Precision and the
 selection rate set no level. They differ wherever the share of positives does, even if the model
 treats the positives of every subgroup alike, and their negatives too.
+
+A part is a class or a subgroup. The rest is the other classes, or the other subgroups of the same
+column. "Beyond chance" means that the difference from the rest is statistically significant.
 """
 
 from dataclasses import dataclass
@@ -17,11 +20,15 @@ from genbound.findings.slices import SliceRecord
 from genbound.stats.differences import Difference
 from genbound.stats.intervals import Spread
 
+# A part's excess is its errors minus the rest's, and its ratio is its errors over the rest's. A
+# part is notable if either passes its limit here.
 _NOTABLE_EXCESS, _NOTABLE_RATIO = 0.05, 1.5
+# A part is serious if either passes its limit here, even at the lower end of the interval.
 _SERIOUS_EXCESS, _SERIOUS_RATIO = 0.15, 3
-_LEAST_SERIOUS_EXCESS = 0.02  # for a ratio to be serious
+_LEAST_SERIOUS_EXCESS = 0.02  # A large ratio is serious only if the excess is above this.
+# The error rates set a finding's level. The other rates are only mentioned.
 _ERROR_RATES, _OTHER_RATES = ("recall", "false_positive_rate"), ("precision", "selection_rate")
-_NAME_COLUMNS = "Name columns with --slice to look at subgroups."
+_NAME_COLUMNS = "Name columns with --slice to look at subgroups."  # advice, if no column was named
 
 
 @dataclass(frozen=True)
@@ -102,7 +109,10 @@ def _compared_parts(results: Results) -> list[_Part]:
 
 
 def _level(part: _Part) -> Level:
-    """Judge a part that is worse beyond chance by its excess errors, and by their ratio."""
+    """Return a part's level, from how many more errors it has than the rest, and how many times.
+
+    The level is "none" unless the part is significantly worse than the rest.
+    """
     if not part.is_worse:
         return "none"
     own, rest, least_excess = part.as_errors()
@@ -115,6 +125,7 @@ def _level(part: _Part) -> Level:
 
 
 def _worst_first(part: _Part) -> tuple[int, bool, bool, float]:
+    """Return a sort key: by level, then parts that are worse, then losses, then most errors."""
     return LEVELS.index(_level(part)), not part.is_worse, not part.is_loss, -part.as_errors()[0]
 
 

@@ -32,7 +32,8 @@ from genbound.findings.scope import ScopeQuestion
 from genbound.findings.slices import SliceQuestion
 from genbound.findings.state import StateQuestion
 
-# Each question may use what those before it found.
+# The questions about a run, in the order in which they finish. Each may use what those before it
+# found.
 QUESTIONS: tuple[type[Question[Any]], ...] = (
     ScopeQuestion,
     LossQuestion,
@@ -57,6 +58,7 @@ RULES: dict[str, Callable[[Results], Finding | str]] = {
     "labels": labels.finding,
     "guarantee": guarantee.finding,
 }
+# The questions about an audit of one fitted model, in order as for a run.
 AUDIT_QUESTIONS: tuple[type[Question[Any]], ...] = (
     AuditScopeQuestion,
     TableQuestion,
@@ -72,6 +74,7 @@ AUDIT_QUESTIONS: tuple[type[Question[Any]], ...] = (
     model_leakage.ModelExposureQuestion,
     SliceQuestion,
 )
+# The rule that gives each topic's finding in an audit.
 AUDIT_RULES: dict[str, Callable[[Results], Finding | str]] = {
     "overfitting": references.overfitting_finding,
     "subgroups": references.subgroups_finding,
@@ -80,7 +83,9 @@ AUDIT_RULES: dict[str, Callable[[Results], Finding | str]] = {
     "shift": tables.finding,
     "guarantee": model_guarantee.finding,
 }
+# The topics in which a fault would not show if the learner had seen its held-out rows.
 _HIDDEN_BY_SEEN_ROWS = ("overfitting", "leakage", "labels")
+# The order of the columns in the table of rows, and so in rows.csv.
 _COLUMN_ORDER = (
     *("row", "member", "loss", "attack_score"),
     *("label", "usual_prediction", "train_loss", "heldout_loss", "times_trained"),
@@ -131,14 +136,16 @@ def topics_left_out(results: Results) -> dict[str, str]:
 
 
 def _answers(results: Results) -> dict[str, Finding | str]:
+    """Return, for each topic that was not skipped, its finding or why it does not apply."""
     rules = AUDIT_RULES if results.evidence.references else RULES
     return {topic: rule(results) for topic, rule in rules.items() if topic not in results.skipped}
 
 
 def _unless_hidden(finding: Finding, results: Results) -> Finding:
-    """Turn "none" into "unknown" where a warning shows that the figures would miss a fault.
+    """Return the finding, with "none" changed to "unknown" if the figures would miss a fault.
 
-    Held-out rows that the learner has in effect seen show no gap, no leak and no wrong label.
+    That is so if a warning shows that the learner has in effect seen its held-out rows. Such rows
+    show no gap, no leak and no wrong label.
     """
     hiding = (Effect.DEPENDENT_ROWS, Effect.FALSE_LOSSES)
     causes = doubt_names(each for each in results.warnings if each.effect in hiding)
@@ -151,7 +158,11 @@ def _unless_hidden(finding: Finding, results: Results) -> Finding:
 
 
 def _at_full_level(finding: Finding, results: Results) -> Finding:
-    """Keep a shared finding from looking better because small classes were left out of it."""
+    """Return the finding with the level that it has in the user's own, full report.
+
+    The report for other people leaves out small classes and subgroups, which could reveal single
+    rows. That must not make a finding look better than it is.
+    """
     level = (results.full_levels or {}).get(finding.topic, "none")
     if LEVELS.index(level) >= LEVELS.index(finding.level):
         return finding

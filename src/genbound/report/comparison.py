@@ -1,4 +1,10 @@
-"""The report on several runs: a sweep over n, or any runs side by side."""
+"""The report on several runs: a sweep over n, or any runs side by side.
+
+`results.is_shared` is True when the report is the copy that the user may hand to other people. That
+copy must not reveal any single row of the data, so it lists no rows and hides counts from 1 to 9.
+
+A run's marks are short warnings, such as "unfinished", that follow its name.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,7 +32,7 @@ from genbound.findings.state import carries_state
 from genbound.report.run import CARRIED, METHOD, ONE_AT_A_TIME, alerts, marks
 from genbound.report.sharing import NOTICE
 
-_LISTED_ROWS = 8
+_LISTED_ROWS = 8  # in a table of the rows that only one of two runs memorizes
 
 
 def comparison_page(
@@ -36,7 +42,7 @@ def comparison_page(
     reproduction: Sequence[b.Block] = (),
     all_bounds: bool = False,
 ) -> b.Page:
-    """Return the report. `thumbnails` are by a run's name, and the rest is as in `run_page`."""
+    """Return the report. `thumbnails` is keyed by run name. See `run_page` for the rest."""
     is_sweep = comparison.is_sweep and len(comparison.runs) > 1
     plain_runs = comparison.runs
     if is_sweep:
@@ -74,6 +80,7 @@ def comparison_page(
 
 
 def _method(runs: list[NamedRun]) -> b.Block:
+    """Return the section on the method, each run's settings, and what the guarantees assume."""
     settings, assumed = [], []
     for run in runs:
         scope, losses = run.results[ScopeRecord], run.results[LossRecord]
@@ -89,7 +96,7 @@ def _method(runs: list[NamedRun]) -> b.Block:
 
 
 def _verdict(comparison: ComparedRuns, runs: Mapping[str, NamedRun]) -> b.Answer:
-    """Say which runs have a lower held-out loss than which others, beyond chance."""
+    """Say which runs have a significantly lower held-out loss than which other runs."""
     pairs = comparison.paired
     if not pairs:
         why = " ".join(dict.fromkeys(each["reason"] for each in comparison.unpaired))
@@ -124,9 +131,14 @@ def _verdict(comparison: ComparedRuns, runs: Mapping[str, NamedRun]) -> b.Answer
 
 
 def _ranges(runs: list[NamedRun], *, is_sweep: bool) -> list[b.Answer]:
-    """Say how far each main figure varies: from the least to the most, or along a sweep."""
+    """Return a sentence for each main figure, on how far it varies between the runs.
+
+    For a sweep, the sentence gives the figure at the smallest and the largest n. Otherwise it gives
+    the lowest and the highest value.
+    """
 
     def span(subject: str, values: Sequence[Any], show: Callable[[Any], str] = number) -> str:
+        """Return a sentence on how a figure varies. `values` has it for each run, or None."""
         known = [(value, run) for value, run in zip(values, runs, strict=True) if value is not None]
         if not known:
             return f"{subject} is known for no run. {runs[0].audit.reason}"
@@ -169,6 +181,7 @@ def _warnings(runs: list[NamedRun]) -> list[Caution]:
 
 
 def _curves(runs: list[NamedRun]) -> list[b.Block]:
+    """Return a sweep's charts of the gap, its bounds and the losses, against n."""
     records, points = [run.results[BoundRecord] for run in runs], []
     for run, record in zip(runs, records, strict=True):
         losses = run.results[LossRecord]
@@ -178,6 +191,7 @@ def _curves(runs: list[NamedRun]) -> list[b.Block]:
 
 
 def _bounds(runs: list[NamedRun]) -> list[b.Block]:
+    """Return a chart of every run's two headline bounds, and a note on what they are."""
     records = [run.results[BoundRecord] for run in runs]
     bars = [
         bounds.bar(run.results[BoundRecord], name, prefix=f"{run.name}: ")
@@ -206,6 +220,7 @@ def _overview(runs: list[NamedRun], *, charts: bool) -> Iterator[b.Block]:
 
 
 def _overview_line(run: NamedRun) -> tuple[str, ...]:
+    """Return a run's line in the table of all runs."""
     results, losses = run.results, run.results[LossRecord]
     return (
         run.name,
@@ -219,6 +234,7 @@ def _overview_line(run: NamedRun) -> tuple[str, ...]:
 
 
 def _guarantee(guarantee: Guarantee) -> str:
+    """Return a table's cell for a guarantee: its limit and confidence, "withheld" or "none"."""
     if guarantee.risk is None:
         return "withheld" if guarantee.doubts else "none"
     sureness = "estimate" if guarantee.kind == "estimate" else text.confidence(guarantee.delta)
@@ -226,6 +242,7 @@ def _guarantee(guarantee: Guarantee) -> str:
 
 
 def _bar_charts(runs: list[NamedRun]) -> list[b.Bars]:
+    """Return charts of the held-out loss, the gap and the attack's AUC, with a bar for each run."""
     heldout, gaps, attacks = [], [], []
     for run in runs:
         losses = run.results[LossRecord]
@@ -239,7 +256,10 @@ def _bar_charts(runs: list[NamedRun]) -> list[b.Bars]:
 
 
 def _against_leakage(runs: list[NamedRun]) -> Iterator[b.Block]:
-    """Yield a chart with a point for each run, and its two intervals as a cross."""
+    """Yield a chart of held-out loss against the attack's AUC, with a point for each run.
+
+    A dashed cross through each point shows its two intervals.
+    """
     crosses, names = list[b.Curve](), list[str]()
     for run in runs:
         loss, audit = run.results[LossRecord].heldout_loss, run.audit

@@ -14,10 +14,11 @@ from genbound.runs.evidence import RunEvidence
 from genbound.runs.folder import RunFolder
 from genbound.stats.sides import LossTally
 
-_FIRST_LINE_SECONDS = 5
-_LINE_SECONDS = 30
-_LONG_SECONDS = 300
-_QUIET_SECONDS = 2  # A run that has results sooner will soon have them all.
+_FIRST_LINE_SECONDS = 5  # from the first result to the first line in a log
+_LINE_SECONDS = 30  # between later lines in a log
+_LONG_SECONDS = 300  # The user is told early if a run has more time than this to go.
+# No figures so far are logged before this time, since so quick a run will soon be done.
+_QUIET_SECONDS = 2
 
 
 class _ProgressBar(Progress):
@@ -41,6 +42,7 @@ class ProgressReport:
     """
 
     def __init__(self, *, shown: bool, what: str = "trainings") -> None:
+        """Prepare the bar, which is drawn only on a terminal or in a notebook."""
         self._shown = shown
         self._what = what
         console = Console(stderr=True)
@@ -110,6 +112,7 @@ class RunProgress(ProgressReport):
     """Shows a run's progress and its losses so far, and says early if the run will take long."""
 
     def __init__(self, *, shown: bool) -> None:
+        """Start with no losses counted. `shown` says whether to show progress."""
         super().__init__(shown=shown)
         self._losses = LossTally()
         self._counted = 0  # the trainings in those losses

@@ -14,11 +14,12 @@ from genbound.evidence.loss import Loss
 from genbound.runs.audit_folder import AuditFolder
 from genbound.runs.folder import RunFolder
 
+# Introduces a call that was rebuilt.
 _FROM_PYTHON = (
     "This was made from Python. The call is rebuilt from the stored settings: supply your own "
     "data, and whatever else it names."
 )
-_WIDTH = 88
+_WIDTH = 88  # the most characters in a line of a rebuilt call
 
 
 class Variable(str):

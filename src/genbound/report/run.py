@@ -1,4 +1,11 @@
-"""The report on one run: the findings, and then each question's section."""
+"""The report on one run: the findings, and then each question's section.
+
+`results.is_shared` is True when the report is the copy that the user may hand to other people. That
+copy must not reveal any single row of the data, so it lists no rows and hides counts from 1 to 9.
+
+A learner carries state if one training influences the next, so that a model has in effect seen its
+held-out rows.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -19,6 +26,7 @@ from genbound.findings.scope import ScopeRecord
 from genbound.findings.state import carries_state
 from genbound.findings.summary import findings_of, topics_left_out
 
+# The paragraph that explains how a run works, in the report's section "Method".
 METHOD = (
     "genbound draws a supersample of 2n rows and puts them into n pairs. In each split, a coin "
     "for each pair picks the row that trains, and the other is held out. The learner is trained "
@@ -26,12 +34,15 @@ METHOD = (
     "is the loss on the whole population. The more the predictions reveal about the coins, the "
     "larger the gap can be: the bounds rest on that information."
 )
+# A note for readers who pick the best of several runs. Each guarantee may fail with probability
+# delta, so the chance that one of k fails is up to k times delta.
 ONE_AT_A_TIME = (
     "Each guarantee holds on its own. To pick the best of k runs, divide delta by k (--delta)."
 )
-CARRIED = "too good: carried state"
+CARRIED = "too good: carried state"  # the mark beside a run whose learner carries state
+# The model card's sentence for a run whose held-out losses cannot be trusted.
 _TOO_GOOD = "Its held-out rows were not new to the learner, so every figure here is too good."
-# Each gives its chart, or the reason why there is none.
+# For each kind of plot, a function that returns the chart, or the reason why there is none.
 _CHARTS: dict[str, Callable[[Results], b.Bars | b.Curves | str]] = {
     "gap": bounds.chart,
     "metrics": metrics.chart,
@@ -128,7 +139,7 @@ def alerts(results: Results, name: str = "This run") -> Iterator[str]:
 
 
 def marks(results: Results) -> str:
-    """Return the words that must follow the name of a run, or the title of its plot."""
+    """Return short warnings such as " (unfinished)", to follow a run's name or a plot's title."""
     faults = [CARRIED] if carries_state(results) else []
     if not results[ScopeRecord].finished:
         faults.append("unfinished")
@@ -140,7 +151,10 @@ def marks(results: Results) -> str:
 
 
 def page_only(blocks: Iterable[b.Block]) -> list[b.Block]:
-    """Keep blocks out of the terminal. No blocks give no section."""
+    """Wrap blocks so that the HTML page shows them and the terminal does not.
+
+    Without blocks the list is empty, so that the report leaves the section out.
+    """
     content = list(blocks)
     return [b.PageOnly(content)] if content else []
 
@@ -190,6 +204,10 @@ def _model_card(results: Results, parameters: str) -> str:
 
 
 def _method(results: Results, parameters: str) -> Iterator[b.Block]:
+    """Yield the section "Method": how a run works, the learner's parameters, and notes on the data.
+
+    In the report for other people, the notes stand in the opening instead.
+    """
     yield from (METHOD, b.Note(ONE_AT_A_TIME))
     if parameters:
         yield from (b.Heading("The learner"), parameters)

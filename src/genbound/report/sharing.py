@@ -1,4 +1,8 @@
-"""The form of a result for sharing, which must show nothing of any single row."""
+"""The form of a result for sharing, which must show nothing of any single row.
+
+The user may hand this form to people who have no right to see the data. A figure that rests on
+fewer than ten rows (`FEWEST`) is nearly those rows' own, and so is left out too.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -18,9 +22,13 @@ from genbound.stats.metrics import RATES, Metric
 from genbound.stats.roc import Audit, Roc
 from genbound.stats.small_cells import FEWEST, rows_of_rare_classes
 
+# Stands at the top of every report for sharing.
 NOTICE = "This report is for sharing, and shows no row, ID or thumbnail. rows.html has those."
+# The metrics that may rest on the few rows of a rare class.
 _METRICS_BY_CLASS = ("roc_auc", "average_precision", "balanced_accuracy", *RATES)
+# The keys in the JSON whose values are hidden if they are from 1 to 9.
 _COUNTS_OF_ROWS = frozenset({"both", "exposed", "flagged", "suspect"})
+# The keys in the JSON that list row numbers, and so are always hidden.
 _LISTS_OF_ROWS = frozenset({"only_first", "only_second"})
 
 
@@ -83,7 +91,10 @@ def shareable_json(record: Any) -> Any:
 
 
 def _metrics(results: Results, *, has_rare_class: bool, names_class: bool) -> MetricRecord:
-    """Return the metrics without those that rest on a rare class, or on a small bin."""
+    """Return the metrics without those that rest on a rare class, or on a small bin.
+
+    `names_class` says whether the report may name the positive class.
+    """
     record = results[MetricRecord]
     metrics, calibration = record.metrics, record.calibration
     if has_rare_class:
@@ -100,10 +111,11 @@ def _metrics(results: Results, *, has_rare_class: bool, names_class: bool) -> Me
 
 
 def _large_bins(bins: list[CalibrationBin], evidence: Evidence) -> list[CalibrationBin]:
-    """Return those of one side's bins that hold ten rows, or groups.
+    """Return the calibration bins that hold at least ten rows, or groups, and so may be shared.
 
-    A given model puts each row in one bin, so the whole minus the shown bins gives the labels of
-    the other rows. If those may be few, the next smallest bin is left out too.
+    An audited model puts each row in exactly one bin. A reader could then subtract the shown bins
+    from the total, and learn the labels of the remaining rows. If those may be few, the smallest of
+    the shown bins is left out too.
     """
     kept = [each for each in bins if each.units >= FEWEST]
     left_out = [each.units for each in bins if each.units < FEWEST]
@@ -115,7 +127,10 @@ def _large_bins(bins: list[CalibrationBin], evidence: Evidence) -> list[Calibrat
 
 
 def _coarse_curve(audit: Audit, evidence: Evidence) -> Roc:
-    """Return points of the attack's curve that are at least ten rows, or groups, apart."""
+    """Return points of the attack's curve that are at least ten rows, or groups, apart.
+
+    A finer curve would show how the attack fared on single rows.
+    """
     units = float(audit.rows)
     if evidence.groups is not None:
         units *= (evidence.groups.max() + 1) / len(evidence.groups)

@@ -1,4 +1,8 @@
-"""Read an audit's folder as evidence: the audited model's, and that of its references."""
+"""Read an audit's folder as evidence: the audited model's, and that of its references.
+
+The references are models that genbound trained on random subsets of the rows, for comparison. They
+come in blocks of ten.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,6 +25,7 @@ class ReferenceEvidence(StoredEvidence):
     """
 
     def __init__(self, folder: AuditFolder, owner: object = None) -> None:
+        """Find the blocks whose references are all stored, and note their warnings and checks."""
         super().__init__(folder, owner)
         self._blocks: list[list[str]] = []
         for start in range(0, folder.manifest.spec.references, BLOCK):
@@ -57,6 +62,7 @@ class AuditEvidence(StoredEvidence):
     references: ReferenceEvidence
 
     def __init__(self, folder: AuditFolder, owner: object = None) -> None:
+        """Read the audited model's answers, and find the references that have finished."""
         super().__init__(folder, owner)
         self.manifest, self.spec = folder.manifest, folder.manifest.spec
         self.references = references = ReferenceEvidence(folder, owner)
@@ -74,6 +80,7 @@ class AuditEvidence(StoredEvidence):
         self.damaged = references.damaged
 
     def __iter__(self) -> Iterator[Trainings]:
+        """Yield the model as one batch, or without a test table, a batch for each block."""
         if self.has_test:
             yield self.model
         else:
@@ -83,6 +90,7 @@ class AuditEvidence(StoredEvidence):
         """Replace the references' answers on their own training rows by the model's."""
 
         def merged(of_model: Any, of_references: Any) -> Any:
+            """Return the model's values where a reference trained, and its own elsewhere."""
             if of_model is None or of_references is None:
                 return None
             trained = references.trained if of_model.ndim == 2 else references.trained[..., None]

@@ -1,4 +1,9 @@
-"""Read a run folder as evidence, one supersample at a time."""
+"""Read a run folder as evidence, one supersample at a time.
+
+A supersample is one draw of n pairs of rows, and a flip is a training that repeats a split with the
+rows of one pair swapped. A training's remarks are the small entries of its result, such as the
+learner's warnings and the outcomes of checks.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -61,7 +66,9 @@ class RunEvidence(StoredEvidence):
 
     @property
     def delta_share(self) -> float:
-        """The share of δ that is left after a time limit has chosen n and where to stop.
+        """The share of δ, the guarantee's chance of failing, that is left after a time limit.
+
+        The limit chose n and where to stop, and those choices may depend on the rows.
 
         Half goes to the whole plan, and half is divided among the possible stops before its end.
         """
@@ -89,6 +96,10 @@ class RunEvidence(StoredEvidence):
         return self._beside_first(RELABELLED)
 
     def _beside_first(self, check: Any) -> PairedTrainings | None:
+        """Return the first training and its checking repeat as a batch of two, or None.
+
+        `check` is the repeat's key: `REPEAT` or `RELABELLED`. Both trainings must be stored.
+        """
         first, again = self.plan.trainings[0], self._checks[check]
         if again is None or not self.trainings:
             return None
@@ -111,17 +122,17 @@ class RunEvidence(StoredEvidence):
         planned = self.plan.splits(supersample)
         results: dict[Training, Arrays] = {}
         for start, end in pairwise([0, *np.cumsum(self.plan.blocks)]):
-            block = self._remarks_until_gap(planned[start:end])
+            block = self._remarks_until_missing(planned[start:end])
             if len(block) < end - start:
                 break
             results |= block
         flips = [flip for flip in self.plan.flips(supersample) if flip.base < len(results)]
-        flip_results = self._remarks_until_gap(flips)
+        flip_results = self._remarks_until_missing(flips)
         for remarks in (results | flip_results).values():
             self._take_note(remarks)
         return list(results), list(flip_results)
 
-    def _remarks_until_gap(self, trainings: list[Training]) -> dict[Training, Arrays]:
+    def _remarks_until_missing(self, trainings: list[Training]) -> dict[Training, Arrays]:
         """Read results up to the first missing one. Keep only their single values and warnings."""
         remarks = {}
         for training in trainings:
@@ -136,6 +147,7 @@ class RunEvidence(StoredEvidence):
         return remarks
 
     def _read_supersample(self, splits: list[Training], flips: list[Training]) -> PairedTrainings:
+        """Read one supersample's trainings from disk, with their scores, checkpoints and flips."""
         read = self._folder.store.read
         results = [read(split.key) for split in splits]
         final = self._batch(splits, results)

@@ -22,11 +22,11 @@ from genbound.runs.losses import LossFunction
 from genbound.runs.outputs import BadOutputError, Scoring
 from genbound.runs.trainings import stack_checkpoints
 
-PLAN_FOLDER = "plan"
-_COLUMNS = ("training", "row", "prediction")
+PLAN_FOLDER = "plan"  # inside the run's folder, for the plan's CSV files
+_COLUMNS = ("training", "row", "prediction")  # of a CSV file of predictions
 _SCORES = "_scores"  # An NPZ file names a training's scores by its key and this ending.
-_SUFFIXES = (".csv", ".csv.gz", ".npz")
-_NO_VALUE = ("", "na", "nan", "null", "none")
+_SUFFIXES = (".csv", ".csv.gz", ".npz")  # of the files that predictions are read from
+_NO_VALUE = ("", "na", "nan", "null", "none")  # how programs write a missing value, in lower case
 
 
 def write_plan_files(run: RunFolder, protection: Protection) -> None:
@@ -244,6 +244,7 @@ def _parse_labels(cells: pd.Series, classes: list[Any] | None) -> NDArray[Any]:
     spelled = {str(label): label for label in classes}
 
     def label_of(text: str) -> Any:
+        """Return the label that a cell spells, None if it is missing, and otherwise the text."""
         for candidate in (text, text.strip()):
             if candidate in spelled:
                 return spelled[candidate]

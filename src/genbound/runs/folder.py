@@ -1,4 +1,8 @@
-"""A run folder stores a run's manifest, plan and results. docs/run-folder.md has the format."""
+"""A run folder stores a run's manifest, plan and results. docs/run-folder.md has the format.
+
+The manifest says what work the folder holds, and the plan says which rows each training gets. δ is
+the chance that the run's guarantee fails.
+"""
 
 import operator
 from collections.abc import Iterator
@@ -39,8 +43,9 @@ class RunManifest(TableManifest, frozen=True, kw_only=True):
     """A run's manifest says which work its folder holds. It is stored as run.json.
 
     Attributes:
-        rows_checked: whether today's checks for dependent rows gave the cautions.
-        developed_on_rows: whether the learner is a preset that was chosen on these very rows.
+        rows_checked: whether the stored warnings come from this version's checks for dependent
+            rows. It is False in folders that are older than those checks.
+        developed_on_rows: whether the learner is a built-in one that was tuned on these very rows.
         checks: the extra trainings that follow the last. Without them there is no guarantee.
         training_path: how a network trains, which a resumed run keeps.
         sizes: each size that the plan has had. A lost plan is drawn again through these.

@@ -1,4 +1,8 @@
-"""The jobs that workers get: the trainings of a paired plan, or those of any list of splits."""
+"""The jobs that workers get: the trainings of a paired plan, or those of any list of splits.
+
+To probe a model is to check that it predicts each row on its own. A flip is a training that repeats
+a split with one coin changed, so that the two rows of one pair swap sides.
+"""
 
 import time
 import warnings
@@ -17,7 +21,7 @@ from genbound.runs.trainings import Examination, Fitter, blamed_on_learner, stac
 from genbound.splits import Split
 from genbound.splits.paired import RELABELLED, REPEAT, Check, Plan, Training
 
-_KEPT_WARNINGS = 5
+_KEPT_WARNINGS = 5  # how many of the learner's warnings one training stores
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class SplitJob:
     """This job trains on splits that have no pairs. Each result records its own split.
 
     Attributes:
-        splits: the splits by their keys. The first one's model is probed.
+        splits: the splits by their keys. Only the first split's model is probed.
     """
 
     fitter: Fitter
@@ -36,7 +40,7 @@ class SplitJob:
         complete(self, [Task((key,)) for key in self.splits], store, executor, observer)
 
     def __call__(self, task: Task) -> TaskResults:
-        """Return the result of the task's one training, by its key."""
+        """Do the task's one training, and return its result under that training's key."""
         split = self.splits[task.keys[0]]
         examined = Examination(scores=True, probe=split.key == next(iter(self.splits)))
         results = _with_remarks(task, self.fitter, partial(self.fitter.train, [split], [examined]))
@@ -75,7 +79,10 @@ class TrainingJob:
             complete(self, [Task((key,))], store, executor, observer)
 
     def __call__(self, task: Task) -> TaskResults:
-        """Return a task's results by key, each with the learner's warnings and its time."""
+        """Do a task, and return each training's result under that training's key.
+
+        A result includes the learner's warnings and the time that it took.
+        """
         if task.keys == (RELABELLED,):
             return {RELABELLED: self._relabelled()}
         train = self._repeat if task.keys == (REPEAT,) else partial(self._planned, task.keys)
@@ -115,7 +122,11 @@ class TrainingJob:
         return stack_checkpoints([outputs])
 
     def _train(self, trainings: list[Training]) -> list[Arrays]:
-        """Fit the trainings together. A flip gives no scores, and only the first is probed."""
+        """Fit these trainings together, and return their results.
+
+        A flip is not asked for class scores. Only a supersample's first split and first flip are
+        checked for predicting each row on its own.
+        """
         splits, examined, heldout = [], [], []
         for training in trainings:
             split, is_flip = self._split(training), training.kind == "flip"
@@ -140,7 +151,10 @@ class TrainingJob:
         return Split(training.key, training.seed, supersample.rows, trained)
 
     def _partners(self, split: Split) -> HeldoutSample:
-        """Return the held-out partners of the first training rows, which a trainer may observe."""
+        """Return a sample of held-out rows, which a trainer may observe but never trains on.
+
+        They are the other rows of the first pairs. The gradient bound of SGLD needs them.
+        """
         data, rows = self.fitter.dataset, split.rows[~split.trained][:WATCHED_PAIRS]
         return HeldoutSample(
             lambda: (take_rows(data.X, rows), data.y[rows]), self._gradient_obstacle
@@ -148,7 +162,11 @@ class TrainingJob:
 
 
 def _with_remarks(task: Task, fitter: Fitter, train: Callable[[], list[Arrays]]) -> TaskResults:
-    """Call `train`, and return its results by key, with the learner's warnings and the time."""
+    """Call `train`, and return its results, each under the key of its training.
+
+    Each result also gets the learner's warnings, the time taken, and whether a fresh copy of the
+    learner was used.
+    """
     started = time.process_time()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

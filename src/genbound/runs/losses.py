@@ -18,6 +18,7 @@ from genbound.learners.loading import load_object
 
 # A loss function takes (labels, predictions) or (labels, probabilities), and scores each row.
 LossFunction = Callable[..., ArrayLike]
+# The built-in losses, and the task that each is for.
 TASK_OF_LOSS: dict[str, TaskKind] = {
     "zero_one": "classification",
     "brier": "classification",

@@ -27,7 +27,7 @@ from genbound.runs.losses import (
 MOST_SCORED_CLASSES = 20
 # The gradient bound watches only the first pairs. Pairs are in random order, so these are a sample.
 WATCHED_PAIRS = 400
-_MOST_WARNINGS = 100
+_MOST_WARNINGS = 100  # A stored result with more warnings counts as damaged.
 _NO_MARGIN = float(np.finfo(np.float32).min)  # the margin of a class that a training never saw
 
 
@@ -60,7 +60,7 @@ class Scoring:
     def outputs(
         self, answer: ModelOutput, targets: NDArray[Any], *, seed: int = 0, probe_loss: bool = True
     ) -> Arrays:
-        """Return the arrays to store for a model's answer, by name.
+        """Return the arrays to store for a model's answer, keyed by their names.
 
         Args:
             targets: the class codes, or the numbers, of the rows that were predicted.

@@ -1,4 +1,8 @@
-"""The options of runs and audits are declared, given defaults and checked here alone."""
+"""The options of runs and audits are declared, given defaults and checked here alone.
+
+A spec is a checked set of options. A run's identity is all that must stay the same when the run is
+resumed. Its hash is stored in each of the run's files.
+"""
 
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, field, fields
@@ -14,8 +18,9 @@ from genbound.information.exact import MOST_PAIRS
 from genbound.splits.paired import BLOCK, PairedScheme
 from genbound.splits.paired import Coins as Coins
 
-DEFAULT_SPLITS = 30
-_FEWEST_UNITS = 10
+DEFAULT_SPLITS = 30  # for each supersample
+_FEWEST_UNITS = 10  # the fewest rows, or groups, that a run takes, unless it is exact
+# The options that are part of a run's identity even when they have their default values.
 _ALWAYS_HASHED = ("n", "seed", "coins", "fixed_seed", "exact", "draw_labels", "keep_scores")
 
 
@@ -61,6 +66,7 @@ def _label(name: str, value: Any) -> str | int | float:
 
 
 def _references(name: str, value: Any) -> int:
+    """Return the number of an audit's reference models, which must be 20, 30, 40 or so on."""
     if whole_number(name, value, least=2 * BLOCK) % BLOCK:
         raise GenboundError(f"references is {value}. They come in tens: use 20, 30, 40 or so on.")
     return int(value)
@@ -112,10 +118,12 @@ class RunSpec(PairedScheme):
     positive: str | int | float | bool | None = _option(None, _label, free=True)
 
     def __post_init__(self) -> None:
+        """Check each option, and raise GenboundError for options that do not go together."""
         _check_options(self)
         if self.exact and self.coins != "balanced":
             raise GenboundError("An exact run draws no coins. Leave out --coins or coins=.")
-        # The cap on n spares a huge power of two. `choose_n` refuses such an n by name.
+        # Capping n avoids computing a huge power of two. `choose_n` refuses so large an n, with a
+        # message of its own.
         if self.exact and (self.flips or self.splits != 2 ** min(self.n, MOST_PAIRS + 1)):
             raise GenboundError(
                 "An exact run already holds every split and every flip. Leave out splits and flips."
@@ -159,6 +167,7 @@ class RunSpec(PairedScheme):
         }
 
 
+# The options that may change when a run is resumed.
 FREE_OPTIONS = tuple(option.name for option in fields(RunSpec) if option.metadata["free"])
 
 

@@ -1,4 +1,8 @@
-"""What is common to reading any folder's trainings as evidence."""
+"""What is common to reading any folder's trainings as evidence.
+
+A training's remarks are the small entries of its result, such as the learner's warnings and the
+outcomes of checks.
+"""
 
 from collections import Counter
 from typing import Any
@@ -12,7 +16,9 @@ from genbound.execution.files import Arrays, DamagedFileError
 from genbound.runs.outputs import summarize_scores
 from genbound.runs.table_folder import TableFolder
 
+# Why a run has no class scores, where its trainings give no other reason.
 NOT_STORED = "No scores were stored for some trainings. Measure again in a new folder."
+# For each array of a stored result, the axis that runs over the rows.
 _ROW_AXES = {
     "trained": 0,
     "predictions": 1,

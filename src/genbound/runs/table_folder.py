@@ -27,8 +27,9 @@ from genbound.execution.files import (
 from genbound.execution.folder import Folder, identity_hash
 from genbound.runs.losses import TASK_OF_LOSS
 
-Label = str | int | float | bool
+Label = str | int | float | bool  # a class's label, as JSON can hold it
 Fingerprint = dict[str, Any]  # JSON that identifies something, such as a learner
+# Ends the message about a stored file that fails its checks.
 _REMEDY = (
     "Either it or run.json has changed since the run began. Repeat the command that made the "
     "run, restore them from a copy, or measure again in a new folder."
@@ -43,7 +44,7 @@ class TableManifest(msgspec.Struct, frozen=True, kw_only=True):
         loss_function: the fingerprint of the user's own loss, if there is one.
         classes: the sorted labels, or None for regression.
         checkpoints: the epochs at which the models are scored, or [None] if there are no epochs.
-        extras: whatever else a resumed run must match, by name, such as an encoder.
+        extras: whatever else a resumed run must match, such as an encoder, each under its name.
         parameters: the learner's settings, for people to read.
         pretrained_elsewhere: the user's statement that no fitted part has seen these rows.
         command: the command that made the run, or None if a Python call did.
@@ -86,11 +87,14 @@ class TableManifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def binding(self) -> bool:
-        """Whether the folder is taken before any training is stored, as an exported plan's is."""
+        """Whether the folder is reserved for this work even while it holds no training.
+
+        That is so for an exported plan, whose trainings may be running elsewhere.
+        """
         return self.learner is None
 
 
-Manifest = TypeVar("Manifest", bound=TableManifest)
+Manifest = TypeVar("Manifest", bound=TableManifest)  # a run's, or an audit's
 
 
 class TableFolder(Folder[Manifest]):
@@ -171,13 +175,20 @@ def _pack(name: str, values: pd.Index | pd.Series) -> Arrays:
     """Return a column as one named array that needs no pickle.
 
     Text is stored as JSON, since every entry in an array of strings is as wide as the longest.
+
+    A missing value in it becomes null.
     """
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biufM":
         return {name: values.to_numpy()}
     if values.dtype.kind in "iuf" and isinstance(values, pd.Series):  # pandas' nullable numbers
         return {name: values.to_numpy(float, na_value=np.nan)}
-    gaps = np.zeros(len(values), bool) if isinstance(values, pd.MultiIndex) else pd.isna(values)
-    texts = [None if gap else str(each) for each, gap in zip(values, gaps, strict=True)]
+    are_missing = (
+        np.zeros(len(values), bool) if isinstance(values, pd.MultiIndex) else pd.isna(values)
+    )
+    texts = [
+        None if is_missing else str(each)
+        for each, is_missing in zip(values, are_missing, strict=True)
+    ]
     return {f"{name}_json": np.frombuffer(json.dumps(texts).encode(), np.uint8)}
 
 

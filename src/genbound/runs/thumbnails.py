@@ -15,7 +15,7 @@ from genbound.data.dataset import as_images
 from genbound.execution.files import Arrays, DamagedFileError, read_arrays, write_arrays
 from genbound.runs.table_folder import TableFolder
 
-MOST_ROWS = 256
+MOST_ROWS = 256  # whose images are kept
 _LONGEST_SIDE = 64  # pixels
 _SMALLEST_SIDE = 4  # anything narrower is a short series, not a picture
 _FILE = "thumbnails.npz"
@@ -59,6 +59,7 @@ def _to_eight_bits(image: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _shrink(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return the image scaled down, if need be, so that no side is above 64 pixels."""
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     return np.asarray(image)

@@ -4,8 +4,8 @@ The sizes that can be chosen form a *ladder*. Its rung 0 is the full n, and each
 smaller by a factor of √2. A *pilot* is a training that is only timed, and then thrown away.
 
 A learner's speed can depend on its rows, so the clock might pick the luckiest of the runs that it
-could have made. The guarantee accounts for this: each n that could be chosen has its own share of
-δ, which is fixed beforehand.
+could have made. The guarantee accounts for this: each n that could be chosen has its own share,
+fixed beforehand, of δ: the chance that the guarantee fails.
 """
 
 import math
@@ -26,10 +26,14 @@ from genbound.runs.trainings import Fitter
 from genbound.splits.paired import Plan, Size, make_plan
 
 _AUDIT_TRAININGS = 20  # two blocks, which is the least that the attack needs
-_SMALLEST_N = 25
-_FOR_TRAINING = 0.9  # of the limit. The rest is for the checks of the learner and the analysis.
+_SMALLEST_N = 25  # The ladder ends near this n.
+# The share of the time limit that goes to training. The rest is for the checks of the learner and
+# the analysis.
+_FOR_TRAINING = 0.9
 _GRACE = 1.05  # how far the limit stretches to finish the two blocks
-_MARGIN = 0.75  # A pilot has the machine to itself, and its time leaves out the workers' start.
+# Only this share of the time left is planned with. A pilot has the machine to itself, and its time
+# leaves out the workers' start.
+_MARGIN = 0.75
 _REACH = 4  # rungs of the ladder over which a pilot's time is extrapolated: a factor of 4 in n
 
 _Timing = tuple[int, float]  # n, and the seconds that one task took

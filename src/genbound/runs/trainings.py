@@ -24,10 +24,10 @@ from genbound.runs.rowwise import is_rowwise
 from genbound.splits import Split
 from genbound.splits.paired import RELABELLED, REPEAT, Check
 
-Rows = NDArray[np.intp]
+Rows = NDArray[np.intp]  # places of rows in the data
 _FitRequest = tuple[Rows, int, HeldoutSample | None]  # the training rows, seed and held-out sample
 _Models = Iterator[tuple[int, int | None, Fitted]]  # as `Trainer.fit_many` yields them
-_PROBED_ROWS = 2000
+_PROBED_ROWS = 2000  # the most rows used to check that a model predicts each row on its own
 
 
 @contextmanager
@@ -213,6 +213,7 @@ class Fitter:
         scores = scores or scoring.draw_labels or asks_for_probabilities(scoring.function)
 
         def predict(asked: Rows, call: int) -> NDArray[Any]:
+            """Return the model's answers on these rows, with a random seed that `call` varies."""
             with seeded(seed ^ call):
                 answer = model.answer(take_rows(self.dataset.X, asked), scores=scores)
             if scores:

@@ -19,8 +19,8 @@ from genbound.errors import GenboundError
 from genbound.splits import Split
 from genbound.stats.small_cells import FEWEST
 
-_OPTION = "time= / --time"
-_CUT_TENTHS = (5, 6, 7, 8, 9)
+_OPTION = "time= / --time"  # how messages name the option
+_CUT_TENTHS = (5, 6, 7, 8, 9)  # the quantiles of the time at which it is cut, in tenths
 # Where many rows share a time, a cut moves far back. A model of so few rows would do badly for
 # that reason alone.
 _LEAST_TRAINING_SHARE = 0.25

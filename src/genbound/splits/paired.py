@@ -21,13 +21,14 @@ from genbound.errors import GenboundError
 from genbound.execution.files import Arrays, require, stored_array, within
 
 BLOCK = 10  # the number of splits in a full block
-Coins = Literal["balanced", "independent"]
+Coins = Literal["balanced", "independent"]  # how the coins of a block are drawn
 
 # The keys of the two extra trainings that check a learner's own code.
 Check = Literal["repeat", "relabelled"]
 REPEAT: Check = "repeat"  # the first training, done again after the last
 RELABELLED: Check = "relabelled"  # the first training, done again with wrong labels
 
+# The fields of a `Training` that are whole numbers, and then all that plan.npz stores.
 _NUMBER_FIELDS = ("supersample", "number", "seed", "base", "flipped")
 _STORED_FIELDS = ("kind", "packed_coins", *_NUMBER_FIELDS)
 
@@ -258,6 +259,7 @@ def make_plan(scheme: PairedScheme, size: Size, *, units: int, earlier: Plan | N
 
 
 def _require_no_smaller(stored: Size, asked: Size) -> None:
+    """Raise GenboundError if fewer supersamples, splits or flips are asked for than are stored."""
     for name, count in stored._asdict().items():
         if getattr(asked, name) < count:
             raise GenboundError(

@@ -1,4 +1,8 @@
-"""Random subsets of the rows, on which an audit's reference models train."""
+"""Random subsets of the rows, on which an audit's reference models train.
+
+An audit examines one fitted model. Its references are further models, which show how a model
+answers on a row when it has trained on that row and when it has not.
+"""
 
 import math
 

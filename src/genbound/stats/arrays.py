@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-Codes = NDArray[np.intp]
+Codes = NDArray[np.intp]  # whole numbers that stand for classes, parts, units or rows
 Mask = NDArray[np.bool_]
 
 

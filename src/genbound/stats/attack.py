@@ -3,6 +3,10 @@
 Each training in turn is the target. Its references show how each row's signal falls when the row
 trains and when it is held out. They are the trainings of all *other* blocks: splits are balanced
 within a block, so the rest of the target's own block would give its split away.
+
+A member is a row that trained the target. A signal is one number that says how well a model fits a
+row, such as the log-odds of the row's label. A block is up to ten splits in which each row trains
+equally often. `References.attacks` explains LiRA and RMIA, the two published attacks.
 """
 
 from collections.abc import Iterator
@@ -18,7 +22,7 @@ from genbound.evidence import Evidence, Trainings
 from genbound.information.indexing import block_slices, chunks
 from genbound.stats.arrays import Codes, Floats, Mask
 
-LEVELS = 2**14  # the number of different guesses
+LEVELS = 2**14  # A guess is a whole number below this, which is higher for a likely member.
 _FITTED_CELLS = 2**15  # about how many guesses the weights of the two attacks are fitted on
 
 Signals = NDArray[np.float32]  # (trainings, rows), on the scale of log-odds, higher for members
@@ -65,13 +69,16 @@ class Attack:
     """
 
     def __init__(self, evidence: Evidence) -> None:
+        """Start with no references. On a run of all possible splits, only LiRA is used."""
         self._evidence = evidence
         self._sums = np.zeros((2, 4, len(evidence.ids)))  # as from _signal_sums
         self._scale = 0.0
         self._weights: Signals | None = None  # of the inputs, for each row of the data
         self.name, self.signal = "LiRA and RMIA combined", "labels"
         if evidence.exact:
-            # The laws are known, and among so few rows a rank would tell of the row's partner.
+            # With every split at hand, LiRA knows each row's distributions exactly. RMIA is left
+            # out: it ranks the rows, and among so few a rank would reveal the other row of the
+            # pair.
             self.name = "LiRA"
             self._weights = np.tile(np.array([[1], [0]], np.float32), len(evidence.ids))
 
@@ -116,7 +123,11 @@ class Attack:
         return units // 2 % 2
 
     def _cross_fit(self, inputs: Signals, members: Mask, folds: Codes) -> Signals:
-        """Return weights of shape (inputs, 2 folds). Each fold's are fitted on the other's rows."""
+        """Return the weights of the attack's inputs for each of two folds, as (inputs, 2).
+
+        The rows are in two folds, and each fold's weights are fitted on the other fold's rows. So
+        no row is guessed with weights that were fitted on that row's own membership.
+        """
         # An odd step takes rows of both folds.
         sample = slice(None, None, 1 + 2 * (members.size // _FITTED_CELLS // 2))
         inputs, members, folds = inputs[..., sample], members[:, sample], folds[sample]
@@ -126,7 +137,10 @@ class Attack:
         return np.array(weights, dtype=np.float32).T
 
     def _fit_weights(self, inputs: Signals, members: Mask) -> Floats:
-        """Fit positive weights by logistic regression. They stay near a half where rows are few."""
+        """Fit a positive weight for LiRA and one for RMIA, by logistic regression.
+
+        A penalty keeps both near 0.5 where the rows are few.
+        """
         signed = (inputs * (2.0 * members - 1)).reshape(2, -1)
 
         def cost_and_gradient(weights: Floats) -> tuple[float, Floats]:
@@ -138,7 +152,10 @@ class Attack:
         return np.asarray(fitted.x)
 
     def _signals(self, trainings: Trainings) -> Signals:
-        """Return the batch's signals. The first batch sets their scale, blind to who trained."""
+        """Return a signal for each training and row, from the most telling output that there is.
+
+        The first batch sets the signals' scale, without looking at which rows trained.
+        """
         labels, predictions, scores = trainings.labels, trainings.predictions, trainings.scores
         if labels is None or predictions is None:
             self.signal, signals = "losses", self._from_errors(trainings.losses)
@@ -159,6 +176,7 @@ class Attack:
         return np.asarray(signals, dtype=np.float32)
 
     def _from_errors(self, errors: NDArray[Any]) -> NDArray[Any]:
+        """Return signals that rise as the errors fall: minus the log of the scaled errors."""
         self._scale = self._scale or _typical(errors[0])
         return np.asarray(-np.log(errors / self._scale + 0.01))
 
@@ -170,6 +188,7 @@ class References:
     """
 
     def __init__(self, sums: Floats) -> None:
+        """Fit each row's two distributions, from `sums` of shape (2 sides, 4, rows)."""
         count, total, squares, probability = sums.transpose(1, 0, 2)
         mean = total / count
         scatter = np.maximum(squares - total * mean, 0)

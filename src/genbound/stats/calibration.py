@@ -32,6 +32,7 @@ class CalibrationTally:
     """Counts predictions by their probability: of the `positive` class, or else the highest."""
 
     def __init__(self, positive: int | None) -> None:
+        """Start with empty bins. `positive` is None unless there are two classes."""
         self._positive = positive
         # For each bin and side: the count of predictions, their sum, and how many came true.
         self._sums = np.zeros((3, _BINS, 2))

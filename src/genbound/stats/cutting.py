@@ -1,4 +1,7 @@
-"""Cut columns into slices: the subgroups that each get their own figures."""
+"""Cut columns into slices: the subgroups that each get their own figures.
+
+To cross columns is to make a slice for each combination of their values.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +17,10 @@ LEAST_ROWS = 20  # for a slice to have figures, of which each side needs half
 MOST_VALUES = 20  # Beyond these, the rarer values share one slice.
 MOST_COMBINATIONS = 60  # the same, for crossed columns
 MOST_NUMBERS = 10  # More distinct numbers are cut at their quartiles, unless they are codes.
-MISSING, OTHER = "(missing)", "(other)"
-_WITHIN = "\x1f"  # the unit separator, which no ordinary name of a column holds
+MISSING, OTHER = "(missing)", "(other)"  # the slices of missing values, and of rare values
+# Separates a crossing's title from a column's name in a heading. No ordinary name holds this
+# control character.
+_WITHIN = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,7 @@ def _cross(parts: Sequence[Slicing]) -> Slicing:
     used, codes = np.unique(codes, return_inverse=True)
 
     def joined(names_by_part: list[list[str]]) -> list[str]:
+        """Return a name such as "Female & White" for each slice of the crossed columns."""
         names = [
             " & ".join(names[code] for names, code in zip(names_by_part, each, strict=True))
             for each in combinations

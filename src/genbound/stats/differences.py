@@ -39,10 +39,14 @@ class Contrast:
         """The two-sided p-value of this difference alone."""
         return p_value(self.mean, self.error)
 
-    def judged(self, adjusted_p: float, *, sound: bool) -> Difference:
-        """Add the interval and the verdict. There is no verdict unless the figures are sound."""
+    def judged(self, adjusted_p: float, *, can_judge: bool) -> Difference:
+        """Return this difference with its interval, and a verdict on whether it is significant.
+
+        `adjusted_p` is its p-value, corrected for the number of tests. `can_judge` is False if a
+        warning shows that the held-out losses are too good. The verdict is then "cannot_tell".
+        """
         verdict = "cannot_tell"
-        if sound and adjusted_p <= LEVEL:
+        if can_judge and adjusted_p <= LEVEL:
             verdict = "higher" if self.mean > 0 else "lower"
         return Difference(self.mean, interval(self.mean, self.error), adjusted_p, verdict)
 
@@ -63,7 +67,8 @@ def against_the_rest(parts: Sequence[Measured]) -> list[Contrast]:
 def corrected_p_values(contrasts: Sequence[Contrast], tests: int = 0) -> list[float]:
     """Return the contrasts' p-values by Holm, as if there were at least this many `tests`.
 
-    The form for sharing leaves some tests out, which must not make the others easier to pass.
+    The report for other people leaves some tests out, which must not make the others easier to
+    pass.
     """
     p_values = [contrast.p_value for contrast in contrasts]
     left_out = [1.0] * (tests - len(p_values))

@@ -2,6 +2,8 @@
 
 If the rows were split at random, a test row can be paired with a training row, and which of the
 two trained is then a fair coin. A private learner lets no attack guess many of those coins right.
+
+A member is a row that trained the model. The smaller ε is, the more private is the learner.
 """
 
 from collections.abc import Sequence
@@ -18,7 +20,7 @@ from genbound.stats.intervals import LEVEL
 
 PRIVACY_DELTA = 1e-5  # the δ of (ε, δ)-differential privacy
 _FEWEST_GUESSES = 8  # Fewer could hardly reject even an ε of 0.
-_LARGEST_EPSILON = 30.0
+_LARGEST_EPSILON = 30.0  # where the search for the bound ends
 
 
 def pair_at_random(members: Mask, kinds: NDArray[Any], generator: np.random.Generator) -> Codes:
@@ -66,7 +68,10 @@ def chance_if_private(epsilon: float, guesses: int, right: int, pairs: int) -> f
 
 
 def _refuted(guesses: int, right: int, pairs: int, level: float) -> float:
-    """Return the ε at which the chance of so many right guesses rises to `level`, or 0."""
+    """Return the largest ε that so many right guesses rule out, or 0 if they rule out none.
+
+    That is the ε at which the chance of so many right guesses rises to `level`.
+    """
 
     def excess(epsilon: float) -> float:
         return chance_if_private(epsilon, guesses, right, pairs) - level

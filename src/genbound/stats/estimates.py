@@ -1,6 +1,8 @@
 """The usual metrics of a model, computed for many segments of cells at once.
 
-Each figure equals scikit-learn's on the same predictions. `influence.py` explains segments.
+Each figure equals scikit-learn's on the same predictions. A cell is one row in one training, and a
+segment is a set of cells that share a figure, such as one training's held-out rows. `influence.py`
+says more.
 """
 
 from collections.abc import Iterable
@@ -106,6 +108,9 @@ def probability_metrics(
 
 
 def _balanced_size(sizes: NDArray[Any]) -> Floats:
-    """Return how many values a mean over classes is worth, from sizes of (classes, segments)."""
+    """Return the effective sample size of a mean in which every class weighs the same.
+
+    `sizes` has each class's number of rows in each segment, with shape (classes, segments).
+    """
     classes = np.count_nonzero(sizes, axis=0)
     return np.nan_to_num(ratio(classes**2, np.nansum(ratio(1, sizes), axis=0)))

@@ -138,7 +138,9 @@ def _sort_keys(segments: Codes, scores: NDArray[Any]) -> NDArray[np.int64]:
 
 
 class Units:
-    """What is independent within each part of a batch: a row, or those of a group in that part.
+    """The independent units in each part of a batch's rows.
+
+    A unit is a row, or if there are groups, those rows of one group that lie in one part.
 
     Args:
         units: each row's unit in the whole batch.

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, ndtri
 
-LEVEL = 0.05  # what an interval may miss, and a verdict may get wrong
-Z = float(ndtri(1 - LEVEL / 2))
+LEVEL = 0.05  # the chance that an interval misses the truth, or that a test errs
+Z = float(ndtri(1 - LEVEL / 2))  # 1.96, the standard errors on each side of a 95% interval
 
 
 @dataclass(frozen=True)

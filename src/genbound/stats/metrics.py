@@ -1,6 +1,9 @@
 """The metrics of one or many trainings, in training and held out, with their intervals.
 
 A figure is the mean of the trainings' own metrics. docs/guide/metrics.md defines each.
+
+The two sides of a training are its training rows and its held-out rows. A part is a subset of the
+rows, such as a subgroup. A unit is what is independent: a row, or a group of rows.
 """
 
 import math
@@ -21,20 +24,23 @@ from genbound.stats.intervals import LEVEL, Spread, Z, gap_between, standard_err
 from genbound.stats.sides import HELD_OUT
 from genbound.stats.tails import HEAVY_TAIL, margin_towards_tail, tail_index
 
-STEADY_SHARE = 0.95  # of the trainings
+STEADY_SHARE = 0.95  # A drop in a metric is steady if this share of the trainings shows it.
 RATES = ("recall", "false_positive_rate", "precision", "selection_rate")  # of two classes
+# The metrics that need only the order of the scores, and those that need probabilities.
 _RANKINGS, _OF_PROBABILITIES = ("roc_auc", "average_precision"), ("log_loss", "brier")
-_OF_CLASSES = (*_RANKINGS, *_OF_PROBABILITIES, "balanced_accuracy")
-_OF_NUMBERS = ("mae", "rmse", "r2")
+_OF_CLASSES = (*_RANKINGS, *_OF_PROBABILITIES, "balanced_accuracy")  # for classification
+_OF_NUMBERS = ("mae", "rmse", "r2")  # for regression
 _SHARES = (*_RANKINGS, "balanced_accuracy", *RATES)  # These lie in [0, 1].
 _HIGHER_IS_BETTER = (*_RANKINGS, "balanced_accuracy", "recall", "precision", "r2")
-_FEW_UNITS = 10
+_FEW_UNITS = 10  # With fewer units on a side, a variance is not estimated from them.
 _LEAST_TO_COMPARE = 5  # held-out units behind a rate
-_MANY_TRAININGS = 10
+_MANY_TRAININGS = 10  # the fewest that can show a steady drop, unless the rows are paired
+# Why there is no log loss and no Brier score.
 _MARGINS = (
     "The learner's scores are margins, not probabilities. Give it predict_proba, for example "
     "with CalibratedClassifierCV."
 )
+# Why there is no AUC and no average precision.
 _NO_COLUMNS = (
     "With so many classes, only a summary of each row's scores was stored. Start a run with "
     "--keep-scores or keep_scores=True."
@@ -47,6 +53,7 @@ _UNDEFINED = {
     "precision": "rows get no positive prediction",
     "r2": "labels are all equal",
 }
+# Why an interval has an infinite end.
 _HEAVY_TAIL = (
     "A few rows make most of the error, so rows that were not sampled may add any amount, and an "
     "interval has no end on that side. For a skewed target, predict its logarithm."
@@ -85,6 +92,7 @@ class MetricTally:
     """
 
     def __init__(self, evidence: Evidence, parts: RowParts, positive: int | None) -> None:
+        """Start with no batch added."""
         self._evidence, self._parts, self._positive = evidence, parts, positive
         self._classes = len(evidence.classes or ())
         self.reasons: dict[str, str] = {}
@@ -163,7 +171,10 @@ class MetricTally:
         return found
 
     def _add_uncertainty(self, name: str, estimate: Estimate, trained: Mask, units: Units) -> None:
-        """Keep what a metric's interval needs, from the influences in a few trainings."""
+        """Keep the variances and sizes that a metric's interval needs, from a few trainings.
+
+        They come from each row's influence: how far that row moves the metric.
+        """
         shape = (-1, self._parts.count, 2)
         influence_by_side = [np.asarray(estimate.influence * side) for side in (trained, ~trained)]
         variances = np.stack([units.variances(side) for side in influence_by_side], axis=-1)
@@ -176,7 +187,7 @@ class MetricTally:
             self._steps[name].append(np.column_stack([*map(units.steps, influence_by_side)]))
 
     def metrics(self, part: int = 0) -> dict[str, Metric]:
-        """Return a part's metrics, by their usual names."""
+        """Return a part's metrics, keyed by their usual names, such as "roc_auc"."""
         if self._evidence.labels is None:
             return {}
         names = _OF_CLASSES if self._classes else _OF_NUMBERS
@@ -204,6 +215,7 @@ class MetricTally:
         return np.maximum(rows, 1), np.maximum(np.minimum(units, self.units[part]), 1)
 
     def _metric(self, name: str, part: int) -> Metric:
+        """Return one metric of one part, on both sides and with intervals, or why it has none."""
         if name in self.reasons:
             return Metric(None, None, None, self.reasons[name])
         by_batch = [_defined(values[:, part]) for values in self._values[name]]
@@ -247,7 +259,7 @@ class MetricTally:
     def _skewed_spread(
         self, name: str, part: int, side: int, means: Floats, error: float
     ) -> Spread:
-        """Return a metric whose interval reaches further on the side of the large errors."""
+        """Return a metric with an interval that reaches further on the side of the large errors."""
         figure = Spread.of(means)
         step = float(np.mean(self._steps[name], axis=0)[part, side])
         if self._classes:
@@ -272,6 +284,7 @@ class MetricTally:
         return replace(figure, interval=[float(low), float(high)])
 
     def _has_heavy_tail(self, name: str, part: int, side: int) -> bool:
+        """Return whether a few huge errors make this regression metric's mean unreliable."""
         power = 1 if name == "mae" else 2  # Squaring the errors doubles their tail index.
         return bool(power * np.median(self._tail_indices, axis=0)[part, side] > HEAVY_TAIL)
 

@@ -1,4 +1,9 @@
-"""The membership attack on one given model, whose references were trained apart from it."""
+"""The membership attack on one given model, whose references were trained apart from it.
+
+The attack guesses whether a row is a member: a row that trained the model. The references are
+models that were trained on known subsets of the rows. `attack.py` explains the two published
+attacks, LiRA and RMIA.
+"""
 
 from typing import NamedTuple
 

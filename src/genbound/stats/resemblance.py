@@ -1,4 +1,7 @@
-"""Does a given model do as well on its rows as references that were trained like it?"""
+"""Does a given model do as well on its rows as references that were trained like it?
+
+The references are models that genbound trained on known subsets of the same rows.
+"""
 
 import numpy as np
 

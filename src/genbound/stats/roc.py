@@ -1,4 +1,9 @@
-"""How well an attack's guesses tell members from other rows: its ROC curve and its AUC."""
+"""How well an attack's guesses tell members from other rows: its ROC curve and its AUC.
+
+A target is a model that is attacked, and its members are the rows that trained it. A part is a
+subset of the rows, such as a subgroup, that gets its own figures. A level is the attack's
+confidence that a row is a member, as a whole number.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,8 +17,9 @@ from genbound.stats.influence import RowParts, Segments, Units
 from genbound.stats.intervals import interval, share_found_interval, standard_error
 
 RATES = (0.01, 0.001)  # of false positives
-LEAST_EXPOSURE = 0.9
+LEAST_EXPOSURE = 0.9  # the attack's AUC on a single row from which that row counts as exposed
 _COMPARED_TARGETS = 50  # The first so many show how much the targets differ.
+# The next three say why a figure of the attack is missing.
 _NO_REFERENCES = (
     "The attack learns from other blocks of ten splits than its target's, and no row is in two. "
     "Use --splits 20 or more: the run is extended, not repeated."
@@ -69,6 +75,7 @@ class RocTally:
     """Keeps the attack's ROC curve in each part of the rows, over all targets together."""
 
     def __init__(self, parts: RowParts) -> None:
+        """Start with no guesses counted, for each part of the rows."""
         self._parts = parts
         self._counts = np.zeros((parts.count, 2, LEVELS), dtype=np.int64)  # others, members
         self._attacked = np.zeros(len(parts.codes), dtype=bool)
@@ -101,7 +108,10 @@ class RocTally:
             self._variances.append(np.where(np.isnan(auc.values), np.nan, variances[0]))
 
     def _compare_targets(self, guesses: Guesses, parts: Codes) -> None:
-        """Tally the share of its members that each of the first targets gives away."""
+        """Add up the share of members found in each of the first 50 models, at every threshold.
+
+        How much those shares vary shows how much the models differ, which widens the intervals.
+        """
         wanted = max(_COMPARED_TARGETS - self._targets, 0)
         self._targets += len(guesses.levels)
         for levels, members in zip(guesses.levels[:wanted], guesses.members, strict=False):
@@ -175,6 +185,7 @@ class RocTally:
         return float(max(squares - total**2 / compared, 0) / (compared - 1) / self._targets)
 
     def _standard_error(self, part: int) -> float | None:
+        """Return the standard error of a part's AUC, or None if no training gave it an AUC."""
         variances, aucs = np.array(self._variances)[:, part], np.array(self._aucs)[:, part]
         variances, aucs = variances[~np.isnan(variances)], aucs[~np.isnan(aucs)]
         return standard_error(variances, aucs) if len(variances) else None

@@ -1,4 +1,7 @@
-"""The mean loss on the two sides of a split: the rows that trained, and those held out."""
+"""The mean loss on the two sides of a split: the rows that trained, and those held out.
+
+A unit is what is independent: a row, or a group of rows.
+"""
 
 import math
 from dataclasses import dataclass
@@ -31,6 +34,7 @@ class LossTally:
     """
 
     def __init__(self, parts: int = 1) -> None:
+        """Start with no batch added, for rows that fall into this many parts."""
         self._parts = parts
         self._batch_means: list[Floats] = []  # each of shape (parts, 2)
         # Each has the means, their variances and the numbers of units: (3, trainings, parts, 2).
@@ -140,6 +144,9 @@ class LossDifferenceTally:
         return p_value(float(self._differences.by_batch()[HELD_OUT].mean()), self._error(HELD_OUT))
 
     def _error(self, side: int) -> float:
-        """Return a side's standard error, widened so that a few disagreements prove nothing."""
+        """Return the standard error of the mean difference on the training or the held-out side.
+
+        It is widened, so that a difference on only a few rows does not count as significant.
+        """
         error, units = self._differences.error(side)
         return math.hypot(error, Z * (self._largest or 1) / units)

@@ -1,4 +1,7 @@
-"""The losses, the metrics and the attack's success in each slice of a column."""
+"""The losses, the metrics and the attack's success in each slice of a column.
+
+A slice is a subgroup: the rows that have one value, or one range of values, in the column.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,6 +21,7 @@ from genbound.stats.roc import Audit, Roc, RocTally
 from genbound.stats.sides import HELD_OUT, TRAINED, LossTally
 from genbound.stats.small_cells import units_by_class
 
+# Why a small slice has no figures.
 _TOO_FEW = (
     f"Too few rows: figures need {LEAST_ROWS // 2} in training and {LEAST_ROWS // 2} held out, or "
     "as many groups."
@@ -64,6 +68,7 @@ class SliceTally:
     def __init__(
         self, slicing: Slicing, evidence: Evidence, positive: int | None, left_out: Mask
     ) -> None:
+        """Count each slice's rows, and start empty tallies of losses, metrics and guesses."""
         codes, names = slicing.codes, slicing.names
         sizes, units = np.bincount(codes).tolist(), units_by_class(codes, evidence.groups).tolist()
         has_groups = evidence.groups is not None

@@ -1,4 +1,8 @@
-"""Count the people behind a figure. A figure that rests on a few is nearly their own."""
+"""Count the people behind a figure. A figure that rests on a few is nearly their own.
+
+A report that other people may see must not reveal any person's row, so it hides such figures. A
+side is either the training rows or the held-out rows.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +13,7 @@ from numpy.typing import NDArray
 from genbound.evidence import Evidence
 from genbound.stats.arrays import Codes, Mask
 
-FEWEST = 10  # rows, or groups, behind any figure that is shared
+FEWEST = 10  # the fewest rows, or groups, behind a figure that other people may see
 
 
 def units_by_class(
@@ -30,10 +34,11 @@ def units_by_class(
 
 
 def fixed_sides(evidence: Evidence) -> Codes:
-    """Return 1 for each training row of a given model, and 0 for any other row.
+    """Return 1 for each row that trained an audited model, and 0 for any other row.
 
-    Each of one model's figures rests on the rows of one side alone, so each side needs its own
-    ten. Where the splits are drawn, every row enters the figures of both sides, and all get 0.
+    Each figure of an audited model rests on its training rows alone, or its test rows alone. So
+    each of those sides needs ten rows of its own before a figure may be shared. In a run with
+    random splits, every row enters the figures of both sides, and all rows get 0.
     """
     if evidence.members is None:
         return np.zeros(len(evidence.ids), dtype=np.intp)

@@ -2,6 +2,8 @@
 
 docs/theory/methods.md explains the two tests. Together they accuse a learner without state in at
 most 3 of 10,000 runs, however much its trainings differ.
+
+The rows are paired. In each split, a coin for each pair picks the row that trains.
 """
 
 import numpy as np
@@ -54,7 +56,10 @@ def judge_repeat(
 
 
 def _chance_of_order(losses: Floats) -> float:
-    """Return how often a random order puts the high losses as early. The earliest weigh most."""
+    """Return the chance that a random order has the high losses at least as early as this one.
+
+    The loss in place k weighs 1/k. Random orders are tried until the answer is clear.
+    """
     weights = 1 / np.arange(1, len(losses) + 1)
     generator, tried, as_early = np.random.default_rng(0), 1, 1
     while as_early <= 10 and tried < 10 / _ORDER_LEVEL:

@@ -15,8 +15,8 @@ from sklearn.isotonic import IsotonicRegression
 from genbound.stats.arrays import Floats, ratio
 
 _MOSTLY_MISSED = 0.8 - 1e-12  # so that 12 errors in 15 reach 0.8, however the ratio was rounded
-_UNLIKELY = 0.25  # of the class's mean probability
-_LARGE_ERROR_PERCENTILE = 90
+_UNLIKELY = 0.25  # A label is unlikely below this share of the mean probability in its class.
+_LARGE_ERROR_PERCENTILE = 90  # In regression, an error at this percentile counts as large.
 _SUSPECT_ERROR = 4  # times a large error
 
 

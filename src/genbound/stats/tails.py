@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from genbound.stats.intervals import Z
 
 HEAVY_TAIL = 0.7  # above this index a sample's mean is unreliable (Vehtari et al. 2024)
-_FEWEST_VALUES = 16
+_FEWEST_VALUES = 16  # from which a tail is estimated
 
 
 def tail_index(values: NDArray[Any]) -> float:

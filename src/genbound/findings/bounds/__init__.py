@@ -3,6 +3,9 @@
 A bound is a formula applied to a term, which is an amount of information about the coins.
 `terms.py` and `flips.py` estimate the terms, `values.py` applies the formulas, and `reasons.py`
 says why a bound does not apply.
+
+The coins pick which row of each pair trains. A flip is a training that is repeated with one coin
+changed. A noise floor is the value that a bound's estimate would have from sampling noise alone.
 """
 
 from collections.abc import Iterator
@@ -24,6 +27,7 @@ from genbound.runs.evidence import RunEvidence
 from genbound.stats.sides import LossTally
 
 MOSTLY_NOISE = 0.8  # A noise floor of this share of its bound gets a warning.
+# Why a gradient bound that the measured gap contradicts is not reported.
 _BELOW_THE_GAP = "It lies far below the measured gap, so the rows reach the model by another way."
 
 
@@ -34,6 +38,7 @@ class BoundQuestion(Question[PairedTrainings]):
     evidence: RunEvidence
 
     def __init__(self, evidence: RunEvidence, options: AnalysisOptions) -> None:
+        """Set up one tally of bounds for the final models, and one for each earlier checkpoint."""
         super().__init__(evidence, options)
         self._epochs = [epoch for epoch in evidence.manifest.checkpoints if epoch is not None]
         self._losses_by_epoch = [LossTally() for _ in self._epochs]
@@ -51,6 +56,7 @@ class BoundQuestion(Question[PairedTrainings]):
             self._stated["vc"] = np.array([information])
 
     def add(self, trainings: PairedTrainings) -> None:
+        """Estimate the terms from one supersample's trainings, at every checkpoint."""
         spec, checkpoints = self.evidence.spec, (*trainings.earlier, trainings)
         for losses, checkpoint in zip(self._losses_by_epoch, checkpoints, strict=False):
             losses.add_units(checkpoint)
@@ -67,6 +73,7 @@ class BoundQuestion(Question[PairedTrainings]):
         self._has_hypothesis &= trainings.hypotheses is not None
 
     def finish(self, results: Results) -> BoundRecord:
+        """Return every bound, averaged over the supersamples, and add any warnings about them."""
         replicates = []
         if self._flips:
             flip_terms, replicates = self._flips.mean(), self._flips.replicates()
@@ -101,7 +108,8 @@ class BoundQuestion(Question[PairedTrainings]):
             for tally in (*self._earlier, self._final)
         ]
         gap, gradient = results[LossRecord].gap, tables[-1].bounds.get("gradient")
-        # Chance cannot put a bound twice as far below the gap as the gap's interval reaches.
+        # The bound is refuted if it lies below the measured gap by more than twice the margin of
+        # the gap's interval, which chance would hardly cause.
         if gradient and gap.interval and gradient.gap < 2 * gap.interval[0] - gap.mean:
             for table in tables:
                 del table.bounds["gradient"]
@@ -109,6 +117,11 @@ class BoundQuestion(Question[PairedTrainings]):
         return tables
 
     def _cautions(self, bounds: dict[str, Bound], gap: float) -> Iterator[Caution]:
+        """Yield a warning for each sign that a bound says little, or is wrong.
+
+        The signs are a bound that is mostly noise, a measured `gap` above the bound from the user's
+        VC dimension, and flips that changed no prediction.
+        """
         tightest, stated = bounds[HEADLINE[-1]], bounds.get("vc")
         if tightest.gap > 0 and tightest.noise_floor >= MOSTLY_NOISE * tightest.gap:
             yield about_run.MostlyNoiseFloor(rounded_up(tightest.gap), tightest.noise_floor)

@@ -1,6 +1,10 @@
 """The terms that compare two trainings which share a seed and differ in one coin.
 
 Such a pair of trainings is a flip. A run may sample some flips, and an exact run holds them all.
+
+A coin picks which row of a pair trains, and a term is an amount of information about the coins. An
+"erasure" term is what the outputs tell of one coin when all other coins are known. A "law" is a
+model's class probabilities, and a hypothesis is a hash of the fitted model.
 """
 
 import math
@@ -18,8 +22,9 @@ from genbound.information.exact import labels, subset_information
 from genbound.information.samplewise import loss_information
 from genbound.stats.arrays import Codes, Floats
 
-TAIL_WIDTHS = (0.1, 0.25, 0.5)
-_REPLICATES = 200
+TAIL_WIDTHS = (0.1, 0.25, 0.5)  # the sizes of gap whose chance of being reached is reported
+_REPLICATES = 200  # bootstrap samples, for a standard error
+# The terms that are averaged over the flipped pairs. Any other keeps a value for each pair.
 _SUMMED = ("predictions_erasure_sum", "law_erasure_sum", "stability")
 
 
@@ -75,6 +80,7 @@ def _points(trainings: PairedTrainings) -> NDArray[Any] | None:
 
 
 def _normalized(laws: NDArray[np.float32]) -> Floats:
+    """Return the class probabilities in float64, rescaled so that each row's sum to 1."""
     exact = laws.astype(np.float64)
     return np.asarray(exact / exact.sum(axis=2, keepdims=True))
 

@@ -1,9 +1,15 @@
-"""Why a bound does not apply to a run, and what would make it apply."""
+"""Why a bound does not apply to a run, and what would make it apply.
+
+A term is an amount of information about the coins, from which a bound is computed. A flip is a
+training that is repeated with one coin changed. An exact run trains on every possible split.
+"""
 
 from genbound.bounds.catalogue import TERMS
 from genbound.runs.evidence import RunEvidence
 
+# Why there is no gradient bound. SGLD is gradient descent with added noise.
 NO_SGLD = "Needs the gradients that a TorchLearner whose optimizer is SGLD stores."
+# What to tell the user, for each thing that the catalogue says a term needs.
 _NEEDS = {
     "splits": "Needs a finished block of splits.",
     "flips": "Needs flips (--flips or flips=) or an exact run (--exact or exact=True).",

@@ -1,4 +1,9 @@
-"""The records of the bounds on the gap."""
+"""The records of the bounds on the gap.
+
+The gap is the held-out loss minus the training loss. The rows are paired, and a coin picks the row
+of each pair that trains. A supersample is one draw of such pairs, and a flip is a training that is
+repeated with one coin changed.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +19,8 @@ class Bound:
     Attributes:
         gap: the bound's value.
         std: its standard deviation over supersamples.
-        noise_floor: the value that coins with no effect would give.
+        noise_floor: the value that the estimate would have, from sampling noise alone, if the
+            predictions did not depend on the coins.
         standard_error: from sampling the flips, or the pairs whose gradients are seen.
         information: what the information is measured in, such as a pair's predictions.
         nats: the amount of that information.
@@ -36,7 +42,11 @@ class Bound:
 
 @dataclass(frozen=True)
 class SquaredGapBound:
-    """A bound on the expected squared gap. Each of `tails` limits P(|gap| ≥ epsilon)."""
+    """A bound on the expected squared gap.
+
+    Each entry of `tails` has an `epsilon`, and an upper bound on the `probability` that |gap| ≥
+    epsilon. The other fields are as in `Bound`.
+    """
 
     squared_gap: float
     std: float
@@ -58,7 +68,7 @@ class CurvePoint(Losses):
 
 @dataclass(frozen=True)
 class BoundTables:
-    """The bounds by name, and for each other bound the reason why it does not apply."""
+    """The bounds that apply, keyed by their names, and the reason why each other does not."""
 
     bounds: dict[str, Bound]
     squared_gap_bounds: dict[str, SquaredGapBound]

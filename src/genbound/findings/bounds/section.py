@@ -1,4 +1,8 @@
-"""The part of a report about the bounds on the gap, for a run or for several."""
+"""The part of a report about the bounds on the gap, for a run or for several.
+
+The headline bounds are the two that every report shows. A bound's noise floor is the value that its
+estimate would have from sampling noise alone.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,13 +15,16 @@ from genbound.findings.losses import LossRecord
 from genbound.findings.question import Results
 from genbound.findings.scope import RunScope
 
+# The colour in which a chart draws each headline bound.
 _TONES: dict[str, b.Tone] = dict(zip(reversed(HEADLINE), ("estimate", "second"), strict=True))
+# What a report calls each bound, keyed by the bound's name in the JSON.
 _WORDS = {
     "fcmi": "f-CMI bound",
     "difference_psi": "loss-difference bound",
     "vc": "VC bound",
     "gradient": "gradient bound",
 }
+# The note that explains the gradient bound, where a run has one.
 _GRADIENT = (
     "The gradient bound is an estimate too. It rests on how far a pair's coin moves each step of "
     "SGLD, against that step's noise, and is vacuous at 1 or more."
@@ -88,6 +95,10 @@ def _all_exact(records: Sequence[BoundRecord]) -> bool:
 
 
 def _every_bound(record: BoundRecord, *, has_spread: bool) -> Iterator[b.Block]:
+    """Yield tables of all the bounds that apply, and a list of those that do not, with reasons.
+
+    `has_spread` says whether the run has several supersamples, and so a standard deviation.
+    """
     headings = ("bound", "gap ≤", "noise floor", "<kind", "<information in", "<source")
     lines = []
     for name, each in record.bounds.items():
@@ -125,12 +136,14 @@ def _every_bound(record: BoundRecord, *, has_spread: bool) -> Iterator[b.Block]:
 
 
 def _with_uncertainty(each: Bound, *, has_spread: bool) -> str:
+    """Return a bound as text, with its standard error, or failing that its standard deviation."""
     if each.standard_error is not None:
         return bound(each.gap, f" (s.e. {number(each.standard_error)})")
     return bound(each.gap, f" (spread {each.std:.3f})" if has_spread else "")
 
 
 def _squared_gap(record: BoundRecord) -> Iterator[b.Block]:
+    """Yield the table of the bounds on the squared gap, with the chance of a gap of 0.5 or more."""
     lines = []
     for name, each in record.squared_gap_bounds.items():
         value, tail = bound(each.squared_gap), bound(min(1, each.tails[-1]["probability"]))
@@ -185,6 +198,7 @@ def curves(axis: str, x: list[int], points: Sequence[CurvePoint]) -> Iterator[b.
 
 
 def _gap_curves(axis: str, x: list[int], points: Sequence[CurvePoint]) -> b.Curves:
+    """Chart the measured gap and its bounds. `x` has each point's epoch or n, as `axis` says."""
     lines = [b.Curve("measured gap", [point.gap.mean for point in points], "measured")]
     for name, tone in _TONES.items():
         bounds = [point.bounds[name] for point in points]

@@ -1,4 +1,8 @@
-"""Estimate, from one supersample's splits, how much each pair's outcomes tell of its coin."""
+"""Estimate, from one supersample's splits, how much each pair's outcomes tell of its coin.
+
+A supersample is n pairs of rows. In each split, a coin for each pair picks the row that trains. A
+term is an amount of information about the coins, from which a bound is computed.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,7 +17,7 @@ from genbound.stats.arrays import Floats, Mask
 
 Terms = dict[str, Floats]  # by their names in the catalogue
 _PAIRS_FOR_FLOOR = 1000  # Fewer pairs are shuffled several times, to steady the floor.
-_MOST_SHUFFLES = 10
+_MOST_SHUFFLES = 10  # of the coins, however few the pairs are
 
 
 class PairTerms(NamedTuple):
@@ -24,7 +28,10 @@ class PairTerms(NamedTuple):
 
 
 def has_label_pairs(trainings: PairedTrainings) -> bool:
-    """Return whether a pair's outputs are two labels. Real numbers and groups never repeat."""
+    """Return whether each pair's outputs are two class labels, whose frequencies can be counted.
+
+    Real numbers, and the many predictions of a group, hardly ever take the same value twice.
+    """
     return trainings.outputs.dtype.kind != "f" and not trainings.grouped
 
 
@@ -48,6 +55,7 @@ def estimate_terms(
         codes = codes.reshape(trainings.pair_losses.shape)
 
     def estimate(coins: Mask) -> PairTerms:
+        """Return what each pair's predictions, losses and loss difference tell of these coins."""
         losses, difference = loss_information(coins, trainings.pair_losses)
         predictions = losses if codes is None else outcome_information(coins, codes)
         terms = {"predictions": predictions, "losses": losses, "difference": difference}

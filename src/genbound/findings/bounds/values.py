@@ -1,4 +1,9 @@
-"""Apply each bound's formula to the terms, and average the values over the supersamples."""
+"""Apply each bound's formula to the terms, and average the values over the supersamples.
+
+A term is an amount of information, in nats, about the coins that pick which row of each pair
+trains. A supersample is one draw of the pairs. A flip is a training that is repeated with one coin
+changed.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -43,6 +48,7 @@ class BoundTally:
     def __init__(
         self, names: Sequence[str] | None, lipschitz: float | None = None, dimension: int = 1
     ) -> None:
+        """Pick the named bounds from the catalogue, and start with no values."""
         self._entries = [entry for entry in CATALOGUE if names is None or entry.name in names]
         self._lipschitz, self._dimension = lipschitz, dimension
         self._so_far: defaultdict[str, _ValuesSoFar] = defaultdict(_ValuesSoFar)
@@ -50,7 +56,10 @@ class BoundTally:
         self._interpolates = True  # whether the training loss was always 0
 
     def add(self, estimate: PairTerms, floor: PairTerms | None) -> None:
-        """Add a supersample's terms, and those that shuffled coins give."""
+        """Evaluate the bounds on one supersample's terms.
+
+        `floor` has the same terms for shuffled coins, which give each bound's noise floor.
+        """
         self._supersamples += 1
         self._interpolates &= not estimate.train_loss.any()
         self._n = len(estimate.train_loss)
@@ -66,10 +75,11 @@ class BoundTally:
                 so_far.standard_error = so_far.variance**0.5 / self._supersamples
 
     def add_flips(self, mean: Terms, by_supersample: list[Terms], replicates: list[Terms]) -> None:
-        """Add the terms from sampled flips: their mean, by supersample, and bootstrap means.
+        """Add the terms from sampled flips: overall, for each supersample, and bootstrapped.
 
-        Flips are too few to take a root for each pair or supersample: it would come out low. So
-        their mean goes inside the root, which by concavity can only raise the bound.
+        A bound is a square root of its term. A pair or a supersample has so few flips that the mean
+        of their roots would come out too low. So the root is taken of the mean over all flips,
+        which can only raise the bound. The `replicates` give its standard error.
         """
         unused = np.zeros(self._n)  # No formula for these terms reads the training loss.
         for entry in self._usable(mean):
@@ -82,6 +92,7 @@ class BoundTally:
                 so_far.standard_error = float(np.std(values, ddof=1))
 
     def _usable(self, terms: Terms) -> list[Entry]:
+        """Return the bounds that can be computed from these terms."""
         entries = [entry for entry in self._entries if entry.term in terms]
         return [entry for entry in entries if entry.term != "stability" or self._lipschitz]
 
@@ -129,6 +140,7 @@ class BoundTally:
         return tables
 
     def _obstacle(self, entry: Entry, so_far: _ValuesSoFar, reasons: dict[str, str]) -> str | None:
+        """Return why this bound does not apply to the run, or None if it does."""
         if so_far.overall is None and len(so_far.values) < self._supersamples:
             return reasons[entry.term]
         if entry.form.needs_zero_train_loss and not self._interpolates:
