@@ -112,7 +112,7 @@ class Scoring:
         if (missing := pd.isna(values)).any():
             raise BadOutputError(
                 f"returned NaN for {missing.sum()} of {rows} rows. Check that its training "
-                "converges, and that it handles gaps in the data."
+                "converges, and that it handles missing values."
             )
         return _real_numbers(values) if self.classes is None else _class_codes(values, self.classes)
 
