@@ -130,7 +130,7 @@ def test_a_shift_is_reported_and_is_no_leak():
     assert (summary.audit.of, summary.audit.epsilon, summary.audit.exposed) == (
         "references",
         None,
-        0,
+        None,
     )
     assert "differ from the training rows" in summary.heldout_guarantee.statement
     assert summary.heldout_guarantee.risk > summary.heldout_loss.mean

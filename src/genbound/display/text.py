@@ -75,12 +75,14 @@ def with_interval(mean: float | None, interval: Sequence[float] | None, form: st
     return f"{shown} [{ends}]" if ends else shown
 
 
-def count(rows: int, *, shared: bool) -> str:
+def count(rows: int | None, *, shared: bool) -> str:
     """Return a number of rows as text.
 
     `shared` means that the text is for the report that other people may see. A count from 1 to 9
     could point to single rows there, and so is written as "fewer than 10".
     """
+    if rows is None:
+        return "not judged"
     return f"fewer than {FEWEST}" if shared and 0 < rows < FEWEST else f"{rows:,}"
 
 

@@ -93,6 +93,11 @@ class Folder(Generic[M]):
         self.path = path.expanduser().absolute()  # a learner may change the working directory
         self._manifest_path = self.path / f"{self.KIND}.json"
 
+    @property
+    def _a_folder(self) -> str:
+        """The words "a run folder" or the like, for messages."""
+        return f"{'an' if self.KIND.startswith('a') else 'a'} {self.KIND} folder"
+
     def exists(self) -> bool:
         """Return whether the folder has a manifest."""
         try:
@@ -108,7 +113,7 @@ class Folder(Generic[M]):
         path = self._manifest_path
         if not self.exists():
             raise GenboundError(
-                f"{self.path} is not a {self.KIND} folder: it has no {path.name}. "
+                f"{self.path} is not {self._a_folder}: it has no {path.name}. "
                 "Give the folder that was named with --out or out=."
             )
         content = read_file(path)
@@ -250,7 +255,7 @@ class Folder(Generic[M]):
         others = sorted(path.name for path in found if not self._is_left_over(path))
         if others:
             raise GenboundError(
-                f"{self.path} is not a {self.KIND} folder, and holds other files ({others[0]!r}). "
+                f"{self.path} is not {self._a_folder}, and holds other files ({others[0]!r}). "
                 "Name a new or empty folder with --out or out=."
             )
 

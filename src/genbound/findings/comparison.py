@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from genbound.cautions.withholding import false_loss_names
-from genbound.findings.audit.leakage import ModelAudit
+from genbound.findings.audit.exposure import ModelAudit
 from genbound.findings.exposure import ExposureRecord
 from genbound.findings.question import Results
 from genbound.findings.scope import ScopeRecord
@@ -194,7 +194,9 @@ def _leakage(first: Audit, second: Audit) -> Leakage:
     if first.auc is None or second.auc is None:
         return Leakage(reason=f"One of them has no audit. {first.reason or second.reason}")
     if any(isinstance(each, ModelAudit) and each.why_references for each in (first, second)):
-        return Leakage(reason="One attack's figures are estimates from its references.")
+        return Leakage(
+            reason="The attack's figures are estimates from references, for one of them or both."
+        )
     if first.signal != second.signal:
         return Leakage(reason=f"One attack read {first.signal} and the other {second.signal}.")
     # On shared rows the two AUCs tend to move together, so this errs on the wide side.

@@ -21,7 +21,7 @@ from genbound.display.text import count, percent, with_interval
 from genbound.evidence import Evidence, Trainings
 from genbound.findings.question import AnalysisOptions, Question, Record, Results
 from genbound.information.memorization import CoinTest, discoveries
-from genbound.stats.arrays import ratio
+from genbound.stats.arrays import Floats, Mask, ratio
 from genbound.stats.attack import Attack, Guesses
 from genbound.stats.influence import RowParts
 from genbound.stats.roc import LEAST_EXPOSURE, Audit, RocTally
@@ -53,6 +53,8 @@ class ExposureQuestion(Question[Trainings]):
     """
 
     topic = "audit"
+    exposure: Floats
+    exposed: Mask | None
 
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
         super().__init__(evidence, options)
@@ -132,7 +134,13 @@ def figures(results: Results) -> Iterator[b.Block]:
         found = with_interval(share, audit.tpr_interval[rate], ".1%")
         lines.append((f"found at {percent(float(rate))} false positives", found))
     exposed = count(audit.exposed, shared=results.is_shared)
-    yield b.Table(("", ""), [*lines, ("exposed rows", f"{exposed} of {audit.rows:,}")])
+    yield b.Table(
+        ("", ""),
+        [
+            *lines,
+            ("exposed rows", exposed if audit.exposed is None else f"{exposed} of {audit.rows:,}"),
+        ],
+    )
     drawn = chart(results)
     if isinstance(drawn, b.Curves):
         curve = drawn.curves[-1]

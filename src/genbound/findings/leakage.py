@@ -15,7 +15,7 @@ from genbound.findings.question import Results
 from genbound.findings.slices import SliceRecord
 from genbound.stats.roc import Audit
 
-_AUC = Limits(0.55, 0.7)  # the attack's AUC above which a leak is notable, and serious
+AUC = Limits(0.55, 0.7)  # the attack's AUC above which a leak is notable, and serious
 # The share of members found, by the rate of false positives. A leak that gives a few members
 # away for certain hardly moves the AUC.
 FOUND = {"0.01": Limits(0.03, 0.1), "0.001": Limits(0.003, 0.03)}
@@ -27,21 +27,21 @@ def finding(results: Results) -> Finding:
     if audit.auc is None:
         return Finding("leakage", "unknown", f"No attack could be run. {audit.reason}")
     subgroups = _leaking_subgroups(results)
-    level = worst(_level(each) for each in (audit, *subgroups.values()))
+    level = worst(level_of(each) for each in (audit, *subgroups.values()))
     if audit.exposed:
         level = worst([level, "notable"])
     statement = _statement(audit, subgroups, level, count(audit.exposed, shared=results.is_shared))
     return Finding("leakage", level, statement, audit.auc, audit.interval, _next_step(audit, level))
 
 
-def _level(audit: Audit) -> Level:
+def level_of(audit: Audit) -> Level:
     """Judge an attack by its AUC, and by the shares of members that it finds.
 
     At a low rate of false positives a share's lower end is far below the share. So the lower end
     decides whether there is a leak, and the share itself whether the leak is serious.
     """
     assert audit.auc is not None
-    levels = [_AUC.level(lower_end(audit.auc, audit.interval))]
+    levels = [AUC.level(lower_end(audit.auc, audit.interval))]
     for rate, limits in FOUND.items():
         share, interval = audit.tpr[rate], audit.tpr_interval[rate]
         if share and lower_end(share, interval) > limits.notable:
@@ -69,7 +69,7 @@ def _statement(audit: Audit, subgroups: dict[str, Audit], level: Level, exposed:
     `exposed` is the number of exposed rows, already written as text.
     """
     sentences = []
-    if _level(audit) != "none":
+    if level_of(audit) != "none":
         sentences.append("An attack identifies training rows.")
     elif audit.exposed:
         sentences.append(f"Some rows are exposed: {exposed} of {audit.rows:,}.")
@@ -78,7 +78,7 @@ def _statement(audit: Audit, subgroups: dict[str, Audit], level: Level, exposed:
     )
     if shares := _shares_found(audit):
         sentences.append(f"Training rows found: {shares}.")
-    if _level(audit) != "none":
+    if level_of(audit) != "none" and audit.exposed is not None:
         sentences.append(f"Rows exposed: {exposed} of {audit.rows:,}.")
     for name, each in subgroups.items():
         auc = with_interval(each.auc, each.interval)
@@ -107,6 +107,6 @@ def _next_step(audit: Audit, level: Level) -> str | None:
     step = "Try a smoother learner, and show its outputs only to those who may see the rows."
     if not audit.exposed:
         return step
-    if _level(audit) == "none":
+    if level_of(audit) == "none":
         step = "Look at the rows that are marked as exposed in rows.csv."
     return f"{step} {against_dropping('exposed')}"

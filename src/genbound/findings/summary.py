@@ -14,6 +14,7 @@ from genbound.findings import forward, guarantee, labels, leakage, overfitting, 
 from genbound.findings.audit import guarantee as model_guarantee
 from genbound.findings.audit import leakage as model_leakage
 from genbound.findings.audit import references, tables
+from genbound.findings.audit.exposure import ModelExposureQuestion
 from genbound.findings.audit.scope import AuditScopeQuestion
 from genbound.findings.audit.tables import TableQuestion
 from genbound.findings.bounds import BoundQuestion
@@ -71,7 +72,7 @@ AUDIT_QUESTIONS: tuple[type[Question[Any]], ...] = (
     MetricQuestion,
     OverfittingQuestion,
     model_guarantee.ModelGuaranteeQuestion,
-    model_leakage.ModelExposureQuestion,
+    ModelExposureQuestion,
     SliceQuestion,
 )
 # The rule that gives each topic's finding in an audit.

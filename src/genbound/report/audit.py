@@ -16,6 +16,7 @@ from genbound.findings.summary import findings_of
 from genbound.report.run import alerts, answers, page_only
 
 _TOO_GOOD = "The model may have trained on its test rows, which would make its figures too good."
+_UNLIKE_MARK = "references unlike the model"
 _METHOD = (
     "The model is only asked to predict, and is never refitted. Its training rows and its test "
     "rows give its losses and metrics, and the test rows alone give the guarantee. The references "
@@ -61,7 +62,14 @@ def audit_page(
         terms=" ".join(terms),
         warnings=results.warnings,
         sections=[b.Section(name, list(blocks)) for name, blocks in sections.items()],
+        mark=_UNLIKE_MARK if _is_of_another_learner(results) else "",
     )
+
+
+def _is_of_another_learner(results: Results) -> bool:
+    """Return whether the held-out figures are those of references that act unlike the model."""
+    resemble = results[references.ReferenceRecord].references.resemble
+    return not (results[AuditScope].test_rows or resemble)
 
 
 def _faults(results: Results) -> Iterator[str]:
@@ -71,7 +79,7 @@ def _faults(results: Results) -> Iterator[str]:
         yield _TOO_GOOD
     elif false_loss_names(results.warnings):
         yield "The held-out figures may be too good: see the warnings."
-    elif not (results[AuditScope].test_rows or figures.resemble):
+    elif _is_of_another_learner(results):
         yield "The references do not resemble the model, so the held-out figures are not its own."
 
 
@@ -83,6 +91,8 @@ def _model_card(results: Results, description: str) -> str:
     heldout = f"{figure(losses.heldout_loss)} on {scope.test_rows:,} test rows"
     if not scope.test_rows:
         heldout = f"is estimated at {figure(losses.heldout_loss)} on new rows, by retraining"
+    if _is_of_another_learner(results):
+        heldout = "is not known on new rows"
     sentences = [
         f"This model, {description}, was audited with genbound on its {scope.train_rows:,} "
         f"training rows{source}.",

@@ -159,16 +159,25 @@ def _ranges(runs: list[NamedRun], *, is_sweep: bool) -> list[b.Answer]:
     tasks = {(run.evidence.loss.formula, run.evidence.manifest.data.labels) for run in runs}
     mark = "unlike data or losses" if len(tasks) > 1 else ""
     losses = [run.results[LossRecord] for run in runs]
-    flagged = [run.results[MemorizationRecord].memorization.flagged for run in runs]
+    flagged = [_flagged(run) for run in runs]
     as_count = partial(count, shared=runs[0].results.is_shared)
     memorized = span("The number of rows flagged as memorized", flagged, as_count)
     heldout = span("The loss", [each.heldout_loss.mean for each in losses])
-    return [
+    answers = [
         b.Answer("Held-out loss", heldout, mark),
         b.Answer("Gap", span("The gap", [each.gap.mean for each in losses])),
         b.Answer("Leakage", span("The attack's AUC", [run.audit.auc for run in runs])),
-        b.Answer("Memorization", memorized),
     ]
+    if any(each is not None for each in flagged):
+        answers.append(b.Answer("Memorization", memorized))
+    return answers
+
+
+def _flagged(run: NamedRun) -> int | None:
+    """Return how many rows a run memorizes. An audit's count is not the model's, so is None."""
+    if run.evidence.references:
+        return None
+    return run.results[MemorizationRecord].memorization.flagged
 
 
 def _warnings(runs: list[NamedRun]) -> list[Caution]:
@@ -229,7 +238,7 @@ def _overview_line(run: NamedRun) -> tuple[str, ...]:
         figure(losses.gap),
         _guarantee(results[GuaranteeRecord].heldout_guarantee),
         with_interval(run.audit.auc, run.audit.interval),
-        count(results[MemorizationRecord].memorization.flagged, shared=results.is_shared),
+        count(_flagged(run), shared=results.is_shared),
     )
 
 
@@ -299,6 +308,8 @@ def _differences(
         yield b.Table(("", f" {first.name}", f" {second.name}", "difference"), lines)
         if pair.leakage.reason:
             yield b.Note(pair.leakage.reason)
+        if first.evidence.references:
+            continue
         rows = partial(count, shared=first.results.is_shared)
         yield (
             f"Rows flagged as memorized: {rows(pair.both)} by both, {rows(len(pair.only_first))} "

@@ -16,6 +16,7 @@ from genbound.display.rows import Thumbnails
 from genbound.display.text import GROUP_RISK, INTERVALS, RISK, figure, guarantee_mark, number
 from genbound.errors import GenboundError
 from genbound.findings import classes, exposure, forward, labels, memorization, metrics, slices
+from genbound.findings.audit.exposure import ModelExposureRecord
 from genbound.findings.audit.references import ReferenceRecord
 from genbound.findings.audit.scope import AuditScope
 from genbound.findings.bounds import section as bounds
@@ -144,7 +145,9 @@ def marks(results: Results) -> str:
     if not results[ScopeRecord].finished:
         faults.append("unfinished")
     if AuditScope in results and not results[AuditScope].test_rows:
-        faults.append("held-out figures estimated")
+        faults.append("held-out figures and attack estimated")
+    elif ModelExposureRecord in results and results[ModelExposureRecord].audit.why_references:
+        faults.append("attack estimated")
     if ReferenceRecord in results and results[ReferenceRecord].references.model_is_better:
         faults.append("may have seen its test rows")
     return f" ({'; '.join(faults)})" if faults else ""

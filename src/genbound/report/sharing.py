@@ -85,7 +85,7 @@ def shareable_json(record: Any) -> Any:
         return record
     shared = {key: shareable_json(value) for key, value in record.items()}
     for key in record.keys() & _COUNTS_OF_ROWS:
-        if 0 < record[key] < FEWEST:
+        if 0 < (record[key] or 0) < FEWEST:
             shared[key] = None
     return shared | dict.fromkeys(record.keys() & _LISTS_OF_ROWS)
 
@@ -100,6 +100,8 @@ def _metrics(results: Results, *, has_rare_class: bool, names_class: bool) -> Me
     if has_rare_class:
         hidden = Metric(None, None, None, "It is left out here, since it rests on a rare class.")
         metrics = metrics | {name: hidden for name in _METRICS_BY_CLASS if name in metrics}
+        if calibration:  # A bin's rate would show where the rare class's few rows lie.
+            calibration = replace(calibration, train=[], heldout=[], reason=hidden.reason)
     if calibration:
         train = _large_bins(calibration.train, results.evidence)
         heldout = _large_bins(calibration.heldout, results.evidence)

@@ -132,6 +132,11 @@ def p_value(difference: float, error: float) -> float:
     return float(2 * ndtr(-abs(difference) / error)) if error else float(difference == 0)
 
 
+def widening_for(tests: int) -> float:
+    """Return the factor that widens the margins of so many intervals, so that all hold together."""
+    return float(ndtri(1 - LEVEL / 2 / tests)) / Z
+
+
 def holm(p_values: ArrayLike) -> NDArray[np.float64]:
     """Return Holm's adjusted p-values, which account for the number of tests.
 

@@ -65,7 +65,7 @@ class Audit:
     roc: Roc = field(default_factory=Roc)
     rows: int = 0
     exposure: float | None = None
-    exposed: int = 0
+    exposed: int | None = 0
     threshold: float = LEAST_EXPOSURE
     notes: list[str] = field(default_factory=list)
     reason: str | None = None
@@ -122,13 +122,13 @@ class RocTally:
             self._share_sums[0] += shares
             self._share_sums[1] += shares**2
 
-    def audit(self, blank: Audit, exposure: Floats, exposed: Mask, part: int = 0) -> Audit:
+    def audit(self, blank: Audit, exposure: Floats, exposed: Mask | None, part: int = 0) -> Audit:
         """Return the audit of one part.
 
         Args:
             blank: an audit without figures, which names the attack and its signal.
             exposure: the attack's AUC on each single row of the data.
-            exposed: whether each row of the data is exposed.
+            exposed: whether each row of the data is exposed, or None if that was not judged.
             part: the part's number.
         """
         counts = self._counts[part, :, ::-1]
@@ -172,7 +172,7 @@ class RocTally:
             roc=Roc(fpr[shown].tolist(), tpr[shown].tolist()),
             rows=rows,
             exposure=float(exposures.mean()) if len(exposures) else None,
-            exposed=int(exposed[inside].sum()),
+            exposed=None if exposed is None else int(exposed[inside].sum()),
             reason=reason,
         )
 

@@ -92,7 +92,7 @@ class SliceTally:
         """Add the attack's guesses at one block of trainings."""
         self._roc.add(guesses)
 
-    def slices(self, blank_audit: Audit, exposure: Floats, exposed: Mask) -> list[Slice]:
+    def slices(self, blank_audit: Audit, exposure: Floats, exposed: Mask | None) -> list[Slice]:
         """Return the slices, still without differences. The arguments are `RocTally.audit`'s."""
         slices = []
         for part, blank in enumerate(self._blank_slices):

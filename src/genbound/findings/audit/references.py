@@ -19,12 +19,13 @@ from genbound.findings.metrics import sides_line
 from genbound.findings.question import AnalysisOptions, Question, Record, Results
 from genbound.runs.audit_evidence import AuditEvidence
 from genbound.stats.arrays import Floats, Mask
-from genbound.stats.differences import Contrast
 from genbound.stats.resemblance import excess_over_references
 from genbound.stats.sides import Losses, LossTally
 
 _CLEARLY = 3  # standard errors
-_SLIGHT = 0.005  # A smaller difference in loss is not worth a warning, however sure it is.
+# A smaller difference does not matter, however sure it is: in the loss's own units, and as a share
+# of the references' gap. References may train on a tenth fewer rows, which alone moves the losses.
+_SLIGHT, _SLIGHT_SHARE = 0.005, 0.25
 
 
 @dataclass(frozen=True)
@@ -60,25 +61,63 @@ class ReferenceQuestion(Question[Trainings]):
         self._tally = LossTally()
         self._trained: list[Mask] = []
         self._losses: list[Floats] = []
-        self._doubts: list[Floats] = []
+        self._finer_losses: list[Floats] = []
+        self._typical_error = 0.0  # of a regression's references
 
     def add(self, trainings: Trainings) -> None:
+        """Keep the losses of a block of references, for each row or group."""
         self._tally.add_units(trainings)
-        self._trained.append(trainings.trained)
-        self._losses.append(trainings.losses)
-        if trainings.scores:
-            self._doubts.append(_doubt(trainings))
+        units, finer = trainings.by_unit(), self._finer(trainings)
+        self._trained.append(units.trained)
+        self._losses.append(units.losses)
+        if finer is not None:
+            self._finer_losses.append(finer)
+
+    def _finer(self, trainings: Trainings) -> Floats | None:
+        """Return a second loss for each unit, which shows differences that the usual one hides.
+
+        For classes it is (1 − p)², for the probability p of the row's label. For regression it is
+        the error on the scale of the references' typical error, however small that is.
+        """
+        labels, predictions = trainings.labels_and_predictions()
+        if not self.evidence.classes:
+            errors = np.abs(predictions - labels)
+            self._typical_error = self._typical_error or float(np.mean(errors[~trainings.trained]))
+            losses = errors / (errors + (self._typical_error or 1))
+        elif trainings.scores and not trainings.scores.margins:
+            losses = expit(-trainings.scores.log_odds, dtype=float) ** 2
+        else:
+            return None
+        return replace(trainings, losses=losses).by_unit().losses
 
     def finish(self, results: Results) -> ReferenceRecord:
+        """Compare the model with the references, and warn of any clear difference."""
         audited = results.evidence
         assert isinstance(audited, AuditEvidence)
-        in_training = self._excesses(audited, trained=True)
-        on_test = self._excesses(audited, trained=False) if audited.has_test else []
-        is_better = any(excess.mean < -_CLEARLY * excess.error for excess in on_test)
-        fit_alike, difference = not any(map(_is_clear, in_training)), None
-        if not fit_alike:
+        model, trained = audited.model.by_unit(), np.concatenate(self._trained)
+        measures = [(model.losses, self._losses)]
+        finer = self._finer(audited.model)
+        if finer is not None and self._finer_losses:
+            measures.append((finer, self._finer_losses))
+        differs = {True: False, False: False}  # on the model's training rows, and on its test rows
+        is_better = False
+        for own, by_block in measures:
+            theirs = np.concatenate(by_block)
+            slight = max(
+                _SLIGHT, _SLIGHT_SHARE * (theirs[~trained].mean() - theirs[trained].mean())
+            )
+            for side in np.unique(model.trained[0]).tolist():
+                units = model.trained[0] == side
+                on_side = trained[:, units] == side
+                excess = excess_over_references(own[0, units], theirs[:, units], on_side)
+                is_clear = abs(excess.mean) > _CLEARLY * excess.error
+                differs[side] |= is_clear and abs(excess.mean) > slight
+                is_better |= is_clear and not side and excess.mean < 0
+
+        difference = None
+        if differs[True]:
             difference = "they fit its training rows more closely, or less closely, than it does"
-        elif any(map(_is_clear, on_test)):
+        elif differs[False]:
             difference = "they predict its test rows better than it does"
         elif not audited.comparable_scores and audited.model.scores:
             difference = "they give no scores of the same kind"
@@ -86,52 +125,37 @@ class ReferenceQuestion(Question[Trainings]):
             results.warnings.insert(0, about_audit.SawTestRows())
         elif difference and not results[TableRecord].differ:  # A shift explains any difference.
             results.warnings.append(about_audit.UnlikeReferences(difference))
-        resemble = not (is_better or difference)
-        losses = self._tally.losses()
+        losses, resemble = self._tally.losses(), not (is_better or difference)
         sides = losses.train_loss, losses.heldout_loss, losses.gap
-        return ReferenceRecord(ReferenceFigures(*sides, resemble, fit_alike, is_better))
-
-    def _excesses(self, audited: AuditEvidence, *, trained: bool) -> list[Contrast]:
-        """Compare on the model's rows of one side: by the loss, and by probabilities if any."""
-        model, rows = audited.model, audited.model.trained[0] == trained
-        on_side = np.concatenate(self._trained)[:, rows] == trained
-        measures = [(model.losses, self._losses)]
-        if audited.comparable_scores and not audited.margins:
-            measures.append((_doubt(model), self._doubts))
-        return [
-            excess_over_references(
-                own[0, rows], np.concatenate(theirs)[:, rows], on_side, model.units[rows]
-            )
-            for own, theirs in measures
-        ]
-
-
-def _doubt(trainings: Trainings) -> Floats:
-    """Return (1 − p)², for the probability p of each row's label. It shows more than an error."""
-    assert trainings.scores is not None
-    return np.asarray(expit(-trainings.scores.log_odds, dtype=float) ** 2)
-
-
-def _is_clear(excess: Contrast) -> bool:
-    return abs(excess.mean) > max(_CLEARLY * excess.error, _SLIGHT)
+        return ReferenceRecord(ReferenceFigures(*sides, resemble, not differs[True], is_better))
 
 
 def overfitting_finding(results: Results) -> Finding:
-    """Judge the model's gap. If the tables differ, that gap is not all overfitting."""
-    finding = overfitting.finding(results)
-    is_learning = results[overfitting.OverfittingRecord].has_learned
-    if not (results[TableRecord].differ and is_learning):
-        return _marked_if_estimated(finding, results)
+    """Judge the model's gap. If the tables differ, or may, that gap need not be overfitting."""
+    finding, tables = overfitting.finding(results), results[TableRecord]
     losses, references = results[LossRecord], results[ReferenceRecord].references
-    level = overfitting.GAP.level(lower_end(references.gap.mean, references.gap.interval))
-    statement = (
+    gap = references.gap
+    level = overfitting.GAP.level(lower_end(gap.mean, gap.interval))
+    is_unconfirmed = tables.may_differ and finding.level != "none" and level == "none"
+    if not (tables.differ or is_unconfirmed):
+        return _marked_if_estimated(finding, results)
+    sentences = [
         f"The {results.loss_name} is {number(losses.train_loss.mean)} in training and "
-        f"{figure(losses.heldout_loss)} on the test rows. The tables differ, so overfitting is "
-        f"judged by the references, whose gap on random splits is {figure(references.gap)}."
-    )
-    if level == "none" and not references.resemble:
+        f"{figure(losses.heldout_loss)} on the test rows, where a constant guess gets "
+        f"{number(losses.loss.baseline)}."
+    ]
+    verb = "differ" if tables.differ else "may differ"
+    sentences.append(f"The tables {verb}, so that gap need not be overfitting.")
+    if not references.fit_alike:
+        sentences.append("The references cannot tell, as they fit their rows otherwise.")
+        return Finding("overfitting", "unknown", " ".join(sentences))
+    sentences.append(f"On random splits, the references have a gap of {figure(gap)}.")
+    if level == "none" and (is_unconfirmed or not references.resemble):
         level = "unknown"
-    return Finding("overfitting", level, statement, references.gap.mean, references.gap.interval)
+    if not results[overfitting.OverfittingRecord].has_learned and finding.level == "serious":
+        level = "serious"
+        sentences.append("On the test rows, the model is no better than that constant guess.")
+    return Finding("overfitting", level, " ".join(sentences), gap.mean, gap.interval)
 
 
 def subgroups_finding(results: Results) -> Finding | str:

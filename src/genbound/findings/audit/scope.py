@@ -40,7 +40,10 @@ class AuditScope(ScopeRecord):
             f"These figures are for this one model, with its {self.train_rows:,} training rows"
         )
         if self.test_rows:
-            return f"{opening}. Its held-out figures are those on {self.test_rows:,} test rows."
+            return (
+                f"{opening}. Its held-out figures are those on {self.test_rows:,} test rows, and "
+                "counts of rows cover both tables."
+            )
         return (
             f"{opening}. No test row was used, so the held-out figures are estimates, from "
             f"{self.trainings} reference models that each trained on 90% of those rows."

@@ -28,6 +28,11 @@ class TableRecord(Record):
         """Whether a classifier can tell the two tables apart."""
         return self.shift is not None and self.shift.verdict == "differ"
 
+    @property
+    def may_differ(self) -> bool:
+        """Whether the rows are too few to tell if the tables differ."""
+        return self.shift is not None and self.shift.verdict == "cannot_tell"
+
 
 class TableQuestion(Question[Trainings]):
     """Reads the comparison of the tables, which was made while their features were at hand."""
