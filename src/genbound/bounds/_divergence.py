@@ -12,8 +12,9 @@ from scipy.optimize.elementwise import find_root
 
 from genbound.bounds._numbers import Floats, Result, nonnegative, result, together, unit
 
+# `deviance` uses a series where |x − mean| / (x + mean) is below this threshold.
 _SERIES_BELOW = 0.25
-# The series' coefficients 1/27, ..., 1/5, 1/3: enough for float64 below that threshold.
+# The series has the coefficients 1/27, ..., 1/5, 1/3, which are enough for float64.
 _SERIES = 1 / np.arange(27, 2, -2)
 
 
@@ -25,7 +26,8 @@ def deviance(x: Floats, mean: Floats, excess: Floats) -> Floats:
     with np.errstate(all="ignore"):
         v = excess / (x + mean)
         square = v * v
-        # log(x/mean) = 2 artanh(v), whose first term cancels against the excess.
+        # Near x = mean the direct formula loses digits, so use the series of log(x/mean) =
+        # 2 artanh(v). Its first term is combined with −excess, which leaves excess · v.
         series = excess * v + 2 * x * v * square * np.polyval(_SERIES, square)
         log_ratio = np.log(x / mean)
         if not np.isfinite(log_ratio).all():
@@ -90,8 +92,8 @@ def psi(p: ArrayLike, q: ArrayLike) -> Result:
 
 Divergence = Callable[[Floats, Floats], Floats]
 
-# The level is raised by more than the error in evaluating a divergence, and kept clear of
-# underflow, so a q that reaches it in floating point is above the true root.
+# `_solve` aims a little above c, so that its q is never below the true root. It multiplies c by
+# _MARGIN, which outweighs the rounding in a divergence, and raises a tiny c to _LEAST_LEVEL.
 _MARGIN = 1 + 2.0**-44
 _LEAST_LEVEL = 1e-300
 _BELOW_ONE = np.nextafter(1.0, 0.0)
@@ -115,15 +117,15 @@ def _solve(divergence: Divergence, p: Floats, c: Floats) -> Floats:
     """Return a q just above each root of divergence(p, q) = c, or 1 if no root lies below 1."""
 
     def overshoot(q: Floats, p: Floats, level: Floats) -> Floats:
-        # On the scale of square roots the function is nearly a line.
+        # The square root of a divergence is nearly linear in q, which suits the root finder.
         return np.sqrt(divergence(p, q)) - level
 
-    # No finite divergence between floats in [0, 1] reaches 1000.
+    # c may be infinite. Capping it changes no root, as no finite divergence here reaches 1000.
     level = np.sqrt(np.clip(c, _LEAST_LEVEL, 1000) * _MARGIN)
     # The divergence is at least (q−p)² / (2(p+q)), so the root lies within `reach` of p.
     reach = 1.01 * level * (level + np.sqrt(level**2 + 4 * p))
     top = np.minimum(np.nextafter(p + reach, 2), _BELOW_ONE)
-    inside = overshoot(top, p, level) >= 0
+    inside = overshoot(top, p, level) >= 0  # where the root lies below 1
     roots = np.ones_like(p)
     if inside.any():
         found = find_root(
@@ -132,6 +134,7 @@ def _solve(divergence: Divergence, p: Floats, c: Floats) -> Floats:
             args=(p[inside], level[inside]),
             tolerances={"xatol": 0, "xrtol": 1e-15, "fatol": 0, "frtol": 0},
         )
+        # The search ends with an interval around the root. Take the end that lies above the root.
         ends_above = np.where(np.stack(found.f_bracket) >= 0, np.stack(found.bracket), 1.0)
         roots[inside] = ends_above.min(axis=0)
     return roots

@@ -4,7 +4,9 @@ The rows are arranged in n pairs, which together are the supersample. In pair i,
 picks the row that trains, and the other row is held out. S is all the coins, F is the model's
 predictions, and the hypothesis is the fitted model itself. p is the training loss, q is the
 held-out loss, and the gap is q − p. E is an expectation, and I is a mutual information. Erasure
-information is the information about one coin, given all the others. Ψ is the divergence `psi`.
+information is the information about one coin, given all the others. A samplewise information is
+the information about one coin on its own. Ψ is the divergence `psi`. A bound of 1 or more is
+vacuous: it says nothing about a loss in [0, 1].
 """
 
 import numpy as np
@@ -24,20 +26,17 @@ from genbound.bounds._numbers import (
 )
 from genbound.errors import GenboundError
 
-# The best constants of the fast rate may be limits, λ → 0 or γ → ∞. These stop just short.
-_SHORT_OF_LIMIT = 1e-12
-_INSIDE_CONDITION = 1 - 1e-14  # shrinks λ, so that rounding cannot break `fast_rate_condition`
-
 
 @may_overflow
 def sqrt_gap_bound(information: ArrayLike, *, m: ArrayLike = 1) -> Result:
-    """Return the CMI and f-CMI bound, for one subset of m pairs at one supersample.
+    """Return the square-root bound on the gap, for one subset of m pairs at one supersample.
 
         |E gap| ≤ the mean, over subsets and supersamples, of √(2I/m)
 
     Assumes a loss in [0, 1]. I is the information, in nats, between the subset's coins and
-    the hypothesis, the subset's predictions, its losses or its loss differences. Average the
-    results, not the informations. m = 1 is the tightest.
+    the hypothesis (the CMI bound), the subset's predictions (the f-CMI bound), its losses or its
+    loss differences. Call this for each subset and supersample, and average the results. Subsets
+    of one pair, m = 1, give the tightest bound.
 
     >>> sqrt_gap_bound(0.02)
     0.2
@@ -89,7 +88,8 @@ def subgaussian_gap_bound(information: ArrayLike, *, sigma: ArrayLike, m: ArrayL
         |E gap| ≤ the mean, over subsets of m rows, of √(2σ²I/m)
 
     Assumes that the loss of every hypothesis on a fresh row is σ-subgaussian. A loss in [0, 1]
-    has σ = 1/2; the squared loss on Gaussian rows has no σ. I is unconditional, in nats.
+    has σ = 1/2; the squared loss on Gaussian rows has no σ. I is the information, in nats,
+    between the hypothesis and the m rows themselves. No supersample or coin is involved.
 
     >>> subgaussian_gap_bound(0.02, sigma=0.5)
     0.1
@@ -322,7 +322,7 @@ def binary_kl_bound(train_loss: ArrayLike, information: ArrayLike) -> Result:
     Reference: "The Ψ bound" in docs/theory/proofs.md, which derives it.
     """
     p, information = _loss_and_rate(train_loss, information, n=1)
-    middle = upper_inverse(raw_kl, p, information)
+    middle = upper_inverse(raw_kl, p, information)  # This is (p+q)/2.
     q = np.nextafter(2 * middle - p, np.inf)
     return result(np.where(middle > p, np.minimum(q, 1.0), p))
 
@@ -369,7 +369,9 @@ def fast_rate_condition(lam: ArrayLike, gamma: ArrayLike, *, published: bool = F
         exact:      e^λ + e^(−λγ) ≤ 2
         published:  λ(1−γ) + (e^λ − 1 − λ)(1 + γ²) ≤ 0
 
-    Assumes λ, γ > 0. The published condition implies the exact one, which allows any λ < log 2.
+    Assumes λ, γ > 0. The fast-rate bound, q ≤ γp + I/(λn), holds if the exact condition does,
+    and that condition is tested by default. It allows any λ < log 2, given a large enough γ. With
+    `published`, the paper's stricter condition is tested instead.
 
     >>> fast_rate_condition(0.5, 2.5), fast_rate_condition(0.5, 2.5, published=True)
     (True, False)
@@ -379,7 +381,8 @@ def fast_rate_condition(lam: ArrayLike, gamma: ArrayLike, *, published: bool = F
     lam, gamma = together(positive("lam", lam), positive("gamma", gamma))
     lam = np.minimum(lam, 1.0)  # both conditions fail from log 2 upward
     if published:
-        # Divided by λ, so that a tiny λ leaves something to compare.
+        # The condition is divided by λ, so that its terms do not round to 0 when λ is tiny. `curve`
+        # is (e^λ − 1 − λ)/λ, which for a tiny λ is taken from its Taylor series.
         series = lam * np.polyval([1 / 120, 1 / 24, 1 / 6, 1 / 2], lam)
         curve = np.where(lam < 1e-3, series, np.expm1(lam) / lam - 1)
         holds = curve + curve * gamma * gamma <= gamma - 1
@@ -417,8 +420,9 @@ def _loss_and_rate(
 def _uncapped_psi_inverse(p: Floats, c: Floats) -> Floats:
     """Return the q ≥ p with Ψ(p, q) = c, even where that q is above 1.
 
-    Ψ is homogeneous, so p and c are scaled by a power of two until the root is below 1. The root is
-    always below 2p + 3c.
+    The solver finds only a q below 1. But Ψ(ap, aq) = aΨ(p, q), so p and c are divided by a power
+    of two, and the answer is multiplied by it. q is always below 2p + 3c, so a power that is over
+    2³ times the larger of p and c is enough.
     """
     finite = np.where(np.isinf(c), 0.0, c)
     power = np.maximum(np.frexp(np.maximum(p, finite))[1] + 3, 0)
@@ -441,8 +445,8 @@ def fast_rate_bound(
 
     Assumes a loss in [0, 1]. I, in nats, is the information about all n coins, the mean KL
     divergence to any prior, or the sum of the n samplewise informations. Without `lam` and
-    `gamma` it is the least over all constants: the q ≥ p with Ψ(p, q) = I/n. A value of 1 or
-    more is vacuous.
+    `gamma`, the best λ and γ are used, and the bound is then the q ≥ p with Ψ(p, q) = I/n. A value
+    of 1 or more is vacuous.
 
     >>> round(fast_rate_bound(0.1, 20, n=1000, lam=1 / 3, gamma=2), 4)
     0.26
@@ -462,13 +466,18 @@ def fast_rate_bound(
 def fast_rate_constants(
     train_loss: ArrayLike, information: ArrayLike, *, n: ArrayLike = 1
 ) -> Result:
-    """Return the (λ, γ) that make the fast-rate bound least.
+    """Return the constants (λ, γ) that give the lowest fast-rate bound, q ≤ γp + I/(λn).
+
+    That bound is `fast_rate_bound`. It holds for any λ, γ > 0 with e^λ + e^(−λγ) ≤ 2, and the
+    constants that are returned always meet this condition. They solve
 
         e^λ = 2q/(p+q) and e^(−λγ) = 2p/(p+q),  where q ≥ p solves Ψ(p, q) = I/n
 
-    Assumes a bound in expectation: a guarantee must fix its constants before it sees the data.
-    At p = 0 or I = 0 the best are limits, and these are finite constants just short of them.
-    They always meet the exact condition.
+    Assumes a bound on the expected loss. Do not use them in a bound that holds with probability 1 −
+    δ, whose constants must be fixed before the data is seen.
+
+    At p = 0 the bound keeps falling as γ grows, and at I = 0 it keeps falling as λ nears 0. No
+    constants are best there, so the result is a finite γ and a positive λ that are nearly best.
 
     >>> [round(constant, 3) for constant in fast_rate_constants(0.1, 20, n=1000)]
     [0.304, 1.444]
@@ -478,6 +487,10 @@ def fast_rate_constants(
     p, rate = _loss_and_rate(train_loss, information, n)
     q = _uncapped_psi_inverse(p, rate)
     ratio = p / np.where(q > 0, q, 1.0)
-    tilt = np.clip((1 - ratio) / (1 + ratio), _SHORT_OF_LIMIT, 1 - _SHORT_OF_LIMIT)
-    lam = np.log1p(tilt) * _INSIDE_CONDITION
-    return result(lam), result(-np.log1p(-tilt) / lam)
+    # With t = (q−p)/(q+p), the solution is e^λ = 1 + t and e^(−λγ) = 1 − t. t must stay off 0,
+    # where λ would be 0, and off 1, where γ would be infinite.
+    t = np.clip((1 - ratio) / (1 + ratio), 1e-12, 1 - 1e-12)
+    # The solution makes e^λ + e^(−λγ) exactly 2. λ is lowered, so rounding cannot take it above 2.
+    lam = np.log1p(t) * (1 - 1e-14)
+    gamma = -np.log1p(-t) / lam
+    return result(lam), result(gamma)

@@ -26,7 +26,7 @@ from genbound.bounds._numbers import (
 )
 from genbound.errors import GenboundError
 
-_ROUND_UP = 1 + 1e-12  # more than the error of SciPy's beta quantile
+_ROUND_UP = 1 + 1e-12  # raises a bound by more than SciPy's beta quantile can be in error
 
 
 def _maurer_term(n: Floats, delta: Floats) -> Floats:
@@ -39,8 +39,8 @@ def heldout_guarantee(heldout_loss: ArrayLike, *, n: ArrayLike, delta: ArrayLike
 
         mean risk ≤ kl⁻¹(q, log(2√n/δ) / n),  with probability at least 1 − δ
 
-    Assumes what `mean_risk_guarantee` does. That guarantee is tighter from n = 2 on, and is what a
-    run reports.
+    Assumes what `mean_risk_guarantee` does. A run reports `mean_risk_guarantee`, which is tighter
+    than this bound whenever n ≥ 2.
 
     >>> round(heldout_guarantee(0.05, n=1000, delta=0.05), 4)
     0.0804
@@ -75,8 +75,9 @@ def mean_clopper_pearson(errors: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -
         mean risk ≤ the largest mean of risks rⱼ for which the mean of
                     Zⱼ = −log P(Binomial(n, rⱼ) ≤ errorsⱼ) is at most 1 + log(1/δ)
 
-    It holds with probability at least 1 − δ. Assumes the 0-1 loss, and otherwise what
-    `mean_risk_guarantee` does. It is never above that guarantee.
+    Model j has the risk rⱼ, and made errorsⱼ errors on its n held-out rows. Zⱼ says how surprising
+    so few errors would be at that risk. The bound holds with probability at least 1 − δ. Assumes
+    the 0-1 loss, and otherwise what `mean_risk_guarantee` does. It is never above that guarantee.
 
     >>> round(mean_clopper_pearson([45, 50, 55], n=1000, delta=0.05), 4)
     0.0664
@@ -97,9 +98,10 @@ def mean_clopper_pearson(errors: ArrayLike, *, n: ArrayLike, delta: ArrayLike) -
 def _least_dual(errors: Floats, n: float, budget: float) -> float:
     """Return an upper bound on the largest mean risk that `mean_clopper_pearson` allows.
 
-    Zⱼ is as in that function, and `budget` is the limit on the mean of the Zⱼ. The sum
-    λ·budget + the mean of max_r [r − λZⱼ(r)] is an upper bound at any λ > 0. So a search for the
-    best λ can only be loose, and never wrong.
+    Model j made errorsⱼ errors on n rows, and Zⱼ(r) = −log P(Binomial(n, r) ≤ errorsⱼ). The risks
+    that are allowed are those at which the mean of the Zⱼ is at most `budget`. At any λ > 0, their
+    mean is at most the Lagrange dual, λ·budget + the mean of max_r [r − λZⱼ(r)]. This function
+    searches for the λ with the least dual. A poor λ makes the bound loose, but never false.
     """
     counts, models = np.unique(errors[errors < n], return_counts=True)
     a, b = counts + 1, n - counts
@@ -107,7 +109,7 @@ def _least_dual(errors: Floats, n: float, budget: float) -> float:
 
     def z_and_slope(risk: Floats) -> tuple[Floats, Floats]:
         tail = betainc(b, a, 1 - risk)
-        z = -np.log(np.where(tail > 1e-290, tail, 0.0))  # below that, digits are lost
+        z = -np.log(np.where(tail > 1e-290, tail, 0.0))  # a smaller tail is imprecise
         return z, np.exp(xlogy(a - 1, risk) + xlog1py(b - 1, -risk) - log_beta + z)
 
     def dual(log_lam: float) -> float:
@@ -157,7 +159,8 @@ def _inputs(
 ) -> tuple[Floats, ...]:
     """Return a PAC-Bayes bound's arguments, checked and broadcast.
 
-    `kl` may be negative, since it can be a single draw's log density ratio.
+    `kl` may be negative. In a bound for one drawn model it is no KL divergence, but the log of the
+    posterior's density over the prior's at that model.
     """
     return together(
         unit("train_loss", train_loss),
@@ -177,8 +180,9 @@ def pac_bayes_slow_bound(
 
     Assumes a loss in [0, 1], n ≥ 2 pairs, and a prior that may depend on the supersample but
     not on the coins. p is the posterior's exact mean training loss and K its KL divergence from
-    the prior. For a single draw, p is that draw's loss and K its log density ratio; a negative
-    sum under the root counts as 0. A value of 1 or more is vacuous.
+    the prior. The bound also holds for one model that is drawn from the posterior. p is then that
+    model's training loss, and K is the log of the posterior's density over the prior's at that
+    model. A negative sum under the root counts as 0. A value of 1 or more is vacuous.
 
     >>> round(pac_bayes_slow_bound(0.05, 100, n=10_000, delta=0.05), 4)
     0.1967
@@ -224,9 +228,10 @@ def pac_bayes_interpolating_bound(kl: ArrayLike, *, n: ArrayLike, delta: ArrayLi
 
         q ≤ (K + log(1/δ)) / (n log 2),  or 0 if that is negative
 
-    Assumes what `pac_bayes_slow_bound` does, for any n, and a training loss that is always 0.
-    No Gaussian posterior has that, and a sampled loss of 0 does not show it. A single draw
-    needs only its own training loss to be exactly 0. A value of 1 or more is vacuous.
+    Assumes what `pac_bayes_slow_bound` does, for any n, and that every model that the posterior
+    can draw has a training loss of 0. That is not so for a Gaussian posterior, even if a sample
+    of its models makes no error. If the bound is for one drawn model, only that model's training
+    loss must be 0. A value of 1 or more is vacuous.
 
     >>> round(pac_bayes_interpolating_bound(100, n=10_000, delta=0.05), 4)
     0.0149

@@ -23,7 +23,7 @@ def checked(name: str, value: ArrayLike, wanted: str, valid: Callable[[Floats], 
     Args:
         name: the argument's name, for the message.
         wanted: what to pass in its place, for the message.
-        valid: returns where the values are acceptable. NaN fails every comparison.
+        valid: returns True for each acceptable value. A comparison such as x > 0 also refuses NaN.
     """
     try:
         given = np.asarray(value)

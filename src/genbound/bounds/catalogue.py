@@ -110,12 +110,14 @@ def _stability_squared_gap(squares: Floats, context: Context) -> Any:
     )
 
 
-# In each formula, `i` is the term and `c` the context. These forms take a value for each pair.
+# In each formula, `i` is the information and `c` the context.
+# These forms take a value for each pair.
 _ROOT = Form("square root", lambda i, c: np.mean(bounds.sqrt_gap_bound(i)))
 _PSI = Form("Ψ", lambda i, c: np.mean(bounds.psi_bound(c.train_loss, i) - c.train_loss))
 _FAST = Form("fast rate", lambda i, c: bounds.fast_rate_bound(c.p, i.mean()) - c.p)
-# An interpolating form holds only at a training loss of 0, which its last argument says.
-_ZERO = Form("interpolating", lambda i, c: bounds.interpolating_bound(i.mean()), "gap", True)
+_ZERO = Form(
+    "interpolating", lambda i, c: bounds.interpolating_bound(i.mean()), needs_zero_train_loss=True
+)
 _SQUARED_MEAN = Form(
     "squared gap", lambda i, c: bounds.squared_gap_bound(i.mean() * c.n, n=c.n), "squared_gap"
 )
@@ -126,7 +128,9 @@ _JOINT_DOUBLE = Form(
     "2p + 3I/n", lambda i, c: bounds.fast_rate_bound(c.p, i[0], n=c.n, lam=1 / 3, gamma=2) - c.p
 )
 _JOINT_ZERO = Form(
-    "interpolating, m = n", lambda i, c: bounds.interpolating_bound(i[0], n=c.n), "gap", True
+    "interpolating, m = n",
+    lambda i, c: bounds.interpolating_bound(i[0], n=c.n),
+    needs_zero_train_loss=True,
 )
 _SQUARED = Form("squared gap", lambda i, c: bounds.squared_gap_bound(i[0], n=c.n), "squared_gap")
 _STABLE = Form("stability", _stability_gap)

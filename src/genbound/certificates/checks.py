@@ -33,7 +33,10 @@ UNREACHED = (
 
 
 def start_training(network: nn.Module) -> None:
-    """Put the network in training mode, but leave any pretrained batch norm in eval mode."""
+    """Put the network in training mode, but leave any pretrained batch norm in eval mode.
+
+    A batch norm counts as pretrained if its running mean is no longer 0.
+    """
     network.train()
     for module in network.modules():
         mean = getattr(module, "running_mean", None)
@@ -67,10 +70,10 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
         Whether the network has pretrained parts.
     """
     with blamed_on_learner(f"a trial on rows of shape {tuple(batch.shape[1:])}"), torch.no_grad():
-        outputs = outputs_of(builder.build(0).eval()(batch))
+        outputs = outputs_of(builder.build(seed=0).eval()(batch))
     builder.setup.require_outputs(outputs, len(batch))
 
-    network, other = builder.build(0), builder.build(1)
+    network, other = builder.build(seed=0), builder.build(seed=1)
     pretrained = [] if builder.setup.built_in else fitted_parts(builder.setup.build)
     pretrained += _same_for_any_seed(network, other) + _arrays_in_reach(network)
     if pretrained and not stated:
@@ -83,7 +86,8 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
     with torch.no_grad(), seeded(0):
         _require_forward_learns_nothing(other, batch)
         for weight in network.parameters():
-            if weight.requires_grad:  # A layer of zeros would hide the faults of earlier layers.
+            if weight.requires_grad:
+                # Add a little noise, since a layer of zeros would hide earlier layers' faults.
                 weight.add_(torch.randn_like(weight), alpha=0.05)
     require_rowwise_predictions(network, batch)
     return bool(pretrained)
@@ -159,7 +163,7 @@ def require_rowwise_predictions(network: nn.Module, batch: Tensor) -> None:
         with torch.no_grad(), seeded(seed), repeatable(batch.device):
             return outputs_of(of.eval()(rows)).reshape(len(rows), -1)
 
-    unused = copy_of(network)  # This copy cannot remember the batches that follow.
+    unused = copy_of(network)  # If the network remembers its batches, this copy has seen none.
     usual = outputs(batch)
     if not usual.isfinite().all():
         return  # `Evaluator.predictions` reports outputs that are not finite.
@@ -186,9 +190,10 @@ def require_rowwise_predictions(network: nn.Module, batch: Tensor) -> None:
 
 
 def noise_reaches_weights(evaluator: Evaluator, mean: Vector, sigma: float) -> bool:
-    """Return whether a noisy call gives the outputs of a new network that has the drawn weights.
+    """Return whether the noise that genbound adds reaches every weight that the network uses.
 
-    Each trial draws the noise once, and compares the two ways of applying it. The first two trials
+    Each trial draws the noise once, and applies it in two ways: as a measurement of the loss does,
+    and by adding it to the weights of a new network. The outputs must agree. The first two trials
     use full batches: the second catches a network that cached weights from the first. Further
     trials use each smaller batch size (`chunk`) in which a loss will be measured.
 
@@ -199,17 +204,19 @@ def noise_reaches_weights(evaluator: Evaluator, mean: Vector, sigma: float) -> b
     """
     if evaluator.builder.setup.built_in:  # genbound's own networks are known to pass.
         return True
-    chunks = {evaluator.sampling(most_passes=1)[1], evaluator.sampling()[1]} - {BATCH}
+    _, heldout_chunk, _ = evaluator.sampling(most_passes=1)
+    _, training_chunk, _ = evaluator.sampling()
+    chunks = {heldout_chunk, training_chunk} - {BATCH}
     with torch.no_grad(), seeded(0):
         noiseless = evaluator.outputs()
         for chunk in (BATCH, BATCH, *sorted(chunks)):
-            count = None if chunk == BATCH else 50 * chunk
+            count = None if chunk == BATCH else 50 * chunk  # all rows, or 50 small batches
             trial = replace(evaluator, rows=evaluator.rows[:count])
             noise: Noise = {w: torch.randn_like(w) for w in trial.noisy.weights.values()}
             drawn = replace(trial.builder, dense=()).start(mean)
             for weight, draw in zip(drawn.weights.values(), noise.values(), strict=True):
                 weight.add_(draw, alpha=sigma)
-            true = replace(trial, noisy=drawn).outputs(0, chunk)
+            true = replace(trial, noisy=drawn).outputs(sigma=0, chunk=chunk)
             # The outputs may differ by a thousandth of what the noise does to them.
             effect = (true - noiseless[:count]).abs()
             slack = effect.clamp_min(effect.median(dim=0).values) / 1000
@@ -221,8 +228,9 @@ def noise_reaches_weights(evaluator: Evaluator, mean: Vector, sigma: float) -> b
 def dense_layers(network: nn.Module, batch: Tensor) -> tuple[str, ...]:
     """Return the names of the nn.Linear layers whose noise can be drawn for each row.
 
-    Such a layer is called once, on one vector for each row, and nothing else uses its weights. A
-    trace of the forward pass must show this. `batch` has at least three rows.
+    Such a layer's noise can be added to its outputs, which is much faster than drawing weights.
+    The layer must be called once, on one vector for each row, and nothing else may use its weights.
+    A trace of the forward pass must show this. `batch` has at least three rows.
     """
     probe = copy_of(network).eval()
     if type(probe) is nn.Linear:

@@ -40,6 +40,7 @@ class CertificateFolder(Folder[CertificateManifest]):
     STORED_FILES = tuple(f"{name}.safetensors" for name in ("posterior", "prior", "draw", "fixed"))
 
     def migrated(self, stored: Any, version: int) -> object:
+        """Return a manifest of the format `version` in today's format, if its method is known."""
         stored = migrations.certificate_manifest(stored, version)
         require(stored["identity"]["design"]["method"] in METHODS, "the method")
         return stored
@@ -56,6 +57,7 @@ class CertificateFolder(Folder[CertificateManifest]):
         """
         source = CertificateFolder(other)
         theirs = source.manifest.identity
+        # The prior's trainings do not depend on these two settings, so they may differ.
         unread = {"split": theirs.split, "sigma_threshold": theirs.sigma_threshold}
         require_same(other, theirs, replace(self.manifest.identity, **unread))
         for key in source.store.survey(keys)[0] - self.store.survey(keys)[0]:
@@ -115,7 +117,9 @@ class CertificateFolder(Folder[CertificateManifest]):
 def _method_of(manifest: CertificateManifest) -> Method:
     """Return the certificate's method, with δ divided for any choice that its rows helped make.
 
-    For a model that is already fitted, the held-out labels may have chosen the loss's scale.
+    There are two such choices. For a model that is already fitted, the held-out labels may have
+    chosen the loss's scale, which then gets `delta_share` of δ. And some older folders divide δ by
+    `search_charge`, for training settings that were tuned on their rows.
     """
     design, scales = manifest.identity.design, round(1 / manifest.identity.loss.delta_share)
     return METHODS[design.method](design, searched=scales * manifest.search_charge)

@@ -37,7 +37,8 @@ from genbound.learners.torch.recipe import Examples
 from genbound.runs.losses import LossFunction, call_loss_function, require_rowwise
 from genbound.runs.trainings import blamed_on_learner
 
-_PROBED_ROWS = 500  # for the check that no state passes between trainings
+_PROBED_ROWS = 500  # the rows on which `_behaviour` takes a new network's outputs
+_ROWWISE_ROWS = 16  # the rows on which `test_draw` checks that each row is predicted on its own
 # These three are the settings of `train_on_bound`.
 _MOST_STEPS = 500
 _LEARNING_RATE = 0.02
@@ -130,8 +131,8 @@ class CertificateJob:
     def train(self, key: str, sides: list[Rows]) -> Vector:
         """Train a new network, and return its weights with the shape (checkpoints, parameters).
 
-        The prior gets the posterior's seed, and so the same noise, dropout masks and order of
-        pairs. That keeps a paired prior near the posterior.
+        The trainings "prior" and "posterior" get the same seed, and so the same noise, dropout
+        masks and order of rows. In the paired method, that keeps their weights near each other.
 
         Args:
             key: the training's name.
@@ -164,19 +165,20 @@ class CertificateJob:
         return require_finite(torch.from_numpy(np.stack(weights)), "weights").numpy()
 
     def train_on_bound(self, prior: Vector, confidence_term: float, seed: int) -> Vector:
-        """Return weights that start from the prior, and descend on the self-certified bound.
+        """Train from the prior's weights to lower the self-certified bound, and return the weights.
 
         The objective is (√(p + c) + √c)², a smooth upper limit on that bound. Here p is a smooth
         loss in [0, 1] over all the rows, n is the number of rows that the prior never saw, and
         c = (K + confidence_term) / 2n. `confidence_term` is log(2√n/δ).
         """
         sigma, n = self.sigma, len(self.partition.training)
+        # Only the evaluator's network is needed, so one row is enough to make the evaluator.
         evaluator = self.evaluator(self.partition.part_a[:1], prior)
         noisy, examples = evaluator.noisy, self._examples(evaluator, self.partition.everything)
         weights, state = list(noisy.weights.values()), fixed_state(noisy.network)
         origins = [weight.detach().clone() for weight in weights]  # the prior's weights
         batches = math.ceil(len(examples.rows) / _BATCH_SIZE)
-        # Small data gets fewer steps: five times the recipe's epochs.
+        # With few rows, train for only five times as many epochs as the prior did.
         steps = min(_MOST_STEPS, 5 * self.builder.setup.recipe.epochs * batches)
         checks.start_training(noisy.network)
         with seeded(seed), torch.enable_grad(), repeatable(noisy.inputs.device):
@@ -203,8 +205,10 @@ class CertificateJob:
     def _smooth_loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Return a batch's mean loss in [0, 1], in a form that has a useful gradient."""
         if self.dataset.classes is not None:
+            # This loss is at most 1/power = 2, so it is halved.
             return recipes.softened_cross_entropy(outputs, targets, power=0.5) * 0.5
-        error_scale = (self.loss.scale or 1) / self.builder.target_scale[1]
+        _, spread = self.builder.target_scale  # The network's targets were divided by this.
+        error_scale = (self.loss.scale or 1) / spread
         return ((outputs.flatten() - targets).abs() / error_scale).clamp_max(1).mean()
 
     def test_draw(self, draw: Vector) -> Json:
@@ -213,7 +217,7 @@ class CertificateJob:
         The weights are returned as well, so that the user gets the very weights that were tested.
         """
         evaluator = self.evaluator(self.partition.training, draw)
-        batch = evaluator.noisy.inputs.batch(evaluator.rows[:16])
+        batch = evaluator.noisy.inputs.batch(evaluator.rows[:_ROWWISE_ROWS])
         checks.require_rowwise_predictions(evaluator.noisy.network, batch)
         result = {"draw": draw, "train_loss": evaluator.loss()}
         if len(self.partition.heldout):
@@ -233,6 +237,7 @@ class CertificateJob:
         rows = self.partition.everything[:_PROBED_ROWS]
         with seeded(0), suppress(Exception):  # A user's loss may fail on a batch of two rows.
             evaluator = job.evaluator(rows)
+            # Use some noise even if the training has none, so that the noisy code runs too.
             observed.append(evaluator.outputs(self.sigma or 0.1).double().nan_to_num().numpy())
             if takes_step:
                 noisy, side = evaluator.noisy, job._examples(evaluator, rows[:2])

@@ -35,8 +35,8 @@ from genbound.learners.torch.recipe import Setup
 Noise = dict[Tensor, Tensor]  # a standard normal draw for each weight, keyed by the weight
 BATCH = 500  # the most rows that are evaluated at once
 _ROWS_TO_CHOOSE = 10_000  # choosing σ needs only a rough loss: the final one is measured afresh
-_LOSSES_PER_ROW = 8  # more would tighten the bound by far less than 1/√n
-_MOST_LOSSES = 250_000
+_LOSSES_PER_ROW = 8  # the most passes over the rows: more would hardly tighten the bound
+_MOST_LOSSES = 250_000  # on many rows, the passes are reduced to sample about this many losses
 # These limit a measurement that must draw the weights themselves. It makes as many draws as
 # _DRAWN_NUMBERS random numbers allow, but stays between the least and the most.
 _MOST_DRAWS = 20_000
@@ -184,7 +184,10 @@ class NetworkBuilder:
         return rows.long() * 0 if inputs.keep_integers else rows
 
     def signature(self, weights: Vector) -> NDArray[np.float64]:
-        """Return up to 100 outputs on made-up rows. They change if the forward pass is edited."""
+        """Return up to 100 outputs on made-up rows, by which to recognize this network later.
+
+        An edit of the forward pass shows in these outputs, even if the layers are the same.
+        """
         noisy = self.start(weights)
         outputs = Evaluator(self, noisy, self.made_up_rows(noisy.inputs)).outputs()
         return outputs.flatten()[:100].double().nan_to_num().cpu().numpy()
@@ -244,8 +247,9 @@ class Evaluator:
     def sampling(self, *, most_passes: int = _LOSSES_PER_ROW) -> tuple[int, int, float]:
         """Return how to sample the loss: the passes over the rows, the chunk, and the count.
 
-        The count is the number of independent losses that the sample is worth. Rows that share a
-        draw of the weights count as one.
+        The chunk is the number of rows that are evaluated together. The count is the number of
+        independent losses that the sample is worth. If some weights must be drawn for a whole
+        chunk (`drawn_size` is not 0), its rows count as one loss, so the chunks are made small.
         """
         n = len(self.rows)
         if not self.noisy.drawn_size:
@@ -266,7 +270,10 @@ class Evaluator:
             return float(np.mean([self.loss(sigma, chunk) for _ in range(passes)])), count
 
     def whole_draws(self, mean: Vector, sigma: float, seed: int, draws: int) -> float:
-        """Return the published method's loss: a mean over a few draws, each used on every row."""
+        """Return the mean loss of `draws` networks, whose weights are `mean` plus noise of size σ.
+
+        Each network predicts every row, as in the published method.
+        """
         generator = np.random.default_rng(seed)
         losses = []
         for _ in range(draws):

@@ -22,7 +22,7 @@ Rows = NDArray[np.intp]  # positions in the data
 def seed_for(seed: int, purpose: str) -> int:
     """Return a separate seed for each named purpose, so that no random draw depends on another."""
     sequence = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()),))
-    return int(sequence.generate_state(1)[0]) >> 1
+    return int(sequence.generate_state(1)[0]) >> 1  # 31 bits fit a signed 32-bit integer.
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,12 @@ def make_partition(
     order = np.random.default_rng(seed_for(seed, "rows")).permutation(rows)
     supersample, no_rows = order[aside : aside + 2 * n].reshape(2, n), order[:0]
     if prior_share is not None:
+        # Part A gets at least one row, and leaves at least two for the bound.
         size = min(max(round(2 * n * prior_share), 1), 2 * n - 2)
-        return Partition(no_rows, supersample, order[size : 2 * n], no_rows, order[:size])
+        part_a, others = order[:size], order[size : 2 * n]
+        return Partition(
+            aside=no_rows, supersample=supersample, training=others, heldout=no_rows, part_a=part_a
+        )
     coins = np.random.default_rng(seed_for(seed, f"coins {split}")).integers(2, size=n)
     training, heldout = supersample[coins, np.arange(n)], supersample[1 - coins, np.arange(n)]
-    return Partition(order[:aside], supersample, training, heldout, no_rows)
+    return Partition(order[:aside], supersample, training, heldout, part_a=no_rows)

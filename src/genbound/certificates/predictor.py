@@ -92,8 +92,10 @@ class NetworkPredictor:
         learner = model if isinstance(model, TorchLearner) else TorchLearner(model)
         classes = manifest.identity.classes
         labels = None if classes is None else pd.Series(classes).to_numpy()
-        # True is `shares_weights`: the network is copied, so the user's module is never changed.
-        setup = Setup(learner.build, learner.recipe, labels, True, stored.own_shape)
+        # With `shares_weights` the network is copied, so the user's module is never changed.
+        setup = Setup(
+            learner.build, learner.recipe, labels, shares_weights=True, own_shape=stored.own_shape
+        )
         self._builder = NetworkBuilder(
             setup, stored.featurizer, stored.target_scale, stored.shape, stored.seed
         )
@@ -121,7 +123,11 @@ class NetworkPredictor:
     def predict(
         self, X: Features, *, single_draw: bool = False, seed: int | None = None
     ) -> NDArray[Any]:
-        """Return predictions with new noise for each row, or with `single_draw`, by that draw."""
+        """Return a prediction for each row, by the trained weights with new noise for each row.
+
+        With `single_draw`, the stored draw of the weights predicts instead, without new noise.
+        `seed` makes the noise repeatable.
+        """
         stored, setup = self._stored, self._builder.setup
         X = self._encoder.transform(X) if self._encoder else as_features(X)
         if setup.built_in:

@@ -31,7 +31,7 @@ from genbound.learners.torch.recipe import Setup, as_epochs
 from genbound.runs.losses import asks_for_probabilities, default_scale
 
 _SUITABLE_PRESETS = ", ".join(name for name, preset in PRESETS.items() if not preset.batch_norm)
-_PROBED_ROWS = 16
+_PROBED_ROWS = 16  # the rows on which the network is checked before any training
 
 
 def prepare_job(
@@ -85,10 +85,11 @@ def prepare_job(
         recipe = recipes.default_recipe(
             probe.noisy.network, size, spec.epochs, sgd, classifies=classifies
         )
+        # This recipe was tuned on MNIST's test images, so warn if these rows are those images.
         cautions = dict.fromkeys([*resolved.cautions, *tuning_cautions(request.dataset)])
         resolved = replace(resolved, cautions=tuple(cautions))
     else:
-        recipe = TorchLearner.preset("fcnn").recipe
+        recipe = TorchLearner.preset("fcnn").recipe  # that of Hellström and Durisi (2021)
     checkpoints = as_epochs(spec.checkpoints) or recipe.checkpoints
     recipe = replace(recipe, epochs=spec.epochs or recipe.epochs, checkpoints=checkpoints)
     dense = checks.dense_layers(builder.build(builder.seed), batch)

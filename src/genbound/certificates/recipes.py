@@ -25,7 +25,8 @@ _FULL_SIZE = 30_000  # the number of rows for which the steps were tuned
 _STEPS = 2400  # for _FULL_SIZE rows
 _RATE_TIMES_WIDTH = 16  # the learning rate times the widest layer's number of inputs
 _SIGMA_SHARE = 0.5  # the noise, as a share of the root mean square of the initial weights
-# The shape of the initial edge filters, as shares of the image's side.
+# These shape the initial edge filters, as shares of the image's side: the width of the blur, the
+# width of the window, and the least distance from a window's centre to the image's edge.
 _BLUR = 1.5 / 28
 _WINDOW = 2.5 / 28
 _MARGIN = 3.5 / 28
@@ -72,6 +73,7 @@ def default_recipe(
         # With fewer rows the same K loosens the bound more, so they get a shorter training.
         epochs = max(1, round(_STEPS * math.sqrt(rows / _FULL_SIZE) / batches))
     loss: Any = partial(softened_cross_entropy, power=0.3) if classifies else functional.huber_loss
+    # A layer's width is the number of inputs to one of its units.
     width = max((w[0].numel() for w in network.parameters() if w.ndim > 1 and len(w)), default=1)
     highest_rate, momentum = sgd
     rate = min(highest_rate, _RATE_TIMES_WIDTH / width)

@@ -57,7 +57,7 @@ class CertificateSpec:
             self.refuse(("holdout_share", "epochs", "precision"), "a model that is already fitted")
 
     def refuse(self, names: Collection[str], by: str) -> None:
-        """Raise an error if any of the named options differs from its default.
+        """Raise an error if any of the named options was set to something other than its default.
 
         `by` names what cannot take those options, such as "the holdout method".
         """

@@ -95,12 +95,13 @@ class Lab:
     guarantees: dict[str, float] = field(default_factory=dict)
     cautions: list[Caution] = field(default_factory=list)
     core_seconds: float = 0.0
-    _has_cells: bool = False
+    _has_cells: bool = False  # whether the experiment has called `cells`
 
     def pick(self, setting: str, full: T, quick: T) -> T:
         """Return a setting's value, and record it as a departure unless it is the paper's.
 
-        `full` is the paper's value, and `quick` is for a quick run. The user's value beats both.
+        The value is the user's, if the user gave one. Otherwise it is `quick` in a quick run, and
+        `full`, the paper's value, in a full run.
         """
         value: T = self.overrides.get(setting, quick if self.quick else full)
         if value != full:
@@ -116,7 +117,11 @@ class Lab:
         return self.n
 
     def cells(self, full: Iterable[str], quick: tuple[str, ...] = ()) -> Sequence[str]:
-        """Return the cells to run. An experiment with cells must call this before `data`."""
+        """Return the cells to run: the user's if any, otherwise `full` or, in a quick run, `quick`.
+
+        An empty `quick` stands for `full`. An experiment with cells must call this before `data`,
+        which otherwise refuses the user's choice of cells.
+        """
         self._has_cells, full = True, tuple(full)
         if self.cell is None:
             return self.pick("cells", full, quick or full)
@@ -148,9 +153,10 @@ class Lab:
     ) -> list[Json]:
         """Run `genbound.certify` on each of several splits, and return each certificate's JSON.
 
-        The prior never sees the coins, which pick a split's training rows. So the prior trains
-        only for the first split, and the other splits copy it. If `prior` is the name of an earlier
-        call with the same prior, every split copies that call's prior.
+        A split is one random choice of the training rows. The certificate compares the network with
+        a reference, the prior, which is the same for every split. So the prior trains only for the
+        first split, and the other splits copy it. If `prior` is the `name` of an earlier call,
+        every split copies that call's prior.
         """
         first, results = f"{prior or name}-split0", []
         for split in range(splits):
@@ -166,9 +172,10 @@ class Lab:
         return self.folder / re.sub(r"[^\w.]+", "-", name)
 
     def _record(self, name: str, result: Json, cautions: list[Caution], lent: bool = False) -> Json:
-        """Keep a result with its cost and warnings, and return it.
+        """Add a result to the lab's results, processor time and warnings, and return it.
 
-        `lent` says that the prior's trainings ("window-…") were copied, so their time is left out.
+        `lent` says that the prior's trainings were copied from another certificate. Their files,
+        which are named "window-…", then add no processor time.
         """
         for path in self._subfolder(name).glob("trainings/*.npz"):
             if not (lent and path.name.startswith("window")):

@@ -1,7 +1,11 @@
 """These functions run the experiments of Harutyunyan et al. (2021), appendix B.
 
-n is the number of training rows. `lab.pick`, `lab.sizes` and `lab.cells` take the paper's setting
-first, and then the setting for a quick run.
+n is the number of training rows. A supersample is n pairs of rows. A split picks one row of each
+pair to train on, and holds the other out. The gap is the held-out loss minus the training loss.
+SGLD, or Langevin dynamics, is gradient descent with noise in each step.
+
+`lab.pick`, `lab.sizes` and `lab.cells` each return one of two settings: `full`, which is the
+paper's, or `quick`, for a quick run. A cell is one named variant of an experiment.
 """
 
 import math
@@ -25,42 +29,48 @@ _SIZES = (75, 250, 1000, 4000)
 def mnist(lab: Lab) -> Iterator[Point]:
     """Yield the CNN's gap and bounds at each n, with one seed for all the trainings."""
     data = _fours_and_nines(lab)
-    for n in lab.sizes(_SIZES, (75, 250, 1000)):
-        yield _point("cnn", n, _standard_run(lab, data, n), "mnist-4v9")
+    for n in lab.sizes(full=_SIZES, quick=(75, 250, 1000)):
+        yield _point("cnn", n, _standard_run(lab, data, n), published="mnist-4v9")
 
 
 def mnist_by_epoch(lab: Lab) -> Iterator[Point]:
     """Yield the gap and the bounds at each checkpoint, from the same runs as `mnist`."""
     data = _fours_and_nines(lab)
-    for n in lab.sizes(_SIZES, (75, 250)):
+    for n in lab.sizes(full=_SIZES, quick=(75, 250)):
         yield from _curve(f"n = {n}", _standard_run(lab, data, n))
 
 
 def _standard_run(lab: Lab, data: Data, n: int) -> Json:
-    """Return the result of the paper's main run at this n."""
-    epochs = lab.pick("epochs", 200, 30)
+    """Return the JSON of the paper's main run at this n, in which the CNN has one fixed seed."""
+    epochs = lab.pick("epochs", full=200, quick=30)
     options = {"epochs": epochs, "checkpoints": _even_epochs(epochs, count=10), "fixed_seed": True}
-    return lab.measure(f"n{n}", "cnn", data, n=n, **options, **_plan(lab, 5, 30))
+    plan = _plan(lab, supersamples=5, splits=30)
+    return lab.measure(f"n{n}", "cnn", data, n=n, **options, **plan)
 
 
 def mnist_wide(lab: Lab) -> Iterator[Point]:
     """Yield the gap and the bounds at each n, for a CNN that is four times as wide."""
-    data, options = _fours_and_nines(lab), _plan(lab, 5, 30, quick=(3, 10))
-    options |= {"epochs": lab.pick("epochs", 200, 20), "fixed_seed": True}
-    for n in lab.sizes(_SIZES, (75, 250)):
+    data = _fours_and_nines(lab)
+    options = _plan(lab, supersamples=5, splits=30, quick_supersamples=3)
+    options |= {"epochs": lab.pick("epochs", full=200, quick=20), "fixed_seed": True}
+    for n in lab.sizes(full=_SIZES, quick=(75, 250)):
         wide = lab.measure(f"n{n}", "cnn-wide", data, n=n, **options)
-        yield _point("cnn-wide", n, wide, "mnist-4v9-wide")
-        if lab.quick:  # A reduced run cannot be compared with the paper, so it needs a control.
+        yield _point("cnn-wide", n, wide, published="mnist-4v9-wide")
+        if lab.quick:  # A quick run cannot be compared with the paper, so train the usual CNN too.
             narrow = lab.measure(f"narrow-n{n}", "cnn", data, n=n, **options)
-            yield _point("cnn", n, narrow, "mnist-4v9")
+            yield _point("cnn", n, narrow, published="mnist-4v9")
 
 
 def mnist_seeds(lab: Lab) -> Iterator[Point]:
-    """Yield the CNN's gap and bounds at each n, with a separate seed for each training."""
-    data, epochs = _fours_and_nines(lab), lab.pick("epochs", 200, 30)
-    for n in lab.sizes(_SIZES, (75, 250)):
-        result = lab.measure(f"n{n}", "cnn", data, n=n, epochs=epochs, **_plan(lab, 5, 30))
-        yield _point("cnn", n, result, "mnist-4v9-seeds")
+    """Yield the CNN's gap and bounds at each n, with a separate seed for each training.
+
+    `fixed_seed=False` gives the separate seeds. In `mnist`, all the trainings share one seed.
+    """
+    data, epochs = _fours_and_nines(lab), lab.pick("epochs", full=200, quick=30)
+    for n in lab.sizes(full=_SIZES, quick=(75, 250)):
+        plan = _plan(lab, supersamples=5, splits=30)
+        result = lab.measure(f"n{n}", "cnn", data, n=n, epochs=epochs, fixed_seed=False, **plan)
+        yield _point("cnn", n, result, published="mnist-4v9-seeds")
 
 
 def mnist_sgld(lab: Lab) -> Iterator[Point]:
@@ -68,13 +78,15 @@ def mnist_sgld(lab: Lab) -> Iterator[Point]:
     cnn = PRESETS["cnn"]
     plain = replace(cnn, name="no-batch-norm", layers=_without_batch_norm, batch_norm=False)
     networks: dict[str, Any] = {cnn.name: cnn, plain.name: plain}
-    epochs = lab.pick("epochs", 40, 40)
+    epochs = lab.pick("epochs", full=40, quick=40)
     recipe = _Annealing(period=100, most=4000).recipe(rate=0.004, epochs=epochs, checkpoints=10)
-    for cell in lab.cells(networks):
+    for cell in lab.cells(full=networks):
         data = _fours_and_nines(lab)
         learner = TorchLearner(networks[cell], batch_size=100, **recipe)
-        for n in lab.sizes((4000,), (4000,)):  # Fewer rows would end before the noise falls.
-            yield from _langevin(lab, cell, learner, data, n, _plan(lab, 5, 30, quick=(1, 2)))
+        # A quick run keeps this n: on fewer rows, training would end before SGLD's noise falls.
+        for n in lab.sizes(full=(4000,), quick=(4000,)):
+            plan = _plan(lab, supersamples=5, splits=30, quick_splits=2)
+            yield from _langevin(lab, cell, learner, data, n, plan)
 
 
 def _without_batch_norm(shape: Shape, outputs: int) -> nn.Module:
@@ -85,25 +97,30 @@ def _without_batch_norm(shape: Shape, outputs: int) -> nn.Module:
 
 def cifar(lab: Lab) -> Iterator[Point]:
     """Yield the gap and the bounds at each n, for a ResNet-50 that is fine-tuned on CIFAR-10."""
-    data, epochs = lab.data("cifar10"), lab.pick("epochs", 40, 8)
+    data, epochs = lab.data("cifar10"), lab.pick("epochs", full=40, quick=8)
     learner = TorchLearner.preset("resnet50", epochs=epochs, side=_image_side(lab))
-    for n in lab.sizes((1000, 5000, 20000), (64, 256)):
-        result = lab.measure(f"n{n}", learner, data, n=n, **_plan(lab, 1, 40, quick=(1, 4)))
-        yield _point("resnet50", n, result, "cifar10-resnet50")
+    for n in lab.sizes(full=(1000, 5000, 20000), quick=(64, 256)):
+        plan = _plan(lab, supersamples=1, splits=40, quick_splits=4)
+        result = lab.measure(f"n{n}", learner, data, n=n, **plan)
+        yield _point("resnet50", n, result, published="cifar10-resnet50")
 
 
 def cifar_sgld(lab: Lab) -> Iterator[Point]:
     """Yield the bounds by epoch, for the ResNet-50 of `cifar` under Langevin dynamics."""
-    data, epochs = lab.data("cifar10"), lab.pick("epochs", 16, 4)
+    data, epochs = lab.data("cifar10"), lab.pick("epochs", full=16, quick=4)
     recipe = _Annealing(period=300, most=16000).recipe(rate=0.01, epochs=epochs, checkpoints=8)
     learner = TorchLearner.preset("resnet50", side=_image_side(lab), **recipe)
-    for n in lab.sizes((20000,), (128,)):
-        yield from _langevin(lab, "resnet50", learner, data, n, _plan(lab, 1, 40, quick=(1, 4)))
+    for n in lab.sizes(full=(20000,), quick=(128,)):
+        plan = _plan(lab, supersamples=1, splits=40, quick_splits=4)
+        yield from _langevin(lab, "resnet50", learner, data, n, plan)
 
 
 @dataclass(frozen=True)
 class _Annealing:
-    """These are the schedules of the paper's Tables 3 and 5. Stored runs refer to this name.
+    """This class lowers SGLD's learning rate and noise over time, as in the paper's Tables 3 and 5.
+
+    `rate` gives the factor on the initial learning rate. `inverse_temperature` starts at 100, and
+    then grows exponentially up to `most`. Stored runs refer to this class by its name.
 
     Attributes:
         period: the number of steps after which the learning rate falls by a tenth.
@@ -132,7 +149,11 @@ class _Annealing:
 def _langevin(
     lab: Lab, name: str, learner: TorchLearner, data: Data, n: int, plan: dict[str, Any]
 ) -> Iterator[Point]:
-    """Measure a learner that trains by SGLD, and yield our bounds beside the paper's formula."""
+    """Measure a learner that trains by SGLD, and yield a point for each checkpoint.
+
+    Each point has our bounds, and the value of the formula that the paper plots. `plan` is what
+    `_plan` returns.
+    """
     lab.choices.append("the true SGLD update, where the authors' code adds almost no noise")
     result = lab.measure(f"{name}-n{n}", learner, data, n=n, **plan)
     lab.remarks.append(langevin.REMARK)
@@ -146,7 +167,7 @@ def _langevin(
 def _image_side(lab: Lab) -> int:
     """Return the side in pixels to which CIFAR-10's images are enlarged."""
     lab.choices.append("images are enlarged, as in the authors' code")
-    return lab.pick("image side", 224, 64)
+    return lab.pick("image side", full=224, quick=64)
 
 
 def _fours_and_nines(lab: Lab) -> Data:
@@ -156,14 +177,18 @@ def _fours_and_nines(lab: Lab) -> Data:
     return X[kept], y[kept]
 
 
-def _plan(lab: Lab, supersamples: int, splits: int, quick: tuple[int, int] = (1, 10)) -> Json:
-    """Return `measure`'s options for the paper's numbers of supersamples and of splits for each.
+def _plan(
+    lab: Lab, *, supersamples: int, splits: int, quick_supersamples: int = 1, quick_splits: int = 10
+) -> Json:
+    """Return the options of `measure` that say how many trainings a run has.
 
-    `quick` has those two numbers for a quick run.
+    A run draws `supersamples` supersamples, and trains on `splits` splits of each. Those two
+    numbers are the paper's, and a quick run uses the other two. As in the paper, each split is
+    drawn independently of the others.
     """
     return {
-        "supersamples": lab.pick("supersamples", supersamples, quick[0]),
-        "splits": lab.pick("splits", splits, quick[1]),
+        "supersamples": lab.pick("supersamples", full=supersamples, quick=quick_supersamples),
+        "splits": lab.pick("splits", full=splits, quick=quick_splits),
         "coins": "independent",
     }
 

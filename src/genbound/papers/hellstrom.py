@@ -2,8 +2,9 @@
 
 n is the number of training rows, σ is the size of the noise on the weights, and K is the KL
 divergence that `certificates.methods.pac_bayes` explains. A cell is one named variant of an
-experiment. `lab.pick`, `lab.sizes` and `lab.cells` take the paper's setting first, and then the
-setting for a quick run.
+experiment. A split is one random choice of the training rows. `lab.pick`, `lab.sizes` and
+`lab.cells` each return one of two settings: `full`, which is the paper's, or `quick`, for a quick
+run.
 
 The paper's bounds grow with K/n, and are vacuous on a few hundred rows. So quick runs keep
 thousands of rows, and save time on the epochs and on the network instead.
@@ -24,36 +25,45 @@ from genbound.papers.outcome import Point, Value, Values
 
 # Each cell is named by its network and then its data.
 _CELLS = ("fcnn-mnist", "fcnn-fashion-mnist", "lenet-mnist", "lenet-fashion-mnist")
+# σ is the most noise that changes the training loss by at most this threshold.
 _SIGMA_THRESHOLD = {"mnist": 0.05, "fashion-mnist": 0.10}
 _LEARNING_RATE = {"mnist": 0.001, "fashion-mnist": 0.003}
 _TARGET_LOSS = {"mnist": 0.05, "fashion-mnist": 0.15}
 _SIZES = (5000, 10000, 20000, 30000)
 _FULL_SIZE = (30000,)
+# For each of genbound's own methods, the table's name for the limit from a test on unseen rows.
 _HELDOUT_NAMES = {"paired": "held-out guarantee", "self": "its prior's held-out guarantee"}
 
 
 def table_1(lab: Lab) -> Iterator[Point]:
     """Yield each cell's published bounds, beside those of the paired and the self method."""
     lab.choices.append("`paired` and `self` train by genbound's recipe, on one split")
-    for cell in lab.cells(_CELLS):
+    for cell in lab.cells(full=_CELLS):
         network, name = cell.split("-", 1)
-        data, epochs = lab.data(name), lab.pick("epochs", 100, 2)
-        optimizer = partial(torch.optim.SGD, lr=lab.pick("learning rate", 0.01, 0.1))
-        batch = lab.pick("batch size", 512, 50)
+        data, epochs = lab.data(name), lab.pick("epochs", full=100, quick=2)
+        optimizer = partial(torch.optim.SGD, lr=lab.pick("learning rate", full=0.01, quick=0.1))
+        batch = lab.pick("batch size", full=512, quick=50)
         model = TorchLearner.preset(network, epochs=epochs, batch_size=batch, optimizer=optimizer)
-        for n in lab.sizes(_FULL_SIZE, (6000,)):
+        for n in lab.sizes(full=_FULL_SIZE, quick=(6000,)):
             results = _certify(lab, f"{cell}-n{n}", model, data, n, _SIGMA_THRESHOLD[name])
             ours = _values(results)
             for method in _HELDOUT_NAMES:
+                # At the paper's 100 epochs or more, None lets genbound choose the epochs itself.
                 options: Json = {"method": method, "epochs": epochs if epochs < 100 else None}
-                (result,) = lab.certify(f"{cell}-n{n}-{method}", network, data, 1, n=n, **options)
+                (result,) = lab.certify(
+                    f"{cell}-n{n}-{method}", network, data, splits=1, n=n, **options
+                )
                 ours |= _risk_bounds(lab, result, on_mnist=name == "mnist")
             theirs = published_values("certificates", cell)
             yield Point(f"n = {n}", cell, ours, len(results), theirs)
 
 
 def _risk_bounds(lab: Lab, result: Json, *, on_mnist: bool) -> Values:
-    """Return a certificate's bound and its held-out guarantee, or nothing if they are withheld."""
+    """Return two limits on the risk from a certificate's JSON, and note their status in the lab.
+
+    One limit is the PAC-Bayes bound, and the other comes from a plain test on unseen rows. If a
+    warning says that they could be false, the certificate is "withheld", and neither is returned.
+    """
     if result["withheld"]:
         return {}
     method = result["method"]
@@ -74,11 +84,11 @@ def _risk_bounds(lab: Lab, result: Json, *, on_mnist: bool) -> Values:
 def by_n(lab: Lab) -> Iterator[Point]:
     """Yield each cell's bounds at each n."""
     lab.choices.append("the grid of n")
-    for cell in lab.cells(_CELLS, ("fcnn-mnist", "fcnn-fashion-mnist")):
+    for cell in lab.cells(full=_CELLS, quick=("fcnn-mnist", "fcnn-fashion-mnist")):
         network, name = cell.split("-", 1)
         data = lab.data(name)
         model = _with_momentum(lab, _LEARNING_RATE[name], _TARGET_LOSS[name], network)
-        for n in lab.sizes(_SIZES, (2500, 5000, 10000)):
+        for n in lab.sizes(full=_SIZES, quick=(2500, 5000, 10000)):
             results = _certify(lab, f"{cell}-n{n}", model, data, n, _SIGMA_THRESHOLD[name])
             yield Point(cell, n, _values(results), len(results))
 
@@ -86,9 +96,9 @@ def by_n(lab: Lab) -> Iterator[Point]:
 def kl_by_n(lab: Lab) -> Iterator[Point]:
     """Yield K at each n with a fixed σ, for networks that are trained to three target losses."""
     lab.choices.append("the grid of n")
-    for target in lab.cells(("0.05", "0.015", "0.001")):
+    for target in lab.cells(full=("0.05", "0.015", "0.001")):
         data, model = lab.data("mnist"), _with_momentum(lab, rate=0.001, target=float(target))
-        for n in lab.sizes(_SIZES, (1500, 6000)):
+        for n in lab.sizes(full=_SIZES, quick=(1500, 6000)):
             results = _certify(lab, f"target{target}-n{n}", model, data, n, sigma=0.01)
             yield Point(f"target {target}", n, {"K": _values(results)["K"]}, len(results))
 
@@ -97,23 +107,27 @@ def by_target(lab: Lab) -> Iterator[Point]:
     """Yield the bounds for each training loss at which the training stops."""
     lab.choices.append("the grid of targets")
     targets = ("0.1", "0.05", "0.03", "0.02", "0.015", "0.01", "0.005")
-    for target in lab.cells(targets, ("0.1", "0.05", "0.015")):
+    for target in lab.cells(full=targets, quick=("0.1", "0.05", "0.015")):
         data, model = lab.data("mnist"), _with_momentum(lab, rate=3e-4, target=float(target))
-        for n in lab.sizes(_FULL_SIZE, (8000,)):
+        for n in lab.sizes(full=_FULL_SIZE, quick=(8000,)):
             results = _certify(lab, f"target{target}-n{n}", model, data, n)
             yield Point(f"n = {n}", float(target), _values(results), len(results))
 
 
 def by_epoch(lab: Lab) -> Iterator[Point]:
-    """Yield the bounds at each checkpoint, for two thresholds in the search for σ."""
+    """Yield the bounds at each checkpoint, for two thresholds in the search for σ.
+
+    σ is the most noise that changes the training loss by at most the threshold. The prior does not
+    depend on the threshold, so its trainings are made once, for the first threshold.
+    """
     lab.choices.append("the grid of epochs")
-    thresholds = lab.cells(("0.05", "0.15"))
+    thresholds = lab.cells(full=("0.05", "0.15"))
     for threshold in thresholds:
-        data, epochs = lab.data("mnist"), lab.pick("epochs", 100, 8)
-        step = max(1, epochs // lab.pick("checkpoints", 10, 4))
+        data, epochs = lab.data("mnist"), lab.pick("epochs", full=100, quick=8)
+        step = max(1, epochs // lab.pick("checkpoints", full=10, quick=4))
         checkpoints = range(step, epochs, step)
         model = _with_momentum(lab, rate=0.001, target=None, epochs=epochs, checkpoints=checkpoints)
-        for n in lab.sizes(_FULL_SIZE, (8000,)):
+        for n in lab.sizes(full=_FULL_SIZE, quick=(8000,)):
             name, first = f"threshold{threshold}-n{n}", f"threshold{thresholds[0]}-n{n}"
             results = _certify(lab, name, model, data, n, float(threshold), prior=first)
             for index, at in enumerate(results[0]["by_epoch"]):
@@ -124,13 +138,14 @@ def by_epoch(lab: Lab) -> Iterator[Point]:
 def random_labels(lab: Lab) -> Iterator[Point]:
     """Yield the bounds on MNIST in two classes, as more and more labels are made random."""
     lab.choices.append("SGD with momentum, until a training loss of 0.05")
-    for percent in lab.cells(("25", "50", "75", "100"), ("0", "25", "100")):  # 0 is the control.
+    # A quick run cannot be compared with the paper, so it adds a cell without random labels.
+    for percent in lab.cells(full=("25", "50", "75", "100"), quick=("0", "25", "100")):
         X, digits = lab.data("mnist")
         generator = np.random.default_rng(0)
         replaced = generator.random(len(X)) < int(percent) / 100
         y = np.where(replaced, generator.integers(2, size=len(X)), digits >= 5)
         model = _with_momentum(lab, rate=0.001, target=0.05)
-        for n in lab.sizes(_FULL_SIZE, (5000,)):
+        for n in lab.sizes(full=_FULL_SIZE, quick=(5000,)):
             results = _certify(lab, f"random{percent}-n{n}", model, (X, y), n)
             theirs = published_values("random-labels", percent)
             yield Point(f"n = {n}", int(percent), _values(results), len(results), theirs)
@@ -141,15 +156,22 @@ def _with_momentum(
 ) -> TorchLearner:
     """Return a learner that trains by SGD with momentum, until its loss falls to the target.
 
-    The network is by default LeNet, or the dense network in a quick run.
+    Args:
+        rate: the paper's learning rate. A quick run uses a higher one.
+        target: the training loss at which to stop, or None to train for all the epochs.
+        network: the name of a built-in network. The default is LeNet, or "fcnn" in a quick run.
+        epochs: the most epochs, or 0 for the default.
+        more: further arguments for the `TorchLearner`.
     """
     return TorchLearner.preset(
-        network or lab.pick("network", "lenet", "fcnn"),
-        optimizer=partial(torch.optim.SGD, lr=lab.pick("learning rate", rate, 0.02), momentum=0.9),
+        network or lab.pick("network", full="lenet", quick="fcnn"),
+        optimizer=partial(
+            torch.optim.SGD, lr=lab.pick("learning rate", full=rate, quick=0.02), momentum=0.9
+        ),
         schedule=None,
-        batch_size=lab.pick("batch size", 512, 200),
+        batch_size=lab.pick("batch size", full=512, quick=200),
         target_loss=target,
-        epochs=epochs or lab.pick("most epochs", 2000, 50),
+        epochs=epochs or lab.pick("most epochs", full=2000, quick=50),
         **more,
     )
 
@@ -157,10 +179,13 @@ def _with_momentum(
 def _certify(
     lab: Lab, name: str, model: Any, data: Data, n: int, threshold: float = 0.05, **options: Any
 ) -> list[Json]:
-    """Return a certificate's JSON for each split, by the published method."""
+    """Certify the model by the published method, and return a certificate's JSON for each split.
+
+    `threshold` is the most by which the noise on the weights may change the training loss.
+    """
     lab.choices += ["standardized pixels", "a held-out loss from many weight draws, not five"]
     options |= {"method": "published", "n": n, "sigma_threshold": threshold}
-    return lab.certify(name, model, data, lab.pick("splits", 10, 1), **options)
+    return lab.certify(name, model, data, lab.pick("splits", full=10, quick=1), **options)
 
 
 def _values(results: list[Json]) -> Values:
@@ -177,7 +202,7 @@ def _values(results: list[Json]) -> Values:
     if not any(result["withheld"] for result in results):
         columns["slow bound"] = [at["slow"] for at in results]
         columns["fast bound"] = [at["fast"] for at in results]
-        # The Ψ bound is at the published δ, and is an estimate like the other two.
+        # The Ψ bound gets the same share of δ as the other two, and like them is an estimate.
         columns["Ψ bound"] = [
             pac_bayes_psi_bound(at["train_loss"], at["kl"], n=n, delta=delta) for at in results
         ]

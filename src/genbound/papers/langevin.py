@@ -44,7 +44,8 @@ def published_formula(total: float, n: int, batch_size: int) -> float:
 def published_curve(learner: TorchLearner, data: Data, n: int, device: str) -> dict[int, float]:
     """Train once on n random rows, and return the published formula's value after each epoch.
 
-    As in the authors' code, a row's gradient is taken in evaluation mode.
+    η, β and V are as in `published_formula`. As in the authors' code, a row's gradient is taken in
+    evaluation mode.
     """
     (X, y), total = data, 0.0
     rows = np.random.default_rng(0).choice(len(X), n, replace=False)
@@ -55,7 +56,10 @@ def published_curve(learner: TorchLearner, data: Data, n: int, device: str) -> d
     network, inputs, examples = training.network, training.inputs, training.examples
 
     def watch(optimizer: SGLD, which: Tensor) -> None:
-        """Add the coming step's ηβV to the total. `sharpness` gives ηβ."""
+        """Add the coming step's ηβV to the total. `sharpness` gives ηβ.
+
+        `which` holds the positions of the step's rows, and is read only for its device.
+        """
         nonlocal total
         sides = torch.randint(n, (2, _PAIRS), device=which.device)
         batches = ((inputs.batch(examples.rows[at]), examples.targets[at]) for at in sides)

@@ -119,7 +119,7 @@ def caveats(outcome: Outcome) -> str:
 
 
 def reversals(outcome: Outcome) -> Iterator[str]:
-    """Yield a sentence wherever one figure is above another for us, but below in the paper."""
+    """Yield a sentence for each two figures whose order is the opposite of the paper's."""
     for point in outcome.points:
         in_both = [name for name in point.published if name in point.ours]
         for low, high in permutations(in_both, 2):
@@ -140,14 +140,19 @@ def table(outcome: Outcome) -> OutcomeTable:
     lines = []
     for point in outcome.points:
         place = [point.series, str(point.x)] if has_series else [str(point.x)]
-        ours = (_cell(point.ours, n, point.repeats > 1, n in outcome.guarantees) for n in names)
+        ours = (
+            _cell(
+                point.ours, name, with_std=point.repeats > 1, guaranteed=name in outcome.guarantees
+            )
+            for name in names
+        )
         lines.append([*place, "ours", *ours])
         if point.published:
             theirs = (_cell(point.published, name) for name in names)
             lines.append([*[""] * len(place), "published", *theirs])
     if len(names) > max(6, len(lines)):  # The table would be too wide, so it is transposed.
         headings, *lines = map(list, zip([*labels, *names], *lines, strict=True))
-        return OutcomeTable(headings, lines, 1)
+        return OutcomeTable(headings, lines, labels=1)
     return OutcomeTable([*labels, *names], lines, len(labels))
 
 
@@ -157,7 +162,11 @@ def _figure_names(outcome: Outcome) -> list[str]:
 
 
 def _cell(values: Values, name: str, with_std: bool = True, guaranteed: bool = False) -> str:
-    """Return the named figure as text. A guarantee is rounded up, and a vacuous bound starred."""
+    """Return the named figure as a table's text, or "" if `values` lacks it.
+
+    A guarantee is rounded up. A figure of 1 or more gets a star, as a bound that says nothing about
+    a loss in [0, 1]. "K" is a KL divergence and not a loss, so it gets no star and no decimals.
+    """
     if name not in values:
         return ""
     mean, std = values[name].mean, values[name].std
@@ -220,7 +229,8 @@ def figure_png(outcome: Outcome) -> bytes:
 
 def _draw_panel(axes: "Axes", points: list[Point], outcome: Outcome) -> None:
     """Draw one series. Each figure has the same colour in every panel, so one legend serves all."""
-    # K is far larger than any loss, and too many curves crowd a panel. Only the table has these.
+    # Some figures are left to the table. K, a KL divergence, is far larger than any loss, and the
+    # guarantees, or a held-out loss beside its gap, would crowd the panel.
     skipped = ("K", "held-out loss") if "gap" in points[0].ours else ("K",)
     names = [n for n in _figure_names(outcome) if n not in skipped and "guarantee" not in n]
     names = names or ["K"]
@@ -228,6 +238,7 @@ def _draw_panel(axes: "Axes", points: list[Point], outcome: Outcome) -> None:
     has_cells = isinstance(points[0].x, str)
     highest = 0.0
     for index, (name, colour) in enumerate(zip(names, _COLOURS, strict=False)):
+        # Within a cell, the figures are spread sideways, so that their markers do not overlap.
         shift = 0.09 * (index - (len(names) - 1) / 2)
         for source, label, style in ("ours", name, "o-"), ("published", f"{name}, published", "x:"):
             known = [

@@ -83,9 +83,14 @@ class Holdout(Method):
     takes = ("holdout_share", "already_fitted", "save_model")
 
     def ledger(self) -> list[LedgerLine]:
+        """Give all of δ to the method's only step, from the held-out loss to the risk."""
         return [line("from the held-out loss to the risk", self.design.delta, self.searched)]
 
     def conclude(self, manifest: CertificateManifest) -> Certification:
+        """Return the certificate's statement and figures, from the stored held-out losses.
+
+        If a warning says that the bounds could be false, they are withheld, which means left out.
+        """
         counts = msgspec.convert(manifest.counts, HoldoutCounts)
         n, loss = self.design.n, manifest.identity.loss
         found: list[Caution] = [] if counts.rowwise else [PredictionsNotRowwise()]
@@ -156,6 +161,7 @@ class Holdout(Method):
         return classes
 
     def arguments(self, identity: Identity) -> Json:
+        """Return the stored `holdout_share` or `already_fitted`, to repeat this work with."""
         return identity.options or {}
 
     @classmethod
@@ -181,17 +187,27 @@ class Holdout(Method):
                 "The learner cannot be copied, so it would train in place, with whatever it has "
                 "seen before. Create locks and the like inside fit."
             )
+        # The user's code might ignore its rows, and load a model that saw the held-out rows.
         relabels = fitter.may_ignore_rows and not (spec.already_fitted or spec.pretrained_elsewhere)
         seed = seed_for(spec.seed, "training")
         job = _HoldoutJob(fitter, dataset, training, heldout, seed, steps, relabels)
 
         zero_one = loss == Loss("zero_one") and dataset.groups is None
         option = "already_fitted" if spec.already_fitted else "holdout_share"
+        # This method has no noisy weights and no size of noise to choose, and it tests once.
+        design = Design(
+            cls.name,
+            n=heldout_units,
+            parameters=0,
+            delta=spec.delta,
+            sigmas=0,
+            checkpoints=1,
+            zero_one=zero_one,
+        )
         identity = request.identity(
             model=resolved.fingerprint,
             epochs=[epoch for epoch in resolved.learner.checkpoints if epoch],
-            # This method has no noisy weights (0) and no σ to choose (0), and tests once (1).
-            design=Design(cls.name, heldout_units, 0, spec.delta, 0, 1, zero_one),
+            design=design,
             loss=loss,
             pretrained=any(isinstance(each, Pretrained) for each in resolved.cautions),
             options={option: getattr(spec, option)},
@@ -205,7 +221,8 @@ class Holdout(Method):
 def _split_rows(request: Request) -> tuple[Rows, Rows, int]:
     """Return the training rows, the held-out rows, and the number of held-out rows or groups.
 
-    The split depends on the seed and the numbers of rows and groups alone, and on no row's values.
+    Groups are held out whole. For a model that is already fitted, all the rows are held out. The
+    split depends on the seed and on the groups, and on no row's features or label.
     """
     spec = request.spec
     groups = request.dataset.groups
@@ -261,6 +278,7 @@ class _HoldoutJob:
             if isinstance(fitter.trainer, _AlreadyFitted):
                 model = fitter.trainer.adopted.fitted
             else:
+                # `fit` yields a model at each checkpoint, and the last is certified.
                 *_, (_, _, model) = fitter.fit([(self.training, self.seed, None)])
                 result["train_losses"] = self._score(model, self.training)["losses"]
             result |= self._score(model, self.heldout)
@@ -287,7 +305,12 @@ class _HoldoutJob:
         executor: Executor,
         observer: Observer,
     ) -> WorkResult:
-        """Run the tasks that the store lacks, save the model if asked, and count the losses."""
+        """Train and test unless the results are stored, save the model if asked, and count losses.
+
+        Args:
+            save_as: the file for the model's pickle, or None.
+            protection: says whether an existing file at `save_as` may be replaced.
+        """
         hash_before = saved_model_hash(store)
         resumes = bool(store.survey([_KEY])[0])
         if not resumes:
@@ -333,7 +356,7 @@ class _HoldoutJob:
         return results
 
     def _count(self, store: Store) -> HoldoutCounts:
-        """Average the stored losses. Where there are groups, each group counts once."""
+        """Return the mean losses that the bounds need. With groups, every group weighs the same."""
         result = store.read(_KEY)
         dataset = self.dataset
 
@@ -407,6 +430,7 @@ class _AlreadyFitted(Trainer):
     adopted: AdoptedModel
 
     def fit_many(self, trainings: Sequence[TrainingSet]) -> Iterator[tuple[int, None, Fitted]]:
+        """Yield the fitted model as the result of training 0, without reading `trainings`."""
         yield 0, None, self.adopted.fitted
 
 

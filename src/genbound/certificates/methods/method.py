@@ -64,7 +64,10 @@ class Method(ABC):
         """Return the method-specific arguments with which `certify` would repeat this work."""
 
     def recount(self, manifest: CertificateManifest, tensors: Tensors) -> Json | None:
-        """Return the counts, after computing again any that follow from the stored weights."""
+        """Return the counts, after computing again any that follow from the weights in `tensors`.
+
+        By default a method stores no weights, so the counts are returned as they are.
+        """
         return manifest.counts
 
     def warnings(
@@ -75,7 +78,11 @@ class Method(ABC):
         heldout_loss: float,
         units: int,
     ) -> list[Caution]:
-        """Return the manifest's warnings and those `found`, marked where they withhold a bound."""
+        """Return the manifest's warnings and those `found`, marked where they withhold a bound.
+
+        Whether a warning withholds the bound may depend on the held-out loss, and on `units`, the
+        number of rows or groups.
+        """
         return judged(
             [*manifest.cautions, *found],
             heldout_loss=heldout_loss,
@@ -84,7 +91,11 @@ class Method(ABC):
         )
 
     def opening(self, manifest: CertificateManifest) -> str:
-        """Return the words with which a claim begins, which say how sure the claim is."""
+        """Return the words with which a claim begins, which say how sure the claim is.
+
+        If genbound's training settings were developed on these very rows, the bound is only an
+        estimate, so the words state no probability.
+        """
         if manifest.developed_on_rows == "yes":
             return f"By the formula for δ = {self.design.delta:g}"
         return f"With probability at least {confidence(self.design.delta)}"

@@ -138,7 +138,10 @@ class PacBayes(Method):
     @property
     @abstractmethod
     def posteriors(self) -> int:
-        """The held-out rows helped to choose among this many `tested` predictors."""
+        """The number of candidates for the predictor that is tested on unseen rows.
+
+        Those rows helped to choose among the candidates, so the test divides δ by this number.
+        """
 
     @abstractmethod
     def steps(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
@@ -161,14 +164,18 @@ class PacBayes(Method):
     def first_steps(
         self, form: Form, train_loss: ArrayLike, count: float, kl: ArrayLike
     ) -> dict[str, Any]:
-        """Return the steps from the sampled training loss to a PAC-Bayes bound of this form."""
+        """Return the steps from the sampled training loss to a PAC-Bayes bound, by their names.
+
+        Each step is named for what it adds. `form` is the formula of the bound, and the other
+        arguments are as in `steps`.
+        """
         pac_bayes, sampling, *_ = self.ledger()
         true_loss = mean_at_most(train_loss, count, sampling.each)
         bound = partial(form, true_loss, n=self.design.n, delta=pac_bayes.each)
         return {
             "training loss": train_loss,
             "its sampling error": true_loss,
-            "δ and the choices": bound(0),
+            "δ and the choices": bound(0),  # what the bound would be if K were 0
             "K": bound(kl),
         }
 
@@ -209,7 +216,8 @@ class PacBayes(Method):
 
     def chosen_index(self, checkpoints: list[Measurement]) -> int:
         """Return the position of the checkpoint that is certified, which has the least bound."""
-        # The work chooses with searched=1, and only the chosen checkpoint's weights are stored.
+        # The checkpoint was first chosen with searched=1, and only its weights were stored. So the
+        # choice must be repeated with searched=1, or it might pick another checkpoint.
         unsearched = replace(self, searched=1)
         return int(np.argmin([unsearched.epoch_bound(at).value for at in checkpoints]))
 
@@ -227,6 +235,10 @@ class PacBayes(Method):
     # The statement.
 
     def conclude(self, manifest: CertificateManifest) -> Certification:
+        """Return the certificate's statement and figures, from the stored losses and distances.
+
+        If a warning says that the bounds could be false, they are all left out.
+        """
         counts = msgspec.convert(manifest.counts, PacBayesCounts)
         design, identity = self.design, manifest.identity
         by_epoch = [self.epoch_bound(at) for at in counts.checkpoints]
@@ -285,7 +297,11 @@ class PacBayes(Method):
     def _contradicts_heldout(
         self, counts: PacBayesCounts, by_epoch: list[EpochBound], draw: SingleDraw
     ) -> bool:
-        """Return whether any bound lies below the 99.9% lower limit of its own held-out loss."""
+        """Return whether any bound is clearly below the held-out loss that it should exceed.
+
+        "Clearly" means below the 99.9% lower confidence limit of that loss. The bounds are those of
+        the single draw and of each checkpoint.
+        """
         n = self.design.n
         claims = [(draw.risk_bound or draw.heldout_loss_bound, counts.draw.heldout_loss, float(n))]
         for epoch, at in zip(by_epoch, counts.checkpoints, strict=True):
@@ -299,6 +315,10 @@ class PacBayes(Method):
         return False
 
     def arguments(self, identity: Identity) -> Json:
+        """Return the arguments with which `certify` would repeat this work.
+
+        None leaves an argument at its default. n is given only if some rows were left unused.
+        """
         used = 2 * self.design.n if self.holds_rows_out else identity.prior_rows + self.design.n
         left_over = identity.data.rows - identity.rows_set_aside - used
         return {
@@ -310,6 +330,11 @@ class PacBayes(Method):
         }
 
     def recount(self, manifest: CertificateManifest, tensors: Tensors) -> Json:
+        """Return the stored counts, with those that follow from the weights computed again.
+
+        They are the number of weights, the distance between the posterior's and the prior's means,
+        and the single draw's log density ratio.
+        """
         if manifest.network is None:
             raise ValueError("it describes no network")
         stored, names = msgspec.convert(manifest.counts, PacBayesCounts), manifest.network.weights
@@ -329,6 +354,7 @@ class PacBayes(Method):
 
     @classmethod
     def prepare(cls, request: Request) -> Work:
+        """Check the network and the request, and return the work without starting it."""
         extras.require("torch", "torch", f"The {cls.name} method")
         from genbound.certificates.preparation import prepare_job
 
@@ -349,26 +375,40 @@ class PacBayes(Method):
 
     @classmethod
     def count_sigmas(cls, spec: CertificateSpec) -> int:
-        """Return the number of candidates for the prior's σ that `choose_sigmas` will try."""
+        """Return the number of candidates for the prior's σ that `choose_sigmas` will try.
+
+        Only in the published method does that number depend on `spec`.
+        """
         return len(_SIGMA_FACTORS)
 
     @abstractmethod
     def trainings(self, rows: Partition) -> dict[str, list[Rows]]:
         """Return the sets of rows that each training learns from, by the training's key.
 
-        All the trainings but "posterior" are averaged into the prior, and must ignore the coins.
+        The training "posterior" gives the certified network. The weights of all the others are
+        averaged into the prior, so their rows must not depend on the coins.
         """
 
     def posterior_mean(self, job: "CertificateJob", task: Task) -> Vector:
-        """Return the posterior's mean for a measurement's task."""
+        """Return the trained weights at the checkpoint that `task` measures.
+
+        `job` is for the self-certified method, which trains those weights only now.
+        """
         return task.inputs["posterior"]
 
     def choose_sigmas(
         self, job: "CertificateJob", key: str, training: "Evaluator", mean: Vector, prior: Vector
     ) -> tuple[float, float, float, float]:
-        """Return the posterior's σ, the prior's σ, and the training loss with its count.
+        """Return the posterior's σ, the prior's σ, the training loss, and that loss's count.
 
-        The loss is sampled afresh after the choice, which therefore cannot bias it.
+        Both get the σ with the lowest bound. The loss is then sampled with new noise, so that the
+        choice cannot bias it. The count is the number of independent losses in that sample.
+
+        Args:
+            key: the measurement's name, from which the noise is seeded.
+            training: measures the trained network's loss on the training rows.
+            mean: the posterior's mean, which is the trained weights.
+            prior: the prior's mean.
         """
         grid, distance = job.sigma * _SIGMA_FACTORS, ledger.squared_distance(mean, prior)
         losses = [training.rough_loss(sigma, job.blind_seed("choosing")) for sigma in grid]
@@ -378,10 +418,16 @@ class PacBayes(Method):
         sigma = float(grid[np.argmin(bound)])
         return sigma, sigma, *training.measure(sigma, job.noise_seed(f"{key} training"))
 
-    def test(
+    def loss_on_unseen_rows(
         self, job: "CertificateJob", key: str, mean: Vector, prior: Vector, sigma: float
     ) -> tuple[float, float]:
-        """Return the `tested` predictor's loss on rows that it never saw, and that loss's count."""
+        """Return the randomized network's held-out loss, and how many independent losses it has.
+
+        Args:
+            key: the measurement's name, from which the noise is seeded.
+            mean: the trained weights, to which noise of size `sigma` is added.
+            prior: the prior's weights. Only the self-certified method, which tests those, uses it.
+        """
         heldout = job.evaluator(job.partition.heldout, mean)
         return heldout.measure(sigma, job.noise_seed(f"{key} held out"), most_passes=1)
 
@@ -434,6 +480,7 @@ class PacBayes(Method):
             float(draw["heldout_loss"]) if self.holds_rows_out else None,
         )
         counts = PacBayesCounts(self.design, checkpoints, drawn, bool(chosen.get("missed_target")))
+        # If the measurement had to put all the noise on the weights, the stored network does too.
         builder = replace(job.builder, dense=()) if chosen.get("real_draws") else job.builder
         vectors = {"posterior": mean, "prior": prior, "draw": draw["draw"]}
         return WorkResult(counts, *stored_network(builder, job.dataset.X, vectors))
@@ -448,12 +495,17 @@ class PacBayes(Method):
         return self._measure(job, task)
 
     def _measure(self, job: "CertificateJob", task: Task) -> Json:
-        """Choose σ at one checkpoint and sample the losses, checking the noise on the weights."""
+        """Choose σ at one checkpoint, and return the losses that are sampled at that σ.
+
+        Raises:
+            GenboundError: if the noise does not reach every weight that the network uses.
+        """
         from genbound.certificates.checks import UNREACHED, noise_reaches_weights
 
         key, prior, mean = task.keys[0], task.inputs["prior"], self.posterior_mean(job, task)
-        # First try adding the dense layers' noise to their outputs, which is fast. If that fails
-        # the check, try again with no such layers, so that the noise goes on the weights.
+        # The layers in `dense` get their noise on their outputs, which is fast. If the outputs then
+        # differ from those of noisy weights, try again with no layer in `dense`. "real_draws"
+        # records that this second try was needed.
         for dense in dict.fromkeys([job.builder.dense, ()]):
             trial = replace(job, builder=replace(job.builder, dense=dense))
             training = trial.evaluator(job.partition.training, mean)
@@ -468,7 +520,7 @@ class PacBayes(Method):
         target = job.builder.setup.recipe.target_loss
         if target is not None:
             result["missed_target"] = training.loss() > target
-        tested = self.test(trial, key, mean, prior, sigma)
+        tested = self.loss_on_unseen_rows(trial, key, mean, prior, sigma)
         values = sigma, prior_sigma, ledger.squared_distance(mean, prior), loss, count, *tested
         return result | dict(zip(_MEASURED, values, strict=True))
 
@@ -484,7 +536,7 @@ def _gaussian_means(trained: dict[str, Arrays]) -> Arrays:
 
 
 def interpolating(train_loss: float, log_ratio: float, *, n: int, delta: float) -> Any:
-    """Return the bound for a draw with a training loss of 0, and infinity for any other draw."""
+    """Return the bound for a drawn network that makes no training error, otherwise infinity."""
     if train_loss:
         return np.inf
     return bounds.pac_bayes_interpolating_bound(log_ratio, n=n, delta=delta)

@@ -30,15 +30,22 @@ class Paired(pac_bayes.PacBayes):
     )
 
     def trainings(self, rows: Partition) -> dict[str, list[Rows]]:
+        """Return the prior's rows, which are both rows of each pair, and the posterior's rows."""
         return {"prior": list(rows.supersample), "posterior": [rows.training]}
 
     @property
     def posteriors(self) -> int:
+        """The number of candidate posteriors, among which the step to the risk divides its δ.
+
+        Each candidate prior has one posterior. `searched` accounts for any other choice that the
+        rows helped to make.
+        """
         # Only the last step divides δ by `searched`. The other steps hold for any fixed set of
         # pairs, and so for any choice that was made from the rows without the coins.
         return self.priors * self.searched
 
     def ledger(self) -> list[LedgerLine]:
+        """Divide δ among the PAC-Bayes bound, the sampling error and the step to the risk."""
         # The first step adds log(1/δ) to K, which is far larger, so a small share costs it little.
         delta = self.design.delta
         return [
@@ -48,14 +55,25 @@ class Paired(pac_bayes.PacBayes):
         ]
 
     def steps(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
+        """Return the bound after each step from the sampled training loss to the risk.
+
+        `count` is the number of independent losses that `train_loss` is worth, and `kl` is K.
+        """
         steps = self.first_steps(bounds.pac_bayes_psi_bound, train_loss, count, kl)
-        risk = mean_at_most(steps["K"], self.design.n, self.ledger()[-1].each)
+        heldout_bound = steps["K"]  # Each step is named for what it adds, and K is added last.
+        risk = mean_at_most(heldout_bound, self.design.n, self.ledger()[-1].each)
         return steps | {"held-out loss to risk": risk}
 
     def with_named_bounds(self, bound: EpochBound) -> EpochBound:
+        """Return the record with its last two steps named: the held-out loss, then the risk."""
         return replace(bound, risk_bound=bound.value, heldout_loss_bound=bound.steps[-2].value)
 
     def single_draw(self, drawn: pac_bayes.Drawn) -> SingleDraw:
+        """Return the bounds for one network that was drawn from the posterior.
+
+        A third of δ goes to the better of two bounds on that network's held-out loss. The rest goes
+        to the step from the held-out loss to the risk.
+        """
         forms = {"Ψ": bounds.pac_bayes_psi_bound, "interpolating": pac_bayes.interpolating}
         delta = self.design.delta
         draw, bound = self.best_form(drawn, forms, delta / 3, self.priors)

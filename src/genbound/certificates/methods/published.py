@@ -46,6 +46,11 @@ class Published(PacBayes):
     sgd = None
 
     def trainings(self, rows: Partition) -> dict[str, list[Rows]]:
+        """Return the rows of the networks that are averaged into the prior, and the posterior's.
+
+        Each of the prior's networks trains on a window: n consecutive rows, in a list of all 2n
+        rows. The windows are evenly spaced along that list.
+        """
         n = len(rows.training)
         starts = np.linspace(0, n, _WINDOWS).round().astype(int)
         windows = {f"window-{k}": [rows.everything[at : at + n]] for k, at in enumerate(starts)}
@@ -53,15 +58,18 @@ class Published(PacBayes):
 
     @classmethod
     def count_sigmas(cls, spec: CertificateSpec) -> int:
-        return 1 if spec.sigma else len(three_decades(1))
+        """Return the number of candidates for the prior's σ, which is 1 if the user gave σ."""
+        return 1 if spec.sigma else len(three_decades(sigma=1))  # the same for any σ
 
     def choose_sigmas(
         self, job: "CertificateJob", key: str, training: "Evaluator", mean: Vector, prior: Vector
     ) -> tuple[float, float, float, float]:
         """Return the posterior's σ, the prior's σ, the training loss, and its number of draws.
 
-        The posterior's σ is the most noise that changes the loss by at most the threshold. The
-        prior's σ is the best of 27 values around the most noise that the prior tolerates.
+        The posterior's σ is the most noise that changes the training loss by at most
+        `sigma_threshold`. The same search is made for the prior's network, on all 2n rows. Of 27
+        values around its result, the prior's σ is the value with the least K. If the user gave σ,
+        both use it. The arguments are as in `PacBayes.choose_sigmas`.
         """
 
         def tolerated(evaluator: "Evaluator", centre: Vector, seed: int) -> float:
@@ -88,9 +96,15 @@ class Published(PacBayes):
 
     @property
     def posteriors(self) -> int:
+        """The number by which the plain test on held-out rows divides δ.
+
+        Those rows do not help to choose σ or the checkpoint, so only `searched` remains. It
+        accounts for any other choice that the rows helped to make.
+        """
         return self.searched
 
     def ledger(self) -> list[LedgerLine]:
+        """Divide δ evenly among the two bounds and the candidates for the prior's σ."""
         purpose = "the slow and the fast bound, over the prior's σ"
         return [ledger.line(purpose, self.design.delta, len(_FORMS) * self.design.sigmas)]
 
@@ -100,14 +114,20 @@ class Published(PacBayes):
         return [form(train_loss, kl, n=self.design.n, delta=delta) for form in _FORMS.values()]
 
     def steps(self, train_loss: ArrayLike, count: float, kl: ArrayLike) -> dict[str, Any]:
+        """Return the training loss, and then the lower of the slow and the fast bound.
+
+        `kl` is K. `count` is unused, since the paper adds no margin for the loss's sampling error.
+        """
         bound = np.minimum(*self._slow_and_fast(train_loss, kl))
         return {"training loss": train_loss, "K and δ": bound}
 
     def with_named_bounds(self, bound: EpochBound) -> EpochBound:
+        """Return the record with the slow bound, the fast bound and the lower of them set."""
         slow, fast = self._slow_and_fast(bound.train_loss, bound.kl)
         return replace(bound, heldout_loss_bound=bound.value, slow=slow, fast=fast)
 
     def single_draw(self, drawn: Drawn) -> SingleDraw:
+        """Return the bound on the held-out loss of one network drawn from the posterior."""
         forms = {**_FORMS, "interpolating": interpolating}
         draw, bound = self.best_form(drawn, forms, self.design.delta, self.design.sigmas)
         return replace(draw, heldout_loss_bound=bound)
@@ -115,7 +135,10 @@ class Published(PacBayes):
     def claim(
         self, opening: str, predictor: str, bound: float, loss: Loss, units: str = "rows"
     ) -> str:
-        """Return a sentence that states no confidence, and is about the held-out loss."""
+        """Return the sentence that states the estimated bound on the held-out loss.
+
+        `opening` says how sure a guarantee is, so it is unused for this estimate.
+        """
         mean_of = "" if self.design.zero_one else "mean of "
         vacuous = ", which is vacuous" if bound >= 1 else ""
         return (
@@ -125,6 +148,7 @@ class Published(PacBayes):
         )
 
     def arguments(self, identity: Identity) -> Json:
+        """Return the arguments that repeat this work, including the threshold that chose σ."""
         return super().arguments(identity) | {"sigma_threshold": identity.sigma_threshold}
 
 
@@ -138,14 +162,15 @@ def three_decades(sigma: float) -> NDArray[np.float64]:
 
     For σ = 0.03 these are 0.001 to 0.009, 0.01 to 0.09, and 0.1 to 0.9.
     """
-    decade = math.floor(math.log10(sigma) + 1e-9)
+    decade = math.floor(math.log10(sigma) + 1e-9)  # 1e-9 keeps rounding from losing a decade
     return np.array(_one_digit_values(decade - 1, decade + 1))
 
 
 def largest_tolerated(change: Callable[[float], float], threshold: float) -> float:
     """Return the largest σ of one digit at which the loss changes by at most the threshold.
 
-    The change is taken to grow with σ. So the search walks up or down from 0.01, until it crosses
+    `change(σ)` returns how much noise of size σ changes the loss, and is assumed to grow with σ. So
+    the search walks up or down from 0.01, through values such as 0.02 and 0.03, until it crosses
     the threshold.
     """
     sigmas = _one_digit_values(lowest=-9, highest=2)
