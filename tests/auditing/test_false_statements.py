@@ -73,6 +73,13 @@ def test_a_leak_within_a_rare_class_counts():
     assert finding(summary, "leakage").level == "serious"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_test_table_with_few_rare_rows_does_not_clear_a_tree(seed):
+    train = rare(800, 2 * seed)
+    summary = audit(tree().fit(*train), train, rare(200, 2 * seed + 1)).summary()
+    assert finding(summary, "leakage").level != "none"
+
+
 def test_small_losses_do_not_hide_a_wrong_learner():
     train = numbers(400, 0, noise=0.02)
     model = KNeighborsRegressor(weights="distance").fit(*train)

@@ -71,7 +71,7 @@ class LabelQuestion(Question[Trainings]):
         self._errors = np.zeros(rows)  # the wrong predictions, or the logarithms of the errors
         if evidence.classes:
             self._votes = sparse.csr_array((rows, len(evidence.classes)))
-            self._own_probabilities = np.zeros(rows)
+            self._label_probabilities = np.zeros(rows)
         else:
             self._predictions = np.zeros(rows)
             self._negligible = suspects.negligible_error(self._labels)
@@ -80,30 +80,47 @@ class LabelQuestion(Question[Trainings]):
 
     def add(self, trainings: Trainings) -> None:
         """Add what a batch's models predicted for the rows that they held out."""
-        rows, heldout, scores = trainings.rows, ~trainings.trained, trainings.scores
-        labels, predictions = trainings.labels_and_predictions()
+        rows, heldout = trainings.rows, ~trainings.trained
         self._times_held_out[rows] += heldout.sum(axis=0)
-        if not self.evidence.classes:
+        if self.evidence.classes:
+            self._add_votes(trainings)
+            self._add_class_scores(trainings)
+        else:  # In regression, an error counts by its logarithm, above a negligible size.
+            labels, predictions = trainings.labels_and_predictions()
             self._predictions[rows] += predictions.sum(axis=0, where=heldout)
             log_errors = np.log1p(np.abs(predictions - labels) / self._negligible)
             self._errors[rows] += log_errors.sum(axis=0, where=heldout)
-            return
-        for chunk in chunks(len(heldout), len(rows), 2**22):
-            counts, is_right = heldout[chunk], predictions[chunk] == labels
-            voters = np.broadcast_to(rows.astype(np.int32), counts.shape)[counts]
-            votes = (np.ones(len(voters), np.float32), (voters, predictions[chunk][counts]))
+
+    def _add_votes(self, trainings: Trainings) -> None:
+        """For each held-out row, count the classes predicted, and add its label's probability.
+
+        A model without scores gives a probability of 1 where it is right, and 0 otherwise.
+        """
+        rows, scores = trainings.rows, trainings.scores
+        labels, predictions = trainings.labels_and_predictions()
+        for chunk in chunks(len(predictions), len(rows), 2**22):
+            heldout, is_right = ~trainings.trained[chunk], predictions[chunk] == labels
+            row_of_vote = np.broadcast_to(rows.astype(np.int32), heldout.shape)[heldout]
+            votes = (
+                np.ones(len(row_of_vote), np.float32),
+                (row_of_vote, predictions[chunk][heldout]),
+            )
             self._votes += sparse.csr_array(votes, shape=self._votes.shape)
-            self._errors[rows] += (~is_right).sum(axis=0, where=counts)
+            self._errors[rows] += (~is_right).sum(axis=0, where=heldout)
             probabilities = expit(scores.log_odds[chunk], dtype=float) if scores else is_right
-            self._own_probabilities[rows] += (probabilities * counts).sum(axis=0)
-        if self._has_class_scores and scores and scores.columns is not None:
-            if self._class_scores is None:
-                self._class_scores = np.zeros(self._votes.shape, np.float32)
-            for counts, columns in zip(heldout, scores.columns, strict=True):
-                clipped = columns[counts].clip(-_LARGEST_MARGIN, _LARGEST_MARGIN)
-                self._class_scores[rows[counts]] += clipped
-        else:
+            self._label_probabilities[rows] += (probabilities * heldout).sum(axis=0)
+
+    def _add_class_scores(self, trainings: Trainings) -> None:
+        """Add up each held-out row's score for every class, as long as all batches have those."""
+        by_class = trainings.scores.columns if trainings.scores else None
+        if by_class is None or not self._has_class_scores:
             self._has_class_scores, self._class_scores = False, None
+            return
+        if self._class_scores is None:
+            self._class_scores = np.zeros(self._votes.shape, np.float32)
+        for heldout, scores in zip(~trainings.trained, by_class, strict=True):
+            clipped = scores[heldout].clip(-_LARGEST_MARGIN, _LARGEST_MARGIN)
+            self._class_scores[trainings.rows[heldout]] += clipped
 
     def finish(self, results: Results) -> LabelRecord:
         """Add the columns on each row's label to `results.rows`, and return how it was judged."""
@@ -134,7 +151,7 @@ class LabelQuestion(Question[Trainings]):
         `missed` is the share of each row's held-out predictions that are wrong.
         """
         evidence, labels, times = self.evidence, self._labels, self._times_held_out
-        quality = probability = ratio(self._own_probabilities, times)
+        quality = probability = ratio(self._label_probabilities, times)
         if evidence.no_scores or (evidence.margins and self._class_scores is None):
             is_judged = ~suspects.often_missed(labels, missed)
             return suspects.by_prediction(labels, missed), quality, is_judged

@@ -61,10 +61,16 @@ def epsilon_lower_bound(leads: Sequence[Floats], generator: np.random.Generator)
 
 
 def chance_if_private(epsilon: float, guesses: int, right: int, pairs: int) -> float:
-    """Return an upper bound on the chance of so many right guesses, if the learner has this ε."""
+    """Return an upper bound on the chance of so many right guesses, if the learner has this ε.
+
+    With δ = 0, the right guesses are at most a binomial count W, whose tries each succeed with a
+    chance of e^ε / (1 + e^ε). A positive δ adds 2 × pairs × δ times the largest mean of W's chances
+    over the i counts just below `right`, for any i.
+    """
     chances = binom.pmf(np.arange(guesses + 1), guesses, expit(epsilon))
-    just_below = chances[:right][::-1].cumsum() / np.arange(1, right + 1)
-    return float(chances[right:].sum() + 2 * pairs * PRIVACY_DELTA * just_below.max(initial=0))
+    means_just_below = chances[:right][::-1].cumsum() / np.arange(1, right + 1)
+    for_delta = 2 * pairs * PRIVACY_DELTA * means_just_below.max(initial=0)
+    return float(chances[right:].sum() + for_delta)
 
 
 def _refuted(guesses: int, right: int, pairs: int, level: float) -> float:

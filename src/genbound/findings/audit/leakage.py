@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from genbound.display import blocks as b
 from genbound.display.rows import Thumbnails, has_ids, most_exposed, row_table
-from genbound.display.text import number
+from genbound.display.text import count, number
 from genbound.findings import exposure, leakage
 from genbound.findings.audit.exposure import RATE, ModelExposureRecord
 from genbound.findings.audit.references import ReferenceRecord
 from genbound.findings.audit.tables import TableRecord
 from genbound.findings.levels import Finding, worst
+from genbound.findings.memorization import MemorizationRecord
 from genbound.findings.question import Results
 
 _LISTED = 20  # exposed rows
@@ -36,6 +37,14 @@ def finding(results: Results) -> Finding:
     if audit.epsilon:
         sentences.append(audit.epsilon_statement)
         levels.append("notable" if audit.epsilon >= _NOTABLE_EPSILON else "none")
+    # A small test table has too few of the rare rows that leak most. The references have them all.
+    memorized = results[MemorizationRecord].memorization.flagged
+    if worst(levels) == "none" and memorized and results[ReferenceRecord].references.resemble:
+        levels.append("notable")
+        sentences.append(
+            "But the references get some rows right only if they trained on them, which gives "
+            f"those rows away: {count(memorized, shared=results.is_shared)} are flagged in rows.csv."
+        )
     level = worst(levels)
     step = None if level == "none" else judged.next_step or _NEXT_STEP
     if doubt := _why_unknown(results, found_a_leak=level != "none"):
