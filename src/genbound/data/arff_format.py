@@ -60,24 +60,25 @@ def read_arff(file: File) -> pd.DataFrame:
     """
     import arff
 
-    lines, declared, weights = _simplified_lines(file)
-    require_columns(len(declared), "The file")
+    lines, declared_types, weights = _simplified_lines(file)
+    require_columns(len(declared_types), "The file")
     # There is a weight for each row, and a parsed cell takes about 24 bytes.
-    require_memory(24 * len(declared) * len(weights), "The table", "Save it as libsvm.")
+    require_memory(24 * len(declared_types) * len(weights), "The table", "Save it as libsvm.")
     try:
         content = arff.load(lines)
     except (arff.ArffException, ValueError) as error:
         raise GenboundError(f"Cannot read the ARFF file: {error!s:.200} Correct it.") from error
-    cells = np.array(content["data"], dtype=object).reshape(-1, len(declared))
+    cells = np.array(content["data"], dtype=object).reshape(-1, len(declared_types))
     columns: dict[str, Any] = {}
     for place, (name, kind) in enumerate(content["attributes"]):
-        if declared[place].lower().startswith("date"):
-            java_format = declared[place][len("date") :].strip()
+        if declared_types[place].lower().startswith("date"):
+            java_format = declared_types[place][len("date") :].strip()
             columns[name] = _dates(pa.array(cells[:, place], "string"), java_format, file.remarks)
         elif kind in ("NUMERIC", "REAL"):
             columns[name] = narrowed(cells[:, place].astype(np.float64))
         else:
             columns[name] = tidy_series(pa.array(cells[:, place], "string"))
+    # The remarks become notes for the user, which here begin "Read as ARFF".
     file.remarks.file.insert(0, "ARFF")
     file.options = replace(file.options, target=file.options.target or next(reversed(columns)))
     if any(weight != 1 for weight in weights):
@@ -140,6 +141,7 @@ def _dates(cells: Any, java_format: str, remarks: Remarks) -> Any:
     """
     text = tidy_series(cells)
     day_first, month_first = date_readings(cells.fill_null(""))
+    # The dates are certain if each is the same whether the day or the month comes first.
     are_certain = ((day_first == month_first) | text.isna()).all()
     try:
         times = pd.to_datetime(text, format=_strptime_format(java_format), utc=True)

@@ -46,6 +46,8 @@ def make_dataset(
             "besides the target, the groups and the ID."
         )
     cautions: list[Caution] = []
+    # `labels` are as the user gave them. `targets` are positions in `classes`, or for regression,
+    # which has no classes, the labels as floats.
     labels, targets, classes = read_labels(label_column, task, cautions)
     return Dataset(
         X=features,

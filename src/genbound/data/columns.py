@@ -91,6 +91,8 @@ class ColumnReader:
             places: the name and the place of each column to be read.
             label: the name of the column that holds the labels, if it is among them.
         """
+        # A shortcut reads the plain numbers first. `in_doubt` names its columns like 1.234, whose
+        # point could also group thousands.
         columns, in_doubt = self._read_simple_numbers(grid, places)
         for name, place in places.items():
             if name not in columns:
@@ -101,6 +103,8 @@ class ColumnReader:
         if label is not None:
             labels = grid.column(places[label], label)
             if columns[label].dtype.kind == "O":  # The labels are text.
+                # A label such as NA is refused if one of these columns writes it for a missing
+                # value.
                 typed = (grid.column(places[n], n) for n in places if columns[n].dtype.kind != "O")
                 _require_known_labels(labels, typed)
                 self._warn_of_merged_labels(labels)
@@ -147,6 +151,7 @@ class ColumnReader:
             # The point of a missing value that is written "." counts too. This must not change,
             # since the hashes of the data in stored runs depend on it.
             any_point = np.asarray(pc.match_substring(cells, ".")).reshape(at.shape)
+            # A cell that the file stores as a number, as Excel can, says nothing about the mark.
             has_point = any_point & ~grid.stored[at]
             shows_point = has_point & ~matches(cells, POINT_OR_THOUSANDS).reshape(at.shape)
             usable = (simple | missing) & ~(has_point & (self.decimal == ","))
@@ -168,8 +173,10 @@ class ColumnReader:
 
         Labels are never dates.
         """
+        # The cells hold lists, and stay as they are.
         if column.objects is not None:
             return column.objects
+        # `written` has the cells as in the file, and `cells` has them tidied.
         if not column.cells.equals(column.written):
             self.remarks.spelling("stray spaces and accents in their plain form", column.name)
         values = _booleans(column)
@@ -212,6 +219,8 @@ class ColumnReader:
                 f"{column.example(failed[mark])}, which has another decimal mark than {expected}. "
                 "Write all numbers with one mark, and check --decimal if you gave it."
             )
+        # If only this mark fits, the column shows the file's mark. If both fit but give different
+        # values, the column must wait for the others.
         if failed[spellings.OTHER_MARK[mark]].any():
             self.marks_seen.add(mark)
         elif self.decimal is None and _depends_on_mark(column).any():

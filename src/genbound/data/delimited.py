@@ -44,6 +44,7 @@ def _separator(file: File) -> str:
     if declared := re.match(r'"?sep=([\t -~])"?\n', file.head):
         return declared[1]
     scores = {each: _separator_score(each, file) for each in SEPARATORS if each in file.head}
+    # A score ends with the commonest number of cells in a split row, or 0 if no row is split.
     splitting = [each for each, (*_, width) in scores.items() if width]
     return max(splitting, key=scores.__getitem__, default=",")
 

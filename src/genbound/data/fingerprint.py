@@ -64,6 +64,7 @@ def _hash_features(X: Features) -> str | dict[str, str]:
         hashes: dict[str, str] = {}
         for name, column in X.items():
             key = str(name)
+            # A name that is taken gets a suffix, so that every column keeps a hash of its own.
             while key in hashes or key == _COLUMN_ORDER:
                 key += " (again)"
             hashes[key] = _digest("column", _column_parts(column))[:_SHORT_HASH]

@@ -61,6 +61,8 @@ def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True)
         return None
     options.refuse_table_options(what.capitalize(), "encoding" if are_texts else "image_size")
     remarks = Remarks()
+    # A file's path is a tuple of parts, and the part at `depth` is its class's folder. Files that
+    # lie above those folders are skipped.
     depth = _depth_of_classes(root, members, what)
     rows = [parts for parts in members if len(parts) > depth + 1]
     labels = [_storable(parts[depth]) for parts in rows]
@@ -76,6 +78,7 @@ def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True)
     else:
         X = read_images(files, options.image_size, origin, remarks)
     dataset = make_dataset(X, y, task=options.task or "classification", name=name)
+    # These functions give the columns that an option can name.
     aside = {"label": dataset.y.copy} | ({"text": X.copy} if are_texts else {})
     return remarks.attach(dataset, index=pd.Index(list(files), name="file"), aside=aside)
 

@@ -78,6 +78,7 @@ def _read_npz(file: File) -> Dataset:
     read = ", ".join(f"{role} ({array.dtype}, {array.shape})" for role, array in arrays.items())
     file.remarks.file.append(f"arrays: {read}")
     index = dataset.index if ids is None else pd.Index(column(ids), name=ids)
+    # Every array but X can be named as a column later, and is loaded only then.
     aside = {name: partial(column, name) for name in others}
     return file.remarks.attach(dataset, index=index, aside=aside)
 
@@ -117,6 +118,7 @@ def _read_workbook(file: File) -> Grid:
     def has_target(name: str) -> bool:
         return any(folded(str(cell)) == target for row in sheets[name][:HEAD_ROWS] for cell in row)
 
+    # Empty sheets drop out, and then those without the target, unless that would leave none.
     names = [name for name in names if sheets[name]] or names[:1]
     name, *others = [name for name in names if target and has_target(name)] or names
     if others:
@@ -164,6 +166,7 @@ def _read_json(file: File) -> Grid:
         require_columns(len(keys), "The file")
         rows[line] = [values.get(key) for key in keys]
         value_count += len(values)
+        # Every key becomes a column, so rows with keys of their own would give a huge, empty table.
         if len(keys) * (len(rows) + 1) > max(LARGE_JSON, SPARSEST_JSON * value_count):
             raise GenboundError(
                 f"Up to {unit} {line} there are {len(keys):,} different keys, such as "
@@ -252,10 +255,12 @@ def _read_libsvm(file: File) -> Dataset:
         )
     # Building the matrix again gives it 32-bit indices, which many learners require.
     X = sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)
+    # `narrowed` turns the labels into integers if all are whole numbers.
     y, groups = narrowed(y), queries if len(queries) else None
     dataset = make_dataset(X, y, task=file.options.task, groups=groups, name=file.path.name)
     size = f"{counted(len(y), 'row')}, {counted(X.shape[1], 'sparse feature')}"
     file.remarks.file.insert(0, f"libsvm: {size}" + ("" if groups is None else "; groups from qid"))
+    # These functions give the columns that an option can name.
     aside = {"label": y.copy} | ({} if groups is None else {"qid": queries.copy})
     return file.remarks.attach(dataset, aside=aside)
 

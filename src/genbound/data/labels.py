@@ -36,6 +36,7 @@ def read_labels(
         )
     y = _plain_values(column)
     codes, values = pd.factorize(y, sort=True)
+    # Text, booleans and categories are classes. Only for numbers is the task a guess.
     if task is None and (y.dtype.kind in "Ob" or isinstance(column.dtype, pd.CategoricalDtype)):
         task = "classification"
     elif task is None:

@@ -28,7 +28,11 @@ FOOTNOTE = re.compile(r"^#|^```|[^\W\d]{2}:? ")  # a comment, a code fence, or s
 
 
 def separate_header(grid: Grid, options: ReadOptions, remarks: Remarks) -> list[str]:
-    """Return the columns' names, with "" for an unnamed column, and leave only data in the grid."""
+    """Return the columns' names, with "" for an unnamed column, and leave only data in the grid.
+
+    The grid holds the file's cells as text, and is changed in place. A `header_row` of 0 means that
+    the file has no header. `remarks` collects the notes on what was skipped.
+    """
     _skip_rows(grid, grid.count_filled() == 0, f"empty {grid.unit}", remarks)
     if not len(grid):
         raise GenboundError("The file holds no table: it is empty. Save or export it again.")
@@ -133,6 +137,7 @@ def _skip_units(grid: Grid, remarks: Remarks) -> None:
         return
     at = grid.positions(np.arange(len(first)), slice(20))  # The first 20 rows are enough to judge.
     cells = pc.utf8_trim_whitespace(grid.cells.take(at.ravel()))
+    # These masks have the shape (columns, rows), so [:, 0] is the row that may give units.
     numeric = looks_numeric(cells.to_pylist()).reshape(at.shape)
     missing = is_missing_mark(cells).reshape(at.shape)
     is_over_numbers = numeric.any(axis=1) & (numeric | missing)[:, 1:].all(axis=1)
@@ -148,6 +153,8 @@ def _skip_footer(grid: Grid, header: list[str], remarks: Remarks) -> None:
     """Drop the totals and footnotes at the end. Keep a total that does not add up, and warn."""
     for _ in range(min(FOOTER_ROWS, len(grid) - 1)):
         last = grid.row(-1)
+        # `first` is the last row's first filled cell. Totals begin with a word such as "Total", and
+        # a footnote is a single cell of prose under a header of three or more names.
         first, *others = [cell for cell in last if cell] or [""]
         where = f"{grid.unit} {grid.lines[-1]} ({quoted(first)})"
         if TOTAL.fullmatch(first) and _last_row_sums_up(grid):

@@ -66,6 +66,7 @@ def read_parquet_folder(file: File) -> pd.DataFrame:
     require_memory(size, counted(len(paths), "Parquet file"), "Name a folder with fewer.")
     names = [path.relative_to(folder) for path in paths]
     tables = [_read_table(path, str(name)) for path, name in zip(paths, names, strict=True)]
+    # A file's partition is the columns and values that its folders name, as in year=2024.
     partitions = [_partition_of(name) for name in names]
     for name, part, partition in zip(names, tables, partitions, strict=True):
         differing = set(part.column_names) ^ set(tables[0].column_names)
@@ -130,6 +131,7 @@ def _as_frame(table: Any, file: File) -> pd.DataFrame:
     """
     options, names = file.options, table.column_names
     saved = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    # These are the columns of the file in which pandas saved its index.
     levels = [name for name in saved if name in names]
     # A RangeIndex is stored only as its ends, and converting any column, such as the first, gives
     # it back. Partitioning reorders the rows, so in a folder such an index is wrong and is dropped.
@@ -137,6 +139,7 @@ def _as_frame(table: Any, file: File) -> pd.DataFrame:
     index = table.select(levels or [0]).to_pandas().index if has_index else None
     named = {folded(name) for name in (options.target, options.groups, options.id_column) if name}
     places = [i for i, name in enumerate(names) if name not in levels or folded(name) in named]
+    # A `verbatim` reading keeps pandas' own types. Otherwise they become those of a CSV file.
     convert = pa.ChunkedArray.to_pandas if file.verbatim else _as_plain_series
     columns = {place: convert(table.column(place)) for place in places}
     frame = pd.DataFrame(columns, copy=False)  # by place, since names may repeat

@@ -85,6 +85,7 @@ def read_pool(
         y_test = y_train
     given_train = _Given(X_train, y_train, train_groups)
     given_test = _Given(X_test, y_test, test_groups)
+    # This stays None unless both tables are files that can be read as one.
     joined = None
     with suppress(OSError, MemoryError):  # reading the tables apart explains these errors
         joined = _read_as_one_file(given_train, given_test, task)
@@ -96,7 +97,12 @@ def read_pool(
 
 
 def select_rows(dataset: Dataset, rows: NDArray[np.intp]) -> Dataset:
-    """Return the Dataset of these rows. It keeps every class, and numbers its groups anew."""
+    """Return the Dataset of these rows. It keeps every class, and numbers its groups anew.
+
+    A Dataset also holds functions that read more on demand: `aside` for columns that are not
+    features, `codes` for columns as text, and `reread` for the file as pandas would read it. Each
+    is wrapped, so that it gives only these rows.
+    """
 
     def column(read: Callable[[], Any]) -> pd.Series | None:
         values = read()
@@ -190,6 +196,8 @@ def _with_classes_compared(dataset: Dataset, members: NDArray[np.bool_]) -> Data
         return dataset
     spellings = {folded(str(label)).rstrip(".") for label in trained}
     is_respelled = any(folded(str(label)).rstrip(".") in spellings for label in new)
+    # A new class is taken for a renamed one if it differs only in case, spaces or a final point, if
+    # the tables share no class, or if each table has just two classes.
     if is_respelled or len(new) == len(tested) or len(trained) == len(tested) == 2:
         raise GenboundError(
             f"The tables name their classes differently: the test table has {listing(new)}, and "
@@ -227,7 +235,12 @@ class _Line:
 def _read_as_one_file(
     train: _Given, test: _Given, task: TaskKind | None
 ) -> tuple[Dataset, int] | None:
-    """Return the pooled rows and the number of training rows, or None if not two such files."""
+    """Return the pooled rows and the number of training rows, or None if not two such files.
+
+    Both files must name the same target and groups. They must both read as a `Grid`, which holds
+    cells as text without types, or be in the sparse format libsvm. A grid with `objects` has cells
+    that hold lists, and is not joined.
+    """
     first, second = train.source(), test.source()
     if first is None or second is None:
         return None
@@ -266,11 +279,17 @@ def _read_libsvm_files(files: list[File], train: Dataset) -> Dataset:
 
 
 def _read_grids(files: list[File], grids: list[Grid]) -> Dataset:
-    """Return the Dataset of two files' grids, whose headers are still to be found."""
+    """Return the Dataset of two files' grids, whose headers are still to be found.
+
+    A grid holds a file's cells as text. The test rows go below the training rows, with their
+    columns in the same order, and the result is read as one table. `files` and `grids` each have
+    the training table first.
+    """
     headers = []
     for table, file, grid in zip(("training", "test"), files, grids, strict=True):
         with _reading(table):
             headers.append(separate_header(grid, file.options, file.remarks))
+    # For each file, `places` says where it has each of the training file's columns.
     header, places = headers[0], [list(range(len(headers[0]))), _test_places(headers, files[0])]
     remarks = files[0].remarks
     remarks.cautions += files[1].remarks.cautions
@@ -283,12 +302,15 @@ def _read_grids(files: list[File], grids: list[Grid]) -> Dataset:
 
     joined = _joined_grid(header, files, grids, places)
     dataset = table_dataset(joined, File(files[0].path, options, remarks))
+    # Reading the joined grid must drop no row, or `size` would not show where the tables meet.
     size = len(grids[0])
     if len(dataset) != size + len(grids[1]):
         raise GenboundError(
             "The tables have rows that may be units, totals or a second header. Remove those rows."
         )
     with _reading("training"):
+        # Only the training labels may decide the task, so they are read alone, with dummy features.
+        # If they give another task, both files are read again for that task.
         alone = make_dataset(np.zeros(size), dataset.y[:size], task=options.task)
     if alone.task != dataset.task:
         again = [File(file.path, replace(file.options, task=alone.task)) for file in files]
@@ -297,6 +319,7 @@ def _read_grids(files: list[File], grids: list[Grid]) -> Dataset:
     cautions = [each for each in dataset.cautions if not isinstance(each, about_data.TaskGuessed)]
     cautions += [each for each in alone.cautions if isinstance(each, about_data.TaskGuessed)]
 
+    # Reading the files again needs each feature's place in both. `aside` has the other columns.
     features = {
         name or f"column_{place + 1}": (place, places[1][place])
         for place, name in enumerate(header)
@@ -328,7 +351,13 @@ def _test_places(headers: list[list[str]], file: File) -> list[int]:
 def _joined_grid(
     header: list[str], files: list[File], grids: list[Grid], places: list[list[int]]
 ) -> Grid:
-    """Return one grid with this header, and then the cells at these places of each grid's rows."""
+    """Return one grid with this header, and then the cells at these places of each grid's rows.
+
+    A `Grid` holds a file's cells as text, row after row in one flat array, and `stored` marks those
+    that the file stores as numbers. For each grid, `places` lists the numbers of the columns to
+    take, in the header's order. The first grid gives the word for a line in messages (`unit`), and
+    says whether 1.234 is a decimal by default (`point_is_usual`).
+    """
     cells = [pa.array(header, pa.large_string())]
     stored = [np.zeros(len(header), dtype=bool)]
     lines: list[Any] = [0]  # a row numbered 0 is always the header
@@ -338,6 +367,7 @@ def _joined_grid(
         stored.append(grid.stored[positions])
         lines += [_Line(number, file.path.name) for number in grid.lines.tolist()]
     return Grid(
+        # Every grid ends with one empty cell, which stands in for the cells that a row lacks.
         cells=pa.concat_arrays([*cells, pa.array([""], pa.large_string())]),
         stored=np.concatenate([*stored, [False]]),
         starts=np.arange(len(lines)) * len(header),
@@ -356,6 +386,9 @@ def _reread_grids(
     """Return the features of both files as pandas would read them if they were one file.
 
     `lines` has each file's lines of data, and `features` each feature's place in each file.
+
+    A model that was fitted elsewhere may expect that reading. The result is None if a file can no
+    longer be read, or has lost some of those lines.
     """
     text = ""
     for side, (path, options) in enumerate(sources):
@@ -368,6 +401,7 @@ def _reread_grids(
         if len(grid) != len(lines[side]):
             return None
         cells = {name: grid.column(at[side]).written.to_pandas() for name, at in features.items()}
+        # The cells go through plain CSV as they were written, so that pandas chooses their types.
         text += pd.DataFrame(cells).to_csv(index=False, header=False)
     parse = partial(pd.read_csv, names=list(features), skip_blank_lines=False, low_memory=False)
     return Rereading(parse(io.StringIO(text)), as_text=parse(io.StringIO(text), dtype=str))
@@ -379,7 +413,12 @@ def _reread_grids(
 def _read_apart(
     given_train: _Given, given_test: _Given, task: TaskKind | None, unpack: bool
 ) -> tuple[Dataset, int]:
-    """Return the pooled rows of tables that are read one by one, and the number that trained."""
+    """Return the pooled rows of tables that are read one by one, and the number that trained.
+
+    `unpack` says whether lists and images in the cells become numbers. The result's `aside` and
+    `codes` read columns on demand: those that are not features, and those that must be text to keep
+    codes such as 250.1 and 250.10 apart. Both are made to cover the two tables.
+    """
     with _reading("training"):
         train = as_dataset(
             given_train.X, given_train.y, task=task, groups=given_train.groups, unpack=unpack
@@ -395,6 +434,8 @@ def _read_apart(
 
     index = _joined_index(train.index, test.index)
     X = _joined_features(train.X, test)
+    # `_joined_column` refuses values of unlike types under the name that it is given, such as "The
+    # label". Given None, it turns both columns into text instead.
     dataset = make_dataset(
         X.set_axis(index) if isinstance(X, pd.DataFrame) else X,
         _joined_column(train.y, test.y, "The label").to_numpy(),
@@ -450,6 +491,8 @@ def _read_test_table(given: _Given, task: TaskKind, unpack: bool) -> Dataset:
         raise GenboundError("There are no rows. Add rows, or leave the test table out.")
     has_index = isinstance(X, pd.Series) or isinstance(table, pd.DataFrame)
     index = (X if isinstance(X, pd.Series) else table).index if has_index else None
+    # Labels and groups may be given as names of columns, which are then set aside from the
+    # features. `aside` holds a function that returns each such column.
     wanted = [name for name in (y, given.groups) if isinstance(name, str)]
     names = _matching_names(wanted, list(getattr(table, "columns", [])))
     aside = {name: table[found].copy for name, found in zip(wanted, names, strict=True)}
@@ -474,6 +517,7 @@ def _group_values(dataset: Dataset, given: _Given) -> pd.Series | None:
     source = given.source()
     groups = given.groups if source is None else source.options.groups
     if isinstance(groups, str):
+        # Without `codes`, a column of numbers comes as numbers and not as its text.
         return replace(dataset, codes={}).column(groups, "groups")
     if groups is not None:
         return one_column(groups, "groups", len(dataset), dataset.index)
@@ -513,6 +557,7 @@ def _joined_features(train: Features, test: Dataset) -> Features:
         )
     if train.dtype.kind in "biuf" and rows.dtype.kind in "biuf":
         return np.concatenate([train, _cast_if_exact(rows, train.dtype)])
+    # Arrays that are not all numbers are joined column by column, as tables are.
     frames = (pd.DataFrame(each.reshape(len(each), -1)).infer_objects() for each in (train, rows))
     kind = train.dtype if train.dtype.kind == "f" else object
     return _joined_frames(*frames).to_numpy(kind).reshape(-1, *train.shape[1:])
@@ -526,6 +571,7 @@ def _joined_frames(train: pd.DataFrame, test: pd.DataFrame) -> pd.DataFrame:
             raise GenboundError(
                 "Several columns have one name, and cannot be matched. Rename them."
             )
+    # Equal types need no conversion, but a column of objects could hold anything.
     if list(train.dtypes) == list(test.dtypes) and all(each.kind != "O" for each in train.dtypes):
         return pd.concat([train, test.set_axis(train.columns, axis=1)], ignore_index=True)
     columns = {
@@ -551,6 +597,7 @@ def _joined_column(train_values: Any, test_values: Any, subject: str | None) -> 
         categories = known.append(pd.Index(added.dropna().unique())).unique()
         values = np.concatenate([train.to_numpy(object), added.to_numpy(object)])
         return pd.Series(pd.Categorical(values, categories, ordered=train.cat.ordered))
+    # If one column has no values, the other decides the type, and is padded with missing values.
     if test.isna().all():
         return train.reindex(range(len(train) + len(test)))
     if train.isna().all():

@@ -94,7 +94,11 @@ NAMED_SETS = {
 
 
 def read_named(name: str, options: ReadOptions) -> Dataset:
-    """Return one of the `NAMED_SETS`, from its folder under GENBOUND_DATA or from the cache."""
+    """Return one of the `NAMED_SETS`, from its folder under GENBOUND_DATA or from the cache.
+
+    A set that is not under GENBOUND_DATA is downloaded to the cache. A copy without the published
+    checksums is read too, but gets a warning and another name.
+    """
     options.refuse_table_options("Images", "image_size")
     published = NAMED_SETS[name]
     root = os.environ.get("GENBOUND_DATA")
@@ -105,6 +109,7 @@ def read_named(name: str, options: ReadOptions) -> Dataset:
         for file in published.downloads:
             _download(folder / file, published)
     images = _find_cifar(folder) if _CIFAR in published.downloads else _find_idx(folder)
+    # The set's own binary files are absent, but the folder may hold images by class.
     if images is None:
         dataset = read_folder(folder, name, options, texts=False)
         reason = "its folder under GENBOUND_DATA holds image files, which have no checksum"

@@ -84,7 +84,9 @@ def as_dataset(
     dataset = make_dataset(X.drop(columns=list(named)) if named else X, y, task=task, groups=groups)
     remarks = Remarks()
     features = _unpacked(dataset.X, remarks) if unpack else dataset.X
+    # The columns of labels and groups stay available by name, through these functions.
     aside = {name: column.copy for name, column in named.items()}
+    # `kind` says how to turn rows back into a Polars or an Arrow table, which images rule out.
     table_kind = kind if kind and features.ndim == 2 and not image_columns(features) else None
     return remarks.attach(dataset, X=features, aside=aside, table_kind=table_kind)
 
@@ -103,6 +105,7 @@ def as_columns(
     given = [given] if isinstance(given, str) else in_pandas(given)[0]
     if given is None or (isinstance(given, list | tuple) and not given):
         return None
+    # A list is taken for names of columns, unless it has an item for each row.
     if isinstance(given, list | tuple) and len(given) != len(index):
         if dataset is None:
             raise GenboundError(
@@ -132,6 +135,7 @@ def split_off_weights(dataset: Dataset, given: Any) -> tuple[Dataset, NDArray[np
             "sample_weight= / --sample-weight must be one column of numbers, each 0 or more. "
             "Correct it, and fill in any missing values."
         )
+    # Weights that were given by a column's name must not also be a feature.
     if isinstance(given, str | list | tuple) and np.size(given) == 1:
         name = dataset.column(table.columns[0], "--sample-weight").name
         if isinstance(dataset.X, pd.DataFrame):
@@ -177,7 +181,12 @@ def read_dataset(source: str | Path, options: ReadOptions) -> Dataset:
 
 
 def _read(name: str, path: Path, options: ReadOptions) -> Dataset:
-    """Find out what kind of source `name` is, and call its reader."""
+    """Find out what kind of source `name` is, and call its reader.
+
+    `BUILT_IN` has the tables that come with scikit-learn, and `NAMED_SETS` the published sets of
+    images, such as MNIST. A folder is tried as IDX files (MNIST's format), then as a folder for
+    each class, and last as the parts of a Parquet table.
+    """
     if name in BUILT_IN and not path.is_file():
         return read_built_in(name, options)
     if path.is_dir():
@@ -211,6 +220,7 @@ def read_cells(path: Path, options: ReadOptions) -> pd.DataFrame:
     """
     file = File(path, options)
     grid = read_content(file)
+    # Only a Grid holds cells as text. Other formats give a DataFrame, or arrays without names.
     if not isinstance(grid, Grid):
         return pd.DataFrame(grid if isinstance(grid, pd.DataFrame) else None).astype(str)
     header = separate_header(grid, options, file.remarks)

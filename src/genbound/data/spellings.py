@@ -142,6 +142,7 @@ def _without_symbols(cells: Text) -> tuple[Text, Numbers | float]:
     """
     if (matches(cells, r"[-+]?[\d.,]+(?:e[-+]?\d+)?") | is_missing_mark(cells)).all():
         return cells, 1.0
+    # This turns variants, such as full-width digits, into the plain characters.
     cells = _normalized(cells, "NFKC")
     symbols = [sign for sign in CURRENCY[1:-1] if pc.any(pc.match_substring(cells, sign)).as_py()]
     if len(symbols) == 1:  # amounts in two currencies are not one column of numbers
@@ -149,8 +150,10 @@ def _without_symbols(cells: Text) -> tuple[Text, Numbers | float]:
     is_percentage = np.asarray(pc.ends_with(cells, "%"))
     cells = pc.replace_substring_regex(cells, "[−–]", "-")
     cells = pc.replace_substring_regex(cells, r" ?%$", "")
+    # Accountants write -50 as (50) or as 50-.
     cells = pc.replace_substring_regex(cells, r"^\(([\d.,' ]+)\)$", r"-\1")
     cells = pc.replace_substring_regex(cells, r"^([\d.,' ]+)-$", r"-\1")
+    # Spaces and apostrophes are dropped only where they group thousands, as in 1 234.
     spaced = matches(cells, r"[-+]?[1-9]\d{0,2}(?:[ '’]\d{3})+(?:[.,]\d*)?")
     cells = pc.if_else(spaced, pc.replace_substring_regex(cells, "[ '’]", ""), cells)
     return cells, np.where(is_percentage, 100.0, 1.0)

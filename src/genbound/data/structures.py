@@ -44,6 +44,7 @@ def unpacked(
     parts, done, has_images = [], 0, False  # `parts` holds the first `done` columns, unpacked
     for place in np.flatnonzero([dtype.kind in "OSU" for dtype in X.dtypes]).tolist():
         column = X.iloc[:, place]
+        # This is the first cell that has parts. Without one, vectors may still be written as text.
         first = _first_structure(column)
         if _is_image(first):
             images, has_images = _column_pixels(column, side, folder, remarks), True
@@ -149,6 +150,7 @@ def _written_vectors(column: pd.Series) -> Any:
     missing = is_missing_mark(cells)
     if matches(sample(cells.filter(pa.array(~missing))), _WRITTEN_VECTOR).mean() <= 0.5:
         return None
+    # The brackets go, and so do wrappers such as np.float64(…), which leaves the bare numbers.
     inside = pc.replace_substring_regex(cells, r"^\[|\]$|np\.\w+\(|\)", "")
     inside = pc.replace_substring_regex(inside, "None|null", "nan")
     inside = pc.ascii_trim_whitespace(pc.replace_substring(inside, ",", " "))

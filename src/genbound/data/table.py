@@ -41,6 +41,10 @@ class Roles:
 def table_dataset(table: Grid | pd.DataFrame, file: File) -> Dataset:
     """Return the Dataset of a file's table, with notes on how it was read.
 
+    The Dataset also gets functions that read on demand: `aside` gives the columns that are not
+    features, `codes` gives as text the columns in which 250.1 and 250.10 must differ, and `reread`
+    reads the file as pandas would.
+
     Args:
         table: a grid, whose header and types are still to be found, or a DataFrame that has them.
             A grid's cells are deleted afterwards, to free their memory.
@@ -60,6 +64,7 @@ def table_dataset(table: Grid | pd.DataFrame, file: File) -> Dataset:
     if roles.id_column is not None:
         X.index = pd.Index(others[roles.id_column], name=roles.id_column)
     dataset = make_dataset(
+        # Vectors and images in the cells become numbers.
         unpacked(X, remarks, options.image_size, file.path.parent),
         others[roles.target].set_axis(X.index),
         task=options.task,
@@ -75,9 +80,14 @@ def table_dataset(table: Grid | pd.DataFrame, file: File) -> Dataset:
 
 
 def _read_grid(grid: Grid, file: File) -> tuple[Roles, dict[str, Any], Aside]:
-    """Return what each column of a grid is for, each column's values, and `Dataset.codes`."""
+    """Return what each column of a grid is for, each column's values, and `Dataset.codes`.
+
+    A grid holds the file's cells as text. The third result has a function for each column of codes
+    that are equal as numbers, which returns that column as text.
+    """
     header = separate_header(grid, file.options, file.remarks)
     empty = grid.empty_columns(len(header))
+    # A column without a name gets one, or is dropped if it is empty too.
     names = {i: n or f"column_{i + 1}" for i, n in enumerate(header) if n or i not in empty}
     places = {name: place for place, name in names.items()}
     roles = _assign_roles(names, {names[place] for place in empty if place in names}, file)
@@ -92,6 +102,7 @@ def _read_grid(grid: Grid, file: File) -> tuple[Roles, dict[str, Any], Aside]:
     reader = ColumnReader(file.options, file.remarks, grid.point_is_usual)
     wanted = {roles.target, *roles.features}
     columns = reader.read(grid, {n: i for n, i in places.items() if n in wanted}, roles.target)
+    # IDs and groups are kept as they were written, so that 007 and 7 differ.
     for name, read in ((roles.id_column, read_ids), (roles.groups, reader.read_groups)):
         if name is not None:
             columns[name] = read(grid.column(places[name], name))

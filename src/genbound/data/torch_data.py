@@ -108,6 +108,7 @@ def _read_arrays(dataset: Any, remarks: Remarks) -> tuple[NDArray[Any], list[Any
     example, rows = _item(dataset, 0)[0], len(dataset)
     first = _input_array(example, 0)
     require_memory(rows * first.nbytes, counted(rows, "such item"), _SMALLER)
+    # Images are stored with their channels last. A value with `detach` is a tensor.
     channels_first = _has_channels_first(first.shape, is_tensor=hasattr(example, "detach"))
     shape = (*first.shape[1:], first.shape[0]) if channels_first else first.shape
     X, labels = np.empty((rows, *shape), first.dtype), []

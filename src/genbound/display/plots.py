@@ -38,6 +38,7 @@ def _draw_bars(chart: Bars, ax: "Axes") -> None:
     bars, places = chart.bars, range(len(chart.bars))
     # Each bar is 0.6 thick, and so reaches 0.3 to either side of its place.
     ax.barh(places, [bar.value for bar in bars], 0.6, color=[COLOURS[bar.tone] for bar in bars])
+    # A bar's `part` is a second bar on top, such as the share that chance alone would give.
     ax.barh(places, [bar.part for bar in bars], 0.6, color=COLOURS[chart.part_tone])
     for place, bar in enumerate(bars):
         if bar.part > bar.value > 0:  # The second bar hides the first, so a line marks its end.
@@ -69,6 +70,7 @@ def _draw_curves(chart: Curves, ax: "Axes") -> None:
         ax.plot(x, curve.values, style, color=COLOURS[curve.tone], label=curve.label)
     if chart.logarithmic:
         ax.set(xscale="log", yscale="log" if chart.upward else "linear")
+    # `upward` names the vertical axis. Both axes then show shares, with the same ticks.
     if chart.upward:
         ax.set_ylabel(chart.upward)
         for axis in (ax.xaxis, ax.yaxis):

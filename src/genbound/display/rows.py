@@ -70,24 +70,29 @@ def has_ids(rows: pd.DataFrame) -> bool:
 def row_table(
     shown: pd.DataFrame, columns: Mapping[str, Sequence[str]], thumbnails: Thumbnails, *, ids: bool
 ) -> Table:
-    """Return a table that says which rows these are, then has `columns`, then the user's own."""
+    """Return a table that says which rows these are, then has `columns`, then the user's own.
+
+    `shown` has the rows to list, and `columns` their cells under each heading. `ids` says whether
+    to show the index as an ID. The user's own columns are those of `shown` whose names start with
+    `SHOWN`. A heading that starts with "<" marks a column of text.
+    """
     numbers = shown["row"].tolist()
-    which: dict[str, Sequence[str | Picture]] = {"row": [str(row) for row in numbers]}
+    identifying: dict[str, Sequence[str | Picture]] = {"row": [str(row) for row in numbers]}
     if any(row in thumbnails for row in numbers):
-        which["image"] = [
+        identifying["image"] = [
             Picture(thumbnails[row], f"row {row}") if row in thumbnails else "–" for row in numbers
         ]
     if ids:
-        which["ID"] = [cell(each) for each in shown.index]
-    which["label"] = [cell(each) for each in shown["label"]]
+        identifying["ID"] = [cell(each) for each in shown.index]
+    identifying["label"] = [cell(each) for each in shown["label"]]
     # In a list, since a user's column may have the name of one of ours.
     own = [
         (f"<{name.removeprefix(SHOWN)}", shown[name]) for name in shown if name.startswith(SHOWN)
     ]
     cells = (["" if pd.isna(each) else cell(each) for each in values] for _, values in own)
-    lines = list(zip(*which.values(), *columns.values(), *cells, strict=True))
-    headings = [*which, *columns, *(name for name, _ in own)]
-    return Table(headings, lines, left=len(which), brief_lines=_BRIEF)
+    lines = list(zip(*identifying.values(), *columns.values(), *cells, strict=True))
+    headings = [*identifying, *columns, *(name for name, _ in own)]
+    return Table(headings, lines, left=len(identifying), brief_lines=_BRIEF)
 
 
 def wrong_labels(rows: pd.DataFrame, thumbnails: Thumbnails, caveat: str | None) -> Iterator[Block]:
@@ -95,6 +100,7 @@ def wrong_labels(rows: pd.DataFrame, thumbnails: Thumbnails, caveat: str | None)
     shown = least_likely(rows, _LISTED)
     if shown.empty:
         return
+    # A heading that starts with "<" marks a column of text, which is aligned left.
     columns = {
         "<suggested label": [cell(each) for each in shown["suggested_label"]],
         "label quality": [number(each) for each in shown["label_quality"]],
@@ -124,6 +130,7 @@ def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
                 "label quality": [number(each) for each in shown["label_quality"]],
             }
             table = row_table(shown, columns, thumbnails, ids=has_ids(rows))
+            # In HTML, this second table stays hidden until its title is clicked.
             if shown is exposed:
                 yield Folded(title, [table])
             else:

@@ -82,6 +82,7 @@ def _render(blocks: Iterable[b.Block]) -> Iterator[RenderableType]:
 
 def _grid(block: b.Table, gap: int = 2) -> Padding:
     """Return an indented table without pictures, with `gap` spaces between its columns."""
+    # The terminal shows only the first `brief_lines` and `brief_columns`, or all for None.
     lines = block.lines[: block.brief_lines]
     columns = [
         column
@@ -96,6 +97,7 @@ def _grid(block: b.Table, gap: int = 2) -> Padding:
         pad_edge=False,
     )
     for column in columns:
+        # A leading "<" only marks a column of text, and is not shown.
         title = plain(block.headings[column].removeprefix("<"))
         side: JustifyMethod = "left" if block.is_text(column) else "right"
         grid.add_column(title, justify=side, overflow="fold")

@@ -249,6 +249,7 @@ def run_on_worker(copy: Any, task: bytes, grace_seconds: float) -> TaskResults:
         grace_seconds: how long the task may go on after it has been cancelled.
     """
     worker = distributed.get_worker()
+    # While this thread runs the task, the worker's event loop watches for its cancellation.
     watcher = _restart_if_abandoned(worker, worker.get_current_task(), grace_seconds)
     watching = asyncio.run_coroutine_threadsafe(watcher, worker.loop.asyncio_loop)
     try:

@@ -122,6 +122,8 @@ class Folder(Generic[M]):
             json.dumps(stored, allow_nan=False)  # This refuses infinity and NaN.
             name = stored["format"]
             version = int(stored["format_version"])
+            # Another program's file, or a newer version, is refused below, outside this block, so
+            # that it is not reported as damage.
             if name == f"genbound-{self.KIND}" and version <= self.VERSION:
                 return msgspec.convert(self.migrated(stored, version), self.MANIFEST)
         if name != f"genbound-{self.KIND}":
@@ -177,6 +179,7 @@ class Folder(Generic[M]):
             OtherWorkError: if the folder holds other work, which may not be overwritten.
         """
         self._clear_cache()
+        # None of the folder's own files may be one that the command reads as its input.
         for name in (self._manifest_path.name, *self.STORED_FILES):
             self._protection.require_no_input(self.path / name)
         if not self.exists():
@@ -188,6 +191,7 @@ class Folder(Generic[M]):
                 self._protection.require_replaceable(path)
         # With no training stored there is nothing to lose. So the user can, for example, mend a
         # learner that failed and use the same folder.
+        # A `binding` manifest is the exception, since it reserves the folder for its work.
         if self.store.is_empty() and not self.manifest.binding:
             return None
         try:

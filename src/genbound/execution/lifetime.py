@@ -77,6 +77,7 @@ def suspend_workers(temporary_folder: str) -> None:
     A worker's children are killed first. If the worker still ran, it could then start another
     child, which nothing would end.
     """
+    # Each worker leaves a file here that is named after its process ID.
     started = {path.stem for path in Path(temporary_folder).glob("*.worker")}
     for child in psutil.Process().children():
         with suppress(psutil.Error):

@@ -63,7 +63,11 @@ class LocalExecutor:
         self._pool: _WorkerPool | None = None
 
     def reserve(self, needs: Needs, folder: Path) -> None:
-        """Refuse work that cannot fit. If the user did not choose `jobs`, use fewer workers."""
+        """Refuse work that cannot fit. If the user did not choose `jobs`, use fewer workers.
+
+        `needs` estimates the work's memory for any number of workers. Too little room for even one
+        worker, in memory or on the disk that holds `folder`, is always an error.
+        """
         capacity.require_room(needs.memory(workers=1, in_workers=IS_COMMAND.get()), needs, folder)
         free = capacity.free_memory()
         wanted = fitting = min(self.workers, needs.tasks)
@@ -88,6 +92,7 @@ class LocalExecutor:
                     results = job(task)
                 yield results
             return
+        # A pool holds one job, and is reused only for that job and if it has enough workers.
         if self._pool and (self._pool.job is not job or self._pool.workers < workers):
             self.close()
         try:
@@ -105,7 +110,12 @@ class LocalExecutor:
     def _run_in_workers(
         self, job: Job, waiting: deque[Task], workers: int
     ) -> Iterator[TaskResults]:
-        """Feed the waiting tasks to a pool, and start a new pool whenever a worker dies."""
+        """Feed the waiting tasks to a pool, and start a new pool whenever a worker dies.
+
+        A dead worker loses all the tasks under way, and each is charged with a crash and queued
+        again. A task with repeated crashes runs alone, which shows whether it is the cause. If it
+        keeps crashing, the run stops.
+        """
         running: dict[Future[TaskResults], Task] = {}
         crashes = Counter[Task]()
 
@@ -172,6 +182,8 @@ class _WorkerPool:
                 initargs=(os.getpid(), folder),
                 env=_WORKER_ENVIRONMENT,
             )
+            # These run in reverse order: workers are halted, so that they start no more processes,
+            # and then killed. `pop_all` puts all the cleaning up off until `close` is called.
             cleanup.callback(self._processes.shutdown, wait=True, kill_workers=True)
             cleanup.callback(suspend_workers, folder)
             self.close = cleanup.pop_all().close

@@ -57,6 +57,9 @@ def _dependence_cautions(
     Each of the `columns` is tested first. Only if no column shows dependence are the rows tested
     for signs that need no column: the order of the lines, and near-copies.
 
+    A column's `role` says what it looks like: a "time", a "row_id", a "group_id", or "repeating"
+    for any other column whose values recur as an ID's would.
+
     Args:
         rows: the rows that ought to be independent.
         columns: the columns that look like a time or an ID.
@@ -87,6 +90,7 @@ def _dependence_cautions(
     elif id_features:
         cautions.append(about_rows.IdAmongFeatures(_storable_names(id_features)))
     if not confirmed:
+        # The rows are taken in the order of the lines, where only a strong likeness counts.
         if sketched.depend_along(np.arange(len(rows)), strict=False):
             cautions.append(about_rows.LineOrder())
         elif sketched.have_near_copies():

@@ -40,6 +40,7 @@ def columns_with_the_answer(dataset: Dataset) -> list[Any]:
     answers = []
     indicators: dict[int, Any] = {}  # for a class, a column that marks only this class
     for column in columns:
+        # The label may show in the column's values, or in which of them are missing.
         for values in (column, column.isna()):
             codes = _code_of_each_class(values, dataset.targets)
             if codes is None:

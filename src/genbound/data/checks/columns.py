@@ -80,6 +80,7 @@ def telling_columns(dataset: Dataset) -> list[TellingColumn]:
             column = column.astype(object).infer_objects()
         if column.dtype.kind == "O" and _head_text(column) is None and not _holds_dates(column):
             continue  # lists, images and the like
+        # The role says what the column looks like, such as "time", and is None for most columns.
         role = _role(name, column, is_index=not is_feature and name in dataset.index.names)
         if role is not None:
             telling.append(TellingColumn(name, role, is_feature, _ranks(column, role)))
@@ -241,15 +242,18 @@ def _counts_time(name: Any, column: pd.Series) -> bool:
     words, low, high = _name_words(name), column.min(), column.max()
     if pd.isna(low) or is_named_as_id(name):
         return False
+    # Numbers in these ranges are taken for seconds or milliseconds since 1970.
     if any(first < low and high < last for first, last in _UNIX_TIMES):
         return True
     if _DATE_WORDS.intersection(words[-1:]) or _spells_dates(column):
         return True
     if words[-1:] == ["year"] and 1800 < low <= high < 2200:
         return True
+    # A column such as "month" counts time if it goes beyond one cycle, here beyond 12.
     unit = [word for word in words if word not in ("index", "number", "no", "nr")]
     if len(unit) == 1 and unit[0] in _CYCLES and high > _CYCLES[unit[0]]:
         return True
+    # Any other name with a unit of time in it counts only if the column is sorted.
     return not _CYCLES.keys().isdisjoint(words) and _is_sorted(column)
 
 

@@ -78,6 +78,8 @@ def feature_hashes(
         # Only floats have several spellings of one value, such as 0 and -0.
         chunks = map(spell, row_chunks(X)) if X.dtype.kind == "f" else row_chunks(X)
         return np.array([hash(row.tobytes()) for chunk in chunks for row in chunk])
+    # Any other table is hashed column by column. `canonical_column` gives a number for each cell,
+    # whatever the column's type.
     hashes = np.zeros(len(X), dtype=np.uint64)
     for _, column in as_table(X).items():
         hashes = hash_array(hashes + spell(canonical_column(column)[1]).view(np.uint64))
@@ -96,6 +98,8 @@ def _could_repeat_by_chance(X: Features) -> NDArray[np.bool_]:
     _, first_rows, distinct_row, counts = np.unique(
         feature_hashes(X), return_index=True, return_inverse=True, return_counts=True
     )
+    # From here on, arrays have an entry for each distinct row, and `counts` says how often that row
+    # occurs. `distinct_row` leads from the rows of X to those entries.
     explained = counts >= _COMMON
     columns = [canonical_column(column) for column in _narrowed_columns(X, first_rows)]
     if not columns:
@@ -108,6 +112,8 @@ def _could_repeat_by_chance(X: Features) -> NDArray[np.bool_]:
     other_rows = np.maximum(X.shape[0] - counts, 1)
     expected_repeats = np.full(len(counts), float(X.shape[0]))
     for column, code, cell_hash in zip(columns, codes, cell_hashes, strict=True):
+        # This is the chance that a new row has the same value in this column. It has a floor, since
+        # a value that no other row has could still be drawn again.
         chance = np.maximum(_other_rows_with(code, counts) / other_rows, _least_chance(*column))
         expected_repeats *= chance
         near_misses = _other_rows_with(pd.factorize(row_hashes - cell_hash)[0], counts)

@@ -87,6 +87,8 @@ class SketchedRows:
             return False
         bunches, features = values[rows], _centred(self.features[rows])
         labels = _centred(self.labels[rows])
+        # The constants here are the least likeness that counts: of the labels in any case, of the
+        # labels in small bunches, and of the features.
         if likeness(labels, bunches) <= _LABELS_BESIDE_FEATURES:
             return False
         sizes = np.bincount(bunches)
@@ -120,6 +122,8 @@ class SketchedRows:
         # the order in which they lie, and by the twentieth.
         places = np.arange(len(rows))
         adjacent = [places // 2, (places + 1) // 2]
+        # If the rows are sorted by label, only the features of adjacent rows are compared, after
+        # taking out what the rows of one stratum have in common.
         strata = None if strict else self._label_strata(rows)
         if strata is not None:
             features = _centred_within(features, strata)
@@ -127,6 +131,8 @@ class SketchedRows:
         quarters, twentieths = (places * count // len(rows) for count in (4, 20))
         if self._are_alike(rows, features, [*adjacent, quarters, twentieths], strict=strict):
             return True
+        # The remaining tests look for drift: the residuals shift along the order, or the slopes of
+        # a linear model change.
         if are_alike(self._residuals(rows), quarters, least=_RESIDUALS_BY_QUARTER):
             return True
         if strict:
@@ -148,6 +154,8 @@ class SketchedRows:
         measured = self.features[:, distinct >= 20]
         if measured.shape[1] < 2:
             return False
+        # `offsets` leads from each sampled row, or query, to its nearest rows. Small changes leave
+        # rows in tight clusters, and interpolation leaves them on straight lines.
         offsets = measured[_nearest_rows(measured, queries)] - measured[queries, None]
         clustered = _in_tight_cluster(offsets)
         # Oversampling copies only one class, so each class with a quarter of the queries is also
@@ -167,6 +175,7 @@ class SketchedRows:
             ways: the ways of bunching the rows, each with a bunch for every row.
             strict: whether a slight likeness of the labels counts.
         """
+        # Each test pairs the values to compare with the least likeness that counts for them.
         tests = [
             (_centred(self.labels[rows]), _LABELS_BY_COLUMN if strict else _LABELS_BY_LINE),
             (self._residuals(rows), _LABELS_BY_COLUMN if strict else _RESIDUALS_BY_LINE),

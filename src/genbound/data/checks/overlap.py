@@ -33,6 +33,10 @@ def rows_in_both(pool: Pool) -> int:
     """Return how many test rows void the test table, because they or their group also trained.
 
     The result is 0 if chance explains such rows, or if they are too few to move the test loss.
+
+    A test row counts if its group trained, or if it has a training row's record and either chance
+    does not explain that repeat or the two share an ID. An estimate from the counts of records
+    replaces this number if it is larger. `members` marks the training rows.
     """
     if pool.test is None:
         return 0
@@ -111,9 +115,11 @@ def _same_under_one_id(ids: Rows, records: Rows, members: Mask) -> Mask:
     every ID that is in both tables has the same record in both.
     """
     is_shared = ~members & np.isin(ids, ids[members])
+    # This gives one number for each pair of an ID and a record.
     pairs = ids * len(records) + records
     if not np.isin(pairs[is_shared], pairs[members]).all():
         return np.zeros_like(is_shared)
+    # The chance that all these records match by accident follows from how common each is.
     rows_with_id = np.bincount(ids[members], minlength=len(ids))[ids[is_shared]]
     record_shares = np.bincount(records)[records[is_shared]] / len(records)
     chance = np.minimum(rows_with_id * record_shares, 1).prod()
@@ -126,10 +132,14 @@ def _surplus_matches(dataset: Dataset, records: Rows, members: Mask) -> int:
     A random split leaves some records in the test table alone. The result is 0 unless clearly
     fewer are there. This finds a sample of the training table even if any one of its rows could
     have recurred by chance.
+
+    `records` has a number for each row, which is the same for equal records, and `members` marks
+    the training rows.
     """
     counts = np.bincount(records)
     trained = np.bincount(records[members], minlength=len(counts))
     if (2 * trained == counts).all():  # The tables are equal, apart from their order.
+        # This is about the chance that a random split halves every record's rows exactly.
         chance = np.sqrt(2 / (np.pi * counts)).prod()
         strata = 1 if dataset.classes is None else len(dataset.classes)
         # Fixed sizes of the tables, and of each class in them, make that likelier.
@@ -138,6 +148,8 @@ def _surplus_matches(dataset: Dataset, records: Rows, members: Mask) -> int:
 
     classes = np.zeros_like(records) if dataset.classes is None else dataset.targets
     test_share = pd.Series(~members).groupby(classes).transform("mean").to_numpy()
+    # This is, for each record, the chance that a random split makes all its rows test rows. The
+    # number of such rows to be expected is then compared with the number found.
     only_in_test = test_share[np.unique(records, return_index=True)[1]] ** counts
     expected = np.sum(counts * only_in_test)
     variance = np.sum(counts**2.0 * only_in_test * (1 - only_in_test))

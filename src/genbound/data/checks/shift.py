@@ -75,7 +75,12 @@ class Shift:
 
 
 def compare_tables(pool: Pool, seed: int) -> Shift:
-    """Return whether the pool's tables differ. Of a large table, a sample is used."""
+    """Return whether the pool's tables differ. Of a large table, a sample is used.
+
+    Each of four classifiers sees its own *view* of the rows, and is judged by its AUC, where 0.5 is
+    chance. The tables differ if even the lower limit of the best AUC is above 0.5. A *unit* is a
+    row, or a set of rows that must stay in one fold: a group, or copies.
+    """
     if pool.test is None:
         return Shift(None, None, "cannot_tell", [], "There is no test table.")
     generator = np.random.default_rng(seed)
@@ -96,6 +101,8 @@ def compare_tables(pool: Pool, seed: int) -> Shift:
     with threadpool_limits(1):
         names, features = _encoded_features(dataset.X, ids)
         label = _encoded_label(dataset)
+        # These columns change if the label depends on the features in another way. The first two
+        # sum that up, and the rest belong to one feature each.
         relation = _relation(features, label)
         views: dict[str, tuple[Classifier, Matrix]] = {
             "label": (_linear_scores, np.hstack([label, _standardized(label**2)])),
@@ -105,15 +112,16 @@ def compare_tables(pool: Pool, seed: int) -> Shift:
         }
         results = {name: _auc(*view, is_test, units, folds) for name, view in views.items()}
 
-    errors = float(norm.isf(_LEVEL / len(views)))
-    best = max(results, key=lambda name: results[name][0] - errors * results[name][1])
+    critical_value = float(norm.isf(_LEVEL / len(views)))
+    best = max(results, key=lambda name: results[name][0] - critical_value * results[name][1])
     auc, error = results[best]
-    interval = [max(auc - errors * error, 0.0), min(auc + errors * error, 1.0)]
+    interval = [max(auc - critical_value * error, 0.0), min(auc + critical_value * error, 1.0)]
     if interval[0] > 0.5:
         about_label = np.hstack([label, relation if best == "relation" else relation[:, :2]])
         names += [THE_LABEL] * about_label.shape[1]
         columns = _most_different(names, np.hstack([features, about_label]), is_test)
         return Shift(auc, interval, "differ", columns, None)
+    # Finding no shift means little if a standard error is too large to have shown one.
     if max(error for _, error in results.values()) > _LARGEST_ERROR:
         return Shift(auc, interval, "cannot_tell", [], too_few)
     return Shift(auc, interval, "alike", [], None)
@@ -151,12 +159,17 @@ def _deal_folds(units: Rows, is_test: Mask, generator: np.random.Generator) -> R
 def _auc(
     classifier: Classifier, columns: Matrix, is_test: Mask, units: Rows, folds: Rows
 ) -> tuple[float, float]:
-    """Return a classifier's AUC within the folds, and its standard error if there is no shift."""
+    """Return a classifier's AUC within the folds, and its standard error if there is no shift.
+
+    The classifier is fitted on `columns` to predict `is_test`. `units` gives the same number to
+    rows that are not independent, such as those of a group.
+    """
     terms = np.zeros(len(units))  # each row's part of the Mann-Whitney statistic
     weight = variance_of_rows = 0.0
     for fold in range(1, _FOLDS):
         earlier, scored = folds < fold, folds == fold
         scores = classifier(columns[earlier], is_test[earlier], columns[scored])
+        # The AUC exceeds 0.5 as far as a high rank of the score goes with being a test row.
         sides = is_test[scored] - is_test[scored].mean()
         terms[scored] = sides * (rankdata(scores) - (len(scores) + 1) / 2) / len(scores)
         weight += float(sides @ sides)
@@ -241,6 +254,8 @@ def _blocks(X: Features, ids: list[Any]) -> Iterator[tuple[str, Matrix]]:
     if images is not None:
         yield "the images", _image_numbers(images)
     elif sparse.issparse(X) and X.shape[1] > _HASHED_COLUMNS:
+        # A wide sparse matrix is summed into fewer columns, and each row's count of nonzero cells
+        # is added.
         places = np.arange(X.shape[1])
         folding = sparse.csr_matrix((np.ones(len(places)), (places, places % _HASHED_COLUMNS)))
         sizes = np.asarray((X != 0).sum(axis=1)).reshape(-1, 1)
@@ -259,6 +274,8 @@ def _column_numbers(column: pd.Series) -> Matrix:
     if isinstance(column.iloc[0], Image.Image):
         small = [np.asarray(image.convert("RGB").resize((32, 32))) for image in column]
         return _image_numbers(np.stack(small))
+    # For numbers and times `texts` is empty. Otherwise it lists the distinct values, and `values`
+    # are positions in that list.
     kind, values, texts = canonical_column(column)
     if not texts:
         ranks, is_gap = _ranks(values[:, None]), column.isna().to_numpy()
@@ -269,6 +286,7 @@ def _column_numbers(column: pd.Series) -> Matrix:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     texts = [*texts, ""]  # A gap has the code -1, and so picks the last text.
+    # Many distinct texts are described by the commonest values, their lengths and their words.
     is_prose = kind == "text" and len(texts) > len(column) / 2
     width = _HASHED_COLUMNS if is_prose else _CATEGORIES
     words = HashingVectorizer(n_features=width, token_pattern=r"\w+", dtype=np.float32)
