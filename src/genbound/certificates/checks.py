@@ -61,6 +61,10 @@ def require_unchanged(network: nn.Module, before: dict[str, Tensor]) -> None:
 def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bool:
     """Check a network before any training, and raise an error if it cannot be certified.
 
+    A part counts as pretrained if it may hold values that the seed did not draw: a fitted model
+    that the user's function holds, an array that is the same for two seeds, or an array kept
+    outside the parameters and buffers. `built_in` marks one of genbound's own networks.
+
     Args:
         builder: builds the network.
         batch: a few rows, as the network takes them.
@@ -83,6 +87,7 @@ def check_network(builder: NetworkBuilder, batch: Tensor, *, stated: bool) -> bo
             "network, without seeding or loading inside the function, or state that they never "
             f"saw these rows with {PRETRAINED_OPTION}."
         )
+    # Last, check that a forward pass learns nothing, and that it predicts each row on its own.
     with torch.no_grad(), seeded(0):
         _require_forward_learns_nothing(other, batch)
         for weight in network.parameters():
@@ -204,6 +209,7 @@ def noise_reaches_weights(evaluator: Evaluator, mean: Vector, sigma: float) -> b
     """
     if evaluator.builder.setup.built_in:  # genbound's own networks are known to pass.
         return True
+    # The held-out loss is measured in one pass over the rows, and the training loss in several.
     _, heldout_chunk, _ = evaluator.sampling(most_passes=1)
     _, training_chunk, _ = evaluator.sampling()
     chunks = {heldout_chunk, training_chunk} - {BATCH}
@@ -213,6 +219,8 @@ def noise_reaches_weights(evaluator: Evaluator, mean: Vector, sigma: float) -> b
             count = None if chunk == BATCH else 50 * chunk  # all rows, or 50 small batches
             trial = replace(evaluator, rows=evaluator.rows[:count])
             noise: Noise = {w: torch.randn_like(w) for w in trial.noisy.weights.values()}
+            # `dense` names the layers that take a shortcut, and add the noise to their outputs. The
+            # new network has none: its weights themselves get the noise.
             drawn = replace(trial.builder, dense=()).start(mean)
             for weight, draw in zip(drawn.weights.values(), noise.values(), strict=True):
                 weight.add_(draw, alpha=sigma)
@@ -222,6 +230,7 @@ def noise_reaches_weights(evaluator: Evaluator, mean: Vector, sigma: float) -> b
             slack = effect.clamp_min(effect.median(dim=0).values) / 1000
             if _differ(trial.outputs(sigma, chunk, noise), true, slack=slack):
                 return False
+    # The shortcut is valid only if each such layer ran once per pass, on one vector for each row.
     return evaluator.noisy.shortcut_is_valid
 
 
@@ -233,6 +242,8 @@ def dense_layers(network: nn.Module, batch: Tensor) -> tuple[str, ...]:
     A trace of the forward pass must show this. `batch` has at least three rows.
     """
     probe = copy_of(network).eval()
+    # `calls` counts each layer's calls, and `read` names the tensors that the forward pass reads
+    # directly. A network that is a single layer has the name "".
     if type(probe) is nn.Linear:
         calls, read = Counter([""]), set[str]()
     else:

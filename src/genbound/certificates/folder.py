@@ -99,6 +99,7 @@ class CertificateFolder(Folder[CertificateManifest]):
                 if sha256(content) != digest:
                     raise DamagedFileError(f"{name}.safetensors does not match its hash.")
                 tensors[name] = load(content)
+            # Compute the counts that follow from the weights again, and then all the figures.
             again = replace(manifest, counts=self.method.recount(manifest, tensors))
             concluded = self.method.conclude(again)
             figures = concluded.to_dict()

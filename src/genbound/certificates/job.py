@@ -70,6 +70,10 @@ class CertificateJob:
 
         The prior trains on held-out rows. So each task gets a new copy of the user's code, and a
         new network must behave after the task as it did before.
+
+        The prior may see those rows, but the certified network must not, not even through something
+        that the code remembers. `_behaviour` records what a new network outputs and, for a
+        training, how it takes one step.
         """
         copy_builder = copier(self.builder)
         if copy_builder is None:
@@ -131,18 +135,24 @@ class CertificateJob:
     def train(self, key: str, sides: list[Rows]) -> Vector:
         """Train a new network, and return its weights with the shape (checkpoints, parameters).
 
-        The trainings "prior" and "posterior" get the same seed, and so the same noise, dropout
-        masks and order of rows. In the paired method, that keeps their weights near each other.
+        Rows come in pairs, and a coin picks the row of each pair that the posterior trains on. The
+        seed is blind to those coins, which means that it does not depend on them. The trainings
+        "prior" and "posterior" get the same seed, and so the same noise, dropout masks and order of
+        rows. If the prior trains on both rows of each pair, that keeps their weights near each
+        other.
 
         Args:
             key: the training's name.
             sides: the training rows, as one or more lists of equal length. Each step takes a batch
-                from the same places in every list, and follows the mean of their losses.
+                from the same places in every list, and follows the mean of their losses. There is
+                one list, except that a prior that trains on both rows of each pair has two.
         """
         recipe = self.builder.setup.recipe
         seed = self.blind_seed("training" if key in ("prior", "posterior") else key)
         evaluator = self.evaluator(sides[0])
         noisy = evaluator.noisy
+        # The bound covers only the learned weights. So all other arrays, such as buffers and frozen
+        # parameters, are copied now, and must be the same after the training.
         state, weights = fixed_state(noisy.network), []
         epochs = train_network(
             self.builder.setup,
@@ -175,6 +185,7 @@ class CertificateJob:
         # Only the evaluator's network is needed, so one row is enough to make the evaluator.
         evaluator = self.evaluator(self.partition.part_a[:1], prior)
         noisy, examples = evaluator.noisy, self._examples(evaluator, self.partition.everything)
+        # `state` copies the arrays that are not learned, which training must leave unchanged.
         weights, state = list(noisy.weights.values()), fixed_state(noisy.network)
         origins = [weight.detach().clone() for weight in weights]  # the prior's weights
         batches = math.ceil(len(examples.rows) / _BATCH_SIZE)
@@ -191,6 +202,7 @@ class CertificateJob:
                     distance = sum(float(each) ** 2 for each in map(torch.dist, weights, origins))
                     c = (distance / (2 * sigma**2) + confidence_term) / (2 * n)
                     root = math.sqrt(float(p) + c)
+                    # These are the objective's derivatives by p and by c.
                     slope_in_p = 1 + math.sqrt(c) / root
                     slope_in_c = slope_in_p * (1 + root / math.sqrt(c))
                     rate = _LEARNING_RATE * recipes.DownToZero(steps)(step, epoch=0)
@@ -229,6 +241,7 @@ class CertificateJob:
 
         `run` compares these before and after a task, to detect state that the user's code kept.
         """
+        # genbound's own networks and recipes keep no state.
         if not self.has_own_code:
             return []
         recipe = replace(builder.setup.recipe, epochs=1, checkpoints=(), augment=None)

@@ -103,6 +103,7 @@ class NoisyNetwork:
             return output
         self.shortcut_is_valid &= layer not in self._called and output.shape[:-1] == (self._rows,)
         self._called.append(layer)
+        # A check may give one fixed draw for each weight, whose exact effect is then added.
         if self._noise:
             effect = functional.linear(inputs[0], *(self._noise[w] for w in layer.parameters()))
             return output.add(effect, alpha=self._sigma)

@@ -45,6 +45,8 @@ def stored_network(
     for file, vector in vectors.items():
         parts = zip(noisy.weights.items(), np.split(vector, ends), strict=True)
         tensors[file] = {name: part.reshape(weight.shape) for (name, weight), part in parts}
+    # The arrays that are not learned, and the outputs on made-up rows (the signature), show later
+    # whether a user's code builds this same network.
     tensors["fixed"] = {name: value.numpy() for name, value in fixed_state(noisy.network).items()}
     network = StoredNetwork(
         preset=builder.setup.preset,
@@ -116,6 +118,7 @@ class NetworkPredictor:
             or not all(np.array_equal(fixed[name].numpy(), certified[name]) for name in fixed)
         ):
             return False
+        # The signature is the network's outputs on fixed, made-up rows.
         outputs, expected = self._builder.signature(flatten(draw, stored.weights)), stored.outputs
         slack = 1e-3 * np.abs(expected).max()  # Another machine rounds differently.
         return len(outputs) == len(expected) and np.allclose(outputs, expected, rtol=0, atol=slack)
@@ -129,6 +132,8 @@ class NetworkPredictor:
         `seed` makes the noise repeatable.
         """
         stored, setup = self._stored, self._builder.setup
+        # Prepare the rows as they were for the certificate: by any pretrained encoder, then a
+        # preset's frozen layers, and then the featurizer, which turns a table into numbers.
         X = self._encoder.transform(X) if self._encoder else as_features(X)
         if setup.built_in:
             X = setup.built_in.fixed_features(X, devices.present("auto"))

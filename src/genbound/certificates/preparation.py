@@ -44,6 +44,9 @@ def prepare_job(
 ) -> tuple[CertificateJob, Identity, ResolvedLearner]:
     """Check the network, and return its job, the certificate's identity, and the learner.
 
+    The job trains and measures the network. The identity is what a later command must match to
+    resume the folder. `setup.built_in` is the preset, or None for a user's network.
+
     Args:
         method: the method's name.
         holds_rows_out: whether coins hold half of the rows out. If not, the prior trains on
@@ -67,8 +70,10 @@ def prepare_job(
     setup = learner.setup
     _require_suitable(request, setup, method, has_noise=sgd is not None)
     rows, X, loss, builder = _fit_preprocessing(request, learner, holds_rows_out=holds_rows_out)
+    # A preset that trains under noise gets initial weights large enough to outweigh that noise.
     builder = replace(builder, reinitialized=bool(setup.built_in and sgd))
 
+    # The checks try the untrained network on a few rows.
     probe = builder.evaluator(take_rows(X, np.resize(rows.everything, _PROBED_ROWS)))
     batch = probe.noisy.inputs.batch(probe.rows)
     pretrained = checks.check_network(builder, batch, stated=spec.pretrained_elsewhere)
@@ -92,6 +97,7 @@ def prepare_job(
         recipe = TorchLearner.preset("fcnn").recipe  # that of Hellström and Durisi (2021)
     checkpoints = as_epochs(spec.checkpoints) or recipe.checkpoints
     recipe = replace(recipe, epochs=spec.epochs or recipe.epochs, checkpoints=checkpoints)
+    # These layers can add their noise to their outputs, which is faster than drawing weights.
     dense = checks.dense_layers(builder.build(builder.seed), batch)
     builder = replace(builder, setup=replace(setup, recipe=recipe), dense=dense)
 
@@ -126,10 +132,13 @@ def _fit_preprocessing(
     spec, dataset, setup = request.spec, request.dataset, learner.setup
     loss = request.loss.chosen(spec.loss_scale, dataset)
     X = learner.fixed_features(dataset.X)
+    # Decide whether a featurizer must turn the rows into numbers. A user's network that starts with
+    # an embedding takes a table's integers as they are.
     if setup.built_in:
         encodes = setup.encodes(X)
     else:
         encodes = isinstance(X, pd.DataFrame) and not starts_with_embedding(setup.network(()))
+    # A preset standardizes the targets of a regression, whose data has no classes.
     standardizes = dataset.classes is None and setup.built_in is not None
     rows = make_partition(
         len(dataset),
@@ -139,6 +148,7 @@ def _fit_preprocessing(
         prior_share=None if holds_rows_out else spec.prior_share,
         learns=encodes or standardizes or loss.scale_from_data,
     )
+    # The bound uses neither the rows that are set aside nor part A, the prior's own rows.
     uncounted = rows.aside if holds_rows_out else rows.part_a
     featurizer, targets = None, dataset.targets[uncounted]
     if encodes:

@@ -127,6 +127,8 @@ def _predict_with_scores(model: Any, X: Any, classes: NDArray[Any]) -> ModelOutp
         for transformer in transformers:
             X = transformer.transform(X)
         return _predict_with_scores(classifier, X, classes)
+    # These classifiers predict their likeliest class, so the probabilities give the labels too. The
+    # dictionary's value says whether a tie is sure to go to the first class, as in `argmax`.
     if type(model) in _PREDICT_LIKELIEST and len(classes) > 1:
         table = model.predict_proba(X)[:, : len(classes)]
         has_ties = (table == table.max(axis=1, keepdims=True)).sum() > len(table)
@@ -196,11 +198,15 @@ def as_fitted(
         all_classes: the data's sorted classes, or None for regression.
         trained_classes: the classes that the model was trained on, if they are known.
     """
-    scores, stated = getattr(result, "scores", None), getattr(result, "hypothesis", None)
+    # A model may offer `scores(X)`, its class probabilities, and a `hypothesis`: a value, such as
+    # its coefficients, that two models share only if they always predict alike.
+    scores, hypothesis = getattr(result, "scores", None), getattr(result, "hypothesis", None)
     own_classes = stated_classes(result)
     classes = all_classes if own_classes is None else own_classes
     reader = None
     if all_classes is not None:
+        # `predict` may return probabilities in place of labels. The reader then turns them into
+        # labels, and the candidates are the lists of classes that the columns may stand for.
         candidates = [own_classes] if np.ndim(own_classes) == 1 else [trained_classes, all_classes]
         reader = ProbabilityReader([np.asarray(each) for each in candidates if each is not None])
     if is_booster(result, "xgboost"):
@@ -221,7 +227,7 @@ def as_fitted(
         scores=scores if callable(scores) else None,
         classes=classes,
         # A model may give its `hypothesis` as a plain value, in place of a method.
-        hypothesis=stated if stated is None or callable(stated) else lambda: stated,
+        hypothesis=hypothesis if hypothesis is None or callable(hypothesis) else lambda: hypothesis,
         table=table,
         config=get_config(),
         reader=reader,

@@ -69,6 +69,8 @@ def _xgboost_categories(booster: Any, X: pd.DataFrame) -> dict[int, list[Any]]:
 
     Before version 3.1 XGBoost stored none, and X must then have the dtype `category` already.
     """
+    # XGBoost gives a column of categories the type "c". `stored` has (name, categories) for each
+    # column.
     places = [place for place, kind in enumerate(booster.feature_types or ()) if kind == "c"]
     stored: list[tuple[str, Any]] = []
     if places and hasattr(booster, "get_categories"):

@@ -40,10 +40,14 @@ class ModelColumns:
         """Return the model's columns of X. Rows without names are returned as they are."""
         if not hasattr(X, "columns"):
             return X
+        # Without `unpack`, a column whose cells are vectors stays one column.
         table = X if isinstance(X, pd.DataFrame) else as_features(X, unpack=False)
         places = self.places_in(table)
+        # A column is absent. This model checks names itself, and so may refuse the table.
         if None in places:
             return table
+        # A table without a header gets the model's names. In any other table, only the spaces in a
+        # name are changed to match.
         has_no_names = _are_numbered(table.columns)
         table = table.iloc[:, places].copy()
         if has_no_names and not all(name.isdecimal() for name in self.names):
@@ -57,9 +61,11 @@ class ModelColumns:
     def places_in(self, table: pd.DataFrame) -> list[int | None]:
         """Return the place in the table of each of the model's columns, or None if it is absent."""
         exact = {str(name): place for place, name in enumerate(table.columns)}
+        # If no name matches exactly, one that differs only in spaces and underscores will do.
         loose = _unambiguous([(_loose_name(name), place) for name, place in exact.items()])
         places = [exact.get(name, loose.get(_loose_name(name))) for name in self.names]
         absent = [name for name, place in zip(self.names, places, strict=True) if place is None]
+        # A table without a header is matched by position, if it has the right width.
         if absent and _are_numbered(table.columns) and table.shape[1] == len(self.names):
             return list(range(len(self.names)))
         if absent and not self.may_be_absent:
@@ -199,6 +205,9 @@ def known_values(model: Any, columns: ModelColumns | None, X: pd.DataFrame) -> d
     """Return the categories that the model knows, keyed by the names of the columns of X.
 
     They come from the model's Booster, or from steps such as a OneHotEncoder.
+
+    `columns` says which columns the model was fitted on, if that is known. `reachable` yields every
+    object inside the model, and `_stated_columns` the names that such a part was fitted on.
     """
     known: dict[str, list[Any]] = {}
     if columns is not None:

@@ -98,6 +98,7 @@ class EstimatorTrainer(SequentialTrainer):
         labellings = list(self._labellings(training.y))
         errors: list[Exception] = []
         for attempt, (labels, y) in enumerate(labellings, start=1):
+            # A failed attempt may have changed its rows, so all but the last get a copy.
             X = training.X if attempt == len(labellings) else spare_copy(training.X)
             try:
                 return self._fit(replace(training, X=X, y=y), labels)
@@ -128,12 +129,14 @@ class EstimatorTrainer(SequentialTrainer):
         """Fit a fresh copy of the estimator. With `labels`, y holds positions in that array."""
         estimator = copy.deepcopy(_clone(self.template))  # A custom clone may return its original.
         if labels is not None and self.labels is not None:
+            # A parameter that names a label, such as `pos_label`, must name its number instead.
             renumbering = Renumbering(self.labels.tolist(), labels.tolist())
             for part, name, value in renumbering.changes(nested_estimators(estimator)):
                 _set_parameter(part, name, value)
         _seed_and_restrict_parts(estimator, training.seed)
         given = {key: value for key, value in self._metadata(training).items() if value is not None}
         estimator.fit(training.X, training.y[:, None] if self.y_is_column else training.y, **given)
+        # For a linear model, the coefficients tell whether two trainings gave the same model.
         hypothesis = linear_hypothesis(estimator) if labels is None else None
         return FittedModel(estimator, labels=labels, hypothesis=hypothesis)
 
@@ -147,6 +150,9 @@ def adapt_estimator(
     estimator: Any, name: str, dataset: Dataset, *, pretrained_elsewhere: bool
 ) -> tuple[EstimatorTrainer, tuple[Caution, ...]]:
     """Return a trainer for the user's estimator, and the warnings about the estimator.
+
+    The template is an unfitted copy, from which each training starts. A part that is still fitted
+    in the template, such as a FrozenEstimator, may have seen the held-out rows.
 
     Raises:
         GenboundError: if the estimator does not suit the data, cannot be copied, or has a part that
@@ -172,7 +178,10 @@ def adapt_estimator(
             f"The learner {name} takes a precomputed kernel or distances, but X has the shape "
             f"{dataset.X.shape}. Give it a square X, with a column for each row."
         )
+    # Find the keywords of `fit`, and scikit-learn's settings, that pass on groups and weights.
     keywords, config = find_routes(template)
+    # `labels` is None unless the estimator may get numbers for labels. A correction keeps a folder
+    # from resuming if an earlier genbound may have trained this estimator wrongly.
     labels, needs_correction = _labels_to_renumber(template, dataset)
     trainer = EstimatorTrainer(
         template,
@@ -240,6 +249,8 @@ def _labels_to_renumber(estimator: Any, dataset: Dataset) -> tuple[NDArray[Any] 
         for part in foreign
     )
     try:
+        # List the parameters that numbering would change. The error means that one may name labels
+        # in a way that cannot be rewritten, as a `class_weight` dictionary does.
         changes = list(Renumbering(labels.tolist(), labels.tolist()).changes(parts))
     except UnknownMeaningError:
         # Earlier versions did not number the labels beside such a parameter either, unless it was
@@ -253,6 +264,7 @@ def _make_template(estimator: Any) -> Any:
     """Return an unfitted copy of the user's estimator that trains on one thread."""
     try:
         private = copy.deepcopy(estimator)
+        # Cloning would reset the parts that are meant to be fitted already, so freeze them.
         for part in nested_estimators(private):
             _freeze_prefit(part)
         template = _clone(private)
@@ -284,6 +296,7 @@ def _clone(value: Any) -> Any:
         if not is_estimator(value):
             raise
         given = {name: _clone(part) for name, part in value.get_params(deep=False).items()}
+        # Build it from its parameters, and accept it if it holds equal values for them.
         rebuilt = type(value)(**given)
         if describe(rebuilt.get_params(deep=False)) != describe(given):
             raise

@@ -122,6 +122,7 @@ class Categories(_Rule, frozen=True):
         codes = pd.Index(self.values, dtype=object).get_indexer(texts)
         present = column.notna().to_numpy()
         unseen = (codes < 0) & present
+        # Match the unseen values once more, ignoring outer spaces and a final ".0".
         known = {_plain_spelling(value): code for code, value in enumerate(self.values)}
         codes[unseen] = [known.get(_plain_spelling(text), -1) for text in texts[unseen]]
         if self.settled and present.sum() >= 10 and np.mean(codes[present] < 0) >= 0.9:
@@ -245,6 +246,8 @@ class Featurizer(Struct, frozen=True, omit_defaults=True):
             return _Blocks(np.empty((rows.shape[0], 0)), counts, [])
         if not isinstance(rows, pd.DataFrame):
             return _Blocks(_bounded(rows), None, list(range(rows.shape[1])))
+        # `sources` lists the table's column for each feature. Columns without a rule are plain
+        # numbers, and come first. The rules' measurements follow, and then the counts.
         sources = sorted(set(range(rows.shape[1])) - {rule.position for rule in self.rules})
         numbers = [_plain_numbers(rows.iloc[:, sources] if self.rules else rows)]
         count_blocks: list[Sparse] = []
@@ -259,6 +262,8 @@ class Featurizer(Struct, frozen=True, omit_defaults=True):
     def _join(self, blocks: _Blocks) -> Features:
         """Fill in the missing values, scale the features, and return them as one matrix."""
         is_missing = np.isnan(blocks.numbers)
+        # The measurements in `with_gaps` get a further feature that marks missing values. Those in
+        # `empty` had no value in training, and so always count as missing.
         indicators = is_missing[:, list(self.with_gaps)]
         is_missing[:, list(self.empty)] = True
         numbers, counts = np.where(is_missing, self.centre, blocks.numbers), blocks.counts
@@ -271,6 +276,7 @@ class Featurizer(Struct, frozen=True, omit_defaults=True):
             counts.data *= np.array(self.shrink)[counts.indices]
         if self.for_certificate:
             parts = [numbers] if counts is None else [numbers, counts.toarray()]
+            # Put the features in the order of the table's columns that they came from.
             order = np.argsort(blocks.sources, kind="stable")
             return np.hstack(parts, dtype=np.float32).take(order, axis=1)
         if counts is None:
@@ -292,6 +298,7 @@ def featurize(X: Features, *, scale: bool, dense: bool) -> tuple[Featurizer, Fea
             `MOST_DENSE_COLUMNS` that are most often nonzero are then kept.
     """
     rows = _tabular(X)
+    # Each column that is not boolean, integer or float gets a rule that makes its features.
     rules = (_choose_rule(at, column) for at, column in _other_columns(rows, "biuf"))
     fitted = Featurizer(_names(rows), tuple(rules), takes_sparse=sparse.issparse(rows))
     blocks = fitted._blocks(rows)
@@ -312,6 +319,7 @@ def featurize(X: Features, *, scale: bool, dense: bool) -> tuple[Featurizer, Fea
         if getattr(X, "ndim", 2) > 2:
             variance[:] = variance.mean()
         spread = np.sqrt(variance)
+        # A measurement that is constant, apart from rounding, is not scaled.
         spread = np.where(spread > 1e-12 * np.abs(centre), spread, 1)
         fitted = replace(fitted, spread=_as_tuple(spread), shrink=_count_scales(counts))
     if counts is not None and (dense or counts.shape[1] <= MOST_DENSE_COLUMNS):
@@ -331,6 +339,8 @@ def certificate_featurizer(X: Features, *, only_categories: bool = False) -> Fea
     names = _names(rows)
     _require_distinct(names or ())
     rules: list[Rule] = []
+    # Numbers, durations and dates need no rule. Any other column is read as free text, as vectors,
+    # or else as categories.
     for at, column in _other_columns(rows, "biufmM"):
         rule = None if only_categories else _choose_rule(at, column, MOST_DENSE_COLUMNS)
         if not isinstance(rule, Words | Vectors):

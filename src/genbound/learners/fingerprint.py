@@ -101,6 +101,7 @@ class _Describer:
             return value if math.isfinite(value) else {"float": repr(value)}
         if value is None or isinstance(value, int | str):
             return value
+        # A value that holds itself is described by how many levels up it was met.
         if id(value) in self._open:
             return {"cycle": len(self._open) - self._open.index(id(value))}
         self._open.append(id(value))
@@ -168,7 +169,14 @@ class _Describer:
         return {"array": list(array.shape), "dtype": str(array.dtype), "sha256": digest}
 
     def _code(self, code: FunctionType | type) -> Any:
-        """Return the description of a function or a class, with the values that it depends on."""
+        """Return the description of a function or a class, with the values that it depends on.
+
+        A library's code is described by its name, and the user's by its content. `parts` holds what
+        a function uses besides its arguments: its defaults, closure, globals and attributes. A
+        library's function has parts only if it wraps a function or was made inside one, since it
+        may then hold the user's values. `_imported_neighbours` gives the content of the files that
+        the function's body imports from its own folder.
+        """
         is_own = is_user_code(code)
         parts = function_parts(code) if isinstance(code, FunctionType) else {}
         if not is_own and not parts:
@@ -195,6 +203,7 @@ class _Describer:
                 for name in sorted(parameters.keys() - _WITHOUT_EFFECT)
             },
         }
+        # `set_output` stores its choice here, and not among the parameters.
         if output := getattr(estimator, "__dict__", {}).get("_sklearn_output_config"):
             found["output"] = self.describe(output)
         if has_learned_state(estimator):

@@ -72,17 +72,20 @@ def adopt(model: Any, dataset: Dataset) -> AdoptedModel:
         GenboundError: if the model's columns or labels cannot be matched with the data's.
     """
     labels = None if dataset.classes is None else class_labels(dataset)
+    # Such a model, for example a wrapped network, already takes the rows as they are.
     if isinstance(model, Fitted) and not isinstance(model, FittedModel):
         return AdoptedModel(model, *_with_all_classes(dataset, stated_classes(model.model)))
 
     fitted = as_fitted(model, dataset.table_kind, labels)
     own_classes = stated_classes(model)
     if labels is not None and is_booster(model):
+        # A Booster predicts probabilities for the classes 0, 1, ... The reader makes them labels.
         own_classes = booster_classes(model)
         fitted = replace(fitted, reader=ProbabilityReader([own_classes]))
 
     fitted, X = _match_table(model, fitted, dataset)
     dataset, classes = _with_all_classes(replace(dataset, X=X), own_classes)
+    # The wrapper spells the model's labels as the data does, such as 1 for "1".
     answering = fitted if classes is None else _InDatasSpelling(fitted, classes.tolist())
     return AdoptedModel(answering, dataset, classes)
 
@@ -112,9 +115,12 @@ def _match_table(model: Any, fitted: FittedModel, dataset: Dataset) -> tuple[Fit
     columns = find_columns(model, X)
     if columns is not None:
         columns = columns.with_categories(model, X)
+        # Only a model that checks names itself, and needs nothing changed, goes without the step.
         if not columns.may_be_absent or columns.categories or columns.names != tuple(X.columns):
             fitted = replace(ByName(**vars(fitted)), prepare=columns)
 
+    # If the rows came from a file, read it as pandas would too. The model may have been fitted on
+    # that reading, in which some cells differ from genbound's.
     other = dataset.reread() if dataset.reread else None
     if other is None:
         return fitted, X
@@ -143,6 +149,8 @@ def _choose_reading(
     Raises:
         GenboundError: if the reading changes the model's answers, and nothing says which is right.
     """
+    # Both map a column's name to a replacement: one that the categories chose, or else pandas'
+    # differing reading, which they did not decide on.
     chosen, undecided = {}, {}
     for name in X.columns.intersection(other.by_pandas.columns):
         by_pandas, as_text = other.by_pandas[name], other.as_text[name]
@@ -268,6 +276,7 @@ def _with_all_classes(dataset: Dataset, own_classes: Any) -> tuple[Dataset, NDAr
     extra = [label for label in theirs if label not in ours]
     if not extra:
         return dataset, labels
+    # The classes cannot be matched if the model numbers them 0, 1, ..., or knows none of ours.
     is_renumbered = theirs == list(range(len(ours)))
     if is_renumbered or len(extra) == len(theirs):
         raise GenboundError(

@@ -53,6 +53,7 @@ def is_user_code(code: FunctionType | type | ModuleType) -> bool:
         if module is None or name == "builtins":  # made by exec, or its module was unloaded
             return bool(code.__flags__ & _HEAP_TYPE) and "pybind11" not in name
         return is_user_code(module)
+    # A module is judged by where its file lies, or else its package's, or else by its name.
     package = sys.modules.get(code.__name__.partition(".")[0], code)
     for module in (code, package):
         file = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), "")
@@ -155,6 +156,7 @@ def function_parts(function: FunctionType) -> dict[str, dict[str, Any]]:
 
     positional = code.co_varnames[: code.co_argcount]
     defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
+    # The bytecode shows which globals the function reads, and which attributes.
     steps = list(instructions(code))
     read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     read &= function.__globals__.keys()
@@ -186,6 +188,7 @@ def class_members(cls: type) -> dict[str, Any]:
             members[name] = [member.fget, member.fset]
         elif isinstance(member, functools.cached_property):
             members[name] = member.func
+        # A member with `__set__`, such as a slot, stands for an instance's field and is left out.
         elif isinstance(member, FunctionType) or not (
             name.startswith(("__", "_abc_")) or hasattr(type(member), "__set__")
         ):

@@ -66,6 +66,7 @@ def load_object(spec: str) -> LoadedObject:
             f"{file} has no object named {name!r}. Define the object at the top level of the file, "
             "outside `if __name__ == '__main__'`."
         ) from None
+    # If one of the file's objects cannot be pickled, a worker gets it by running this source.
     _loaded_files[path] = (source, vars(module) | {name: value})
     return LoadedObject(value, f"{path.name}:{name}", hashlib.sha256(source).hexdigest())
 
@@ -118,6 +119,7 @@ def _run_file(path: Path, source: bytes) -> ModuleType:
         # The file's functions may import later. As the last entry, the folder hides no library.
         if folder not in sys.path:
             sys.path.append(folder)
+        # Remember the user's modules that the file imported from its own folder.
         for name in sys.modules.keys() - imported_before:
             package = path.parent / name.partition(".")[0]
             is_beside = package.is_dir() or package.with_suffix(".py").is_file()
@@ -214,6 +216,7 @@ def pickle_for_worker(value: object) -> list[memoryview]:
     def attempt(pickler: type[_CodePickler]) -> list[memoryview]:
         content = io.BytesIO()
         arrays: list[pickle.PickleBuffer] = []
+        # With a callback, large arrays are handed over separately, and not copied.
         pickler(content, protocol=5, buffer_callback=arrays.append).dump(value)
         return [content.getbuffer(), *(array.raw() for array in arrays)]
 

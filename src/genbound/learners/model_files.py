@@ -81,6 +81,8 @@ def _choose_reader(path: Path, trust_pickle: bool) -> Callable[[Path], Any]:
         return _read_xgboost
     if head.startswith(b"CBM1"):
         return _read_catboost
+    # A zip archive starts with "PK". It is skops' if it holds schema.json, and is otherwise taken
+    # for PyTorch's.
     is_archive = head.startswith(b"PK")
     if is_archive:
         with zipfile.ZipFile(path) as archive:

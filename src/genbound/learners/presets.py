@@ -52,6 +52,7 @@ class Preset(SequentialTrainer):
     def fit_one(self, training: TrainingSet) -> FittedModel:
         """Learn the preprocessing and the model from one training's rows."""
         is_trees = self.name in ("forest", "boosting")
+        # Turn the table into numbers. Trees need no scaling, and boosting takes no sparse matrix.
         featurizer, X = featurize(training.X, scale=not is_trees, dense=self.name == "boosting")
         estimator = self._estimator(len(training.y), training.seed)
         weights = {} if training.weights is None else {"sample_weight": training.weights}

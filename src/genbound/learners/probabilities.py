@@ -35,6 +35,7 @@ class ProbabilityReader:
             return answer
         if given.dtype.kind != "f" or not ((given >= 0) & (given <= 1)).all():
             return answer
+        # One column is the chance of the second of two classes, unless the model knows only one.
         saw_one_class = len(self.candidates[0]) == 1
         if given.ndim == 1 or (given.shape[1:] == (1,) and not saw_one_class):
             found = self._from_one_column(given.ravel())

@@ -77,6 +77,8 @@ def _estimator_recipe(model: Any) -> Any:
     _name_selected_columns(recipe, model)
     if kept := fitted_parts(recipe):
         raise _NoRecipeError(f"a copy would keep what it learned ({', '.join(kept)})")
+    # A parameter such as `class_weight` spells labels as the model does, and the data may spell
+    # them otherwise. `OwnLabels` translates between the two.
     if estimator_task(model) == "classification" and _names_labels(recipe):
         return OwnLabels(recipe, np.asarray(model.classes_).tolist())
     return recipe
@@ -121,6 +123,7 @@ def _require_fresh_start(part: Any) -> None:
         # `load_model` sets base_score, and leaves the parameters of the trees at their defaults.
         may_be_loaded = is_fitted(part) and parameters.get("base_score") is not None
         if may_be_loaded:
+            # This call refuses a model whose parameters may have been lost in a file.
             _xgboost_settings(part.get_booster())
 
 
@@ -148,6 +151,7 @@ def _parameters_as_trained(part: Any) -> dict[str, Any]:
         parameters |= {"early_stopping_rounds": None, "n_estimators": part.best_iteration + 1}
     elif library == "catboost":
         rounds = ("iterations", "n_estimators", "num_boost_round", "num_trees")
+        # CatBoost's settings for early stopping start with "od_", for overfitting detector.
         stopping = ("early_stopping", "od_", "use_best_model")
         parameters = _without(parameters, (*rounds, *stopping, "save_snapshot", "snapshot"))
         parameters["iterations"] = part.tree_count_
@@ -179,6 +183,7 @@ def _name_selected_columns(recipe: Any, model: Any) -> None:
         part.transformers = list(part.transformers)
         for place, (name, step, columns) in enumerate(part.transformers):
             if isinstance(columns, make_column_selector):
+                # A fitted entry is (name, step, columns). Take the columns if all twins agree.
                 choices = {tuple(twin.transformers_[place][2]) for twin in twins}
                 if len(choices) == 1:
                     part.transformers[place] = (name, step, list(choices.pop()))

@@ -41,8 +41,10 @@ class Renumbering:
         """
         for estimator in estimators:
             for name, value in estimator.get_params(deep=False).items():
+                # Only a DummyClassifier's `constant` is a label.
                 if name == "constant" and not isinstance(estimator, DummyClassifier):
                     continue
+                # `_parameter` sets this flag if it replaces a label by a number.
                 self._has_replaced = False
                 rewritten = self._parameter(name, value)
                 if self._has_replaced:
@@ -99,6 +101,7 @@ class Renumbering:
             raise UnknownMeaningError("scoring")
         arguments = scorer._kwargs = dict(scorer._kwargs)
         positive = inspect.signature(metric).parameters.get("pos_label")
+        # A metric that averages over the classes has no positive label.
         averages_classes = len(self._numbers) > 2 or (
             scorer._response_method == "predict" and arguments.get("average", "binary") != "binary"
         )

@@ -130,6 +130,8 @@ def resolve_learner(
     name = loaded.name if isinstance(loaded, LoadedObject) else _name_of(value)
     options: dict[str, Any] = {"epochs": epochs, "checkpoints": checkpoints, "precision": precision}
     learner: Any
+    # `bind` and `_adapt` each return the trainer and its warnings. The corrections are the bug
+    # fixes that changed how this learner trains, so that older folders cannot resume.
     if is_network(value, name):
         from genbound.learners.torch.learner import bind
 
@@ -150,6 +152,7 @@ def resolve_learner(
         # The user's name replaces only the description of their code. A network's options, such as
         # --epochs, still belong in the fingerprint.
         fingerprint = {"learner_id": learner_id}
+        # Every trainer but a network's is sequential.
         if not isinstance(learner, SequentialTrainer):
             fingerprint |= learner.settings()
         return ResolvedLearner(learner, name, fingerprint, cautions, corrections)
@@ -173,12 +176,15 @@ def _adapt(
     """
     if isinstance(value, str) and value in PRESETS:
         return Preset(value, dataset.task), ()
+    # The user's own code is an object with `describe` and `fit`, or a function fit(X, y, seed).
+    # `CodeTrainer.of` gives None if the code cannot take those arguments.
     is_object = all(callable(getattr(value, method, None)) for method in ("describe", "fit"))
     is_code = is_object or (callable(value) and not is_estimator(value))
     trainer = CodeTrainer.of(value, is_object=is_object) if is_code else None
     if trainer and not isinstance(value, type):
         classes = None if dataset.classes is None else class_labels(dataset)
         trainer = replace(trainer, table=dataset.table_kind, classes=classes)
+        # Warn of fitted models inside the code, which may have seen the held-out rows.
         return trainer, held_cautions(value, pretrained_elsewhere=pretrained_elsewhere)
     if is_estimator(value):
         return adapt_estimator(value, name, dataset, pretrained_elsewhere=pretrained_elsewhere)
@@ -219,6 +225,7 @@ def _is_torch_learner(value: Any) -> bool:
 
 def _builds_network(function: Any, name: str) -> bool:
     """Return whether a function takes no rows, needs no argument, and returns an `nn.Module`."""
+    # A function that can be called as fit(X, y, seed) is a learner of its own.
     if CodeTrainer.of(function, is_object=False):
         return False
     try:

@@ -63,6 +63,7 @@ def find_routes(estimator: Any) -> tuple[dict[str, str], dict[str, Any]]:
     with config_context(**config), suppress(NotImplementedError):
         requested = get_routing_for_object(estimator).consumes("fit", _METADATA)
         return {name: name for name in requested}, config
+    # The estimator does not support routing, so it gets neither groups nor weights.
     return {}, get_config()
 
 
@@ -94,6 +95,7 @@ def _weight_keywords(estimator: Any) -> list[str]:
         return [f"{name}__{key}" for name, step in last for key in _weight_keywords(step)]
 
     signature, wrapped = inspect.signature(estimator.fit), _wrapped_estimators(estimator)
+    # These are the classifiers and regressors that the wrapper trains, and so must weight.
     models = [
         each for each in wrapped if estimator_task(each) and not isinstance(each, FrozenEstimator)
     ]
@@ -109,6 +111,7 @@ def _weight_keywords(estimator: Any) -> list[str]:
         all_name_weights = all(has_fit_parameter(model, "sample_weight") for model in models)
         return ["sample_weight"] if all_take_weights and all_name_weights else []
 
+    # `fit` does not name the weights, but may pass `**kwargs` on to the estimator inside.
     takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
     hands_them_on = has_own_fit or _is_search(estimator) or type(estimator) in _HAND_KEYWORDS_ON
     return _weight_keywords(wrapped[0]) if wrapped and takes_any_keyword and hands_them_on else []

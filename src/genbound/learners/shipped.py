@@ -81,6 +81,7 @@ class ShippedModel:
         if is_torch_module(self.model):
             return adopt(network_as_model(self.model, dataset, device), dataset)
         model = _unwrapped(self.model)
+        # `adopt` matches the model's columns, categories and labels with the data's.
         adopted = adopt(model, dataset)
         X = _models_columns(model, adopted)
         return replace(adopted, dataset=replace(adopted.dataset, X=X))
@@ -237,6 +238,7 @@ def _models_columns(model: Any, adopted: AdoptedModel) -> Features:
     X = adopted.dataset.X
     if not isinstance(X, pd.DataFrame):
         return X
+    # `adopt` may have given the model a step that selects its columns. If so, use that step.
     parts = (part for _, part in inspection.reachable(adopted.fitted))
     columns = next((part for part in parts if isinstance(part, ModelColumns)), None)
     if columns is None and is_estimator(model):
@@ -269,6 +271,7 @@ def network_as_model(module: Any, dataset: Dataset, device: str, *, scores: bool
     place = devices.present(device)
     network = layers.copy_of(module).to(place)
     inputs = InputFormat(place, layers.dtype_of(network), layers.starts_with_embedding(network))
+    # Try the network on a few rows, to see what it outputs.
     rows = inputs.rows(dataset.X[:16])
     try:
         outputs = evaluate(network, inputs, rows).reshape(len(rows), -1).float()
@@ -281,4 +284,5 @@ def network_as_model(module: Any, dataset: Dataset, device: str, *, scores: bool
     sum_to_one = (outputs >= 0).all() and ((outputs.sum(dim=1) - 1).abs() < 1e-2).all()
     if scores and classes is not None and sum_to_one:  # A second softmax would falsify them.
         raise refusal("it returns probabilities, where logits are expected")
+    # A centre of 0 and a spread of 1 leave a regression's outputs as they are.
     return TrainedNetwork(network, inputs, classes, (0.0, 1.0))

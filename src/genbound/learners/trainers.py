@@ -105,6 +105,7 @@ class CodeTrainer(SequentialTrainer):
             signature = inspect.signature(code.fit if is_object else code)
         except ValueError:  # A compiled function may have no signature.
             return cls(code, is_object, "seed" if is_object else None)
+        # These are the keywords for groups and sample weights, if the code asks for them.
         keywords = {name: name for name in requested_metadata(signature)}
         for seed_keyword in ["seed"] if is_object else _seed_keywords(signature):
             trainer = cls(code, is_object, seed_keyword, keywords=keywords)

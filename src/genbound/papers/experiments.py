@@ -161,10 +161,14 @@ class Lab:
         first, results = f"{prior or name}-split0", []
         for split in range(splits):
             label = f"{name}-split{split}"
-            lender = None if label == first else self._subfolder(first)
-            options |= {"split": split, "prior_from": lender, "out": self._subfolder(label)}
+            prior_folder = None if label == first else self._subfolder(first)
+            options |= {"split": split, "prior_from": prior_folder, "out": self._subfolder(label)}
             made = certify(model, data[0], data[1], **options, **self.placement)
-            results.append(self._record(label, made.to_dict(), made.warnings, lent=bool(lender)))
+            # `lent` says that this certificate's prior was copied, so its time is not counted
+            # again.
+            results.append(
+                self._record(label, made.to_dict(), made.warnings, lent=bool(prior_folder))
+            )
         return results
 
     def _subfolder(self, name: str) -> Path:
@@ -225,16 +229,20 @@ def reproduce(
     import_module("genbound.learners.torch")  # Without PyTorch, this says what to install.
     module, function = experiment.recipe.split(":")
     recipe = getattr(import_module(f"genbound.papers.{module}"), function)
+    # Some experiments share another's folder, and so reuse its trainings.
     folder = (out or Path("genbound-runs", experiment.shares or name)) / scale
     reports = ReportFiles(folder, Protection(overwrite=overwrite))
+    # Refuse now, before the long work, if a report would replace a file that it may not.
     reports.require_replaceable(f"{name}.{ending}" for ending in ("json", "png", "md"))
     with connect_to_cluster(placement.get("cluster")) as client:
         options = placement | {"cluster": client, "overwrite": overwrite}
         lab = Lab(folder, scale == "quick", n, cell, overrides, options)
         points = list(recipe(lab))
+    # Put the points of each curve together, with the curves in the order of their first points.
     series = [point.series for point in points]
     points.sort(key=lambda point: series.index(point.series))
 
+    # Spell out the command that repeats this experiment.
     selected = {flag: values for flag, values in (("n", n), ("cell", cell)) if values}
     flags = {flag: ",".join(map(str, values)) for flag, values in selected.items()} | overrides
     command = f"genbound reproduce {name} --scale {scale}"

@@ -36,7 +36,11 @@ _HELDOUT_NAMES = {"paired": "held-out guarantee", "self": "its prior's held-out 
 
 
 def table_1(lab: Lab) -> Iterator[Point]:
-    """Yield each cell's published bounds, beside those of the paired and the self method."""
+    """Yield each cell's published bounds, beside those of the paired and the self method.
+
+    The paired and the self method are genbound's own certificates, which bound the risk. The table
+    shows the paper's printed figures (`theirs`) beside ours.
+    """
     lab.choices.append("`paired` and `self` train by genbound's recipe, on one split")
     for cell in lab.cells(full=_CELLS):
         network, name = cell.split("-", 1)
@@ -131,6 +135,7 @@ def by_epoch(lab: Lab) -> Iterator[Point]:
             name, first = f"threshold{threshold}-n{n}", f"threshold{thresholds[0]}-n{n}"
             results = _certify(lab, name, model, data, n, float(threshold), prior=first)
             for index, at in enumerate(results[0]["by_epoch"]):
+                # In each split's JSON, this epoch's figures replace those of the last epoch.
                 values = _values([result | result["by_epoch"][index] for result in results])
                 yield Point(f"threshold {threshold}, n = {n}", at["epoch"], values, len(results))
 
@@ -194,6 +199,7 @@ def _values(results: list[Json]) -> Values:
     If a warning withholds the bounds of any certificate, no bound is given at all. A mean over
     the remaining certificates would be biased.
     """
+    # The ledger's `each` is the share of δ that one of the paper's two bounds gets.
     n, delta = results[0]["n"], results[0]["ledger"][0]["each"]
     columns = {
         "training loss": [at["train_loss"] for at in results],

@@ -61,6 +61,8 @@ def published_curve(learner: TorchLearner, data: Data, n: int, device: str) -> d
         `which` holds the positions of the step's rows, and is read only for its device.
         """
         nonlocal total
+        # Draw a few random pairs of rows. `squares` has the squared distance between each pair's
+        # gradients, in a part for each parameter.
         sides = torch.randint(n, (2, _PAIRS), device=which.device)
         batches = ((inputs.batch(examples.rows[at]), examples.targets[at]) for at in sides)
         squares = RowGradients(setup, network.eval(), batch_size=1).squares(*batches)

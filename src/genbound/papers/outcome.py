@@ -136,6 +136,7 @@ def table(outcome: Outcome) -> OutcomeTable:
     """Return a table of the outcome's figures, with each published value next to ours."""
     names = _figure_names(outcome)
     has_series = len({point.series for point in outcome.points}) > 1
+    # The first columns name the series if there are several, the point, and whose figures follow.
     labels = ["", outcome.axis, ""] if has_series else [outcome.axis, ""]
     lines = []
     for point in outcome.points:

@@ -93,6 +93,8 @@ class Holdout(Method):
         """
         counts = msgspec.convert(manifest.counts, HoldoutCounts)
         n, loss = self.design.n, manifest.identity.loss
+        # These two faults show only once the model has been tested: a row's prediction depends on
+        # other rows, or the learner predicts the same after training on wrong labels.
         found: list[Caution] = [] if counts.rowwise else [PredictionsNotRowwise()]
         if counts.ignores_rows:
             found.append(IgnoresRows())
@@ -166,7 +168,12 @@ class Holdout(Method):
 
     @classmethod
     def prepare(cls, request: Request) -> Work:
-        """Set rows aside, and check that the learner can train afresh on the others."""
+        """Set rows aside, and check that the learner can train afresh on the others.
+
+        `scored` is the data in the form that the model takes, and `steps` bring a user's new rows
+        into that form. The fitter trains the learner and scores its predictions. The identity is
+        what a later command must match to resume the folder.
+        """
         spec, dataset = request.spec, request.dataset
         training, heldout, heldout_units = _split_rows(request)
         loss = request.loss.chosen(spec.loss_scale, dataset)
@@ -177,6 +184,7 @@ class Holdout(Method):
             if loss.scale_from_data:  # The training rows choose it, so δ need not be divided.
                 loss = Loss(loss.name, scale=default_scale(dataset.targets[training]))
             resolved = request.resolve(epochs=spec.epochs)
+            # Layers that never train, such as a frozen network's, are applied to all rows now.
             scored = replace(dataset, X=resolved.learner.fixed_features(dataset.X))
             classes = None if dataset.classes is None else class_labels(dataset)
             if scored.X is not dataset.X:
@@ -279,6 +287,7 @@ class _HoldoutJob:
                 model = fitter.trainer.adopted.fitted
             else:
                 # `fit` yields a model at each checkpoint, and the last is certified.
+                # The None says that the training is shown no held-out rows.
                 *_, (_, _, model) = fitter.fit([(self.training, self.seed, None)])
                 result["train_losses"] = self._score(model, self.training)["losses"]
             result |= self._score(model, self.heldout)
@@ -312,6 +321,7 @@ class _HoldoutJob:
             protection: says whether an existing file at `save_as` may be replaced.
         """
         hash_before = saved_model_hash(store)
+        # `survey` first returns those of the keys whose results are stored and intact.
         resumes = bool(store.survey([_KEY])[0])
         if not resumes:
             store.path(_SAVED).unlink(missing_ok=True)
@@ -320,6 +330,8 @@ class _HoldoutJob:
         job = replace(self, pickles_model=save_as is not None)
         if self.relabels:  # This goes first, so that it cannot alter the certified model.
             complete(job, [Task((_RELABELLED,))], store, executor, observer)
+        # `complete` runs a task unless its result is stored. It returns only what is never stored,
+        # which here is the model's pickle.
         by_products = complete(job, [Task((_KEY,))], store, executor, observer)
         # A resumed run must make the model again to save it. A model that is already fitted is
         # always tested again, since only its predictions show that it is still the same model.
@@ -373,6 +385,7 @@ class _HoldoutJob:
         for label in range(len(dataset.classes or ())):
             losses = unit_losses(heldout[heldout["label"] == label])
             classes.append((len(losses), float(losses.mean()) if len(losses) else 0.0))
+        # A learner that uses its rows predicts otherwise after training on wrong labels.
         ignores_rows = self.relabels and agree(
             result["said"], store.read(_RELABELLED)["said"], classifies=bool(classes)
         )
@@ -438,6 +451,9 @@ def _adopt_fitted_model(request: Request) -> tuple[ResolvedLearner, Dataset, NDA
     """Return the user's fitted model as a learner, the rows as it reads them, and its classes.
 
     The model may know classes that these rows lack.
+
+    `adopt` matches the model's columns and labels with the data's. A preset's name, or a function
+    that only builds a network, is refused, since it is not fitted yet.
     """
     model = request.model
     name = getattr(model, "__name__", type(model).__name__)

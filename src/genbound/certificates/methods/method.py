@@ -123,6 +123,10 @@ class Method(ABC):
         """Return the whole record: a method's own `figures`, and what every certificate states.
 
         If one of the `cautions` withholds the bound, its reason replaces the `statement`.
+
+        `doubts` names the cautions that do so. genbound's training settings were developed on
+        MNIST, and `developed_on_rows` says whether these are those rows. If so, a guarantee is only
+        an estimate. If they may be, the certificate assumes that they are not.
         """
         identity, doubts = manifest.identity, doubt_names(cautions)
         assumptions = [*assumptions, "the classes and the form of a row were known beforehand"]

@@ -169,7 +169,9 @@ class PacBayes(Method):
         Each step is named for what it adds. `form` is the formula of the bound, and the other
         arguments are as in `steps`.
         """
+        # The ledger divides δ among the steps. `each` is a step's share for one of its choices.
         pac_bayes, sampling, *_ = self.ledger()
+        # This is an upper limit on the training loss that endless draws of the noise would give.
         true_loss = mean_at_most(train_loss, count, sampling.each)
         bound = partial(form, true_loss, n=self.design.n, delta=pac_bayes.each)
         return {
@@ -251,12 +253,15 @@ class PacBayes(Method):
             found.append(about_run.ContradictsHeldout())
         rows = identity.data.rows
         cautions = self.warnings(manifest, found, heldout_loss=at.heldout_loss, units=rows)
+        # The doubts are the warnings that withhold the bounds. Only the first step, which is the
+        # training loss, is then kept.
         doubts = doubt_names(cautions)
         if doubts:
             draw = replace(draw, risk_bound=None, heldout_loss_bound=None, doubts=doubts)
             by_epoch = [replace(each, **_NO_BOUND, steps=each.steps[:1]) for each in by_epoch]
         chosen = by_epoch[index]
 
+        # For comparison, the certificate also shows what a plain test on unseen rows guarantees.
         def by_heldout_rows(predictor: str, loss: float, count: float) -> HeldoutGuarantee:
             risk = None if doubts else self.heldout_risk(loss, count)
             kind = "estimate" if manifest.developed_on_rows == "yes" else "guarantee"
@@ -303,6 +308,7 @@ class PacBayes(Method):
         the single draw and of each checkpoint.
         """
         n = self.design.n
+        # Each claim is (a bound, the held-out loss, how many independent losses that is worth).
         claims = [(draw.risk_bound or draw.heldout_loss_bound, counts.draw.heldout_loss, float(n))]
         for epoch, at in zip(by_epoch, counts.checkpoints, strict=True):
             claims.append((epoch.value, epoch.heldout_loss, at.heldout_count))
@@ -319,6 +325,7 @@ class PacBayes(Method):
 
         None leaves an argument at its default. n is given only if some rows were left unused.
         """
+        # The rows in use are n pairs, or else the prior's own rows and the n that it never saw.
         used = 2 * self.design.n if self.holds_rows_out else identity.prior_rows + self.design.n
         left_over = identity.data.rows - identity.rows_set_aside - used
         return {
@@ -341,6 +348,7 @@ class PacBayes(Method):
         mean, prior, draw = (
             ledger.flatten(tensors[file], names) for file in ("posterior", "prior", "draw")
         )
+        # Only the certified checkpoint's weights are stored, so only its distance is computed.
         index = self.chosen_index(stored.checkpoints)
         at = stored.checkpoints[index]
         counts: Json = msgspec.to_builtins(stored)
@@ -354,7 +362,12 @@ class PacBayes(Method):
 
     @classmethod
     def prepare(cls, request: Request) -> Work:
-        """Check the network and the request, and return the work without starting it."""
+        """Check the network and the request, and return the work without starting it.
+
+        The job holds the network and the rows. The identity is what a later command must match to
+        resume the folder. `prior_keys` names the trainings that make the prior, which a certificate
+        with other coins may reuse.
+        """
         extras.require("torch", "torch", f"The {cls.name} method")
         from genbound.certificates.preparation import prepare_job
 
@@ -410,10 +423,12 @@ class PacBayes(Method):
             mean: the posterior's mean, which is the trained weights.
             prior: the prior's mean.
         """
+        # The candidates are multiples of the noise under which the network trained.
         grid, distance = job.sigma * _SIGMA_FACTORS, ledger.squared_distance(mean, prior)
         losses = [training.rough_loss(sigma, job.blind_seed("choosing")) for sigma in grid]
         kl = ledger.gaussian_kl(distance, grid, grid, self.design.parameters)
         *_, count = training.sampling()
+        # The proof's last step gives the final bound, here with a value for each candidate.
         *_, bound = self.steps(losses, count, kl).values()
         sigma = float(grid[np.argmin(bound)])
         return sigma, sigma, *training.measure(sigma, job.noise_seed(f"{key} training"))
@@ -461,6 +476,7 @@ class PacBayes(Method):
                 store.path(key).unlink()
 
         trained = run_stage({key: {} for key in self.trainings(job.partition)}, keys)
+        # Stage two measures the losses at each checkpoint, from the two means at that checkpoint.
         means = _gaussian_means(trained)
         inputs = {key: {name: means[name][i] for name in means} for i, key in enumerate(keys)}
         results = run_stage(inputs, ["draw"])
@@ -469,6 +485,7 @@ class PacBayes(Method):
             for epoch, key in zip(epochs, keys, strict=True)
         ]
 
+        # Stage three draws one network from the certified checkpoint's posterior, and tests it.
         index = self.chosen_index(checkpoints)
         at, chosen = checkpoints[index], inputs[keys[index]] | results[keys[index]]
         mean, prior = chosen["posterior"], chosen["prior"]
@@ -515,6 +532,7 @@ class PacBayes(Method):
         else:
             raise GenboundError(UNREACHED)
         result: Json = {"real_draws": dense != job.builder.dense}
+        # The self-certified method has only now trained these weights, so they are stored here.
         if "posterior" not in task.inputs:
             result["posterior"] = mean
         target = job.builder.setup.recipe.target_loss

@@ -73,6 +73,7 @@ class Published(PacBayes):
         """
 
         def tolerated(evaluator: "Evaluator", centre: Vector, seed: int) -> float:
+            # `whole_draws` averages the loss of a few networks, each `centre` plus noise.
             noiseless = evaluator.loss()
             return largest_tolerated(
                 lambda sigma: abs(evaluator.whole_draws(centre, sigma, seed, _DRAWS) - noiseless),
@@ -83,6 +84,7 @@ class Published(PacBayes):
             sigma, grid = job.spec.sigma, np.array([job.spec.sigma])
         else:
             sigma = tolerated(training, mean, job.noise_seed(f"{key} posterior σ"))
+            # The prior must not know which rows train, so neither these rows nor the seed do.
             everything = job.evaluator(job.partition.everything, prior)
             grid = three_decades(tolerated(everything, prior, job.blind_seed(f"{key} prior σ")))
         loss = training.whole_draws(mean, sigma, job.noise_seed(f"{key} training"), _DRAWS)

@@ -68,6 +68,7 @@ class Encoder(Struct, frozen=True):
         this record was made.
         """
         folder = files.find_folder(self.model, self.revision)
+        # A correction is a bug fix in genbound that changed this model's features.
         for correction in _corrections(self.kind, folder):
             if correction.name not in self.corrections:
                 raise GenboundError(
@@ -108,6 +109,7 @@ class Encoder(Struct, frozen=True):
 
         place = present(device)
         as_cells, load = (_texts, TextModel) if self.kind == "text" else (_pixels, ImageModel)
+        # The cache's key names all that decides the features, apart from the rows.
         key = " ".join([self.sha256, str(_FEATURES_VERSION), place.type, *self.corrections])
 
         @functools.cache
@@ -158,6 +160,7 @@ def encode_dataset(
     require_device(device)
     name = folder.name if is_local else model
     kind = _kind(dataset.X, folder)
+    # The record lists genbound's bug fixes so far, so that a later fix to the features is noticed.
     corrections = _corrections(kind, folder)
     encoder = Encoder(
         model,
@@ -211,6 +214,7 @@ def _columns(X: Features, kind: Kind, model: str) -> tuple[str, ...] | None:
         found = [
             name for name, column in strings.items() if is_free_text(as_texts(column.dropna()))
         ]
+        # If no column holds varied phrases, a lone column of strings is taken for the text.
         if not found and len(strings) == 1:
             found = list(strings)
     if not found:

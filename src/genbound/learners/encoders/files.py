@@ -61,6 +61,9 @@ def _require_text_files(model: str, folder: Path) -> None:
     """Raise an error if a text model lacks a file that decides its features.
 
     The libraries would load such a model without an error, and then give other features.
+
+    A model that is named by the Hub, and not by an absolute path, may be only partly cached.
+    `_MODULES` is the file that lists the layers after the transformer, such as the pooling.
     """
     if not Path(model).is_absolute():
         _require_whole_snapshot(model, folder)
@@ -89,6 +92,7 @@ def _require_whole_snapshot(model: str, folder: Path) -> None:
     with suppress(import_module("huggingface_hub.errors").CachedRepoTreeNotFoundError):
         hub.get_cached_repo_tree(model, revision=folder.name)
         return
+    # There is no such list, so look for each file that could change the features.
     needed = ["tokenizer_config.json", _MODULES]
     if (folder / _MODULES).exists():
         needed += [_SENTENCE_SETTINGS, "sentence_bert_config.json"]

@@ -184,6 +184,7 @@ class GradientWatcher:
 
     def _begin(self, optimizer: SGLD, positions: Tensor) -> None:
         """Build the twin, check what can be checked before a step, and load the held-out rows."""
+        # An obstacle is a reason why the bound cannot apply, to the network or to the whole run.
         obstacle = _obstacle(self.setup, self.network, self.inputs, optimizer)
         if self.heldout.obstacle or obstacle:
             raise _NotApplicableError(self.heldout.obstacle or obstacle)
@@ -207,8 +208,10 @@ class GradientWatcher:
         self._twin_setup.loss(self._twin_setup.step_outputs(self._twin.train(), rows), targets)
         self._require_unchanged(self._twin, self._twin_setup)
 
+        # The groups name the parameters that share a learning rate and a temperature.
         twin_optimizer = make_optimizer(self._twin_setup.recipe.optimizer, self._twin)
         self._groups = Blueprint.of(twin_optimizer, self._twin).groups
+        # A training row's partner is the held-out row of its pair. Each such pair gets a sum.
         self._partners = self.as_examples(*self.heldout.load())
         self._sums = torch.zeros_like(self._partners.targets, dtype=torch.float64)
         labels = self.examples.targets.cpu().double()
@@ -237,11 +240,13 @@ class GradientWatcher:
             others = self._one_row_of_each_label[choices].to(positions)
             if all(self._mixes_rows(positions, others, jitter) for jitter in _JITTERS):
                 raise _NotApplicableError(_MIXED)
+        # Only the first pairs, whose held-out rows were given, are measured.
         pairs = positions[positions < len(self._sums)]
         if not len(pairs):
             return
         sides = self._batch(self.examples, pairs), self._batch(self._partners, pairs)
         squares = self._update_twin(len(positions)).squares(*sides)
+        # `squares` holds each parameter's part of ‖ζ/b‖², and `sharpness` is a group's ηβ.
         for sharpness, group in zip(optimizer.sharpness(), self._groups, strict=True):
             total = sum(squares[name].double() for name in group["params"] if name in squares)
             self._sums[pairs] += sharpness * total / 16
@@ -264,10 +269,13 @@ class GradientWatcher:
         the user's code here also runs outside `vmap`, where it could keep the rows that it sees.
         """
         gradients = self._update_twin(len(positions), jitter)
+        # Dropout would draw other masks for the two ways of computing, so it is switched off.
         for module in self._twin.modules():
             if isinstance(module, _DROPOUTS + _ALPHA_DROPOUTS):
                 module.eval()
         batches = self._batch(self.examples, positions), self._batch(self.examples, others)
+        # Take the difference of the batches' gradients once from whole batches, and once row by row
+        # (`summed`). The two must agree, apart from rounding.
         whole = gradients.of_batches(*batches)
         size = float(whole.norm())
         self._largest_gradient = max(self._largest_gradient, size)

@@ -144,6 +144,7 @@ class TorchLearner:
         if name not in PRESETS:
             raise GenboundError(f"There is no network named {name!r}. Choose {', '.join(PRESETS)}.")
         preset: Any = PRESETS[name]
+        # Fixed layers never train, so their features are computed once, before any augmenting.
         if overrides.get("augment") and preset.fixed_layers:
             raise GenboundError(f"{name} encodes each image only once. Leave out augment=.")
         if side is not None:
@@ -236,6 +237,7 @@ class NetworkLearner(Trainer):
         if self.device != "cpu":  # Look for a GPU only if one may be used, since looking starts it.
             gpu = devices.has_gpu() if self.workers_have_gpu is None else self.workers_have_gpu
             device = "cuda" if gpu else "cpu"
+        # Small networks train faster several at once, in a stack under `vmap`.
         with seeded(0):
             at_once = stacks.stack_size(self.setup, X, n, device)
         return TrainingPath("vmap" if at_once > 1 else "loop", at_once, device)
@@ -262,6 +264,10 @@ def bind(
 ) -> tuple[NetworkLearner, tuple[Caution, ...]]:
     """Return the learner that trains a network on this data set, and the cautions about it.
 
+    The cautions warn of fitted models inside the user's code, and of pretrained or tuned presets.
+    The corrections are the bug fixes that changed how this network trains, so that a folder which
+    was begun before them cannot resume.
+
     Args:
         given: a preset's name, a TorchLearner, an nn.Module, or a function that builds one.
         dataset: the data, from which the classes and the shape of a row are read.
@@ -287,6 +293,7 @@ def bind(
     dtype = torch.float32
     if isinstance(build, NetworkPreset):
         build.require_images(dataset.X)
+        # This preset was tuned on MNIST's test images, so warn if these rows are those images.
         if build.name == "scattering":
             cautions += tuple(tuning_cautions(dataset))
         if build.pretrained:
@@ -307,8 +314,10 @@ def bind(
             raise GenboundError("The network has no parameter to train. Unfreeze a layer.")
         corrections = _weight_corrections(network)
         setup = replace(setup, shares_weights=shared or isinstance(build, nn.Module))
+        # Find out whether the network takes rows of several axes as images, or in their own shape.
         setup = setup.for_rows(dataset.X, devices.present(device))
         dtype = dtype_of(network)
+    # Networks that train together would share such a loss, so they must train one by one.
     if _loss_keeps_state(setup, dtype):
         setup = replace(setup, stateful_loss=True)
         corrections.append(_STATEFUL_LOSS)

@@ -101,6 +101,7 @@ def run_epochs(
             networks is a loss that is not finite an error.
     """
     recipe = setup.recipe
+    # Only genbound's own networks are known to be safe with PyTorch's faster, fused kernels.
     if setup.built_in:
         optimizers.fuse(optimizer)
     if noises and isinstance(optimizer, SGLD):

@@ -100,6 +100,7 @@ class InputFormat:
             batch = batch.float().mul_(scale).add_(shift)
         if not batch.is_floating_point():
             return batch
+        # `rows` took the array for images, and put the channels first. Undo that.
         if self.own_shape:
             batch = batch.permute(0, 2, 3, 1).contiguous().view(-1, *self.own_shape)
         return batch.to(self.dtype)

@@ -65,6 +65,7 @@ def _upright(images: Tensor) -> Tensor:
 
     x = torch.linspace(-1, 1, _SIDE, device=images.device)
     y = x[:, None]
+    # The slant is the slope of x on y over the bright pixels. Sampling along it removes it.
     slant = mean((x - mean(x)) * (y - mean(y))) / mean((y - mean(y)) ** 2).clamp_min(1e-3)
     places = torch.broadcast_tensors(x + slant * y + mean(x), y + mean(y))  # type: ignore[no-untyped-call]
     return functional.grid_sample(grey, torch.stack(places, dim=-1), align_corners=True)

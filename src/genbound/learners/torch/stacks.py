@@ -92,6 +92,8 @@ def _train_group(
     for stack in stacks.values():
         trainings = list(stack.values())
         with seeded(trainings[0].seed):
+            # Each `next` trains the whole stack for an epoch. `end_epoch` then decides whether a
+            # training has stopped early.
             epochs = _start_loop(trainings)
             for epoch in range(1, setup.recipe.epochs + 1):
                 running = [training for training in trainings if not training.stopped]
@@ -129,6 +131,9 @@ def _train_stack(trainings: Sequence[NetworkTraining]) -> Iterator[int]:
     setup, first, inputs = trainings[0].setup, trainings[0].network, trainings[0].inputs
     settings = _settings(first)
     optimizer = optimizers.make_optimizer(setup.recipe.optimizer, first)
+    # A stack applies no augmentation. It would also share a loss's state, separate weights that
+    # share memory, and let an optimizer that is not elementwise couple the networks. `_settings` is
+    # all that a network holds beside its tensors, and must be the same in each.
     if (
         setup.recipe.augment
         or setup.stateful_loss
@@ -139,6 +144,7 @@ def _train_stack(trainings: Sequence[NetworkTraining]) -> Iterator[int]:
         raise UnstackableError
     stack = _stack([training.network for training in trainings])
     optimizer = optimizers.Blueprint.of(optimizer, first).build(stack)
+    # Weights are tied if one tensor has several names.
     is_tied = len(stack) != len(_named_tensors(first, remove_duplicate=False))
     size = len(trainings[0].examples.rows)
     rows = torch.cat([training.examples.rows for training in trainings])
@@ -275,6 +281,7 @@ def _stack_size_by_rule(training: NetworkTraining, n: int, device: str) -> int:
     else:
         work = parameters * min(n, training.setup.recipe.batch_size)
         is_small = parameters <= _MOST_CPU_PARAMETERS and work <= _MOST_CPU_WORK
+        # A weight with more than two axes is taken for a convolution's kernel.
         has_kernels = any(weight.ndim > 2 for weight in training.network.parameters())
         gains = is_small and row.numel() <= _MOST_CPU_ROW_VALUES and not has_kernels
         at_once = _CPU_STACK if gains else 1

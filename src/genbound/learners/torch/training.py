@@ -48,6 +48,7 @@ class NetworkTraining:
         self.noise = torch.Generator(device).manual_seed(noise_seed)
 
         featurizer = None
+        # Some built-in networks learn from these rows how to turn a table into numbers.
         if setup.encodes(X):
             featurizer, X = featurize(X, scale=True, dense=True)
             X = model.padded(X)
@@ -60,6 +61,7 @@ class NetworkTraining:
             as_examples = partial(self.setup.examples, self.inputs, self._scale)
             self.examples = as_examples(X, y)
             self._try_network(self.examples.rows[:2], stacked=stacked)
+        # X was encoded above, so the featurizer is attached only now, for new rows.
         self.inputs = replace(self.inputs, featurizer=featurizer)
 
         self.watcher = None
@@ -105,6 +107,7 @@ class NetworkTraining:
         if recipe.target_loss is not None and self._training_loss() <= recipe.target_loss:
             self._kept = copy_of(self.network)
             self.stopped = True
+        # Stop once the loss on the rows set aside has not fallen for `patience` epochs.
         elif self._validation and recipe.patience:
             outputs = self._outputs(self._validation.rows)
             loss = float(self.setup.loss(outputs, self._validation.targets))
