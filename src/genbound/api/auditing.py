@@ -119,10 +119,13 @@ def audit(
         with (
             exclusive()
         ):  # Loading a file changes `sys.path`, and pandas swaps the warning filters.
+            # `shipped` is the audited model, and `recipe` the unfitted learner for the references.
             shipped, given_loss = open_model(model, trust_pickle=trust_pickle), GivenLoss.of(loss)
             recipe = shipped.recipe() if learner is None else load_learner(learner)
             reading = {"task": task or shipped.task or given_loss.task, "groups": groups}
+            # Vectors or images in cells are spread out into numbers, unless the model reads them.
             unpack = not takes_raw_cells(shipped.model)
+            # The pool is one table of the training rows followed by the test rows.
             pool = read_pool(X_train, y_train, X_test, y_test, unpack=unpack, **reading)
         dataset = pool.dataset
         _require_enough_rows(pool)
@@ -130,6 +133,7 @@ def audit(
         sliced_by = slice_columns(slices, dataset.index, dataset)
         shown_columns = as_columns(show, "show", dataset.index, dataset)
         dataset, weights = split_off_weights(dataset, sample_weight)
+        # This pairs the model with the rows as it reads them: only its columns, in its order.
         adopted = shipped.adopted(dataset, device)
         _require_known_classes(adopted, pool)
 
@@ -146,6 +150,7 @@ def audit(
         chosen_loss = given_loss.chosen(loss_scale, pool.train)  # A scale sees no test row.
         fitter = inputs.fitter(resolved, chosen_loss, weights, keep_scores=spec.keep_scores)
         with exclusive():
+            # A test table that shares rows with the training table is not used at all.
             in_both = rows_in_both(pool) if pool.test else 0
             uses_test = pool.test is not None and not in_both
             shift = compare_tables(pool, spec.seed) if uses_test else None
@@ -153,6 +158,7 @@ def audit(
         splits = _reference_splits(pool, spec, uses_test=uses_test)
         answers = _ask_model(adopted, fitter, splits[0].rows, pool.members, spec.seed)
 
+        # A resumed audit must match these too.
         extras: dict[str, Any] = {}
         if asks_for_probabilities(given_loss.function):
             extras["loss_of_scores"] = True
@@ -226,13 +232,18 @@ def _check_tables(pool: Pool, *, uses_test: bool) -> list[Caution]:
     """Look for dependent rows in each table on its own, since the two may well differ."""
     cautions = check_rows(pool.train)
     if pool.test and uses_test:
+        # A warning is not repeated for the test table, unless it gives that table's share of
+        # copies.
         found = {caution.name for caution in cautions if caution.copied_share is None}
         cautions += [each for each in check_rows(pool.test) if each.name not in found]
     return cautions
 
 
 def _reference_splits(pool: Pool, spec: AuditSpec, *, uses_test: bool) -> list[Split]:
-    """Draw the references' subsets, each with as many rows or groups as trained the model."""
+    """Draw the references' subsets, each with as many rows or groups as trained the model.
+
+    `pool.members` marks the rows that trained the model. A unit is a row, or a group of rows.
+    """
     rows = np.arange(len(pool.dataset) if uses_test else len(pool.train))
     units = rows if pool.dataset.groups is None else pool.dataset.groups[rows]
     share = len(np.unique(units[pool.members[rows]])) / len(np.unique(units))
@@ -246,7 +257,11 @@ def _ask_model(
     members: NDArray[np.bool_],
     seed: int,
 ) -> Arrays:
-    """Have the model predict the rows, and return its answers as a training's result."""
+    """Have the model predict the rows, and return its answers as a training's result.
+
+    `members` marks the rows that trained the model. Nothing is fitted here: the model goes through
+    the same scoring and checks as a reference does after its training.
+    """
     split = Split("model", seed % 2**31, rows, members[rows])
     asker = replace(fitter, dataset=adopted.dataset)
     models = iter([(0, fitter.trainer.checkpoints[-1], adopted.fitted)])

@@ -110,7 +110,11 @@ class Certificate(Result):
 
     @cached_property
     def _predictor(self) -> "NetworkPredictor":
-        """This is a PAC-Bayes certificate's network, built again from the stored weights."""
+        """This is a PAC-Bayes certificate's network, built again from the stored weights.
+
+        The posterior is the Gaussian around the trained weights, and `sigma` is its width. Only the
+        holdout method has none.
+        """
         if self._record.posterior is None:
             raise GenboundError(
                 "A holdout certificate is for one fitted model, which its folder does not hold, "

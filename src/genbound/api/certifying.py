@@ -117,11 +117,14 @@ def certify(
         loaded = load_learner(model)
         model = loaded.value if isinstance(loaded, LoadedObject) else loaded
         chosen = find_method(method, loaded, already_fitted=spec.already_fitted)
+        # An option that only another method takes is refused, and not ignored.
         all_options = {name for each in METHODS.values() for name in each.takes}
         spec.refuse(all_options - set(chosen.takes), f"the {chosen.name} method")
 
         inputs = read_inputs(loaded, X, y, task=task, loss=loss, groups=groups, encoder=encoder)
         inputs = inputs.with_features(device, observer.note)
+        # The method completes these two calls: the first gives the learner to train, and the second
+        # the record that a later call must match to resume the folder.
         resolve = partial(
             inputs.resolve_learner,
             executor,
@@ -156,7 +159,9 @@ def certify(
             protection,
             device,
         )
+        # The method checks the request and plans its work. Nothing is trained or written yet.
         work = chosen.prepare(request)
+        # Training settings that were tuned on MNIST have already seen its rows.
         mnist_recipe = work.identity.recipe is not None or work.resolved.learner.developed_on_mnist
         manifest = CertificateManifest(
             identity=work.identity,

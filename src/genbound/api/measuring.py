@@ -195,6 +195,7 @@ def measure(
             observer.note(_RETRAINS)
         spec = RunSpec.for_rows(len(dataset), dataset.groups, **settings)
         positive_class(dataset.classes, dataset.targets, spec.positive)  # fails before training
+        # Columns are read before the weights and the time are taken out of the features.
         sliced_by = slice_columns(slices, dataset.index, dataset)
         shown_columns = as_columns(show, "show", dataset.index, dataset)
         forward = None if time is None else plan_forward(dataset, time)
@@ -213,6 +214,7 @@ def measure(
             pretrained_elsewhere=pretrained_elsewhere,
             need_fingerprint=not destination.temporary,
         )
+        # The manifest says what work the folder holds. A later call must match it to resume.
         manifest = msgspec.structs.replace(
             _new_manifest(spec, inputs, loss_scale, resolved, weights),
             loss_function=inputs.loss.fingerprint(learner_id, needed=not destination.temporary),
@@ -229,6 +231,7 @@ def measure(
         manifest = _with_training_settings(manifest, fitter)
         _require_possible(manifest, destination, fitter, executor)
 
+        # This is each row's loss under a constant guess, which the report compares with.
         baseline = baseline_losses(dataset, manifest.loss, inputs.loss.function)
         with folder.writing(manifest, dataset, baseline):
             folder.keep_columns("slices", sliced_by)
@@ -247,7 +250,12 @@ def _new_manifest(
     resolved: ResolvedLearner | None = None,
     weights: NDArray[np.float64] | None = None,
 ) -> RunManifest:
-    """Build the manifest for a run. Without `resolved`, the learner is trained elsewhere."""
+    """Build the manifest for a run. Without `resolved`, the learner is trained elsewhere.
+
+    The manifest says what work the run's folder holds. Its `extras` are further things that a
+    resumed run must match. `developed_on_rows` says whether the learner is a built-in network that
+    was tuned on these very rows.
+    """
     dataset = inputs.dataset
     if dataset.classes is None and (spec.draw_labels or spec.keep_scores):
         raise GenboundError("Regression has no classes. Leave out draw_labels and keep_scores.")
@@ -329,6 +337,10 @@ def _train(
     """Run the trainings that the folder lacks, and return whether Ctrl-C stopped them.
 
     If Ctrl-C comes before there is anything to report on, the KeyboardInterrupt is passed on.
+
+    The random splits train first, until the time `limit` is up. With `forward`, a model is then
+    trained for each period of time, on the rows before that period. Figures need a whole block of
+    splits, which is up to ten.
     """
     path = folder.manifest.training_path  # A resumed run must train as its first part did.
     if path:
@@ -396,9 +408,10 @@ def sweep(
         )
     if options.get("time_limit") is not None:
         options["time_limit"] = positive_number("time_limit", options["time_limit"]) / len(sizes)
+    # Files that these arguments name are never overwritten.
     protected = [learner, X, options.get("loss"), options.get("encoder")]
     overwrite = options.pop("overwrite", False)
-    whole = None if out is None else Destination(out, protected, overwrite=overwrite)
+    sweep_folder = None if out is None else Destination(out, protected, overwrite=overwrite)
     reading = {name: options.get(name) for name in ("task", "loss", "groups", "encoder")}
     inputs = read_inputs(learner, X, y, **reading)
     dataset = inputs.dataset
@@ -413,11 +426,11 @@ def sweep(
 
     def destination_for(size: int) -> Destination:
         """Return where the run of this size goes, with the stored runs that it must agree with."""
-        path = None if whole is None else whole.path / f"n{size}"
+        path = None if sweep_folder is None else sweep_folder.path / f"n{size}"
         destination = Destination(path, protected, overwrite=overwrite)
         destination.warned = warned
         replaced = [f"n{each}" for each in (sizes if overwrite else [size])]
-        stored = [] if whole is None else run_folders_in(whole.path)
+        stored = [] if sweep_folder is None else run_folders_in(sweep_folder.path)
         destination.other_sizes = [path for path in stored if path.name not in replaced]
         return destination
 
@@ -436,17 +449,17 @@ def sweep(
             )
         return runs
 
-    if whole is None:
+    if sweep_folder is None:
         return measure_each()
-    if RunFolder(whole.path).exists():
-        raise GenboundError(f"{whole.path} holds one run. Name a new folder for the sweep.")
-    if not run_folders_in(whole.path):
-        RunFolder(whole.path).require_unused()
-    whole.reports.require_replaceable(Comparison.FILES)
-    with connect_to_cluster(options.get("cluster")) as client, locked(whole.path):
+    if RunFolder(sweep_folder.path).exists():
+        raise GenboundError(f"{sweep_folder.path} holds one run. Name a new folder for the sweep.")
+    if not run_folders_in(sweep_folder.path):
+        RunFolder(sweep_folder.path).require_unused()
+    sweep_folder.reports.require_replaceable(Comparison.FILES)
+    with connect_to_cluster(options.get("cluster")) as client, locked(sweep_folder.path):
         options["cluster"] = client
         runs = measure_each()
-        Comparison([run.summary() for run in runs])._save(whole.reports)
+        Comparison([run.summary() for run in runs])._save(sweep_folder.reports)
     return runs
 
 
@@ -487,6 +500,7 @@ def export_plan(
     dataset = inputs.dataset
     spec = RunSpec.for_rows(len(dataset), dataset.groups, **settings)
     manifest = _new_manifest(spec, inputs, loss_scale)
+    # An existing folder may hold imported trainings, which need no further disk space.
     finished = folder.store.count() if folder.earlier(manifest) else 0
     needs = run_needs(dataset, manifest, finished=finished)
     require_room(needs.memory(1), needs, folder.path)
@@ -524,11 +538,13 @@ def import_predictions(
     destination = Destination(run, [*sources, loss], overwrite=overwrite)
     folder = RunFolder(destination.path)
     manifest = folder.manifest
+    # Only an exported plan records no learner.
     if manifest.learner is not None:
         raise GenboundError(
             f"{run} is a run that genbound trains itself. Import into a folder made by "
             "`genbound export` or export_plan."
         )
+    # A built-in loss is known by its stored name. The user's own must be given again.
     given_loss = GivenLoss.of(loss or (None if manifest.loss.own else manifest.loss.name))
     same_function = given_loss.fingerprint(None, needed=False) == manifest.loss_function
     if not same_function or given_loss.name not in (None, manifest.loss.name):

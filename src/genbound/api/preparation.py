@@ -85,6 +85,7 @@ class Inputs:
         network = is_network(self.learner, "the learner")
         if self.encoded and not network:
             device = "auto"  # The user's choice was for the encoder.
+        # Any executor but the local one is a cluster, whose GPUs this machine may lack.
         if network and device in ("auto", "cuda") and not isinstance(executor, LocalExecutor):
             resolved = resolve_learner(self.learner, self.features, device="auto", **options)
             return _on_workers_device(resolved, executor, device)
@@ -108,6 +109,7 @@ class Inputs:
                 "and set_fit_request(sample_weight=True). Or leave out sample_weight= / "
                 "--sample-weight."
             )
+        # A part of the learner that never trains, such as frozen layers, is applied only once.
         features = replace(self.features, X=trainer.fixed_features(self.features.X))
         labels = None if features.classes is None else class_labels(features)
         return Fitter(
@@ -115,7 +117,11 @@ class Inputs:
         )
 
     def manifest_fields(self, resolved: ResolvedLearner | None) -> dict[str, Any]:
-        """Check the rows, and return what every manifest records about the data and the learner."""
+        """Check the rows, and return what every manifest records about the data and the learner.
+
+        The manifest is the file that says what work a folder holds. Cautions are warnings for the
+        report. Corrections name the bug fixes in genbound that bear on this data or this learner.
+        """
         cautions = list(resolved.cautions if resolved else ())
         corrections = list(resolved.corrections if resolved else ())
         with exclusive():  # pandas swaps the warning filters, which a training may be using.
@@ -151,6 +157,9 @@ def read_inputs(
     """Load the learner and the loss, and read the data in the form that they need.
 
     The arguments are those of `measure`. The learner is None if it is trained elsewhere.
+
+    A table's cells may hold vectors or images. To unpack them is to spread them out into plain
+    numbers. That is done for an encoder, and for any learner that cannot read such cells itself.
     """
     with exclusive():  # Loading a file changes `sys.path`, and pandas swaps the warning filters.
         loaded = load_learner(learner)
@@ -175,7 +184,11 @@ def abridge(columns: pd.DataFrame | None) -> pd.DataFrame | None:
 
 
 def _on_workers_device(resolved: ResolvedLearner, cluster: Any, device: str) -> ResolvedLearner:
-    """Have a network use the GPUs of a cluster's workers, whether or not this machine has one."""
+    """Have a network use the GPUs of a cluster's workers, whether or not this machine has one.
+
+    With "cuda", a worker that has no GPU is refused. With "auto", one worker is asked whether it
+    has a GPU.
+    """
     from genbound.learners.torch import devices
 
     if device == "cuda":

@@ -106,7 +106,12 @@ class Run:
         return summary
 
     def _analysed(self, slices: Any = None, **given: Any) -> "Summary":
-        """Return the summary without raising its warnings, which a filter may turn into errors."""
+        """Return the summary without raising its warnings, which a filter may turn into errors.
+
+        `given` has options that replace the stored ones, such as `delta`. The latest analysis is
+        kept, and is used again while the options and the number of stored trainings stay the same.
+        An analysis with new `slices` is never kept.
+        """
         if unknown := [name for name in given if not hasattr(self._spec, name)]:
             raise GenboundError(
                 f"{unknown[0]} is for the bounds, which an audit lacks. Leave it out."
@@ -137,6 +142,8 @@ class Run:
         """After the trainings, store pictures of the rows that a report lists, and the reports.
 
         The caller holds the folder's lock. If Ctrl-C stopped the trainings, this raises `Stopped`.
+
+        `is_kept` is False for a temporary folder, which gets no report files.
         """
         is_kept = not self._destination.temporary
         if is_kept or as_images(X) is not None:
@@ -239,6 +246,7 @@ class Summary(Result):
     def _page(self, *, show_rows: bool = True, all_bounds: bool = False) -> Page:
         """Return the report on the run or the audit. Without `show_rows`, it reveals no row."""
         folder, figures = self._run._folder, self._figures(show_rows=show_rows)
+        # These are the columns that the user asked, with `show`, to see beside the listed rows.
         shown = folder.columns("shown") if show_rows else None
         if shown is not None:
             columns = {SHOWN + name: shown[name].to_numpy() for name in shown}

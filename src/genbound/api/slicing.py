@@ -21,6 +21,7 @@ def slice_columns(given: Any, index: pd.Index, dataset: Dataset | None) -> pd.Da
     """
     if isinstance(given, str):
         given = [given]
+    # A list with an entry for each row is a column of values, and not a list of names.
     are_names = isinstance(given, list | tuple) and len(given) not in (0, len(index))
     if dataset is None or not are_names:
         return as_columns(given, "slices", index, dataset)
@@ -43,7 +44,10 @@ def slice_columns(given: Any, index: pd.Index, dataset: Dataset | None) -> pd.Da
 
 
 def _named_columns(entry: Any, dataset: Dataset) -> dict[str, pd.Series]:
-    """Return the column that an entry names, or those that it crosses, keyed by their names."""
+    """Return the column that an entry names, or those that it crosses, keyed by their names.
+
+    A tuple of names crosses those columns. So does "a+b", unless a column has that very name.
+    """
     if isinstance(entry, list | tuple):
         names = [str(name) for name in entry]
     else:

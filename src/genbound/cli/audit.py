@@ -50,6 +50,8 @@ def audit(
     """Audit one fitted MODEL: its errors, its subgroups, what it leaks, and a bound on its risk."""
     from genbound.api.run import Stopped
 
+    # A resumed audit may not change the `fixed` options, so they go into the default folder's name.
+    # The `free` ones may change.
     fixed = scoring.given() | {"learner": learner, "seed": seed, "epochs": epochs, "test": test}
     fixed |= {"learner_id": learner_id, "sample_weight": sample_weight, "keep_scores": keep_scores}
     fixed = {name: value for name, value in fixed.items() if value}
@@ -58,6 +60,7 @@ def audit(
     given: dict[str, Any] = {
         name: value for name, value in (fixed | free).items() if value is not None
     }
+    # The test table names the folder, but is passed on as `X_test`.
     given.pop("test", None)
     page = out.absolute() / "report.html"
     try:

@@ -50,6 +50,7 @@ def certify(
 ) -> Output:
     """Train a model on DATA, and bound its risk with probability 1 − δ."""
     source = reading.source(data)
+    # A resumed command may not change these options, so they go into the default folder's name.
     fixed = settings.given() | scoring.given() | learning.given()
     certificate = genbound.certify(
         model,

@@ -65,6 +65,7 @@ def as_command(function: Callable[..., Output]) -> Callable[..., None]:
         for name, group in groups.items():
             members = inspect.signature(group).parameters
             values[name] = group(**{member: values.pop(member) for member in members})
+        # The command line is recorded, so that a report can say how to repeat the work.
         token = COMMAND.set(shlex.join(["genbound", *sys.argv[1:]]))
         try:
             _run_and_print(function, values, as_json)

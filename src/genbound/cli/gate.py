@@ -49,6 +49,8 @@ def gated(output: Output, result: "Result", rules: list[str] | None) -> Output:
 
     A comparison fails if any of its runs does. The lines that say why hold no figure, so a public
     log shows nothing of the data.
+
+    Each rule is a level, such as "serious", with or without a topic before it.
     """
     from genbound.api.run import Comparison, Summary
 

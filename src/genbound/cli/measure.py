@@ -53,6 +53,7 @@ def demo(
     found = int(is_suspect[flipped].sum())
     suspects = int(is_suspect.sum())
     output = output_for(run.summary(), run.path / "report.html")
+    # The demo's two paragraphs go after the report, and before the line on where it is saved.
     output.lines[1:1] = [
         heading(
             "A smoother forest,",
@@ -103,6 +104,7 @@ def measure(
     given = scoring.given() | plan.given() | learning.given() | training.given()
     if time is not None:
         given["time"] = time
+    # The options that a resumed run may not change go into the default folder's name.
     fixed = {name: value for name, value in given.items() if value and name not in FREE_OPTIONS}
     if time_limit is not None:
         fixed["timed"] = True  # The limit may lower n, so such a run gets a folder of its own.

@@ -70,6 +70,7 @@ def report(
     if out is not None and (out.suffix.lower() not in (".html", ".htm") or out.is_dir()):
         raise GenboundError(f"--out is {out}. Name a file for the page, ending in .html.")
     folders = [folder.expanduser() for folder in folders]
+    # `work` identifies the folders. A page is marked with it, so that it can be replaced later.
     result, work = _open_result(folders, analysis, all_bounds)
     if fail_on and isinstance(result, genbound.Certificate):
         raise GenboundError(
@@ -81,6 +82,7 @@ def report(
     default_page = own_page if len(folders) == 1 else _COMPARISON
     page = out.expanduser() if out else default_page
     try:
+        # A folder's own reports are all rewritten. Any other page is written as a loose file.
         if len(folders) == 1 and page.resolve() == own_page.resolve():
             with locked(folders[0]):
                 result._save(ReportFiles(folders[0], protection), all_bounds=all_bounds)
@@ -101,6 +103,7 @@ def report(
         if no_rows:  # An older page may show rows, and must not pass for the one to share.
             raise GenboundError(message) from error
         print(printable(message), file=sys.stderr)
+        # No page was saved, so none is named. `gated` applies --fail-on.
         return gated(output_for(result, None, all_bounds), result, fail_on)
     return gated(output_for(result, page.absolute(), all_bounds, no_rows), result, fail_on)
 
@@ -116,6 +119,7 @@ def _open_result(
     from genbound.api.run import Comparison, Run
     from genbound.runs.folder import run_folders_in
 
+    # A sweep's folder stands for the runs inside it.
     paths = [path for folder in folders for path in run_folders_in(folder) or [folder]]
     opened = [genbound.load(path) for path in paths]
     options = analysis.given()

@@ -40,6 +40,7 @@ def reproduce(
     if name is None:
         return _list_experiments()
     counts = {"supersamples": supersamples, "splits": splits}
+    # `lab` has the results and warnings of the single runs, and `stem` names the saved files.
     outcome, lab, stem = experiments.reproduce(
         name,
         scale=scale,
@@ -64,7 +65,10 @@ def reproduce(
 
 
 def _split_to_width(whole: "OutcomeTable", width: int) -> Iterator["RenderableType"]:
-    """Split a table into parts that fit the terminal's width. Each part repeats the labels."""
+    """Split a table into parts that fit the terminal's width. Each part repeats the labels.
+
+    The first `whole.labels` columns are those labels, which name each line.
+    """
     from genbound.display.terminal import table
 
     columns = list(zip(whole.headings, *whole.lines, strict=True))

@@ -85,7 +85,12 @@ class ClassQuestion(Question[Trainings]):
             self._losses.add_rows(trainings, trainings.labels)
 
     def finish(self, results: Results) -> ClassRecord:
-        """Return each class's figures, and those of the classes that are large enough to share."""
+        """Return each class's figures, and those of the classes that are large enough to share.
+
+        A class is known here by its place among the labels. `sampled` lists those that have rows
+        both in training and held out. The classes that may be shared are compared a second time,
+        only with each other.
+        """
         classes, labels, groups = self.evidence.classes, self.evidence.labels, self.evidence.groups
         if not classes or labels is None:
             return ClassRecord([])
@@ -109,6 +114,7 @@ class ClassQuestion(Question[Trainings]):
                 **losses.get(place, {}),
             )
         candidates, all_rows = np.ones(len(classes), dtype=bool), np.ones(len(labels), dtype=bool)
+        # An audited model's class needs enough rows in its training table and in its test table.
         sides = fixed_sides(self.evidence)
         (shown,) = shareable_parts([labels], [candidates], sides, groups, all_rows)
         compared = [place for place in sampled if shown[place]]

@@ -103,7 +103,11 @@ class ComparedRuns:
 
 
 def compare_runs(runs: list[NamedRun]) -> ComparedRuns:
-    """Compare each two of the runs, where they share their rows, loss and splits."""
+    """Compare each two of the runs, where they share their rows, loss and splits.
+
+    Both runs are read one supersample, or draw of rows, at a time, and their losses are subtracted
+    row by row. Holm's rule corrects the p-values for the number of pairs of runs.
+    """
     tallies, unpaired = {}, []
     for (i, first), (j, second) in itertools.combinations(enumerate(runs), 2):
         if reason := _why_not_paired(first.evidence, second.evidence):
@@ -129,7 +133,11 @@ def compare_runs(runs: list[NamedRun]) -> ComparedRuns:
 def _why_not_paired(
     first: RunEvidence | AuditEvidence, second: RunEvidence | AuditEvidence
 ) -> str | None:
-    """Return why two runs cannot be compared row for row, or None if they can."""
+    """Return why two runs cannot be compared row for row, or None if they can.
+
+    `members` marks the rows that trained an audited model. It is None for a run, and for an audit
+    without test rows. Two runs need the same pairs of rows, and the same coins to split them.
+    """
     one, other = first.manifest, second.manifest
     # Features may differ: that is how two choices of columns are compared.
     shared = ("rows", "labels", "groups")
@@ -166,6 +174,7 @@ def _difference(
     """
     losses, rows = tally.losses(), (first.results.rows, second.results.rows)
     verdict: Verdict = "lower" if losses.heldout_loss.mean < 0 else "higher"
+    # There is no verdict if the difference may be chance, or a warning shows a loss to be too good.
     if p_value > LEVEL or false_loss_names(first.results.warnings + second.results.warnings):
         verdict = "cannot_tell"
     in_first, in_second = (each["flagged"].to_numpy() for each in rows)
@@ -190,7 +199,12 @@ def _difference(
 
 
 def _leakage(first: Audit, second: Audit) -> Leakage:
-    """Return the second attack's AUC minus the first's, or why the two cannot be compared."""
+    """Return the second attack's AUC minus the first's, or why the two cannot be compared.
+
+    The attack guesses which rows trained a model. Its `signal` is the output that it read, such as
+    probabilities or labels. An audit has `why_references` if other models were attacked in its
+    place.
+    """
     if first.auc is None or second.auc is None:
         return Leakage(reason=f"One of them has no audit. {first.reason or second.reason}")
     if any(isinstance(each, ModelAudit) and each.why_references for each in (first, second)):

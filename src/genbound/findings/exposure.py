@@ -83,7 +83,13 @@ class ExposureQuestion(Question[Trainings]):
         return Audit(self._attack.name, self._attack.signal, reason=self._obstacle)
 
     def finish(self, results: Results) -> ExposureRecord:
-        """Run the attack, add each row's exposure to `results.rows`, and return the figures."""
+        """Run the attack, add each row's exposure to `results.rows`, and return the figures.
+
+        A contest sets a model that trained on a row against one that did not, and the attack wins
+        if it is surer of the first. A row's exposure is its share of wins. The row is exposed if
+        that share is at least 0.9 and, unless the run has every possible split, also statistically
+        significant.
+        """
         evidence, rows = self.evidence, len(self.evidence.ids)
         roc, wins_and_contests = RocTally(RowParts.whole(rows)), np.zeros((2, rows))
         for guesses in self.guesses():
@@ -127,7 +133,11 @@ def section(results: Results) -> Iterator[b.Block]:
 
 
 def figures(results: Results) -> Iterator[b.Block]:
-    """Yield a table of the attack's figures, its curve, and the notes on it."""
+    """Yield a table of the attack's figures, its curve, and the notes on it.
+
+    "Found" is the share of training rows that the attack picks out, while it wrongly accuses the
+    stated share of other rows.
+    """
     audit = results[ExposureRecord].audit
     lines = [("attack's AUC", with_interval(audit.auc, audit.interval))]
     for rate, share in audit.tpr.items():
@@ -152,7 +162,11 @@ def figures(results: Results) -> Iterator[b.Block]:
 
 
 def chart(results: Results) -> b.Curves | str:
-    """Return the attack's ROC curve on logarithmic axes, or the reason why there is none."""
+    """Return the attack's ROC curve on logarithmic axes, or the reason why there is none.
+
+    The curve sets the share of training rows found (`tpr`) against the share of other rows that are
+    wrongly accused (`fpr`). Guessing gives the diagonal.
+    """
     audit = results[ExposureRecord].audit
     if audit.auc is None:
         return str(audit.reason)

@@ -115,7 +115,11 @@ class ForwardQuestion(Question[Trainings]):
     evidence: RunEvidence
 
     def finish(self, results: Results) -> ForwardRecord:
-        """Return each period's figures and their mean, if every period's training is stored."""
+        """Return each period's figures and their mean, if every period's training is stored.
+
+        `later` pools the periods' held-out rows, for the standard error of that mean. The excess is
+        the mean minus the held-out loss of the random splits.
+        """
         evidence, timeline = self.evidence, self.evidence.manifest.timeline
         assert timeline is not None
         if not evidence.has_forward_trainings:
@@ -235,7 +239,11 @@ def figures_of(results: Results) -> Forward | None:
 
 
 def finding(results: Results) -> Finding:
-    """Judge whether the loss on later rows is clearly above that of the random splits."""
+    """Judge whether the loss on later rows is clearly above that of the random splits.
+
+    The excess of later rows over the random splits is judged at the lower end of its interval: for
+    the mean of the periods, and for each period alone. The worst of these sets the level.
+    """
     forward = figures_of(results)
     if forward is None:
         return Finding("time", "unknown", _UNFINISHED)

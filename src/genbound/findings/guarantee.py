@@ -70,6 +70,7 @@ class GuaranteeQuestion(Question[Trainings]):
             units=scope.groups or scope.rows,
             independent_rows=self.options.independent_rows,
         )
+        # Rows in time (--time) are not independent, so no guarantee applies.
         if is_in_time(self.evidence):
             results.skipped[self.topic] = NO_GUARANTEE
             return GuaranteeRecord(Guarantee(None, self.options.delta, NO_GUARANTEE, [], []))
@@ -98,7 +99,10 @@ class GuaranteeQuestion(Question[Trainings]):
         return float(mean_risk_guarantee(heldout.mean(), n=n, delta=delta))
 
     def _statement(self, results: Results, risk: float, kind: str) -> str:
-        """Return the guarantee in words. `kind` is "guarantee" or "estimate"."""
+        """Return the guarantee in words. `kind` is "guarantee" or "estimate".
+
+        `by_row` is set only if there are groups. It has the losses with rows weighing equally.
+        """
         scope, by_row, delta = results[ScopeRecord], results[LossRecord].by_row, self.options.delta
         claim = (
             f"the mean risk of this run's models, each trained on {scope.n:,} {scope.unit}, is at "
@@ -137,6 +141,7 @@ class GuaranteeQuestion(Question[Trainings]):
         ]
         if self.evidence.timed:
             assumptions.append("the time limit chose only n and where to stop, as δ allows for")
+        # The learner was tuned on MNIST, and these rows look as if they could be from it.
         if manifest.developed_on_rows == "perhaps":
             assumptions.append(mnist.NOT_MNIST)
         return assumptions

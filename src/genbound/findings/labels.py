@@ -123,7 +123,12 @@ class LabelQuestion(Question[Trainings]):
             self._class_scores[trainings.rows[heldout]] += clipped
 
     def finish(self, results: Results) -> LabelRecord:
-        """Add the columns on each row's label to `results.rows`, and return how it was judged."""
+        """Add the columns on each row's label to `results.rows`, and return how it was judged.
+
+        A label is suspect if it looks wrong, and its quality is lower the less the held-out
+        predictions support it. A class is unjudged if the models do too badly on it to suspect any
+        of its labels.
+        """
         classes, errors = self.evidence.classes, ratio(self._errors, self._times_held_out)
         if classes:
             suspect, quality, is_judged = self._judge_classes(errors)
@@ -149,6 +154,10 @@ class LabelQuestion(Question[Trainings]):
         """Return the suspect rows, each label's quality, and whether each class could be judged.
 
         `missed` is the share of each row's held-out predictions that are wrong.
+
+        With scores, a label is suspect if it is mostly missed and unusually unlikely for its class.
+        Margins are first calibrated into probabilities, which needs every class's margin. Otherwise
+        only the misses count.
         """
         evidence, labels, times = self.evidence, self._labels, self._times_held_out
         quality = probability = ratio(self._label_probabilities, times)
@@ -189,7 +198,11 @@ def _label_quality(evidence: Evidence) -> LabelQuality:
 
 
 def finding(results: Results) -> Finding:
-    """Judge the share of the labels that look wrong."""
+    """Judge the share of the labels that look wrong.
+
+    The level is "unknown" if the models learned nothing. It is so too if few labels look wrong but
+    some class is `unjudged`: missed too often for any of its labels to be suspected.
+    """
     rows, unjudged = results[MemorizationRecord].memorization, results[LabelRecord].unjudged
     share = rows.suspect / rows.scored
     learned_nothing = not results[MetricRecord].beating_chance() and any(

@@ -101,6 +101,7 @@ class MemorizationQuestion(Question[Trainings]):
             flagged=flagged,
         )
         wholly_memorized = int(np.sum(memorization >= _WHOLLY_MEMORIZED))
+        # In an audit this question reads the references, and the warning does not apply.
         if wholly_memorized and not flagged.any() and results.evidence is self.evidence:
             results.warnings.append(about_run.TooFewSplits(wholly_memorized))
         suspect = int(np.sum(results.rows.get("suspect", 0)))
@@ -111,7 +112,11 @@ class MemorizationQuestion(Question[Trainings]):
 
 
 def section(results: Results, thumbnails: Thumbnails, by_class: b.Bars | str) -> Iterator[b.Block]:
-    """Yield the blocks on memorized rows. `by_class` is a further chart, or why there is none."""
+    """Yield the blocks on memorized rows. `by_class` is a further chart, or why there is none.
+
+    `shared` is True in the report for other people, which lists no rows. An exact run has every
+    possible split, and so needs no test against chance.
+    """
     figures, shared = results[MemorizationRecord].memorization, results.is_shared
     memorization = results.rows["memorization"]
     yield (
@@ -140,6 +145,7 @@ def chart(results: Results) -> b.Bars:
 
     above = results.rows[results.rows["memorization"] > 0]
     values, is_flagged = above["memorization"].to_numpy(), above["flagged"].to_numpy()
+    # The axis ends at the first of 0.1, 0.2, 0.5 and 1 that holds every value.
     top = next(end for end in (0.1, 0.2, 0.5, np.inf) if values.max(initial=0) <= end)
     edges = np.linspace(0, min(top, 1), _BINS + 1).round(2)
     values = values.round(12)  # so that 0.3 lies in one bin however it was summed

@@ -109,7 +109,12 @@ class MetricQuestion(Question[Trainings]):
 
 
 def section(results: Results) -> Iterator[b.Block]:
-    """Yield the blocks that set the training figures against the held-out ones."""
+    """Yield the blocks that set the training figures against the held-out ones.
+
+    They are charts, a table of the loss and each metric, and notes on any that are missing. The
+    rates are recall, precision and the like, which need two classes. `by_row` is set only if there
+    are groups, and a `PageOnly` block is left out of the terminal.
+    """
     record, losses = results[MetricRecord], results[LossRecord]
     charts = [chart(results), calibration_chart(results)]
     yield b.PageOnly([b.Beside([each for each in charts if not isinstance(each, str)])])

@@ -71,6 +71,7 @@ class OverfittingQuestion(Question[Trainings]):
         if self.evidence.loss_of_scores:
             constant = "the classes' shares"
         heldout, baseline = results[LossRecord].heldout_loss.mean, results[LossRecord].loss.baseline
+        # Only the evidence of one audited model, with a test table, has `members`.
         if self.evidence.members is not None and _may_be_good(results):
             return OverfittingRecord(has_learned=False, too_few_to_tell=True)
         results.warnings.append(about_learner.NoBetterThanBaseline(heldout, constant, baseline))
@@ -86,6 +87,7 @@ class OverfittingQuestion(Question[Trainings]):
         if heldout.mean < _NO_BETTER * baseline:
             return True
         by_metric = _metrics(results).beating_chance() is not None
+        # A loss of classes that is not stored is the 0-1 loss, so each class's loss gives a recall.
         if self.evidence.classes and not self.evidence.loss.stored:
             return by_metric or _recalls_beat_chance(results[ClassRecord])
         # For any other loss, a good metric does not make up for a loss that is clearly above the
@@ -154,7 +156,11 @@ def _describe_drop(name: str, metric: Metric) -> str:
 
 
 def finding(results: Results) -> Finding:
-    """Judge overfitting by the loss and the metrics. Models that learned nothing are "serious"."""
+    """Judge overfitting by the loss and the metrics. Models that learned nothing are "serious".
+
+    The level is the worst of the gap's, at the lower end of its interval, and of the metrics' drops
+    from training to held-out rows. If a metric sets the level, the statement names that metric.
+    """
     losses, metrics = results[LossRecord], _metrics(results).metrics
     level_of_loss = GAP.level(lower_end(losses.gap.mean, losses.gap.interval))
     levels_of_metrics = _levels_of_metrics(results)

@@ -112,7 +112,11 @@ class ScopeQuestion(Question[Trainings]):
         )
 
     def _cautions(self) -> Iterator[Caution]:
-        """Yield the warnings about how the run went."""
+        """Yield the warnings about how the run went.
+
+        The check "rowwise" fails if a row's prediction depends on other rows, and "isolated" if the
+        learner could not be copied for each training. An exact run trains on every possible split.
+        """
         evidence, spec = self.evidence, self.evidence.spec
         planned = len(evidence.plan.trainings)
         if evidence.damaged:

@@ -67,7 +67,12 @@ class SliceQuestion(Question[Trainings]):
     topic = "slices"
 
     def finish(self, results: Results) -> SliceRecord:
-        """Return every slice's figures, and those that the report for other people may show."""
+        """Return every slice's figures, and those that the report for other people may show.
+
+        For that report, the slices are measured again without the rows of rare classes, and those
+        with too few rows are hidden. Its p-values are corrected for as many `tests` as the full
+        report's.
+        """
         if self.options.slices is None:
             return SliceRecord([], [])
         columns, is_rare = slicings(self.options.slices), rows_of_rare_classes(self.evidence)
@@ -84,7 +89,10 @@ class SliceQuestion(Question[Trainings]):
     def _measure(
         self, results: Results, columns: list[Slicing], left_out: Mask
     ) -> tuple[list[SliceTally], list[list[Slice]]]:
-        """Return each column's tally and slices. The rows that are `left_out` enter no figure."""
+        """Return each column's tally and slices. The rows that are `left_out` enter no figure.
+
+        `audited` is the finished membership attack, whose guesses are counted for each slice too.
+        """
         evidence, audited = self.evidence, results[ExposureQuestion]
         positive = positive_class(evidence.classes, evidence.labels, self.options.positive)
         tallies = [SliceTally(column, evidence, positive, left_out) for column in columns]
@@ -111,6 +119,8 @@ class SliceQuestion(Question[Trainings]):
         for column, slices in zip(columns, by_column, strict=True):
             is_id = any(map(is_named_as_id, column.columns))  # Each slice would be one person.
             candidates.append(np.array([not (is_id or each.reason) for each in slices]))
+        # A slice is shown if it has enough rows on each side: in an audit, in both tables. Its
+        # metrics need that many of each class too.
         codes = [column.codes for column in columns]
         shown = with_metrics = shareable_parts(codes, candidates, sides, evidence.groups, ~is_rare)
         if evidence.classes and evidence.labels is not None:
@@ -152,7 +162,11 @@ def _compared(
 
 
 def section(results: Results) -> Iterator[b.Block]:
-    """Yield a table of slices for each column, and say whether any differs from the rest."""
+    """Yield a table of slices for each column, and say whether any differs from the rest.
+
+    The rates are recall, precision and the like, which exist only for two classes. A slice with too
+    few rows has no losses, and a `reason` instead.
+    """
     all_slices, drawn = results[SliceRecord].slices, chart(results)
     overall = results[MetricRecord] if MetricRecord in results else MetricRecord(None, {}, None)
     if isinstance(drawn, b.Bars):

@@ -68,6 +68,7 @@ class StateQuestion(Question[PairedTrainings]):
         if self._follows_other_coins:
             yield about_learner.CarriedState()
         elif twice:
+            # A pair's coin picks the row that trains, so the opposite coins give held-out losses.
             sides = [
                 twice.train_losses(twice.coins),
                 twice.train_losses(~twice.coins),

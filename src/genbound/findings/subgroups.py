@@ -67,9 +67,11 @@ class _Part:
 def finding(results: Results) -> Finding | str:
     """Judge the class or subgroup that fares worst, or say why the question does not apply."""
     has_slices = bool(results[SliceRecord].slices)
+    # The copy for other people may have lost every slice, although the full report judged some.
     are_slices_hidden = "subgroups" in (results.full_levels or {})
     if not (results.evidence.classes or has_slices or are_slices_hidden):
         return f"Regression has no classes to compare. {_NAME_COLUMNS}"
+    # These are the warnings that show the held-out losses to be too good.
     if unsound := false_loss_names(results.warnings):
         statement = f"No class or subgroup can be compared with the rest: see {unsound[0]}."
         return Finding("subgroups", "unknown", statement)
@@ -130,7 +132,10 @@ def _worst_first(part: _Part) -> tuple[int, bool, bool, float]:
 
 
 def _statement(results: Results, parts: list[_Part]) -> str:
-    """Name the worst part, and every other part that differs from the rest beyond chance."""
+    """Name the worst part, and every other part that differs from the rest beyond chance.
+
+    `parts` is sorted worst first. A column's better parts are named only if it has no worse one.
+    """
     first, slices = parts[0], results[SliceRecord].slices
     name = first.name[0].upper() + first.name[1:]
     figures = (

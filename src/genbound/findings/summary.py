@@ -96,7 +96,12 @@ _COLUMN_ORDER = (
 
 
 def analyse(evidence: Evidence, options: AnalysisOptions) -> Results:
-    """Ask each question whose needs the evidence meets, and note why any other is skipped."""
+    """Ask each question whose needs the evidence meets, and note why any other is skipped.
+
+    Every question first takes each batch of trainings, so that a batch is read once for all. They
+    then finish in order, and each may use what the earlier ones found. Evidence with `references`
+    is an audit's, where some questions read those comparison models in place of the audited one.
+    """
     results = Results(evidence, pd.DataFrame({"row": range(len(evidence.ids))}))
     questions = []
     for kind in AUDIT_QUESTIONS if evidence.references else QUESTIONS:

@@ -121,6 +121,7 @@ def p_values(counts: NDArray[np.integer[Any]]) -> Floats:
         return p
     for chunk in chunks(len(counts), counts.shape[1] * int(counts[..., 0].max()), cells=2**22):
         size, out, errors, observed = np.moveaxis(counts[chunk], 2, 0).astype(np.int64)
+        # These are the fewest and the most held-out errors that a block's other counts allow.
         least, most = np.maximum(out + errors - size, 0), np.minimum(out, errors)
         excess = (observed - least).sum(axis=1)
         tested = excess > 0

@@ -43,6 +43,8 @@ def outcome_information(
         ones = coins[:, chunk].sum(axis=0)[:, None]
         same_coin = np.where(keys & 1, ones, splits - ones)
         # Both sides are whole numbers, so independence gives a ratio of exactly 1.
+        # This is P(predictions, coin) / (P(predictions) P(coin)). In sorted keys, the length of a
+        # run of equal values is that value's count.
         ratio = (_run_lengths(keys) * splits) / (_run_lengths(keys >> 1) * same_coin)
         information[chunk] = np.log(ratio).mean(axis=1)
     return np.maximum(information, 0.0)

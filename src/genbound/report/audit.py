@@ -34,7 +34,11 @@ def audit_page(
     parameters: str = "",
     reproduction: Sequence[b.Block] = (),
 ) -> b.Page:
-    """Return an audit's report. `description` names the model, and the rest is as in `run_page`."""
+    """Return an audit's report. `description` names the model, and the rest is as in `run_page`.
+
+    The references are models that genbound trained like the audited one, for comparison. Without
+    test rows, the held-out figures are theirs. `results.is_shared` marks the copy for other people.
+    """
     scope, guarantee = results[AuditScope], results[GuaranteeRecord].heldout_guarantee
     opening = [scope.sentence(), INTERVALS, *(scope.notes if results.is_shared else ())]
     fit = "Training against test" if scope.test_rows else "Training against held-out (estimates)"
@@ -84,7 +88,11 @@ def _faults(results: Results) -> Iterator[str]:
 
 
 def _model_card(results: Results, description: str) -> str:
-    """Return one paragraph on the model, which stays true when it is read alone."""
+    """Return one paragraph on the model, which stays true when it is read alone.
+
+    Without test rows, the held-out loss is estimated from reference models that were trained like
+    this one. If they act unlike it, that loss is reported as unknown.
+    """
     scope, losses = results[AuditScope], results[LossRecord]
     statements = {finding.topic: finding.statement for finding in findings_of(results)}
     source = f" of {scope.data}" if scope.data else ""

@@ -28,7 +28,12 @@ _BRIEF_CLASSES = 20  # The terminal shows only this many classes.
 def certificate_page(
     record: Certification, method: Method, manifest: CertificateManifest
 ) -> b.Page:
-    """Return the report on a certificate."""
+    """Return the report on a certificate.
+
+    `record.posterior` has the figures of a network with noisy weights, and `record.one_model` those
+    of the holdout method. The ledger lists how δ, the chance of failing, is divided. The mark
+    beside the statement flags a bound that is withheld, vacuous or only an estimate.
+    """
     mark = guarantee_mark(None if record.withheld else record.risk_bound or 0, record.kind)
     answers = [b.Answer(record.kind.title(), record.statement, mark)]
     sections: list[b.Section] = []
@@ -99,7 +104,10 @@ def _classes(model: OneModel) -> Iterator[b.Block]:
 
 
 def _network_answers(record: Certification, posterior: Posterior) -> Iterator[b.Answer]:
-    """Yield the headlines that follow a PAC-Bayes certificate's statement."""
+    """Yield the headlines that follow a PAC-Bayes certificate's statement.
+
+    Beside its own bound, such a certificate has a second one from the held-out rows alone.
+    """
     start = f"The bound starts from a training loss of {number(record.train_loss)}."
     yield b.Answer("Training loss", start)
     heldout = posterior.heldout_guarantee
@@ -126,7 +134,12 @@ def _bound_sections(record: Certification, posterior: Posterior) -> Iterator[b.S
 
 
 def _single_draw(posterior: Posterior, delta: float) -> list[b.Block]:
-    """Return the sentences on the single draw's loss and bounds, and its ledger."""
+    """Return the sentences on the single draw's loss and bounds, and its ledger.
+
+    The single draw is one network with fixed weights, sampled from the Gaussian around the trained
+    ones. A method that gives no bound on its risk bounds its held-out loss instead. The ledger
+    lists how δ, the chance of failing, is divided.
+    """
     draw, sureness = posterior.single_draw, _sureness(posterior.heldout_guarantee.kind, delta)
     what, value = "risk", draw.risk_bound
     if value is None:
@@ -146,7 +159,11 @@ def _single_draw(posterior: Posterior, delta: float) -> list[b.Block]:
 
 
 def _terms(at: EpochBound, label: str, tone: b.Tone) -> Iterator[b.Block]:
-    """Yield a chart of how each step raises the training loss to the bound, and notes on it."""
+    """Yield a chart of how each step raises the training loss to the bound, and notes on it.
+
+    `at` has the figures of the certified epoch, and `label` and `tone` are the last bar's text and
+    colour. The slow and the fast bound are the published ones, which shrink as 1/√n and 1/n.
+    """
     bars, start = [], 0.0
     for step in at.steps:
         text = f"{step.value - start:+z.4f}, to {rounded_up(step.value, 4)}"
@@ -167,7 +184,11 @@ def _terms(at: EpochBound, label: str, tone: b.Tone) -> Iterator[b.Block]:
 
 
 def _epochs(posterior: Posterior, label: str, tone: b.Tone) -> Iterator[b.Block]:
-    """Yield a chart and a table of the bound at each checkpoint."""
+    """Yield a chart and a table of the bound at each checkpoint.
+
+    σ is the noise on the weights, and K the divergence of the noisy weights from the prior. `label`
+    and `tone` are the bound's name and colour.
+    """
     points = posterior.by_epoch
     curves = [
         b.Curve(label, [at.value for at in points], tone),
@@ -184,7 +205,11 @@ def _epochs(posterior: Posterior, label: str, tone: b.Tone) -> Iterator[b.Block]
 
 
 def _reproduction(method: Method, manifest: CertificateManifest) -> list[b.Block]:
-    """Return the command that made the certificate, or a Python call if there was no command."""
+    """Return the command that made the certificate, or a Python call if there was no command.
+
+    `identity` has the stored settings that define the certificate. An option that is None is left
+    out of the call, and a `Variable` is a name whose value the user must supply.
+    """
     identity = manifest.identity
     options = {
         "method": method.name,

@@ -42,7 +42,12 @@ def comparison_page(
     reproduction: Sequence[b.Block] = (),
     all_bounds: bool = False,
 ) -> b.Page:
-    """Return the report. `thumbnails` is keyed by run name. See `run_page` for the rest."""
+    """Return the report. `thumbnails` is keyed by run name. See `run_page` for the rest.
+
+    A sweep is a set of runs that differ only in n. It gets curves over n. Other runs get a verdict
+    on which has the lower loss, and their differences two by two. The answers are the sentences
+    that open the page.
+    """
     is_sweep = comparison.is_sweep and len(comparison.runs) > 1
     plain_runs = comparison.runs
     if is_sweep:
@@ -96,23 +101,27 @@ def _method(runs: list[NamedRun]) -> b.Block:
 
 
 def _verdict(comparison: ComparedRuns, runs: Mapping[str, NamedRun]) -> b.Answer:
-    """Say which runs have a significantly lower held-out loss than which other runs."""
+    """Say which runs have a significantly lower held-out loss than which other runs.
+
+    A pair is two runs on the same splits. Its verdict says whether the second run's loss is "lower"
+    or "higher" than the first's.
+    """
     pairs = comparison.paired
     if not pairs:
         why = " ".join(dict.fromkeys(each["reason"] for each in comparison.unpaired))
         return b.Answer("Verdict", f"It takes two runs on the same splits. {why}".strip(), "none")
-    beaten_by: dict[str, list[str]] = {}
+    beats: dict[str, list[str]] = {}
     for pair in pairs:
         if pair.verdict == "lower":
-            beaten_by.setdefault(pair.second, []).append(pair.first)
+            beats.setdefault(pair.second, []).append(pair.first)
         elif pair.verdict == "higher":
-            beaten_by.setdefault(pair.first, []).append(pair.second)
+            beats.setdefault(pair.first, []).append(pair.second)
     sentences = [
         f"{name} has a lower held-out loss than {' and '.join(others)}, beyond chance."
-        for name, others in sorted(beaten_by.items(), key=lambda item: -len(item[1]))
+        for name, others in sorted(beats.items(), key=lambda item: -len(item[1]))
     ]
     undecided = sum(pair.verdict == "cannot_tell" for pair in pairs)
-    if not beaten_by:
+    if not beats:
         sentences.append("These rows cannot tell which run has the lower held-out loss.")
     elif undecided:
         sentences.append(f"For {counted(undecided, 'other pair')}, these rows cannot tell.")
@@ -212,7 +221,11 @@ def _bounds(runs: list[NamedRun]) -> list[b.Block]:
 
 
 def _overview(runs: list[NamedRun], *, charts: bool) -> Iterator[b.Block]:
-    """Yield a table with a line for each run, after charts of the same figures."""
+    """Yield a table with a line for each run, after charts of the same figures.
+
+    The attack guesses which rows trained a model, and "flagged" counts the memorized rows. A run
+    has losses `by_row` only if it has groups, since its main figures weigh the groups equally.
+    """
     if charts:
         yield b.PageOnly([*_against_leakage(runs), b.Beside(_bar_charts(runs))])
     headings = ("run", "n", "held-out loss", "gap", "guaranteed risk ≤", "attack's AUC", "flagged")
@@ -268,6 +281,8 @@ def _against_leakage(runs: list[NamedRun]) -> Iterator[b.Block]:
     """Yield a chart of held-out loss against the attack's AUC, with a point for each run.
 
     A dashed cross through each point shows its two intervals.
+
+    The attack guesses which rows trained a model, so a higher AUC means more leakage.
     """
     crosses, names = list[b.Curve](), list[str]()
     for run in runs:
@@ -308,6 +323,7 @@ def _differences(
         yield b.Table(("", f" {first.name}", f" {second.name}", "difference"), lines)
         if pair.leakage.reason:
             yield b.Note(pair.leakage.reason)
+        # Only an audit has references, and its count of memorized rows is not the model's own.
         if first.evidence.references:
             continue
         rows = partial(count, shared=first.results.is_shared)
@@ -328,7 +344,10 @@ def _differences(
 def _memorized_by_one(
     pair: PairedDifference, first: NamedRun, second: NamedRun, pictures: Thumbnails, *, fold: bool
 ) -> Iterator[b.Block]:
-    """Yield, for each run of a pair, a table of the rows that only it memorizes."""
+    """Yield, for each run of a pair, a table of the rows that only it memorizes.
+
+    With `fold`, each table is collapsed until it is clicked.
+    """
     for run, other, only in ((first, second, pair.only_first), (second, first, pair.only_second)):
         if not only:
             continue

@@ -137,7 +137,12 @@ class RunProgress(ProgressReport):
             super().start(done, total)
 
     def advance(self, key: str, result: Arrays) -> None:
-        """Count a training, and add its losses to the figures so far."""
+        """Count a training, and add its losses to the figures so far.
+
+        Keys that are not in the plan belong to the checks of the learner, and are not counted. Only
+        randomly drawn splits enter the figures. Those are shown below the bar, or in a log as a
+        line.
+        """
         training = self._evidence.plan.by_key.get(key)
         if not self._shown or training is None:
             return

@@ -32,6 +32,9 @@ class Variable(str):
 def of_runs(runs: Sequence[RunFolder | AuditFolder], given: Mapping[str, Any]) -> list[Block]:
     """Return the section for one run or for several.
 
+    A run from the command line shows its command, followed by a `genbound report` command with the
+    `given` options. A run from Python shows a rebuilt call.
+
     Args:
         runs: the runs' folders.
         given: the options of the analysis that replaced the stored ones in this report.
@@ -62,7 +65,11 @@ def made_by(command: str | None, call: list[str], versions: dict[str, str]) -> l
 
 
 def _call_of_run(run: RunFolder | AuditFolder, given: Mapping[str, Any]) -> list[str]:
-    """Return the lines of a call of `measure`, `audit` or `export_plan` that has the settings."""
+    """Return the lines of a call of `measure`, `audit` or `export_plan` that has the settings.
+
+    `given` has the options of the analysis that replaced the stored ones. An option that is None is
+    left out of the call, and a `Variable` is a name whose value the user must supply.
+    """
     manifest = run.manifest
     spec = replace(run.spec if isinstance(run, RunFolder) else manifest.spec, **given)
     changed = [each.name for each in fields(spec) if getattr(spec, each.name) != each.default]

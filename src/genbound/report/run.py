@@ -163,7 +163,11 @@ def page_only(blocks: Iterable[b.Block]) -> list[b.Block]:
 
 
 def answers(results: Results) -> Iterator[b.Answer]:
-    """Yield the findings as the report opens with them, and then the topics that do not apply."""
+    """Yield the findings as the report opens with them, and then the topics that do not apply.
+
+    Each answer has a mark beside it: the finding's level, or for the guarantee, a word on its
+    state, such as that it is withheld.
+    """
     guarantee = results[GuaranteeRecord].heldout_guarantee
     # The loss on later rows leads at any level, since the other answers mix past and future.
     for finding in sorted(findings_of(results), key=lambda each: each.topic != "time"):
@@ -188,6 +192,7 @@ def _model_card(results: Results, parameters: str) -> str:
         f"{parameters or scope.learner} was trained {scope.trainings:,} times with genbound{part}, "
         f"each time on {scope.n:,} {scope.unit}{source}, and tested on as many others.",
     ]
+    # Some warning shows that the held-out losses are too good.
     if false_loss_names(results.warnings):
         sentences.append(_TOO_GOOD)
     sentences.append(

@@ -46,7 +46,12 @@ def shareable_certificate(record: Certification) -> Certification:
 
 
 def shareable_results(results: Results) -> Results:
-    """Return a run's figures without any that tell of a single row, or of a few."""
+    """Return a run's figures without any that tell of a single row, or of a few.
+
+    The classes and subgroups are replaced by those that are large enough to show. The table of rows
+    keeps only the two columns that a histogram needs. `full_levels` records how serious each
+    finding was before, so that hiding a figure cannot make it look better.
+    """
     classes, slices = results[ClassRecord].shareable_classes, results[SliceRecord].shareable_slices
     notes, has_rare_class = [NOTICE], bool(rows_of_rare_classes(results.evidence).any())
     if len(classes) + len(slices) < len(results[ClassRecord].classes) + len(
@@ -58,6 +63,7 @@ def shareable_results(results: Results) -> Results:
         )
     if has_rare_class and slices:
         notes.append("The subgroups' figures leave out the rows of rare classes.")
+    # These are the shown classes whose labels the models were too poor to judge.
     unjudged = [each.label for each in classes if not each.labels_judged]
     audit = results[ExposureRecord].audit
     shared = results.with_records(
@@ -132,6 +138,10 @@ def _coarse_curve(audit: Audit, evidence: Evidence) -> Roc:
     """Return points of the attack's curve that are at least ten rows, or groups, apart.
 
     A finer curve would show how the attack fared on single rows.
+
+    `fpr` is the share of non-members that the attack accuses, and `tpr` the share of members, or
+    training rows. Together they give the number of rows accused at each point. A point is also
+    dropped if it leaves from 1 to 9 rows unaccused.
     """
     units = float(audit.rows)
     if evidence.groups is not None:

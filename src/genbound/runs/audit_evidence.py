@@ -75,6 +75,7 @@ class AuditEvidence(StoredEvidence):
             self.members = self.model.trained[0]
         elif not self.comparable_scores and not self.no_scores:
             self.no_scores = "The references give no scores of the same kind as the model's."
+        # The attack on one block of references learns from another, so it takes two blocks.
         self.trainings = references.trainings if references.trainings >= 2 * BLOCK else 0
         self.finished = references.trainings == self.spec.references
         self.damaged = references.damaged

@@ -94,7 +94,12 @@ class AuditFolder(TableFolder[AuditManifest]):
     def writing(
         self, asked: AuditManifest, dataset: Dataset, baseline: NDArray[Any], model_result: Arrays
     ) -> Iterator[None]:
-        """Start, resume or extend the audit, and hold the folder's lock during the block."""
+        """Start, resume or extend the audit, and hold the folder's lock during the block.
+
+        `asked` is the manifest of the work that is wanted now, and `earlier` the stored one if that
+        work is resumed. `baseline` has each row's loss under a constant guess. Today's library
+        versions are added to a resumed audit's only if some reference is still to train.
+        """
         with self.resume(asked) as earlier:
             versions = [library_versions()]
             if earlier:

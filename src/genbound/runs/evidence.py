@@ -44,6 +44,7 @@ class RunEvidence(StoredEvidence):
         super().__init__(folder, owner)
         self.manifest, self.spec, self.plan = folder.manifest, folder.spec, folder.plan
         self.exact = self.spec.exact
+        # Only a run with a time limit records `n_share`, its share of δ for the choice of n.
         self.timed = self.manifest.n_share is not None
 
         self._usable: list[tuple[list[Training], list[Training]]] = []
@@ -118,7 +119,11 @@ class RunEvidence(StoredEvidence):
         return bool(self.manifest.periods)
 
     def _survey(self, supersample: int) -> tuple[list[Training], list[Training]]:
-        """Return a supersample's usable splits and flips, and take note of their remarks."""
+        """Return a supersample's usable splits and flips, and take note of their remarks.
+
+        Splits are usable in whole blocks, up to the first block that lacks one. A flip is usable
+        only if its `base`, the split that it repeats, is.
+        """
         planned = self.plan.splits(supersample)
         results: dict[Training, Arrays] = {}
         for start, end in pairwise([0, *np.cumsum(self.plan.blocks)]):
@@ -139,6 +144,7 @@ class RunEvidence(StoredEvidence):
             result = self._read(training.key)
             if result is None:
                 break
+            # A flip is not asked for class scores, so it is no fault if it has none.
             if training.kind == "flip":
                 result.pop("no_scores", None)
             elif "scores" not in result and "score_summary" not in result:
@@ -165,7 +171,12 @@ class RunEvidence(StoredEvidence):
     def _batch(
         self, trainings: list[Training], results: list[Arrays], checkpoint: int = -1
     ) -> PairedTrainings:
-        """Stack the results of one supersample's trainings, at one checkpoint."""
+        """Stack the results of one supersample's trainings, at one checkpoint.
+
+        A split's coins say which row of each pair trains. The class probabilities are kept only
+        where the bounds read them: if labels were drawn from them, or if the loss reads them and
+        the run has trainings that differ in one coin. `PairedTrainings` explains the other arrays.
+        """
         number = trainings[0].supersample
         supersample = self.plan.supersample(number, self.groups)
         coins = np.stack([self.plan.coins(training) for training in trainings])

@@ -30,7 +30,11 @@ _NO_VALUE = ("", "na", "nan", "null", "none")  # how programs write a missing va
 
 
 def write_plan_files(run: RunFolder, protection: Protection) -> None:
-    """Write the plan as CSV: trainings.csv, and a file with the rows of each training."""
+    """Write the plan as CSV: trainings.csv, and a file with the rows of each training.
+
+    A supersample is one draw of paired rows. Each training on it lists all those rows, with 1 for
+    those that its coins pick to train. `protection` keeps the user's own files from being replaced.
+    """
     plan, folder = run.plan, run.path / PLAN_FOLDER
     make_folder(folder)
     for number in range(len(plan.pairs)):
@@ -89,6 +93,7 @@ def store_predictions(run: RunFolder, sources: Sequence[Path], loss: LossFunctio
             except BadOutputError as error:
                 raise GenboundError(f"In {path}, training {key} {error}") from None
             origin[key] = path
+    # A training that was imported before may come again, but only with the same predictions.
     stored = run.store.survey(run.plan.by_key)[0]
     for key in stored.intersection(results):
         if not np.array_equal(run.store.read(key)["predictions"], results[key]["predictions"]):
@@ -167,7 +172,11 @@ def _answer(predictions: NDArray[Any], scores: NDArray[Any] | None) -> ModelOutp
 
 
 def _from_csv(run: RunFolder, path: Path) -> Iterator[tuple[str, ModelOutput]]:
-    """Yield the key and the answer of each training in a CSV file, with rows in plan order."""
+    """Yield the key and the answer of each training in a CSV file, with rows in plan order.
+
+    A training must predict each row of its supersample exactly once. That is all the rows which the
+    plan lists for it, whether they trained or not.
+    """
     table = _read_csv(path, "classification" if run.manifest.classes else "regression")
     score_columns = _score_columns(path, table, run.manifest.classes or [])
     rows = pd.to_numeric(table["row"], errors="coerce")

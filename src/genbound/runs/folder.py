@@ -164,6 +164,7 @@ class RunFolder(TableFolder[RunManifest]):
         """
         size = Size(asked.spec.supersamples, asked.spec.splits, asked.spec.flips)
         units = count_units(len(dataset), dataset.groups)
+        # `earlier` is the stored manifest, or None on a fresh start. Its plan is kept, and grows.
         with self.resume(asked) as earlier:
             earlier_plan = self._plan_so_far(earlier, size, units) if earlier else None
             plan = make_plan(asked.spec, size, units=units, earlier=earlier_plan)
@@ -179,7 +180,11 @@ class RunFolder(TableFolder[RunManifest]):
             yield
 
     def _plan_so_far(self, earlier: RunManifest, asked: Size, units: int) -> Plan:
-        """Return the stored plan. If it is lost, draw it again and check it against its hash."""
+        """Return the stored plan. If it is lost, draw it again and check it against its hash.
+
+        A plan depends on the steps by which it grew, so it is drawn through each size that it has
+        had. `units` is the number of rows, or groups, that can be paired.
+        """
         try:
             return self._stored_plan(units)
         except DamagedFileError as error:

@@ -66,7 +66,12 @@ class TrainingJob:
         observer: Observer,
         should_stop: Callable[[], bool] | None = None,
     ) -> None:
-        """Run every training that the store lacks, and then the checks of the learner."""
+        """Run every training that the store lacks, and then the checks of the learner.
+
+        A task has as many trainings as the learner fits together. The checks repeat the first
+        training: as it was (`REPEAT`), or with wrong labels. They are skipped unless the first
+        block of splits, which is the least that gives figures, is stored.
+        """
         keys, at_once = list(self.plan.by_key), self.fitter.trainer.trainings_at_once
         if not all(key in store for key in keys):
             store.path(REPEAT).unlink(missing_ok=True)  # The repeat must follow the last training.
@@ -89,7 +94,11 @@ class TrainingJob:
         return _with_remarks(task, self.fitter, train)
 
     def _planned(self, keys: Sequence[str]) -> list[Arrays]:
-        """Return the results of the planned trainings that have these keys."""
+        """Return the results of the planned trainings that have these keys.
+
+        A supersample's first flip, and its first split in an exact run, are trained twice. Their
+        "repeatable" entry says whether the same seed gave the same answers.
+        """
         trainings = [self.plan.by_key[key] for key in keys]
         results = self._train(trainings)
         for training, result in zip(trainings, results, strict=True):

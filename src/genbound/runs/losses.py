@@ -95,7 +95,11 @@ class GivenLoss:
             return {"learner_id": learner_id}
 
     def chosen(self, scale: float | None, dataset: Dataset) -> Loss:
-        """Return the loss for this data, with defaults for its name and its scale."""
+        """Return the loss for this data, with defaults for its name and its scale.
+
+        The scale is the error that counts as a loss of 1, and larger errors are clipped. A built-in
+        regression loss takes it from the labels by default. A built-in loss of classes takes none.
+        """
         if self.task not in (None, dataset.task):
             raise GenboundError(
                 f"The {self.name} loss is for {self.task}, and the task is {dataset.task}. "

@@ -30,6 +30,11 @@ def run_needs(dataset: Dataset, manifest: RunManifest, *, finished: int) -> Need
     """Estimate what a run needs, once `finished` of its trainings are stored.
 
     `dataset` holds the features as the learner takes them.
+
+    All sizes are in bytes. A supersample is the draw of 2n rows, or groups, that each training
+    predicts. In the result, `main` is this process's memory throughout, and `analysis` what it
+    needs on top after training. `job` is what the workers are sent, and `task` the memory of one
+    worker.
     """
     spec = manifest.spec
     rows = len(dataset)
@@ -92,6 +97,9 @@ def certificate_needs(
     """Estimate what a certificate needs from start to end.
 
     Its tasks are the trainings, a measurement at each checkpoint, and one draw of the weights.
+
+    `parameters` is the number of the network's weights, which take 4 bytes each. The factors count
+    the copies of those weights, or of the features, that are held at once.
     """
     weights = 4 * parameters
     return Needs(
@@ -120,7 +128,11 @@ def _divide_up(count: int, size: int) -> int:
 
 
 def audit_needs(dataset: Dataset, spec: AuditSpec, *, finished: int) -> Needs:
-    """Estimate what an audit needs, once `finished` of its references are stored."""
+    """Estimate what an audit needs, once `finished` of its references are stored.
+
+    The references are the models that an audit trains for comparison. `result` is the bytes that
+    one of them stores. With many classes, a row has a summary of 12 bytes in place of its scores.
+    """
     rows, classes, features = len(dataset), len(dataset.classes or ()), _bytes_of(dataset.X)
     score_bytes = 8 * classes if spec.keep_scores or classes <= MOST_SCORED_CLASSES else 12
     result = rows * (score_bytes + 25)  # with a prediction, a loss, and the split itself

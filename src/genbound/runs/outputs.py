@@ -62,6 +62,10 @@ class Scoring:
     ) -> Arrays:
         """Return the arrays to store for a model's answer, keyed by their names.
 
+        For classes, the scores are stored too. If they are faulty and nothing needs them, the
+        reason is stored as "no_scores" instead. Losses are stored only if a `function` computes
+        them.
+
         Args:
             targets: the class codes, or the numbers, of the rows that were predicted.
             seed: the seed from which labels are drawn, under `draw_labels`.
@@ -121,6 +125,9 @@ class Scoring:
 
         A class that the model never saw gets probability 0, or the lowest possible margin.
 
+        Margins are scores that are no probabilities, as from `decision_function`. The model's
+        columns are for the classes that it saw, and are moved to their places among all classes.
+
         Raises:
             BadOutputError: if the scores are missing or faulty.
         """
@@ -175,6 +182,8 @@ def summarize_scores(
 
     They are the log-odds of the row's own label, the highest probability, and the sum of the
     squared probabilities. For margins, the last two are NaN.
+
+    Margins are scores that are no probabilities. Their log-odds are those of their softmax.
     """
     others, rows = np.array(scores.T, np.float64, order="C"), np.arange(len(targets))
     own = others[targets, rows]
@@ -232,6 +241,10 @@ def check_outputs(
     result: Arrays, shape: tuple[int, int], loss: Loss, classes: int, *, draw_labels: bool
 ) -> None:
     """Raise ValueError unless a stored result could have come from a training of this run.
+
+    `stored_array` returns an array after checking its NumPy kind, such as "f" for floats, and its
+    shape, in which None allows any length. `require` raises the error, with the faulty array's
+    name. Most arrays are optional, and are checked only if they are there.
 
     Args:
         shape: the number of checkpoints, and the number of rows in the training's supersample.

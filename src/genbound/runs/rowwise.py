@@ -63,6 +63,7 @@ def is_rowwise(
             return False
         if change(predict(rows, 0)).any():  # The model has a generator that cannot be seeded.
             noise = np.stack([change(answers)[kept] for answers in repeats])
+            # Replacing the other rows may change the kept ones no more than this noise could.
             spread = np.sqrt(noise.var(axis=0).sum()) + noise.max()
             largest = max(map(change_among, rows[:_REPEATS]))
             return bool(largest <= noise.sum(axis=1).mean() + 8 * spread)

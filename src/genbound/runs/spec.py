@@ -118,7 +118,11 @@ class RunSpec(PairedScheme):
     positive: str | int | float | bool | None = _option(None, _label, free=True)
 
     def __post_init__(self) -> None:
-        """Check each option, and raise GenboundError for options that do not go together."""
+        """Check each option, and raise GenboundError for options that do not go together.
+
+        An exact run trains on all 2ⁿ ways to pick one row from each of its n pairs. A flip is a
+        training that repeats a split with one pair's rows swapped.
+        """
         _check_options(self)
         if self.exact and self.coins != "balanced":
             raise GenboundError("An exact run draws no coins. Leave out --coins or coins=.")
@@ -178,6 +182,8 @@ def count_units(rows: int, groups: NDArray[np.int64] | None) -> int:
 
 def choose_n(units: int, n: int | None, *, grouped: bool = False, exact: bool = False) -> int:
     """Return the number of pairs, which is `n` if it is given, and otherwise half of the units.
+
+    A unit is a row, or a group if `grouped`. An exact run trains on all 2ⁿ splits.
 
     Raises:
         GenboundError: if there are too few units, or too many pairs for an exact run.

@@ -61,7 +61,11 @@ class StoredEvidence(Evidence):
         self.damaged: list[str] = []
 
     def _batch_of_splits(self, results: list[Arrays]) -> Trainings:
-        """Stack the results of a `SplitJob` that have the same rows, as one block."""
+        """Stack the results of a `SplitJob` that have the same rows, as one block.
+
+        Such results come from an audit or from forward splits. Each records its own rows, in a
+        shuffled order, so all are first put into the data's order. −1 picks the last checkpoint.
+        """
         rows = np.sort(results[0]["rows"])
         results = [_in_data_order(result) for result in results]
         labels = self.labels[rows]
@@ -108,7 +112,12 @@ class StoredEvidence(Evidence):
             self.no_gradients = self.no_gradients or str(remarks["no_gradients"])
 
     def _scores(self, labels: NDArray[Any], results: list[Arrays]) -> Scores:
-        """Gather the scores of the last checkpoint."""
+        """Gather the scores of the last checkpoint.
+
+        A result has either every class's score, or with many classes only a summary: each row's
+        log-odds of its own label, highest probability, and sum of squared probabilities. It has
+        ranks only where rounding would have lost the scores' order.
+        """
         summaries = np.empty((3, len(results), len(labels)), np.float32)
         ranks = {}
         for line, result in enumerate(results):

@@ -102,7 +102,12 @@ class TableFolder(Folder[Manifest]):
 
     @cached_property
     def data(self) -> Arrays:
-        """The arrays with a value for each row: targets, ids, baseline_losses and any groups."""
+        """The arrays with a value for each row: targets, ids, baseline_losses and any groups.
+
+        Each array is checked for its kind ("i" for integers, "f" for floats), its length and its
+        values. The targets are class codes from 0, or numbers in regression. `baseline_losses` are
+        the losses of a constant guess.
+        """
         classes = self.manifest.classes
         with self._reading("data") as data:
             targets = stored_array(data, "targets", "i" if classes else "f", None)

@@ -61,6 +61,7 @@ class TimeLimit:
         """Return the manifest with the n to use and its share of δ. A resumed run keeps its n."""
         n = asked.spec.n
         share = 1.0
+        # A folder that has trainings keeps its n. Otherwise pilots pick n from the ladder.
         if self.chooses_n and folder.exists() and not folder.store.is_empty():
             n = min(n, folder.manifest.spec.n)
         elif self.chooses_n:
@@ -81,10 +82,12 @@ class TimeLimit:
         Pilots start at the smallest n. From their times the best rung is predicted, and the next
         pilot climbs towards that rung. The search ends once the best rung is near a timed one.
         """
+        # A network's pilots use the device, and the number of models at once, that the run will.
         path = fitter.trainer.choose_path(fitter.dataset.X, spec.n)
         if path:
             fitter = replace(fitter, trainer=fitter.trainer.on_path(path))
         at_a_time = fitter.trainer.trainings_at_once * executor.workers
+        # This many tasks must follow each other on a worker to finish the two blocks.
         rounds = math.ceil(min(_AUDIT_TRAININGS, spec.splits) / at_a_time)
         pilot = partial(_time_pilot, spec, fitter)
         timings: list[_Timing] = []

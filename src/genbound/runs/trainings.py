@@ -113,6 +113,7 @@ class Fitter:
         seed ^= 1
         with seeded(seed), warnings.catch_warnings(action="ignore"):
             try:
+                # No held-out sample is passed, and only the last checkpoint's model is kept.
                 *_, (_, _, model) = misled.fit([(training, seed, None)])
                 return self.outputs(model, asked, seed, probe_loss=False)
             except (Exception, SystemExit):
@@ -155,7 +156,13 @@ class Fitter:
     def results(
         self, splits: Sequence[Split], examined: Sequence[Examination], models: _Models
     ) -> list[Arrays]:
-        """Have each model predict its split's rows, and return one result for each split."""
+        """Have each model predict its split's rows, and return one result for each split.
+
+        `models` yields a split's place, an epoch, and the model at that epoch. Only the last
+        epoch's model is examined further. To probe it is to check that a row's answer does not
+        depend on the other rows that are predicted. Scores that fail this check are marked as
+        unusable, under "no_scores".
+        """
         checkpoints = self.trainer.checkpoints
         by_checkpoint: list[dict[int | None, Arrays]] = [{} for _ in splits]
         for place, checkpoint, model in models:
@@ -197,6 +204,7 @@ class Fitter:
         if failure:
             reason = f"Asked for its scores, the learner raised {type(failure).__name__}."
             outputs["no_scores"] = np.array(reason)
+        # A model may give a hash of what it has learned, which the bounds on the weights compare.
         if (digest := model.hypothesis_digest()) is not None:
             outputs["hypothesis"] = np.frombuffer(digest, np.uint8)
         return {**outputs, **model.extra_outputs}
@@ -210,6 +218,7 @@ class Fitter:
             scores: examine the class scores, even if the loss depends on the predictions alone.
         """
         rows, scoring = rows[:_PROBED_ROWS], self.scoring
+        # The scores are examined whenever the loss depends on them.
         scores = scores or scoring.draw_labels or asks_for_probabilities(scoring.function)
 
         def predict(asked: Rows, call: int) -> NDArray[Any]:

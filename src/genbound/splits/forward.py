@@ -76,6 +76,8 @@ class ForwardPlan:
 def plan_forward(dataset: Dataset, time: Any) -> ForwardPlan:
     """Cut the rows into periods, by the user's `time`: a column's name, or a value for each row.
 
+    `period_of_row` numbers each row's period, from 0 for the rows that only ever train.
+
     Raises:
         GenboundError: if a time is missing or cannot be read, or if no cut is possible.
     """
@@ -114,6 +116,7 @@ def without_time_feature(dataset: Dataset, name: str | None) -> Dataset:
         f"The column {name!r} orders the rows, and was taken out of the features. To learn from "
         "the time too, add a copy of the column under another name."
     )
+    # `aside` has a function that reads each column which is no feature, so it can still be named.
     aside = {**dataset.aside, name: X.loc[:, is_time].iloc[:, 0].copy}
     return replace(dataset, X=X.loc[:, ~is_time], aside=aside, notes=(*dataset.notes, note))
 

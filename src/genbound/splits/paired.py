@@ -185,6 +185,9 @@ class Plan:
     def from_arrays(cls, arrays: Arrays, scheme: PairedScheme, units: int) -> "Plan":
         """Return the plan that `to_arrays` stored, for data with so many units.
 
+        `stored_array` returns an array after checking its NumPy kind and its shape, in which None
+        allows any length. `require` raises the error, with the name of the faulty part.
+
         Raises:
             ValueError: unless the scheme could have drawn this plan.
         """
@@ -234,6 +237,9 @@ class Plan:
 
 def make_plan(scheme: PairedScheme, size: Size, *, units: int, earlier: Plan | None = None) -> Plan:
     """Draw a plan, or extend an earlier plan to a larger size.
+
+    The splits are first divided into blocks of up to ten. Each supersample then gets its pairs,
+    splits and flips. Any of those that the earlier plan has replace the new draw.
 
     Args:
         units: the number of rows, or of groups, from which the pairs are drawn.

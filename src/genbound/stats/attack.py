@@ -89,7 +89,12 @@ class Attack:
         return signals
 
     def guess(self, trainings: Trainings) -> Iterator[Guesses]:
-        """Yield the guesses at each block, for the rows that have references on both sides."""
+        """Yield the guesses at each block, for the rows that have references on both sides.
+
+        A block's own trainings are taken out of the sums that describe its references. The weights
+        that combine LiRA and RMIA are fitted once, on the first block that is attacked. The
+        weighted sum is then rounded to a whole number, its level.
+        """
         signals, sums = self._signals(trainings), self._sums[..., trainings.rows]
         for block in block_slices(trainings.blocks, len(signals)):
             targets, members = signals[block], trainings.trained[block]
@@ -155,6 +160,10 @@ class Attack:
         """Return a signal for each training and row, from the most telling output that there is.
 
         The first batch sets the signals' scale, without looking at which rows trained.
+
+        Regression uses the size of the error. A classifier without scores gives 2 where it is
+        right, and −2 where it is wrong. Otherwise the signal is the log-odds of the row's label,
+        from probabilities or from margins, which are scores without a fixed scale.
         """
         labels, predictions, scores = trainings.labels, trainings.predictions, trainings.scores
         if labels is None or predictions is None:
@@ -188,7 +197,12 @@ class References:
     """
 
     def __init__(self, sums: Floats) -> None:
-        """Fit each row's two distributions, from `sums` of shape (2 sides, 4, rows)."""
+        """Fit each row's two distributions, from `sums` of shape (2 sides, 4, rows).
+
+        The sums are of 1, the signal, its square and its probability. A row has few references, so
+        its variance is pulled towards that of all rows. Each law is stored as its mean, its width,
+        its exponent and the log of its height.
+        """
         count, total, squares, probability = sums.transpose(1, 0, 2)
         mean = total / count
         scatter = np.maximum(squares - total * mean, 0)
@@ -215,6 +229,7 @@ class References:
             log_height - power * np.log1p((signals - mean) ** 2 / width)
             for mean, width, power, log_height in self._laws
         )
+        # The ranks come from a count of the rounded values in each training, which saves a sort.
         span = LEVELS // 4
         levels = to_levels(np.log(expit(signals) / self._usual_probability)) // 4
         cells = levels + span * np.arange(len(signals))[:, None]

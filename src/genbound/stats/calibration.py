@@ -39,7 +39,13 @@ class CalibrationTally:
         self._units, self._trainings = np.zeros((_BINS, 2)), 0
 
     def add(self, trainings: Trainings, scores: Scores) -> None:
-        """Add a batch of trainings whose scores are probabilities."""
+        """Add a batch of trainings whose scores are probabilities.
+
+        With two classes, the probability is the positive class's, and it comes true if the row has
+        that label. Otherwise it is the likeliest class's. `log_odds` are for the row's own label,
+        so their sign is turned for a negative row. Training rows and held-out rows are counted
+        apart.
+        """
         labels, predictions = trainings.labels_and_predictions()
         self._trainings += len(predictions)
         for chunk in chunks(*trainings.trained.shape):

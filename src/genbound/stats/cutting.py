@@ -64,7 +64,12 @@ def slicings(table: pd.DataFrame) -> list[Slicing]:
 
 
 def cut(column: pd.Series) -> Slicing:
-    """Return a column's slices: its values, or else ranges of its numbers or dates."""
+    """Return a column's slices: its values, or else ranges of its numbers or dates.
+
+    Rare values share the slice "(other)", and missing ones have their own. Each slice also gets a
+    name for the report that other people may see, which hides a range's edges, since those may be
+    values of single rows.
+    """
     ordered = column.dtype.kind in "iufmM"
     in_ranges = ordered and column.nunique() > (MOST_VALUES if _is_whole(column) else MOST_NUMBERS)
     if in_ranges:

@@ -20,7 +20,11 @@ WORST_LOG_LOSS = -np.log(np.finfo(np.float64).eps)  # where scikit-learn clips
 def regression_errors(
     segments: Segments, labels: Floats, predictions: Floats
 ) -> dict[str, Estimate]:
-    """Return the MAE, the RMSE and R², for predictions of shape (trainings, rows)."""
+    """Return the MAE, the RMSE and R², for predictions of shape (trainings, rows).
+
+    Each estimate also has every cell's influence: how far that cell moves its segment's figure.
+    `on_root` and `on_r2` derive those of the RMSE and of R² by the chain rule.
+    """
     errors = predictions - labels
     squared = segments.mean(errors**2)
     root = np.sqrt(squared.values)
@@ -43,7 +47,10 @@ def regression_errors(
 def balanced_accuracy(
     segments: Segments, labels: NDArray[Any], is_right: Mask, classes: int
 ) -> Estimate:
-    """Return the mean recall of the classes that each segment has."""
+    """Return the mean recall of the classes that each segment has.
+
+    Each segment is divided by class, and the share of right predictions in each piece is a recall.
+    """
     by_class = Segments(
         segments.codes * classes + labels,
         segments.count * classes,
@@ -79,6 +86,8 @@ def ranking_metrics(
 
     `scores` has the shape (trainings, rows, classes). A segment's mean leaves out the classes that
     the segment lacks.
+
+    The cells' influences, which say how far each moves its figure, are averaged in the same way.
     """
     totals, sizes = np.zeros((2, segments.count)), []
     influences = np.zeros((2, *segments.codes.shape) if segments.with_influence else 2)

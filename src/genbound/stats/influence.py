@@ -85,7 +85,13 @@ class Segments:
         return Estimate(shares, sizes, influence, among)
 
     def ranking(self, scores: NDArray[Any], is_positive: Mask) -> tuple[Estimate, Estimate]:
-        """Return each segment's AUC and average precision, for telling the positive cells."""
+        """Return each segment's AUC and average precision, for telling the positive cells.
+
+        One sort orders all cells by segment and then by score. For each positive cell, `beaten`
+        counts the negatives below it, with ties as half. Its alarms are the cells that score at
+        least as high: true if positive, and otherwise false. `on_auc` and `on_average` are the
+        cells' influences.
+        """
         keys = _sort_keys(self.codes, scores)
         is_positive = np.broadcast_to(is_positive, keys.shape)
         positives, negatives = np.sort(keys[is_positive]), np.sort(keys[~is_positive])

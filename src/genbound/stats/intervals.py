@@ -101,6 +101,8 @@ def share_found_interval(
     """
     of_one, of_all = others or (units, 2 * units)
     most = interval(rate, math.sqrt(rate * (1 - rate) / of_one), of_one)[1]
+    # `lax` is the share found if the threshold could really be lower, and `strict`, below, the
+    # share if it had to be higher.
     share, lax = tpr[fpr.searchsorted([rate, most], "right") - 1].tolist()
     # A threshold's true false positive rate may be `excess` times what is allowed. Accusing only
     # one in `excess` of its rows then keeps to the rate.

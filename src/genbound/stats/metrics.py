@@ -113,7 +113,12 @@ class MetricTally:
         return np.asarray(np.mean(self._unit_counts, axis=0))
 
     def add(self, trainings: Trainings) -> None:
-        """Add a batch of trainings."""
+        """Add a batch of trainings.
+
+        Each metric is computed for every segment, which is one side of one part in one training.
+        For the intervals, this also keeps how heavy the tail of a regression's errors is, or how
+        much log loss a confident miss would cost.
+        """
         count, parts = self._parts.count, self._parts.codes[trainings.rows]
         units = Units(trainings.units, parts, count)
         self._in_pairs = isinstance(trainings, PairedTrainings)
@@ -144,9 +149,15 @@ class MetricTally:
     def _estimate(
         self, segments: Segments, trainings: Trainings, chunk: slice
     ) -> dict[str, Estimate]:
-        """Return the metrics of some of a batch's trainings, and note why any is missing."""
+        """Return the metrics of some of a batch's trainings, and note why any is missing.
+
+        A segment is one side of one part in one training, and `chunk` picks the trainings. The
+        rates need two classes, the AUC and the average precision need every class's score, and the
+        log loss and the Brier score need probabilities. Margins are scores that are no
+        probabilities.
+        """
         labels, predictions = trainings.labels_and_predictions()
-        if not self._classes:
+        if not self._classes:  # regression
             return estimates.regression_errors(segments, labels, predictions[chunk])
         is_right, scores = predictions[chunk] == labels, trainings.scores
         accuracy = estimates.balanced_accuracy(segments, labels, is_right, self._classes)
@@ -215,7 +226,12 @@ class MetricTally:
         return np.maximum(rows, 1), np.maximum(np.minimum(units, self.units[part]), 1)
 
     def _metric(self, name: str, part: int) -> Metric:
-        """Return one metric of one part, on both sides and with intervals, or why it has none."""
+        """Return one metric of one part, on both sides and with intervals, or why it has none.
+
+        A metric must be defined in more than half of the trainings. Its interval depends on its
+        kind: a rate such as recall, another share in [0, 1] such as the AUC, or an error whose
+        large values make it skewed.
+        """
         if name in self.reasons:
             return Metric(None, None, None, self.reasons[name])
         by_batch = [_defined(values[:, part]) for values in self._values[name]]
@@ -259,7 +275,13 @@ class MetricTally:
     def _skewed_spread(
         self, name: str, part: int, side: int, means: Floats, error: float
     ) -> Spread:
-        """Return a metric with an interval that reaches further on the side of the large errors."""
+        """Return a metric with an interval that reaches further on the side of the large errors.
+
+        `means` has the metric for each batch, and `error` is its standard error. `step` is how far
+        one more very influential row would move the metric, and the interval allows for one such
+        row. If a regression's errors have a heavy tail, the interval is open: it has no end on the
+        bad side.
+        """
         figure = Spread.of(means)
         step = float(np.mean(self._steps[name], axis=0)[part, side])
         if self._classes:

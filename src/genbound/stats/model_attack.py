@@ -40,6 +40,10 @@ class ModelAttack(Attack):
     def score_model(self, model: Trainings, *, adapt: bool) -> ModelScores:
         """Score each row of the model, against all the references.
 
+        A row's inputs are its LiRA and RMIA scores, its distances from the references, and a
+        constant. The combined score is their weighted sum. The rows are in two folds, each with its
+        own weights.
+
         Args:
             model: a batch with the model as its one training.
             adapt: whether to fit the weights to the model too, which needs test rows. A row is

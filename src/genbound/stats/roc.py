@@ -88,7 +88,11 @@ class RocTally:
         self._share_sums = np.zeros((2, parts.count, LEVELS))
 
     def add(self, guesses: Guesses) -> None:
-        """Add the guesses at one block of trainings."""
+        """Add the guesses at one block of trainings.
+
+        The guesses are counted by part, by membership and by level, which is all that the curve
+        needs. The block's first training also gives an AUC and its variance, for the interval.
+        """
         count, parts = self._parts.count, self._parts.codes[guesses.rows]
         self._attacked[guesses.rows] = True
         for chunk in chunks(len(guesses.levels), len(parts), 2**22):
@@ -125,6 +129,11 @@ class RocTally:
     def audit(self, blank: Audit, exposure: Floats, exposed: Mask | None, part: int = 0) -> Audit:
         """Return the audit of one part.
 
+        Lowering the threshold level by level gives the curve: `fpr` is the share of non-members
+        that are accused, and `tpr` the share of members. From it come the AUC, and the share of
+        members found at each of the low false positive `RATES`. The intervals count independent
+        units, which are fewer than the rows if there are groups.
+
         Args:
             blank: an audit without figures, which names the attack and its signal.
             exposure: the attack's AUC on each single row of the data.
@@ -138,6 +147,7 @@ class RocTally:
         rows = int(inside.sum())
         # A level is one threshold, so no point of the curve splits a tie.
         fpr, tpr = (np.append(0, side.cumsum()) / side.sum() for side in counts)
+        # Only some points are reported, evenly spaced on a logarithmic axis.
         shown = np.unique(fpr.searchsorted(np.logspace(-5, 0, 61), "right") - 1)
         shown = shown[(fpr[shown] > 0) & (tpr[shown] > 0)]
         shares, intervals, reason = _no_rates(), _no_rates(), None

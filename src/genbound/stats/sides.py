@@ -49,6 +49,9 @@ class LossTally:
     ) -> None:
         """Add a batch of trainings.
 
+        A cell here is one side of one part in one training. Its weighted sums give its mean loss,
+        and the sampling variance of that mean.
+
         Args:
             losses: the loss of each independent unit, of shape (trainings, units).
             trained: whether the unit trained, of the same shape.

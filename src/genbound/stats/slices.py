@@ -108,6 +108,10 @@ class SliceTally:
         """Yield a slice, a figure's name, and that figure's contrast with the other slices'.
 
         `slices` has every slice in order. A figure that is None there enters no contrast.
+
+        A contrast is a difference and its standard error. The figures are the held-out loss, the
+        gap, the membership attack's AUC (named "audit"), and with two classes, rates such as the
+        recall.
         """
         measured: dict[str, dict[int, Measured]] = defaultdict(dict)
         for part, each in enumerate(slices):

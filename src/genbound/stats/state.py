@@ -34,6 +34,11 @@ def judge_repeat(
 ) -> Caution | None:
     """Return a warning if the first split did suspiciously better when it was trained again last.
 
+    The repeat must be better on more held-out rows than a sign test allows, or on just more rows if
+    the learner is deterministic. One warning is for losses that fall throughout the run. The other
+    is for a repeat that differs although it should not, or that stands out from the other trainings
+    and has lost most of its gap.
+
     Args:
         first: the split's training and held-out losses, of shape (2, pairs).
         repeat: the same losses when the split was trained again.

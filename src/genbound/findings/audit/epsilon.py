@@ -18,6 +18,10 @@ def bound_on_epsilon(
     """Return the lower bound on ε and its sentence, or None and the reason.
 
     `obstacle` says why the test rows cannot stand for rows that the model never saw, if so.
+
+    Each training row, or group, is paired with a test row, of the same class where that applies.
+    Its lead is how much higher an attack, LiRA or RMIA, scores it than its partner. Many positive
+    leads rule out a small ε. A warning that withholds the guarantee withholds this bound too.
     """
     if obstacle:
         return None, f"There is no bound on ε, since {obstacle}."

@@ -96,7 +96,14 @@ class ModelExposureQuestion(ExposureQuestion):
         return trainings if self.evidence.comparable_scores else replace(trainings, scores=None)
 
     def finish(self, results: Results) -> ModelExposureRecord:
-        """Run the attacks, add each row's score to the results, and return the figures."""
+        """Run the attacks, add each row's score to the results, and return the figures.
+
+        The references are always attacked. The figures are the model's own unless `why_references`
+        gives a reason against that. Training rows are then picked out above a threshold that
+        accuses 1% of non-members, the rows that did not train. It is set on the model's test rows
+        if it has 100 that can be used, and otherwise on the references' held-out rows, if they
+        resemble the model and the tables do not differ.
+        """
         evidence, references = self.evidence, results[ReferenceRecord].references
         for trainings in evidence.references:
             self._attack.learn(self._comparable(trainings))
@@ -177,12 +184,16 @@ class ModelExposureQuestion(ExposureQuestion):
         picked = is_member & (false_positives <= RATE)
         share, units = picked.sum() / is_member.sum(), len(np.unique(own.units[is_member]))
         low, _ = ends or interval(share, math.sqrt(share * (1 - share) / units), units)
+        # Chance alone picks out 1%, so rows are marked only if the share is surely well above that.
         self.exposed = np.zeros(len(self.exposure), dtype=bool)
         if low > leakage.FOUND[str(RATE)].notable:
             self.exposed[own.rows] = picked
 
     def _level_in_a_class(self) -> Level:
-        """Judge the attack's AUC within each class. A rare class hardly moves the overall AUC."""
+        """Judge the attack's AUC within each class. A rare class hardly moves the overall AUC.
+
+        Each class is judged at the lower end of its interval, widened for the number of classes.
+        """
         count = len(self.evidence.classes or ())
         if not 0 < count <= _MOST_CLASSES:
             return "none"

@@ -26,6 +26,11 @@ class ModelGuaranteeQuestion(Question[Trainings]):
     evidence: AuditEvidence
 
     def finish(self, results: Results) -> GuaranteeRecord:
+        """Return the upper limit on the model's risk, or the reason why there is none.
+
+        `judged` first settles which warnings cast doubt on a guarantee. Any such doubt withholds
+        it. Without test rows there is none either.
+        """
         scope, delta = results[AuditScope], self.options.delta
         results.warnings = withholding.judged(
             results.warnings,
@@ -47,7 +52,12 @@ class ModelGuaranteeQuestion(Question[Trainings]):
         return GuaranteeRecord(Guarantee(risk, delta, statement, assumptions, doubts))
 
     def _state(self, results: Results) -> tuple[float, str]:
-        """Return the limit and its sentence. A loss's scale saw the training rows alone."""
+        """Return the limit and its sentence. A loss's scale saw the training rows alone.
+
+        The limit rests on the test rows' losses. Errors on single rows are a binomial count, which
+        has Clopper and Pearson's exact limit. Any other loss gets a limit for means of values in
+        [0, 1].
+        """
         units, delta = self.evidence.model.by_unit(), self.options.delta
         losses = units.losses[~units.trained]
         n, unit = len(losses), results[AuditScope].unit

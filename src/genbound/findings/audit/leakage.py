@@ -21,7 +21,13 @@ _NEXT_STEP = "Try a smoother learner, and show its outputs only to those who may
 
 
 def finding(results: Results) -> Finding:
-    """Judge the leakage as a run's is judged, add what only an audit knows, and say whose it is."""
+    """Judge the leakage as a run's is judged, add what only an audit knows, and say whose it is.
+
+    The attack's level is raised by a leak within one class, by the share of training rows that it
+    picks out, and by a large lower bound on the ε of differential privacy. The references are
+    models that were trained like the audited one. `why_references` is set if they were attacked in
+    its place.
+    """
     record = results[ModelExposureRecord]
     audit = record.audit
     if audit.auc is None:
@@ -43,7 +49,8 @@ def finding(results: Results) -> Finding:
         levels.append("notable")
         sentences.append(
             "But the references get some rows right only if they trained on them, which gives "
-            f"those rows away: {count(memorized, shared=results.is_shared)} are flagged in rows.csv."
+            f"those rows away: {count(memorized, shared=results.is_shared)} are flagged in "
+            "rows.csv."
         )
     level = worst(levels)
     step = None if level == "none" else judged.next_step or _NEXT_STEP
@@ -68,7 +75,11 @@ def _why_unknown(results: Results, *, found_a_leak: bool) -> str | None:
 
 
 def section(results: Results) -> Iterator[b.Block]:
-    """Yield the attack's method and figures, and the bound on ε."""
+    """Yield the attack's method and figures, and the bound on ε.
+
+    ε is that of differential privacy. The references are models that were trained like the audited
+    one. `why_references` is set if they were attacked in its place.
+    """
     audit = results[ModelExposureRecord].audit
     if audit.auc is None:
         return

@@ -91,7 +91,14 @@ class ReferenceQuestion(Question[Trainings]):
         return replace(trainings, losses=losses).by_unit().losses
 
     def finish(self, results: Results) -> ReferenceRecord:
-        """Compare the model with the references, and warn of any clear difference."""
+        """Compare the model with the references, and warn of any clear difference.
+
+        The references are models that were trained like the audited one. On its training rows, the
+        model is compared with the references that trained on those rows, and on its test rows with
+        those that held them out. This is done for the usual loss and for a finer one. A difference
+        counts if it is clear and more than slight, but any clear advantage on the test rows
+        suggests that the model saw them.
+        """
         audited = results.evidence
         assert isinstance(audited, AuditEvidence)
         model, trained = audited.model.by_unit(), np.concatenate(self._trained)
@@ -106,13 +113,13 @@ class ReferenceQuestion(Question[Trainings]):
             slight = max(
                 _SLIGHT, _SLIGHT_SHARE * (theirs[~trained].mean() - theirs[trained].mean())
             )
-            for side in np.unique(model.trained[0]).tolist():
-                units = model.trained[0] == side
-                on_side = trained[:, units] == side
+            for in_training in np.unique(model.trained[0]).tolist():
+                units = model.trained[0] == in_training
+                on_side = trained[:, units] == in_training
                 excess = excess_over_references(own[0, units], theirs[:, units], on_side)
                 is_clear = abs(excess.mean) > _CLEARLY * excess.error
-                differs[side] |= is_clear and abs(excess.mean) > slight
-                is_better |= is_clear and not side and excess.mean < 0
+                differs[in_training] |= is_clear and abs(excess.mean) > slight
+                is_better |= is_clear and not in_training and excess.mean < 0
 
         difference = None
         if differs[True]:
@@ -131,7 +138,12 @@ class ReferenceQuestion(Question[Trainings]):
 
 
 def overfitting_finding(results: Results) -> Finding:
-    """Judge the model's gap. If the tables differ, or may, that gap need not be overfitting."""
+    """Judge the model's gap. If the tables differ, or may, that gap need not be overfitting.
+
+    The gap of the reference models is then judged instead, since they train on random splits of
+    both tables together. That is done if the tables differ, or if they may and the references do
+    not confirm the model's gap. It needs references that fit their training rows as the model does.
+    """
     finding, tables = overfitting.finding(results), results[TableRecord]
     losses, references = results[LossRecord], results[ReferenceRecord].references
     gap = references.gap

@@ -57,6 +57,11 @@ class AuditScopeQuestion(Question[Trainings]):
     evidence: AuditEvidence
 
     def finish(self, results: Results) -> AuditScope:
+        """Return the audit's settings, and add its warnings and two columns to the results.
+
+        The columns say whether each row trained the model, and give the model's loss on it. The
+        training rows come first in the data, and test rows that were not used get no loss.
+        """
         evidence, manifest, groups = self.evidence, self.evidence.manifest, self.evidence.groups
         results.warnings += [*self._cautions(), *manifest.cautions]
         is_member = np.arange(len(evidence.ids)) < manifest.train_rows
@@ -81,6 +86,11 @@ class AuditScopeQuestion(Question[Trainings]):
         )
 
     def _cautions(self) -> Iterator[Caution]:
+        """Yield the warnings about the tables, the model and its reference models.
+
+        The check "rowwise" fails if a row's prediction depends on other rows, and "isolated" if the
+        references' learner could not be copied for each training.
+        """
         evidence, references = self.evidence, self.evidence.references
         if evidence.manifest.rows_in_both:
             yield about_audit.TablesOverlap()

@@ -45,7 +45,12 @@ class TableQuestion(Question[Trainings]):
 
 
 def finding(results: Results) -> Finding | str:
-    """Judge the test table, or say that there is none."""
+    """Judge the test table, or say that there is none.
+
+    `shift` is the result of training a classifier to tell test rows from training rows. If it can,
+    the tables differ. Rows that are in both tables are worse, since the test table is then not
+    used.
+    """
     shift, in_both = results[TableRecord].shift, results[TableRecord].rows_in_both
     if in_both:
         statement = (

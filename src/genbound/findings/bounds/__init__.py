@@ -48,15 +48,22 @@ class BoundQuestion(Question[PairedTrainings]):
         self._lipschitz = evidence.loss.lipschitz or options.lipschitz
         self._final = BoundTally(None, self._lipschitz, dimension)
         self._flips = flips.SampledFlips()
+        # An exact run, which trains on every possible split, adds one of these for each
+        # supersample.
         self._enumerations: list[flips.Enumeration] = []
         self._has_label_pairs = self._has_hypothesis = True
+        # This term follows from the VC dimension that the user states, and is not estimated.
         self._stated: Terms = {}
         if options.vc_dimension and not reasons.against_vc(evidence):
             information = vc_information_bound(options.vc_dimension, n=evidence.spec.n)
             self._stated["vc"] = np.array([information])
 
     def add(self, trainings: PairedTrainings) -> None:
-        """Estimate the terms from one supersample's trainings, at every checkpoint."""
+        """Estimate the terms from one supersample's trainings, at every checkpoint.
+
+        `floor` has the same terms for shuffled coins, which give the noise floor. An exact run,
+        which has every possible split, has no floor but gives further terms.
+        """
         spec, checkpoints = self.evidence.spec, (*trainings.earlier, trainings)
         for losses, checkpoint in zip(self._losses_by_epoch, checkpoints, strict=False):
             losses.add_units(checkpoint)
@@ -73,7 +80,12 @@ class BoundQuestion(Question[PairedTrainings]):
         self._has_hypothesis &= trainings.hypotheses is not None
 
     def finish(self, results: Results) -> BoundRecord:
-        """Return every bound, averaged over the supersamples, and add any warnings about them."""
+        """Return every bound, averaged over the supersamples, and add any warnings about them.
+
+        The terms that compare trainings one coin apart come from sampled flips, whose bootstrap
+        `replicates` give standard errors, or else from all the splits of an exact run. `tables` has
+        the bounds of each checkpoint, and the last is the final models'.
+        """
         replicates = []
         if self._flips:
             flip_terms, replicates = self._flips.mean(), self._flips.replicates()

@@ -35,6 +35,11 @@ def flip_terms(
 
     The mean over flips of random pairs is the term itself, with sums over pairs scaled by n.
 
+    A flip that changes an output reveals the coin, which is log 2 nats. A term whose name ends in
+    "_sum" looks at all rows, and "predictions_erasure" and "law_erasure" at the flipped pair's
+    alone. "stability" is the mean squared change of a real prediction: on that pair, on the other
+    held-out rows, and on the other training rows.
+
     Args:
         before: the trainings before the flips, which stand at its `lines`.
         after: the trainings after the flips, which stand at its `flipped_lines`.
@@ -169,7 +174,12 @@ class Enumeration:
 
 
 def enumerate_splits(trainings: PairedTrainings) -> Enumeration:
-    """Compute the terms of an exact run, in which coin i of split s is bit i of s."""
+    """Compute the terms of an exact run, in which coin i of split s is bit i of s.
+
+    `subsets` has the information about each subset of the coins: in the predictions ("fcmi"), and
+    in the fitted model ("cmi"). Subsets are numbered by their bits too, so the last is all the
+    coins. Every two splits that differ in one coin make a flip.
+    """
     n = trainings.coins.shape[1]
     splits = np.arange(2**n)
     pair_of_row = trainings.slots // 2
@@ -217,7 +227,11 @@ def _weight_information(trainings: PairedTrainings, by_pair: Any) -> Floats | No
 
 
 def exact_figures(enumerations: list[Enumeration]) -> dict[str, Any]:
-    """Return the figures that only an exact run has, averaged over its supersamples."""
+    """Return the figures that only an exact run has, averaged over its supersamples.
+
+    `by_m` has the bounds that take m pairs together. The others are the true mean squared gap over
+    all splits, the bound on it, and how often the gap reaches each of a few sizes.
+    """
     by_m = joined([each.by_m for each in enumerations], np.stack)
     n = by_m["fcmi"].shape[1]
     gaps = np.concatenate([each.gaps for each in enumerations])

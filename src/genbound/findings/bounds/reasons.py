@@ -37,7 +37,12 @@ def against_vc(evidence: RunEvidence) -> str | None:
 def for_missing_terms(
     evidence: RunEvidence, *, has_flips: bool, has_hypothesis: bool, has_lipschitz: bool
 ) -> dict[str, str]:
-    """Return, for each term, the reason to give if it turns out to be missing."""
+    """Return, for each term, the reason to give if it turns out to be missing.
+
+    The default reason names the kind of run that the term needs. If the run is of that kind, a
+    closer reason replaces it. The "weights" terms need the model's `hypothesis()`, which identifies
+    what it has learned. The "law" terms need labels that are drawn from the class probabilities.
+    """
     has = {"flips": has_flips or evidence.spec.exact, "exact": evidence.spec.exact}
     reasons = {term: _NEEDS[needs] for term, (_, needs) in TERMS.items()}
     for term, (_, needs) in TERMS.items():

@@ -32,7 +32,12 @@ _GRADIENT = (
 
 
 def section(results: Results, *, all_bounds: bool) -> Iterator[b.Block]:
-    """Yield the headline bounds, and then every bound, which is folded away unless asked for."""
+    """Yield the headline bounds, and then every bound, which is folded away unless asked for.
+
+    The gradient bound is only for networks that train with SGLD, which is gradient descent with
+    added noise. A run with flips, or on all possible splits, has further bounds, and always lists
+    them.
+    """
     record, scope = results[BoundRecord], results[RunScope]
     yield chart(results)
     yield note([record])
@@ -99,6 +104,7 @@ def _every_bound(record: BoundRecord, *, has_spread: bool) -> Iterator[b.Block]:
 
     `has_spread` says whether the run has several supersamples, and so a standard deviation.
     """
+    # A heading that starts with < marks a column of text.
     headings = ("bound", "gap ≤", "noise floor", "<kind", "<information in", "<source")
     lines = []
     for name, each in record.bounds.items():
@@ -125,6 +131,7 @@ def _every_bound(record: BoundRecord, *, has_spread: bool) -> Iterator[b.Block]:
         yield b.Heading("Stability")
         yield "The change of a prediction when one training row is replaced."
         yield b.Table(("constant", "value", "s.e."), constants)
+    # Only a run on all possible splits has the bounds that take m pairs together.
     if record.exact:
         by_m = [list(each.values()) for each in record.exact["by_m"]]
         by_m = [[str(m), *map(bound, values)] for m, *values in by_m]

@@ -69,6 +69,7 @@ class BoundTally:
             so_far.nats.append(float(term.mean()))
             if floor and entry.term in floor.terms:
                 so_far.floors.append(self._value(entry, floor))
+            # Gradients are kept for only a sample of the pairs, which adds a sampling error.
             if entry.term == "gradients" and len(term) < self._n:
                 spread = float(np.var(sqrt_gap_bound(term), ddof=1))
                 so_far.variance += spread * (1 / len(term) - 1 / self._n)
@@ -102,6 +103,10 @@ class BoundTally:
 
     def tables(self, *, exact: bool, label_pairs: bool, reasons: dict[str, str]) -> BoundTables:
         """Return every bound, or the reason why it does not apply.
+
+        A bound's value is its mean over the supersamples, or its `overall` value from all flips. A
+        bound on the squared gap also gives `tails`: limits on the chance that the gap reaches each
+        of a few sizes.
 
         Args:
             exact: whether the terms were computed, and not estimated.
