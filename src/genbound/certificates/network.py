@@ -239,8 +239,12 @@ class Evaluator:
         return float(self.losses_of(self.predictions(sigma, chunk)).mean())
 
     def rough_loss(self, sigma: float, seed: int) -> float:
-        """Return a quick estimate of the loss under noise, which serves only to choose σ."""
-        # Rows that share a draw of the weights are kept few: at most 100, or a twentieth of all.
+        """Return a quick estimate of the loss under noise, which serves only to choose σ.
+
+        Most layers get new noise for every row. If some cannot, which `drawn_size` tells, the rows
+        of a chunk share one draw of those layers' noise. Chunks are then kept small, so that the
+        estimate rests on many draws: a chunk has at most 100 rows, or a twentieth of all.
+        """
         chunk = min(100, math.ceil(len(self.rows) / 20)) if self.noisy.drawn_size else BATCH
         with seeded(seed):
             return replace(self, rows=self.rows[:_ROWS_TO_CHOOSE]).loss(sigma, chunk)

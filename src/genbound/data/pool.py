@@ -513,11 +513,18 @@ def _read_test_table(given: _Given, task: TaskKind, unpack: bool) -> Dataset:
 
 
 def _group_values(dataset: Dataset, given: _Given) -> pd.Series | None:
-    """Return the groups as the user wrote them. A Dataset's own numbers hold only within it."""
+    """Return each row's group ID as the user wrote it, or None if the table has no groups.
+
+    A Dataset numbers its groups from 0, so two tables' numbers cannot be compared. The original IDs
+    are in a column that the user named, in values that the user passed, or in the file's own field.
+
+    Args:
+        given: what the user passed for this table: a file with its options, or data in memory.
+    """
     source = given.source()
     groups = given.groups if source is None else source.options.groups
     if isinstance(groups, str):
-        # Without `codes`, a column of numbers comes as numbers and not as its text.
+        # Clearing `codes` reads 7 and 7.0 as one number, however each file spells it.
         return replace(dataset, codes={}).column(groups, "groups")
     if groups is not None:
         return one_column(groups, "groups", len(dataset), dataset.index)
