@@ -60,6 +60,17 @@ def test_the_rows_are_as_they_were(name):
     )
 
 
+@pytest.mark.parametrize("name", ["run-3", "certificate-3", "audit-1"])
+def test_a_folder_of_the_present_formats_has_its_stored_figures_and_warnings(name):
+    opened = genbound.load(FIXTURES / name)
+    now = (opened if name.startswith("certificate") else opened.summary()).to_dict()
+    then = json.loads((FIXTURES / name / "summary.json").read_text())
+    assert [each["name"] for each in now["warnings"]] == [each["name"] for each in then["warnings"]]
+    assert dict(figures(then)).keys() <= dict(figures(now)).keys()
+    for key in then.keys() & {"train_loss", "heldout_loss", "risk_bound", "forward", "shift"}:
+        assert dict(figures(now[key])) == pytest.approx(dict(figures(then[key])), abs=1e-6)
+
+
 def test_a_stored_certificate_still_predicts():
     folder = FIXTURES / "certificate-1"
     said = genbound.load(folder).predict(table(12, seed=1).assign(town="Oslo"), single_draw=True)
