@@ -22,7 +22,7 @@ from genbound.api.slicing import slice_columns
 from genbound.capacity import require_room
 from genbound.cautions.about_rows import TimeOrder
 from genbound.data import mnist
-from genbound.data.dataset import TaskKind
+from genbound.data.dataset import Dataset, TaskKind
 from genbound.data.fingerprint import data_fingerprint
 from genbound.data.source import as_columns, split_off_weights
 from genbound.errors import GenboundError, positive_number, whole_number
@@ -34,6 +34,7 @@ from genbound.findings.positive import positive_class
 from genbound.learners.resolve import ResolvedLearner
 from genbound.learners.shipped import is_fitted_model
 from genbound.report.progress import ProgressReport, RunProgress
+from genbound.runs.default_plan import with_default_size
 from genbound.runs.evidence import RunEvidence
 from genbound.runs.exchange import PLAN_FOLDER, store_predictions, write_plan_files
 from genbound.runs.folder import RunFolder, RunManifest, run_folders_in
@@ -58,7 +59,7 @@ def measure(
     y: Any = None,
     *,
     n: int | None = None,
-    supersamples: int = RunSpec.supersamples,
+    supersamples: int | None = None,
     splits: int | None = None,
     seed: int = 0,
     epochs: int | None = None,
@@ -105,7 +106,8 @@ def measure(
         y: the labels, or the name of their column.
         n: the number of rows, or groups, in each training. The default is half of them.
         supersamples: how many times 2n rows are drawn and put into pairs. In each training, a
-            coin for each pair decides which row trains and which is held out.
+            coin for each pair decides which row trains and which is held out. The default is 5, and
+            fewer for a table of over 6,000 rows, down to 1.
         splits: the number of trainings on each supersample. It must be even, and is 30 by default.
         seed: fixes the pairs, the coins and each training's seed.
         epochs: how long a network trains, in place of what its recipe says.
@@ -229,6 +231,9 @@ def measure(
             if manifest.spec.n < spec.n:
                 observer.note(f"To fit the time limit, n is {manifest.spec.n:,}, not {spec.n:,}.")
         manifest = _with_training_settings(manifest, fitter)
+        manifest = _with_size(
+            manifest, folder, dataset, supersamples, splits, costly=fitter.trainer.is_costly
+        )
         _require_possible(manifest, destination, fitter, executor)
 
         # This is each row's loss under a constant guess, which the report compares with.
@@ -310,6 +315,29 @@ def _with_training_settings(manifest: RunManifest, fitter: Fitter) -> RunManifes
         parameters=fitter.trainer.parameters(manifest.spec.n),
         checks=fitter.checks(pretrained_elsewhere=manifest.pretrained_elsewhere),
     )
+
+
+def _with_size(
+    manifest: RunManifest,
+    folder: RunFolder,
+    dataset: Dataset,
+    supersamples: int | None,
+    splits: int | None,
+    *,
+    costly: bool,
+) -> RunManifest:
+    """Return the manifest with the default number of supersamples or splits, where that is None."""
+    earlier = folder.earlier(manifest)
+    spec = with_default_size(
+        manifest.spec,
+        supersamples=supersamples,
+        splits=splits,
+        rows=len(dataset),
+        units=count_units(len(dataset), dataset.groups),
+        costly=costly,
+        stored=earlier.spec if earlier else None,
+    )
+    return msgspec.structs.replace(manifest, spec=spec)
 
 
 def _require_possible(
@@ -469,7 +497,7 @@ def export_plan(
     *,
     out: PathLike,
     n: int | None = None,
-    supersamples: int = RunSpec.supersamples,
+    supersamples: int | None = None,
     splits: int | None = None,
     seed: int = 0,
     task: TaskKind | None = None,
@@ -500,6 +528,7 @@ def export_plan(
     dataset = inputs.dataset
     spec = RunSpec.for_rows(len(dataset), dataset.groups, **settings)
     manifest = _new_manifest(spec, inputs, loss_scale)
+    manifest = _with_size(manifest, folder, dataset, supersamples, splits, costly=False)
     # An existing folder may hold imported trainings, which need no further disk space.
     finished = folder.store.count() if folder.earlier(manifest) else 0
     needs = run_needs(dataset, manifest, finished=finished)

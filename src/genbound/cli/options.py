@@ -121,7 +121,7 @@ class LearnerFlags(Flags):
 class PlanFlags(Flags):
     """These flags say which trainings a run makes."""
 
-    supersamples: int | None = option("K1", "Draws of 2n rows. [default: 5]")
+    supersamples: int | None = option("K1", "Draws of 2n rows. [default: 5; large tables 1]")
     splits: int | None = option("K2", "Trainings on each supersample; even. [default: 30]")
     seed: int = SEED
     coins: Literal["balanced", "independent"] = option(

@@ -10,6 +10,7 @@ from genbound.data.wording import counted
 from genbound.evidence import Trainings
 from genbound.findings.question import PAIRS, Question, Record, Results
 from genbound.runs.evidence import RunEvidence
+from genbound.runs.spec import RunSpec
 from genbound.runs.stored import StoredEvidence
 
 _FEW_PAIRS = 50  # A run with a smaller n gets a warning that its sample is small.
@@ -74,7 +75,13 @@ class RunScope(ScopeRecord):
             sentence += f", and {self.flips} flips each"
         if self.coins == "independent":
             sentence += ", with independent coins"
-        return f"{sentence}."
+        sentence += "."
+        if self.supersamples == 1 and total == 2 * self.n + 1:
+            odd = "group" if self.groups else "row"
+            sentence += f" One {odd} is left without a partner, and so has no figures of its own."
+        if self.supersamples < RunSpec.supersamples and self.coins != "all":
+            sentence += " To judge single rows more surely, raise --supersamples."
+        return sentence
 
 
 class ScopeQuestion(Question[Trainings]):

@@ -196,6 +196,11 @@ class Trainer(ABC):
         return None
 
     @property
+    def is_costly(self) -> bool:
+        """Whether one training takes so long that a run makes only 20 of them by default."""
+        return False
+
+    @property
     def has_own_code(self) -> bool:
         """Whether the learner runs the user's code, which could carry state between trainings."""
         return True

@@ -147,15 +147,21 @@ class RunSpec(PairedScheme):
         groups: NDArray[np.int64] | None,
         *,
         n: int | None,
+        supersamples: int | None,
         splits: int | None,
         exact: bool,
         **options: Any,
     ) -> "RunSpec":
-        """Return the spec for data of this size, with defaults for `n` and `splits` if None."""
+        """Return the spec for data of this size, with a default for each size that is None.
+
+        These are the defaults of a small table. `default_plan` lowers them where they cost much.
+        """
         n = choose_n(count_units(rows, groups), n, grouped=groups is not None, exact=exact)
         if splits is None:
             splits = 2**n if exact else DEFAULT_SPLITS
-        return cls(n=n, splits=splits, exact=exact, **options)
+        if supersamples is None:
+            supersamples = cls.supersamples
+        return cls(n=n, supersamples=supersamples, splits=splits, exact=exact, **options)
 
     def identity_options(self) -> dict[str, Any]:
         """Return the options that are part of the run's identity.

@@ -1,0 +1,59 @@
+"""Choose how many trainings a run makes, where the user has not said.
+
+A supersample is one draw of 2n rows, and a split is one training on half of those rows. The choice
+follows a fixed rule and never a timing, so the same command always makes the same trainings.
+"""
+
+from dataclasses import replace
+
+from genbound.runs.spec import RunSpec
+
+_ROWS_IN_ALL = 30_000  # A table gets as many supersamples as hold this many rows together.
+_COSTLY_SPLITS = 20  # two blocks, which is the least that the attack needs
+
+
+def default_supersamples(n: int, *, rows: int, units: int) -> int:
+    """Return the number of supersamples for a table: five if it is small, and down to one.
+
+    The figures of a large table are steady after one supersample, which holds all its rows. But
+    where n is less than half of the table, each supersample brings in other rows, so all five stay.
+
+    Args:
+        units: the number of rows, or of groups, from which the pairs are drawn.
+
+    Examples:
+        >>> [default_supersamples(rows // 2, rows=rows, units=rows) for rows in (6000, 9000, 16000)]
+        [5, 3, 1]
+    """
+    if n < units // 2:
+        return RunSpec.supersamples
+    return max(1, min(RunSpec.supersamples, _ROWS_IN_ALL // rows))
+
+
+def with_default_size(
+    spec: RunSpec,
+    *,
+    supersamples: int | None,
+    splits: int | None,
+    rows: int,
+    units: int,
+    costly: bool,
+    stored: RunSpec | None,
+) -> RunSpec:
+    """Return the spec with the default for each of `supersamples` and `splits` that is None.
+
+    Args:
+        supersamples, splits: what the user asked for.
+        units: the number of rows, or of groups, from which the pairs are drawn.
+        costly: whether one training takes minutes, as in fine-tuning. It gets the smallest plan.
+        stored: the spec of the run that is resumed, if any. A default never makes that run smaller.
+    """
+    if supersamples is None:
+        supersamples = 1 if costly else default_supersamples(spec.n, rows=rows, units=units)
+        if stored:
+            supersamples = max(supersamples, stored.supersamples)
+    if splits is None:
+        splits = _COSTLY_SPLITS if costly and not spec.exact else spec.splits
+        if stored:
+            splits = max(splits, stored.splits)
+    return replace(spec, supersamples=supersamples, splits=splits)
