@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from genbound.data.dataset import Features
-from genbound.errors import Correction
+from genbound.errors import Correction, LearnerError
 
 
 class Model(Protocol):
@@ -26,6 +26,9 @@ class Model(Protocol):
     - `classes` names the columns of `scores`. By default they are the data's sorted classes.
     - `hypothesis()` returns a value that is equal for two models only if they are the same
       function, such as a tuple of coefficients.
+
+    A model that was trained without labels has `losses(X)` in place of `predict`. It returns one
+    loss for each row, in any units, where less is better.
     """
 
     def predict(self, X: Any) -> ArrayLike:
@@ -80,7 +83,7 @@ class TrainingSet:
 
     Attributes:
         X: the training rows.
-        y: their labels, as the user wrote them.
+        y: their labels, as the user wrote them, or None if the data has no labels.
         seed: the source of all the training's randomness.
         rows: the positions of the training rows in the whole data set.
         groups: the group of each training row, if the data has groups.
@@ -89,7 +92,7 @@ class TrainingSet:
     """
 
     X: Features
-    y: NDArray[Any]
+    y: NDArray[Any] | None
     seed: int
     rows: NDArray[np.intp] | None = None
     groups: NDArray[np.int64] | None = None
@@ -102,17 +105,19 @@ class ModelOutput:
     """Holds what a model says about some rows. `runs.outputs` checks it before storing it.
 
     Attributes:
-        predictions: a label or a number for each row.
+        predictions: a label or a number for each row, or None if the data has no labels.
         scores: class probabilities or margins, of shape (rows, classes), if the model has any.
         classes: the class of each column of `scores`, or None for the data's sorted classes.
         margins: whether the scores are values of `decision_function`, and not probabilities. Two
             classes may then share one column.
+        losses: the loss of each row in its own units, if the data has no labels.
     """
 
-    predictions: ArrayLike
+    predictions: ArrayLike | None
     scores: ArrayLike | None = None
     classes: ArrayLike | None = None
     margins: bool = False
+    losses: ArrayLike | None = None
 
 
 class Fitted(ABC):
@@ -123,7 +128,10 @@ class Fitted(ABC):
 
     @abstractmethod
     def answer(self, X: Features, *, scores: bool) -> ModelOutput:
-        """Return the predictions for X, with the scores if they are wanted and can be had."""
+        """Return the predictions for X, with the scores if they are wanted and can be had.
+
+        A model that was trained without labels returns its losses instead.
+        """
 
     def hypothesis_digest(self) -> bytes | None:
         """Return a hash that two models share only if they always predict alike, or None.
@@ -139,7 +147,17 @@ class Fitted(ABC):
 
     def predict(self, X: Features) -> ArrayLike:
         """Return a label, or a number, for each row of X."""
-        return self.answer(X, scores=False).predictions
+        predictions = self.answer(X, scores=False).predictions
+        if predictions is None:
+            raise LearnerError("This model was trained without labels. Call losses(X) instead.")
+        return predictions
+
+    def losses(self, X: Features) -> ArrayLike:
+        """Return the loss of each row of X, for a model that was trained without labels."""
+        losses = self.answer(X, scores=False).losses
+        if losses is None:
+            raise LearnerError("This model was trained with labels. Call predict(X) instead.")
+        return losses
 
 
 @dataclass(frozen=True)
@@ -175,7 +193,7 @@ class Trainer(ABC):
         Use each model before asking for the next, since a network may go on training in place.
         """
 
-    def fit(self, X: Features, y: NDArray[Any], *, seed: int) -> Fitted:
+    def fit(self, X: Features, y: NDArray[Any] | None, *, seed: int) -> Fitted:
         """Train once on these rows, and return the final model."""
         *_, (_, _, fitted) = self.fit_many([TrainingSet(X, y, seed)])
         return fitted
@@ -219,6 +237,40 @@ class Trainer(ABC):
     def takes_weights(self) -> bool:
         """Whether a training's `weights` reach the model. If not, weights are refused."""
         return False
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether the learner cannot train without labels. If so, data without them is refused."""
+        return True
+
+    @property
+    def loss_name(self) -> str:
+        """What the report calls the loss of a model that was trained without labels."""
+        return "loss"
+
+    @property
+    def loss_scale(self) -> float | None:
+        """The number by which the bounds divide that loss, or None if there is no natural one.
+
+        It must not depend on the rows. A `loss_scale` that the user gives takes its place.
+        """
+        return None
+
+    @property
+    def worker_memory(self) -> int:
+        """The bytes that one worker needs for the model while it trains, or 0 if they are few."""
+        return 0
+
+    def losses_before_training(self, X: Features) -> ArrayLike | None:
+        """Return each row's loss under the pretrained model, or None if there is no such model.
+
+        A run without labels computes these once. They are its baseline, and help its attack.
+        """
+        return None
+
+    def notes(self, X: Features) -> list[str]:
+        """Return sentences for the report about how these rows are treated. None quotes a row."""
+        return []
 
     def parameters(self, n: int) -> str:
         """Return the settings for n training rows as text for people, or nothing if unknown."""
