@@ -6,7 +6,8 @@ Start with `protocol`, which says what a `Trainer` is, and `resolve`, which make
 whatever a user gives. The other modules fall into four groups.
 
 - Trainers: `presets` with its `featurizer`, `estimators` with its `routing` and `renumbering`,
-  `trainers` for the user's own code, and the package `torch` for networks.
+  `trainers` for the user's own code, and the packages `torch` for networks and `finetune` for
+  pretrained models of text.
 - Models: `adapter` and `probabilities` ask any model in one way. `fitted`, with `columns` and
   `boosters`, prepares a model that was fitted elsewhere.
 - The user's code: `loading`, `inspection`, `fingerprint`, `seeding`, `late_imports` and `remedies`.
@@ -16,6 +17,7 @@ whatever a user gives. The other modules fall into four groups.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from genbound.learners.finetune import FineTune
 from genbound.learners.protocol import Learner, Model
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from genbound.learners.torch.sgld import SGLD as SGLD
 
 # TorchLearner and SGLD are public too, but `import *` must work without PyTorch.
-__all__ = ["Learner", "Model"]
+__all__ = ["FineTune", "Learner", "Model"]
 _WITH_TORCH = {"TorchLearner": "learner", "SGLD": "sgld"}
 
 
