@@ -66,20 +66,20 @@ class FineTuner(Trainer):
         """Return the trainer for this data set, or raise an error if the two do not go together."""
         devices.require_device(device)
         column = text_column(dataset.X)
-        if dataset.y is not None and dataset.classes is None:
+        if dataset.task == "regression":
             raise GenboundError(
                 "With labels, FineTune trains a classifier, and these labels are taken for "
                 "regression. Give task='classification' / --task classification if they are "
                 "classes."
             )
+        classes = None if dataset.classes is None else class_labels(dataset)
         source = PretrainedFiles.find(settings.model)
         config = read_outline(source).config
-        if dataset.y is None and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        if classes is None and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             raise not_causal(source)
         rate = settings.learning_rate
         if rate is None:
             rate = _LORA_LEARNING_RATE if settings.lora_rank else _LEARNING_RATE
-        classes = None if dataset.y is None else class_labels(dataset)
         return cls(
             source,
             column,
