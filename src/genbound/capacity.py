@@ -27,7 +27,7 @@ _LAYOUTS = {
 class Needs:
     """This holds the bytes that some work will take, beyond what this process holds already.
 
-    The memory of the learner itself is not known, and is left out.
+    The memory of the learner itself is left out, unless the learner states it.
 
     Attributes:
         disk: the disk space in the output folder.

@@ -17,7 +17,7 @@ from genbound.data.checks.shift import compare_tables
 from genbound.data.dataset import TaskKind, class_labels
 from genbound.data.fingerprint import data_fingerprint
 from genbound.data.pool import Pool, read_pool
-from genbound.data.source import as_columns, split_off_weights
+from genbound.data.source import as_columns, names_labels, split_off_weights
 from genbound.data.wording import listing
 from genbound.errors import COMMAND, GenboundError
 from genbound.execution.files import Arrays, digest_of
@@ -32,7 +32,7 @@ from genbound.report.progress import ProgressReport
 from genbound.runs.audit_evidence import AuditEvidence
 from genbound.runs.audit_folder import AuditFolder, AuditManifest
 from genbound.runs.jobs import SplitJob
-from genbound.runs.losses import GivenLoss, LossFunction, asks_for_probabilities, baseline_losses
+from genbound.runs.losses import GivenLoss, LossFunction, asks_for_probabilities
 from genbound.runs.needs import audit_needs
 from genbound.runs.spec import AuditSpec
 from genbound.runs.trainings import Examination, Fitter, blamed_on_learner
@@ -86,7 +86,8 @@ def audit(
         model: a fitted estimator, Pipeline, Booster or PyTorch module, "file.py:object", or a
             saved model's file.
         X_train: the rows that trained the model, in any form that `measure` takes.
-        y_train: their labels, or the name of their column.
+        y_train: their labels, or the name of their column. Leave it out for a model that gives a
+            loss for each row, through `losses` or `score_samples`.
         X_test: rows that the model never saw. Without them there is no guarantee and no bound on
             ε, and the held-out figures are estimates.
         y_test: their labels. It may be left out if `y_train` names a column.
@@ -122,6 +123,8 @@ def audit(
             # `shipped` is the audited model, and `recipe` the unfitted learner for the references.
             shipped, given_loss = open_model(model, trust_pickle=trust_pickle), GivenLoss.of(loss)
             recipe = shipped.recipe() if learner is None else load_learner(learner)
+            if not task and shipped.gives_losses and not names_labels(X_train, y_train):
+                task = "unsupervised"
             reading = {"task": task or shipped.task or given_loss.task, "groups": groups}
             # Vectors or images in cells are spread out into numbers, unless the model reads them.
             unpack = not takes_raw_cells(shipped.model)
@@ -147,7 +150,8 @@ def audit(
             pretrained_elsewhere=pretrained_elsewhere,
             need_fingerprint=not destination.temporary,
         )
-        chosen_loss = given_loss.chosen(loss_scale, pool.train)  # A scale sees no test row.
+        trainer = resolved.learner
+        chosen_loss = given_loss.chosen(loss_scale, pool.train, trainer)  # It sees no test row.
         fitter = inputs.fitter(resolved, chosen_loss, weights, keep_scores=spec.keep_scores)
         with exclusive():
             # A test table that shares rows with the training table is not used at all.
@@ -175,25 +179,30 @@ def audit(
             shift=shift,
             learner=resolved.fingerprint,
             learner_name=resolved.name,
-            parameters=resolved.learner.parameters(int(splits[0].trained.sum())),
-            checkpoints=list(resolved.learner.checkpoints),
+            parameters=trainer.parameters(int(splits[0].trained.sum())),
+            checkpoints=list(trainer.checkpoints),
             pretrained_elsewhere=bool(pretrained_elsewhere),
             data=data_fingerprint(dataset),
             data_name=dataset.name,
             classes=None if dataset.classes is None else list(dataset.classes),
+            has_labels=not dataset.no_labels,
             loss=chosen_loss,
-            loss_function=given_loss.fingerprint(learner_id, needed=not destination.temporary),
+            loss_function=inputs.loss_fingerprint(
+                trainer, learner_id, needed=not destination.temporary
+            ),
             extras=extras,
             notes=list(dataset.notes),
+            learner_notes=trainer.notes(adopted.dataset.X),
             cautions=[*resolved.cautions, *dataset.cautions, *row_cautions],
             corrections=[*resolved.corrections, *dataset.corrections],
             command=COMMAND.get(),
         )
         finished = folder.store.count() if folder.earlier(manifest) else 0
         destination.reports.require_replaceable(Summary.FILES)
-        executor.reserve(audit_needs(fitter.dataset, spec, finished=finished), folder.path)
+        needs = audit_needs(fitter.dataset, spec, finished=finished, model=trainer.worker_memory)
+        executor.reserve(needs, folder.path)
 
-        baseline = baseline_losses(dataset, chosen_loss, given_loss.function)
+        baseline = inputs.baseline(fitter, executor, folder, manifest)
         with folder.writing(manifest, dataset, baseline, answers):
             folder.keep_columns("slices", sliced_by)
             folder.keep_columns("shown", abridge(shown_columns))
@@ -272,7 +281,7 @@ def _ask_model(
 
 def _fingerprint(answers: Arrays) -> str:
     """Return a hash of the model's answers. Its last bits may vary, so it is taken in float32."""
-    names = answers.keys() & {"predictions", "scores", "score_summary"}
+    names = answers.keys() & {"predictions", "scores", "score_summary"} or {"losses"}
     return digest_of({name: answers[name].astype(np.float32) for name in sorted(names)})
 
 

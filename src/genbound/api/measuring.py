@@ -103,7 +103,8 @@ def measure(
         learner: a scikit-learn estimator, a function fit(X, y, seed) -> predict, a Learner, a
             preset's name, or "file.py:object".
         X: an array, a DataFrame, a sparse matrix, a file, or the name of a built-in set.
-        y: the labels, or the name of their column.
+        y: the labels, or the name of their column. Leave it out for a model of the rows alone, such
+            as a density or a language model, which gives a loss for each row.
         n: the number of rows, or groups, in each training. The default is half of them.
         supersamples: how many times 2n rows are drawn and put into pairs. In each training, a
             coin for each pair decides which row trains and which is held out. The default is 5, and
@@ -115,11 +116,12 @@ def measure(
         device: for a network: "auto", "cpu" or "cuda".
         precision: the precision of a network's training steps: "float32", or "bfloat16", which is
             faster on a device that has it. Predictions keep their precision.
-        task: "classification" or "regression". By default the learner, the loss or the labels
-            decide.
+        task: "classification", "regression", or "unsupervised" to leave out any labels that the
+            data brings. By default the learner, the loss or the labels decide.
         loss: "zero_one", "brier", "absolute" or "squared"; or a function that gives a number for
             each row, loss(labels, predictions) or loss(labels, probabilities).
-        loss_scale: a number c. Each row's loss then counts as min(loss / c, 1).
+        loss_scale: a number c. Each row's loss then counts as min(loss / c, 1). Without labels,
+            only the bounds and the guarantee use it, and they clip the loss at 0 too.
         groups: each row's group, or the name of their column. Whole groups are paired.
         time: each row's date or number in time, or the name of their column, which is then not a
             feature. This adds up to five trainings on the past, each tested on the period after
@@ -137,7 +139,8 @@ def measure(
         exact: train on all 2^n splits, for n up to 12.
         draw_labels: score labels drawn from the class probabilities.
         keep_scores: store every class's score, also above 20 classes and at every checkpoint.
-        thumbnails: for images, store small copies of the rows that the report shows.
+        thumbnails: for images, and for texts without labels, store small copies of the rows that
+            the report shows.
         slices: columns whose values or quantiles are subgroups: their names, or a table of them.
             A tuple of names, such as ("sex", "race"), crosses those columns.
         show: columns that the report shows of the rows that it lists, given in the same way.
@@ -145,7 +148,8 @@ def measure(
             smaller n. The guarantee accounts for both choices, and so is a little wider. The same
             call with more time goes on.
         delta: the chance that the guarantee fails.
-        threshold: the least memorization that is flagged: 0.5, or 0.25 for regression.
+        threshold: the least memorization that is flagged: 0.5, or 0.25 for regression. Without
+            labels it is 0.25, in units of twice the held-out losses' interquartile range.
         vc_dimension: the VC dimension of the class from which a binary learner picks.
         lipschitz: the Lipschitz constant of your own loss, after clipping.
         positive: of two classes, the one that average precision and calibration are for. By
@@ -191,7 +195,16 @@ def measure(
     folder = RunFolder(destination.path, destination.protection)
     observer = RunProgress(shown=progress)
     with open_executor(jobs, cluster, observer.note) as executor:
-        inputs = read_inputs(learner, X, y, task=task, loss=loss, groups=groups, encoder=encoder)
+        inputs = read_inputs(
+            learner,
+            X,
+            y,
+            task=task,
+            loss=loss,
+            groups=groups,
+            encoder=encoder,
+            allows_no_labels=True,
+        )
         dataset = inputs.dataset
         if is_fitted_model(inputs.learner):
             observer.note(_RETRAINS)
@@ -219,7 +232,10 @@ def measure(
         # The manifest says what work the folder holds. A later call must match it to resume.
         manifest = msgspec.structs.replace(
             _new_manifest(spec, inputs, loss_scale, resolved, weights),
-            loss_function=inputs.loss.fingerprint(learner_id, needed=not destination.temporary),
+            loss_function=inputs.loss_fingerprint(
+                resolved.learner, learner_id, needed=not destination.temporary
+            ),
+            learner_notes=resolved.learner.notes(inputs.features.X),
             pretrained_elsewhere=bool(pretrained_elsewhere),
         )
         if forward:
@@ -236,8 +252,7 @@ def measure(
         )
         _require_possible(manifest, destination, fitter, executor)
 
-        # This is each row's loss under a constant guess, which the report compares with.
-        baseline = baseline_losses(dataset, manifest.loss, inputs.loss.function)
+        baseline = inputs.baseline(fitter, executor, folder, manifest)
         with folder.writing(manifest, dataset, baseline):
             folder.keep_columns("slices", sliced_by)
             folder.keep_columns("shown", abridge(shown_columns))
@@ -263,7 +278,7 @@ def _new_manifest(
     """
     dataset = inputs.dataset
     if dataset.classes is None and (spec.draw_labels or spec.keep_scores):
-        raise GenboundError("Regression has no classes. Leave out draw_labels and keep_scores.")
+        raise GenboundError("This task has no classes. Leave out draw_labels and keep_scores.")
     extras: dict[str, Any] = {}
     if asks_for_probabilities(inputs.loss.function):
         if spec.draw_labels:
@@ -284,7 +299,8 @@ def _new_manifest(
         developed_on_rows=mnist.developed_on(dataset) if mnist_preset else "no",
         data=data_fingerprint(dataset),
         classes=None if dataset.classes is None else list(dataset.classes),
-        loss=inputs.loss.chosen(loss_scale, dataset),
+        has_labels=not dataset.no_labels,
+        loss=inputs.loss.chosen(loss_scale, dataset, resolved.learner if resolved else None),
         loss_function=inputs.loss.fingerprint(None, needed=False),
         extras=extras,
         training_path=None,
@@ -350,7 +366,10 @@ def _require_possible(
     for other in map(RunFolder, destination.other_sizes):  # A sweep's runs differ in n alone.
         if not other.store.is_empty():
             require_same(other.path, other.manifest.identity_at_any_n, manifest.identity_at_any_n)
-    executor.reserve(run_needs(fitter.dataset, manifest, finished=finished), folder.path)
+    model = fitter.trainer.worker_memory
+    executor.reserve(
+        run_needs(fitter.dataset, manifest, finished=finished, model=model), folder.path
+    )
 
 
 def _train(
@@ -441,7 +460,7 @@ def sweep(
     overwrite = options.pop("overwrite", False)
     sweep_folder = None if out is None else Destination(out, protected, overwrite=overwrite)
     reading = {name: options.get(name) for name in ("task", "loss", "groups", "encoder")}
-    inputs = read_inputs(learner, X, y, **reading)
+    inputs = read_inputs(learner, X, y, allows_no_labels=True, **reading)
     dataset = inputs.dataset
     options |= {"task": None, "groups": None}  # The dataset now holds these.
     # The largest n is refused now, and not after the smaller ones have trained.

@@ -9,6 +9,7 @@ The steps are separate, so that a caller can refuse bad options before the slow 
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
@@ -19,25 +20,31 @@ from numpy.typing import NDArray
 
 from genbound.api.result import PathLike
 from genbound.data.checks import check_rows
-from genbound.data.dataset import Dataset, TaskKind, class_labels
-from genbound.data.source import as_dataset
+from genbound.data.dataset import Dataset, TaskKind, class_labels, take_rows
+from genbound.data.source import as_dataset, names_labels
+from genbound.data.wording import abridged
 from genbound.errors import COMMAND, GenboundError
 from genbound.evidence.loss import Loss
+from genbound.execution.files import DamagedFileError
 from genbound.execution.local import LocalExecutor
-from genbound.execution.tasks import Executor, Task, run_one
+from genbound.execution.tasks import Executor, Task, TaskResults, run_one
 from genbound.learners.encoders.encoder import Encoded, encode_dataset
+from genbound.learners.protocol import Trainer
 from genbound.learners.resolve import (
     ResolvedLearner,
     is_network,
+    is_unsupervised,
     load_learner,
+    needs_labels,
     resolve_learner,
     takes_raw_cells,
     task_of,
 )
-from genbound.learners.seeding import exclusive
-from genbound.runs.losses import GivenLoss, LossFunction
-from genbound.runs.outputs import Scoring
-from genbound.runs.trainings import Fitter
+from genbound.learners.seeding import exclusive, seeded
+from genbound.runs.losses import GivenLoss, LossFunction, baseline_losses
+from genbound.runs.outputs import Scoring, checked_losses
+from genbound.runs.table_folder import TableFolder, TableManifest
+from genbound.runs.trainings import Fitter, blamed_on_learner
 
 _SHOWN_CHARACTERS = 160  # the most characters of a text that a report's table shows
 
@@ -112,9 +119,37 @@ class Inputs:
         # A part of the learner that never trains, such as frozen layers, is applied only once.
         features = replace(self.features, X=trainer.fixed_features(self.features.X))
         labels = None if features.classes is None else class_labels(features)
-        return Fitter(
-            trainer, features, Scoring(labels, loss, self.loss.function, **storing), weights
-        )
+        has_labels = not features.no_labels
+        scoring = Scoring(labels, loss, self.loss.function, has_labels=has_labels, **storing)
+        return Fitter(trainer, features, scoring, weights)
+
+    def loss_fingerprint(
+        self, trainer: Trainer, learner_id: str | None, *, needed: bool
+    ) -> dict[str, Any] | None:
+        """Return what a manifest records as `loss_function`. `GivenLoss` explains the options."""
+        if not self.dataset.no_labels:
+            return self.loss.fingerprint(learner_id, needed=needed)
+        space = [self.encoded.fingerprint] if self.encoded else []
+        steps = [trainer.loss_space] if trainer.loss_space else []
+        return {"space": [*space, *steps]} if space or steps else None
+
+    def baseline(
+        self, fitter: Fitter, executor: Executor, folder: TableFolder[Any], asked: TableManifest
+    ) -> NDArray[Any]:
+        """Return each row's loss under a constant guess, or without labels, before training.
+
+        The latter is NaN unless the learner is pretrained. It may take as long as a training, so a
+        worker computes it, and work that is resumed reads it from the folder.
+        """
+        if not self.dataset.no_labels:
+            return baseline_losses(self.dataset, asked.loss, self.loss.function)
+        if type(fitter.trainer).losses_before_training is Trainer.losses_before_training:
+            return np.full(len(self.dataset), np.nan)
+        if folder.earlier(asked):
+            with suppress(DamagedFileError):
+                return folder.data["baseline_losses"]
+        job = partial(_losses_before_training, fitter)
+        return run_one(job, Task(("baseline",)), executor)["baseline"]["losses"]
 
     def manifest_fields(self, resolved: ResolvedLearner | None) -> dict[str, Any]:
         """Check the rows, and return what every manifest records about the data and the learner.
@@ -135,6 +170,15 @@ class Inputs:
         }
 
 
+def _losses_before_training(fitter: Fitter, task: Task) -> TaskResults:
+    """Return each row's loss under the pretrained model, or NaN, as the result of this task."""
+    rows = len(fitter.dataset)
+    with blamed_on_learner("the losses before training"), seeded(0):
+        given = fitter.trainer.losses_before_training(take_rows(fitter.dataset.X, np.arange(rows)))
+        losses = np.full(rows, np.nan) if given is None else checked_losses(given, rows)
+    return {task.keys[0]: {"losses": losses}}
+
+
 def arguments_for(spec: type, arguments: dict[str, Any]) -> dict[str, Any]:
     """Return those of a call's arguments that have the name of a field of the dataclass `spec`.
 
@@ -153,10 +197,12 @@ def read_inputs(
     loss: str | LossFunction | None = None,
     groups: Any = None,
     encoder: PathLike | None = None,
+    allows_no_labels: bool = False,
 ) -> Inputs:
     """Load the learner and the loss, and read the data in the form that they need.
 
-    The arguments are those of `measure`. The learner is None if it is trained elsewhere.
+    The arguments are those of `measure`. The learner is None if it is trained elsewhere. Data
+    without labels is refused unless the caller `allows_no_labels`, and the learner may too.
 
     A table's cells may hold vectors or images. To unpack them is to spread them out into plain
     numbers. That is done for an encoder, and for any learner that cannot read such cells itself.
@@ -164,18 +210,26 @@ def read_inputs(
     with exclusive():  # Loading a file changes `sys.path`, and pandas swaps the warning filters.
         loaded = load_learner(learner)
         given_loss = GivenLoss.of(loss)
+        if task == "unsupervised" and not allows_no_labels:
+            raise GenboundError(
+                "Only measure and audit take an unsupervised task. Use one, or give labels."
+            )
+        if allows_no_labels and not task and is_unsupervised(loaded) and not names_labels(X, y):
+            task = "unsupervised"
         task = task or task_of(loaded) or given_loss.task
+        # The user's own code may or may not read labels, so it gets any that the data has.
+        optional = allows_no_labels and not (task or loss or needs_labels(loaded))
         unpack = encoder is not None or not takes_raw_cells(loaded)
-        dataset = as_dataset(X, y, task=task, groups=groups, unpack=unpack)
+        dataset = as_dataset(
+            X, y, task=task, groups=groups, unpack=unpack, labels_optional=optional
+        )
     return Inputs(loaded, given_loss, dataset, unpack, encoder)
 
 
 def abridge(columns: pd.DataFrame | None) -> pd.DataFrame | None:
     """Shorten each text in the columns to one line, for the report's tables."""
 
-    def shorten(cell: object) -> str:
-        text = " ".join(str(cell).split())
-        return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
+    shorten = partial(abridged, most=_SHOWN_CHARACTERS)
 
     def shorten_texts(column: pd.Series) -> pd.Series:
         return column.map(shorten, na_action="ignore") if column.dtype.kind == "O" else column

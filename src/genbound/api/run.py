@@ -16,16 +16,16 @@ from genbound.errors import GenboundError
 from genbound.findings import forward
 from genbound.findings.audit.tables import TableRecord
 from genbound.findings.bounds.records import BoundRecord
-from genbound.findings.classes import ClassRecord
+from genbound.findings.classes import classes_of
 from genbound.findings.comparison import ComparedRuns, NamedRun, PairedDifference, compare_runs
 from genbound.findings.exposure import ExposureRecord
 from genbound.findings.guarantee import GuaranteeRecord
 from genbound.findings.losses import LossRecord
-from genbound.findings.metrics import MetricRecord
+from genbound.findings.metrics import metrics_of
 from genbound.findings.question import AnalysisOptions, Results
 from genbound.findings.scope import ScopeRecord
 from genbound.findings.slices import SliceRecord
-from genbound.findings.summary import analyse, figures_as_json, findings_of
+from genbound.findings.summary import analyse, figures_as_json, findings_of, with_nulls
 from genbound.learners.seeding import exclusive
 from genbound.report import reproduction
 from genbound.report.audit import audit_page
@@ -139,14 +139,14 @@ class Run:
         return Summary(self, results, given)
 
     def _finish(self, X: Features, *, thumbnails: bool, interrupted: bool) -> None:
-        """After the trainings, store pictures of the rows that a report lists, and the reports.
+        """After the trainings, store small copies of the rows that a report lists, and the reports.
 
         The caller holds the folder's lock. If Ctrl-C stopped the trainings, this raises `Stopped`.
 
         `is_kept` is False for a temporary folder, which gets no report files.
         """
         is_kept = not self._destination.temporary
-        if is_kept or as_images(X) is not None:
+        if is_kept or as_images(X) is not None or not self._folder.manifest.has_labels:
             listed = worth_a_picture(self._analysed().rows, MOST_ROWS)
             store_thumbnails(self._folder, X if thumbnails else None, listed)
         if is_kept:
@@ -176,7 +176,8 @@ class Summary(Result):
         n: how many rows, or groups, each training had.
         train_loss: the mean loss on the rows that trained.
         heldout_loss: the mean loss on the rows that were held out.
-        gap: the held-out loss minus the training loss.
+        gap: the held-out loss minus the training loss. Without labels, these three are in the
+            loss's own units, and a `mean` that includes an infinite loss is NaN.
         heldout_guarantee: a limit on the mean risk of the run's models, with probability 1 − delta.
         bounds: each bound on the gap that applies, keyed by its name. None of them is a guarantee.
         shift: in an audit with a test table, whether that differs from the training table.
@@ -215,17 +216,17 @@ class Summary(Result):
         self.bounds = results[BoundRecord].bounds if BoundRecord in results else {}
         self.shift = results[TableRecord].shift if TableRecord in results else None
         self.forward = forward.figures_of(results)
-        self.classes = results[ClassRecord].classes
+        self.classes = classes_of(results).classes
         self.audit = results[ExposureRecord].audit
-        self.metrics = results[MetricRecord].metrics
-        self.positive = results[MetricRecord].positive
-        self.calibration = results[MetricRecord].calibration
+        self.metrics = metrics_of(results).metrics
+        self.positive = metrics_of(results).positive
+        self.calibration = metrics_of(results).calibration
         self.slices = results[SliceRecord].slices
 
     def to_dict(self, *, rows: bool = True) -> dict[str, Any]:
         """Return every figure, as in summary.json. With `rows=False`, return the shareable form."""
         figures = self._figures(show_rows=rows)
-        record: dict[str, Any] = {"findings": list(map(asdict, findings_of(figures)))}
+        record: dict[str, Any] = {"findings": with_nulls([*map(asdict, findings_of(figures))])}
         record |= figures_as_json(figures)
         return record if rows else shareable_json(record)
 
@@ -344,7 +345,7 @@ def _reproduction(summaries: list[Summary], shown: list[Results]) -> list[Block]
     """
     for summary, figures in zip(summaries, shown, strict=True):
         is_named = "positive" in summary._options or summary._run._spec.positive is not None
-        if is_named and figures[MetricRecord].positive is None:
+        if is_named and metrics_of(figures).positive is None:
             return []
     return reproduction.of_runs([each._run._folder for each in summaries], summaries[0]._options)
 

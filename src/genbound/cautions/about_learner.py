@@ -89,6 +89,16 @@ class IgnoresRows(ShareableCaution, frozen=True):
         state --pretrained-elsewhere (pretrained_elsewhere=True)."""
 
 
+class IgnoresFeatures(IgnoresRows, frozen=True):
+    """Other training rows did not change the losses of a model that has no labels."""
+
+    name = "ignores_rows"
+    text = """The learner ignores its training rows: given only copies of one row, it has much the
+        same losses as before. If it loads a model that saw these rows, every figure is too good.
+        Have it train on the rows that it is given. If what it knows comes from other rows, state
+        --pretrained-elsewhere (pretrained_elsewhere=True)."""
+
+
 class PredictionsNotRowwise(ShareableCaution, frozen=True):
     """The model does not predict each row on its own."""
 

@@ -45,11 +45,11 @@ class DuplicateRows(_Dependence, frozen=True):
     examples: str
     copied_share: float
     gist = "Some rows are copies, and fall on both sides of a split. Remove them, or use --groups."
-    text = """{self.copies:,} of {self.rows:,} rows repeat the features and label of an earlier row
-        ({self.examples}; counted from 0), which chance does not explain. Copies fall on both sides
-        of a split, and can lower the held-out loss by about {self.copied_share:.2g}. Remove the
-        copies of one record, or put them in one group with --groups (groups=). If they are
-        separate records, {self.overrule}."""
+    text = """{self.copies:,} of {self.rows:,} rows repeat an earlier row ({self.examples}; counted
+        from 0), which chance does not explain. Copies fall on both sides of a split, and can lower
+        a held-out loss from 0 to 1 by about {self.copied_share:.2g}. Remove the copies of one
+        record, or put them in one group with --groups (groups=). If they are separate records,
+        {self.overrule}."""
 
 
 class PossibleGroups(_Dependence, _InColumns, frozen=True):
@@ -89,7 +89,7 @@ class IdColumn(_Dependence, _InColumns, frozen=True):
     """Rows whose IDs are near each other are alike."""
 
     text = """Rows with neighbouring IDs in {self.where} are more alike than chance allows. The IDs
-        may follow time order, a shared source or the label, so new rows may fare far worse than
+        may follow time order, a shared source or a target, so new rows may fare far worse than
         held-out ones. Keep IDs out of X (--id-column), and keep rows of one source or period
         together with --groups (groups=). If the column is an ordinary feature, {self.overrule}."""
 
@@ -98,8 +98,8 @@ class IdAmongFeatures(_InColumns, frozen=True):
     """A feature is an ID, but the rows show no dependence along it."""
 
     name = "id_column"
-    text = """A row's ID seems to be among the features, in {self.where}. It shows no link with the
-        label, but a learner can memorize rows by it. Move it from X to the index (--id-column)."""
+    text = """A row's ID seems to be among the features, in {self.where}. Rows with near IDs are
+        not alike, but a learner can memorize rows by it. Move it to the index (--id-column)."""
 
 
 class LineOrder(_Dependence, ShareableCaution, frozen=True):

@@ -73,6 +73,23 @@ class MuchClipped(ShareableCaution, frozen=True):
         above 1 they were. Consider a larger --loss-scale (loss_scale=)."""
 
 
+class MuchClippedForBounds(MuchClipped, frozen=True):
+    """Many losses lie outside the scale, in a run that reports the loss in its own units."""
+
+    name = "much_clipped"
+    text = """{self.share:.0%} of the held-out losses are below 0 or above the scale. Any bound or
+        guarantee is for the clipped loss, and says nothing of how far outside they were. Consider
+        another --loss-scale (loss_scale=)."""
+
+
+class InfiniteLosses(ShareableCaution, frozen=True):
+    """A model gave some row an infinite loss."""
+
+    text = """Some losses are infinite, so the means that include them have no value. A density that
+        is 0 on a row gives such a loss: smooth the model. The attack and the findings still count
+        those rows."""
+
+
 class TooFewSplits(Caution, frozen=True):
     """Rows look memorized, but the trainings are too few to show it."""
 

@@ -122,14 +122,14 @@ class CertificateJob:
             return loss.clip(loss.of_predictions(self.dataset.targets[rows], predictions))
         if self.builder.setup.classes is not None:
             predictions = self.builder.setup.classes[predictions]
-        require_rowwise(self.loss_function, loss, self.dataset.y[rows], predictions)
+        require_rowwise(self.loss_function, loss, self.dataset.labels[rows], predictions)
         return loss.clip(
-            call_loss_function(self.loss_function, loss, self.dataset.y[rows], predictions)
+            call_loss_function(self.loss_function, loss, self.dataset.labels[rows], predictions)
         )
 
     def _examples(self, evaluator: Evaluator, rows: Rows) -> Examples:
         """Return the rows and their targets as tensors, for the evaluator's network to train on."""
-        X, y = take_rows(self.dataset.X, rows), self.dataset.y[rows]
+        X, y = take_rows(self.dataset.X, rows), self.dataset.labels[rows]
         return self.builder.setup.examples(evaluator.noisy.inputs, self.builder.target_scale, X, y)
 
     def train(self, key: str, sides: list[Rows]) -> Vector:

@@ -35,7 +35,7 @@ def audit(
     ),
     sample_weight: str | None = o.option("COLUMN", "Each row's weight in a reference's training."),
     keep_scores: bool = o.switch("--keep-scores", "Store every score, also above 20 classes."),
-    no_thumbnails: bool = o.switch("--no-thumbnails", "Store no small copies of images to show."),
+    no_thumbnails: bool = o.switch("--no-thumbnails", "Store no small copies of rows to show."),
     slice: list[str] | None = o.option("COLUMN", "Its subgroups; a+b crosses two. Repeatable."),
     show: list[str] | None = o.option("COLUMN", "Show it beside listed rows. May be repeated."),
     delta: float | None = o.DELTA,

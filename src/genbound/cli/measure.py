@@ -83,7 +83,7 @@ def measure(
     plan: o.PlanFlags,
     learning: o.LearnerFlags,
     training: TrainingFlags,
-    no_thumbnails: bool = o.switch("--no-thumbnails", "Store no small copies of images to show."),
+    no_thumbnails: bool = o.switch("--no-thumbnails", "Store no small copies of rows to show."),
     slice: list[str] | None = o.option("COLUMN", "Its subgroups; a+b crosses two. Repeatable."),
     show: list[str] | None = o.option("COLUMN", "Show it beside listed rows. May be repeated."),
     time_limit: float | None = o.option("SECONDS", "End near this time, with fewer trainings."),

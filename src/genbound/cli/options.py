@@ -65,7 +65,9 @@ class Flags:
 class ReadingFlags(Flags):
     """These flags say how a data file is read."""
 
-    target: str | None = option("COLUMN", "The column of labels.")
+    target: str | None = option(
+        "COLUMN", "The column of labels. A density or language model has none."
+    )
     groups: str | None = GROUPS
     id_column: str | None = option("COLUMN", "Names the rows, and is not a feature.")
     ignore: list[str] | None = option("COLUMN", "A column to leave out. May be repeated.")
@@ -89,7 +91,7 @@ class ReadingFlags(Flags):
 class LossFlags(Flags):
     """These flags say how a prediction is scored."""
 
-    task: Literal["classification", "regression"] | None = option(
+    task: Literal["classification", "regression", "unsupervised"] | None = option(
         None, "By default, as the learner, the loss or the labels imply."
     )
     loss: str | None = LOSS

@@ -55,8 +55,8 @@ _DATE_FIELDS = {
 def read_arff(file: File) -> pd.DataFrame:
     """Return an ARFF file's table. Categories (nominal values) stay text, even digits.
 
-    This also changes `file.options`: the last attribute becomes the default target, and a column
-    of row weights is ignored.
+    This also changes `file.options`: the last attribute becomes the default target, unless the
+    task is unsupervised, and a column of row weights is ignored.
     """
     import arff
 
@@ -80,7 +80,8 @@ def read_arff(file: File) -> pd.DataFrame:
             columns[name] = tidy_series(pa.array(cells[:, place], "string"))
     # The remarks become notes for the user, which here begin "Read as ARFF".
     file.remarks.file.insert(0, "ARFF")
-    file.options = replace(file.options, target=file.options.target or next(reversed(columns)))
+    if not file.options.target and file.options.task != "unsupervised":
+        file.options = replace(file.options, target=next(reversed(columns)))
     if any(weight != 1 for weight in weights):
         name = "row_weight"
         while name in columns:

@@ -14,6 +14,7 @@ from genbound.data.wording import counted
 from genbound.errors import GenboundError
 
 _FEWEST_ROWS = 4
+MISSING_LABELS = "The labels are missing. Pass them as y, after X."
 
 
 def make_dataset(
@@ -23,8 +24,8 @@ def make_dataset(
 
     Args:
         X: the features, in any form that `plain_features` takes. An array is not copied.
-        y: a label for each row.
-        task: "classification" or "regression", or None to choose by the labels.
+        y: a label for each row, or None if there are no labels.
+        task: the task, or None to choose by the labels. With "unsupervised", y is not read.
         groups: a value for each row. Rows that share a value train, or are held out, together.
         name: what reports call the data.
     """
@@ -32,9 +33,11 @@ def make_dataset(
     index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
     features = plain_features(X)
     rows = features.shape[0]
-    y, _ = in_pandas(y)
-    _require_no_label_matrix(y)
-    label_column = one_column(y, "y", rows, index)
+    has_labels = y is not None and task != "unsupervised"
+    if has_labels:
+        y, _ = in_pandas(y)
+        _require_no_label_matrix(y)
+        label_column = one_column(y, "y", rows, index)
     if rows < _FEWEST_ROWS:
         raise GenboundError(
             f"The data has {counted(rows, 'row')}, and at least {_FEWEST_ROWS} are needed to make "
@@ -48,7 +51,9 @@ def make_dataset(
     cautions: list[Caution] = []
     # `labels` are as the user gave them. `targets` are positions in `classes`, or for regression,
     # which has no classes, the labels as floats.
-    labels, targets, classes = read_labels(label_column, task, cautions)
+    labels, targets, classes = None, np.zeros(rows), None
+    if has_labels:
+        labels, targets, classes = read_labels(label_column, task, cautions)
     return Dataset(
         X=features,
         y=labels,
@@ -58,7 +63,8 @@ def make_dataset(
         groups=None if groups is None else _group_codes(one_column(groups, "groups", rows, index)),
         name=name,
         cautions=tuple(cautions),
-        y_is_column=np.ndim(y) == 2,
+        y_is_column=has_labels and np.ndim(y) == 2,
+        no_labels=None if has_labels else MISSING_LABELS,
     )
 
 

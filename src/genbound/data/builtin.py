@@ -26,14 +26,17 @@ def _load(name: str) -> Any:
 def read_built_in(name: str, options: ReadOptions) -> Dataset:
     """Return one of the `BUILT_IN` tables, with its classes by name.
 
-    The label is the column `target`, unless the options name another column.
+    The label is the column `target`, unless the options name another column. An unsupervised task
+    ignores that column.
     """
     table = _load(name)
     frame = table.frame
     task: TaskKind = "regression"
     if "target_names" in table:
         frame, task = frame.assign(target=table.target_names[table.target]), "classification"
-    if folded(options.target or "target") == "target":
+    if options.task == "unsupervised":
+        options = replace(options, ignore=(*options.ignore, "target"))
+    elif folded(options.target or "target") == "target":
         options = replace(options, target="target", task=options.task or task)
     return table_dataset(frame, File(Path(name), options))
 

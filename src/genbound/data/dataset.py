@@ -13,7 +13,8 @@ from genbound.cautions import Caution
 from genbound.data.wording import find_column
 from genbound.errors import Correction
 
-TaskKind = Literal["classification", "regression"]  # A *task* is one of these two.
+# A *task* is one of these three. It is "unsupervised" if the rows have no labels.
+TaskKind = Literal["classification", "regression", "unsupervised"]
 Features = Any  # a NumPy array with rows first, a DataFrame, or a CSR matrix
 Aside = Mapping[str, Callable[[], Any]]  # a function that reads each column, by its name
 
@@ -67,9 +68,10 @@ class Dataset:
 
     Attributes:
         X: the features.
-        y: the labels as the user gave them. A learner sees these.
+        y: the labels as the user gave them, or None if there are none. A learner sees these.
         targets: the labels as int64 positions in `classes`, or as float64 values for regression.
-        classes: the sorted classes, each a str, int, float or bool. None for regression.
+            Without labels they are all 0, so that rows differ in their features alone.
+        classes: the sorted classes, each a str, int, float or bool. None if there are none.
         index: the rows' IDs.
         groups: each row's group as 0, 1, …, numbered in order of first appearance.
         name: what reports call the data.
@@ -83,10 +85,11 @@ class Dataset:
         reread: a function that reads the file of X again, as pandas would.
         table_kind: the kind of table that X was, if it was a Polars or an Arrow table.
         y_is_column: whether the user's y had the shape (rows, 1).
+        no_labels: None if the rows have labels, and otherwise a message that says how to give them.
     """
 
     X: Features
-    y: NDArray[Any]
+    y: NDArray[Any] | None
     targets: NDArray[Any]
     classes: tuple[Any, ...] | None
     index: pd.Index
@@ -100,14 +103,23 @@ class Dataset:
     reread: Callable[[], Rereading | None] | None = field(default=None, repr=False)
     table_kind: TableKind | None = None
     y_is_column: bool = False
+    no_labels: str | None = None
 
     @property
     def task(self) -> TaskKind:
-        """The task is regression if there are no classes, and otherwise classification."""
+        """The task, which follows from whether there are labels, and whether they are classes."""
+        if self.no_labels:
+            return "unsupervised"
         return "regression" if self.classes is None else "classification"
 
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The same as `y`, for code that runs only on data with labels."""
+        assert self.y is not None
+        return self.y
+
     def __len__(self) -> int:
-        return len(self.y)
+        return len(self.targets)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the readers of other columns out of a pickle: they can be large."""
@@ -141,7 +153,25 @@ def take_rows(X: Features, rows: NDArray[np.integer[Any]]) -> Features:
 
 def class_labels(dataset: Dataset) -> NDArray[Any]:
     """Return the classes in sorted order, each as the user wrote it."""
-    return dataset.y[np.unique(dataset.targets, return_index=True)[1]]
+    return dataset.labels[np.unique(dataset.targets, return_index=True)[1]]
+
+
+def as_texts(X: Features) -> NDArray[Any] | None:
+    """Return each row's text, or None if X holds no texts. A missing text is empty.
+
+    Of a table's columns of strings, that with the most characters counts. A column in which many
+    values recur holds categories, and not texts.
+    """
+    if isinstance(X, np.ndarray) and X.shape[1:] in ((), (1,)):
+        X = pd.DataFrame(X)
+    if not isinstance(X, pd.DataFrame):
+        return None
+    columns = [
+        column.astype(object).where(column.notna(), "").to_numpy()
+        for _, column in X.items()
+        if pd.api.types.infer_dtype(column) == "string" and 2 * column.nunique() > len(column)
+    ]
+    return max(columns, key=lambda texts: sum(map(len, texts)), default=None)
 
 
 def as_images(X: Features) -> NDArray[Any] | None:

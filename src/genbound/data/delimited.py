@@ -46,7 +46,23 @@ def _separator(file: File) -> str:
     scores = {each: _separator_score(each, file) for each in SEPARATORS if each in file.head}
     # A score ends with the commonest number of cells in a split row, or 0 if no row is split.
     splitting = [each for each, (*_, width) in scores.items() if width]
-    return max(splitting, key=scores.__getitem__, default=",")
+    best = max(splitting, key=scores.__getitem__, default=",")
+    # Without a target, a table may be one column of texts, which spaces would seem to split.
+    may_be_one_column = file.options.target is None and not file.options.needs_labels
+    if may_be_one_column and best in splitting and not _splits_most_rows(best, file):
+        return ","
+    return best
+
+
+def _splits_most_rows(separator: str, file: File) -> bool:
+    """Return whether nine in ten of the first rows have the same number of cells, of two or more.
+
+    A few rows of a table may be titles or remarks. The cells of prose differ in number.
+    """
+    head = itertools.islice(_parser(io.StringIO(file.head), separator), TRIED_ROWS)
+    widths = [len(row) for row in head if "".join(row).strip()]
+    usual = max(set(widths), key=widths.count)
+    return usual > 1 and widths.count(usual) >= 0.9 * len(widths)
 
 
 def _separator_score(separator: str, file: File) -> tuple[bool, bool, int, int]:

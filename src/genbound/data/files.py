@@ -40,7 +40,8 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 class ReadOptions:
     """These options say how to read data. Each is the command-line flag of the same name.
 
-    None means that the user said nothing, and the reader decides.
+    None means that the user said nothing, and the reader decides. Only `labels_optional` is no
+    flag: it is set for a learner that can train without labels.
     """
 
     target: str | None = None
@@ -55,6 +56,12 @@ class ReadOptions:
     sheet: str | None = None
     header_row: int | None = None  # counted from 1, as editors and spreadsheets do; 0 for none
     image_size: int | None = None
+    labels_optional: bool | None = None
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether data that has no labels, or names none, is refused."""
+        return not (self.labels_optional or self.task == "unsupervised")
 
     def refuse_table_options(self, what: str, *allowed: str) -> None:
         """Refuse every option that was given, except `task` and those `allowed`.
@@ -65,7 +72,7 @@ class ReadOptions:
         unsuitable = [
             f"{option.name}= (--{option.name.replace('_', '-')})"
             for option in fields(self)
-            if option.name not in ("task", *allowed)
+            if option.name not in ("task", "labels_optional", *allowed)
             and getattr(self, option.name) != option.default
         ]
         if unsuitable:

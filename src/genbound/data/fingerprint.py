@@ -34,7 +34,8 @@ class DataFingerprint(msgspec.Struct, frozen=True):
         rows: the number of rows.
         features: one hash for an array or a matrix. A DataFrame has a short hash for each column
             and one for the columns' order, so that a message can name the column that changed.
-        labels: the hash of the labels and of the word "classification" or "regression".
+        labels: the hash of the labels and of the task's name. Without labels it covers the
+            features in their place, since those are then what a loss is about.
         groups: the hash of the groups, if there are any.
     """
 
@@ -49,11 +50,12 @@ def data_fingerprint(dataset: Dataset) -> DataFingerprint:
 
     The index, the name and the memory layout are left out, and 1 is the same value as 1.0.
     """
-    groups = dataset.groups
+    groups, features = dataset.groups, _hash_features(dataset.X)
+    labels = pd.Series([json.dumps(features)] if dataset.y is None else dataset.y)
     return DataFingerprint(
         rows=len(dataset),
-        features=_hash_features(dataset.X),
-        labels=_digest(dataset.task, _column_parts(pd.Series(dataset.y))),
+        features=features,
+        labels=_digest(dataset.task, _column_parts(labels)),
         groups=None if groups is None else _digest("groups", _array_parts(groups)),
     )
 

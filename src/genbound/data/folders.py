@@ -1,9 +1,10 @@
-"""Read a folder that holds a folder of images, or of text files, for each class."""
+"""Read a folder of images or of text files. It has a folder for each class, if there are labels."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -55,21 +56,25 @@ def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True)
     text_files = [parts for parts in all_files if Path(parts[-1]).suffix.lower() == ".txt"]
     # Images are preferred, since text files beside them are annotations. But files that all lie in
     # one folder have no classes.
-    are_texts = texts and _span_folders(text_files) and not _span_folders(images)
+    is_flat = not options.needs_labels and len(text_files) > len(images)
+    are_texts = texts and (_span_folders(text_files) or is_flat) and not _span_folders(images)
     what, members = ("text files", text_files) if are_texts else ("images", images)
     if not members:
         return None
     options.refuse_table_options(what.capitalize(), "encoding" if are_texts else "image_size")
     remarks = Remarks()
-    # A file's path is a tuple of parts, and the part at `depth` is its class's folder. Files that
-    # lie above those folders are skipped.
-    depth = _depth_of_classes(root, members, what)
-    rows = [parts for parts in members if len(parts) > depth + 1]
-    labels = [_storable(parts[depth]) for parts in rows]
-    _note_skipped(sorted(set(all_files) - set(rows)), what, remarks)
+    rows, labels = members, []
+    if options.task != "unsupervised" and (options.needs_labels or _has_classes(members)):
+        # A file's path is a tuple of parts, and the part at `depth` is its class's folder. Files
+        # that lie above those folders are skipped.
+        depth = _depth_of_classes(root, members, what)
+        rows = [parts for parts in members if len(parts) > depth + 1]
+        labels = [_storable(parts[depth]) for parts in rows]
+    skipped = sorted(set(all_files) - set(rows))
+    _note_skipped(skipped, f"the classes' {what}" if labels else what, remarks)
     files = {_row_id(parts): root.joinpath(*parts) for parts in rows}
-    origin = counted(len(set(labels)), "folder")
-    y: list[str] | list[float] = labels
+    origin = counted(len(set(labels) or {parts[:-1] for parts in rows}), "folder")
+    y: list[str] | list[float] | None = labels or None
     if options.task == "regression":
         with suppress(ValueError):  # make_dataset refuses names that are not numbers
             y = [float(label) for label in labels]
@@ -79,8 +84,18 @@ def read_folder(root: Path, name: str, options: ReadOptions, texts: bool = True)
         X = read_images(files, options.image_size, origin, remarks)
     dataset = make_dataset(X, y, task=options.task or "classification", name=name)
     # These functions give the columns that an option can name.
-    aside = {"label": dataset.y.copy} | ({"text": X.copy} if are_texts else {})
-    return remarks.attach(dataset, index=pd.Index(list(files), name="file"), aside=aside)
+    aside = {"label": dataset.labels.copy} if labels else {}
+    if are_texts:
+        aside["text"] = X.copy
+    no_labels = None if labels else f"Sort the {what} into a folder for each class."
+    index = pd.Index(list(files), name="file")
+    return remarks.attach(dataset, index=index, aside=aside, no_labels=no_labels)
+
+
+def _has_classes(files: list[Parts]) -> bool:
+    """Return whether the files lie in two or more folders, of which neither holds the other."""
+    folders = sorted({parts[:-1] for parts in files})
+    return any(inner[: len(outer)] != outer for outer, inner in pairwise(folders))
 
 
 def _span_folders(files: list[Parts]) -> bool:
@@ -116,12 +131,12 @@ def _read_texts(
 def _note_skipped(skipped: list[Parts], what: str, remarks: Remarks) -> None:
     """Add a note on the files that were skipped, and a warning if some are images.
 
-    `what` is "images" or "text files", whichever were read.
+    `what` names the files that were read, as in "text files".
     """
     names = list(map(_row_id, skipped))
     if names:
         files = counted(len(names), "file")
-        remarks.others.append(f"Skipped {files} other than the classes' {what}: {listing(names)}.")
+        remarks.others.append(f"Skipped {files} other than {what}: {listing(names)}.")
     unread = [name for name in names if name.lower().endswith(_UNREAD_SUFFIXES)]
     if unread:
         remarks.cautions.append(about_data.ImagesLeftOut(listing(unread, 3)))

@@ -59,11 +59,13 @@ def _read_npz(file: File) -> Dataset:
         size = sum(member.file_size for member in archive.zip.infolist())
         require_memory(size, "The arrays, once unpacked,", "Save fewer rows, or a smaller type.")
         groups = options.groups or ("groups" if "groups" in archive else None)
-        names = {"X": "X", "y": options.target or "y", "groups": groups, "ID": options.id_column}
+        has_labels = options.needs_labels or ("y" in archive and options.task != "unsupervised")
+        target = options.target or ("y" if has_labels else None)
+        names = {"X": "X", "y": target, "groups": groups, "ID": options.id_column}
         arrays = {role: _array(archive, name) for role, name in names.items() if name is not None}
         others = [name for name in archive if name != "X"]
     dataset = make_dataset(
-        arrays["X"], arrays["y"], task=options.task, groups=arrays.get("groups"), name=path.name
+        arrays["X"], arrays.get("y"), task=options.task, groups=arrays.get("groups"), name=path.name
     )
 
     def column(name: str) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 """This module checks the labels, chooses the task, and numbers the classes.
 
-The *task* is "classification" or "regression".
+With labels, the *task* is "classification" or "regression".
 """
 
 from collections import defaultdict
@@ -32,7 +32,8 @@ def read_labels(
     """
     if task not in (None, "classification", "regression"):
         raise GenboundError(
-            f"There is no task {task!r}. Set task= (--task) to classification or regression."
+            f"There is no task {task!r}. Set task= (--task) to classification or regression, or "
+            "to unsupervised for a model of the rows alone."
         )
     y = _plain_values(column)
     codes, values = pd.factorize(y, sort=True)

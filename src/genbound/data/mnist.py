@@ -39,6 +39,6 @@ def developed_on(dataset: Dataset) -> Developed:
 
 def tuning_cautions(dataset: Dataset) -> list[Caution]:
     """Return a warning if these are MNIST's test images, on which the recipes were tuned."""
-    if len(dataset) != 10_000 or "".join(map(str, dataset.y[:20])) != _FIRST_TEST_LABELS:
+    if len(dataset) != 10_000 or "".join(map(str, dataset.labels[:20])) != _FIRST_TEST_LABELS:
         return []
     return [about_data.TunedOnTheseRows()]

@@ -30,7 +30,7 @@ from genbound.data.files import File, ReadOptions
 from genbound.data.formats import read_content
 from genbound.data.grid import Grid
 from genbound.data.layout import separate_header
-from genbound.data.source import Source, as_dataset, as_features
+from genbound.data.source import NO_TARGET, Source, as_dataset, as_features, names_labels
 from genbound.data.table import table_dataset
 from genbound.data.torch_data import is_torch_dataset
 from genbound.data.wording import folded, listing, quoted, suggestion
@@ -71,10 +71,12 @@ def read_pool(
         y_train: its labels, or the name of their column.
         X_test: the test table, or None. Columns that the training table lacks are left out.
         y_test: its labels. They may be left out if `y_train` names a column.
-        task: "classification" or "regression", or None to let the training labels decide.
+        task: the task, or None to let the training labels decide.
         groups: the name of a column, or a pair with the groups of each table's rows.
         unpack: as for `as_dataset`.
     """
+    if task == "unsupervised" and (names_labels(X_train, y_train) or names_labels(X_test, y_test)):
+        raise GenboundError(NO_TARGET)
     train_groups, test_groups = _groups_of_each(groups, has_test=X_test is not None)
     if X_test is None:
         if y_test is not None:
@@ -119,7 +121,7 @@ def select_rows(dataset: Dataset, rows: NDArray[np.intp]) -> Dataset:
     return replace(
         dataset,
         X=X.set_axis(index) if isinstance(X, pd.DataFrame) else X,
-        y=dataset.y[rows],
+        y=None if dataset.y is None else dataset.y[rows],
         targets=dataset.targets[rows],
         index=index,
         groups=None if dataset.groups is None else pd.factorize(dataset.groups[rows])[0],
@@ -311,7 +313,8 @@ def _read_grids(files: list[File], grids: list[Grid]) -> Dataset:
     with _reading("training"):
         # Only the training labels may decide the task, so they are read alone, with dummy features.
         # If they give another task, both files are read again for that task.
-        alone = make_dataset(np.zeros(size), dataset.y[:size], task=options.task)
+        labels = None if dataset.y is None else dataset.y[:size]
+        alone = make_dataset(np.zeros(size), labels, task=options.task)
     if alone.task != dataset.task:
         again = [File(file.path, replace(file.options, task=alone.task)) for file in files]
         contents: list[Any] = [read_content(file) for file in again]
@@ -438,7 +441,7 @@ def _read_apart(
     # label". Given None, it turns both columns into text instead.
     dataset = make_dataset(
         X.set_axis(index) if isinstance(X, pd.DataFrame) else X,
-        _joined_column(train.y, test.y, "The label").to_numpy(),
+        None if train.y is None else _joined_column(train.y, test.y, "The label").to_numpy(),
         task=train.task,
         groups=None
         if train_groups is None
@@ -483,7 +486,7 @@ def _read_test_table(given: _Given, task: TaskKind, unpack: bool) -> Dataset:
     X, y = given.X, given.y
     if isinstance(X, Dataset | Source | str | os.PathLike) or is_torch_dataset(X):
         return as_dataset(X, y, task=task, groups=given.groups, unpack=unpack)
-    if y is None:
+    if y is None and task != "unsupervised":
         raise GenboundError("The labels are missing. Pass them as y_test.")
     table = as_features(X, unpack=False)
     rows = table.shape[0]
@@ -496,15 +499,17 @@ def _read_test_table(given: _Given, task: TaskKind, unpack: bool) -> Dataset:
     wanted = [name for name in (y, given.groups) if isinstance(name, str)]
     names = _matching_names(wanted, list(getattr(table, "columns", [])))
     aside = {name: table[found].copy for name, found in zip(wanted, names, strict=True)}
-    labels = aside[y]() if isinstance(y, str) else one_column(y, "y_test", rows, index)
-    if labels.isna().any():
+    labels = None
+    if y is not None:
+        labels = aside[y]() if isinstance(y, str) else one_column(y, "y_test", rows, index)
+    if labels is not None and labels.isna().any():
         raise GenboundError(
             f"The label is missing in these rows: {listing(np.flatnonzero(labels.isna()))} "
             "(counted from 0). Fill it in, or remove those rows."
         )
     return Dataset(
         X=as_features(table.drop(columns=names) if names else table, unpack),
-        y=labels.to_numpy(),
+        y=None if labels is None else labels.to_numpy(),
         targets=np.zeros(rows),
         classes=None,
         index=pd.RangeIndex(rows) if index is None else index,

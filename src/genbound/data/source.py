@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from genbound.data.build import in_pandas, make_dataset, one_column, plain_features
+from genbound.data.build import MISSING_LABELS, in_pandas, make_dataset, one_column, plain_features
 from genbound.data.builtin import BUILT_IN, read_built_in
 from genbound.data.columns import ColumnReader
 from genbound.data.dataset import Dataset, Features, TaskKind
@@ -33,6 +33,8 @@ from genbound.errors import GenboundError
 
 __all__ = ["ReadOptions", "Source", "as_dataset", "as_features", "read_cells", "read_dataset"]
 
+NO_TARGET = "An unsupervised task has no target. Leave out y (--target)."
+
 
 @dataclass(frozen=True)
 class Source:
@@ -45,19 +47,34 @@ class Source:
     options: ReadOptions
 
 
+def names_labels(X: Any, y: Any) -> bool:
+    """Return whether the user gave labels or named their column. Data may also bring its own."""
+    return y is not None or (isinstance(X, Source) and X.options.target is not None)
+
+
 def as_dataset(
-    X: Any, y: Any, *, task: TaskKind | None, groups: Any = None, unpack: bool = True
+    X: Any,
+    y: Any,
+    *,
+    task: TaskKind | None,
+    groups: Any = None,
+    unpack: bool = True,
+    labels_optional: bool = False,
 ) -> Dataset:
     """Return the checked Dataset of whatever a user passes as X, y and groups.
 
     Args:
         X: an array, a table, a PyTorch data set, a path, a built-in name, a Source or a Dataset.
         y: a label for each row, or the name of a column of X.
-        task: "classification" or "regression", or None to let the labels decide.
+        task: the task, or None to let the labels decide. With "unsupervised", any labels that the
+            data brings itself, as a built-in set does, are left out.
         groups: a group for each row, or the name of a column of X.
         unpack: whether lists and images in the cells of X become numbers. Pass False for a
             learner that takes such cells itself. Cells in a file are always converted.
+        labels_optional: whether data that has no labels is accepted.
     """
+    if task == "unsupervised" and names_labels(X, y):
+        raise GenboundError(NO_TARGET)
     if isinstance(X, Dataset):
         return X
     if isinstance(X, str | os.PathLike):
@@ -65,13 +82,14 @@ def as_dataset(
             raise GenboundError("X is a file or a built-in set, so y and groups must name columns.")
         X = Source(os.fspath(X), ReadOptions(target=y, groups=groups))
     if isinstance(X, Source):
-        return read_dataset(X.location, replace(X.options, task=task))
+        options = replace(X.options, task=task, labels_optional=labels_optional)
+        return read_dataset(X.location, options)
     if is_torch_dataset(X):
         if y is not None or groups is not None:
             raise GenboundError("A PyTorch data set brings its own labels. Leave out y and groups.")
         return from_torch_dataset(X, task=task)
-    if y is None:
-        raise GenboundError("The labels are missing. Pass them as y, after X.")
+    if y is None and not (labels_optional or task == "unsupervised"):
+        raise GenboundError(MISSING_LABELS)
     X, kind = in_pandas(X)
     named = {}  # the columns of X that are not features
     names = [name for name in X if isinstance(name, str)] if isinstance(X, pd.DataFrame) else []
@@ -184,8 +202,8 @@ def _read(name: str, path: Path, options: ReadOptions) -> Dataset:
     """Find out what kind of source `name` is, and call its reader.
 
     `BUILT_IN` has the tables that come with scikit-learn, and `NAMED_SETS` the published sets of
-    images, such as MNIST. A folder is tried as IDX files (MNIST's format), then as a folder for
-    each class, and last as the parts of a Parquet table.
+    images, such as MNIST. A folder is tried as IDX files (MNIST's format), then as images or text
+    files, and last as the parts of a Parquet table.
     """
     if name in BUILT_IN and not path.is_file():
         return read_built_in(name, options)
@@ -195,15 +213,18 @@ def _read(name: str, path: Path, options: ReadOptions) -> Dataset:
         title = path.resolve().name
         if title in NAMED_SETS:  # Other code recognizes a built-in set by its name.
             title += " (image folder)"
-        dataset = read_folder(path, title, options, texts=name not in NAMED_SETS)
+        # Text files beside a published set, or beside the parts of a table, only describe those.
+        may_be_texts = name not in NAMED_SETS and (options.needs_labels or not parquet_files(path))
+        dataset = read_folder(path, title, options, texts=may_be_texts)
         if dataset is not None:
             return dataset
     if name in NAMED_SETS and not path.is_file():
         return read_named(name, options)
     if path.is_dir() and not parquet_files(path):
+        texts = "a folder of .txt files for each class" if options.needs_labels else ".txt files"
         raise GenboundError(
-            f"{quoted(name)} is a folder without images or Parquet files, and without a folder of "
-            ".txt files for each class. Name a file in it."
+            f"{quoted(name)} is a folder without images or Parquet files, and without {texts}. "
+            "Name a file in it."
         )
     if not path.exists():
         raise _not_found(path)

@@ -31,7 +31,7 @@ ROW_NUMBER_NAMES = ("", "Unnamed: 0")  # what pandas and R write over their inde
 class Roles:
     """The roles say what each column of a table is for. Columns are named as in the file."""
 
-    target: str
+    target: str | None
     groups: str | None
     id_column: str | None
     ignored: tuple[str, ...]
@@ -66,11 +66,13 @@ def table_dataset(table: Grid | pd.DataFrame, file: File) -> Dataset:
     dataset = make_dataset(
         # Vectors and images in the cells become numbers.
         unpacked(X, remarks, options.image_size, file.path.parent),
-        others[roles.target].set_axis(X.index),
+        None if roles.target is None else others[roles.target].set_axis(X.index),
         task=options.task,
         groups=None if roles.groups is None else others[roles.groups].set_axis(X.index),
         name=file.path.name,
     )
+    if dataset.no_labels:
+        dataset = replace(dataset, no_labels=_name_the_target([*roles.features, *others]))
     if isinstance(dataset.X, pd.DataFrame):
         remarks.others.append(_describe_features(dataset.X))
     remarks.others.append(_describe_roles(roles, dataset))
@@ -137,12 +139,9 @@ def _assign_roles(names: dict[int, str], empty: set[str], file: File) -> Roles:
     """
     options, counts = file.options, Counter(names.values())
     columns = list(counts)
-    if options.target is None:
-        raise GenboundError(
-            "Name the column to predict with --target. "
-            f"The columns are {listing(columns, LISTED_COLUMNS)}."
-        )
-    target = find_column(options.target, columns, "--target")
+    if options.target is None and options.needs_labels:
+        raise GenboundError(_name_the_target(columns))
+    target = None if options.target is None else find_column(options.target, columns, "--target")
 
     def find(wanted: str, flag: str) -> str:
         """Return the column that a flag names, which must not be the target."""
@@ -167,6 +166,14 @@ def _assign_roles(names: dict[int, str], empty: set[str], file: File) -> Roles:
         file.remarks.skipped.append(f"columns without values ({listing(unused, 3)})")
     features = {name: i for i, name in names.items() if name not in taken and name not in empty}
     return Roles(target, groups, ids, ignored, features)
+
+
+def _name_the_target(columns: list[str]) -> str:
+    """Return the message for a learner that needs labels, when no column was named for them."""
+    return (
+        "Name the column to predict with --target. "
+        f"The columns are {listing(columns, LISTED_COLUMNS)}."
+    )
 
 
 def _reread(
@@ -221,6 +228,8 @@ def _describe_roles(roles: Roles, dataset: Dataset) -> str:
     """Return a note that names the target, the task, the groups, the IDs and ignored columns."""
     kind = "numbers" if dataset.classes is None else f"{len(dataset.classes):,} classes"
     parts = [f"Target {quoted(roles.target)}: {kind}, for {dataset.task}"]
+    if roles.target is None:
+        parts = ["No target: the learner models the rows themselves"]
     if roles.groups:
         parts.append(f"groups from {quoted(roles.groups)}")
     if roles.id_column:

@@ -76,3 +76,9 @@ def find_column(wanted: str, columns: Sequence[str], flag: str, noun: str = "col
         f"There is no {noun} {quoted(wanted)} ({flag}).{suggestion(wanted, columns)} "
         + (known if columns else "This data has no named columns. Give it as a table.")
     )
+
+
+def abridged(cell: object, most: int) -> str:
+    """Return a cell's text on one line, cut after `most` characters."""
+    text = " ".join(str(cell).split())
+    return text if len(text) <= most else f"{text[:most]}…"

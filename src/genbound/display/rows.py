@@ -12,7 +12,7 @@ import pandas as pd
 from genbound.display.blocks import Block, Folded, Heading, Note, PageOnly, Picture, Table
 from genbound.display.text import cell, number, printable
 
-Thumbnails = Mapping[int, bytes]  # a PNG file for some of the rows
+Thumbnails = Mapping[int, bytes | str]  # for some of the rows, a PNG file or the start of a text
 # In the table of rows, this prefix marks a column that the user asked to see with --show.
 SHOWN = "shown "
 _LISTED, _BRIEF = 10, 3  # how many rows a table lists on a page, and in the terminal
@@ -31,6 +31,11 @@ def most_exposed(rows: pd.DataFrame, count: int) -> pd.DataFrame:
     return _highest(rows[rows["exposed"]], ["exposure"], count)
 
 
+def nearest_to_exposed(rows: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Return the exposed rows, and then the others that the attack guesses better than chance."""
+    return _highest(rows[rows["exposure"] > 0.5], ["exposed", "exposure"], count)
+
+
 def least_likely(rows: pd.DataFrame, count: int) -> pd.DataFrame:
     """Return the rows with the least likely labels, of those that the models doubt at all."""
     doubted = rows[rows["suspect"] | (rows["label_quality"] < 0.5)]
@@ -42,7 +47,12 @@ def _highest(rows: pd.DataFrame, by: list[str], count: int) -> pd.DataFrame:
 
     Of tied rows, the one with the lower `label_quality` goes first. Rows that still tie are taken
     from each class in turn. Otherwise data sorted by class would show only the first class.
+    Without labels, the more memorized row goes first.
     """
+    if "label" not in rows:
+        keys = rows.reset_index(drop=True)
+        by = list(dict.fromkeys([*by, "memorization"]))
+        return rows.iloc[keys.sort_values(by, ascending=False, kind="stable").index[:count]]
     by = [*by, "doubt"]
     keys = rows.assign(doubt=-rows["label_quality"])[[*by, "label"]].reset_index(drop=True)
     keys["turn"] = -keys.groupby([*by, "label"], sort=False).cumcount()
@@ -50,12 +60,12 @@ def _highest(rows: pd.DataFrame, by: list[str], count: int) -> pd.DataFrame:
 
 
 def worth_a_picture(rows: pd.DataFrame, count: int) -> list[int]:
-    """Return the numbers of the rows whose images should be stored, at most `count`.
+    """Return the numbers of the rows whose images or texts should be stored, at most `count`.
 
     These are the rows that this report, or a later one with another threshold, may list.
     """
     lists = (
-        least_likely(rows, count // 4),
+        least_likely(rows, count // 4) if "label" in rows else nearest_to_exposed(rows, count // 4),
         most_exposed(rows, 2 * _LISTED),
         most_memorized(rows, count),
     )
@@ -78,13 +88,19 @@ def row_table(
     """
     numbers = shown["row"].tolist()
     identifying: dict[str, Sequence[str | Picture]] = {"row": [str(row) for row in numbers]}
-    if any(row in thumbnails for row in numbers):
+    samples = {row: thumbnails[row] for row in numbers if row in thumbnails}
+    images = {row: each for row, each in samples.items() if isinstance(each, bytes)}
+    texts = {row: each for row, each in samples.items() if isinstance(each, str)}
+    if images:
         identifying["image"] = [
-            Picture(thumbnails[row], f"row {row}") if row in thumbnails else "–" for row in numbers
+            Picture(images[row], f"row {row}") if row in images else "–" for row in numbers
         ]
     if ids:
         identifying["ID"] = [cell(each) for each in shown.index]
-    identifying["label"] = [cell(each) for each in shown["label"]]
+    if texts:
+        identifying["text"] = [texts.get(row, "–") for row in numbers]
+    if "label" in shown:
+        identifying["label"] = [cell(each) for each in shown["label"]]
     # In a list, since a user's column may have the name of one of ours.
     own = [
         (f"<{name.removeprefix(SHOWN)}", shown[name]) for name in shown if name.startswith(SHOWN)
@@ -118,6 +134,9 @@ def wrong_labels(rows: pd.DataFrame, thumbnails: Thumbnails, caveat: str | None)
 
 def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
     """Yield tables of the most memorized rows, and of the most exposed among the others."""
+    if "label" not in rows:
+        yield from _listed_without_labels(rows, thumbnails)
+        return
     memorized = most_memorized(rows, _LISTED)
     exposed = most_exposed(rows[~rows["row"].isin(memorized["row"])], _LISTED)
     others = "Other exposed rows" if memorized["exposed"].any() else "The most exposed"
@@ -137,6 +156,24 @@ def listed(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
                 yield from (Heading(title), table)
     if (rows["memorization"] > 0).any():
         yield Note("Of rows with the same figure, the one with the less likely label comes first.")
+
+
+def _listed_without_labels(rows: pd.DataFrame, thumbnails: Thumbnails) -> Iterator[Block]:
+    """Yield tables of the most exposed rows, and of the flagged rows among the others."""
+    exposed = nearest_to_exposed(rows, 2 * _LISTED)
+    others = rows[rows["flagged"] & ~rows["row"].isin(exposed["row"])]
+    tables = {"The most exposed": exposed, "Other memorized rows": most_memorized(others, _LISTED)}
+    for title, shown in tables.items():
+        if len(shown):
+            columns = {
+                "exposure": [number(each) for each in shown["exposure"]],
+                "exposed": ["yes" if each else "no" for each in shown["exposed"]],
+                "memorization": [
+                    f"{each:z.3g}".replace("inf", "∞") for each in shown["memorization"]
+                ],
+                "flagged": ["yes" if each else "no" for each in shown["flagged"]],
+            }
+            yield from (Heading(title), row_table(shown, columns, thumbnails, ids=has_ids(rows)))
 
 
 def rows_csv(rows: pd.DataFrame) -> bytes:

@@ -55,7 +55,7 @@ def number(value: float | None) -> str:
     if value is None or value != value:
         return "–"
     if abs(value) >= 1e5:
-        return f"{value:.2g}"
+        return f"{value:.2g}".replace("inf", "∞")
     # A small figure must not read as exactly 0.
     return "<0.001" if 1e-12 < value < 5e-4 else f"{value:z.3f}"
 
@@ -71,7 +71,7 @@ def with_interval(mean: float | None, interval: Sequence[float] | None, form: st
     `form` is a format specification such as ".1%". By default there are three decimals.
     """
     ends = ", ".join(format(end, form or "z.3f") for end in interval or ()).replace("inf", "∞")
-    shown = format(mean, form) if form and mean is not None else number(mean)
+    shown = format(mean, form) if form and mean is not None and mean == mean else number(mean)
     return f"{shown} [{ends}]" if ends else shown
 
 

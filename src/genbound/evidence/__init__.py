@@ -4,10 +4,10 @@ It is plain arrays, and all that the statistics and the findings see. A run fold
 of evidence (`genbound.runs.evidence`), and arrays built by hand are another.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 
 from genbound.evidence.loss import Loss
 from genbound.evidence.ranks import order_of_rounded
+from genbound.evidence.yardstick import Yardstick
+
+LossMap = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # takes losses into [0, 1]
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,9 @@ class Trainings:
             a single row, or all the rows of a group.
         blocks: how many trainings each block has. Different blocks were split independently.
         trained: (trainings, rows). It is True where the row trained, and False where held out.
-        losses: (trainings, rows), in [0, 1].
-        clipped: (trainings, rows). It is True where a larger loss was cut down to 1.
+        losses: (trainings, rows), in [0, 1] unless `own_units`.
+        own_units: whether the losses are the models' own. They may then be negative or infinite.
+        clipped: (trainings, rows). It is True where the loss's scale cuts a loss off.
         labels: each row's position among the classes, or its number in regression.
         predictions: (trainings, rows), of the same kind as `labels`.
         scores: the class scores, or None if the learner gave none.
@@ -90,6 +94,7 @@ class Trainings:
     blocks: tuple[int, ...]
     trained: NDArray[np.bool_]
     losses: NDArray[np.float64]
+    own_units: bool = False
     clipped: NDArray[np.bool_] | None = None
     labels: NDArray[Any] | None = None
     predictions: NDArray[Any] | None = None
@@ -106,6 +111,10 @@ class Trainings:
         assert self.predictions is not None
         return self.labels, self.predictions
 
+    def mapped(self, into_unit_range: LossMap) -> Self:
+        """Return the batch with its losses taken from their own units into [0, 1]."""
+        return replace(self, losses=into_unit_range(self.losses), own_units=False)
+
     def by_unit(self, parts: NDArray[Any] | None = None) -> UnitLosses:
         """Average the losses over each unit's rows.
 
@@ -118,8 +127,12 @@ class Trainings:
         keys = self.units if parts is None else self.units * (int(parts.max()) + 1) + parts
         order = np.argsort(keys, kind="stable")
         _, starts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
-        means = np.add.reduceat(self.losses[:, order], starts, axis=1) / sizes
+        with np.errstate(invalid="ignore"):  # A group may have losses of both ∞ and −∞.
+            means = np.add.reduceat(self.losses[:, order], starts, axis=1) / sizes
         return UnitLosses(means, self.trained[:, order[starts]], order[starts], sizes)
+
+
+Batch = TypeVar("Batch", bound=Trainings)  # any kind of batch
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -132,7 +145,8 @@ class Evidence:
     Attributes:
         ids: each row's ID.
         loss: the loss that scored the predictions.
-        baseline_losses: each row's loss under a constant guess.
+        baseline_losses: each row's loss under a constant guess. Without labels it is the loss
+            before training, or NaN if the learner is not pretrained.
         batches: the batches, where they are held in memory.
         classes: the sorted labels, or None unless the task is classification.
         labels: each row's position among the classes, or its number. None without labels.
@@ -170,3 +184,41 @@ class Evidence:
 
     def __iter__(self) -> Iterator[Trainings]:
         return iter(self.batches)
+
+    @property
+    def own_units(self) -> bool:
+        """Whether the losses are the models' own, in any units, as they are without labels."""
+        return self.labels is None
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether the loss can be put into [0, 1] as the bounds and the guarantee need."""
+        return not self.own_units or self.loss.scale is not None
+
+    @property
+    def losses_before_training(self) -> NDArray[np.float64] | None:
+        """Each row's loss under the pretrained model, if it is known and there are no labels."""
+        is_known = self.own_units and not np.isnan(self.baseline_losses).any()
+        return self.baseline_losses if is_known else None
+
+    @cached_property
+    def yardstick(self) -> Yardstick:
+        """The usual size and spread of a held-out loss, as the first batch shows them."""
+        first = next(iter(self))
+        return Yardstick.of(first.losses, first.trained)
+
+    @property
+    def loss_unit(self) -> float:
+        """The number by which a difference in the loss is divided, before a limit judges it."""
+        return self.yardstick.unit if self.own_units else 1.0
+
+    def scaled(self, trainings: Batch) -> Batch:
+        """Return a batch with its losses in [0, 1], by the scale that the bounds use."""
+        return trainings.mapped(self.loss.clip) if self.own_units else trainings
+
+    def standardized(self, trainings: Batch) -> Batch:
+        """Return a batch with its losses in [0, 1], in a way that their units do not affect.
+
+        This depends on the rows, so it serves the findings' levels and the checks, and no bound.
+        """
+        return trainings.mapped(self.yardstick.standardize) if self.own_units else trainings

@@ -22,9 +22,9 @@ class Loss:
 
     Attributes:
         name: the name of a built-in loss, or of the user's function.
-        own: whether the loss is the user's own function.
+        own: whether the loss is the user's own function, or without labels, the model's own.
         scale: the value at which the loss is clipped, and by which it is then divided. It is None
-            for a loss that already lies in [0, 1].
+            for a loss that already lies in [0, 1], and for a model's own loss that has no scale.
         scale_from_data: whether the scale was chosen from the very rows that are scored.
     """
 
@@ -67,6 +67,11 @@ class Loss:
             return f"min({self.name}{division}, 1)"
         return _FORMULAS[self.name].format(division)
 
+    @property
+    def scaled_formula(self) -> str:
+        """A model's own loss as the bounds take it, which is clipped at both ends."""
+        return f"min(max(loss / {self.scale:g}, 0), 1)"
+
     def of_predictions(
         self, targets: NDArray[Any], predictions: NDArray[Any]
     ) -> NDArray[np.float64]:
@@ -79,9 +84,15 @@ class Loss:
         with np.errstate(over="ignore"):
             return np.asarray(np.abs(predictions - targets), dtype=np.float64)
 
+    def is_clipped(self, raw: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Return where `clip` cuts a raw loss off, at either end."""
+        if self.scale is None:
+            return np.zeros(raw.shape, dtype=bool)
+        return (raw < 0) | (raw > self.scale)
+
     def clip(self, raw: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return raw losses scaled and clipped into [0, 1]. The squared loss is squared here."""
         if self.scale is None:
             return raw
-        scaled = np.minimum(raw, self.scale) / self.scale
+        scaled = np.clip(raw, 0, self.scale) / self.scale
         return scaled**2 if self.name == "squared" and not self.own else scaled

@@ -4,14 +4,14 @@ A supersample is 2n units, put into n pairs. In each split, a coin for each pair
 that trains, and the other side is held out. The bounds on the gap need this structure.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from genbound.evidence import Trainings
+from genbound.evidence import LossMap, Trainings
 
 
 class Flip(NamedTuple):
@@ -31,7 +31,7 @@ class PairedTrainings(Trainings):
         coins: (trainings, n). It is True where a pair's second side trained.
         outputs: (trainings, rows). The f-CMI bound measures what these tell of the coins. With the
             label they must decide the loss. So they are the predictions, or the losses themselves
-            if the loss reads the class probabilities.
+            if the loss reads the class probabilities or there are no labels.
         loss_of_scores: whether the loss reads the class probabilities.
         probabilities: (trainings, rows, classes), if labels were drawn from them or if flips
             compare them.
@@ -55,6 +55,18 @@ class PairedTrainings(Trainings):
     def slots(self) -> NDArray[np.intp]:
         """For each row, 2 × its pair + its side. The rows of a group share a slot."""
         return self.units
+
+    def mapped(self, into_unit_range: LossMap) -> Self:
+        """Return the batch with its losses in [0, 1], as are its checkpoints' and its flips'."""
+        batch = super().mapped(into_unit_range)
+        return replace(
+            batch,
+            outputs=batch.losses,
+            earlier=tuple(each.mapped(into_unit_range) for each in self.earlier),
+            flips=tuple(
+                flip._replace(training=flip.training.mapped(into_unit_range)) for flip in self.flips
+            ),
+        )
 
     @cached_property
     def pair_losses(self) -> NDArray[np.float64]:

@@ -16,7 +16,7 @@ from genbound.display.text import cell, count, number
 from genbound.evidence import Evidence, Trainings
 from genbound.findings.labels import LabelRecord
 from genbound.findings.metrics import sides_line
-from genbound.findings.question import AnalysisOptions, Question, Record, Results
+from genbound.findings.question import LABELS, AnalysisOptions, Question, Record, Results
 from genbound.stats.differences import Difference, Measured, against_the_rest, corrected_p_values
 from genbound.stats.intervals import Spread
 from genbound.stats.sides import HELD_OUT, LossTally
@@ -74,7 +74,7 @@ class ClassRecord(Record):
 class ClassQuestion(Question[Trainings]):
     """Averages the losses within each class, where each row weighs the same."""
 
-    topic = "classes"
+    topic, needs = "classes", (LABELS._replace(reason=""),)
 
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
         super().__init__(evidence, options)
@@ -156,9 +156,14 @@ class ClassQuestion(Question[Trainings]):
         }
 
 
+def classes_of(results: Results) -> ClassRecord:
+    """Return the record of the classes, which is empty for evidence without labels."""
+    return results[ClassRecord] if ClassRecord in results else ClassRecord([])
+
+
 def section(results: Results) -> Iterator[b.Block]:
     """Yield the table of classes. Of many classes it lists those with the highest loss."""
-    classes = shown = results[ClassRecord].classes
+    classes = shown = classes_of(results).classes
     if not classes:
         return
     if len(classes) > _FEW_CLASSES:
@@ -195,10 +200,10 @@ def _line(figures: ClassFigures, *, shared: bool) -> tuple[str, ...]:
 
 def chart(results: Results) -> b.Bars | str:
     """Return a chart of the most memorized classes, or the reason why there is none."""
-    classes = results[ClassRecord].classes
+    classes = classes_of(results).classes
     scored = [(each.memorization, each) for each in classes if each.memorization is not None]
     if not scored:
-        return "Regression has no classes to plot. Try plot('memorization')."
+        return "This task has no classes to plot. Try plot('memorization')."
     shown = sorted(scored, key=lambda pair: -pair[0])[:_FEW_CLASSES]
     which = f": the top {len(shown)} of {len(scored):,}" if len(shown) < len(scored) else ""
     bars = [b.Bar(cell(each.label), value, number(value)) for value, each in shown]

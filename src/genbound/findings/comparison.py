@@ -12,7 +12,7 @@ from genbound.findings.audit.exposure import ModelAudit
 from genbound.findings.exposure import ExposureRecord
 from genbound.findings.question import Results
 from genbound.findings.scope import ScopeRecord
-from genbound.findings.summary import figures_as_json
+from genbound.findings.summary import figures_as_json, with_nulls
 from genbound.runs.audit_evidence import AuditEvidence
 from genbound.runs.evidence import RunEvidence
 from genbound.stats.arrays import Mask
@@ -97,7 +97,7 @@ class ComparedRuns:
         """Return the comparison as JSON values."""
         return {
             "results": [{"name": run.name} | figures_as_json(run.results) for run in self.runs],
-            "paired": [asdict(difference) for difference in self.paired],
+            "paired": [with_nulls(asdict(difference)) for difference in self.paired],
             "unpaired": self.unpaired,
         }
 
@@ -139,10 +139,12 @@ def _why_not_paired(
     without test rows. Two runs need the same pairs of rows, and the same coins to split them.
     """
     one, other = first.manifest, second.manifest
-    # Features may differ: that is how two choices of columns are compared.
+    # Features may differ: that is how two choices of columns are compared. But without labels, a
+    # loss is about the features, and the fingerprint of the labels covers them.
     shared = ("rows", "labels", "groups")
     if any(getattr(one.data, name) != getattr(other.data, name) for name in shared):
-        return "Their rows, labels or groups differ."
+        targets = "labels" if one.has_labels or other.has_labels else "columns"
+        return f"Their rows, {targets} or groups differ."
     if (one.loss, one.loss_function) != (other.loss, other.loss_function):
         return "Their losses differ."
     if isinstance(first, AuditEvidence) or isinstance(second, AuditEvidence):
@@ -178,7 +180,8 @@ def _difference(
     if p_value > LEVEL or false_loss_names(first.results.warnings + second.results.warnings):
         verdict = "cannot_tell"
     in_first, in_second = (each["flagged"].to_numpy() for each in rows)
-    contrast = np.abs(rows[0]["memorization"].to_numpy() - rows[1]["memorization"].to_numpy())
+    with np.errstate(invalid="ignore"):  # A row's memorization may be infinite in both.
+        contrast = np.abs(rows[0]["memorization"].to_numpy() - rows[1]["memorization"].to_numpy())
 
     def clearest_first(chosen: Mask) -> list[int]:
         places = np.flatnonzero(chosen)

@@ -20,7 +20,7 @@ from genbound.display import blocks as b
 from genbound.display.text import count, percent, with_interval
 from genbound.evidence import Evidence, Trainings
 from genbound.findings.question import AnalysisOptions, Question, Record, Results
-from genbound.information.memorization import CoinTest, discoveries
+from genbound.information.memorization import FALSE_DISCOVERY_RATE, CoinTest, discoveries
 from genbound.stats.arrays import Floats, Mask, ratio
 from genbound.stats.attack import Attack, Guesses
 from genbound.stats.influence import RowParts
@@ -35,6 +35,11 @@ _NOT_EXACT = (
 _NEVER_PRIVACY = "An attack shows a leak, never privacy: a stronger one may find more."
 _LABELS_ONLY = "This attack saw only whether each prediction is right, which understates the leak."
 _ROW_BY_ROW = "The attack sees one row at a time. Whoever holds all of a group's rows learns more."
+# The note for a run whose trainings are too few for one row to pass the test on its own.
+_ONLY_TOGETHER = (
+    "With so few trainings of so many rows, no row counts as exposed unless about {:,} do. To find "
+    "fewer, raise --splits."
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class ExposureQuestion(Question[Trainings]):
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
         super().__init__(evidence, options)
         self._attack, self._test = Attack(evidence), CoinTest()
+        self._least_p_values = np.ones(len(evidence.ids))  # that the test could give each row
         self._obstacle = _NOT_EXACT if evidence.exact and not evidence.repeatable else None
 
     def add(self, trainings: Trainings) -> None:
@@ -66,6 +72,8 @@ class ExposureQuestion(Question[Trainings]):
         signals = self._attack.learn(trainings)
         if not self.evidence.exact:
             self._test.add(trainings.rows, ~trainings.trained, -signals, trainings.blocks)
+            for block in trainings.blocks:
+                self._least_p_values[trainings.rows] *= 1 / math.comb(block, block // 2)
 
     def guesses(self) -> Iterator[Guesses]:
         """Yield the attack's guesses of which rows trained, for one block of trainings at a time.
@@ -115,6 +123,12 @@ class ExposureQuestion(Question[Trainings]):
             notes.append(f"{_LABELS_ONLY} {self.evidence.no_scores or ''}".rstrip())
         if self.evidence.groups is not None:
             notes.append(_ROW_BY_ROW)
+        tested = self._least_p_values[self._least_p_values < 1]
+        if self.evidence.own_units and len(tested):
+            # Benjamini and Yekutieli's rule passes k rows if their p-values are k times this.
+            step = FALSE_DISCOVERY_RATE / (len(tested) * np.sum(1 / np.arange(1, len(tested) + 1)))
+            if (fewest := math.ceil(np.median(tested) / step)) > 1:
+                notes.append(_ONLY_TOGETHER.format(fewest))
         return notes
 
 
@@ -125,7 +139,7 @@ def section(results: Results) -> Iterator[b.Block]:
         return
     test = "" if results.evidence.exact else ", and beyond chance"
     yield (
-        f"The attack ({audit.attack}) sees a model's {audit.signal} on a labelled row, and guesses "
+        f"The attack ({audit.attack}) sees a model's {audit.signal} on a row, and guesses "
         "whether the row trained it. A row's exposure is the attack's AUC on that row alone. It is "
         f"exposed if that is {audit.threshold:g} or more{test}."
     )

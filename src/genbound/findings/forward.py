@@ -130,15 +130,15 @@ class ForwardQuestion(Question[Trainings]):
             periods.append(self._figures(period, training))
             later.add(training)
         losses = [each.heldout_loss.mean for each in periods]
-        mean = Spread.of(losses, *later.error())
+        mean = later.tally(own_units=evidence.own_units).spread(losses, HELD_OUT)
         metrics = {
             name: float(np.mean([each.metrics[name].mean for each in periods]))
             for name in periods[0].metrics
             if all(name in each.metrics for each in periods)
         }
-        extremes, excess = [min(losses), max(losses)], _excess(mean, results)
+        extremes, excess = [float(np.min(losses)), float(np.max(losses))], _excess(mean, results)
         forward = Forward(timeline.column, mean, extremes, excess, metrics, periods)
-        if not evidence.classes:
+        if not evidence.classes or evidence.labels is None:
             return ForwardRecord(forward)
         sizes = units_by_class(evidence.labels, evidence.groups, among=later.is_later)
         return ForwardRecord(forward, has_rare_class=any(0 < size < FEWEST for size in sizes))
@@ -191,14 +191,14 @@ class _LaterRows:
         np.add.at(self._weights, units, weights)
         np.add.at(self._weighted_losses, units, weights * training.losses[0, held_out])
 
-    def error(self) -> tuple[float, float]:
-        """Return the standard error, and the number of units that it rests on."""
+    def tally(self, *, own_units: bool) -> LossTally:
+        """Return a tally of the pooled rows, which knows that standard error."""
         present = self._weights > 0
         weights = self._weights[present]
         losses = (self._weighted_losses[present] / weights)[None]
         tally = LossTally()
-        tally.add(losses, np.zeros(losses.shape, bool), weights=weights)
-        return tally.error(HELD_OUT)
+        tally.add(losses, np.zeros(losses.shape, bool), weights=weights, own_units=own_units)
+        return tally
 
 
 def _excess(later: Spread, results: Results) -> Spread:
@@ -248,6 +248,9 @@ def finding(results: Results) -> Finding:
     if forward is None:
         return Finding("time", "unknown", _UNFINISHED)
     later, random = forward.heldout_loss, results[LossRecord].heldout_loss
+    if math.isnan(forward.excess.mean):
+        statement = "Some losses are infinite, so later rows cannot be compared with random splits."
+        return Finding("time", "unknown", statement)
     level_of_mean = _EXCESS.level(_least_excess(later, results, tests=1))
     least_excesses = [
         _least_excess(each.heldout_loss, results, tests=len(forward.periods))
@@ -283,13 +286,13 @@ def finding(results: Results) -> Finding:
 def _least_excess(later: Spread, results: Results, *, tests: int) -> float:
     """Return the least by which a loss on later rows exceeds that of the random splits.
 
-    This is the lower end of an interval, which is widened for the number of `tests`.
+    This is the lower end of an interval, which is widened for the number of `tests`. It is given
+    as a share of the evidence's `loss_unit`.
     """
     excess = _excess(later, results)
     margin, _ = excess.margins()
-    if math.isnan(margin):
-        return excess.mean
-    return excess.mean - margin * float(ndtri(1 - LEVEL / 2 / tests)) / Z
+    widened = 0 if math.isnan(margin) else margin * float(ndtri(1 - LEVEL / 2 / tests)) / Z
+    return (excess.mean - widened) / results.evidence.loss_unit
 
 
 def _basis(forward: Forward) -> str:
@@ -337,7 +340,8 @@ def section(results: Results) -> Iterator[b.Block]:
     forward = figures_of(results)
     if forward is None:
         return
-    yield b.PageOnly([_chart(forward, results)])
+    if not math.isnan(forward.excess.mean):
+        yield b.PageOnly([_chart(forward, results)])
     yield _period_table(forward)
     if forward.metrics:
         yield _metric_table(forward, results)

@@ -12,13 +12,13 @@ import numpy as np
 from genbound.bounds import mean_clopper_pearson, mean_risk_guarantee
 from genbound.cautions import withholding
 from genbound.data import mnist
-from genbound.display.text import confidence, rounded_up
+from genbound.display.text import confidence, number, rounded_up
 from genbound.evidence import Trainings
 from genbound.evidence.loss import Loss
 from genbound.findings.forward import NO_GUARANTEE, is_in_time
 from genbound.findings.levels import Finding, Level
 from genbound.findings.losses import LossQuestion, LossRecord
-from genbound.findings.question import PAIRS, Question, Record, Results
+from genbound.findings.question import PAIRS, SCALE, Question, Record, Results
 from genbound.findings.scope import ScopeRecord
 from genbound.runs.evidence import RunEvidence
 
@@ -52,6 +52,12 @@ class GuaranteeRecord(Record):
     heldout_guarantee: Guarantee
 
 
+def not_applicable(results: Results, reason: str, delta: float) -> GuaranteeRecord:
+    """Note in `results` why no guarantee applies, and return the record that says so."""
+    results.skipped["guarantee"] = reason
+    return GuaranteeRecord(Guarantee(None, delta, reason, [], []))
+
+
 class GuaranteeQuestion(Question[Trainings]):
     """States the guarantee or withholds it. It comes last, as any warning may bear on it."""
 
@@ -66,14 +72,15 @@ class GuaranteeQuestion(Question[Trainings]):
         scope = results[ScopeRecord]
         results.warnings = withholding.judged(
             results.warnings,
-            heldout_loss=results[LossRecord].heldout_loss.mean,
+            heldout_loss=results[LossRecord].heldout_in_unit_range,
             units=scope.groups or scope.rows,
             independent_rows=self.options.independent_rows,
         )
         # Rows in time (--time) are not independent, so no guarantee applies.
         if is_in_time(self.evidence):
-            results.skipped[self.topic] = NO_GUARANTEE
-            return GuaranteeRecord(Guarantee(None, self.options.delta, NO_GUARANTEE, [], []))
+            return not_applicable(results, NO_GUARANTEE, self.options.delta)
+        if not self.evidence.has_scale:
+            return not_applicable(results, SCALE.reason, self.options.delta)
         kind = "estimate" if self.evidence.manifest.developed_on_rows == "yes" else "guarantee"
         doubts = withholding.doubt_names(results.warnings)
         if doubts:
@@ -93,7 +100,7 @@ class GuaranteeQuestion(Question[Trainings]):
         """
         evidence, n = self.evidence, self.evidence.spec.n
         delta = self.options.delta * evidence.delta_share * evidence.loss.delta_share
-        heldout = results[LossQuestion].tally.heldout_by_training()
+        heldout = results[LossQuestion].scaled.heldout_by_training()
         if evidence.loss == Loss("zero_one") and evidence.groups is None:
             return float(mean_clopper_pearson(np.rint(heldout * n), n=n, delta=delta))
         return float(mean_risk_guarantee(heldout.mean(), n=n, delta=delta))
@@ -111,11 +118,12 @@ class GuaranteeQuestion(Question[Trainings]):
         statement = f"With probability {confidence(delta)}, {claim}"
         if kind == "estimate":
             statement = f"By the formula for δ = {delta:g}, {claim} {mnist.ESTIMATE}"
+        statement = f"{statement} {results[LossRecord].scaling()}".rstrip()
         if by_row:
             statement += (
                 " That is for a new group: groups weigh equally, whatever their size. With rows "
-                f"weighing equally the held-out loss is {by_row.heldout_loss.mean:.3f}, which has "
-                "no guarantee."
+                f"weighing equally the held-out loss is {number(by_row.heldout_loss.mean)}, which "
+                "has no guarantee."
             )
         return statement + withholding.independence_remark(
             independent_rows=self.options.independent_rows,
@@ -139,6 +147,8 @@ class GuaranteeQuestion(Question[Trainings]):
             about_trainings,
             "each row is predicted on its own",
         ]
+        if self.evidence.own_units:
+            assumptions.append("the loss's scale was chosen without looking at them")
         if self.evidence.timed:
             assumptions.append("the time limit chose only n and where to stop, as δ allows for")
         # The learner was tuned on MNIST, and these rows look as if they could be from it.
@@ -151,11 +161,15 @@ def finding(results: Results) -> Finding:
     """Judge the guarantee: is there one, and does it promise more than a constant guess?"""
     guarantee = results[GuaranteeRecord].heldout_guarantee
     level: Level = "none"
-    step = "For the one model that you ship, use genbound certify."
+    step: str | None = "For the one model that you ship, use genbound certify."
     if guarantee.risk is None:
         level, step = "serious", f"Mend what the warnings name: {', '.join(guarantee.doubts)}."
     elif guarantee.kind == "estimate":
         level, step = "unknown", "For a guarantee, use a recipe that was chosen on other rows."
+    elif results.evidence.own_units:  # No constant guess has such a loss, and certify takes none.
+        step = None
+        if guarantee.risk >= 1:
+            level, step = "notable", "Add rows, or choose a scale that clips fewer losses."
     elif guarantee.risk >= results[LossRecord].loss.baseline:
         level = "notable"
         step = "Add rows or lower the loss, to promise more than a constant guess."

@@ -25,7 +25,7 @@ from genbound.display.rows import SHOWN, Thumbnails, wrong_labels
 from genbound.display.text import with_interval
 from genbound.evidence import Evidence, Trainings
 from genbound.findings.levels import Finding, Level, against_dropping
-from genbound.findings.memorization import MemorizationRecord
+from genbound.findings.memorization import LabelledRowFigures, MemorizationRecord
 from genbound.findings.metrics import MetricRecord
 from genbound.findings.question import LABELS, AnalysisOptions, Question, Record, Results
 from genbound.information.indexing import chunks
@@ -204,6 +204,7 @@ def finding(results: Results) -> Finding:
     some class is `unjudged`: missed too often for any of its labels to be suspected.
     """
     rows, unjudged = results[MemorizationRecord].memorization, results[LabelRecord].unjudged
+    assert isinstance(rows, LabelledRowFigures)
     share = rows.suspect / rows.scored
     learned_nothing = not results[MetricRecord].beating_chance() and any(
         isinstance(each, NoBetterThanBaseline) for each in results.warnings
@@ -244,7 +245,7 @@ def _next_step(level: Level, suspect_rows: int) -> str | None:
 
 def section(results: Results, thumbnails: Thumbnails) -> Iterator[b.Block]:
     """Yield the least likely labels. The terminal lists them only if columns were asked for."""
-    if results.is_shared:
+    if results.is_shared or LabelRecord not in results:
         return
     blocks = list(wrong_labels(results.rows, thumbnails, results[LabelRecord].label_quality.reason))
     if any(name.startswith(SHOWN) for name in results.rows):

@@ -37,13 +37,18 @@ class RowFigures:
     Attributes:
         scored: the rows that were both trained on and held out, and so have a memorization.
         flagged: the rows whose memorization is `threshold` or more, beyond chance.
-        suspect: the rows whose labels look wrong.
     """
 
     scored: int
     scored_share: float
     threshold: float
     flagged: int
+
+
+@dataclass(frozen=True)
+class LabelledRowFigures(RowFigures):
+    """Counts of rows that have labels. `suspect` counts those whose labels look wrong."""
+
     suspect: int
 
 
@@ -71,7 +76,8 @@ class MemorizationQuestion(Question[Trainings]):
         rows, heldout = trainings.rows, ~trainings.trained
         for side, cells in ((TRAINED, trainings.trained), (HELD_OUT, heldout)):
             self._times[side, rows] += cells.sum(axis=0)
-            self._loss_sums[side, rows] += trainings.losses.sum(axis=0, where=cells)
+            with np.errstate(invalid="ignore"):  # A row may have losses of both ∞ and −∞.
+                self._loss_sums[side, rows] += trainings.losses.sum(axis=0, where=cells)
         if not self.evidence.exact:
             self._test.add(rows, heldout, trainings.losses, trainings.blocks)
 
@@ -79,18 +85,23 @@ class MemorizationQuestion(Question[Trainings]):
         """Add each row's memorization to `results.rows`, and return the counts of rows.
 
         A row is flagged if its memorization reaches the threshold and is statistically significant.
+        For a loss in its own units, the threshold is a share of the evidence's `loss_unit`.
         """
         threshold = self.options.threshold
         if threshold is None:
             threshold = 0.5 if self.evidence.classes else 0.25
+        rounding = _ROUNDING * self.evidence.loss_unit
+        if self.evidence.own_units:
+            threshold = float(f"{threshold * self.evidence.loss_unit:.2g}")
         train_loss, heldout_loss = ratio(self._loss_sums, self._times)
-        memorization = heldout_loss - train_loss  # NaN, and not 0, for a row never sampled
+        with np.errstate(invalid="ignore"):  # Both means may be infinite.
+            memorization = heldout_loss - train_loss  # NaN, and not 0, for a row never sampled
         scored = ~np.isnan(memorization)
         p_value, significant = np.full(len(scored), np.nan), scored.copy()
         if not self.evidence.exact and scored.any():  # An exact run leaves nothing to chance.
             p_value[scored] = self._test.p_values(np.flatnonzero(scored))
             significant[scored] = discoveries(p_value[scored])
-        flagged = significant & (memorization >= threshold - _ROUNDING) & (memorization > 0)
+        flagged = significant & (memorization >= threshold - rounding) & (memorization > 0)
         results.rows = results.rows.assign(
             train_loss=train_loss,
             heldout_loss=heldout_loss,
@@ -100,15 +111,15 @@ class MemorizationQuestion(Question[Trainings]):
             p_value=p_value,
             flagged=flagged,
         )
+        figures = RowFigures(int(scored.sum()), float(scored.mean()), threshold, int(flagged.sum()))
+        if self.evidence.own_units:
+            return MemorizationRecord(figures)
         wholly_memorized = int(np.sum(memorization >= _WHOLLY_MEMORIZED))
         # In an audit this question reads the references, and the warning does not apply.
         if wholly_memorized and not flagged.any() and results.evidence is self.evidence:
             results.warnings.append(about_run.TooFewSplits(wholly_memorized))
         suspect = int(np.sum(results.rows.get("suspect", 0)))
-        share = float(scored.mean())
-        return MemorizationRecord(
-            RowFigures(int(scored.sum()), share, threshold, int(flagged.sum()), suspect)
-        )
+        return MemorizationRecord(LabelledRowFigures(**vars(figures), suspect=suspect))
 
 
 def section(results: Results, thumbnails: Thumbnails, by_class: b.Bars | str) -> Iterator[b.Block]:
@@ -119,9 +130,12 @@ def section(results: Results, thumbnails: Thumbnails, by_class: b.Bars | str) ->
     """
     figures, shared = results[MemorizationRecord].memorization, results.is_shared
     memorization = results.rows["memorization"]
+    meaning = "Near 1, the learner gets the row right only if it has seen it."
+    if results.evidence.own_units:
+        meaning = "It is in the loss's own units."
     yield (
         "A row's memorization is its mean loss when held out, minus its mean loss when trained "
-        "on. Near 1, the learner gets the row right only if it has seen it."
+        f"on. {meaning}"
     )
     charts = [chart(results)] if (memorization > 0).any() else []
     yield b.Beside(charts if isinstance(by_class, str) else [*charts, by_class])
@@ -145,15 +159,21 @@ def chart(results: Results) -> b.Bars:
 
     above = results.rows[results.rows["memorization"] > 0]
     values, is_flagged = above["memorization"].to_numpy(), above["flagged"].to_numpy()
-    # The axis ends at the first of 0.1, 0.2, 0.5 and 1 that holds every value.
-    top = next(end for end in (0.1, 0.2, 0.5, np.inf) if values.max(initial=0) <= end)
-    edges = np.linspace(0, min(top, 1), _BINS + 1).round(2)
-    values = values.round(12)  # so that 0.3 lies in one bin however it was summed
+    if results.evidence.own_units:
+        # The last bin is open, since an end that followed the values would show the largest.
+        edges = np.r_[np.arange(_BINS) * results.evidence.loss_unit / 8, np.inf]
+        edges = np.array([float(f"{edge:.2g}") for edge in edges])
+    else:
+        # The axis ends at the first of 0.1, 0.2, 0.5 and 1 that holds every value.
+        top = next(end for end in (0.1, 0.2, 0.5, np.inf) if values.max(initial=0) <= end)
+        edges = np.linspace(0, min(top, 1), _BINS + 1).round(2)
+        values = values.round(12)  # so that 0.3 lies in one bin however it was summed
     counts = np.histogram(values, edges)[0].tolist()
     flagged_counts = np.histogram(values[is_flagged], edges)[0].tolist()
     bars = []
     for (low, high), rows, flagged in zip(pairwise(edges), counts, flagged_counts, strict=True):
-        label, text = f"{low:g} to {high:g}", count(rows, shared=results.is_shared)
+        label = f"{low:g} or more" if np.isinf(high) else f"{low:g} to {high:g}"
+        text = count(rows, shared=results.is_shared)
         bars.append(b.Bar(label, length(rows), text, "faint", part=length(flagged)))
     legend: list[tuple[b.Tone, str]] = [("flagged", "flagged"), ("faint", "not flagged")]
     return b.Bars("Rows by memorization, where it is above 0", "rows", bars, legend, "flagged")

@@ -108,6 +108,11 @@ class MetricQuestion(Question[Trainings]):
         return MetricRecord(positive, metrics, calibration, self.options.slices is not None)
 
 
+def metrics_of(results: Results) -> MetricRecord:
+    """Return the record of the metrics, which is empty for evidence without labels."""
+    return results[MetricRecord] if MetricRecord in results else MetricRecord(None, {}, None)
+
+
 def section(results: Results) -> Iterator[b.Block]:
     """Yield the blocks that set the training figures against the held-out ones.
 
@@ -115,14 +120,14 @@ def section(results: Results) -> Iterator[b.Block]:
     rates are recall, precision and the like, which need two classes. `by_row` is set only if there
     are groups, and a `PageOnly` block is left out of the terminal.
     """
-    record, losses = results[MetricRecord], results[LossRecord]
+    record, losses = metrics_of(results), results[LossRecord]
     charts = [chart(results), calibration_chart(results)]
     yield b.PageOnly([b.Beside([each for each in charts if not isinstance(each, str)])])
     named: dict[str, Losses] = {"loss": losses}
     if losses.by_row:
         named = {"loss by group": losses, "loss by row": losses.by_row}
     lines = [
-        sides_line(name, each.train_loss, each.heldout_loss, each.gap)
+        sides_line(name, each.train_loss, each.heldout_loss, each.gap, results.loss_format)
         for name, each in named.items()
     ]
     for name, metric in record.metrics.items():
@@ -146,6 +151,8 @@ def section(results: Results) -> Iterator[b.Block]:
     no_calibration = record.calibration.reason if record.calibration else None
     for sentence in explanations(record.metrics, no_calibration):
         yield b.Note(sentence[0].upper() + sentence[1:])
+    if results.evidence.own_units:
+        return
     constant = "majority class" if results.evidence.classes else "median"
     note = (
         f"Always predicting the {constant} would give a loss of {number(losses.loss.baseline)}. A "
@@ -174,9 +181,19 @@ def sides_line(
     return name, mean, figure(heldout, form), figure(gap, form)
 
 
-def chart(results: Results) -> b.Bars:
-    """Chart the figures that share a scale: the label's units, or 0 to 1."""
-    record, losses, bars = results[MetricRecord], results[LossRecord], []
+def chart(results: Results) -> b.Bars | str:
+    """Chart the figures that share a scale: the label's units, the loss's own, or 0 to 1."""
+    record, losses, bars = metrics_of(results), results[LossRecord], []
+    if results.evidence.own_units:
+        if math.isnan(losses.gap.mean):
+            return "Some losses are infinite, so their means cannot be plotted."
+        form = results.loss_format
+        if not math.isnan(losses.loss.baseline):
+            bars.append(_bar("before training", Spread(losses.loss.baseline, 0), form))
+        bars += [
+            _bar("loss", losses.train_loss, form, "faint"),
+            _bar("", losses.heldout_loss, form),
+        ]
     if results.evidence.classes:
         bars += [_bar("loss", losses.train_loss, "", "faint"), _bar("", losses.heldout_loss, "")]
     for name, metric in record.metrics.items():
@@ -198,9 +215,9 @@ def _bar(label: str, value: Spread, form: str, tone: b.Tone = "measured") -> b.B
 
 def calibration_chart(results: Results) -> b.Curves | str:
     """Return the calibration curve, or the reason why there is none."""
-    calibration = results[MetricRecord].calibration
+    calibration = metrics_of(results).calibration
     if calibration is None:
-        return "Regression has no probabilities to calibrate."
+        return "This task has no probabilities to calibrate."
     if calibration.reason:
         return calibration.reason
     sides: list[tuple[str, b.Tone]] = [("training", "faint"), ("held-out", "measured")]

@@ -4,17 +4,18 @@ The gap is the held-out loss minus the training loss. A constant guess, or basel
 features: it always predicts the majority class, the classes' shares or the median.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from genbound.cautions import about_learner
-from genbound.display.text import METRIC_NAMES, figure, number
+from genbound.display.text import METRIC_NAMES, figure, number, with_interval
 from genbound.evidence import Trainings
 from genbound.findings.classes import ClassRecord
 from genbound.findings.levels import Finding, Level, Limits, lower_end, worst
 from genbound.findings.losses import LossRecord
-from genbound.findings.metrics import MetricRecord
+from genbound.findings.metrics import metrics_of
 from genbound.findings.question import Question, Record, Results
 from genbound.stats.metrics import STEADY_SHARE, Metric
 
@@ -63,9 +64,10 @@ class OverfittingQuestion(Question[Trainings]):
     def finish(self, results: Results) -> OverfittingRecord:
         """Return whether the models learned anything, and add a warning if they did not.
 
-        One audited model gets no warning if its test rows are too few to tell.
+        One audited model gets no warning if its test rows are too few to tell. Without labels there
+        is no constant guess to beat.
         """
-        if self._has_learned(results):
+        if self.evidence.own_units or self._has_learned(results):
             return OverfittingRecord(has_learned=True)
         constant = "the majority class" if self.evidence.classes else "the median"
         if self.evidence.loss_of_scores:
@@ -86,7 +88,7 @@ class OverfittingQuestion(Question[Trainings]):
         heldout, baseline = results[LossRecord].heldout_loss, results[LossRecord].loss.baseline
         if heldout.mean < _NO_BETTER * baseline:
             return True
-        by_metric = _metrics(results).beating_chance() is not None
+        by_metric = metrics_of(results).beating_chance() is not None
         # A loss of classes that is not stored is the 0-1 loss, so each class's loss gives a recall.
         if self.evidence.classes and not self.evidence.loss.stored:
             return by_metric or _recalls_beat_chance(results[ClassRecord])
@@ -95,16 +97,11 @@ class OverfittingQuestion(Question[Trainings]):
         return by_metric and not heldout.is_above(baseline)
 
 
-def _metrics(results: Results) -> MetricRecord:
-    """Return the record of the metrics, which is empty for evidence without labels."""
-    return results[MetricRecord] if MetricRecord in results else MetricRecord(None, {}, None)
-
-
 def _may_be_good(results: Results) -> bool:
     """Return whether the intervals leave room for a model far better than a constant guess."""
     heldout, baseline = results[LossRecord].heldout_loss, results[LossRecord].loss.baseline
     has_room = not heldout.is_above(_CLEARLY_BETTER * baseline)
-    return has_room and not _metrics(results).rules_out_promise()
+    return has_room and not metrics_of(results).rules_out_promise()
 
 
 def _recalls_beat_chance(record: ClassRecord) -> bool:
@@ -130,7 +127,7 @@ def _levels_of_metrics(results: Results) -> dict[str, Level]:
     lacks_class = any(each.gap is None for each in results[ClassRecord].classes)
     levels = {}
     for name, limits in _DROPS.items():
-        metric = _metrics(results).metrics.get(name)
+        metric = metrics_of(results).metrics.get(name)
         if metric and metric.steady_drop is not None:
             levels[name] = limits.level(metric.steady_drop)
         elif metric and metric.gap and metric.gap.interval and not lacks_class:
@@ -161,7 +158,9 @@ def finding(results: Results) -> Finding:
     The level is the worst of the gap's, at the lower end of its interval, and of the metrics' drops
     from training to held-out rows. If a metric sets the level, the statement names that metric.
     """
-    losses, metrics = results[LossRecord], _metrics(results).metrics
+    if results.evidence.own_units:
+        return _finding_in_own_units(results)
+    losses, metrics = results[LossRecord], metrics_of(results).metrics
     level_of_loss = GAP.level(lower_end(losses.gap.mean, losses.gap.interval))
     levels_of_metrics = _levels_of_metrics(results)
     level = worst([level_of_loss, *levels_of_metrics.values()])
@@ -184,12 +183,40 @@ def finding(results: Results) -> Finding:
     return Finding("overfitting", level, statement, gap.mean, gap.interval, next_step)
 
 
+def _finding_in_own_units(results: Results) -> Finding:
+    """Judge overfitting by the standardized gap, and say whether training beat a pretrained model.
+
+    Training that clearly raises the held-out loss is "serious", as is a failure to learn.
+    """
+    losses, form = results[LossRecord], results.loss_format
+    heldout, gap, baseline = losses.heldout_loss, losses.gap, losses.loss.baseline
+    level = GAP.level(lower_end(losses.judged_gap.mean, losses.judged_gap.interval))
+    sentences, next_step = ([], None) if level == "none" else (["It overfits."], _REGULARIZE)
+    if math.isnan(gap.mean):
+        sentences.append(
+            f"The {results.loss_name} is infinite on some rows, so the gap has no value. With the "
+            f"losses put on a scale from 0 to 1, it is {figure(losses.judged_gap)}."
+        )
+        level, next_step = worst([level, "unknown"]), "Smooth the model, to keep its loss finite."
+        return Finding("overfitting", level, " ".join(sentences), next_step=next_step)
+    sentences.append(
+        f"The {results.loss_name} is {with_interval(losses.train_loss.mean, None, form)} in "
+        f"training and {figure(heldout, form)} held out: a gap of {figure(gap, form)}."
+    )
+    if not math.isnan(baseline):
+        sentences.append(f"Before training, it is {with_interval(baseline, None, form)}.")
+    if heldout.is_above(baseline):
+        sentences.append("So training makes the model worse on new rows.")
+        level, next_step = "serious", "Train for fewer epochs, or at a lower learning rate."
+    return Finding("overfitting", level, " ".join(sentences), gap.mean, gap.interval, next_step)
+
+
 def _against_constant(results: Results) -> str:
     """Return a sentence that compares the models with a constant guess.
 
     If the loss is not clearly better but a metric is, the sentence names that metric.
     """
-    losses, record = results[LossRecord], _metrics(results)
+    losses, record = results[LossRecord], metrics_of(results)
     heldout, baseline = losses.heldout_loss, losses.loss.baseline
     if results[OverfittingRecord].too_few_to_tell:
         return (

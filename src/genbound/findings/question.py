@@ -67,7 +67,14 @@ class Results:
     @property
     def loss_name(self) -> str:
         """What a sentence calls the loss."""
+        if self.evidence.own_units:
+            return self.evidence.loss.name
         return "error rate" if self.evidence.loss.formula == "0-1 loss" else "loss"
+
+    @property
+    def loss_format(self) -> str:
+        """The format specification for a loss, or "" if three decimals suit its size."""
+        return "" if 0.1 <= self.evidence.loss_unit < 1e4 else "z.4g"
 
     def with_records(self, *records: "Record") -> "Results":
         """Return a copy in which these records replace those of their classes."""
@@ -91,6 +98,12 @@ class Need(NamedTuple):
 
 # The need of a question that reads the rows' labels.
 LABELS = Need(lambda evidence: evidence.labels is not None, "The rows have no labels.")
+# The need of a question that rests on a loss in [0, 1].
+SCALE = Need(
+    lambda evidence: evidence.has_scale,
+    "The bounds and the guarantee need a loss from 0 to 1, and this loss has no such scale. Give "
+    "one that you chose before you saw the rows, with --loss-scale (loss_scale=).",
+)
 # The need of a question that only a run can answer, and not an audit of one fitted model.
 PAIRS = Need(
     lambda evidence: isinstance(evidence, RunEvidence),

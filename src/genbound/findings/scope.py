@@ -24,9 +24,11 @@ class ScopeRecord(Record):
     Attributes:
         n: how many rows, or groups, each training had.
         trainings: how many trainings the figures rest on.
-        notes: remarks on how the data was read.
+        notes: remarks on how the data was read, and then the `learner_notes`.
+        learner_notes: the learner's remarks on how it treats the rows, which anyone may see.
     """
 
+    INTERNAL = ("learner_notes",)
     learner: str
     data: str
     task: str
@@ -37,6 +39,7 @@ class ScopeRecord(Record):
     finished: bool
     trainings: int
     notes: list[str]
+    learner_notes: list[str]
 
     @property
     def title(self) -> str:
@@ -104,7 +107,7 @@ class ScopeQuestion(Question[Trainings]):
         return RunScope(
             learner=manifest.learner_name,
             data=manifest.data_name,
-            task="classification" if evidence.classes else "regression",
+            task=manifest.task,
             rows=len(evidence.ids),
             groups=None if evidence.groups is None else int(evidence.groups.max()) + 1,
             n=spec.n,
@@ -115,7 +118,8 @@ class ScopeQuestion(Question[Trainings]):
             seed=spec.seed,
             finished=evidence.finished,
             trainings=evidence.trainings,
-            notes=manifest.notes,
+            notes=[*manifest.notes, *manifest.learner_notes],
+            learner_notes=manifest.learner_notes,
         )
 
     def _cautions(self) -> Iterator[Caution]:

@@ -22,7 +22,7 @@ from genbound.display.text import METRIC_NAMES, count, figure, number, reasons, 
 from genbound.evidence import Trainings
 from genbound.findings.classes import arrow
 from genbound.findings.exposure import ExposureQuestion
-from genbound.findings.metrics import MetricRecord, explanations
+from genbound.findings.metrics import MetricRecord, explanations, metrics_of
 from genbound.findings.positive import positive_class
 from genbound.findings.question import Question, Record, Results
 from genbound.stats.arrays import Mask
@@ -168,13 +168,13 @@ def section(results: Results) -> Iterator[b.Block]:
     few rows has no losses, and a `reason` instead.
     """
     all_slices, drawn = results[SliceRecord].slices, chart(results)
-    overall = results[MetricRecord] if MetricRecord in results else MetricRecord(None, {}, None)
+    overall = metrics_of(results)
     if isinstance(drawn, b.Bars):
         yield b.PageOnly([drawn])
     for column, members in groupby(all_slices, lambda each: each.column):
         slices = list(members)
         yield b.Heading(f"By {column}")
-        yield from _loss_tables(slices, shared=results.is_shared)
+        yield from _loss_tables(slices, results)
         measured = [each for each in slices if each.heldout_loss]
         if any(map(_has_rates, measured)):
             # Four intervals side by side would not fit in 80 columns.
@@ -183,7 +183,7 @@ def section(results: Results) -> Iterator[b.Block]:
         for sentence in reasons((each.value, each.reason) for each in slices):
             yield b.Note(f"No figures for {sentence}")
         if measured:
-            details = list(_details(overall, measured))
+            details = list(_details(overall, measured, results.loss_format))
             yield b.PageOnly([b.Folded(f"Metrics and differences by {column}", details)])
     if any(map(_has_rates, all_slices)):
         yield b.Note(_RATES_EXPLAINED)
@@ -198,10 +198,10 @@ def section(results: Results) -> Iterator[b.Block]:
         yield b.Note("No subgroup differs beyond chance from the rest of its column.")
 
 
-def _loss_tables(slices: list[Slice], *, shared: bool) -> Iterator[b.Table]:
+def _loss_tables(slices: list[Slice], results: Results) -> Iterator[b.Table]:
     """Yield the slices' losses and attacks: in two tables, if long names leave no room for one."""
     headings = ("", "rows", "held-out loss", "gap", "attack's AUC", "exposed rows")
-    lines = [_line(each, shared=shared) for each in slices]
+    lines = [_line(each, results) for each in slices]
     whole = b.Table(headings, lines, brief_columns=5)
     if sum(2 + whole.longest(column) for column in range(5)) <= _TERMINAL_WIDTH:
         yield whole
@@ -210,19 +210,19 @@ def _loss_tables(slices: list[Slice], *, shared: bool) -> Iterator[b.Table]:
     yield b.Table(("", *headings[3:]), [(line[0], *line[3:]) for line in lines], brief_columns=3)
 
 
-def _line(part: Slice, *, shared: bool) -> tuple[str, ...]:
+def _line(part: Slice, results: Results) -> tuple[str, ...]:
     """Return a slice's line in the table of losses and attacks.
 
-    With `shared`, the report is for other people, so a count from 1 to 9 is hidden.
+    In the report for other people, a count from 1 to 9 is hidden.
     """
     audit = part.audit if part.audit and part.audit.auc is not None else None
     return (
         part.value,
         f"{part.rows:,}",
-        arrow(part.differences, "heldout_loss") + figure(part.heldout_loss),
-        arrow(part.differences, "gap") + figure(part.gap),
+        arrow(part.differences, "heldout_loss") + figure(part.heldout_loss, results.loss_format),
+        arrow(part.differences, "gap") + figure(part.gap, results.loss_format),
         arrow(part.differences, "audit") + number(audit.auc if audit else None),
-        count(audit.exposed, shared=shared) if audit else "–",
+        count(audit.exposed, shared=results.is_shared) if audit else "–",
     )
 
 
@@ -241,14 +241,17 @@ def _rate_table(overall: MetricRecord, slices: list[Slice], names: Sequence[str]
     return b.Table(("", *(METRIC_NAMES[name] for name in names)), lines)
 
 
-def _details(overall: MetricRecord, slices: list[Slice]) -> Iterator[b.Block]:
-    """Yield the held-out metrics of one column's slices, and their differences from the rest."""
+def _details(overall: MetricRecord, slices: list[Slice], form: str) -> Iterator[b.Block]:
+    """Yield the held-out metrics of one column's slices, and their differences from the rest.
+
+    `form` is the format specification for a loss.
+    """
     names = [name for name, metric in overall.metrics.items() if metric.heldout]
     listed = [name for name in names if name not in RATES]  # The rates have their own tables.
     lines = []
     for each in slices:
         metrics = [figure(each.metrics[name].heldout, overall.format_of(name)) for name in listed]
-        lines.append((each.value, figure(each.train_loss), *metrics))
+        lines.append((each.value, figure(each.train_loss, form), *metrics))
     headings = [f"held-out {METRIC_NAMES[name]}" for name in listed]
     yield b.Table(("", "training loss", *headings), lines)
     differences = []
@@ -256,7 +259,7 @@ def _details(overall: MetricRecord, slices: list[Slice]) -> Iterator[b.Block]:
         for sentence in explanations({name: each.metrics[name] for name in names}):
             yield b.Note(f"For {each.value}, {sentence}")
         for name, difference in each.differences.items():
-            size = with_interval(difference.mean, difference.interval)
+            size = with_interval(difference.mean, difference.interval, form)
             differences.append((each.value, _COMPARED[name], size, number(difference.p_value)))
     if differences:
         yield b.Table(("", "figure", "minus the rest's", "p, by Holm"), differences, left=2)
@@ -267,12 +270,13 @@ def chart(results: Results) -> b.Bars | str:
     bars = []
     for each in results[SliceRecord].slices:
         loss, difference = each.heldout_loss, each.differences.get("heldout_loss")
-        if loss:
+        if loss and not np.isnan(loss.mean):
             label = f"{each.column}: {each.value}"
             tone: b.Tone = (
                 "flagged" if difference and difference.verdict == "higher" else "measured"
             )
-            bars.append(b.Bar(label, loss.mean, figure(loss), tone, interval=loss.interval))
+            text = figure(loss, results.loss_format)
+            bars.append(b.Bar(label, loss.mean, text, tone, interval=loss.interval))
     if not bars:
         return "No subgroup has figures to plot. Give columns as summary(slices=...) or --slice."
     legend: list[tuple[b.Tone, str]] = []

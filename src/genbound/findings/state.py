@@ -10,7 +10,7 @@ from genbound.evidence.paired import PairedTrainings
 from genbound.findings.losses import LossQuestion
 from genbound.findings.question import PAIRS, Question, Record, Results
 from genbound.runs.evidence import RunEvidence
-from genbound.runs.relabelling import agree
+from genbound.runs.relabelling import agree, losses_agree
 from genbound.runs.spec import count_units
 from genbound.stats.state import follows_other_coins, judge_repeat
 
@@ -41,9 +41,9 @@ class StateQuestion(Question[PairedTrainings]):
         """
         if trainings.supersample > 0 or self.evidence.exact:
             return
-        coins = trainings.coins
+        coins, trainings = trainings.coins, self.evidence.standardized(trainings)
         self._follows_other_coins = follows_other_coins(coins, trainings.train_losses(~coins))
-        _, predictions = trainings.labels_and_predictions()
+        predictions = trainings.losses if trainings.predictions is None else trainings.predictions
         answers = trainings.scores.log_odds if trainings.scores else predictions
         self._is_one_model = bool((answers == answers[0]).all() and np.ptp(predictions))
 
@@ -54,7 +54,10 @@ class StateQuestion(Question[PairedTrainings]):
         if carried_state:
             results.rows["carried_state"] = True  # rows.csv may be read without the report.
         elif self._ignores_rows():
-            cautions.append(about_learner.IgnoresRows())
+            own_units = self.evidence.own_units
+            cautions.append(
+                about_learner.IgnoresFeatures() if own_units else about_learner.IgnoresRows()
+            )
         results.warnings[:0] = cautions
         return StateRecord(carried_state)
 
@@ -69,16 +72,18 @@ class StateQuestion(Question[PairedTrainings]):
             yield about_learner.CarriedState()
         elif twice:
             # A pair's coin picks the row that trains, so the opposite coins give held-out losses.
-            sides = [
-                twice.train_losses(twice.coins),
-                twice.train_losses(~twice.coins),
-            ]
+            judged = evidence.standardized(twice)
+            sides = [judged.train_losses(twice.coins), judged.train_losses(~twice.coins)]
             first, repeat = np.stack(sides, axis=1)
-            heldout = results[LossQuestion].tally.heldout_by_training()
+            heldout = results[LossQuestion].standardized.heldout_by_training()
             if spec.n < count_units(len(evidence.ids), evidence.groups) // 2:
                 # Supersamples of a larger table differ in difficulty, which looks like a trend.
                 heldout = heldout[: spec.splits]
             caution = judge_repeat(first, repeat, heldout[1:], spec.exact and evidence.repeatable)
+            if isinstance(caution, about_learner.RepeatDiffers):  # It quotes the reported losses.
+                caution = about_learner.RepeatDiffers(
+                    *twice.train_losses(~twice.coins).mean(axis=1).tolist()
+                )
             if caution:
                 yield caution
             # To choose n, a time limit ran trial trainings, which may have left state behind.
@@ -86,10 +91,12 @@ class StateQuestion(Question[PairedTrainings]):
                 yield about_learner.SameModel()
 
     def _ignores_rows(self) -> bool:
-        """Return whether the learner predicts the same after training on wrong labels."""
+        """Return whether the learner answers the same after training on wrong labels, or rows."""
         twice = self.evidence.relabelled
         if twice is None or self.evidence.manifest.pretrained_elsewhere:
             return False
+        if self.evidence.own_units:
+            return losses_agree(*self.evidence.standardized(twice).losses[:, ~twice.trained[0]])
         _, predictions = twice.labels_and_predictions()
         from_right, from_wrong = predictions[:, ~twice.trained[0]]
         return agree(from_right, from_wrong, classifies=bool(self.evidence.classes))

@@ -9,11 +9,12 @@ A part is a class or a subgroup. The rest is the other classes, or the other sub
 column. "Beyond chance" means that the difference from the rest is statistically significant.
 """
 
+import math
 from dataclasses import dataclass
 
 from genbound.cautions.withholding import false_loss_names
-from genbound.display.text import METRIC_NAMES, cell, figure, number
-from genbound.findings.classes import ClassRecord, arrow
+from genbound.display.text import METRIC_NAMES, cell, figure, with_interval
+from genbound.findings.classes import arrow, classes_of
 from genbound.findings.levels import LEVELS, Finding, Level
 from genbound.findings.question import Results
 from genbound.findings.slices import SliceRecord
@@ -33,7 +34,10 @@ _NAME_COLUMNS = "Name columns with --slice to look at subgroups."  # advice, if 
 
 @dataclass(frozen=True)
 class _Part:
-    """One held-out figure of a class or a subgroup, which was compared with the rest."""
+    """One held-out figure of a class or a subgroup, which was compared with the rest.
+
+    `unit` is set only for a loss in its own units. It is the `loss_unit` of the evidence.
+    """
 
     name: str
     column: str | None  # None for a class
@@ -42,11 +46,13 @@ class _Part:
     difference: Difference
     is_loss: bool = True
     higher_is_better: bool = False
+    unit: float | None = None
 
     @property
     def rest(self) -> float:
         """The figure of the other classes, or of the column's other subgroups."""
-        return min(max(self.heldout.mean - self.difference.mean, 0), 1)
+        rest = self.heldout.mean - self.difference.mean
+        return rest if self.unit else min(max(rest, 0), 1)
 
     @property
     def is_worse(self) -> bool:
@@ -70,14 +76,25 @@ def finding(results: Results) -> Finding | str:
     # The copy for other people may have lost every slice, although the full report judged some.
     are_slices_hidden = "subgroups" in (results.full_levels or {})
     if not (results.evidence.classes or has_slices or are_slices_hidden):
+        if results.evidence.own_units:
+            return _NAME_COLUMNS
         return f"Regression has no classes to compare. {_NAME_COLUMNS}"
     # These are the warnings that show the held-out losses to be too good.
     if unsound := false_loss_names(results.warnings):
-        statement = f"No class or subgroup can be compared with the rest: see {unsound[0]}."
+        kinds = "subgroup" if results.evidence.own_units else "class or subgroup"
+        statement = f"No {kinds} can be compared with the rest: see {unsound[0]}."
         return Finding("subgroups", "unknown", statement)
     parts = sorted(_compared_parts(results), key=_worst_first)
+    losses = (each.heldout_loss for each in results[SliceRecord].slices)
+    is_infinite = any(loss and math.isnan(loss.mean) for loss in losses)
+    if is_infinite and not (parts and _level(parts[0]) != "none"):
+        statement = "Some subgroup has an infinite held-out loss, and so cannot be compared."
+        return Finding("subgroups", "unknown", statement)
     if not parts:
-        statement = "No two classes, or subgroups of one column, have enough rows to be compared."
+        kinds = "subgroups of one column"
+        if not results.evidence.own_units:
+            kinds = f"classes, or {kinds},"
+        statement = f"No two {kinds} have enough rows to be compared."
         return Finding("subgroups", "unknown", statement, next_step="Add rows of the small ones.")
     level, heldout = _level(parts[0]), parts[0].heldout
     next_step = None if has_slices else _NAME_COLUMNS
@@ -92,14 +109,16 @@ def finding(results: Results) -> Finding | str:
 def _compared_parts(results: Results) -> list[_Part]:
     """Return the figures of classes and slices that had enough rows to be compared."""
     parts, loss_name = [], results.loss_name
-    for each in results[ClassRecord].classes:
+    unit = results.evidence.loss_unit if results.evidence.own_units else None
+    for each in classes_of(results).classes:
         if each.heldout_loss and (difference := each.differences.get("heldout_loss")):
             name = f"class {cell(each.label)}"
             parts.append(_Part(name, None, loss_name, each.heldout_loss, difference))
     for part in results[SliceRecord].slices:
         name = f"subgroup {part.column}: {part.value}"
         if part.heldout_loss and (difference := part.differences.get("heldout_loss")):
-            parts.append(_Part(name, part.column, loss_name, part.heldout_loss, difference))
+            loss = part.heldout_loss
+            parts.append(_Part(name, part.column, loss_name, loss, difference, unit=unit))
         for rate in _ERROR_RATES:
             if rate in part.differences and (heldout := part.metrics[rate].heldout):
                 figures = METRIC_NAMES[rate], heldout, part.differences[rate]
@@ -113,11 +132,16 @@ def _compared_parts(results: Results) -> list[_Part]:
 def _level(part: _Part) -> Level:
     """Return a part's level, from how many more errors it has than the rest, and how many times.
 
-    The level is "none" unless the part is significantly worse than the rest.
+    The level is "none" unless the part is significantly worse than the rest. A loss in its own
+    units has no natural 0, so its ratio to the rest's means nothing, and only its excess counts.
     """
     if not part.is_worse:
         return "none"
     own, rest, least_excess = part.as_errors()
+    if part.unit:
+        if least_excess > _SERIOUS_EXCESS * part.unit:
+            return "serious"
+        return "notable" if own - rest > _NOTABLE_EXCESS * part.unit else "none"
     is_many_times_worse = rest + least_excess >= _SERIOUS_RATIO * rest
     if least_excess > (_LEAST_SERIOUS_EXCESS if is_many_times_worse else _SERIOUS_EXCESS):
         return "serious"
@@ -138,9 +162,9 @@ def _statement(results: Results, parts: list[_Part]) -> str:
     """
     first, slices = parts[0], results[SliceRecord].slices
     name = first.name[0].upper() + first.name[1:]
-    figures = (
-        f"a held-out {first.figure_name} of {figure(first.heldout)} against {number(first.rest)}"
-    )
+    form = results.loss_format
+    rest = with_interval(first.rest, None, form)
+    figures = f"a held-out {first.figure_name} of {figure(first.heldout, form)} against {rest}"
     worse = [part for part in parts if part.is_worse]
     if not worse:
         sentences = [f"{name} has {figures} for the rest, which may be chance."]
@@ -149,7 +173,7 @@ def _statement(results: Results, parts: list[_Part]) -> str:
     else:
         sentences = [f"{name} fares worst, with {figures} for the rest."]
     if worse[1:]:
-        sentences.append(f"Also worse beyond chance: {_listed(worse[1:])}.")
+        sentences.append(f"Also worse beyond chance: {_listed(worse[1:], form)}.")
     # Beside a part that is worse, those that are better are only its mirror image.
     explained = {part.column for part in worse}
     better = [
@@ -158,7 +182,7 @@ def _statement(results: Results, parts: list[_Part]) -> str:
         if part.difference.verdict != "cannot_tell" and part.column not in explained
     ]
     if better:
-        sentences.append(f"Better than the rest, beyond chance: {_listed(better)}.")
+        sentences.append(f"Better than the rest, beyond chance: {_listed(better, form)}.")
     for rate in _OTHER_RATES:
         columns = [each.column for each in slices if arrow(each.differences, rate)]
         if columns:
@@ -166,16 +190,16 @@ def _statement(results: Results, parts: list[_Part]) -> str:
                 f"The {METRIC_NAMES[rate]} differs by {', '.join(dict.fromkeys(columns))}, which "
                 "alone need not be a fault."
             )
-    too_small = [each for each in results[ClassRecord].classes if not each.differences]
+    too_small = [each for each in classes_of(results).classes if not each.differences]
     if too_small or any(each.reason for each in slices):
         sentences.append("Some have too few rows to be compared.")
     return " ".join(sentences)
 
 
-def _listed(parts: list[_Part]) -> str:
+def _listed(parts: list[_Part], form: str) -> str:
     """Name each class or subgroup once, with those of its figures that are among `parts`."""
     by_name: dict[str, list[str]] = {}
     for part in parts:
-        figures = f"{part.figure_name} {number(part.heldout.mean)} against {number(part.rest)}"
-        by_name.setdefault(part.name, []).append(figures)
+        own, rest = (with_interval(each, None, form) for each in (part.heldout.mean, part.rest))
+        by_name.setdefault(part.name, []).append(f"{part.figure_name} {own} against {rest}")
     return "; ".join(f"{name} ({', '.join(figures)})" for name, figures in by_name.items())

@@ -183,15 +183,19 @@ def figures_as_json(results: Results) -> dict[str, Any]:
     """Return the fields of every record, and the warnings, as one dictionary of JSON values."""
     figures: dict[str, Any] = {}
     for record in forward.as_shown(results).parts:
-        fields = asdict(record, dict_factory=_with_null_ends)
+        fields = with_nulls(asdict(record))
         figures |= {name: value for name, value in fields.items() if name not in record.INTERNAL}
     figures["not_applicable"] = figures.get("not_applicable", {}) | topics_left_out(results)
     return figures | {"warnings": [each.to_dict() for each in results.warnings]}
 
 
-def _with_null_ends(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Make a record's dict, with None for an interval's missing end: JSON has no infinity."""
-    record = dict(fields)
-    if record.get("interval"):
-        record["interval"] = [None if math.isinf(end) else end for end in record["interval"]]
-    return record
+def with_nulls(value: Any) -> Any:
+    """Return nested values with None for each infinity and NaN, which JSON does not have.
+
+    An interval's missing end is infinite, and a mean that includes an infinite loss is NaN.
+    """
+    if isinstance(value, dict):
+        return {key: with_nulls(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [with_nulls(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

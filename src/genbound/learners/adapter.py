@@ -17,7 +17,7 @@ from genbound.data.dataset import Features, TableKind
 from genbound.errors import GenboundError
 from genbound.learners.boosters import XGBoostModel, is_booster
 from genbound.learners.fingerprint import hypothesis_digest
-from genbound.learners.inspection import active_steps, is_estimator
+from genbound.learners.inspection import active_steps, gives_losses, is_estimator
 from genbound.learners.probabilities import ProbabilityReader
 from genbound.learners.protocol import Fitted, Model, ModelOutput
 
@@ -52,6 +52,7 @@ class FittedModel(Fitted):
         table: the kind of table that `inner` takes, if that is not pandas'.
         config: scikit-learn's settings, as they were when the model was fitted.
         reader: turns probabilities into labels, for a model whose `predict` may give either.
+        is_unsupervised: whether the model is asked for each row's loss, in place of predictions.
     """
 
     inner: Any
@@ -63,6 +64,7 @@ class FittedModel(Fitted):
     table: TableKind | None = None
     config: Mapping[str, Any] = field(default_factory=dict)
     reader: ProbabilityReader | None = None
+    is_unsupervised: bool = False
 
     @property
     def model(self) -> Model:
@@ -98,6 +100,8 @@ class FittedModel(Fitted):
 
     def _ask_inner(self, rows: Any, *, scores: bool) -> ModelOutput:
         """Return what the model itself says about rows that are ready for it."""
+        if self.is_unsupervised:
+            return ModelOutput(None, losses=_losses_of(self.inner, rows))
         if scores and self.scores:
             return ModelOutput(
                 self.inner.predict(spare_copy(rows)), self.scores(rows), self.classes
@@ -112,6 +116,13 @@ class FittedModel(Fitted):
     def _decode(self, codes: Any) -> Any:
         """Return the user's labels for the classes that `inner` gives, which may be numbered."""
         return codes if self.labels is None else self.labels[np.asarray(codes).astype(np.intp)]
+
+
+def _losses_of(model: Any, X: Any) -> Any:
+    """Return the model's own `losses`, or else minus its `score_samples`."""
+    if callable(getattr(model, "losses", None)):
+        return model.losses(X)
+    return -np.asarray(model.score_samples(X))
 
 
 def _predict_with_scores(model: Any, X: Any, classes: NDArray[Any]) -> ModelOutput:
@@ -182,6 +193,17 @@ class _Function:
     """Offers a plain function as the method `predict`."""
 
     predict: Callable[[Any], ArrayLike]
+
+
+def as_unsupervised(result: Any, table: TableKind | None = None) -> FittedModel:
+    """Wrap a model that was fitted without labels. The arguments are those of `as_fitted`."""
+    if not gives_losses(result):
+        raise GenboundError(
+            f"The learner returned {type(result).__name__}, which gives no loss for a row. Have "
+            "fit(X, y, seed) return an object with the method losses(X), or a density model with "
+            "score_samples(X)."
+        )
+    return FittedModel(result, table=table, config=get_config(), is_unsupervised=True)
 
 
 def as_fitted(

@@ -20,6 +20,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from genbound.cautions import Caution, about_learner
@@ -36,6 +37,14 @@ from genbound.learners.trainers import SequentialTrainer, linear_hypothesis
 
 _SEED_PARAMETERS = {"random_state", "random_seed", "seed"}
 _TAKE_ANY_LABELS = ("catboost", "imblearn", "lightgbm")  # libraries that need no numbered labels
+# The `score_samples` of these classes of scikit-learn is a log-likelihood.
+_DENSITIES = (
+    "BayesianGaussianMixture",
+    "FactorAnalysis",
+    "GaussianMixture",
+    "KernelDensity",
+    "PCA",
+)
 _LABELS_IN_PARAMETERS = Correction(
     "labels_in_parameters",
     "An earlier version numbered the labels from 0 for this learner, so that a parameter such as "
@@ -74,13 +83,35 @@ class EstimatorTrainer(SequentialTrainer):
             for _, part in inspection.reachable(self.template)
         )
 
+    @property
+    def needs_labels(self) -> bool:
+        """Whether the estimator gives no loss of its own for a row."""
+        return not inspection.gives_losses(self.template)
+
+    @property
+    def loss_name(self) -> str:
+        """What the report calls the loss, which is minus `score_samples` for a density."""
+        final = nested_estimators(self.template)[-1]  # of a Pipeline, or inside a search
+        if type(final).__name__ not in _DENSITIES or _is_foreign(final):
+            return "loss"
+        if self.loss_space:
+            return "negative log-likelihood of the transformed rows"
+        return "negative log-likelihood"
+
+    @property
+    def loss_space(self) -> str:
+        """The steps that come before the last in any Pipeline of the estimator, as text."""
+        pipelines = [each for each in nested_estimators(self.template) if type(each) is Pipeline]
+        steps = [step for each in pipelines for step in inspection.active_steps(each)[:-1]]
+        return ", ".join(map(_on_one_line, steps))
+
     def describe(self) -> dict[str, Any]:
         """Return the fingerprint: the estimator's classes and parameters, at any depth."""
         return dict(describe(self.template))
 
     def parameters(self, n: int) -> str:
-        """Return the estimator's `repr` on one line, without addresses in memory."""
-        return re.sub(r" at 0x\w+", "", " ".join(repr(self.template).split()))[:1000]
+        """Return the estimator's `repr` on one line."""
+        return _on_one_line(self.template)[:1000]
 
     def fit_one(self, training: TrainingSet) -> FittedModel:
         """Fit a fresh copy of the estimator on one training's rows.
@@ -95,6 +126,8 @@ class EstimatorTrainer(SequentialTrainer):
 
     def _fit_any_labels(self, training: TrainingSet) -> FittedModel:
         """Fit on the user's labels. If the estimator raises an error, try numbered labels."""
+        if training.y is None:
+            return self._fit(training, None)
         labellings = list(self._labellings(training.y))
         errors: list[Exception] = []
         for attempt, (labels, y) in enumerate(labellings, start=1):
@@ -135,10 +168,18 @@ class EstimatorTrainer(SequentialTrainer):
                 _set_parameter(part, name, value)
         _seed_and_restrict_parts(estimator, training.seed)
         given = {key: value for key, value in self._metadata(training).items() if value is not None}
+        if training.y is None:
+            estimator.fit(training.X, **given)
+            return FittedModel(estimator, is_unsupervised=True)
         estimator.fit(training.X, training.y[:, None] if self.y_is_column else training.y, **given)
         # For a linear model, the coefficients tell whether two trainings gave the same model.
         hypothesis = linear_hypothesis(estimator) if labels is None else None
         return FittedModel(estimator, labels=labels, hypothesis=hypothesis)
+
+
+def _on_one_line(estimator: Any) -> str:
+    """Return an estimator's `repr` on one line, without addresses in memory."""
+    return re.sub(r" at 0x\w+", "", " ".join(repr(estimator).split()))
 
 
 def _columns(rows: NDArray[np.intp], X: Features) -> Features:
@@ -161,11 +202,11 @@ def adapt_estimator(
     task = inspection.estimator_task(estimator)
     # A stacking ensemble shows predict only once it is fitted, so its class is asked too.
     predicts = hasattr(estimator, "predict") or (task and hasattr(type(estimator), "predict"))
-    if not predicts or not hasattr(estimator, "fit"):
-        raise GenboundError(
-            f"The learner {name} does not have both fit and predict. Put a transformer in a "
-            "Pipeline that ends with a classifier or a regressor."
-        )
+    if not (predicts or dataset.no_labels) or not hasattr(estimator, "fit"):
+        remedy = "Put a transformer in a Pipeline that ends with a classifier or a regressor."
+        if inspection.gives_losses(estimator):
+            remedy += " To measure a model of the rows alone, leave out y (--target)."
+        raise GenboundError(f"The learner {name} does not have both fit and predict. {remedy}")
     if task not in (None, dataset.task):
         raise GenboundError(
             f"The learner {name} is for {task}, but the task is {dataset.task}. Choose a "

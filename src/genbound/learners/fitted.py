@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from genbound.data.dataset import Dataset, Features, Rereading, class_labels
 from genbound.data.wording import listing, quoted
 from genbound.errors import GenboundError
-from genbound.learners.adapter import FittedModel, as_fitted, stated_classes
+from genbound.learners.adapter import FittedModel, as_fitted, as_unsupervised, stated_classes
 from genbound.learners.boosters import booster_classes, is_booster
 from genbound.learners.columns import find_columns, known_values, meaning, respelled
 from genbound.learners.featurizer import Featurizer
@@ -66,7 +66,7 @@ def adopt(model: Any, dataset: Dataset) -> AdoptedModel:
     Args:
         model: an object with `predict`, a function that gives labels or class probabilities, a
             Booster of LightGBM or XGBoost, or a `Fitted` that already takes these rows.
-        dataset: rows with labels. The model is never told the labels.
+        dataset: the rows. The model is never told their labels.
 
     Raises:
         GenboundError: if the model's columns or labels cannot be matched with the data's.
@@ -76,7 +76,10 @@ def adopt(model: Any, dataset: Dataset) -> AdoptedModel:
     if isinstance(model, Fitted) and not isinstance(model, FittedModel):
         return AdoptedModel(model, *_with_all_classes(dataset, stated_classes(model.model)))
 
-    fitted = as_fitted(model, dataset.table_kind, labels)
+    if dataset.no_labels:
+        fitted = as_unsupervised(model, dataset.table_kind)
+    else:
+        fitted = as_fitted(model, dataset.table_kind, labels)
     own_classes = stated_classes(model)
     if labels is not None and is_booster(model):
         # A Booster predicts probabilities for the classes 0, 1, ... The reader makes them labels.
@@ -216,13 +219,13 @@ def _differing_cells(ours: pd.Series, theirs: pd.Series) -> Any:
 
 
 def _ask(fitted: Fitted, rows: pd.DataFrame) -> list[Any] | None:
-    """Return the model's predictions and scores for some rows, or None if it raises an error."""
+    """Return the model's answers on some rows, or None if it raises an error."""
     try:
         with seeded(0), warnings.catch_warnings(action="ignore"):
             answer = fitted.answer(rows.copy(), scores=True)
     except Exception:
         return None
-    return [answer.predictions, answer.scores]
+    return [answer.predictions, answer.scores, answer.losses]
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,16 @@ def estimator_task(estimator: Any) -> TaskKind | None:
     return tasks.get(tags_of(estimator).estimator_type)
 
 
+def gives_losses(model: Any) -> bool:
+    """Return whether a model, or an unfitted estimator, can score rows that have no labels.
+
+    It can if it has the method `losses`, or `score_samples` as scikit-learn's density models do.
+    """
+    if is_estimator(model) and estimator_task(model):
+        return False
+    return any(callable(getattr(model, name, None)) for name in ("losses", "score_samples"))
+
+
 def active_steps(pipeline: Any) -> list[Any]:
     """Return the estimators of a Pipeline in order, without the steps that are switched off."""
     return [step for _, step in pipeline.steps if step not in (None, "passthrough")]

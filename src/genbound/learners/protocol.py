@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from genbound.data.dataset import Features
-from genbound.errors import Correction, LearnerError
+from genbound.errors import Correction, GenboundError
 
 
 class Model(Protocol):
@@ -57,8 +57,11 @@ class Learner(Protocol):
         """Return the learner's fingerprint: everything that affects the fit, as JSON values."""
         ...
 
-    def fit(self, X: Any, y: NDArray[Any], *, seed: int) -> Model:
-        """Return a model that was trained afresh on these rows, with randomness from `seed`."""
+    def fit(self, X: Any, y: Any, *, seed: int) -> Model:
+        """Return a model that was trained afresh on these rows, with randomness from `seed`.
+
+        If the data has no labels, y is None.
+        """
         ...
 
 
@@ -149,14 +152,14 @@ class Fitted(ABC):
         """Return a label, or a number, for each row of X."""
         predictions = self.answer(X, scores=False).predictions
         if predictions is None:
-            raise LearnerError("This model was trained without labels. Call losses(X) instead.")
+            raise GenboundError("This model was trained without labels. Call losses(X) instead.")
         return predictions
 
     def losses(self, X: Features) -> ArrayLike:
         """Return the loss of each row of X, for a model that was trained without labels."""
         losses = self.answer(X, scores=False).losses
         if losses is None:
-            raise LearnerError("This model was trained with labels. Call predict(X) instead.")
+            raise GenboundError("This model was trained with labels. Call predict(X) instead.")
         return losses
 
 
@@ -255,6 +258,14 @@ class Trainer(ABC):
         It must not depend on the rows. A `loss_scale` that the user gives takes its place.
         """
         return None
+
+    @property
+    def loss_space(self) -> str:
+        """What is done to the rows before that loss is taken, such as scaling, or else nothing.
+
+        A density changes with its space, so two runs are compared only if they agree in this.
+        """
+        return ""
 
     @property
     def worker_memory(self) -> int:

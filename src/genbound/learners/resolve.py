@@ -22,6 +22,7 @@ from genbound.errors import Correction, GenboundError
 from genbound.learners.estimators import adapt_estimator, reads_cells_itself
 from genbound.learners.inspection import (
     estimator_task,
+    gives_losses,
     held_cautions,
     is_estimator,
     is_torch_module,
@@ -71,6 +72,22 @@ def task_of(loaded: object) -> TaskKind | None:
     """Return "classification" or "regression" for a scikit-learn estimator, otherwise None."""
     value = _unwrapped(loaded)
     return estimator_task(value) if is_estimator(value) else None
+
+
+def is_unsupervised(loaded: object) -> bool:
+    """Return whether the learner is an estimator of the rows alone, such as a density model."""
+    value = _unwrapped(loaded)
+    return is_estimator(value) and gives_losses(value)
+
+
+def needs_labels(loaded: object) -> bool:
+    """Return whether the learner is known to need labels. The user's own code may do without."""
+    value = _unwrapped(loaded)
+    if is_estimator(value):
+        return not gives_losses(value)
+    if value is None or isinstance(value, str) or is_network(value, "the learner"):
+        return True
+    return bool(getattr(value, "needs_labels", False))
 
 
 def takes_raw_cells(loaded: object) -> bool:
@@ -126,6 +143,8 @@ def resolve_learner(
     if learner_id is not None and not (isinstance(learner_id, str) and learner_id.strip()):
         raise GenboundError(f"learner_id= / --learner-id is {learner_id!r}. Give it a name.")
     loaded = load_learner(loaded)
+    if dataset.no_labels and needs_labels(loaded):
+        raise GenboundError(dataset.no_labels)
     value = _unwrapped(loaded)
     name = loaded.name if isinstance(loaded, LoadedObject) else _name_of(value)
     options: dict[str, Any] = {"epochs": epochs, "checkpoints": checkpoints, "precision": precision}

@@ -55,6 +55,11 @@ class ShippedModel:
     description: str
     task: TaskKind | None
 
+    @property
+    def gives_losses(self) -> bool:
+        """Whether the model can be audited on rows that have no labels."""
+        return inspection.gives_losses(_unwrapped(self.model))
+
     def recipe(self) -> object:
         """Return a new, unfitted learner that trains as the model did, on `adopted(...).dataset`.
 
@@ -70,7 +75,7 @@ class ShippedModel:
         with its categories. A reference model then sees just what the model saw.
 
         Args:
-            dataset: rows with labels.
+            dataset: the rows.
             device: where a copy of a PyTorch module predicts: "auto", "cpu" or "cuda".
         """
         if self.task not in (None, dataset.task):
@@ -78,7 +83,9 @@ class ShippedModel:
                 f"The model ({self.name}) is for {self.task}, but the task is {dataset.task}. "
                 f"Check the target, or set task= / --task to {self.task}."
             )
-        if is_torch_module(self.model):
+        if dataset.no_labels and not self.gives_losses:
+            raise GenboundError(dataset.no_labels)
+        if is_torch_module(self.model) and not dataset.no_labels:
             return adopt(network_as_model(self.model, dataset, device), dataset)
         model = _unwrapped(self.model)
         # `adopt` matches the model's columns, categories and labels with the data's.
@@ -147,9 +154,11 @@ def _require_fitted(model: Any) -> None:
             raise GenboundError(f"The {kind} is not fitted. {_FORMS}")
         if getattr(final, "refit", True) is False:
             raise GenboundError(f"The {kind} has refit=False, so it holds no model. {_FORMS}")
-    if not callable(getattr(model, "predict", None)) and not _takes_only_rows(model):
+    has_method = callable(getattr(model, "predict", None)) or inspection.gives_losses(model)
+    if not has_method and not _takes_only_rows(model):
         raise GenboundError(
-            f"The {kind} has no method predict, and is no function of the rows alone. {_FORMS}"
+            f"The {kind} has no method predict or losses, and is no function of the rows alone. "
+            f"{_FORMS}"
         )
 
 
@@ -194,7 +203,7 @@ def _name(model: Any) -> str:
         return f"PyTorch {type(model).__name__}"
     if library_of(model) == "genbound":
         return "model saved by genbound"
-    if not hasattr(model, "predict"):
+    if not hasattr(model, "predict") and not inspection.gives_losses(model):
         return "prediction function"
     return type(_final_step(model)).__name__
 

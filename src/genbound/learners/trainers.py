@@ -13,7 +13,7 @@ from sklearn import config_context, get_config, linear_model, svm
 
 from genbound.data.dataset import TableKind
 from genbound.errors import GenboundError
-from genbound.learners.adapter import FittedModel, as_fitted, as_users_table
+from genbound.learners.adapter import FittedModel, as_fitted, as_unsupervised, as_users_table
 from genbound.learners.fingerprint import describe
 from genbound.learners.protocol import Fitted, Trainer, TrainingSet
 from genbound.learners.routing import requested_metadata
@@ -115,6 +115,11 @@ class CodeTrainer(SequentialTrainer):
                 return trainer
         return None
 
+    @property
+    def needs_labels(self) -> bool:
+        """False, since only running the code shows whether it reads the labels."""
+        return False
+
     def describe(self) -> dict[str, Any]:
         """Return the fingerprint: a function's code, or what an object says about itself."""
         if not self.is_object:
@@ -130,8 +135,11 @@ class CodeTrainer(SequentialTrainer):
 
     def fit_one(self, training: TrainingSet) -> FittedModel:
         """Run the user's code on one training's rows, and wrap the model that the code returns."""
+        fit = self.code.fit if self.is_object else self.code
+        if training.y is None:
+            return as_unsupervised(self._call(fit, training))
         trained_classes = None if self.classes is None else np.unique(training.y)
-        result = self._call(self.code.fit if self.is_object else self.code, training)
+        result = self._call(fit, training)
         fitted = as_fitted(result, all_classes=self.classes, trained_classes=trained_classes)
         if fitted.hypothesis or self.is_object:  # A Learner states its hypothesis itself.
             return fitted

@@ -138,7 +138,7 @@ class Lab:
         if any(isinstance(caution, about_data.NotPublishedSet) for caution in dataset.cautions):
             reduction = f"{len(dataset):,} local images in place of the published {name}"
             self.reductions.append(reduction)
-        return dataset.X, dataset.y
+        return dataset.X, dataset.labels
 
     def measure(self, name: str, learner: Any, data: Data, **options: Any) -> Json:
         """Run `genbound.measure` in the subfolder `name`, and return the summary's JSON."""

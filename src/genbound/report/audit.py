@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from genbound.cautions.withholding import false_loss_names
 from genbound.display import blocks as b
 from genbound.display.rows import Thumbnails
-from genbound.display.text import GROUP_RISK, INTERVALS, RISK, figure, number
+from genbound.display.text import GROUP_RISK, INTERVALS, RISK, figure, with_interval
 from genbound.findings import classes, labels, metrics, slices
 from genbound.findings.audit import leakage, references
 from genbound.findings.audit.scope import AuditScope
@@ -40,7 +40,11 @@ def audit_page(
     test rows, the held-out figures are theirs. `results.is_shared` marks the copy for other people.
     """
     scope, guarantee = results[AuditScope], results[GuaranteeRecord].heldout_guarantee
-    opening = [scope.sentence(), INTERVALS, *(scope.notes if results.is_shared else ())]
+    opening = [
+        scope.sentence(),
+        INTERVALS,
+        *(scope.notes if results.is_shared else scope.learner_notes),
+    ]
     fit = "Training against test" if scope.test_rows else "Training against held-out (estimates)"
     sections: dict[str, Iterable[b.Block]] = {
         fit: metrics.section(results),
@@ -96,22 +100,26 @@ def _model_card(results: Results, description: str) -> str:
     scope, losses = results[AuditScope], results[LossRecord]
     statements = {finding.topic: finding.statement for finding in findings_of(results)}
     source = f" of {scope.data}" if scope.data else ""
-    heldout = f"{figure(losses.heldout_loss)} on {scope.test_rows:,} test rows"
-    if not scope.test_rows:
-        heldout = f"is estimated at {figure(losses.heldout_loss)} on new rows, by retraining"
+    train = with_interval(losses.train_loss.mean, None, results.loss_format)
+    heldout = figure(losses.heldout_loss, results.loss_format)
+    if scope.test_rows:
+        heldout = f"{heldout} on {scope.test_rows:,} test rows"
+    else:
+        heldout = f"is estimated at {heldout} on new rows, by retraining"
     if _is_of_another_learner(results):
         heldout = "is not known on new rows"
     sentences = [
         f"This model, {description}, was audited with genbound on its {scope.train_rows:,} "
         f"training rows{source}.",
-        f"Its {results.loss_name} is {number(losses.train_loss.mean)} in training, and {heldout}.",
+        f"Its {results.loss_name} is {train} in training, and {heldout}.",
         *_faults(results),
     ]
     if results.loss_name == "loss":
         sentences.append(f"The loss is {losses.loss.formula}.")
     sentences += [INTERVALS, statements.get("shift", ""), statements.get("subgroups", "")]
     sentences += [statements["leakage"], "An attack shows a leak, never privacy."]
-    return " ".join(filter(None, [*sentences, statements["guarantee"]]))
+    guarantee = results[GuaranteeRecord].heldout_guarantee
+    return " ".join(filter(None, [*sentences, guarantee.statement]))
 
 
 def _method(results: Results, parameters: str) -> Iterator[b.Block]:

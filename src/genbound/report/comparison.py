@@ -25,11 +25,11 @@ from genbound.findings.bounds import section as bounds
 from genbound.findings.bounds.records import BoundRecord, CurvePoint
 from genbound.findings.comparison import ComparedRuns, NamedRun, PairedDifference
 from genbound.findings.guarantee import Guarantee, GuaranteeRecord
-from genbound.findings.losses import LossRecord
+from genbound.findings.losses import LossRecord, as_scaled
 from genbound.findings.memorization import MemorizationRecord
 from genbound.findings.scope import ScopeRecord
 from genbound.findings.state import carries_state
-from genbound.report.run import CARRIED, METHOD, ONE_AT_A_TIME, alerts, marks
+from genbound.report.run import CARRIED, METHOD, ONE_AT_A_TIME, alerts, bounds_section, marks
 from genbound.report.sharing import NOTICE
 
 _LISTED_ROWS = 8  # in a table of the rows that only one of two runs memorizes
@@ -67,7 +67,7 @@ def comparison_page(
     answers[:0] = forward.comparison_answers({run.name: run.results for run in runs})
     if all_bounds:
         for run in with_bounds:
-            sections[f"The bounds of {run.name}"] = bounds.section(run.results, all_bounds=True)
+            sections[f"The bounds of {run.name}"] = bounds_section(run.results, all_bounds=True)
     sections |= {"Method and assumptions": [_method(runs)], "To reproduce this": reproduction}
     first, scope = runs[0].results, "Each run's figures are for training on its n rows."
     has_state = any(carries_state(run.results) for run in runs)
@@ -93,7 +93,7 @@ def _method(runs: list[NamedRun]) -> b.Block:
         settings.append(f"{run.name}: {scope.title}. {trainings} {losses.definition()}")
         assumed += run.results[GuaranteeRecord].heldout_guarantee.assumptions
     folded = b.Folded("The settings of each run", [b.Items(settings)])
-    blocks: list[b.Block] = [METHOD] if any(BoundRecord in run.results for run in runs) else []
+    blocks: list[b.Block] = [] if all(run.evidence.references for run in runs) else [METHOD]
     blocks.append(folded)
     if assumed:
         blocks += text.assumptions(list(dict.fromkeys(assumed)), "Each guarantee")
@@ -127,7 +127,8 @@ def _verdict(comparison: ComparedRuns, runs: Mapping[str, NamedRun]) -> b.Answer
         sentences.append(f"For {counted(undecided, 'other pair')}, these rows cannot tell.")
     if len(pairs) == 1:
         (pair,) = pairs
-        sentences.append(f"{pair.second} minus {pair.first} is {figure(pair.heldout_loss)}.")
+        difference = figure(pair.heldout_loss, runs[pair.first].results.loss_format)
+        sentences.append(f"{pair.second} minus {pair.first} is {difference}.")
     else:
         sentences.append(f"This allows for comparing {len(pairs)} pairs.")
     compared = [runs[name].results for pair in pairs for name in (pair.first, pair.second)]
@@ -148,9 +149,13 @@ def _ranges(runs: list[NamedRun], *, is_sweep: bool) -> list[b.Answer]:
 
     def span(subject: str, values: Sequence[Any], show: Callable[[Any], str] = number) -> str:
         """Return a sentence on how a figure varies. `values` has it for each run, or None."""
-        known = [(value, run) for value, run in zip(values, runs, strict=True) if value is not None]
+        known = [
+            (value, run)
+            for value, run in zip(values, runs, strict=True)
+            if value is not None and not math.isnan(value)
+        ]
         if not known:
-            return f"{subject} is known for no run. {runs[0].audit.reason}"
+            return f"{subject} is known for no run. {runs[0].audit.reason or ''}".rstrip()
         if not is_sweep:
             known.sort(key=lambda pair: pair[0])
         (first, first_run), (last, last_run) = known[0], known[-1]
@@ -165,21 +170,29 @@ def _ranges(runs: list[NamedRun], *, is_sweep: bool) -> list[b.Answer]:
         return f"{subject} ranges from {lowest} to {highest}."
 
     # A run's loss and labels are its own: the figures of unlike runs are not a ranking.
-    tasks = {(run.evidence.loss.formula, run.evidence.manifest.data.labels) for run in runs}
+    tasks = {_task(run) for run in runs}
     mark = "unlike data or losses" if len(tasks) > 1 else ""
     losses = [run.results[LossRecord] for run in runs]
     flagged = [_flagged(run) for run in runs]
     as_count = partial(count, shared=runs[0].results.is_shared)
     memorized = span("The number of rows flagged as memorized", flagged, as_count)
-    heldout = span("The loss", [each.heldout_loss.mean for each in losses])
+    as_loss = partial(with_interval, interval=None, form=runs[0].results.loss_format)
+    heldout = span("The loss", [each.heldout_loss.mean for each in losses], as_loss)
     answers = [
         b.Answer("Held-out loss", heldout, mark),
-        b.Answer("Gap", span("The gap", [each.gap.mean for each in losses])),
+        b.Answer("Gap", span("The gap", [each.gap.mean for each in losses], as_loss)),
         b.Answer("Leakage", span("The attack's AUC", [run.audit.auc for run in runs])),
     ]
     if any(each is not None for each in flagged):
         answers.append(b.Answer("Memorization", memorized))
     return answers
+
+
+def _task(run: NamedRun) -> tuple[str, ...]:
+    """Return what two runs must share for their losses to be in the same units."""
+    manifest = run.evidence.manifest
+    space = "" if manifest.has_labels else str(manifest.loss_function)
+    return run.results[LossRecord].loss.formula, manifest.data.labels, space
 
 
 def _flagged(run: NamedRun) -> int | None:
@@ -199,13 +212,41 @@ def _warnings(runs: list[NamedRun]) -> list[Caution]:
 
 
 def _curves(runs: list[NamedRun]) -> list[b.Block]:
-    """Return a sweep's charts of the gap, its bounds and the losses, against n."""
+    """Return a sweep's charts of the gap, its bounds and the losses, against n.
+
+    A loss without a scale has no bounds, and gets a chart of the losses alone.
+    """
+    if BoundRecord not in runs[0].results:
+        return _loss_curves(runs)
     records, points = [run.results[BoundRecord] for run in runs], []
     for run, record in zip(runs, records, strict=True):
-        losses = run.results[LossRecord]
+        losses = as_scaled(run.results)[LossRecord]
         points.append(CurvePoint(losses.train_loss, losses.heldout_loss, losses.gap, record.bounds))
     sizes = [run.n for run in runs]
-    return [*bounds.curves("n", sizes, points), bounds.note(records)]
+    return [*bounds.curves("n", sizes, points), bounds.note(records), *_scaling_note(runs)]
+
+
+def _loss_curves(runs: list[NamedRun]) -> list[b.Block]:
+    """Return a chart of the two losses against n, or nothing if some loss is infinite."""
+    losses = [run.results[LossRecord] for run in runs]
+    if any(math.isnan(each.gap.mean) for each in losses):
+        return []
+    curves = [
+        b.Curve("held-out loss", [each.heldout_loss.mean for each in losses], "measured"),
+        b.Curve(
+            "training loss", [each.train_loss.mean for each in losses], "measured", dashed=True
+        ),
+    ]
+    return [b.Curves("The losses", "n", [run.n for run in runs], curves, logarithmic=True)]
+
+
+def _scaling_note(runs: list[NamedRun]) -> list[b.Block]:
+    """Return a note if the bounds and guarantees of some runs are for a scaled loss."""
+    evidence = [run.evidence for run in runs if run.evidence.own_units and run.evidence.has_scale]
+    formulas = " or ".join(dict.fromkeys(each.loss.scaled_formula for each in evidence))
+    if not formulas:
+        return []
+    return [b.Note(f"A guarantee, a bound and the curves beside it are for the loss {formulas}.")]
 
 
 def _bounds(runs: list[NamedRun]) -> list[b.Block]:
@@ -217,7 +258,7 @@ def _bounds(runs: list[NamedRun]) -> list[b.Block]:
         for run in runs
     ]
     chart = b.Bars("The bounds of each run", "gap", bars, bounds.legend(records))
-    return [chart, bounds.note(records)]
+    return [chart, bounds.note(records), *_scaling_note(runs)]
 
 
 def _overview(runs: list[NamedRun], *, charts: bool) -> Iterator[b.Block]:
@@ -238,6 +279,7 @@ def _overview(runs: list[NamedRun], *, charts: bool) -> Iterator[b.Block]:
             )
     unaudited = [(run.name, run.audit.reason) for run in runs if run.audit.auc is None]
     yield from (b.Note(f"No attack on {sentence}") for sentence in text.reasons(unaudited))
+    yield from _scaling_note(runs)
     yield b.Note(f"{ONE_AT_A_TIME} An attack shows a leak, never privacy.")
 
 
@@ -247,8 +289,8 @@ def _overview_line(run: NamedRun) -> tuple[str, ...]:
     return (
         run.name,
         f"{run.n:,}",
-        figure(losses.heldout_loss),
-        figure(losses.gap),
+        figure(losses.heldout_loss, results.loss_format),
+        figure(losses.gap, results.loss_format),
         _guarantee(results[GuaranteeRecord].heldout_guarantee),
         with_interval(run.audit.auc, run.audit.interval),
         count(_flagged(run), shared=results.is_shared),
@@ -269,8 +311,9 @@ def _bar_charts(runs: list[NamedRun]) -> list[b.Bars]:
     for run in runs:
         losses = run.results[LossRecord]
         loss, gap, audit = losses.heldout_loss, losses.gap, run.audit
-        heldout.append(b.Bar(run.name, loss.mean, number(loss.mean), interval=loss.interval))
-        gaps.append(b.Bar(run.name, gap.mean, number(gap.mean), interval=gap.interval))
+        if not math.isnan(gap.mean):  # as it is if some loss is infinite
+            heldout.append(b.Bar(run.name, loss.mean, number(loss.mean), interval=loss.interval))
+            gaps.append(b.Bar(run.name, gap.mean, number(gap.mean), interval=gap.interval))
         if audit.auc is not None:
             attacks.append(b.Bar(run.name, audit.auc, number(audit.auc), interval=audit.interval))
     charts = {"Held-out loss": heldout, "Gap": gaps, "The attack's AUC (guessing: 0.5)": attacks}
@@ -314,10 +357,10 @@ def _differences(
             ("gap", one.gap.mean, other.gap.mean, pair.gap),
             ("attack's AUC", first.audit.auc, second.audit.auc, pair.leakage),
         )
-        lines = [
-            (name, number(of_first), number(of_second), with_interval(change.mean, change.interval))
-            for name, of_first, of_second, change in figures
-        ]
+        form, lines = second.results.loss_format, []
+        for name, of_first, of_second, change in figures:
+            means = (with_interval(mean, None, form) for mean in (of_first, of_second))
+            lines.append((name, *means, with_interval(change.mean, change.interval, form)))
         yield b.Heading(f"{second.name} minus {first.name}, on the same splits")
         # The spaces keep a name that starts with < from marking its column as text.
         yield b.Table(("", f" {first.name}", f" {second.name}", "difference"), lines)

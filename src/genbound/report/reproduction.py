@@ -80,20 +80,23 @@ def _call_of_run(run: RunFolder | AuditFolder, given: Mapping[str, Any]) -> list
     if epochs:
         options |= {"epochs": epochs[-1], "checkpoints": epochs[:-1] or None}
     options["precision"] = (manifest.learner or {}).get("precision")
-    options |= loss_options(manifest.loss, regression=manifest.classes is None)
+    if manifest.has_labels:
+        options |= loss_options(manifest.loss, regression=manifest.classes is None)
+    else:
+        options["loss_scale"] = manifest.loss.scale
     options["groups"] = Variable("groups") if manifest.data.groups else None
     # Only a fingerprint of each extra is stored. The loss itself says whether it takes scores.
     options |= {name: Variable(name) for name in manifest.extras if name != "loss_of_scores"}
     if isinstance(run, AuditFolder):
-        tables = (
-            "X_train, y_train, X_test, y_test" if run.manifest.test_rows else "X_train, y_train"
-        )
+        tables = "X_train, y_train" if manifest.has_labels else "X_train"
+        if run.manifest.test_rows:
+            tables += ", X_test, y_test" if manifest.has_labels else ", X_test=X_test"
         call = format_call("audit", f"model, {tables}", options)
         return [f"# the references' learner: {manifest.learner_name}", *call]
     if manifest.learner is None:  # An exported plan takes no option of the analysis.
         options = {name: value for name, value in options.items() if name not in given}
         return format_call("export_plan", "X, y", options | {"out": "plan"})
-    call = format_call("measure", "learner, X, y", options)
+    call = format_call("measure", "learner, X, y" if manifest.has_labels else "learner, X", options)
     return [f"# learner: {manifest.learner_name}", *call]
 
 

@@ -13,7 +13,14 @@ from genbound.cautions import about_run
 from genbound.cautions.withholding import false_loss_names
 from genbound.display import blocks as b
 from genbound.display.rows import Thumbnails
-from genbound.display.text import GROUP_RISK, INTERVALS, RISK, figure, guarantee_mark, number
+from genbound.display.text import (
+    GROUP_RISK,
+    INTERVALS,
+    RISK,
+    figure,
+    guarantee_mark,
+    with_interval,
+)
 from genbound.errors import GenboundError
 from genbound.findings import classes, exposure, forward, labels, memorization, metrics, slices
 from genbound.findings.audit.exposure import ModelExposureRecord
@@ -21,7 +28,7 @@ from genbound.findings.audit.references import ReferenceRecord
 from genbound.findings.audit.scope import AuditScope
 from genbound.findings.bounds import section as bounds
 from genbound.findings.guarantee import GuaranteeRecord
-from genbound.findings.losses import LossRecord
+from genbound.findings.losses import LossRecord, as_scaled
 from genbound.findings.question import Results
 from genbound.findings.scope import ScopeRecord
 from genbound.findings.state import carries_state
@@ -77,18 +84,19 @@ def run_page(
     opening = [forward.scope_sentence(results), INTERVALS]
     if results.is_shared:
         parameters = ""  # They may list classes, categories or names.
-        opening += scope.notes
+    opening += scope.notes if results.is_shared else scope.learner_notes
+    has_bounds = "bounds" not in results.skipped
     memorized = memorization.section(results, thumbnails, classes.chart(results))
     sections: dict[str, Iterable[b.Block]] = {
         "Later rows": forward.section(results),
         "Training against held-out": metrics.section(results),
-        "Over the epochs": bounds.epoch_section(results),
+        "Over the epochs": bounds.epoch_section(results) if has_bounds else (),
         "Privacy audit": page_only(exposure.section(results)),
         "Classes": page_only(classes.section(results)),
         "Subgroups": slices.section(results),
         "Labels to check": labels.section(results, thumbnails),
         "Memorized and exposed rows": page_only(memorized),
-        "Bounds on the gap": bounds.section(results, all_bounds=all_bounds),
+        "Bounds on the gap": bounds_section(results, all_bounds=all_bounds) if has_bounds else (),
         "For a model card": page_only([_model_card(results, parameters)]),
         "Method": page_only(_method(results, parameters)),
         "To reproduce this": reproduction,
@@ -110,14 +118,24 @@ def run_page(
     )
 
 
+def bounds_section(results: Results, *, all_bounds: bool) -> Iterator[b.Block]:
+    """Yield the section on the bounds, which first names their loss if that is a scaled one."""
+    if scaling := results[LossRecord].scaling():
+        yield b.Note(f"This section is not in the loss's own units. {scaling}")
+    yield from bounds.section(as_scaled(results), all_bounds=all_bounds)
+
+
 def chart(kind: str, results: Results) -> b.Bars | b.Curves:
     """Return one of the report's charts, for `Summary.plot`."""
     if not isinstance(kind, str) or kind not in _CHARTS:
         names = ", ".join(map(repr, _CHARTS))
         raise GenboundError(f"kind is {kind!r}. Use one of {names}, and give axes as ax=.")
     if kind in ("gap", "epochs") and "bounds" in results.skipped:
-        raise GenboundError("An audit has no bounds on the gap to plot. Try plot('metrics').")
-    drawn = _CHARTS[kind](results)
+        reason = "An audit has no bounds on the gap to plot."
+        if not results.evidence.references:
+            reason = results.skipped["bounds"]
+        raise GenboundError(f"{reason} Try plot('metrics').")
+    drawn = _CHARTS[kind](as_scaled(results) if kind == "gap" else results)
     if isinstance(drawn, str):
         raise GenboundError(drawn)
     return drawn
@@ -175,8 +193,10 @@ def answers(results: Results) -> Iterator[b.Answer]:
         if finding.topic == "guarantee" and (guarantee.risk is not None or guarantee.doubts):
             mark = guarantee_mark(guarantee.risk, guarantee.kind) or mark
         yield b.Answer(finding.topic.title(), finding.statement, mark, finding.next_step)
+    # Only a reader who asks for these needs the reason, which the JSON has.
+    unlisted = ("bounds", "labels", "metrics")
     for topic, reason in topics_left_out(results).items():
-        if topic != "bounds":  # Only a reader who asks for them needs the reason.
+        if topic not in unlisted:
             yield b.Answer(topic.title(), reason, "does not apply")
 
 
@@ -195,13 +215,14 @@ def _model_card(results: Results, parameters: str) -> str:
     # Some warning shows that the held-out losses are too good.
     if false_loss_names(results.warnings):
         sentences.append(_TOO_GOOD)
+    form = results.loss_format
     sentences.append(
-        f"Its held-out {results.loss_name} was {figure(losses.heldout_loss)}, against "
-        f"{number(losses.train_loss.mean)} in training."
+        f"Its held-out {results.loss_name} was {figure(losses.heldout_loss, form)}, against "
+        f"{with_interval(losses.train_loss.mean, None, form)} in training."
     )
     if results.loss_name == "loss":
         sentences.append(f"The loss is {losses.loss.formula}.")
-    sentences += [INTERVALS, statements.get("subgroups", "")]
+    sentences += [*scope.learner_notes, INTERVALS, statements.get("subgroups", "")]
     if results[exposure.ExposureRecord].audit.auc is not None:
         sentences.append(f"{statements['leakage']} An attack shows a leak, never privacy.")
     sentences.append(f"As to a guarantee: {guarantee.statement}")

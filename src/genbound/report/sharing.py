@@ -9,7 +9,7 @@ from typing import Any
 
 from genbound.certificates.records import Certification
 from genbound.evidence import Evidence
-from genbound.findings.classes import ClassRecord
+from genbound.findings.classes import ClassRecord, classes_of
 from genbound.findings.exposure import ExposureRecord
 from genbound.findings.labels import LabelRecord
 from genbound.findings.metrics import MetricRecord
@@ -52,29 +52,33 @@ def shareable_results(results: Results) -> Results:
     keeps only the two columns that a histogram needs. `full_levels` records how serious each
     finding was before, so that hiding a figure cannot make it look better.
     """
-    classes, slices = results[ClassRecord].shareable_classes, results[SliceRecord].shareable_slices
+    classes, slices = classes_of(results).shareable_classes, results[SliceRecord].shareable_slices
     notes, has_rare_class = [NOTICE], bool(rows_of_rare_classes(results.evidence).any())
-    if len(classes) + len(slices) < len(results[ClassRecord].classes) + len(
-        results[SliceRecord].slices
-    ):
+    all_parts = len(classes_of(results).classes) + len(results[SliceRecord].slices)
+    if len(classes) + len(slices) < all_parts:
+        kinds = "subgroups" if results.evidence.own_units else "classes and subgroups"
         notes.append(
-            "Small classes and subgroups are left out too, and any that would give theirs away. "
+            f"Small {kinds} are left out too, and any that would give theirs away. "
             "Each is compared with the others that are shown."
         )
     if has_rare_class and slices:
         notes.append("The subgroups' figures leave out the rows of rare classes.")
-    # These are the shown classes whose labels the models were too poor to judge.
-    unjudged = [each.label for each in classes if not each.labels_judged]
     audit = results[ExposureRecord].audit
     shared = results.with_records(
-        ClassRecord(classes, classes),
         SliceRecord(slices, slices),
-        replace(results[LabelRecord], unjudged=unjudged),
-        _metrics(results, has_rare_class=has_rare_class, names_class=bool(classes)),
         ExposureRecord(replace(audit, roc=_coarse_curve(audit, results.evidence))),
     )
+    if LabelRecord in results:
+        # These are the shown classes whose labels the models were too poor to judge.
+        unjudged = [each.label for each in classes if not each.labels_judged]
+        shared = shared.with_records(
+            ClassRecord(classes, classes),
+            replace(results[LabelRecord], unjudged=unjudged),
+            _metrics(results, has_rare_class=has_rare_class, names_class=bool(classes)),
+        )
     if ScopeRecord in results:
-        shared = shared.with_records(replace(results[ScopeRecord], notes=notes))
+        scope = results[ScopeRecord]
+        shared = shared.with_records(replace(scope, notes=[*notes, *scope.learner_notes]))
     return replace(
         shared,
         rows=results.rows[["memorization", "flagged"]].reset_index(drop=True),  # for a histogram

@@ -88,7 +88,10 @@ class AuditFolder(TableFolder[AuditManifest]):
         order = stored_array(result, "rows", "i", rows)
         require(np.array_equal(np.sort(order), np.arange(rows)), "rows")
         classes = len(manifest.classes or ())
-        check_outputs(result, (1, rows), manifest.loss, classes, draw_labels=False)
+        shape, has_labels = (1, rows), manifest.has_labels
+        check_outputs(
+            result, shape, manifest.loss, classes, draw_labels=False, has_labels=has_labels
+        )
 
     @contextmanager
     def writing(

@@ -160,7 +160,7 @@ class RunEvidence(StoredEvidence):
         earlier_checkpoints = range(len(self.manifest.checkpoints) - 1)
         return replace(
             final,
-            scores=None if self.no_scores else self._scores(self.labels[final.rows], results),
+            scores=None if self.no_scores else self._scores(self._labels_of(final.rows), results),
             earlier=tuple(self._batch(splits, results, place) for place in earlier_checkpoints),
             flips=tuple(
                 Flip(flip.base, flip.flipped, self._batch([flip], [read(flip.key)]))
@@ -180,7 +180,7 @@ class RunEvidence(StoredEvidence):
         number = trainings[0].supersample
         supersample = self.plan.supersample(number, self.groups)
         coins = np.stack([self.plan.coins(training) for training in trainings])
-        labels = self.labels[supersample.rows]
+        labels = self._labels_of(supersample.rows)
         predictions = stacked(results, "predictions", checkpoint)
         losses, clipped = self._losses(labels, results, checkpoint)
         probabilities = None
@@ -193,12 +193,13 @@ class RunEvidence(StoredEvidence):
             blocks=self.plan.blocks[:whole_blocks],
             trained=supersample.trained(coins),
             losses=losses,
+            own_units=self.own_units,
             clipped=clipped,
             labels=labels,
             predictions=predictions,
             supersample=number,
             coins=coins,
-            outputs=losses if self.loss_of_scores else predictions,
+            outputs=losses if self.loss_of_scores or self.own_units else predictions,
             loss_of_scores=self.loss_of_scores,
             probabilities=probabilities,
             hypotheses=stacked(results, "hypothesis", checkpoint),

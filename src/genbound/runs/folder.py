@@ -114,7 +114,7 @@ class RunFolder(TableFolder[RunManifest]):
     @cached_property
     def plan(self) -> Plan:
         """The stored plan."""
-        return self._stored_plan(count_units(len(self.data["targets"]), self.data.get("groups")))
+        return self._stored_plan(count_units(len(self.data["ids"]), self.data.get("groups")))
 
     def _stored_plan(self, units: int) -> Plan:
         with self._reading("plan") as arrays:
@@ -138,13 +138,15 @@ class RunFolder(TableFolder[RunManifest]):
             rows = self._supersample_rows[supersample]
         shape = len(manifest.checkpoints), rows
         classes, drawn = len(manifest.classes or ()), manifest.spec.draw_labels
-        check_outputs(result, shape, manifest.loss, classes, draw_labels=drawn)
+        check_outputs(
+            result, shape, manifest.loss, classes, draw_labels=drawn, has_labels=manifest.has_labels
+        )
 
     def _checked_forward_rows(self, period: Period, result: Arrays) -> int:
         """Check the split that a forward training's result records, and return its size."""
         size = period.train_rows + period.rows
         rows = stored_array(result, "rows", "i", size)
-        in_range = within(rows, 0, len(self.data["targets"]) - 1)
+        in_range = within(rows, 0, len(self.data["ids"]) - 1)
         require(in_range and len(np.unique(rows)) == size, "rows")
         trained = stored_array(result, "trained", "b", size)
         require(0 < trained.sum() == period.train_rows < size, "trained")
@@ -160,7 +162,7 @@ class RunFolder(TableFolder[RunManifest]):
 
         Args:
             asked: the manifest of the work that the user asks for now.
-            baseline: each row's loss under a constant guess.
+            baseline: each row's loss under a constant guess, or before any training.
         """
         size = Size(asked.spec.supersamples, asked.spec.splits, asked.spec.flips)
         units = count_units(len(dataset), dataset.groups)

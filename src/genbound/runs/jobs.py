@@ -147,6 +147,8 @@ class TrainingJob:
     @cached_property
     def _gradient_obstacle(self) -> str:
         """Why this plan gives no bound from SGLD's gradients, or an empty string if it does."""
+        if self.fitter.dataset.no_labels:
+            return "It needs a model that predicts."
         if self.fitter.dataset.groups is not None:
             return "A coin must pick one row, not a group."
         if len({split.seed for split in self.plan.splits(0)}) == 1:
@@ -166,7 +168,7 @@ class TrainingJob:
         """
         data, rows = self.fitter.dataset, split.rows[~split.trained][:WATCHED_PAIRS]
         return HeldoutSample(
-            lambda: (take_rows(data.X, rows), data.y[rows]), self._gradient_obstacle
+            lambda: (take_rows(data.X, rows), data.labels[rows]), self._gradient_obstacle
         )
 
 

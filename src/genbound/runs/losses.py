@@ -15,6 +15,7 @@ from genbound.errors import GenboundError, positive_number
 from genbound.evidence.loss import Loss
 from genbound.learners.fingerprint import describe
 from genbound.learners.loading import load_object
+from genbound.learners.protocol import Trainer
 
 # A loss function takes (labels, predictions) or (labels, probabilities), and scores each row.
 LossFunction = Callable[..., ArrayLike]
@@ -94,12 +95,17 @@ class GivenLoss:
                 raise
             return {"learner_id": learner_id}
 
-    def chosen(self, scale: float | None, dataset: Dataset) -> Loss:
+    def chosen(self, scale: float | None, dataset: Dataset, trainer: Trainer | None = None) -> Loss:
         """Return the loss for this data, with defaults for its name and its scale.
 
         The scale is the error that counts as a loss of 1, and larger errors are clipped. A built-in
         regression loss takes it from the labels by default. A built-in loss of classes takes none.
+        Without labels, the `trainer` names the loss, and may have a default for its scale.
         """
+        if dataset.no_labels and self.name:
+            raise GenboundError(
+                "Without a target, the model gives its own loss. Leave out loss= / --loss."
+            )
         if self.task not in (None, dataset.task):
             raise GenboundError(
                 f"The {self.name} loss is for {self.task}, and the task is {dataset.task}. "
@@ -107,6 +113,8 @@ class GivenLoss:
             )
         if scale is not None:
             scale = positive_number("loss_scale", scale)
+        if dataset.no_labels and trainer:
+            return Loss(trainer.loss_name, own=True, scale=scale or trainer.loss_scale)
         if self.own:
             return Loss(self.name or "loss", own=True, scale=scale)
         if dataset.task == "regression":
@@ -230,6 +238,5 @@ def baseline_losses(dataset: Dataset, loss: Loss, function: LossFunction | None)
         return loss.clip(loss.of_predictions(targets, constant)).astype(np.float32)
     # The learner may never make this prediction, so a loss above 1 is clipped and not refused.
     lenient = Loss(loss.name, own=True, scale=loss.scale or 1.0)
-    return lenient.clip(call_loss_function(function, lenient, dataset.y, answers, classes)).astype(
-        np.float32
-    )
+    losses = call_loss_function(function, lenient, dataset.labels, answers, classes)
+    return lenient.clip(losses).astype(np.float32)

@@ -26,10 +26,11 @@ _OUTCOME = 14  # a loss and its masks, for one row in one split
 _COPIES_OF_WEIGHTS = 12  # gradients, the optimizer's moments, noise, and float64 sums
 
 
-def run_needs(dataset: Dataset, manifest: RunManifest, *, finished: int) -> Needs:
+def run_needs(dataset: Dataset, manifest: RunManifest, *, finished: int, model: int = 0) -> Needs:
     """Estimate what a run needs, once `finished` of its trainings are stored.
 
-    `dataset` holds the features as the learner takes them.
+    `dataset` holds the features as the learner takes them, and `model` is the memory that the
+    learner itself takes in each worker.
 
     All sizes are in bytes. A supersample is the draw of 2n rows, or groups, that each training
     predicts. In the result, `main` is this process's memory throughout, and `analysis` what it
@@ -85,7 +86,7 @@ def run_needs(dataset: Dataset, manifest: RunManifest, *, finished: int) -> Need
         main=3 * plan + trainings * _TRAINING,
         analysis=2 * spec.splits * spec.n if is_exported else analysis,
         job=features + plan + 24 * rows,
-        task=copied_features + 3 * at_once * result + 48 * sampled_rows,
+        task=model + copied_features + 3 * at_once * result + 48 * sampled_rows,
         tasks=0 if is_exported else _divide_up(trainings_left, at_once),
         remedy=remedy,
     )
@@ -127,11 +128,12 @@ def _divide_up(count: int, size: int) -> int:
     return (count + size - 1) // size
 
 
-def audit_needs(dataset: Dataset, spec: AuditSpec, *, finished: int) -> Needs:
+def audit_needs(dataset: Dataset, spec: AuditSpec, *, finished: int, model: int = 0) -> Needs:
     """Estimate what an audit needs, once `finished` of its references are stored.
 
     The references are the models that an audit trains for comparison. `result` is the bytes that
     one of them stores. With many classes, a row has a summary of 12 bytes in place of its scores.
+    `model` is the memory that the learner itself takes in each worker.
     """
     rows, classes, features = len(dataset), len(dataset.classes or ()), _bytes_of(dataset.X)
     score_bytes = 8 * classes if spec.keep_scores or classes <= MOST_SCORED_CLASSES else 12
@@ -143,7 +145,7 @@ def audit_needs(dataset: Dataset, spec: AuditSpec, *, finished: int) -> Needs:
         # The analysis holds a block at a time, and every reference's losses.
         analysis=3 * BLOCK * result + rows * (_ROW + 40 * spec.references),
         job=features + rows * (spec.references + 32),
-        task=2 * features + 3 * result,
+        task=model + 2 * features + 3 * result,
         tasks=left,
         remedy="Use fewer rows, or fewer references.",
     )

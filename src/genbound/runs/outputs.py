@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
 from genbound.errors import GenboundError
@@ -44,6 +44,7 @@ class Scoring:
         function: computes the loss, if the loss does not follow from the stored predictions.
         keep_scores: whether to store all scores, however many classes there are.
         draw_labels: whether each prediction is drawn at random from the model's probabilities.
+        has_labels: if False, an answer is each row's loss, and nothing else is stored.
     """
 
     classes: NDArray[Any] | None  # as the user wrote them
@@ -51,6 +52,7 @@ class Scoring:
     function: LossFunction | None = None
     keep_scores: bool = False
     draw_labels: bool = False
+    has_labels: bool = True
 
     @property
     def needs_scores(self) -> bool:
@@ -74,6 +76,8 @@ class Scoring:
         Raises:
             BadOutputError: if the predictions are faulty, or scores that are needed are.
         """
+        if not self.has_labels:
+            return {"losses": checked_losses(answer.losses, len(targets))}
         predictions = self.predictions(answer, len(targets))
         outputs: Arrays = {"predictions": predictions}
         labels, answers = targets, predictions  # as a loss function takes them
@@ -175,6 +179,25 @@ class Scoring:
         return stored if ranks is None else stored | {"score_ranks": ranks}
 
 
+def checked_losses(losses: ArrayLike | None, rows: int) -> NDArray[np.float64]:
+    """Return the losses that a model gave for this many rows. They may be infinite, but not NaN."""
+    try:
+        values = np.asarray(losses, dtype=np.float64)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise BadOutputError(f"returned losses that are no numbers ({error}).") from None
+    if values.shape not in ((rows,), (rows, 1)):
+        raise BadOutputError(
+            f"returned losses of shape {values.shape} for {rows} rows. Return one loss for each "
+            "row, not their mean."
+        )
+    if (missing := np.isnan(values)).any():
+        raise BadOutputError(
+            f"returned a loss of NaN for {missing.sum()} of {rows} rows. Check that its training "
+            "converges, and that it handles missing values and empty rows."
+        )
+    return values.reshape(rows)
+
+
 def summarize_scores(
     scores: NDArray[Any], targets: NDArray[Any], *, margins: bool
 ) -> NDArray[np.float32]:
@@ -238,7 +261,13 @@ def _draw_labels(scores: NDArray[np.float32], seed: int) -> NDArray[Any]:
 
 
 def check_outputs(
-    result: Arrays, shape: tuple[int, int], loss: Loss, classes: int, *, draw_labels: bool
+    result: Arrays,
+    shape: tuple[int, int],
+    loss: Loss,
+    classes: int,
+    *,
+    draw_labels: bool,
+    has_labels: bool,
 ) -> None:
     """Raise ValueError unless a stored result could have come from a training of this run.
 
@@ -251,16 +280,21 @@ def check_outputs(
         classes: the number of classes, or 0 for regression.
     """
     checkpoints, rows = shape
-    predictions = stored_array(result, "predictions", "u" if classes else "f", *shape)
-    if classes:
+    least, most = 0.0, np.inf if loss.scale else 1.0  # of a stored loss
+    if not has_labels:
+        require("predictions" not in result, "predictions")
+        least, most = -np.inf, np.inf
+    elif classes:
+        predictions = stored_array(result, "predictions", "u", *shape)
         compact = predictions.dtype == np.min_scalar_type(classes - 1)
         require(compact and within(predictions, 0, classes - 1), "predictions")
     else:
+        predictions = stored_array(result, "predictions", "f", *shape)
         require(predictions.dtype == np.float64 and np.isfinite(predictions).all(), "predictions")
     require(("losses" in result) == loss.stored, "losses")
     if loss.stored:
-        losses, most = stored_array(result, "losses", "f", *shape), np.inf if loss.scale else 1
-        require(losses.dtype == np.float64 and within(losses, 0, most), "losses")
+        losses = stored_array(result, "losses", "f", *shape)
+        require(losses.dtype == np.float64 and within(losses, least, most), "losses")
     if draw_labels or "scores" in result:
         lines = checkpoints if draw_labels else None
         scores = stored_array(result, "scores", "f", lines, rows, classes)

@@ -1,7 +1,8 @@
 """Tell a learner that ignores its training rows from one that is only stable.
 
 Both predict alike whichever rows they get. But given wrong labels, a stable learner learns those,
-while a model that was fitted beforehand goes on predicting as it did.
+while a model that was fitted beforehand goes on predicting as it did. Without labels, the
+learner is given wrong rows instead.
 """
 
 from dataclasses import replace
@@ -15,6 +16,8 @@ from genbound.data.dataset import Dataset, class_labels
 # Two models agree if their agreement is above this level, and so many standard errors above 0.
 _AGREEMENT = 0.5
 _STANDARD_ERRORS = 3
+# Losses must agree more closely, since any two smooth densities find the same rows unusual.
+_AGREEMENT_OF_LOSSES = 0.9
 
 
 def with_wrong_labels(dataset: Dataset, rows: NDArray[np.intp]) -> Dataset:
@@ -23,14 +26,26 @@ def with_wrong_labels(dataset: Dataset, rows: NDArray[np.intp]) -> Dataset:
     Each class takes the name of the next, and numbers are put in reverse order. A random shuffle
     would not do: with two distinct clusters, half of all shuffles teach the right answer.
     """
-    labels, targets = dataset.y.copy(), dataset.targets[rows]
+    labels, targets = dataset.labels.copy(), dataset.targets[rows]
     if dataset.classes is None:
         rising = rows[np.argsort(targets, kind="stable")]
-        labels[rising] = dataset.y[rising[::-1]]
+        labels[rising] = dataset.labels[rising[::-1]]
     else:
         present, places = np.unique(targets, return_inverse=True)
         labels[rows] = class_labels(dataset)[np.roll(present, 1)[places]]
     return replace(dataset, y=labels)
+
+
+def losses_agree(first: NDArray[np.float64], second: NDArray[np.float64]) -> bool:
+    """Return whether two models have much the same finite losses on the same rows.
+
+    The measure is Lin's concordance: one minus the losses' mean squared difference, over what that
+    would be if the rows were matched at random. Losses that are the same on every row do not agree.
+    """
+    if not np.ptp(first) or not np.ptp(second):
+        return False
+    by_chance = first.var() + second.var() + (first.mean() - second.mean()) ** 2
+    return bool(1 - np.mean((first - second) ** 2) / by_chance > _AGREEMENT_OF_LOSSES)
 
 
 def agree(first: NDArray[Any], second: NDArray[Any], *, classifies: bool) -> bool:

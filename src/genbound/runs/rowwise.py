@@ -10,10 +10,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from genbound.data.dataset import TaskKind
+
 _REPEATS = 12  # how often a model with random predictions is asked again
 # Rows share a draw if their sum has this many times the variance that independent rows would have.
 # Chance gives that once in a billion.
 _SHARED_VARIANCE = 6
+# A network's loss on a row changes by up to this share with the padding and size of its batch.
+_ROUNDING_OF_LOSSES = 1e-4
 
 
 def is_rowwise(
@@ -21,7 +25,7 @@ def is_rowwise(
     rows: NDArray[np.intp],
     targets: NDArray[Any],
     seed: int,
-    kind: Literal["classification", "regression", "scores"],
+    kind: TaskKind | Literal["scores"],
 ) -> bool:
     """Return False if a row's answer is seen to depend on other rows, or on a draw that they share.
 
@@ -30,14 +34,17 @@ def is_rowwise(
 
     Args:
         predict: takes rows and the number of a seed for the global random generators. It returns
-            a line of floats for each row: a class code, a number, or a score for each class.
+            a line of floats for each row: a class code, a number, a loss, or each class's score.
         targets: the class codes, or the numbers, of `rows`.
         seed: decides which half is replaced.
         kind: "scores" if `predict` returns scores, and otherwise the task.
     """
     usual = predict(rows, 0)
     # A class that the model never saw has a margin near −∞, which says nothing of the scale.
-    tolerance = 0 if kind == "classification" else 1e-5 * np.ptp(usual[usual > -1e38])
+    ordinary = usual[np.abs(usual) < 1e38] if kind == "unsupervised" else usual[usual > -1e38]
+    tolerance: Any = 0 if kind == "classification" or not ordinary.size else 1e-5 * np.ptp(ordinary)
+    if kind == "unsupervised":
+        tolerance += _ROUNDING_OF_LOSSES * np.abs(usual[:, 0])
     farthest = 1 if kind == "classification" else np.inf  # All classes are equally far apart.
     # The kept half stays in place, so that noise which is drawn for each place stays as it was.
     kept = np.random.default_rng(seed).permutation(len(rows)) % 2 == 0

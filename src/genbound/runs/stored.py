@@ -39,8 +39,6 @@ class StoredEvidence(Evidence):
         damaged: the names of the files that could not be read.
     """
 
-    labels: NDArray[Any]
-
     def __init__(self, folder: TableFolder[Any], owner: object = None) -> None:
         """Read the folder's rows. A temporary folder lives as long as `owner`, so that is kept."""
         self._folder, self._owner = folder, owner
@@ -50,7 +48,7 @@ class StoredEvidence(Evidence):
             loss=manifest.loss,
             baseline_losses=folder.data["baseline_losses"],
             classes=manifest.classes,
-            labels=folder.data["targets"],
+            labels=folder.data.get("targets"),
             groups=folder.data.get("groups"),
             no_scores=None if manifest.classes else "Regression has no class scores.",
             loss_of_scores="loss_of_scores" in manifest.extras,
@@ -68,7 +66,7 @@ class StoredEvidence(Evidence):
         """
         rows = np.sort(results[0]["rows"])
         results = [_in_data_order(result) for result in results]
-        labels = self.labels[rows]
+        labels = self._labels_of(rows)
         losses, clipped = self._losses(labels, results, -1)
         return Trainings(
             rows=rows,
@@ -76,21 +74,29 @@ class StoredEvidence(Evidence):
             blocks=(len(results),),
             trained=np.stack([result["trained"] for result in results]),
             losses=losses,
+            own_units=self.own_units,
             clipped=clipped,
             labels=labels,
             predictions=stacked(results, "predictions", -1),
             scores=None if self.no_scores else self._scores(labels, results),
         )
 
+    def _labels_of(self, rows: NDArray[np.intp]) -> Any:
+        """Return the labels of these rows, or None if the data has no labels."""
+        return None if self.labels is None else self.labels[rows]
+
     def _losses(
         self, labels: NDArray[Any], results: list[Arrays], checkpoint: int
     ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        """Return the results' losses in [0, 1], and where they had to be clipped."""
+        """Return the results' losses, and where the scale clips them.
+
+        The losses are in [0, 1], or without labels, in their own units.
+        """
         if self.loss.stored:
             raw = stacked(results, "losses", checkpoint)
         else:
             raw = self.loss.of_predictions(labels, stacked(results, "predictions", checkpoint))
-        return self.loss.clip(raw), raw > (self.loss.scale or 1)
+        return raw if self.own_units else self.loss.clip(raw), self.loss.is_clipped(raw)
 
     def _read(self, key: str) -> Arrays | None:
         """Return a stored result, or None if it is missing or damaged."""

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from genbound.cautions.kinds import StoredCaution
-from genbound.data.dataset import Dataset
+from genbound.data.dataset import Dataset, TaskKind
 from genbound.data.fingerprint import DataFingerprint
 from genbound.errors import Correction
 from genbound.evidence.loss import Loss
@@ -41,11 +41,14 @@ class TableManifest(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         learner: the learner's fingerprint, or None if the trainings run elsewhere.
-        loss_function: the fingerprint of the user's own loss, if there is one.
-        classes: the sorted labels, or None for regression.
+        loss_function: the fingerprint of the user's own loss, if there is one. Without labels, it
+            has the "space" in which the model takes its loss, unless that is the rows' own.
+        classes: the sorted labels, or None if there are no classes.
+        has_labels: False if the models give a loss for each row, in place of predictions.
         checkpoints: the epochs at which the models are scored, or [None] if there are no epochs.
         extras: whatever else a resumed run must match, such as an encoder, each under its name.
         parameters: the learner's settings, for people to read.
+        learner_notes: the learner's sentences on how it treats the rows. None quotes a row.
         pretrained_elsewhere: the user's statement that no fitted part has seen these rows.
         command: the command that made the run, or None if a Python call did.
         versions: each set of library versions that has trained for this run.
@@ -56,12 +59,14 @@ class TableManifest(msgspec.Struct, frozen=True, kw_only=True):
     loss: Loss
     loss_function: Fingerprint | None
     classes: list[Label] | None
+    has_labels: bool = True
     checkpoints: list[int | None]
     extras: Fingerprint = {}
     learner_name: str
     parameters: str = ""
     data_name: str
     notes: list[str]
+    learner_notes: list[str] = []
     cautions: list[StoredCaution]
     corrections: list[Correction] = []
     pretrained_elsewhere: bool = False
@@ -72,12 +77,19 @@ class TableManifest(msgspec.Struct, frozen=True, kw_only=True):
         """Raise ValueError if the fields contradict each other, as a forged file's could."""
         classes, loss = self.classes, self.loss
         require(classes is None or len(pd.array(classes)) == len(set(classes)) > 0, "classes")
-        task = "regression" if classes is None else "classification"
         require(loss.scale is None or loss.scale > 0, "the loss's scale")
-        scaled = (loss.scale is not None) == (task == "regression")
-        require(loss.own or (TASK_OF_LOSS.get(loss.name) == task and scaled), "loss")
+        scaled = (loss.scale is not None) == (self.task == "regression")
+        require(loss.own or (TASK_OF_LOSS.get(loss.name) == self.task and scaled), "loss")
+        require(self.has_labels or (loss.own and classes is None), "has_labels")
         epochs = self.checkpoints
         require(epochs == [None] or (epochs and None not in epochs), "checkpoints")
+
+    @property
+    def task(self) -> TaskKind:
+        """The task, which follows from whether there are labels, and whether they are classes."""
+        if not self.has_labels:
+            return "unsupervised"
+        return "regression" if self.classes is None else "classification"
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -102,24 +114,23 @@ class TableFolder(Folder[Manifest]):
 
     @cached_property
     def data(self) -> Arrays:
-        """The arrays with a value for each row: targets, ids, baseline_losses and any groups.
+        """The arrays with a value for each row: ids, baseline_losses, and any targets and groups.
 
         Each array is checked for its kind ("i" for integers, "f" for floats), its length and its
         values. The targets are class codes from 0, or numbers in regression. `baseline_losses` are
-        the losses of a constant guess.
+        the losses of a constant guess. Without labels they are those before training, or all NaN.
         """
-        classes = self.manifest.classes
         with self._reading("data") as data:
-            targets = stored_array(data, "targets", "i" if classes else "f", None)
-            rows = len(targets)
-            if classes:
-                require(_uses_every_code(targets, len(classes)), "targets")
+            baseline = stored_array(data, "baseline_losses", "f", None)
+            rows = len(baseline)
+            if self.manifest.has_labels:
+                require(within(baseline, 0, 1), "baseline")
+                _check_targets(data, self.manifest.classes, rows)
             else:
-                finite = rows and np.isfinite(targets).all()
-                require(targets.dtype == np.float64 and finite, "targets")
+                require(rows and np.isnan(baseline).sum() in (0, rows), "baseline")
+                require("targets" not in data, "targets")
             data["ids"] = _unpack(data, "ids", rows)
             pd.Index(data["ids"])  # This fails for a type that no index can hold.
-            require(within(stored_array(data, "baseline_losses", "f", rows), 0, 1), "baseline")
             if "groups" in data:
                 groups = stored_array(data, "groups", "i", rows)
                 require(_uses_every_code(groups, int(groups.max()) + 1), "groups")
@@ -133,9 +144,9 @@ class TableFolder(Folder[Manifest]):
             yield read_arrays(self.path / f"{name}.npz", label=label)
 
     def _write_data(self, manifest: Manifest, dataset: Dataset, baseline: NDArray[Any]) -> None:
-        """Store data.npz. `baseline` is each row's loss under a constant guess."""
-        data = {"targets": dataset.targets, "baseline_losses": baseline}
-        data |= _pack("ids", dataset.index)
+        """Store data.npz. `baseline` has the losses that the trained models are compared with."""
+        data = {} if dataset.no_labels else {"targets": dataset.targets}
+        data |= {"baseline_losses": baseline} | _pack("ids", dataset.index)
         if dataset.groups is not None:
             data["groups"] = dataset.groups
         self._write_arrays(manifest, "data", data)
@@ -162,12 +173,21 @@ class TableFolder(Folder[Manifest]):
         """Return the columns that `keep_columns` stored, or None if there are none."""
         if not (self.path / f"{kind}.npz").exists():
             return None
-        rows = len(self.data["targets"])
+        rows = len(self.data["ids"])
         with self._reading(kind) as arrays:
             names = _unpack(arrays, "names", len(arrays) - 1)
             return pd.DataFrame(
                 {name: _unpack(arrays, f"column{at}", rows) for at, name in enumerate(names)}
             )
+
+
+def _check_targets(data: Arrays, classes: list[Label] | None, rows: int) -> None:
+    """Raise ValueError unless each row has a class's code, or in regression a finite number."""
+    targets = stored_array(data, "targets", "i" if classes else "f", rows)
+    if classes:
+        require(_uses_every_code(targets, len(classes)), "targets")
+    else:
+        require(targets.dtype == np.float64 and np.isfinite(targets).all(), "targets")
 
 
 def _uses_every_code(codes: NDArray[Any], count: int) -> bool:

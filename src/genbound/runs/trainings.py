@@ -18,7 +18,7 @@ from genbound.learners.protocol import Fitted, HeldoutSample, ModelOutput, Train
 from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
 from genbound.runs.losses import asks_for_probabilities
-from genbound.runs.outputs import BadOutputError, Scoring
+from genbound.runs.outputs import BadOutputError, Scoring, checked_losses
 from genbound.runs.relabelling import with_wrong_labels
 from genbound.runs.rowwise import is_rowwise
 from genbound.splits import Split
@@ -31,21 +31,22 @@ _PROBED_ROWS = 2000  # the most rows used to check that a model predicts each ro
 
 
 @contextmanager
-def blamed_on_learner(where: str) -> Iterator[None]:
+def blamed_on_learner(where: str, hint: str = "") -> Iterator[None]:
     """Turn any failure in the block into a GenboundError that names the learner and a remedy.
 
-    `where` continues the word "In", as "training s0-split3" does.
+    `where` continues the word "In", as "training s0-split3" does. `hint` ends the message, unless
+    the fault is in a model's answer.
     """
     try:
         yield
     except BadOutputError as error:
         raise GenboundError(f"In {where}, the learner {error}") from None
     except GenboundError as error:
-        raise GenboundError(f"In {where}: {error}") from error
+        raise GenboundError(f"In {where}: {error}{hint}") from error
     except (Exception, SystemExit) as error:
         raise GenboundError(
             f"In {where}, the learner raised {type(error).__name__}: "
-            f"{str(error).strip().rstrip('.')}. {remedy_for(error)}"
+            f"{str(error).strip().rstrip('.')}. {remedy_for(error)}{hint}"
         ) from error
 
 
@@ -86,7 +87,7 @@ class Fitter:
         for rows, seed, heldout in requests:
             groups = None if data.groups is None else data.groups[rows]
             weights = None if self.weights is None else self.weights[rows]
-            X, y = take_rows(data.X, rows), data.y[rows]
+            X, y = take_rows(data.X, rows), None if data.y is None else data.y[rows]
             sets.append(TrainingSet(X, y, seed, rows.copy(), groups, weights, heldout))
         trainer = self.copy_trainer() if self.copy_trainer else self.trainer
         return trainer.fit_many(sets)
@@ -108,8 +109,14 @@ class Fitter:
 
         A learner that fails on those labels has read them. It is then taken to give one answer.
         The seed is not the real training's, so that two random guessers do not agree.
+
+        Where there are no labels, every training row is replaced by the first.
         """
-        misled = replace(self, dataset=with_wrong_labels(self.dataset, training))
+        misled = self
+        if self.dataset.no_labels:
+            training = np.full_like(training, training[0])
+        else:
+            misled = replace(self, dataset=with_wrong_labels(self.dataset, training))
         seed ^= 1
         with seeded(seed), warnings.catch_warnings(action="ignore"):
             try:
@@ -117,7 +124,8 @@ class Fitter:
                 *_, (_, _, model) = misled.fit([(training, seed, None)])
                 return self.outputs(model, asked, seed, probe_loss=False)
             except (Exception, SystemExit):
-                constant = _ConstantModel(self.dataset.y[training[:1]])
+                label = self.dataset.targets if self.dataset.y is None else self.dataset.y
+                constant = _ConstantModel(label[training[:1]])
                 return self.outputs(constant, asked, seed, probe_loss=False)
 
     def train(
@@ -139,7 +147,10 @@ class Fitter:
             (split.rows[split.trained], split.seed, sample)
             for split, sample in zip(splits, heldout or [None] * len(splits), strict=True)
         ]
-        with blamed_on_learner(where), seeded(splits[0].seed):
+        hint = ""
+        if self.dataset.no_labels and self.may_ignore_rows:
+            hint = f" Its y was None. If it needs labels: {self.dataset.no_labels}"
+        with blamed_on_learner(where, hint), seeded(splits[0].seed):
             try:
                 return self.results(splits, examined, self.fit(requests))
             except GenboundError:
@@ -149,7 +160,7 @@ class Fitter:
                 data, rows = self.dataset, requests[0][0]
                 if len(requests) > 1 or data.classes is None or np.ptp(data.targets[rows]):
                     raise
-                constant = _ConstantModel(data.y[rows[:1]])
+                constant = _ConstantModel(data.labels[rows[:1]])
                 models = ((0, epoch, constant) for epoch in self.trainer.checkpoints)
                 return self.results(splits, examined, models)
 
@@ -227,6 +238,8 @@ class Fitter:
                 answer = model.answer(take_rows(self.dataset.X, asked), scores=scores)
             if scores:
                 return scoring.scores(answer, len(asked))
+            if self.dataset.no_labels:  # Two infinite losses must count as equal.
+                return checked_losses(answer.losses, len(asked)).clip(-1e38, 1e38)[:, None]
             return scoring.predictions(answer, len(asked)).astype(float)[:, None]
 
         targets = self.dataset.targets[rows]
@@ -235,13 +248,16 @@ class Fitter:
 
 @dataclass(frozen=True)
 class _ConstantModel(Fitted):
-    """This model is certain that every row has one label, given as an array of length 1."""
+    """This model is certain that every row has one label, given as an array of length 1.
+
+    Where there are no labels, it gives every row the same loss.
+    """
 
     label: NDArray[Any]
 
     def answer(self, X: Features, *, scores: bool) -> ModelOutput:
-        certain = np.ones((X.shape[0], 1)) if scores else None
-        return ModelOutput(np.repeat(self.label, X.shape[0]), certain, self.label)
+        certain, losses = np.ones((X.shape[0], 1)) if scores else None, np.zeros(X.shape[0])
+        return ModelOutput(np.repeat(self.label, X.shape[0]), certain, self.label, losses=losses)
 
 
 def stack_checkpoints(checkpoints: list[Arrays]) -> Arrays:

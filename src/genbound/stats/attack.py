@@ -21,8 +21,10 @@ from scipy.special import expit, logit
 from genbound.evidence import Evidence, Trainings
 from genbound.information.indexing import block_slices, chunks
 from genbound.stats.arrays import Codes, Floats, Mask
+from genbound.stats.loss_signal import LossSignal
 
 LEVELS = 2**14  # A guess is a whole number below this, which is higher for a likely member.
+_LEAST_VARIANCE = 1e-4  # that a row's signal is taken to have, unless it comes from a model's loss
 _FITTED_CELLS = 2**15  # about how many guesses the weights of the two attacks are fitted on
 
 Signals = NDArray[np.float32]  # (trainings, rows), on the scale of log-odds, higher for members
@@ -63,6 +65,9 @@ class Guesses:
 class Attack:
     """LiRA and RMIA combined. Give every batch to `learn`, and then every batch to `guess`.
 
+    If the evidence has the losses before training, a third input is how far training lowered the
+    row's loss, compared with the target's other rows.
+
     Attributes:
         name: the attacks that are used.
         signal: what they read: "probabilities", "margins", "labels", "errors" or "losses".
@@ -73,8 +78,12 @@ class Attack:
         self._evidence = evidence
         self._sums = np.zeros((2, 4, len(evidence.ids)))  # as from _signal_sums
         self._scale = 0.0
+        self._loss_signal: LossSignal | None = None
+        self._uses_start = evidence.losses_before_training is not None and not evidence.exact
         self._weights: Signals | None = None  # of the inputs, for each row of the data
         self.name, self.signal = "LiRA and RMIA combined", "labels"
+        if self._uses_start:
+            self.name = "LiRA, RMIA and the fall from the pretrained loss, combined"
         if evidence.exact:
             # With every split at hand, LiRA knows each row's distributions exactly. RMIA is left
             # out: it ranks the rows, and among so few a rank would reveal the other row of the
@@ -96,6 +105,7 @@ class Attack:
         weighted sum is then rounded to a whole number, its level.
         """
         signals, sums = self._signals(trainings), self._sums[..., trainings.rows]
+        is_infinite = np.isposinf(trainings.losses) if trainings.own_units else None
         for block in block_slices(trainings.blocks, len(signals)):
             targets, members = signals[block], trainings.trained[block]
             # In an exact run all splits together are the law itself, the same for every target.
@@ -106,7 +116,7 @@ class Attack:
             known = slice(None) if is_known.all() else is_known  # A slice saves a copy.
             rows, units = trainings.rows[known], trainings.units[known]
             targets, members = targets[:, known], members[:, known]
-            references = References(reference_sums[..., known])
+            references = self._references(reference_sums[..., known])
             if self._weights is None:
                 folds = np.zeros(len(self._evidence.ids), dtype=np.intp)
                 folds[trainings.rows] = self._fold_of(trainings.units)
@@ -117,11 +127,19 @@ class Attack:
             for chunk in chunks(len(targets), max(len(rows), LEVELS // 4)):
                 inputs = self._inputs(references, targets[chunk])
                 levels[chunk] = to_levels((weights * inputs).sum(axis=0))
+            if is_infinite is not None:
+                levels[is_infinite[block][:, known]] = 0
             yield Guesses(rows, units, members, levels)
+
+    def _references(self, sums: Floats) -> "References":
+        """Return the rows' laws, from sums as `_signal_sums` gives them."""
+        least = self._loss_signal.least_variance if self._loss_signal else _LEAST_VARIANCE
+        return References(sums, least)
 
     def _inputs(self, references: "References", signals: Signals) -> Signals:
         """Return the scores that the attack weighs and adds up, as (inputs, trainings, rows)."""
-        return np.stack(references.attacks(signals))
+        attacks = references.attacks(signals)
+        return np.stack([*attacks, _rank_log_odds(signals)] if self._uses_start else attacks)
 
     def _fold_of(self, units: Codes) -> Codes:
         """Put each unit into one of two folds. A pair stays in one fold."""
@@ -142,18 +160,19 @@ class Attack:
         return np.array(weights, dtype=np.float32).T
 
     def _fit_weights(self, inputs: Signals, members: Mask) -> Floats:
-        """Fit a positive weight for LiRA and one for RMIA, by logistic regression.
+        """Fit a positive weight for each input, by logistic regression.
 
-        A penalty keeps both near 0.5 where the rows are few.
+        A penalty keeps the weights near 0.5 where the rows are few.
         """
-        signed = (inputs * (2.0 * members - 1)).reshape(2, -1)
+        count = len(inputs)
+        signed = (inputs * (2.0 * members - 1)).reshape(count, -1)
 
         def cost_and_gradient(weights: Floats) -> tuple[float, Floats]:
             margins, shift = weights @ signed, weights - 0.5
             cost = np.logaddexp(0, -margins).sum() + shift @ shift
             return cost, 2 * shift - signed @ expit(-margins)
 
-        fitted = minimize(cost_and_gradient, [0.5, 0.5], jac=True, bounds=[(0.01, None)] * 2)
+        fitted = minimize(cost_and_gradient, [0.5] * count, jac=True, bounds=[(0.01, None)] * count)
         return np.asarray(fitted.x)
 
     def _signals(self, trainings: Trainings) -> Signals:
@@ -161,13 +180,17 @@ class Attack:
 
         The first batch sets the signals' scale, without looking at which rows trained.
 
-        Regression uses the size of the error. A classifier without scores gives 2 where it is
-        right, and −2 where it is wrong. Otherwise the signal is the log-odds of the row's label,
-        from probabilities or from margins, which are scores without a fixed scale.
+        Without labels the loss is used, and in regression the size of the error. A classifier
+        without scores gives 2 where it is right, and −2 where it is wrong. Otherwise the signal is
+        the log-odds of the row's label, from probabilities or from margins, which are scores
+        without a fixed scale.
         """
         labels, predictions, scores = trainings.labels, trainings.predictions, trainings.scores
         if labels is None or predictions is None:
-            self.signal, signals = "losses", self._from_errors(trainings.losses)
+            start = self._evidence.losses_before_training
+            start = None if start is None else start[trainings.rows]
+            self._loss_signal = self._loss_signal or LossSignal.fit(trainings.losses, start)
+            self.signal, signals = "losses", self._loss_signal(trainings.losses, start)
         elif not self._evidence.classes:
             self.signal, signals = "errors", self._from_errors(np.abs(predictions - labels))
         elif scores is None:
@@ -196,7 +219,7 @@ class References:
     Each side is described by a Student's t law, fitted to sums as `_signal_sums` gives them.
     """
 
-    def __init__(self, sums: Floats) -> None:
+    def __init__(self, sums: Floats, least_variance: float) -> None:
         """Fit each row's two distributions, from `sums` of shape (2 sides, 4, rows).
 
         The sums are of 1, the signal, its square and its probability. A row has few references, so
@@ -208,7 +231,7 @@ class References:
         scatter = np.maximum(squares - total * mean, 0)
         # The more alike the rows' variances are, the more their mean counts in each (empirical
         # Bayes: an inverse gamma law of ν degrees of freedom has a relative variance of 2/(ν−4)).
-        usual_variance = _pooled(scatter, count - 1) + 1e-4
+        usual_variance = _pooled(scatter, count - 1) + least_variance
         relative_spread = _pooled(scatter**2, count**2 - 1) / usual_variance**2 - 1
         prior_freedom = 4 + 2 / np.maximum(relative_spread, 0.01)
         freedom = count - 1 + prior_freedom
@@ -229,13 +252,8 @@ class References:
             log_height - power * np.log1p((signals - mean) ** 2 / width)
             for mean, width, power, log_height in self._laws
         )
-        # The ranks come from a count of the rounded values in each training, which saves a sort.
-        span = LEVELS // 4
-        levels = to_levels(np.log(expit(signals) / self._usual_probability)) // 4
-        cells = levels + span * np.arange(len(signals))[:, None]
-        counts = np.bincount(cells.ravel(), minlength=span * len(signals)).reshape(-1, span)
-        ranks = (counts.cumsum(axis=1) - counts / 2) / signals.shape[1]
-        return np.arcsinh(if_trained - if_held_out), logit(ranks.astype(np.float32)).ravel()[cells]
+        rmia = _rank_log_odds(np.log(expit(signals) / self._usual_probability))
+        return np.arcsinh(if_trained - if_held_out), rmia
 
     def distances(self, signals: Signals) -> list[Signals]:
         """Return how far the signals lie above each side's mean, in its standard deviations.
@@ -246,6 +264,18 @@ class References:
             np.arcsinh((signals - mean) * np.sqrt((2 * power - 1) / width))
             for mean, width, power, _ in self._laws
         ]
+
+
+def _rank_log_odds(values: Signals) -> Signals:
+    """Return the log-odds of each value's rank among those of its training, as a share.
+
+    The ranks come from a count of the rounded values in each training, which saves a sort.
+    """
+    span = LEVELS // 4
+    cells = to_levels(values) // 4 + span * np.arange(len(values))[:, None]
+    counts = np.bincount(cells.ravel(), minlength=span * len(values)).reshape(-1, span)
+    ranks = (counts.cumsum(axis=1) - counts / 2) / values.shape[1]
+    return np.asarray(logit(ranks.astype(np.float32)).ravel()[cells])
 
 
 def to_levels(values: Signals) -> NDArray[np.int16]:

@@ -15,7 +15,6 @@ from genbound.evidence import Trainings
 from genbound.stats.arrays import Floats, Mask
 from genbound.stats.attack import Attack, References, Signals
 
-_FIRST_WEIGHTS = np.array([0.5, 0.5, 0, 0, 0])  # of the inputs, before any fitting
 _TRUST_IN_REFERENCES = 20.0  # how firmly the model's weights are held near the references'
 
 
@@ -50,7 +49,7 @@ class ModelAttack(Attack):
                 then scored with weights that were fitted on other rows.
         """
         assert self._weights is not None
-        inputs = self._inputs(References(self._sums[..., model.rows]), self._signals(model))
+        inputs = self._inputs(self._references(self._sums[..., model.rows]), self._signals(model))
         weights = self._weights[:, model.rows]
         if adapt:
             folds = self._fold_of(model.units)
@@ -59,14 +58,18 @@ class ModelAttack(Attack):
                 start = weights[:, own.argmax()]
                 others, members = inputs[..., ~own], model.trained[:, ~own]
                 weights[:, own] = _fit(others, members, start, _TRUST_IN_REFERENCES)[:, None]
-        return ModelScores((weights * inputs[:, 0]).sum(axis=0), inputs[0, 0], inputs[1, 0])
+        combined = (weights * inputs[:, 0]).sum(axis=0)
+        combined[np.isposinf(model.losses[0])] = -np.inf  # An infinite loss ranks last.
+        return ModelScores(combined, inputs[0, 0], inputs[1, 0])
 
     def _inputs(self, references: References, signals: Signals) -> Signals:
-        attacks, distances = references.attacks(signals), references.distances(signals)
+        attacks, distances = super()._inputs(references, signals), references.distances(signals)
         return np.stack([*attacks, *distances, np.ones_like(signals)])
 
     def _fit_weights(self, inputs: Signals, members: Mask) -> Floats:
-        return _fit(inputs, members, _FIRST_WEIGHTS, firmness=1)
+        start = np.zeros(len(inputs))
+        start[:2] = 0.5  # Before any fitting, only LiRA and RMIA count.
+        return _fit(inputs, members, start, firmness=1)
 
 
 def _fit(inputs: Signals, members: Mask, start: Floats | Signals, firmness: float) -> Floats:

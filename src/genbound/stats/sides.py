@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from genbound.evidence import Trainings
 from genbound.information.indexing import chunks
 from genbound.stats.arrays import Floats, Mask, ratio
-from genbound.stats.intervals import Spread, Z, gap_between, p_value, standard_error
+from genbound.stats.intervals import LEVEL, Spread, Z, gap_between, p_value, standard_error
 
 TRAINED, HELD_OUT = 0, 1  # the places of the two sides, along an array's axis
 
@@ -30,7 +31,8 @@ class Losses:
 class LossTally:
     """Keeps each training's mean loss on each side, and the sampling variance of that mean.
 
-    The rows may fall into several parts, such as classes or subgroups, which are kept apart.
+    The rows may fall into several parts, such as classes or subgroups, which are kept apart. A
+    mean that includes an infinite loss is NaN, and has no interval.
     """
 
     def __init__(self, parts: int = 1) -> None:
@@ -39,6 +41,8 @@ class LossTally:
         self._batch_means: list[Floats] = []  # each of shape (parts, 2)
         # Each has the means, their variances and the numbers of units: (3, trainings, parts, 2).
         self._by_training: list[Floats] = []
+        self._own_units = False
+        self._has_infinite = np.zeros((parts, 2), dtype=bool)
 
     def add(
         self,
@@ -46,6 +50,8 @@ class LossTally:
         trained: Mask,
         parts: NDArray[Any] | int = 0,
         weights: NDArray[Any] | None = None,
+        *,
+        own_units: bool = False,
     ) -> None:
         """Add a batch of trainings.
 
@@ -57,7 +63,12 @@ class LossTally:
             trained: whether the unit trained, of the same shape.
             parts: the part that each unit belongs to.
             weights: each unit's weight in the mean. By default all weigh the same.
+            own_units: whether the losses may lie outside [0, 1], or be infinite.
         """
+        self._own_units = own_units
+        if own_units and (is_infinite := ~np.isfinite(losses)).any():
+            self._has_infinite.flat[(2 * parts + ~trained)[is_infinite]] = True
+            losses = np.where(is_infinite, 0, losses)
         sums = np.empty((6, len(losses), self._parts, 2))
         for chunk in chunks(*losses.shape):
             shape = sums[0, chunk].shape
@@ -74,17 +85,18 @@ class LossTally:
     def add_units(self, trainings: Trainings) -> None:
         """Add a batch in which every unit weighs the same, however many rows it has."""
         units = trainings.by_unit()
-        self.add(units.losses, units.trained)
+        self.add(units.losses, units.trained, own_units=trainings.own_units)
 
     def add_rows(self, trainings: Trainings, parts: NDArray[Any]) -> None:
         """Add a batch in which every row weighs the same. `parts` gives each row's part."""
         units = trainings.by_unit(parts)
-        self.add(units.losses, units.trained, parts[units.first_rows], units.sizes)
+        parts = parts[units.first_rows]
+        self.add(units.losses, units.trained, parts, units.sizes, own_units=trainings.own_units)
 
     def by_batch(self, part: int = 0) -> Floats:
         """Return a part's mean losses as (2, batches), without the batches that lack a side."""
         means = np.array([each[part] for each in self._batch_means])
-        return np.asarray(means[~np.isnan(means).any(axis=1)].T)
+        return np.where(self._has_infinite[part], np.nan, means[~np.isnan(means).any(axis=1)]).T
 
     def heldout_by_training(self) -> Floats:
         """Return each training's mean held-out loss."""
@@ -94,15 +106,25 @@ class LossTally:
         """Return the standard error of a side's mean, and the units that a training has there."""
         figures = np.concatenate([each[:, :, part, side] for each in self._by_training], axis=1)
         means, variances, units = figures[:, figures[2] > 0]
-        # One unit shows no spread, so its variance is the most that the mean allows.
-        variances = np.where(units > 1, variances, abs(means.mean() * (1 - means.mean())))
-        return standard_error(variances, means), float(units.mean())
+        if self._has_infinite[part, side]:
+            return math.nan, float(units.mean())
+        # One unit shows no spread, so its variance is the most that the mean allows. A loss in its
+        # own units has no such limit, and takes the variance between the trainings.
+        of_one = means.var() if self._own_units else abs(means.mean() * (1 - means.mean()))
+        return standard_error(np.where(units > 1, variances, of_one), means), float(units.mean())
+
+    def spread(self, means: Floats | list[float], side: int, part: int = 0) -> Spread:
+        """Summarize a side's `means`, with a score interval, or in own units with Student's."""
+        error, units = self.error(side, part)
+        if not self._own_units:
+            return Spread.of(means, error, units)
+        return Spread.of(means, error * float(stdtrit(max(units - 1, 1), 1 - LEVEL / 2)) / Z)
 
     def losses(self, part: int = 0) -> Losses:
         """Return a part's training loss, held-out loss and gap, with their intervals."""
         train_means, heldout_means = self.by_batch(part)
-        train = Spread.of(train_means, *self.error(TRAINED, part))
-        heldout = Spread.of(heldout_means, *self.error(HELD_OUT, part))
+        train = self.spread(train_means, TRAINED, part)
+        heldout = self.spread(heldout_means, HELD_OUT, part)
         return Losses(train, heldout, gap_between(train, heldout, heldout_means - train_means))
 
 
@@ -131,9 +153,11 @@ class LossDifferenceTally:
 
     def add(self, first: Floats, second: Floats, trained: Mask) -> None:
         """Add a batch. All three arrays have the shape (trainings, units)."""
-        differences = second - first
-        self._differences.add(differences, trained)
-        self._largest = max(self._largest, differences.max(), -differences.min())
+        with np.errstate(invalid="ignore"):  # Both losses may be infinite.
+            differences = second - first
+        self._differences.add(differences, trained, own_units=True)
+        largest = np.abs(differences).max(where=np.isfinite(differences), initial=0)
+        self._largest = max(self._largest, largest)
 
     def losses(self) -> Losses:
         """Return the second learner's figures minus the first's, with their intervals."""
@@ -143,8 +167,12 @@ class LossDifferenceTally:
         return Losses(Spread.of(train, errors[TRAINED]), Spread.of(heldout, errors[HELD_OUT]), gap)
 
     def p_value(self) -> float:
-        """Return the p-value of the hypothesis that the two held-out losses are equal."""
-        return p_value(float(self._differences.by_batch()[HELD_OUT].mean()), self._error(HELD_OUT))
+        """Return the p-value of the hypothesis that the two held-out losses are equal.
+
+        It is 1 if an infinite loss leaves their difference without a value.
+        """
+        difference = float(self._differences.by_batch()[HELD_OUT].mean())
+        return 1.0 if math.isnan(difference) else p_value(difference, self._error(HELD_OUT))
 
     def _error(self, side: int) -> float:
         """Return the standard error of the mean difference on the training or the held-out side.

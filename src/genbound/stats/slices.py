@@ -82,6 +82,7 @@ class SliceTally:
         self._losses = LossTally(parts.count)
         self._metrics = MetricTally(evidence, parts, positive)
         self._roc = RocTally(parts)
+        self._own_units = evidence.own_units
 
     def add(self, trainings: Trainings) -> None:
         """Add a batch of trainings."""
@@ -121,10 +122,17 @@ class SliceTally:
             train_error, _ = self._losses.error(TRAINED, part)
             heldout_error, _ = self._losses.error(HELD_OUT, part)
             gap_error = float(np.hypot(train_error, heldout_error))
-            measured["heldout_loss"][part] = Measured(each.heldout_loss.mean, heldout_error, units)
-            measured["gap"][part] = Measured(each.gap.mean, gap_error, units)
+            losses = {
+                "heldout_loss": Measured(each.heldout_loss.mean, heldout_error, units),
+                "gap": Measured(each.gap.mean, gap_error, units),
+            }
+            for name, loss in losses.items():
+                if not np.isnan(loss.mean):  # as it is if some loss is infinite
+                    measured[name][part] = loss
             if each.audit.auc is not None and each.audit.standard_error is not None:
-                measured["audit"][part] = Measured(each.audit.auc, each.audit.standard_error, units)
+                # A sharp density gives an AUC of 1 with no variance, which one row could change.
+                error = max(each.audit.standard_error, 1 / units if self._own_units else 0)
+                measured["audit"][part] = Measured(each.audit.auc, error, units)
             for name in RATES:
                 heldout = each.metrics[name].heldout if name in each.metrics else None
                 rate = self._metrics.to_compare(name, part, heldout) if heldout else None

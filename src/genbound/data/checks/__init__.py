@@ -21,7 +21,7 @@ from genbound.data.checks.answers import columns_with_the_answer
 from genbound.data.checks.columns import TellingColumn, telling_columns
 from genbound.data.checks.copies import unexplained_copies
 from genbound.data.checks.dependence import SketchedRows
-from genbound.data.checks.features import Rows, feature_sketch, label_sketch
+from genbound.data.checks.features import Rows, feature_sketch, label_sketch, text_sketch
 from genbound.data.dataset import Dataset
 from genbound.data.wording import listing
 
@@ -67,11 +67,15 @@ def _dependence_cautions(
     """
     # Rows that share an ID would be alike in that very column, so IDs and times are left out.
     keys = [each.name for each in columns if each.is_feature and each.role != "repeating"]
+    features = feature_sketch(dataset.X, without=keys + answers)
+    if dataset.no_labels:  # Only their words can then show that two texts are related.
+        features = np.hstack([features, text_sketch(dataset.X, without=keys)])
     sketched = SketchedRows(
-        feature_sketch(dataset.X, without=keys + answers)[rows],
+        features[rows],
         label_sketch(dataset)[rows],
         dataset.targets[rows],
         classifies=dataset.classes is not None,
+        has_labels=not dataset.no_labels,
     )
     confirmed = [each for each in columns if _shows_dependence(each, rows, sketched)]
 

@@ -23,7 +23,7 @@ def columns_with_the_answer(dataset: Dataset) -> list[Any]:
     one of two classes, or if it is part of a one-hot code of the label. For regression, a column
     counts if it is the label, scaled and shifted.
     """
-    if dataset.X.ndim > 2:  # images
+    if dataset.no_labels or dataset.X.ndim > 2:  # The latter are images.
         return []
     columns = _candidates(dataset)
     if dataset.classes is None:
@@ -35,7 +35,7 @@ def columns_with_the_answer(dataset: Dataset) -> list[Any]:
         # With so few rows, the chance that some column matches the classes by accident may be over
         # 1 in 1,000. So only an exact copy of the labels counts.
         complete = (column for column in columns if not column.hasnans)
-        return [each.name for each in complete if (each.to_numpy(object) == dataset.y).all()]
+        return [each.name for each in complete if (each.to_numpy(object) == dataset.labels).all()]
 
     answers = []
     indicators: dict[int, Any] = {}  # for a class, a column that marks only this class

@@ -104,7 +104,8 @@ def _other_columns(dataset: Dataset) -> Iterator[tuple[Any, pd.Series]]:
     """Yield the columns that the learner does not see, except for the labels."""
     for name, read in dataset.aside.items():
         column = pd.Series(read())
-        if not np.array_equal(column.iloc[:_HEAD].astype(str), dataset.y[:_HEAD].astype(str)):
+        head = column.iloc[:_HEAD].astype(str)
+        if dataset.y is None or not np.array_equal(head, dataset.y[:_HEAD].astype(str)):
             yield name, column
     if not isinstance(dataset.index, pd.RangeIndex):
         for level, name in enumerate(dataset.index.names):

@@ -59,12 +59,15 @@ class SketchedRows:
         labels: (rows, columns), numbers that are close where the labels are alike.
         targets: (rows,) positions among the classes, or the numbers to predict.
         classifies: whether the targets are classes.
+        has_labels: if False, `labels` and `targets` are constant. The features are then what a
+            model's loss is about, so they are held to the stricter limits of labels.
     """
 
     features: Values
     labels: Values
     targets: NDArray[np.number]
     classifies: bool
+    has_labels: bool = True
 
     def depend_within(self, ids: Rows) -> bool:
         """Return whether rows that share an ID are alike. An ID of -1 is missing."""
@@ -87,6 +90,8 @@ class SketchedRows:
             return False
         bunches, features = values[rows], _centred(self.features[rows])
         labels = _centred(self.labels[rows])
+        if not self.has_labels:
+            labels = _without_most_alike(features, bunches)
         # The constants here are the least likeness that counts: of the labels in any case, of the
         # labels in small bunches, and of the features.
         if likeness(labels, bunches) <= _LABELS_BESIDE_FEATURES:
@@ -99,9 +104,7 @@ class SketchedRows:
             return True
         if sizes.sum() < len(rows) / 2:
             return False
-        # The feature that is most alike may be the column itself, and so is left out.
-        ranking = np.argsort([likeness(column[:, None], bunches) for column in features.T])
-        return _alike_by_value_alone(features[:, ranking[:-1]], bunches, _FEATURES)
+        return _alike_by_value_alone(_without_most_alike(features, bunches), bunches, _FEATURES)
 
     def depend_along(self, ranks: Rows, *, strict: bool) -> bool:
         """Return whether rows that are neighbours in some order are alike.
@@ -124,7 +127,7 @@ class SketchedRows:
         adjacent = [places // 2, (places + 1) // 2]
         # If the rows are sorted by label, only the features of adjacent rows are compared, after
         # taking out what the rows of one stratum have in common.
-        strata = None if strict else self._label_strata(rows)
+        strata = self._label_strata(rows) if self.has_labels and not strict else None
         if strata is not None:
             features = _centred_within(features, strata)
             return any(are_alike(features, bunches, least=_FEATURES) for bunches in adjacent)
@@ -176,10 +179,11 @@ class SketchedRows:
             strict: whether a slight likeness of the labels counts.
         """
         # Each test pairs the values to compare with the least likeness that counts for them.
+        least_of_residuals = _LABELS_BY_COLUMN if strict else _RESIDUALS_BY_LINE
         tests = [
             (_centred(self.labels[rows]), _LABELS_BY_COLUMN if strict else _LABELS_BY_LINE),
-            (self._residuals(rows), _LABELS_BY_COLUMN if strict else _RESIDUALS_BY_LINE),
-            (_centred(features), _FEATURES),
+            (self._residuals(rows), least_of_residuals),
+            (_centred(features), _FEATURES if self.has_labels else least_of_residuals),
         ]
         return any(
             are_alike(values, bunches, least=least) for values, least in tests for bunches in ways
@@ -222,6 +226,12 @@ def _few_of_each_value(values: Rows) -> Rows:
     ordered, sizes = values[rows], np.bincount(values[rows])
     most = 2 * np.median(sizes[sizes > 1]) if sizes.max(initial=0) > 1 else 1
     return np.asarray(rows[np.arange(len(rows)) - np.searchsorted(ordered, ordered) < most])
+
+
+def _without_most_alike(features: Values, bunches: Bunches) -> Values:
+    """Return the features without the most alike, which may be the column that made the bunches."""
+    ranking = np.argsort([likeness(column[:, None], bunches) for column in features.T])
+    return features[:, ranking[:-1]]
 
 
 def _alike_by_value_alone(values: Values, bunches: Bunches, least: float) -> bool:

@@ -17,12 +17,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.stats import rankdata
 
-from genbound.data.dataset import Dataset, Features
+from genbound.data.dataset import Dataset, Features, as_texts
 from genbound.data.fingerprint import canonical_column
 
 Rows = NDArray[np.intp]  # the positions of some rows, or an integer for each row
 
 _WIDTH = 32  # the most numbers in a sketch
+_HASHED_WORDS = 2**15  # A text's words are hashed into this many columns.
 _OUTLIER = 5  # Values are clipped at this many standard deviations.
 
 
@@ -103,6 +104,23 @@ def feature_sketch(X: Features, without: Collection[Any] = ()) -> NDArray[np.flo
     numbers = [_as_numbers(column, generator) for column in columns]
     varying = [_standardized(column) for column in numbers if np.ptp(column) > 0]
     return np.array(varying, dtype=np.float32).reshape(len(varying), X.shape[0]).T
+
+
+def text_sketch(X: Features, without: Collection[Any] = ()) -> NDArray[np.float32]:
+    """Return (rows, at most 32) standardized numbers that are close where texts share rare words.
+
+    Each word gets a random direction, and a text is the sum of its words' directions, weighted by
+    tf-idf. Features without texts give no column. `without` names columns to leave out.
+    """
+    texts = as_texts(X.loc[:, ~X.columns.isin(without)] if isinstance(X, pd.DataFrame) else X)
+    if texts is None:
+        return np.zeros((X.shape[0], 0), dtype=np.float32)
+    from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+
+    words = HashingVectorizer(n_features=_HASHED_WORDS, binary=True, norm=None)
+    weighted = TfidfTransformer().fit_transform(words.transform(texts))
+    directions = np.random.default_rng(0).normal(size=(_HASHED_WORDS, _WIDTH))
+    return feature_sketch(weighted @ directions)
 
 
 def label_sketch(dataset: Dataset) -> NDArray[np.floating]:

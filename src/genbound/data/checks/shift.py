@@ -110,6 +110,8 @@ def compare_tables(pool: Pool, seed: int) -> Shift:
             "relation": (_linear_scores, relation),
             "anything": (_tree_scores, np.hstack([features, label, relation[:, :2]])),
         }
+        if dataset.no_labels:
+            del views["label"], views["relation"]
         results = {name: _auc(*view, is_test, units, folds) for name, view in views.items()}
 
     critical_value = float(norm.isf(_LEVEL / len(views)))

@@ -13,7 +13,7 @@ from genbound.findings.audit.tables import TableRecord
 from genbound.findings.guarantee import Guarantee, GuaranteeRecord
 from genbound.findings.levels import Finding
 from genbound.findings.losses import LossRecord
-from genbound.findings.question import Question, Results
+from genbound.findings.question import SCALE, Question, Results
 from genbound.runs.audit_evidence import AuditEvidence
 
 _NO_TEST = "There is no guarantee without test rows. The held-out figures are estimates."
@@ -34,10 +34,12 @@ class ModelGuaranteeQuestion(Question[Trainings]):
         scope, delta = results[AuditScope], self.options.delta
         results.warnings = withholding.judged(
             results.warnings,
-            heldout_loss=results[LossRecord].heldout_loss.mean,
+            heldout_loss=results[LossRecord].heldout_in_unit_range,
             units=scope.groups or scope.rows,
             independent_rows=self.options.independent_rows,
         )
+        if not self.evidence.has_scale:
+            return of_a_run.not_applicable(results, SCALE.reason, delta)
         doubts, risk, statement = withholding.doubt_names(results.warnings), None, _NO_TEST
         if doubts:
             statement = withholding.withheld_statement("guarantee", results.warnings)
@@ -58,7 +60,7 @@ class ModelGuaranteeQuestion(Question[Trainings]):
         has Clopper and Pearson's exact limit. Any other loss gets a limit for means of values in
         [0, 1].
         """
-        units, delta = self.evidence.model.by_unit(), self.options.delta
+        units, delta = self.evidence.scaled(self.evidence.model).by_unit(), self.options.delta
         losses = units.losses[~units.trained]
         n, unit = len(losses), results[AuditScope].unit
         if self.evidence.loss == Loss("zero_one") and self.evidence.groups is None:
@@ -70,6 +72,7 @@ class ModelGuaranteeQuestion(Question[Trainings]):
             f"{confidence(delta)} its risk is at most {rounded_up(risk)}"
             f"{', which is vacuous' if risk >= 1 else ''}. That rests on {n:,} test {unit}."
         )
+        statement = f"{statement} {results[LossRecord].scaling()}".rstrip()
         if results[TableRecord].differ:
             statement += " It is for rows like those, which differ from the training rows."
         if self.evidence.groups is not None:

@@ -48,7 +48,7 @@ def finding(results: Results) -> Finding:
     if worst(levels) == "none" and memorized and results[ReferenceRecord].references.resemble:
         levels.append("notable")
         sentences.append(
-            "But the references get some rows right only if they trained on them, which gives "
+            "But the references do well on some rows only if they trained on them, which gives "
             f"those rows away: {count(memorized, shared=results.is_shared)} are flagged in "
             "rows.csv."
         )
@@ -84,7 +84,7 @@ def section(results: Results) -> Iterator[b.Block]:
     if audit.auc is None:
         return
     text = (
-        f"The attack ({audit.attack}) sees the model's {audit.signal} on a labelled row, and "
+        f"The attack ({audit.attack}) sees the model's {audit.signal} on a row, and "
         "guesses whether the row trained it, by how the references act on it. A training row "
         "is exposed if the attack picks it out while accusing only 1% of other rows. Chance would "
         "pick out 1% too, so rows are marked only if the attack picks out clearly more."
@@ -102,10 +102,9 @@ def exposed_rows(results: Results, thumbnails: Thumbnails) -> Iterator[b.Block]:
         return
     ranked = results.rows.assign(exposure=results.rows["attack_score"])
     shown = most_exposed(ranked, _LISTED)
-    columns = {
-        "attack's score": [number(score) for score in shown["attack_score"]],
-        "label quality": [number(quality) for quality in shown["label_quality"]],
-    }
+    columns = {"attack's score": [number(score) for score in shown["attack_score"]]}
+    if "label" in shown:
+        columns["label quality"] = [number(quality) for quality in shown["label_quality"]]
     yield row_table(shown, columns, thumbnails, ids=has_ids(results.rows))
     total = results[ModelExposureRecord].audit.exposed
     yield b.Note(

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from genbound.cautions import about_audit
 from genbound.display import blocks as b
-from genbound.display.text import figure, number
+from genbound.display.text import figure, number, with_interval
 from genbound.evidence import Evidence, Trainings
 from genbound.findings import overfitting, subgroups
 from genbound.findings.audit.scope import AuditScope
@@ -19,6 +19,7 @@ from genbound.findings.metrics import sides_line
 from genbound.findings.question import AnalysisOptions, Question, Record, Results
 from genbound.runs.audit_evidence import AuditEvidence
 from genbound.stats.arrays import Floats, Mask
+from genbound.stats.intervals import Spread
 from genbound.stats.resemblance import excess_over_references
 from genbound.stats.sides import Losses, LossTally
 
@@ -46,9 +47,11 @@ class ReferenceFigures(Losses):
 
 @dataclass(frozen=True)
 class ReferenceRecord(Record):
-    """The figures of the references."""
+    """The figures of the references. `judged_gap` is their gap in a loss from 0 to 1."""
 
+    INTERNAL = ("judged_gap",)
     references: ReferenceFigures
+    judged_gap: Spread
 
 
 class ReferenceQuestion(Question[Trainings]):
@@ -58,7 +61,7 @@ class ReferenceQuestion(Question[Trainings]):
 
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
         super().__init__(evidence, options)
-        self._tally = LossTally()
+        self._tally, self._standardized = LossTally(), LossTally()
         self._trained: list[Mask] = []
         self._losses: list[Floats] = []
         self._finer_losses: list[Floats] = []
@@ -67,6 +70,8 @@ class ReferenceQuestion(Question[Trainings]):
     def add(self, trainings: Trainings) -> None:
         """Keep the losses of a block of references, for each row or group."""
         self._tally.add_units(trainings)
+        trainings = self.evidence.standardized(trainings)
+        self._standardized.add_units(trainings)
         units, finer = trainings.by_unit(), self._finer(trainings)
         self._trained.append(units.trained)
         self._losses.append(units.losses)
@@ -77,8 +82,11 @@ class ReferenceQuestion(Question[Trainings]):
         """Return a second loss for each unit, which shows differences that the usual one hides.
 
         For classes it is (1 − p)², for the probability p of the row's label. For regression it is
-        the error on the scale of the references' typical error, however small that is.
+        the error on the scale of the references' typical error, however small that is. Without
+        labels there is none.
         """
+        if self.evidence.own_units:
+            return None
         labels, predictions = trainings.labels_and_predictions()
         if not self.evidence.classes:
             errors = np.abs(predictions - labels)
@@ -101,7 +109,8 @@ class ReferenceQuestion(Question[Trainings]):
         """
         audited = results.evidence
         assert isinstance(audited, AuditEvidence)
-        model, trained = audited.model.by_unit(), np.concatenate(self._trained)
+        model = self.evidence.standardized(audited.model).by_unit()
+        trained = np.concatenate(self._trained)
         measures = [(model.losses, self._losses)]
         finer = self._finer(audited.model)
         if finer is not None and self._finer_losses:
@@ -134,7 +143,8 @@ class ReferenceQuestion(Question[Trainings]):
             results.warnings.append(about_audit.UnlikeReferences(difference))
         losses, resemble = self._tally.losses(), not (is_better or difference)
         sides = losses.train_loss, losses.heldout_loss, losses.gap
-        return ReferenceRecord(ReferenceFigures(*sides, resemble, not differs[True], is_better))
+        figures = ReferenceFigures(*sides, resemble, not differs[True], is_better)
+        return ReferenceRecord(figures, self._standardized.losses().gap)
 
 
 def overfitting_finding(results: Results) -> Finding:
@@ -146,22 +156,26 @@ def overfitting_finding(results: Results) -> Finding:
     """
     finding, tables = overfitting.finding(results), results[TableRecord]
     losses, references = results[LossRecord], results[ReferenceRecord].references
-    gap = references.gap
-    level = overfitting.GAP.level(lower_end(gap.mean, gap.interval))
+    gap, judged_gap = references.gap, results[ReferenceRecord].judged_gap
+    level = overfitting.GAP.level(lower_end(judged_gap.mean, judged_gap.interval))
     is_unconfirmed = tables.may_differ and finding.level != "none" and level == "none"
     if not (tables.differ or is_unconfirmed):
         return _marked_if_estimated(finding, results)
+    form, guess = (
+        results.loss_format,
+        f", where a constant guess gets {number(losses.loss.baseline)}",
+    )
     sentences = [
-        f"The {results.loss_name} is {number(losses.train_loss.mean)} in training and "
-        f"{figure(losses.heldout_loss)} on the test rows, where a constant guess gets "
-        f"{number(losses.loss.baseline)}."
+        f"The {results.loss_name} is {with_interval(losses.train_loss.mean, None, form)} in "
+        f"training and {figure(losses.heldout_loss, form)} on the test rows"
+        f"{'' if results.evidence.own_units else guess}."
     ]
     verb = "differ" if tables.differ else "may differ"
     sentences.append(f"The tables {verb}, so that gap need not be overfitting.")
     if not references.fit_alike:
         sentences.append("The references cannot tell, as they fit their rows otherwise.")
         return Finding("overfitting", "unknown", " ".join(sentences))
-    sentences.append(f"On random splits, the references have a gap of {figure(gap)}.")
+    sentences.append(f"On random splits, the references have a gap of {figure(gap, form)}.")
     if level == "none" and (is_unconfirmed or not references.resemble):
         level = "unknown"
     if not results[overfitting.OverfittingRecord].has_learned and finding.level == "serious":
@@ -196,13 +210,13 @@ def section(results: Results) -> Iterator[b.Block]:
     references = results[ReferenceRecord].references
     yield (
         f"genbound trained {scope.trainings} reference models ({scope.learner}), each on a random "
-        "subset of all the rows. The attack, and the suspect and flagged rows, rest on them."
+        "subset of all the rows. The attack, and the figures of single rows, rest on them."
     )
+    compared: dict[str, Losses] = {"this model": model} if scope.test_rows else {}
     lines = [
-        sides_line("references", references.train_loss, references.heldout_loss, references.gap)
+        sides_line(name, each.train_loss, each.heldout_loss, each.gap, results.loss_format)
+        for name, each in (compared | {"references": references}).items()
     ]
-    if scope.test_rows:
-        lines.insert(0, sides_line("this model", model.train_loss, model.heldout_loss, model.gap))
     yield b.Table(("loss", "training", "held-out", "gap"), lines)
     if references.resemble:
         yield b.Note("The model's losses agree with the references', as far as these rows show.")

@@ -22,7 +22,7 @@ from genbound.findings.bounds.records import Bound, BoundRecord, BoundTables, Cu
 from genbound.findings.bounds.terms import Terms, estimate_terms, has_label_pairs, joined
 from genbound.findings.bounds.values import BoundTally
 from genbound.findings.losses import LossRecord
-from genbound.findings.question import PAIRS, AnalysisOptions, Question, Results
+from genbound.findings.question import PAIRS, SCALE, AnalysisOptions, Question, Results
 from genbound.runs.evidence import RunEvidence
 from genbound.stats.sides import LossTally
 
@@ -34,7 +34,7 @@ _BELOW_THE_GAP = "It lies far below the measured gap, so the rows reach the mode
 class BoundQuestion(Question[PairedTrainings]):
     """Evaluates every bound for the final models, and a few at each earlier checkpoint."""
 
-    topic, needs = "bounds", (PAIRS,)
+    topic, needs = "bounds", (PAIRS, SCALE)
     evidence: RunEvidence
 
     def __init__(self, evidence: RunEvidence, options: AnalysisOptions) -> None:
@@ -64,6 +64,7 @@ class BoundQuestion(Question[PairedTrainings]):
         `floor` has the same terms for shuffled coins, which give the noise floor. An exact run,
         which has every possible split, has no floor but gives further terms.
         """
+        trainings = self.evidence.scaled(trainings)
         spec, checkpoints = self.evidence.spec, (*trainings.earlier, trainings)
         for losses, checkpoint in zip(self._losses_by_epoch, checkpoints, strict=False):
             losses.add_units(checkpoint)

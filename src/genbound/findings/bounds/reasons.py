@@ -74,4 +74,7 @@ def for_missing_terms(
         reasons["stability"] = "Needs the loss's Lipschitz constant (--lipschitz or lipschitz=)."
     reasons["gradients"] = evidence.no_gradients or NO_SGLD
     reasons["vc"] = against_vc(evidence) or reasons["vc"]
+    if evidence.own_units:
+        needing = [term for term in TERMS if term.startswith(("law", "vc", "stability"))]
+        reasons |= dict.fromkeys(needing, "Needs a model that predicts, and this gives a loss.")
     return reasons
