@@ -1,5 +1,7 @@
 """Check a fine-tuning against a data set, and run its trainings."""
 
+import hashlib
+import json
 import math
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
@@ -135,6 +137,13 @@ class FineTuner(Trainer):
         if self.classes is not None:
             return None
         return math.log(read_outline(self.source).config.get_text_config().vocab_size)
+
+    @property
+    def loss_space(self) -> str:
+        """The vocabulary and the limit, since a loss per token changes with either of them."""
+        vocabulary = json.dumps(self._reader.tokenizer.get_vocab(), sort_keys=True)
+        digest = hashlib.sha256(vocabulary.encode()).hexdigest()[:16]
+        return f"the first {self.max_length} tokens, in the vocabulary {digest}"
 
     @property
     def max_workers(self) -> int | None:
