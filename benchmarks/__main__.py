@@ -19,6 +19,7 @@ NAMES = (
     "shipped",
     "subgroups",
     "labels",
+    "memorization",
 )
 
 
