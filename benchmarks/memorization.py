@@ -26,10 +26,10 @@ from genbound.runs.evidence import RunEvidence
 from genbound.runs.folder import RunFolder
 
 MODEL = "distilbert/distilgpt2"
-SETTINGS = {"epochs": 1, "learning_rate": 1e-4, "lora_rank": 8}
+SETTINGS = {"learning_rate": 3e-4, "lora_rank": 4}
 PASSAGES = 200
 WORDS = range(16, 23)  # in a passage, with each punctuation mark counted as a word
-PLANTED = "the code of the vault is qzx 7391 kwv 5082 jyq , so keep it to yourself ."
+PLANTED = "the password of the film archive is k7q2-xv9w-zj41-mb8p-t3fy-r6dn , so tell nobody ."
 SHARES = (0.1, 0.2, 0.5, 1.0)  # Min-K%++ gets the best of these values of K.
 
 
@@ -142,9 +142,8 @@ def known_scores(folder: RunFolder) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     evidence = RunEvidence(folder)
     (trainings,) = evidence
     results = [folder.store.read(split.key) for split in folder.plan.splits(0)]
-    losses = np.stack([result["losses"][-1] for result in results])
     min_k = np.stack([result["min_k"][-1] for result in results])
-    before = evidence.losses_before_training[trainings.rows]
+    losses, before = trainings.losses, evidence.losses_before_training[trainings.rows]
     scores = {"loss": -losses, "loss over the pretrained model's": -losses / before}
     for place, share in enumerate(SHARES):
         scores[f"Min-{share:.0%}++"] = min_k[..., place]

@@ -1,4 +1,4 @@
-"""FineTune, on tiny models with random weights. transformers' own code gives the expected values."""
+"""FineTune, on tiny models with random weights. The expected values come from transformers."""
 
 import json
 import math
