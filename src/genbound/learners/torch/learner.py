@@ -19,6 +19,7 @@ from torch import Tensor, nn, optim
 from genbound import extras
 from genbound.cautions import Caution
 from genbound.data.dataset import Dataset, Features, class_labels
+from genbound.data.dictionaries import Layout
 from genbound.data.mnist import tuning_cautions
 from genbound.errors import Correction, GenboundError
 from genbound.learners.fingerprint import describe
@@ -56,7 +57,8 @@ class TorchLearner:
     Args:
         build: a function without arguments that returns a new nn.Module, or an nn.Module of which
             each training takes a copy. For classes, the network gives one logit for each class, in
-            their sorted order. For regression it gives one number.
+            their sorted order. For regression it gives one number. If X is a dictionary of tensors,
+            `forward` takes each tensor under its name, or all of them as one dictionary.
         epochs: the number of passes over the training rows, each in a new order.
         batch_size: the number of rows in a step.
         optimizer: a function from the parameters to an optimizer. If `build` is an nn.Module, this
@@ -204,13 +206,15 @@ class NetworkLearner(Trainer):
         }
 
     def settings(self) -> dict[str, Any]:
-        """Return the stored epochs and the precision, which a run's options can change.
+        """Return what a run can change: the stored epochs, the precision and the inputs' names.
 
         They stay in the fingerprint even if the user replaces the rest of it by a `learner_id`.
         """
         settings: dict[str, Any] = {"checkpoints": list(self.checkpoints)}
         if self.setup.precision != "float32":
             settings["precision"] = self.setup.precision
+        if self.setup.layout:  # The data's fingerprint has only the numbers of a dictionary.
+            settings["inputs"] = list(map(str, self.setup.layout))
         return settings
 
     def parameters(self, n: int) -> str:
@@ -288,6 +292,8 @@ def bind(
     )
     classes = None if dataset.classes is None else class_labels(dataset)
     setup = Setup(build, recipe, classes, precision=as_precision(precision or given.precision))
+    if dataset.layout:
+        setup = _for_dictionaries(setup, dataset.layout)
     cautions = held_cautions(given, pretrained_elsewhere=pretrained_elsewhere)
     corrections = []
     dtype = torch.float32
@@ -322,6 +328,21 @@ def bind(
         setup = replace(setup, stateful_loss=True)
         corrections.append(_STATEFUL_LOSS)
     return NetworkLearner(setup, device, tuple(corrections)), cautions
+
+
+def _for_dictionaries(setup: Setup, layout: Layout) -> Setup:
+    """Return the setup for inputs that are a dictionary of tensors, if it can take those."""
+    if setup.built_in:
+        raise GenboundError(
+            f"X is a dictionary, which {setup.preset} cannot take. Give your own network, or pass "
+            "one of the tensors as X."
+        )
+    if setup.recipe.augment:
+        raise GenboundError(
+            "X is a dictionary, and augment= takes one tensor. Augment in the network's forward "
+            "instead, where self.training is true."
+        )
+    return replace(setup, layout=layout)
 
 
 def _build_once(build: nn.Module | Callable[[], nn.Module]) -> nn.Module:

@@ -18,11 +18,13 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from genbound.data.dataset import Features, as_images
+from genbound.data.dictionaries import Layout
 from genbound.errors import GenboundError
 from genbound.learners.featurizer import Featurizer
 from genbound.learners.fingerprint import hypothesis_digest
 from genbound.learners.protocol import Fitted, ModelOutput
 from genbound.learners.torch.devices import repeatable
+from genbound.learners.torch.dictionaries import as_rows
 from genbound.learners.torch.layers import copy_on_cpu
 
 _VALUES_IN_A_BATCH = 200_000  # when a network is evaluated
@@ -60,6 +62,7 @@ class InputFormat:
         featurizer: the preprocessing that a built-in network fitted on its training rows.
         own_shape: the shape of a row, for a network that takes an array of several axes as the
             user gave it, and not as an image.
+        layout: the tensors in a row, if the user gave a dictionary of them.
     """
 
     device: torch.device
@@ -67,12 +70,15 @@ class InputFormat:
     keep_integers: bool = False
     featurizer: Featurizer | None = None
     own_shape: tuple[int, ...] | None = None
+    layout: Layout = ()
 
     def rows(self, X: Any) -> Tensor:
         """Return a copy of X on the CPU, in which images are (rows, channels, height, width).
 
         8-bit images stay uint8, and kept integers become int64. All else becomes float32.
         """
+        if self.layout and isinstance(X, Mapping):
+            X = as_rows(X, self.layout)
         array = _as_numbers(padded(self.featurizer.transform(X)) if self.featurizer else X)
         images = as_images(array)
         is_eight_bit = images is not None and images.dtype == np.uint8
@@ -98,7 +104,8 @@ class InputFormat:
         if batch.dtype == torch.uint8:
             scale, shift = _pixel_scaling(batch.shape[1], batch.device)
             batch = batch.float().mul_(scale).add_(shift)
-        if not batch.is_floating_point():
+        # A dictionary's tensors each get their own type as they enter the network.
+        if self.layout or not batch.is_floating_point():
             return batch
         # `rows` took the array for images, and put the channels first. Undo that.
         if self.own_shape:

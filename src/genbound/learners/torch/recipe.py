@@ -20,9 +20,11 @@ from torch import Tensor, nn, optim
 from torch.nn import functional
 
 from genbound.data.dataset import as_images
+from genbound.data.dictionaries import Layout
 from genbound.errors import GenboundError, whole_number
 from genbound.learners.seeding import seeded
 from genbound.learners.torch.convolutions import SafeConvolutions
+from genbound.learners.torch.dictionaries import take_dictionaries
 from genbound.learners.torch.layers import copy_of, dtype_of, starts_with_embedding
 from genbound.learners.torch.model import InputFormat, evaluate, outputs_of, row_shape
 from genbound.learners.torch.optimizers import Blueprint
@@ -126,6 +128,7 @@ class Setup:
             None if the rows are a table, or are rearranged as images.
         precision: "float32", or "bfloat16" for steps under autocast.
         stateful_loss: whether the recipe's loss remembers its earlier calls.
+        layout: the tensors in a row, if the user gave a dictionary of them.
     """
 
     build: Build
@@ -135,6 +138,7 @@ class Setup:
     own_shape: tuple[int, ...] | None = None
     precision: str = "float32"
     stateful_loss: bool = False
+    layout: Layout = ()
 
     @property
     def built_in(self) -> NetworkPreset | None:
@@ -156,12 +160,18 @@ class Setup:
         if isinstance(self.build, NetworkPreset):
             return self.build.build(shape, 1 if self.classes is None else len(self.classes))
         network = self.build if isinstance(self.build, nn.Module) else self.build()
-        return copy_of(network) if self.shares_weights else network
+        if self.shares_weights:
+            network = copy_of(network)
+        if self.layout:
+            take_dictionaries(network, self.layout)
+        return network
 
     def input_format(self, network: nn.Module, device: torch.device) -> InputFormat:
         """Return the form in which this network takes its rows."""
         integers = starts_with_embedding(network)
-        return InputFormat(device, dtype_of(network), integers, own_shape=self.own_shape)
+        return InputFormat(
+            device, dtype_of(network), integers, own_shape=self.own_shape, layout=self.layout
+        )
 
     def target_scale(self, y: Any) -> tuple[float, float]:
         """Return the mean and the standard deviation by which to standardize these targets.
