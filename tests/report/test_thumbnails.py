@@ -49,7 +49,7 @@ def test_standardized_images_with_channels_first(pictured):
 
 @pytest.mark.parametrize("X", [None, np.zeros((120, 5))], ids=["declined", "a table"])
 def test_without_images_none_are_kept(pictured, X):
-    pictured._keep_thumbnails(X)
+    store_thumbnails(pictured._folder, X, [0, 1])
     assert not (pictured.path / "thumbnails.npz").exists()
     assert b"<img" not in html(pictured.summary()._page())
 

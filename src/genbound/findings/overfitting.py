@@ -16,6 +16,7 @@ from genbound.findings.levels import Finding, Level, Limits, lower_end, worst
 from genbound.findings.losses import LossRecord
 from genbound.findings.metrics import MetricRecord
 from genbound.findings.question import Question, Record, Results
+from genbound.stats.arrays import Mask
 from genbound.stats.metrics import STEADY_SHARE, Metric
 
 # A held-out loss must be below this share of the constant guess's loss to beat it.
@@ -72,7 +73,7 @@ class OverfittingQuestion(Question[Trainings]):
             constant = "the classes' shares"
         heldout, baseline = results[LossRecord].heldout_loss.mean, results[LossRecord].loss.baseline
         # Only the evidence of one audited model, with a test table, has `members`.
-        if self.evidence.members is not None and _may_be_good(results):
+        if self.evidence.members is not None and _may_be_good(results, self.evidence.members):
             return OverfittingRecord(has_learned=False, too_few_to_tell=True)
         results.warnings.append(about_learner.NoBetterThanBaseline(heldout, constant, baseline))
         return OverfittingRecord(has_learned=False)
@@ -100,10 +101,16 @@ def _metrics(results: Results) -> MetricRecord:
     return results[MetricRecord] if MetricRecord in results else MetricRecord(None, {}, None)
 
 
-def _may_be_good(results: Results) -> bool:
-    """Return whether the intervals leave room for a model far better than a constant guess."""
+def _may_be_good(results: Results, members: Mask) -> bool:
+    """Return whether the intervals leave room for a model far better than a constant guess.
+
+    The constant guess is scored on the same few test rows, so it may have been lucky too.
+    """
     heldout, baseline = results[LossRecord].heldout_loss, results[LossRecord].loss.baseline
-    has_room = not heldout.is_above(_CLEARLY_BETTER * baseline)
+    of_constant = results.evidence.baseline_losses[~members]
+    luck = 2 * of_constant.std() / np.sqrt(len(of_constant))
+    margin = np.hypot(heldout.margins()[0], _CLEARLY_BETTER * luck)
+    has_room = heldout.mean - margin <= _CLEARLY_BETTER * baseline
     return has_room and not _metrics(results).rules_out_promise()
 
 

@@ -256,9 +256,9 @@ def _overview_line(run: NamedRun) -> tuple[str, ...]:
 
 
 def _guarantee(guarantee: Guarantee) -> str:
-    """Return a table's cell for a guarantee: its limit and confidence, "withheld" or "none"."""
+    """Return a table's cell for a guarantee: its limit and confidence, or why it has none."""
     if guarantee.risk is None:
-        return "withheld" if guarantee.doubts else "none"
+        return "withheld" if guarantee.doubts else "does not apply"
     sureness = "estimate" if guarantee.kind == "estimate" else text.confidence(guarantee.delta)
     return f"{text.bound(guarantee.risk)} ({sureness})"
 
