@@ -14,7 +14,7 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist worksteal
 QUICK_TESTS := tests/bounds tests/information tests/analysis tests/project/test_pinned.py
 
-.PHONY: demo quick test slow docs floors bench lock
+.PHONY: demo quick test slow docs floors gpu bench lock
 
 demo: $(VENV)/.base
 	$(BIN)/genbound demo
@@ -42,6 +42,11 @@ floors: $(FLOORS)/.installed
 
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
+
+gpu: $(VENV)/.dev
+	$(BIN)/python -c "from benchmarks.gpu import require_gpu; require_gpu()"
+	$(BIN)/pytest -q -m gpu
+	$(BIN)/python -m benchmarks.gpu
 
 # One benchmark alone: make bench ONLY=forest
 bench: $(VENV)/.dev $(VENV)/.peers

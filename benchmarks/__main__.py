@@ -8,6 +8,7 @@ import sys
 NAMES = (
     "forest",
     "estimator",
+    "pooled",
     "networks",
     "certificates",
     "scale",
@@ -30,8 +31,7 @@ def main(names: list[str]) -> None:
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     for name in names or NAMES:
         for ratio in importlib.import_module(f"benchmarks.{name}").run():
-            print(f"{ratio.name}: {ratio.value:.3f} (target: {ratio.target})", flush=True)
-            print(f"    {ratio.detail}", flush=True)
+            print(ratio, flush=True)
 
 
 if __name__ == "__main__":

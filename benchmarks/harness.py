@@ -12,6 +12,9 @@ class Ratio:
     target: str
     detail: str
 
+    def __str__(self) -> str:
+        return f"{self.name}: {self.value:.3f} (target: {self.target})\n    {self.detail}"
+
 
 def timed(function: Callable[[], object]) -> float:
     started = time.perf_counter()

@@ -103,7 +103,7 @@ def _cnn_on_cpu(cnn: Case) -> Ratio:
     return Ratio(f"cnn, n = {cnn.n}", plain / ours, "≥ 1.6", detail)
 
 
-def _all_150(case: Case, device: str, timed_plainly: int) -> Ratio:
+def all_150(case: Case, device: str, timed_plainly: int) -> Ratio:
     """Return the speed of a default run over the plain loop's, timed on fewer networks."""
     plain, ours = case.plain(timed_plainly, device), case.measured(5, 30, device)
     detail = f"{150 * ours:.1f} s, against {150 * plain:.0f} s (150 × the mean of {timed_plainly})"
@@ -111,8 +111,8 @@ def _all_150(case: Case, device: str, timed_plainly: int) -> Ratio:
     return Ratio(name, plain / ours, "≥ 10", detail)
 
 
-def run() -> list[Ratio]:
-    """Return the ratios for made-up images and a made-up table, and on a GPU if there is one."""
+def made_up_cases() -> tuple[Case, Case]:
+    """Return the CNN with made-up images, and the tabular network with a made-up table."""
     random = np.random.default_rng(0)
     labels = np.arange(500) % 2
     patterns = random.integers(0, 32, (2, 28, 28, 1))
@@ -121,7 +121,10 @@ def run() -> list[Ratio]:
     features = random.normal(size=(2000, 32))
     signal = features[:, :4].sum(axis=1) + random.normal(size=2000)
     table = Case("tabular-net", features, (signal > 0).astype(np.int64))
-    ratios = [_cnn_on_cpu(cnn), _all_150(table, "cpu", 4)]
-    if torch.cuda.is_available():
-        ratios.append(_all_150(cnn, "cuda", 4))
-    return ratios
+    return cnn, table
+
+
+def run() -> list[Ratio]:
+    """Return the ratios of both networks on the CPU."""
+    cnn, table = made_up_cases()
+    return [_cnn_on_cpu(cnn), all_150(table, "cpu", 4)]

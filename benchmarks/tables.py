@@ -28,9 +28,14 @@ def table(name: str) -> tuple[np.ndarray, np.ndarray]:
     if name == "digits":
         X, y = load_digits(return_X_y=True)
         return X[:-1], y[:-1]
+    frame = pd.read_csv(table_path(name)).sample(ROWS, random_state=0)
+    y = pd.factorize(frame.pop(_TARGETS[name]), sort=True)[0]
+    return pd.get_dummies(frame).to_numpy(float), y
+
+
+def table_path(name: str) -> Path:
+    """Return the file of a table that the user has put in $GENBOUND_DATA."""
     path = Path(os.environ.get("GENBOUND_DATA", "."), "tables", f"{name}.csv.gz")
     if not path.exists():
         sys.exit(f"There is no {path}. docs/performance.md says what it holds.")
-    frame = pd.read_csv(path).sample(ROWS, random_state=0)
-    y = pd.factorize(frame.pop(_TARGETS[name]), sort=True)[0]
-    return pd.get_dummies(frame).to_numpy(float), y
+    return path

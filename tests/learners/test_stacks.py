@@ -23,7 +23,6 @@ RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(120, 4))
 Y = (X[:, 0] + RANDOM.normal(size=120) > 0).astype(int)
 IMAGES = RANDOM.integers(0, 256, (120, 28, 28, 1), dtype=np.uint8)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 def dense(middle=nn.Identity, outputs=2):
@@ -301,21 +300,21 @@ def test_a_path_from_a_gpu_is_kept_on_a_machine_without_one(finished, monkeypatc
         resolve(recipe(), device="cuda")
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["Adam", "batch norm", "own loss", "early stopping", "target"])
 @pytest.mark.parametrize("at_once", [1, 3])
 def test_a_gpu_agrees_with_the_cpu(name, at_once):
     assert_same(outputs(STACKABLE[name], at_once, device="cuda"), outputs(STACKABLE[name], 1), 1e-7)
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("at_once", [1, 3])
 def test_a_gpu_agrees_with_the_cpu_on_the_cnn(at_once):
     cnn = TorchLearner.preset("cnn", epochs=2, optimizer=partial(torch.optim.SGD, lr=0.01))
     assert_same(outputs(cnn, at_once, IMAGES, device="cuda"), outputs(cnn, 1, IMAGES), 1e-4)
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["sgld", "dropout"])
 def test_both_paths_draw_the_same_noise_on_a_gpu(name):
     assert_same(*(outputs(STACKABLE[name], count, device="cuda") for count in (1, 3)), 1e-7)

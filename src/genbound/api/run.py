@@ -15,6 +15,7 @@ from genbound.display.rows import SHOWN, rows_csv, worth_a_picture
 from genbound.errors import GenboundError
 from genbound.findings import forward
 from genbound.findings.audit.tables import TableRecord
+from genbound.findings.bounds import curves
 from genbound.findings.bounds.records import BoundRecord
 from genbound.findings.classes import ClassRecord
 from genbound.findings.comparison import ComparedRuns, NamedRun, PairedDifference, compare_runs
@@ -301,6 +302,21 @@ class Comparison(Result):
         """Return what `genbound report --json` prints. With `rows=False`, its shareable form."""
         record = self._compared(show_rows=rows).to_dict()
         return record if rows else shareable_json(record)
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw a sweep's gap and bounds against n, with error bars, and return the axes.
+
+        Args:
+            ax: Matplotlib's axes to draw on. A new figure by default.
+        """
+        runs = [run.results for run in self._found.runs]
+        if not self._found.is_sweep or not all(BoundRecord in results for results in runs):
+            raise GenboundError(
+                "Only runs that have bounds, and differ in nothing but n, can be drawn against n. "
+                "Measure one learner at several sizes, and compare those runs."
+            )
+        flaws = "".join(dict.fromkeys(map(marks, runs)))
+        return plots.plot(curves.over_sizes(runs).gap_chart(), ax, title_mark=flaws)
 
     def _compared(self, *, show_rows: bool) -> ComparedRuns:
         """Return the comparison in full, or without `show_rows`, the copy for other people."""

@@ -62,18 +62,23 @@ class Entry:
         name: the bound's key in a run's JSON.
         term: the key in `TERMS` of the information that the form takes.
         source: where the bound is proved.
+        plug_in: for a pooled estimate, the term from which the plug-in estimate of the same bound
+            is computed.
     """
 
     name: str
     term: str
     form: Form
     source: str
+    plug_in: str | None = None
 
 
-Requirement = Literal["splits", "flips", "exact", "sgld", "vc_dimension", "closed_form"]
+Requirement = Literal["splits", "sampled", "flips", "exact", "sgld", "vc_dimension", "closed_form"]
 # A term is the information that a bound takes as its input. For each term, this gives the output of
 # the learner that holds the information, in a report's words, and what a run needs to measure it.
 TERMS: dict[str, tuple[str, Requirement]] = {
+    "pooled_losses": ("a pair's losses, pooled over the rows", "sampled"),
+    "pooled_difference": ("a pair's loss difference, pooled over the rows", "sampled"),
     "predictions": ("a pair's predictions", "splits"),
     "losses": ("a pair's losses", "splits"),
     "difference": ("a pair's loss difference", "splits"),
@@ -141,6 +146,8 @@ _HD = "Hellström and Durisi (2021), "
 _FROM_PSI = "the Ψ bound"
 
 CATALOGUE = (
+    Entry("pooled", "pooled_losses", _ROOT, "Hellström and Durisi (2022)", plug_in="losses"),
+    Entry("pooled_psi", "pooled_difference", _PSI, _FROM_PSI, plug_in="difference"),
     Entry("fcmi", "predictions", _ROOT, _H + "Theorem 3.1"),
     Entry("fcmi_fast", "predictions", _FAST, _FROM_PSI),
     Entry("fcmi_interpolating", "predictions", _ZERO, _FROM_PSI),
@@ -177,5 +184,6 @@ CATALOGUE = (
     Entry("vc_squared", "vc", _SQUARED, _H + "Theorem 4.1"),
     Entry("subgaussian", "rows", _ROOT, _H + "Theorems 2.2 and 2.3"),
 )
-HEADLINE = ("fcmi", "difference_psi")  # the f-CMI paper's bound, and the tightest bound
+# The bounds that every report shows: the tightest and the f-CMI paper's, by each estimator.
+HEADLINE = ("pooled_psi", "pooled", "difference_psi", "fcmi")
 BY_EPOCH = (*HEADLINE, "gradient")  # the bounds that are also reported at each checkpoint

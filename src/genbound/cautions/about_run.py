@@ -83,12 +83,13 @@ class TooFewSplits(Caution, frozen=True):
 
 
 class MostlyNoiseFloor(ShareableCaution, frozen=True):
-    """The tightest bound mostly measures the noise of its own estimator."""
+    """The tightest plug-in bound mostly measures the noise of its own estimator."""
 
     bound: str  # rounded up, as it is printed
     noise_floor: float
-    text = """The tightest estimated bound, {self.bound}, is mostly noise floor: a learner that
-        ignored its rows would get about {self.noise_floor:.3f}. More splits lower this floor."""
+    text = """The tightest plug-in estimate of a bound, {self.bound}, is mostly noise floor: a
+        learner that ignored its rows would get about {self.noise_floor:.3f}. Go by the pooled
+        estimates, or lower this floor with more splits."""
 
 
 class VcContradicted(ShareableCaution, frozen=True):

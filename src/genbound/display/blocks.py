@@ -131,6 +131,7 @@ class Curve:
     Attributes:
         x: the positions of the values. If this is empty, the chart's positions are used.
         tag: a text that is written beside the point, for a curve of a single point.
+        bars: the two ends of each value's error bar, if the values have any.
     """
 
     label: str
@@ -139,6 +140,7 @@ class Curve:
     dashed: bool = False
     x: Sequence[float] = ()
     tag: str = ""
+    bars: Sequence[Sequence[float]] = ()
 
     @property
     def dotted(self) -> bool:
@@ -156,6 +158,7 @@ class Curves:
         logarithmic: whether that axis is logarithmic.
         upward: the name of the vertical axis. If it is given, the chart shows one share against
             another, and both axes have the same scale, with `x` as their ticks.
+        note: says what the error bars are.
     """
 
     title: str
@@ -164,6 +167,7 @@ class Curves:
     curves: Sequence[Curve]
     logarithmic: bool = False
     upward: str = ""
+    note: str = ""
 
 
 @dataclass(frozen=True)

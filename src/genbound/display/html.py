@@ -69,7 +69,10 @@ def vertical_scale(chart: Curves) -> Scale:
     """Return the scale of a line chart's vertical axis."""
     if chart.upward:  # A chart that names its vertical axis has one scale for both axes.
         return horizontal_scale(chart)
-    return round_scale([value for curve in chart.curves for value in curve.values])
+    values = [value for curve in chart.curves for value in curve.values]
+    return round_scale(
+        values + [end for curve in chart.curves for bar in curve.bars for end in bar]
+    )
 
 
 def horizontal_scale(chart: Curves) -> Scale:

@@ -17,7 +17,7 @@ def plot(chart: Bars | Curves, ax: "Axes | None", *, title_mark: str) -> "Axes":
     if ax is None:
         from matplotlib import pyplot
 
-        _, ax = pyplot.subplots(figsize=(7, 3.8), layout="constrained")
+        _, ax = pyplot.subplots(figsize=(8, 3.8), layout="constrained")
     if isinstance(chart, Bars):
         _draw_bars(chart, ax)
     else:
@@ -68,6 +68,9 @@ def _draw_curves(chart: Curves, ax: "Axes") -> None:
         style = f"o{line}" if curve.dotted else line
         x = curve.x or chart.x
         ax.plot(x, curve.values, style, color=COLOURS[curve.tone], label=curve.label)
+        if curve.bars:
+            lows, highs = zip(*curve.bars, strict=True)
+            ax.vlines(x, lows, highs, color=COLOURS[curve.tone], linewidth=1)
     if chart.logarithmic:
         ax.set(xscale="log", yscale="log" if chart.upward else "linear")
     # `upward` names the vertical axis. Both axes then show shares, with the same ticks.
@@ -75,6 +78,13 @@ def _draw_curves(chart: Curves, ax: "Axes") -> None:
         ax.set_ylabel(chart.upward)
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_ticks(chart.x, map(percent, chart.x))
+    elif chart.logarithmic:
+        ax.set_xticks(chart.x, [f"{x:,}" for x in chart.x])
+        ax.set_xticks([], minor=True)
     else:
         ax.locator_params(axis="x", integer=True)
-    ax.legend(frameon=False, fontsize="small")
+    legend = ax.legend(frameon=False, fontsize="small", alignment="left")
+    if chart.note:  # Such a chart has too many curves to leave room for the legend.
+        legend.set_title(textwrap.fill(chart.note, width=40), prop={"size": "small"})
+        legend.set_loc("upper left")
+        legend.set_bbox_to_anchor((1, 1))

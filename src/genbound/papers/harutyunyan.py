@@ -207,6 +207,7 @@ def _values(result: Json) -> Values:
         "gap": Value(result["gap"]["mean"], result["gap"]["std"]),
         "f-CMI bound": Value(bounds["fcmi"]["gap"], bounds["fcmi"]["std"]),
         "its noise floor": Value(bounds["fcmi"]["noise_floor"]),
+        "pooled estimate": Value(bounds["pooled"]["gap"], bounds["pooled"]["std"]),
         "Ψ bound": Value(bounds["difference_psi"]["gap"], bounds["difference_psi"]["std"]),
     }
     if "gradient" in bounds:

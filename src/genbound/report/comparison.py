@@ -21,8 +21,9 @@ from genbound.display import text
 from genbound.display.rows import Thumbnails, has_ids, row_table
 from genbound.display.text import count, figure, number, with_interval
 from genbound.findings import forward
+from genbound.findings.bounds import curves
 from genbound.findings.bounds import section as bounds
-from genbound.findings.bounds.records import BoundRecord, CurvePoint
+from genbound.findings.bounds.records import BoundRecord
 from genbound.findings.comparison import ComparedRuns, NamedRun, PairedDifference
 from genbound.findings.guarantee import Guarantee, GuaranteeRecord
 from genbound.findings.losses import LossRecord
@@ -200,21 +201,18 @@ def _warnings(runs: list[NamedRun]) -> list[Caution]:
 
 def _curves(runs: list[NamedRun]) -> list[b.Block]:
     """Return a sweep's charts of the gap, its bounds and the losses, against n."""
-    records, points = [run.results[BoundRecord] for run in runs], []
-    for run, record in zip(runs, records, strict=True):
-        losses = run.results[LossRecord]
-        points.append(CurvePoint(losses.train_loss, losses.heldout_loss, losses.gap, record.bounds))
-    sizes = [run.n for run in runs]
-    return [*bounds.curves("n", sizes, points), bounds.note(records)]
+    series = curves.over_sizes([run.results for run in runs])
+    return [*series.blocks(), bounds.note([run.results[BoundRecord] for run in runs])]
 
 
 def _bounds(runs: list[NamedRun]) -> list[b.Block]:
-    """Return a chart of every run's two headline bounds, and a note on what they are."""
+    """Return a chart of every run's headline bounds, and a note on what they are."""
     records = [run.results[BoundRecord] for run in runs]
     bars = [
         bounds.bar(run.results[BoundRecord], name, prefix=f"{run.name}: ")
-        for name in reversed(HEADLINE)
+        for name in HEADLINE
         for run in runs
+        if name in run.results[BoundRecord].bounds
     ]
     chart = b.Bars("The bounds of each run", "gap", bars, bounds.legend(records))
     return [chart, bounds.note(records)]

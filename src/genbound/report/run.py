@@ -19,6 +19,7 @@ from genbound.findings import classes, exposure, forward, labels, memorization, 
 from genbound.findings.audit.exposure import ModelExposureRecord
 from genbound.findings.audit.references import ReferenceRecord
 from genbound.findings.audit.scope import AuditScope
+from genbound.findings.bounds import curves
 from genbound.findings.bounds import section as bounds
 from genbound.findings.guarantee import GuaranteeRecord
 from genbound.findings.losses import LossRecord
@@ -52,7 +53,7 @@ _CHARTS: dict[str, Callable[[Results], b.Bars | b.Curves | str]] = {
     "slices": slices.chart,
     "memorization": memorization.chart,
     "classes": classes.chart,
-    "epochs": bounds.epoch_chart,
+    "epochs": curves.epoch_chart,
 }
 
 
@@ -82,7 +83,7 @@ def run_page(
     sections: dict[str, Iterable[b.Block]] = {
         "Later rows": forward.section(results),
         "Training against held-out": metrics.section(results),
-        "Over the epochs": bounds.epoch_section(results),
+        "Over the epochs": curves.epoch_section(results),
         "Privacy audit": page_only(exposure.section(results)),
         "Classes": page_only(classes.section(results)),
         "Subgroups": slices.section(results),

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from genbound.bounds import vc_information_bound
-from genbound.bounds.catalogue import BY_EPOCH, HEADLINE
+from genbound.bounds.catalogue import BY_EPOCH
 from genbound.cautions import Caution, about_run
 from genbound.display.text import rounded_up
 from genbound.evidence.paired import PairedTrainings
@@ -99,8 +99,10 @@ class BoundQuestion(Question[PairedTrainings]):
             bounds = {name: each for name, each in table.bounds.items() if name in BY_EPOCH}
             by_epoch.append(CurvePoint(**vars(losses.losses()), bounds=bounds, epoch=epoch))
         squares = flip_terms.get("stability")
+        has_two_labels = self._has_label_pairs and len(self.evidence.classes or ()) == 2
         return BoundRecord(
             **vars(tables[-1]),
+            losses_tell_predictions=has_two_labels and self.evidence.loss.formula == "0-1 loss",
             stability=None if squares is None else flips.stability_constants(squares, replicates),
             exact=flips.exact_figures(self._enumerations) if self._enumerations else None,
             by_epoch=by_epoch,
@@ -134,7 +136,7 @@ class BoundQuestion(Question[PairedTrainings]):
         The signs are a bound that is mostly noise, a measured `gap` above the bound from the user's
         VC dimension, and flips that changed no prediction.
         """
-        tightest, stated = bounds[HEADLINE[-1]], bounds.get("vc")
+        tightest, stated = bounds["difference_psi"], bounds.get("vc")
         if tightest.gap > 0 and tightest.noise_floor >= MOSTLY_NOISE * tightest.gap:
             yield about_run.MostlyNoiseFloor(rounded_up(tightest.gap), tightest.noise_floor)
         if stated and gap > stated.gap:

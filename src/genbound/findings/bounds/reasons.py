@@ -12,6 +12,7 @@ NO_SGLD = "Needs the gradients that a TorchLearner whose optimizer is SGLD store
 # What to tell the user, for each thing that the catalogue says a term needs.
 _NEEDS = {
     "splits": "Needs a finished block of splits.",
+    "sampled": "An exact run has no sampling noise for pooling to remove.",
     "flips": "Needs flips (--flips or flips=) or an exact run (--exact or exact=True).",
     "exact": "Needs an exact run (--exact or exact=True).",
     "sgld": NO_SGLD,

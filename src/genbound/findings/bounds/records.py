@@ -77,8 +77,14 @@ class BoundTables:
 
 @dataclass(frozen=True)
 class BoundRecord(BoundTables, Record):
-    """The final models' bounds. `stability` needs flips, and `exact` needs an exact run."""
+    """The final models' bounds. `stability` needs flips, and `exact` needs an exact run.
 
+    `losses_tell_predictions` is True for two classes with the 0-1 loss. The bound on a pair's
+    losses is then the f-CMI bound.
+    """
+
+    INTERNAL = ("losses_tell_predictions",)
+    losses_tell_predictions: bool
     stability: dict[str, dict[str, float | None]] | None
     exact: dict[str, Any] | None
     by_epoch: list[CurvePoint]

@@ -1,7 +1,8 @@
 """The part of a report about the bounds on the gap, for a run or for several.
 
-The headline bounds are the two that every report shows. A bound's noise floor is the value that its
-estimate would have from sampling noise alone.
+The headline bounds are those that every report shows. A plug-in estimate takes each pair of rows on
+its own, and a pooled estimate takes all the rows together. A bound's noise floor is the value that
+its estimate would have from sampling noise alone.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,17 +11,18 @@ from genbound.bounds.catalogue import HEADLINE
 from genbound.display import blocks as b
 from genbound.display.text import bound, figure, number, reasons
 from genbound.findings.bounds.reasons import NO_SGLD
-from genbound.findings.bounds.records import Bound, BoundRecord, CurvePoint
+from genbound.findings.bounds.records import Bound, BoundRecord
 from genbound.findings.losses import LossRecord
 from genbound.findings.question import Results
 from genbound.findings.scope import RunScope
 
-# The colour in which a chart draws each headline bound.
-_TONES: dict[str, b.Tone] = dict(zip(reversed(HEADLINE), ("estimate", "second"), strict=True))
+PLUG_IN = ("difference_psi", "fcmi")  # the headline bounds that are not pooled
 # What a report calls each bound, keyed by the bound's name in the JSON.
 _WORDS = {
-    "fcmi": "f-CMI bound",
+    "pooled_psi": "pooled loss-difference bound",
+    "pooled": "pooled loss-pair bound",
     "difference_psi": "loss-difference bound",
+    "fcmi": "f-CMI bound",
     "vc": "VC bound",
     "gradient": "gradient bound",
 }
@@ -57,7 +59,7 @@ def chart(results: Results) -> b.Bars:
     """Chart the measured gap beside its headline bounds."""
     record, gap = results[BoundRecord], results[LossRecord].gap
     measured = b.Bar("measured gap", gap.mean, figure(gap), interval=gap.interval)
-    bars = [bar(record, name) for name in (*_TONES, "gradient", "vc") if name in record.bounds]
+    bars = [bar(record, name) for name in (*HEADLINE, "gradient", "vc") if name in record.bounds]
     return b.Bars("The gap and its bounds", "gap", [measured, *bars], legend([record]))
 
 
@@ -65,21 +67,36 @@ def bar(record: BoundRecord, name: str, prefix: str = "") -> b.Bar:
     """Return a bound's bar, labelled in words and with the name that the JSON has."""
     gap, floor = record.bounds[name].gap, record.bounds[name].noise_floor
     text = f"{bound(gap)}, noise floor {number(floor)}" if floor else bound(gap)
-    return b.Bar(f"{prefix}{_WORDS[name]} ({name})", min(1, gap), text, "estimate", part=floor)
+    label = f"{prefix}{title(name, record)} ({name})"
+    return b.Bar(label, min(1, gap), text, "estimate", part=floor)
+
+
+def title(name: str, record: BoundRecord) -> str:
+    """Return what a report on this run calls a bound."""
+    if name == "pooled" and record.losses_tell_predictions:
+        return "pooled f-CMI bound"
+    if name in PLUG_IN and "pooled" in record.bounds:
+        return f"plug-in {_WORDS[name]}"
+    return _WORDS[name]
+
+
+def _headline_bounds(records: Sequence[BoundRecord]) -> list[Bound]:
+    """Return the headline bounds of all these runs. An exact run lacks the pooled ones."""
+    return [each.bounds[name] for each in records for name in HEADLINE if name in each.bounds]
 
 
 def legend(records: Sequence[BoundRecord]) -> list[tuple[b.Tone, str]]:
     """Return the legend of a chart of these runs' bounds."""
     kind = "exact bound" if _all_exact(records) else "estimate of a bound"
     keys: list[tuple[b.Tone, str]] = [("estimate", f"{kind}, not a guarantee")]
-    if any(record.bounds[name].noise_floor for record in records for name in HEADLINE):
+    if any(each.noise_floor for each in _headline_bounds(records)):
         keys.append(("faint", "its noise floor"))
     return keys
 
 
 def note(records: Sequence[BoundRecord]) -> b.Note:
     """Say what these runs' headline bounds are, and that they are no guarantees."""
-    text = "Both rest on how much the models give away of which rows they trained on. "
+    text = "The bounds rest on how much the models give away of which rows they trained on. "
     if _all_exact(records):
         text += (
             "These bound the gap averaged over all splits, and are exact for these supersamples "
@@ -88,9 +105,14 @@ def note(records: Sequence[BoundRecord]) -> b.Note:
     else:
         text += (
             "These are estimates of bounds on the expected gap, with no confidence level: not "
-            "guarantees. The noise floor is what coins with no effect would give."
+            "guarantees. The noise floor is what coins with no effect would give. A plug-in "
+            "estimate, as published, takes each pair of rows alone, and noise pushes it up. A "
+            "pooled estimate fits one model to all the rows: it is far closer to the true bound, "
+            "but can fall below it."
         )
-    if any(record.bounds[name].gap >= 1 for record in records for name in HEADLINE):
+        if not all(record.losses_tell_predictions for record in records):
+            text += " The loss-pair bound is the f-CMI bound only for two classes and the 0-1 loss."
+    if any(each.gap >= 1 for each in _headline_bounds(records)):
         text += " A bound of 1 or more is vacuous: no gap can exceed 1."
     return b.Note(text)
 
@@ -159,62 +181,3 @@ def _squared_gap(record: BoundRecord) -> Iterator[b.Block]:
     yield b.Heading("Bounds on the squared gap")
     yield b.Table(headings, lines, brief_columns=5)
     yield b.Note("Here the gap is risk minus training loss. The tail is Markov's inequality.")
-
-
-def epoch_section(results: Results) -> Iterator[b.Block]:
-    """Yield the curves over the epochs, if the run has checkpoints."""
-    points = results[BoundRecord].by_epoch
-    if len(points) > 1:
-        yield from curves("epoch", [point.epoch for point in points], points)
-        yield b.Note("All other figures are for the last epoch.")
-
-
-def epoch_chart(results: Results) -> b.Curves | str:
-    """Return the gap and its bounds over the epochs, or the reason why there is no such chart."""
-    points = results[BoundRecord].by_epoch
-    if len(points) > 1:
-        return _gap_curves("epoch", [point.epoch for point in points], points)
-    return (
-        "This run has no checkpoints to plot. Measure a network with checkpoints= (--checkpoints)."
-    )
-
-
-def curves(axis: str, x: list[int], points: Sequence[CurvePoint]) -> Iterator[b.Block]:
-    """Yield charts and a table of the gap, its bounds and the losses, over "epoch" or "n"."""
-    has_gradient = all("gradient" in point.bounds for point in points)
-    headings = [axis, "training loss", "held-out loss", "gap"]
-    for name in _TONES:
-        headings += [_WORDS[name], "noise floor"]
-    if has_gradient:
-        headings.append(_WORDS["gradient"])
-    lines = []
-    for place, point in zip(x, points, strict=True):
-        losses = (point.train_loss, point.heldout_loss, point.gap)
-        line = [f"{place:,}", *(number(each.mean) for each in losses)]
-        for name in _TONES:
-            line += [bound(point.bounds[name].gap), number(point.bounds[name].noise_floor)]
-        if has_gradient:
-            line.append(bound(point.bounds["gradient"].gap))
-        lines.append(line)
-    heldout = b.Curve("held-out loss", [each.heldout_loss.mean for each in points], "measured")
-    train_means = [each.train_loss.mean for each in points]
-    train = b.Curve("training loss", train_means, "measured", dashed=True)
-    loss_chart = b.Curves("The losses", axis, x, [heldout, train], logarithmic=axis == "n")
-    yield b.Beside([_gap_curves(axis, x, points), loss_chart])
-    yield b.Folded("The figures", [b.Table(headings, lines)])
-
-
-def _gap_curves(axis: str, x: list[int], points: Sequence[CurvePoint]) -> b.Curves:
-    """Chart the measured gap and its bounds. `x` has each point's epoch or n, as `axis` says."""
-    lines = [b.Curve("measured gap", [point.gap.mean for point in points], "measured")]
-    for name, tone in _TONES.items():
-        bounds = [point.bounds[name] for point in points]
-        label = f"{_WORDS[name]} ({bounds[0].kind})"
-        lines.append(b.Curve(label, [each.gap for each in bounds], tone))
-        if any(floors := [each.noise_floor for each in bounds]):
-            lines.append(b.Curve("its noise floor", floors, tone, dashed=True))
-    if all("gradient" in point.bounds for point in points):
-        capped = [min(1, point.bounds["gradient"].gap) for point in points]
-        lines.append(b.Curve("gradient bound (estimate, cut off at 1)", capped, "flagged"))
-    title = "The gap and its bounds (not guarantees)"
-    return b.Curves(title, axis, x, lines, logarithmic=axis == "n")

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from genbound.evidence.paired import PairedTrainings
+from genbound.information.pooled import pooled_information
 from genbound.information.samplewise import loss_information, outcome_information, shuffle_in_blocks
 from genbound.stats.arrays import Floats, Mask
 
@@ -20,11 +21,24 @@ _PAIRS_FOR_FLOOR = 1000  # Fewer pairs are shuffled several times, to steady the
 _MOST_SHUFFLES = 10  # of the coins, however few the pairs are
 
 
+class Pooled(NamedTuple):
+    """What the pooled terms come with. They describe pairs drawn from a fitted law.
+
+    Attributes:
+        train_loss: the expected training loss of each of those pairs.
+        gap: the gap that was measured on the real pairs.
+    """
+
+    train_loss: Floats
+    gap: float
+
+
 class PairTerms(NamedTuple):
     """What the bounds' formulas take: the terms, and each pair's mean training loss."""
 
     terms: Terms
     train_loss: Floats
+    pooled: Pooled | None = None
 
 
 def has_label_pairs(trainings: PairedTrainings) -> bool:
@@ -46,7 +60,8 @@ def estimate_terms(
 ) -> tuple[PairTerms, PairTerms | None]:
     """Return each pair's information, and the same with shuffled coins, where the truth is 0.
 
-    The second is the noise floor. An exact run has no noise, and so no floor.
+    The second is the noise floor. An exact run has no noise, and so neither a floor nor pooled
+    terms.
     """
     codes = None
     if has_label_pairs(trainings):
@@ -68,9 +83,24 @@ def estimate_terms(
         return real, None
     generator = np.random.default_rng((seed, trainings.supersample))
     count = min(_MOST_SHUFFLES, math.ceil(_PAIRS_FOR_FLOOR / len(real.train_loss)))
-    shuffles = [
-        estimate(shuffle_in_blocks(trainings.coins, trainings.blocks, generator))
-        for _ in range(count)
+    shuffled = [
+        shuffle_in_blocks(trainings.coins, trainings.blocks, generator) for _ in range(count)
     ]
+    shuffles = [estimate(coins) for coins in shuffled]
     train_loss = np.concatenate([each.train_loss for each in shuffles])
-    return real, PairTerms(joined([each.terms for each in shuffles]), train_loss)
+    floor = PairTerms(joined([each.terms for each in shuffles]), train_loss)
+    return (
+        _with_pooled(real, trainings, trainings.coins, generator),
+        _with_pooled(floor, trainings, shuffled[0], generator),
+    )
+
+
+def _with_pooled(
+    plug_in: PairTerms, trainings: PairedTrainings, coins: Mask, generator: np.random.Generator
+) -> PairTerms:
+    """Return the plug-in terms, together with the pooled terms for these coins."""
+    pairs = pooled_information(coins, trainings.pair_losses, generator)
+    terms = {"pooled_losses": pairs.losses, "pooled_difference": pairs.difference}
+    # Half of the losses are training losses, and the others are held-out losses.
+    gap = 2 * float(trainings.pair_losses.mean() - plug_in.train_loss.mean())
+    return PairTerms(plug_in.terms | terms, plug_in.train_loss, Pooled(pairs.train_loss, gap))

@@ -17,6 +17,7 @@ from genbound.bounds.catalogue import CATALOGUE, TERMS, Context, Entry
 from genbound.findings.bounds.flips import TAIL_WIDTHS
 from genbound.findings.bounds.records import Bound, BoundTables, SquaredGapBound
 from genbound.findings.bounds.terms import PairTerms, Terms
+from genbound.stats.arrays import Floats
 
 
 @dataclass
@@ -98,8 +99,21 @@ class BoundTally:
         return [entry for entry in entries if entry.term != "stability" or self._lipschitz]
 
     def _value(self, entry: Entry, estimate: PairTerms) -> float:
-        context = Context(estimate.train_loss, self._lipschitz, self._dimension)
-        return float(entry.form.formula(estimate.terms[entry.term], context))
+        """Return one bound's value for these terms.
+
+        A pooled estimate is kept between the measured gap, which no true bound is below on average,
+        and the plug-in estimate of the same bound, which noise pushes up.
+        """
+
+        def evaluate(term: str, train_loss: Floats) -> float:
+            context = Context(train_loss, self._lipschitz, self._dimension)
+            return float(entry.form.formula(estimate.terms[term], context))
+
+        if entry.plug_in is None:
+            return evaluate(entry.term, estimate.train_loss)
+        assert estimate.pooled is not None
+        pooled = max(evaluate(entry.term, estimate.pooled.train_loss), estimate.pooled.gap)
+        return min(pooled, evaluate(entry.plug_in, estimate.train_loss))
 
     def tables(self, *, exact: bool, label_pairs: bool, reasons: dict[str, str]) -> BoundTables:
         """Return every bound, or the reason why it does not apply.
