@@ -14,6 +14,9 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist worksteal
 QUICK_TESTS := tests/bounds tests/information tests/analysis tests/project/test_pinned.py
 
+# The installs compile nothing beforehand. Without a cache, every new process would take seconds.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo quick test slow docs floors bench lock
 
 demo: $(VENV)/.base
