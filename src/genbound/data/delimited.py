@@ -49,20 +49,11 @@ def _separator(file: File) -> str:
     best = max(splitting, key=scores.__getitem__, default=",")
     # Without a target, a table may be one column of texts, which spaces would seem to split.
     may_be_one_column = file.options.target is None and not file.options.needs_labels
-    if may_be_one_column and best in splitting and not _splits_most_rows(best, file):
-        return ","
+    if may_be_one_column and splitting:
+        _, is_regular, _, _ = scores[best]
+        if not is_regular and best not in file.head.strip().partition("\n")[0].strip():
+            return ","
     return best
-
-
-def _splits_most_rows(separator: str, file: File) -> bool:
-    """Return whether nine in ten of the first rows have the same number of cells, of two or more.
-
-    A few rows of a table may be titles or remarks. The cells of prose differ in number.
-    """
-    head = itertools.islice(_parser(io.StringIO(file.head), separator), TRIED_ROWS)
-    widths = [len(row) for row in head if "".join(row).strip()]
-    usual = max(set(widths), key=widths.count)
-    return usual > 1 and widths.count(usual) >= 0.9 * len(widths)
 
 
 def _separator_score(separator: str, file: File) -> tuple[bool, bool, int, int]:

@@ -99,6 +99,9 @@ def _find_header(grid: Grid, options: ReadOptions) -> int:
                 if row <= candidates[0] or (occurs_once and not looks_numeric(cells).any()):
                     return row
     row = candidates[0]
+    # Over row numbers and one other column, the header has a single name, as pandas writes it.
+    if row and usual == 2 and not grid.row(row - 1)[0] and looks_numeric(grid.row(row)[:1]).all():
+        return row - 1
     if grid.row(row)[0] and filled[row] < usual:  # it may be a title, such as "Rows,8"
         row = next((i for i in candidates[:2] if not looks_numeric(grid.row(i)).any()), row)
     _require_text_header(grid, row)

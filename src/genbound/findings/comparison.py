@@ -113,7 +113,7 @@ def compare_runs(runs: list[NamedRun]) -> ComparedRuns:
         if reason := _why_not_paired(first.evidence, second.evidence):
             unpaired.append({"first": first.name, "second": second.name, "reason": reason})
         else:
-            tallies[i, j] = LossDifferenceTally()
+            tallies[i, j] = LossDifferenceTally(own_units=first.evidence.own_units)
     # Each run is read once, however many others it is compared with.
     places = sorted({place for pair in tallies for place in pair})
     readers = [(batch.by_unit() for batch in runs[place].evidence) for place in places]

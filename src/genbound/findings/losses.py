@@ -202,13 +202,13 @@ class LossQuestion(Question[Trainings]):
             results.warnings.append(about_run.InfiniteLosses())
         formula = "the model's own" if loss.name == "loss" else f"the {loss.name}"
         figures = OwnLossFigures(
-            **vars(record.loss) | {"formula": formula},
+            **vars(replace(record.loss, formula=formula)),
             scaled_formula=loss.scaled_formula if evidence.has_scale else None,
             spread=evidence.yardstick.spread,
             reason=_INFINITE if is_infinite else None,
         )
         return OwnLossRecord(
-            **vars(record) | {"loss": figures},
+            **vars(replace(record, loss=figures)),
             scaled_losses=self.scaled.losses() if evidence.has_scale else None,
             standardized_gap=self.standardized.losses().gap,
         )

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from genbound.data.dataset import Dataset, class_labels
+from genbound.data.checks.features import feature_sketch
+from genbound.data.dataset import Dataset, class_labels, take_rows
 
 # Two models agree if their agreement is above this level, and so many standard errors above 0.
 _AGREEMENT = 0.5
@@ -34,6 +35,15 @@ def with_wrong_labels(dataset: Dataset, rows: NDArray[np.intp]) -> Dataset:
         present, places = np.unique(targets, return_inverse=True)
         labels[rows] = class_labels(dataset)[np.roll(present, 1)[places]]
     return replace(dataset, y=labels)
+
+
+def wrong_rows(dataset: Dataset, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return as many copies of the most unusual of these rows.
+
+    A typical row would not do: it teaches a simple model much the same as all the rows.
+    """
+    distances = np.square(feature_sketch(take_rows(dataset.X, rows))).sum(axis=1)
+    return np.full_like(rows, rows[distances.argmax()])
 
 
 def losses_agree(first: NDArray[np.float64], second: NDArray[np.float64]) -> bool:

@@ -19,7 +19,7 @@ from genbound.learners.remedies import remedy_for
 from genbound.learners.seeding import seeded
 from genbound.runs.losses import asks_for_probabilities
 from genbound.runs.outputs import BadOutputError, Scoring, checked_losses
-from genbound.runs.relabelling import with_wrong_labels
+from genbound.runs.relabelling import with_wrong_labels, wrong_rows
 from genbound.runs.rowwise import is_rowwise
 from genbound.splits import Split
 from genbound.splits.paired import RELABELLED, REPEAT, Check
@@ -110,11 +110,11 @@ class Fitter:
         A learner that fails on those labels has read them. It is then taken to give one answer.
         The seed is not the real training's, so that two random guessers do not agree.
 
-        Where there are no labels, every training row is replaced by the first.
+        Where there are no labels, it trains on wrong rows instead.
         """
         misled = self
         if self.dataset.no_labels:
-            training = np.full_like(training, training[0])
+            training = wrong_rows(self.dataset, training)
         else:
             misled = replace(self, dataset=with_wrong_labels(self.dataset, training))
         seed ^= 1

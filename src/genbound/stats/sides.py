@@ -145,19 +145,26 @@ def _weighted_sums(
 
 
 class LossDifferenceTally:
-    """Keeps the differences between two learners' losses, on the same units and splits."""
+    """Keeps the differences between two learners' losses, on the same units and splits.
 
-    def __init__(self) -> None:
-        self._differences = LossTally()
-        self._largest = 0.0
+    Args:
+        own_units: whether the losses may lie outside [0, 1], or be infinite.
+    """
+
+    def __init__(self, *, own_units: bool = False) -> None:
+        self._differences, self._own_units = LossTally(), own_units
+        self._lowest = self._highest = self._usual = 0.0  # of the differences
 
     def add(self, first: Floats, second: Floats, trained: Mask) -> None:
         """Add a batch. All three arrays have the shape (trainings, units)."""
         with np.errstate(invalid="ignore"):  # Both losses may be infinite.
             differences = second - first
-        self._differences.add(differences, trained, own_units=True)
-        largest = np.abs(differences).max(where=np.isfinite(differences), initial=0)
-        self._largest = max(self._largest, largest)
+        self._differences.add(differences, trained, own_units=self._own_units)
+        nonzero = differences[np.isfinite(differences) & (differences != 0)]
+        self._lowest = float(nonzero.min(initial=self._lowest))
+        self._highest = float(nonzero.max(initial=self._highest))
+        if self._own_units and len(nonzero):
+            self._usual = max(self._usual, float(np.median(np.abs(nonzero))))
 
     def losses(self) -> Losses:
         """Return the second learner's figures minus the first's, with their intervals."""
@@ -177,7 +184,13 @@ class LossDifferenceTally:
     def _error(self, side: int) -> float:
         """Return the standard error of the mean difference on the training or the held-out side.
 
-        It is widened, so that a difference on only a few rows does not count as significant.
+        It is widened by what a few more rows could change, so that a difference on only a few rows
+        does not count as significant. An unbounded loss has huge outliers, which cast doubt only if
+        they go against the mean.
         """
         error, units = self._differences.error(side)
-        return math.hypot(error, Z * (self._largest or 1) / units)
+        step = max(self._highest, -self._lowest) or 1
+        if self._own_units:
+            is_positive = self._differences.by_batch()[side].mean() > 0
+            step = max(self._usual, -self._lowest if is_positive else self._highest)
+        return math.hypot(error, Z * step / units)

@@ -28,7 +28,9 @@ def bound_on_epsilon(
     if doubts := doubt_names(warnings):
         return None, f"The bound on ε is withheld ({', '.join(doubts)})."
     has_groups, members = evidence.groups is not None, evidence.model.by_unit().trained[0]
-    kinds = evidence.labels if evidence.classes and not has_groups else np.zeros(len(members))
+    kinds = np.zeros(len(members))
+    if evidence.classes and evidence.labels is not None and not has_groups:
+        kinds = evidence.labels
     generator = np.random.default_rng([evidence.spec.seed, 2])
     inside, outside = pair_at_random(members, kinds, generator)
     leads = []

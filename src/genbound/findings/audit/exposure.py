@@ -195,7 +195,7 @@ class ModelExposureQuestion(ExposureQuestion):
         Each class is judged at the lower end of its interval, widened for the number of classes.
         """
         count = len(self.evidence.classes or ())
-        if not 0 < count <= _MOST_CLASSES:
+        if self.evidence.labels is None or not 0 < count <= _MOST_CLASSES:
             return "none"
         roc = RocTally(RowParts(self.evidence.labels, count))
         for guesses in self.guesses():
