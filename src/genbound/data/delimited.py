@@ -46,7 +46,14 @@ def _separator(file: File) -> str:
     scores = {each: _separator_score(each, file) for each in SEPARATORS if each in file.head}
     # A score ends with the commonest number of cells in a split row, or 0 if no row is split.
     splitting = [each for each, (*_, width) in scores.items() if width]
-    return max(splitting, key=scores.__getitem__, default=",")
+    best = max(splitting, key=scores.__getitem__, default=",")
+    # Without a target, a table may be one column of texts, which spaces would seem to split.
+    may_be_one_column = file.options.target is None and not file.options.needs_labels
+    if may_be_one_column and splitting:
+        _, is_regular, _, _ = scores[best]
+        if not is_regular and best not in file.head.strip().partition("\n")[0].strip():
+            return ","
+    return best
 
 
 def _separator_score(separator: str, file: File) -> tuple[bool, bool, int, int]:

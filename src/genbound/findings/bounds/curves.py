@@ -8,9 +8,10 @@ from genbound.display import blocks as b
 from genbound.display.text import bound, number
 from genbound.findings.bounds.records import BoundRecord, CurvePoint
 from genbound.findings.bounds.section import PLUG_IN, title
-from genbound.findings.losses import LossRecord
+from genbound.findings.losses import LossRecord, as_scaled
 from genbound.findings.question import Results
 from genbound.findings.scope import ScopeRecord
+from genbound.stats.sides import Losses
 
 # The colour of each bound's curve. The two estimates of one bound share theirs.
 _TONES: dict[str, b.Tone] = {
@@ -39,14 +40,7 @@ class Series:
 
     def blocks(self) -> Iterator[b.Block]:
         """Yield charts of the gap, its bounds and the losses, and a table of their figures."""
-        heldout = [point.heldout_loss.mean for point in self.points]
-        train = [point.train_loss.mean for point in self.points]
-        curves = [
-            b.Curve("held-out loss", heldout, "measured"),
-            b.Curve("training loss", train, "measured", dashed=True),
-        ]
-        losses = b.Curves("The losses", self.axis, self.x, curves, logarithmic=self.axis == "n")
-        yield b.Beside([self.gap_chart(), losses])
+        yield b.Beside([self.gap_chart(), loss_chart(self.axis, self.x, self.points)])
         yield b.Folded("The figures", [self._table()])
 
     def gap_chart(self) -> b.Curves:
@@ -94,6 +88,17 @@ class Series:
         return b.Table(headings, lines, brief_columns=shown)
 
 
+def loss_chart(axis: str, x: list[int], points: Sequence[Losses]) -> b.Curves:
+    """Chart the held-out and the training loss, over "epoch" or "n"."""
+    curves = [
+        b.Curve("held-out loss", [point.heldout_loss.mean for point in points], "measured"),
+        b.Curve(
+            "training loss", [point.train_loss.mean for point in points], "measured", dashed=True
+        ),
+    ]
+    return b.Curves("The losses", axis, x, curves, logarithmic=axis == "n")
+
+
 def _titles(points: Sequence[CurvePoint], record: BoundRecord) -> dict[str, str]:
     """Return the title of each bound that has a curve, because every point has that bound."""
     names = [name for name in BY_EPOCH if all(name in point.bounds for point in points)]
@@ -105,7 +110,7 @@ def over_sizes(runs: Sequence[Results]) -> Series:
     runs = sorted(runs, key=lambda results: results[ScopeRecord].n)
     points = []
     for results in runs:
-        losses, bounds = results[LossRecord], results[BoundRecord].bounds
+        losses, bounds = as_scaled(results)[LossRecord], results[BoundRecord].bounds
         points.append(CurvePoint(losses.train_loss, losses.heldout_loss, losses.gap, bounds))
     sizes = [results[ScopeRecord].n for results in runs]
     return Series("n", sizes, points, _titles(points, runs[0][BoundRecord]))
