@@ -3,6 +3,7 @@
 Only here does genbound own its whole process, and may change the process's settings for good.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,8 @@ import warnings
 
 from genbound.cli import main
 from genbound.execution.lifetime import IS_COMMAND
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Python's own default is 700 or 2,000.
 
 
 def command() -> None:
@@ -27,7 +30,12 @@ def command() -> None:
     os.dup2(2, 1)
     # loky replaces a worker whose memory has grown, and loses no training by that.
     warnings.filterwarnings("ignore", "A worker stopped while", module="loky")
-    main()
+    # The libraries' imports make many objects that last, which the collector need not look at often.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        main()
+    finally:
+        gc.freeze()  # Python would otherwise search all those objects once more as it exits.
 
 
 if __name__ == "__main__":

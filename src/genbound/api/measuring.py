@@ -42,7 +42,7 @@ from genbound.runs.jobs import SplitJob, TrainingJob
 from genbound.runs.losses import GivenLoss, LossFunction, asks_for_probabilities, baseline_losses
 from genbound.runs.needs import run_needs
 from genbound.runs.spec import Coins, RunSpec, choose_n, count_units
-from genbound.runs.timing import TimeLimit
+from genbound.runs.timing import AnalysisTime, TimeLimit
 from genbound.runs.trainings import Fitter
 from genbound.splits.forward import ForwardPlan, plan_forward, without_time_feature
 
@@ -193,7 +193,7 @@ def measure(
     else:
         destination = Destination(out, [learner, X, loss, encoder], overwrite=overwrite)
     folder = RunFolder(destination.path, destination.protection)
-    observer = RunProgress(shown=progress)
+    observer = RunProgress(shown=progress, said=destination.warned)
     with open_executor(jobs, cluster, observer.note) as executor:
         inputs = read_inputs(
             learner,
@@ -243,6 +243,8 @@ def measure(
         storing = {"keep_scores": spec.keep_scores, "draw_labels": spec.draw_labels}
         fitter = inputs.fitter(resolved, manifest.loss, weights, **storing)
         if limit:
+            slice_count = 0 if sliced_by is None else sliced_by.shape[1]
+            limit = replace(limit, analysis=AnalysisTime.of(dataset, slice_count))
             manifest = limit.fit_run(manifest, folder, fitter, executor)
             if manifest.spec.n < spec.n:
                 observer.note(f"To fit the time limit, n is {manifest.spec.n:,}, not {spec.n:,}.")

@@ -42,7 +42,7 @@ class Destination:
         protection: says which files must be left alone.
         reports: writes the pages, tables and JSON in the folder.
         other_sizes: in a sweep, the folders of the runs that may differ from this one in n alone.
-        warned: the messages that were raised as warnings so far. A sweep's runs share this set.
+        warned: the warnings and notes that the user has had so far. A sweep's runs share them.
     """
 
     def __init__(

@@ -7,6 +7,7 @@ and suspect if its label looks wrong.
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
 from genbound.display.blocks import Block, Folded, Heading, Note, PageOnly, Picture, Table
@@ -183,6 +184,10 @@ def rows_csv(rows: pd.DataFrame) -> bytes:
     for name, dtype in table.dtypes.items():
         if dtype.kind not in "biufM":
             table[name] = table[name].map(_inert, na_action="ignore")
+        elif dtype == np.float64:
+            # Writing a float is slow, and most figures repeat, so each is written only once.
+            codes, figures = pd.factorize(table[name])
+            table[name] = np.array([*map(str, figures.tolist()), ""], object)[codes]
     return str(table.to_csv(index=False, lineterminator="\n")).encode()
 
 

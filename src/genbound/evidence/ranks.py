@@ -57,11 +57,10 @@ def _ranking_metrics(scores: NDArray[Any], positive: NDArray[np.bool_]) -> NDArr
 
     Every training calls this twice for each class. So it does without scikit-learn's checks.
     """
-    places = _ranks(-scores)
-    hits = np.bincount(places, positive)
-    misses = np.bincount(places, ~positive)
-    # The number of negative rows that each score beats, with ties counting half.
-    beaten = misses.sum() - misses.cumsum() + misses / 2
-    precision = hits.cumsum() / (hits + misses).cumsum()
-    auc = np.average(beaten, weights=hits) / max(misses.sum(), 1)
-    return np.array([auc, np.average(precision, weights=hits)])
+    positives, negatives = np.sort(scores[positive]), np.sort(scores[~positive])
+    below = negatives.searchsorted(positives)
+    # The number of negative rows that each positive row beats, with ties counting half.
+    beaten = (below + negatives.searchsorted(positives, "right")) / 2
+    hits = len(positives) - positives.searchsorted(positives)
+    precision = hits / (hits + len(negatives) - below)
+    return np.array([beaten.mean() / max(len(negatives), 1), precision.mean()])

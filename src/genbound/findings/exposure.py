@@ -22,7 +22,7 @@ from genbound.evidence import Evidence, Trainings
 from genbound.findings.question import AnalysisOptions, Question, Record, Results
 from genbound.information.memorization import FALSE_DISCOVERY_RATE, CoinTest, discoveries
 from genbound.stats.arrays import Floats, Mask, ratio
-from genbound.stats.attack import Attack, Guesses
+from genbound.stats.attack import Attack, Guesses, Targets
 from genbound.stats.influence import RowParts
 from genbound.stats.roc import LEAST_EXPOSURE, Audit, RocTally
 
@@ -40,6 +40,8 @@ _ONLY_TOGETHER = (
     "With so few trainings of so many rows, no row counts as exposed unless about {:,} do. To find "
     "fewer, raise --splits."
 )
+# The attack keeps up to this many signals, of 5 bytes each. A larger run is read a second time.
+_KEPT_SIGNALS = 2**25
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class ExposureRecord(Record):
 
 
 class ExposureQuestion(Question[Trainings]):
-    """`add` learns each row's references. `finish` reads the evidence again, and attacks it.
+    """`add` learns each row's references. `finish` then attacks every training.
 
     Attributes:
         exposure: once finished, the attack's AUC on each single row.
@@ -64,14 +66,19 @@ class ExposureQuestion(Question[Trainings]):
     def __init__(self, evidence: Evidence, options: AnalysisOptions) -> None:
         super().__init__(evidence, options)
         self._attack, self._test = Attack(evidence), CoinTest()
+        self._kept: list[Targets] | None = []  # None once there are too many
         self._least_p_values = np.ones(len(evidence.ids))  # that the test could give each row
         self._obstacle = _NOT_EXACT if evidence.exact and not evidence.repeatable else None
 
     def add(self, trainings: Trainings) -> None:
         """Add a batch to each row's references, and to the test of whether the row is exposed."""
-        signals = self._attack.learn(trainings)
+        batch = self._attack.learn(trainings)
+        if self._kept is not None:
+            self._kept.append(batch)
+            if sum(each.signals.size for each in self._kept) > _KEPT_SIGNALS:
+                self._kept = None
         if not self.evidence.exact:
-            self._test.add(trainings.rows, ~trainings.trained, -signals, trainings.blocks)
+            self._test.add(trainings.rows, ~trainings.trained, -batch.signals, trainings.blocks)
             for block in trainings.blocks:
                 self._least_p_values[trainings.rows] *= 1 / math.comb(block, block // 2)
 
@@ -82,9 +89,8 @@ class ExposureQuestion(Question[Trainings]):
         """
         if self._obstacle:
             return
-        for trainings in self.evidence:
-            yield from self._attack.guess(trainings)
-            del trainings  # Free this batch before the next is read.
+        for batch in self._kept or map(self._attack.targets, self.evidence):
+            yield from self._attack.guess(batch)
 
     def blank_audit(self) -> Audit:
         """Return an audit that names the attack, and has no figures yet."""
@@ -124,7 +130,7 @@ class ExposureQuestion(Question[Trainings]):
         if self.evidence.groups is not None:
             notes.append(_ROW_BY_ROW)
         tested = self._least_p_values[self._least_p_values < 1]
-        if self.evidence.own_units and len(tested):
+        if len(tested):
             # Benjamini and Yekutieli's rule passes k rows if their p-values are k times this.
             step = FALSE_DISCOVERY_RATE / (len(tested) * np.sum(1 / np.arange(1, len(tested) + 1)))
             if (fewest := math.ceil(np.median(tested) / step)) > 1:

@@ -118,9 +118,10 @@ class LabelQuestion(Question[Trainings]):
             return
         if self._class_scores is None:
             self._class_scores = np.zeros(self._votes.shape, np.float32)
+        sums = np.zeros(by_class.shape[1:], np.float32)
         for heldout, scores in zip(~trainings.trained, by_class, strict=True):
-            clipped = scores[heldout].clip(-_LARGEST_MARGIN, _LARGEST_MARGIN)
-            self._class_scores[trainings.rows[heldout]] += clipped
+            sums += scores.clip(-_LARGEST_MARGIN, _LARGEST_MARGIN) * heldout[:, None]
+        self._class_scores[trainings.rows] += sums
 
     def finish(self, results: Results) -> LabelRecord:
         """Add the columns on each row's label to `results.rows`, and return how it was judged.

@@ -122,7 +122,10 @@ class Question(ABC, Generic[Batch]):
         self.evidence, self.options = evidence, options
 
     def add(self, trainings: Batch) -> None:
-        """Take one batch. Keep only sums of it, so that memory does not grow with the run."""
+        """Take one batch. Keep only sums of it, so that memory does not grow with the run.
+
+        Other questions read the same batch at the same time, so it must not be changed.
+        """
 
     @abstractmethod
     def finish(self, results: Results) -> Record:

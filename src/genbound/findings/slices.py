@@ -11,6 +11,7 @@ copy must not reveal any single row of the data, so it lists no rows and hides c
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from operator import methodcaller
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from genbound.stats.differences import corrected_p_values
 from genbound.stats.metrics import RATES, Metric
 from genbound.stats.slices import Slice, SliceTally
 from genbound.stats.small_cells import fixed_sides, rows_of_rare_classes, shareable_parts
+from genbound.threads import map_in_threads
 
 # Why the report for other people leaves out a slice's metric.
 _SMALL_CELL = (
@@ -97,12 +99,10 @@ class SliceQuestion(Question[Trainings]):
         positive = positive_class(evidence.classes, evidence.labels, self.options.positive)
         tallies = [SliceTally(column, evidence, positive, left_out) for column in columns]
         for trainings in evidence:
-            for tally in tallies:
-                tally.add(trainings)
+            map_in_threads(methodcaller("add", trainings), tallies, cells=trainings.losses.size)
             del trainings  # Free this batch before the next is read.
         for guesses in audited.guesses():
-            for tally in tallies:
-                tally.add_guesses(guesses)
+            map_in_threads(methodcaller("add_guesses", guesses), tallies, cells=guesses.levels.size)
         attack = audited.blank_audit(), audited.exposure, audited.exposed
         return tallies, [tally.slices(*attack) for tally in tallies]
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from operator import methodcaller
 from typing import Any
 
 import pandas as pd
@@ -32,6 +33,7 @@ from genbound.findings.question import AnalysisOptions, Question, Record, Result
 from genbound.findings.scope import ScopeQuestion
 from genbound.findings.slices import SliceQuestion
 from genbound.findings.state import StateQuestion
+from genbound.threads import map_in_threads
 
 # The questions about a run, in the order in which they finish. Each may use what those before it
 # found.
@@ -112,10 +114,9 @@ def analyse(evidence: Evidence, options: AnalysisOptions) -> Results:
             source = evidence.references if kind.reads_references else None
             questions.append(kind(source or evidence, options))
     for source in dict.fromkeys(question.evidence for question in questions):
+        readers = [question for question in questions if question.evidence is source]
         for trainings in source:
-            for question in questions:
-                if question.evidence is source:
-                    question.add(trainings)
+            map_in_threads(methodcaller("add", trainings), readers, cells=trainings.losses.size)
             del trainings  # Free this batch before the next is read.
     for question in questions:
         record = question.finish(results)

@@ -1,5 +1,6 @@
 """Show progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
+import math
 import time
 from collections.abc import Iterable
 from datetime import timedelta
@@ -14,11 +15,9 @@ from genbound.runs.evidence import RunEvidence
 from genbound.runs.folder import RunFolder
 from genbound.stats.sides import LossTally
 
-_FIRST_LINE_SECONDS = 5  # from the first result to the first line in a log
-_LINE_SECONDS = 30  # between later lines in a log
+_QUIET_SECONDS = 10  # Work that is done sooner than this shows a bar at most.
+_LINE_SECONDS = 30  # between the lines in a log
 _LONG_SECONDS = 300  # The user is told early if a run has more time than this to go.
-# No figures so far are logged before this time, since so quick a run will soon be done.
-_QUIET_SECONDS = 2
 
 
 class _ProgressBar(Progress):
@@ -39,12 +38,16 @@ class ProgressReport:
     Args:
         shown: whether to show progress. Notes are shown in any case.
         what: the plural noun for what is counted.
+        said: the lines that were printed so far, if earlier work of the same command printed any.
     """
 
-    def __init__(self, *, shown: bool, what: str = "trainings") -> None:
+    def __init__(
+        self, *, shown: bool, what: str = "trainings", said: set[str] | None = None
+    ) -> None:
         """Prepare the bar, which is drawn only on a terminal or in a notebook."""
         self._shown = shown
         self._what = what
+        self._said = set() if said is None else said
         console = Console(stderr=True)
         self._has_bar = shown and (console.is_terminal or console.is_jupyter)
         self._bar = _ProgressBar(
@@ -87,7 +90,7 @@ class ProgressReport:
         now = time.monotonic()
         if self._done == self._done_before + 1:  # The pace leaves out the workers' start.
             self._first_result_time = now
-            self._next_line_time = now + _FIRST_LINE_SECONDS
+            self._next_line_time = now + _QUIET_SECONDS
         is_logged = self._shown and not self._has_bar
         if is_logged and now >= self._next_line_time and self._done < self._total:
             self._next_line_time = now + _LINE_SECONDS
@@ -104,21 +107,21 @@ class ProgressReport:
         """Do nothing, since only a run has figures before its end."""
 
     def note(self, message: str) -> None:
-        """Print a line for the user, above the bar."""
-        self._bar.console.print(plain(message), soft_wrap=True)
+        """Print a line for the user, above the bar, unless it has been printed before."""
+        if message not in self._said:
+            self._said.add(message)
+            self._bar.console.print(plain(message), soft_wrap=True)
 
 
 class RunProgress(ProgressReport):
     """Shows a run's progress and its losses so far, and says early if the run will take long."""
 
-    def __init__(self, *, shown: bool) -> None:
-        """Start with no losses counted. `shown` says whether to show progress."""
-        super().__init__(shown=shown)
+    def __init__(self, *, shown: bool, said: set[str] | None = None) -> None:
+        """Start with no losses counted. The arguments are those of `ProgressReport`."""
+        super().__init__(shown=shown, said=said)
         self._losses = LossTally()
         self._counted = 0  # the trainings in those losses
-        self._created_time = time.monotonic()
-        self._next_caption_time = 0.0
-        self._has_said_figures = False
+        self._next_figures_time = 0.0
 
     def follow(self, folder: RunFolder, at_a_time: int, *, timed: bool) -> None:
         """Say which run is observed. Call this before the run starts.
@@ -135,6 +138,7 @@ class RunProgress(ProgressReport):
         """Begin the run. The checks after its last training are too short for their own bar."""
         if not self._total:
             super().start(done, total)
+            self._next_figures_time = time.monotonic() + _QUIET_SECONDS
 
     def advance(self, key: str, result: Arrays) -> None:
         """Count a training, and add its losses to the figures so far.
@@ -149,27 +153,34 @@ class RunProgress(ProgressReport):
         if training.kind == "sampled":
             self._losses.add_units(self._evidence.of_one(key, result))
             self._counted += 1
-            now = time.monotonic()
-            if self._has_bar and now >= self._next_caption_time:
-                self._next_caption_time = now + 0.25
-                self._bar.caption = self._figures()
-            is_first_line = not (self._has_bar or self._has_said_figures)
-            if is_first_line and now >= self._created_time + _QUIET_SECONDS:
-                self.say_figures()
+            self._show_figures()
         super().advance(key, result)
         # Trainings that run at once end together, so only a second round shows the pace.
-        knows_pace = self._done - self._done_before >= 2 * self._at_a_time
-        if self._may_warn and knows_pace and self._seconds_left(time.monotonic()) > _LONG_SECONDS:
+        has_second_round = self._done - self._done_before >= 2 * self._at_a_time
+        now = time.monotonic()
+        knows_pace = has_second_round and now >= self._first_result_time + _QUIET_SECONDS
+        if self._may_warn and knows_pace and self._seconds_left(now) > _LONG_SECONDS:
             self._may_warn = False
             self.note(
                 "This run will take over five minutes. With measure, Ctrl-C reports on what has "
                 "finished, and --time-limit SECONDS (time_limit=) gives the best result that fits."
             )
 
+    def _show_figures(self) -> None:
+        """Once the run has taken a while, keep the figures below the bar, or log the first ones."""
+        now = time.monotonic()
+        if now < self._next_figures_time:
+            return
+        if self._has_bar:
+            self._next_figures_time = now + 0.25
+            self._bar.caption = self._figures()
+        else:
+            self._next_figures_time = math.inf  # Later figures come with the log's other lines.
+            self.say_figures()
+
     def say_figures(self) -> None:
         """Print the held-out loss and the gap so far, if any training has finished."""
         if self._counted:
-            self._has_said_figures = True
             self.note(self._figures())
 
     def _figures(self) -> str:

@@ -20,6 +20,7 @@ from genbound.runs.folder import RunFolder
 from genbound.runs.stored import NOT_STORED, StoredEvidence, stacked
 from genbound.splits.forward import Period
 from genbound.splits.paired import RELABELLED, REPEAT, Training
+from genbound.threads import map_in_threads
 
 __all__ = ["Evidence", "RunEvidence", "Scores", "Trainings"]
 
@@ -155,7 +156,8 @@ class RunEvidence(StoredEvidence):
     def _read_supersample(self, splits: list[Training], flips: list[Training]) -> PairedTrainings:
         """Read one supersample's trainings from disk, with their scores, checkpoints and flips."""
         read = self._folder.store.read
-        results = [read(split.key) for split in splits]
+        keys = [split.key for split in splits]
+        results = map_in_threads(read, keys, cells=len(splits) * 2 * self.plan.n)
         final = self._batch(splits, results)
         earlier_checkpoints = range(len(self.manifest.checkpoints) - 1)
         return replace(

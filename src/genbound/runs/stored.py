@@ -15,6 +15,7 @@ from genbound.evidence import Evidence, Scores, Trainings
 from genbound.execution.files import Arrays, DamagedFileError
 from genbound.runs.outputs import summarize_scores
 from genbound.runs.table_folder import TableFolder
+from genbound.threads import map_in_threads
 
 # Why a run has no class scores, where its trainings give no other reason.
 NOT_STORED = "No scores were stored for some trainings. Measure again in a new folder."
@@ -124,17 +125,19 @@ class StoredEvidence(Evidence):
         log-odds of its own label, highest probability, and sum of squared probabilities. It has
         ranks only where rounding would have lost the scores' order.
         """
-        summaries = np.empty((3, len(results), len(labels)), np.float32)
-        ranks = {}
-        for line, result in enumerate(results):
+
+        def summary_of(result: Arrays) -> NDArray[np.float32]:
             if "scores" in result:
-                scores = result["scores"][-1]
-                summaries[:, line] = summarize_scores(scores, labels, margins=self.margins)
-            else:
-                summaries[:, line] = result["score_summary"][-1]
-            if "score_ranks" in result:
-                ranks[line] = result["score_ranks"][-1]
-        log_odds, top, squares = summaries
+                return summarize_scores(result["scores"][-1], labels, margins=self.margins)
+            return np.asarray(result["score_summary"][-1], np.float32)
+
+        by_training = map_in_threads(summary_of, results, cells=len(results) * len(labels))
+        ranks = {
+            line: result["score_ranks"][-1]
+            for line, result in enumerate(results)
+            if "score_ranks" in result
+        }
+        log_odds, top, squares = np.stack(by_training, axis=1)
         return Scores(self.margins, log_odds, top, squares, stacked(results, "scores", -1), ranks)
 
 

@@ -212,7 +212,7 @@ def _pack(name: str, values: pd.Index | pd.Series) -> Arrays:
     )
     texts = [
         None if is_missing else str(each)
-        for each, is_missing in zip(values, are_missing, strict=True)
+        for each, is_missing in zip(values.tolist(), are_missing.tolist(), strict=True)
     ]
     return {f"{name}_json": np.frombuffer(json.dumps(texts).encode(), np.uint8)}
 

@@ -16,27 +16,68 @@ from functools import partial
 import msgspec
 import numpy as np
 
+from genbound.data.dataset import Dataset
 from genbound.errors import GenboundError
 from genbound.execution.files import Store
 from genbound.execution.tasks import Executor, Task, TaskResults, run_one
 from genbound.runs.folder import RunFolder, RunManifest
 from genbound.runs.jobs import TrainingJob
+from genbound.runs.outputs import MOST_SCORED_CLASSES
 from genbound.runs.spec import RunSpec, count_units
 from genbound.runs.trainings import Fitter
 from genbound.splits.paired import Plan, Size, make_plan
 
 _AUDIT_TRAININGS = 20  # two blocks, which is the least that the attack needs
 _SMALLEST_N = 25  # The ladder ends near this n.
-# The share of the time limit that goes to training. The rest is for the checks of the learner and
-# the analysis.
+# The share of the time limit that goes to training and to the analysis. The rest is for the checks
+# of the learner, and for what the estimates miss.
 _FOR_TRAINING = 0.9
 _GRACE = 1.05  # how far the limit stretches to finish the two blocks
 # Only this share of the time left is planned with. A pilot has the machine to itself, and its time
 # leaves out the workers' start.
 _MARGIN = 0.75
 _REACH = 4  # rungs of the ladder over which a pilot's time is extrapolated: a factor of 4 in n
+# What the analysis costs, in units of the time for one logarithm and one addition in NumPy. The
+# benchmark `release` shows how well a time limit is kept with these.
+_STEPS_FOR_A_ROW = 1200  # of the table
+_STEPS_FOR_A_LOSS = 100  # of one row in one training
 
 _Timing = tuple[int, float]  # n, and the seconds that one task took
+
+
+@dataclass(frozen=True)
+class AnalysisTime:
+    """Estimates how long a run's analysis and reports will take, once its trainings have ended.
+
+    Attributes:
+        fixed: the seconds that do not depend on the trainings, mostly for the table of rows.
+        per_pair: the seconds for each pair of rows, or of groups, in each training.
+    """
+
+    fixed: float = 0
+    per_pair: float = 0
+
+    @classmethod
+    def of(cls, dataset: Dataset, slice_columns: int) -> "AnalysisTime":
+        """Estimate the times for a data set, from this machine's speed at a small computation."""
+        values, timings = np.random.default_rng(0).random(2**18), []
+        for _ in range(3):
+            started = time.monotonic()
+            np.log1p(values).cumsum()
+            timings.append(time.monotonic() - started)
+        step = min(timings) / len(values)
+        # Each column of slices repeats most of the analysis, and each class has a ranking to sort.
+        ranked_classes = min(len(dataset.classes or ()), MOST_SCORED_CLASSES)
+        passes = (1 + slice_columns / 2) * max(1, ranked_classes / 4)
+        rows_in_a_pair = 2 * len(dataset) / count_units(len(dataset), dataset.groups)
+        return cls(
+            fixed=step * _STEPS_FOR_A_ROW * len(dataset),
+            per_pair=step * _STEPS_FOR_A_LOSS * rows_in_a_pair * passes,
+        )
+
+    def seconds(self, n: int, trainings: int) -> float:
+        """Return the seconds for the analysis of this many trainings on n pairs."""
+        return self.fixed + self.per_pair * n * trainings
 
 
 @dataclass(frozen=True)
@@ -45,10 +86,12 @@ class TimeLimit:
 
     Attributes:
         chooses_n: whether n may be lowered to fit. If so, the first block always finishes.
+        analysis: the time to keep free for the analysis.
     """
 
     seconds: float
     chooses_n: bool
+    analysis: AnalysisTime = field(default_factory=AnalysisTime)
     started: float = field(default_factory=lambda: time.monotonic())
 
     def seconds_left(self, share: float = _FOR_TRAINING) -> float:
@@ -91,6 +134,12 @@ class TimeLimit:
         rounds = math.ceil(min(_AUDIT_TRAININGS, spec.splits) / at_a_time)
         pilot = partial(_time_pilot, spec, fitter)
         timings: list[_Timing] = []
+
+        def seconds_for(n: int) -> float:
+            """Predict the time to train two blocks at this n, and to analyse them."""
+            training = rounds * _extrapolate(timings, n) / _MARGIN
+            return training + self.analysis.seconds(n, _AUDIT_TRAININGS)
+
         is_warm = False
         best = probed = len(ladder) - 1
         while len(ladder) > 1:
@@ -107,8 +156,7 @@ class TimeLimit:
                 is_warm = True  # The first fit loads libraries, so a cheap one is timed again.
                 continue
             timings.append((ladder[probed], seconds))
-            allowed = _MARGIN * self.seconds_left() / rounds
-            fitting = [at for at in range(probed) if _extrapolate(timings, ladder[at]) <= allowed]
+            fitting = [at for at in range(probed) if seconds_for(ladder[at]) <= self.seconds_left()]
             best = min(fitting, default=probed)
             if best == probed or (len(timings) > 1 and best >= probed - _REACH):
                 break
@@ -119,9 +167,10 @@ class TimeLimit:
     def is_up(self, plan: Plan, store: Store) -> bool:
         """Return whether to stop training now.
 
-        The first two blocks, which the attack needs, get a little more time than the rest.
+        Time is kept free for the analysis of the trainings so far. The first two blocks, which the
+        attack needs, get a little more time than the rest.
         """
-        if self.seconds_left() > 0:
+        if self.seconds_left() > self.analysis.seconds(plan.n, store.count()):
             return False
         is_stored = [split.key in store for split in plan.splits(0)[: sum(plan.blocks[:2])]]
         if self.chooses_n and not all(is_stored[: plan.blocks[0]]):

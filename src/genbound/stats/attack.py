@@ -22,6 +22,7 @@ from genbound.evidence import Evidence, Trainings
 from genbound.information.indexing import block_slices, chunks
 from genbound.stats.arrays import Codes, Floats, Mask
 from genbound.stats.loss_signal import LossSignal
+from genbound.threads import map_in_threads
 
 LEVELS = 2**14  # A guess is a whole number below this, which is higher for a likely member.
 _LEAST_VARIANCE = 1e-4  # that a row's signal is taken to have, unless it comes from a model's loss
@@ -62,8 +63,24 @@ class Guesses:
         return np.stack([wins, count * (len(members) - count)])
 
 
+@dataclass(frozen=True)
+class Targets:
+    """The little that the attack needs of a batch of trainings. `Trainings` explains the fields.
+
+    Attributes:
+        is_infinite: (trainings, rows), where the loss is infinite. It is None if no loss can be.
+    """
+
+    rows: Codes
+    units: Codes
+    blocks: tuple[int, ...]
+    trained: Mask
+    signals: Signals
+    is_infinite: Mask | None
+
+
 class Attack:
-    """LiRA and RMIA combined. Give every batch to `learn`, and then every batch to `guess`.
+    """LiRA and RMIA combined. Give every batch to `learn`, and then its targets to `guess`.
 
     If the evidence has the losses before training, a third input is how far training lowered the
     row's loss, compared with the target's other rows.
@@ -91,45 +108,57 @@ class Attack:
             self.name = "LiRA"
             self._weights = np.tile(np.array([[1], [0]], np.float32), len(evidence.ids))
 
-    def learn(self, trainings: Trainings) -> Signals:
-        """Add a batch to the references, and return its signals."""
-        signals = self._signals(trainings)
-        self._sums[..., trainings.rows] += _signal_sums(signals, trainings.trained)
-        return signals
+    def targets(self, trainings: Trainings) -> Targets:
+        """Return what the attack reads of a batch."""
+        is_infinite = np.isposinf(trainings.losses) if trainings.own_units else None
+        layout = trainings.rows, trainings.units, trainings.blocks, trainings.trained
+        return Targets(*layout, self._signals(trainings), is_infinite)
 
-    def guess(self, trainings: Trainings) -> Iterator[Guesses]:
+    def learn(self, trainings: Trainings) -> Targets:
+        """Add a batch to the references, and return it as targets."""
+        batch = self.targets(trainings)
+        self._sums[..., batch.rows] += _signal_sums(batch.signals, batch.trained)
+        return batch
+
+    def guess(self, batch: Targets) -> Iterator[Guesses]:
         """Yield the guesses at each block, for the rows that have references on both sides.
 
         A block's own trainings are taken out of the sums that describe its references. The weights
         that combine LiRA and RMIA are fitted once, on the first block that is attacked. The
         weighted sum is then rounded to a whole number, its level.
         """
-        signals, sums = self._signals(trainings), self._sums[..., trainings.rows]
-        is_infinite = np.isposinf(trainings.losses) if trainings.own_units else None
-        for block in block_slices(trainings.blocks, len(signals)):
-            targets, members = signals[block], trainings.trained[block]
+        sums = self._sums[..., batch.rows]
+        for block in block_slices(batch.blocks, len(batch.signals)):
+            signals, members = batch.signals[block], batch.trained[block]
             # In an exact run all splits together are the law itself, the same for every target.
-            reference_sums = sums if self._evidence.exact else sums - _signal_sums(targets, members)
+            reference_sums = sums if self._evidence.exact else sums - _signal_sums(signals, members)
             is_known = reference_sums[:, 0].min(axis=0) > 0
             if not is_known.any():
                 continue
             known = slice(None) if is_known.all() else is_known  # A slice saves a copy.
-            rows, units = trainings.rows[known], trainings.units[known]
-            targets, members = targets[:, known], members[:, known]
+            rows, units = batch.rows[known], batch.units[known]
+            signals, members = signals[:, known], members[:, known]
             references = self._references(reference_sums[..., known])
             if self._weights is None:
                 folds = np.zeros(len(self._evidence.ids), dtype=np.intp)
-                folds[trainings.rows] = self._fold_of(trainings.units)
-                inputs = self._inputs(references, targets)
+                folds[batch.rows] = self._fold_of(batch.units)
+                inputs = self._inputs(references, signals)
                 self._weights = self._cross_fit(inputs, members, folds[rows])[:, folds]
-            weights = self._weights[:, None, rows]
-            levels = np.empty(targets.shape, dtype=np.int16)
-            for chunk in chunks(len(targets), max(len(rows), LEVELS // 4)):
-                inputs = self._inputs(references, targets[chunk])
-                levels[chunk] = to_levels((weights * inputs).sum(axis=0))
-            if is_infinite is not None:
-                levels[is_infinite[block][:, known]] = 0
+            levels = self._levels(references, signals, self._weights[:, None, rows])
+            if batch.is_infinite is not None:
+                levels[batch.is_infinite[block][:, known]] = 0
             yield Guesses(rows, units, members, levels)
+
+    def _levels(
+        self, references: "References", signals: Signals, weights: Signals
+    ) -> NDArray[np.int16]:
+        """Return the weighted sum of the attack's inputs, rounded to a level, for each signal."""
+
+        def of_chunk(chunk: slice) -> NDArray[np.int16]:
+            return to_levels((weights * self._inputs(references, signals[chunk])).sum(axis=0))
+
+        parts = chunks(len(signals), max(signals.shape[1], LEVELS // 4))
+        return np.concatenate(map_in_threads(of_chunk, parts, cells=signals.size))
 
     def _references(self, sums: Floats) -> "References":
         """Return the rows' laws, from sums as `_signal_sums` gives them."""
@@ -292,11 +321,15 @@ def to_levels(values: Signals) -> NDArray[np.int16]:
 def _signal_sums(signals: Signals, trained: Mask) -> Floats:
     """Return sums of shape (2 sides, 4, rows): of 1, the signal, its square and its sigmoid."""
     sums = np.empty((2, 4, signals.shape[1]))
-    for chunk in chunks(signals.shape[1], len(signals)):
+
+    def fill(chunk: slice) -> None:
         values, inside = signals[:, chunk].astype(np.float64), trained[:, chunk].astype(np.float64)
-        terms = (np.ones_like(values), values, values**2, 1 / (1 + np.exp(-values)))
+        terms = (values, values**2, 1 / (1 + np.exp(-values)))
         for side, mask in zip(sums, (inside, 1 - inside), strict=True):
-            side[:, chunk] = [np.einsum("tr,tr->r", term, mask) for term in terms]
+            side[0, chunk] = mask.sum(axis=0)
+            side[1:, chunk] = [np.einsum("tr,tr->r", term, mask) for term in terms]
+
+    map_in_threads(fill, chunks(signals.shape[1], len(signals), 2**17), cells=signals.size)
     return sums
 
 

@@ -107,8 +107,9 @@ def probability_metrics(
     segments: Segments, log_odds: NDArray[Any], sums_of_squares: NDArray[Any], classes: int
 ) -> dict[str, Estimate]:
     """Return the log loss and the Brier score, from the log-odds of each row's own label."""
-    surprise = np.logaddexp(0, -log_odds.astype(np.float64))
-    probability = np.exp(-surprise)
+    with np.errstate(over="ignore"):
+        odds_against = np.exp(-log_odds.astype(np.float64))
+    surprise, probability = np.log1p(odds_against), 1 / (1 + odds_against)
     brier = (1 - probability) ** 2 if classes == 2 else sums_of_squares - 2 * probability + 1
     return {
         "log_loss": segments.mean(np.minimum(surprise, WORST_LOG_LOSS)),

@@ -77,8 +77,12 @@ class Segments:
     def share(self, is_hit: Mask, among: Mask) -> Estimate:
         """Return each segment's share of hits, counting only the cells that are `among`."""
         is_hit, among, _ = np.broadcast_arrays(is_hit, among, self.codes)
-        sizes = np.bincount(self.codes[among], minlength=self.count)
-        shares = ratio(np.bincount(self.codes[among & is_hit], minlength=self.count), sizes)
+        # A cell's kind is 0 if it does not count, 1 for a miss, and 2 for a hit.
+        kinds = among.astype(np.int8) + (among & is_hit)
+        counts = np.bincount((3 * self.codes + kinds).ravel(), minlength=3 * self.count)
+        _, misses, hits = counts.reshape(-1, 3).T
+        sizes = misses + hits
+        shares = ratio(hits, sizes)
         if not self.with_influence:
             return Estimate(shares, sizes, 0.0, among)
         influence = np.where(among, ratio(is_hit - shares[self.codes], sizes[self.codes]), 0.0)

@@ -13,13 +13,12 @@ These words are used throughout:
 - A *stratum* is a stretch of rows with like labels, in a table that is sorted by its label.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.spatial.distance import cdist
+from sklearn.neighbors import NearestNeighbors
 
 from genbound.data.checks.features import Rows
 
@@ -350,16 +349,13 @@ def _slope_gradients(features: Values, label: Values) -> Values:
 def _nearest_rows(features: Values, queries: NDArray[np.intp]) -> NDArray[np.intp]:
     """Return (queries, 21): each query row itself, and its 20 nearest rows, nearest first.
 
-    The distances to all rows are computed, ten million at a time. For so few queries in so many
-    columns, a search tree is slower.
+    For so few queries in so many columns, a search tree is slower than comparing all rows.
     """
-    nearest = []
-    for part in np.array_split(queries, math.ceil(len(queries) * len(features) / 10**7)):
-        distances = cdist(features[part], features)
-        rows = np.argpartition(distances, _NEIGHBOURS, axis=1)[:, : _NEIGHBOURS + 1]
-        order = np.take_along_axis(distances, rows, axis=1).argsort(axis=1)
-        nearest.append(np.take_along_axis(rows, order, axis=1))
-    return np.concatenate(nearest)
+    search = NearestNeighbors(n_neighbors=_NEIGHBOURS + 1, algorithm="brute").fit(features)
+    rows = search.kneighbors(features[queries], return_distance=False)
+    # The search's quick formula loses digits, so near-copies are put in order by true distances.
+    distances = np.linalg.norm(features[rows] - features[queries, None], axis=2)
+    return np.asarray(np.take_along_axis(rows, distances.argsort(axis=1), axis=1))
 
 
 def _in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:

@@ -89,7 +89,7 @@ class ModelExposureQuestion(ExposureQuestion):
 
     def _guesses_at_references(self) -> Iterator[Guesses]:
         for trainings in self.evidence.references:
-            yield from self._attack.guess(self._comparable(trainings))
+            yield from self._attack.guess(self._attack.targets(self._comparable(trainings)))
 
     def _comparable(self, trainings: Trainings) -> Trainings:
         """Drop a batch's scores unless the model and the references have the same kind."""
