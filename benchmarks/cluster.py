@@ -49,6 +49,17 @@ def _forests(client, supersamples: int, splits: int) -> None:
     genbound.measure(RandomForestClassifier(), X, y, cluster=client, progress=False, **sizes)
 
 
+def added_milliseconds() -> float:
+    """Return what scheduling adds to each training, on a new cluster of many workers."""
+    import distributed
+
+    with _cluster() as (address, add_worker), distributed.Client(address) as client:
+        for _ in range(MANY):
+            add_worker()
+        client.wait_for_workers(MANY)
+        return _scheduling(client).value
+
+
 def _scheduling(client) -> Ratio:
     """Measure what scheduling costs, with a learner that only sleeps."""
 

@@ -1,13 +1,13 @@
 """What genbound adds to the trainings: a whole run against cross_validate on the same fits.
 
-cross_validate scores the same metrics, in training and held out. The run adds its audit and bounds.
+cross_validate scores only its default metric, on the held-out rows. The run makes its whole report.
 """
 
 import tempfile
 
 import joblib
 import pandas as pd
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import cross_validate
 
@@ -15,18 +15,10 @@ import genbound
 from benchmarks.harness import Ratio, timed
 
 ROUNDS = 3  # a single timing varies by more than the difference that is looked for
-SCORING = [
-    "accuracy",
-    "roc_auc",
-    "average_precision",
-    "neg_log_loss",
-    "neg_brier_score",
-    "balanced_accuracy",
-]
 
 
 def run() -> list[Ratio]:
-    X, y = load_breast_cancer(return_X_y=True)
+    X, y = load_digits(return_X_y=True)
     forest = RandomForestClassifier()
     with tempfile.TemporaryDirectory() as scratch:
         plan = genbound.export_plan(X, y, out=scratch)
@@ -40,9 +32,7 @@ def run() -> list[Ratio]:
     def validate() -> None:
         # Idle workers leave, so that each round starts its own, as genbound does.
         with joblib.parallel_config("loky", idle_worker_timeout=2):
-            cross_validate(
-                forest, X, y, scoring=SCORING, cv=folds, n_jobs=-1, return_train_score=True
-            )
+            cross_validate(forest, X, y, cv=folds, n_jobs=-1)
 
     rounds = [(timed(validate), timed(measure)) for _ in range(ROUNDS)]
     theirs, ours = (sum(seconds) / ROUNDS for seconds in zip(*rounds, strict=True))
@@ -50,4 +40,4 @@ def run() -> list[Ratio]:
         f"{ours:.1f} s with storing, analysis and the report, against {theirs:.1f} s; means of "
         f"{ROUNDS} rounds, whose ratios are {', '.join(f'{b / a:.2f}' for a, b in rounds)}"
     )
-    return [Ratio("150 forests, time over cross_validate's", ours / theirs, "≤ 1.1", detail)]
+    return [Ratio("150 forests, time over cross_validate's", ours / theirs, "≤ 1.05", detail)]

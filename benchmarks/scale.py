@@ -91,14 +91,32 @@ class _Logistic:
         return np.column_stack([1 - chance, chance])
 
 
+def _table(rows: int, task: str = "classification") -> tuple[np.ndarray, np.ndarray]:
+    """Return made-up rows, and labels that depend on their first column."""
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(rows, COLUMNS))
+    y = X[:, 0] + generator.normal(size=rows)
+    return X, y if task == "regression" else (y > 0).astype(int)
+
+
+def analysis_seconds() -> float:
+    """Return the seconds that the analysis of 150 stored trainings of 200,000 rows takes."""
+    run = genbound.measure(_linear, *_table(200_000), supersamples=5, progress=False)
+    return timed(genbound.load(run.path).summary)
+
+
+def million_seconds() -> float:
+    """Return the seconds that a default run on a million rows takes, with its reports."""
+    measure, (X, y) = genbound.measure, _table(1_000_000)
+    with tempfile.TemporaryDirectory() as out:
+        return timed(lambda: measure(_linear, X, y, out=out, progress=False))
+
+
 def _measure(rows: int, task: str) -> None:
     """Make one run in this process, and print its cost as JSON."""
     from genbound.execution.local import LocalExecutor
 
-    generator = np.random.default_rng(0)
-    X = generator.normal(size=(rows, COLUMNS))
-    y = X[:, 0] + generator.normal(size=rows)
-    y = y if task == "regression" else (y > 0).astype(int)
+    X, y = _table(rows, task)
     figures, reserve = {}, LocalExecutor.reserve
 
     def recording(executor, needs, folder):
@@ -122,4 +140,4 @@ if __name__ == "__main__":
         _measure(int(sys.argv[1]), sys.argv[2])
     else:
         for ratio in run(*sys.argv[1:]):
-            print(f"{ratio.name}: {ratio.value:.2f} (target: {ratio.target})\n    {ratio.detail}")
+            print(ratio)

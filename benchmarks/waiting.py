@@ -16,7 +16,7 @@ from sklearn.model_selection import cross_validate
 from benchmarks.harness import Ratio, timed
 
 GENBOUND = [sys.executable, "-m", "genbound"]
-LIMIT = 60
+LIMIT, SHORT_LIMIT = 60, 10  # seconds
 
 
 def _seconds(*command: object, rounds: int = 1) -> float:
@@ -81,7 +81,29 @@ def _tall(folder: Path) -> list[Ratio]:
     ]
 
 
+def _short_limit(folder: Path) -> Ratio:
+    """Time a run on 300,000 rows with three slices, whose analysis could outlast its limit."""
+    X, y = make_classification(300_000, 8, random_state=0)
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame(X.round(4)).add_prefix("x").assign(y=y)
+    table["sex"] = generator.choice(["f", "m"], len(y))
+    table["region"] = generator.choice(list("abcde"), len(y))
+    table["age"] = generator.integers(18, 90, len(y))
+    table.to_csv(folder / "sliced.csv", index=False)
+    flags = ["--target", "y", "--learner", "linear", "--time-limit", SHORT_LIMIT]
+    flags += ["--slice", "sex", "--slice", "region", "--slice", "age", "--out", folder / "sliced"]
+    seconds = _seconds(*GENBOUND, "measure", folder / "sliced.csv", *flags)
+    found = json.loads((folder / "sliced" / "summary.json").read_text())
+    return Ratio(
+        f"300,000 rows with three slices and a limit of {SHORT_LIMIT} s, time over it",
+        seconds / SHORT_LIMIT,
+        "≤ 1.25",
+        f"{seconds:.1f} s; {found['trainings']} trainings at n = {found['n']:,}",
+    )
+
+
 def run() -> list[Ratio]:
     """Return the ratios of all the waits."""
     with tempfile.TemporaryDirectory() as scratch:
-        return [_help(), _wide(Path(scratch)), *_tall(Path(scratch))]
+        folder = Path(scratch)
+        return [_help(), _wide(folder), *_tall(folder), _short_limit(folder)]

@@ -30,7 +30,7 @@ def command() -> None:
     os.dup2(2, 1)
     # loky replaces a worker whose memory has grown, and loses no training by that.
     warnings.filterwarnings("ignore", "A worker stopped while", module="loky")
-    # The libraries' imports make many objects that last, which the collector need not look at often.
+    # Imports make many objects that last, and the garbage collector would keep searching them.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         main()

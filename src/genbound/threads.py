@@ -1,4 +1,4 @@
-"""Spread work on large arrays over a few threads. NumPy lets other threads run while it computes."""
+"""Spread work on large arrays over a few threads, which NumPy lets run at the same time."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor

@@ -38,7 +38,7 @@ _GRACE = 1.05  # how far the limit stretches to finish the two blocks
 _MARGIN = 0.75
 _REACH = 4  # rungs of the ladder over which a pilot's time is extrapolated: a factor of 4 in n
 # What the analysis costs, in units of the time for one logarithm and one addition in NumPy. The
-# benchmark `release` shows how well a time limit is kept with these.
+# benchmark `waiting` shows how well a time limit is kept with these.
 _STEPS_FOR_A_ROW = 1200  # of the table
 _STEPS_FOR_A_LOSS = 100  # of one row in one training
 
