@@ -53,8 +53,8 @@ come from its authors' repository.
 
 - The **f-CMI bound** is the paper's bound, and **its noise floor** is the value that it would have
   by chance.
-- The **pooled estimate** is [genbound's estimate](theory/methods.md#the-pooled-estimate) of the same
-  bound, without most of that noise. Only some results have it.
+- The **pooled estimate** is [genbound's estimate](theory/methods.md#the-pooled-estimate) of the
+  same bound, without most of that noise. Only some results have it.
 - The **Ψ bound** is genbound's tighter bound on the gap, `difference_psi`.
 
 **Hellström and Durisi (2021)** bound the held-out loss of a network whose weights have Gaussian
