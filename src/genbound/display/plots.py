@@ -85,6 +85,7 @@ def _draw_curves(chart: Curves, ax: "Axes") -> None:
         ax.locator_params(axis="x", integer=True)
     legend = ax.legend(frameon=False, fontsize="small", alignment="left")
     if chart.note:  # Such a chart has too many curves to leave room for the legend.
-        legend.set_title(textwrap.fill(chart.note, width=40), prop={"size": "small"})
+        legend.set_title(textwrap.fill(chart.note, width=40))
+        legend.get_title().set_fontsize("small")
         legend.set_loc("upper left")
         legend.set_bbox_to_anchor((1, 1))
