@@ -25,6 +25,7 @@ nav:
       - guide/data.md
       - guide/images.md
       - guide/learners.md
+      - guide/unlabelled.md
       - guide/shipped-models.md
       - guide/encoders.md
       - guide/networks.md
