@@ -21,11 +21,12 @@ from genbound.display import text
 from genbound.display.rows import Thumbnails, has_ids, row_table
 from genbound.display.text import count, figure, number, with_interval
 from genbound.findings import forward
+from genbound.findings.bounds import curves
 from genbound.findings.bounds import section as bounds
-from genbound.findings.bounds.records import BoundRecord, CurvePoint
+from genbound.findings.bounds.records import BoundRecord
 from genbound.findings.comparison import ComparedRuns, NamedRun, PairedDifference
 from genbound.findings.guarantee import Guarantee, GuaranteeRecord
-from genbound.findings.losses import LossRecord, as_scaled
+from genbound.findings.losses import LossRecord
 from genbound.findings.memorization import MemorizationRecord
 from genbound.findings.scope import ScopeRecord
 from genbound.findings.state import carries_state
@@ -218,12 +219,9 @@ def _curves(runs: list[NamedRun]) -> list[b.Block]:
     """
     if BoundRecord not in runs[0].results:
         return _loss_curves(runs)
-    records, points = [run.results[BoundRecord] for run in runs], []
-    for run, record in zip(runs, records, strict=True):
-        losses = as_scaled(run.results)[LossRecord]
-        points.append(CurvePoint(losses.train_loss, losses.heldout_loss, losses.gap, record.bounds))
-    sizes = [run.n for run in runs]
-    return [*bounds.curves("n", sizes, points), bounds.note(records), *_scaling_note(runs)]
+    series = curves.over_sizes([run.results for run in runs])
+    note = bounds.note([run.results[BoundRecord] for run in runs])
+    return [*series.blocks(), note, *_scaling_note(runs)]
 
 
 def _loss_curves(runs: list[NamedRun]) -> list[b.Block]:
@@ -231,13 +229,7 @@ def _loss_curves(runs: list[NamedRun]) -> list[b.Block]:
     losses = [run.results[LossRecord] for run in runs]
     if any(math.isnan(each.gap.mean) for each in losses):
         return []
-    curves = [
-        b.Curve("held-out loss", [each.heldout_loss.mean for each in losses], "measured"),
-        b.Curve(
-            "training loss", [each.train_loss.mean for each in losses], "measured", dashed=True
-        ),
-    ]
-    return [b.Curves("The losses", "n", [run.n for run in runs], curves, logarithmic=True)]
+    return [curves.loss_chart("n", [run.n for run in runs], losses)]
 
 
 def _scaling_note(runs: list[NamedRun]) -> list[b.Block]:
@@ -250,12 +242,13 @@ def _scaling_note(runs: list[NamedRun]) -> list[b.Block]:
 
 
 def _bounds(runs: list[NamedRun]) -> list[b.Block]:
-    """Return a chart of every run's two headline bounds, and a note on what they are."""
+    """Return a chart of every run's headline bounds, and a note on what they are."""
     records = [run.results[BoundRecord] for run in runs]
     bars = [
         bounds.bar(run.results[BoundRecord], name, prefix=f"{run.name}: ")
-        for name in reversed(HEADLINE)
+        for name in HEADLINE
         for run in runs
+        if name in run.results[BoundRecord].bounds
     ]
     chart = b.Bars("The bounds of each run", "gap", bars, bounds.legend(records))
     return [chart, bounds.note(records), *_scaling_note(runs)]
@@ -298,9 +291,9 @@ def _overview_line(run: NamedRun) -> tuple[str, ...]:
 
 
 def _guarantee(guarantee: Guarantee) -> str:
-    """Return a table's cell for a guarantee: its limit and confidence, "withheld" or "none"."""
+    """Return a table's cell for a guarantee: its limit and confidence, or why it has none."""
     if guarantee.risk is None:
-        return "withheld" if guarantee.doubts else "none"
+        return "withheld" if guarantee.doubts else "does not apply"
     sureness = "estimate" if guarantee.kind == "estimate" else text.confidence(guarantee.delta)
     return f"{text.bound(guarantee.risk)} ({sureness})"
 
