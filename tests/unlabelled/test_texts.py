@@ -147,6 +147,23 @@ def test_a_column_of_texts_is_read_as_it_was_saved(tmp_path, texts, options):
     assert read(tmp_path / "texts.csv").X.to_dict("list") == {"text": texts}
 
 
+@pytest.mark.parametrize(
+    "form", ["sep=,\ntext\n{}", "```csv\ntext\n{}```\n", "# exported\ntext\n{}"]
+)
+def test_what_stands_around_a_column_of_texts_is_no_text(tmp_path, form):
+    rows = pd.DataFrame({"text": PROSE}).to_csv(index=False, header=False)
+    (tmp_path / "texts.csv").write_text(form.format(rows), "utf-8")
+    assert read(tmp_path / "texts.csv").X.to_dict("list") == {"text": PROSE}
+
+
+def test_a_first_text_is_not_taken_for_the_header(tmp_path):
+    path = tmp_path / "texts.csv"
+    pd.DataFrame({"text": PROSE}).to_csv(path, index=False, header=False)
+    with pytest.raises(GenboundError, match="--header-row"):
+        read(path)
+    assert read(path, header_row=0).X.to_dict("list") == {"column_1": PROSE}
+
+
 def test_a_table_with_titles_is_still_split_without_a_target(tmp_path):
     lines = ["Measurements", "of May", "", "a;b", *(f"{row},5;{row}" for row in range(6))]
     (tmp_path / "table.csv").write_text("\n".join(lines))

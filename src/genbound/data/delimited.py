@@ -50,8 +50,12 @@ def _separator(file: File) -> str:
     # Without a target, a table may be one column of texts, which spaces would seem to split.
     may_be_one_column = file.options.target is None and not file.options.needs_labels
     if may_be_one_column and splitting:
-        _, is_regular, _, _ = scores[best]
-        if not is_regular and best not in file.head.strip().partition("\n")[0].strip():
+        _, is_regular, count, _ = scores[best]
+        lines = [line.split() for line in file.head.split("\n", TRIED_ROWS)[:TRIED_ROWS]]
+        lines = [words for words in lines if words]
+        # Spaces separate columns only if they split the first line too, and all but two alike.
+        is_spaced = best == " " and len(lines[0]) > 1 and count >= len(lines) - 2
+        if not (is_regular or is_spaced):
             return ","
     return best
 

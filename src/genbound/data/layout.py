@@ -25,6 +25,9 @@ TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|mean|average):?", re.I
 )
 FOOTNOTE = re.compile(r"^#|^```|[^\W\d]{2}:? ")  # a comment, a code fence, or several words
+# In a table of one column, these lines cannot be told from the header by their number of cells.
+_ABOVE_ONE_COLUMN = re.compile(r"#|```|sep=")
+_MOST_WORDS = 3  # in the name of a table's only column
 
 
 def separate_header(grid: Grid, options: ReadOptions, remarks: Remarks) -> list[str]:
@@ -99,12 +102,29 @@ def _find_header(grid: Grid, options: ReadOptions) -> int:
                 if row <= candidates[0] or (occurs_once and not looks_numeric(cells).any()):
                     return row
     row = candidates[0]
+    if usual == 1 and options.target is None:
+        return _header_of_one_column(grid, candidates)
     # Over row numbers and one other column, the header has a single name, as pandas writes it.
     if row and usual == 2 and not grid.row(row - 1)[0] and looks_numeric(grid.row(row)[:1]).all():
         return row - 1
     if grid.row(row)[0] and filled[row] < usual:  # it may be a title, such as "Rows,8"
         row = next((i for i in candidates[:2] if not looks_numeric(grid.row(i)).any()), row)
     _require_text_header(grid, row)
+    return row
+
+
+def _header_of_one_column(grid: Grid, candidates: list[int]) -> int:
+    """Return the first of these rows that is no comment, unless it is a number or a sentence."""
+    named = (row for row in candidates if not _ABOVE_ONE_COLUMN.match(grid.row(row)[0]))
+    row = next(named, candidates[0])
+    _require_text_header(grid, row)
+    name, line = grid.row(row)[0], grid.lines[row]
+    if len(name.split()) > _MOST_WORDS:
+        raise GenboundError(
+            f"{grid.unit.capitalize()} {line} should name the table's only column, but reads like "
+            f"a text or a title: {quoted(name)}. Give the header's line with --header-row, or 0 "
+            "if there is no header."
+        )
     return row
 
 
@@ -154,6 +174,7 @@ def _skip_units(grid: Grid, remarks: Remarks) -> None:
 
 def _skip_footer(grid: Grid, header: list[str], remarks: Remarks) -> None:
     """Drop the totals and footnotes at the end. Keep a total that does not add up, and warn."""
+    is_wide = sum(map(bool, header)) > 2
     for _ in range(min(FOOTER_ROWS, len(grid) - 1)):
         last = grid.row(-1)
         # `first` is the last row's first filled cell. Totals begin with a word such as "Total", and
@@ -162,7 +183,7 @@ def _skip_footer(grid: Grid, header: list[str], remarks: Remarks) -> None:
         where = f"{grid.unit} {grid.lines[-1]} ({quoted(first)})"
         if TOTAL.fullmatch(first) and _last_row_sums_up(grid):
             remarks.skipped.append(f"totals in {where}")
-        elif not others and sum(map(bool, header)) > 2 and FOOTNOTE.search(first):
+        elif not others and (first == "```" or (is_wide and FOOTNOTE.search(first))):
             remarks.skipped.append(f"a remark in {where}")
         else:
             column = grid.column(last.index(first)).written
