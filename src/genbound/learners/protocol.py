@@ -16,6 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 from genbound.data.dataset import Features
 from genbound.errors import Correction, GenboundError
 
+Labels = Any  # an array; or None, which a trainer that `needs_labels` never gets
+
 
 class Model(Protocol):
     """A model is what a training returns. It needs only the method `predict`.
@@ -95,7 +97,7 @@ class TrainingSet:
     """
 
     X: Features
-    y: NDArray[Any] | None
+    y: Labels
     seed: int
     rows: NDArray[np.intp] | None = None
     groups: NDArray[np.int64] | None = None

@@ -111,7 +111,7 @@ def note(records: Sequence[BoundRecord]) -> b.Note:
             "but can fall below it."
         )
         if not all(record.losses_tell_predictions for record in records):
-            text += " The loss-pair bound is the f-CMI bound only for two classes and the 0-1 loss."
+            text += " The loss-pair bound is the f-CMI bound only if the losses tell the outputs."
     if any(each.gap >= 1 for each in _headline_bounds(records)):
         text += " A bound of 1 or more is vacuous: no gap can exceed 1."
     return b.Note(text)
