@@ -14,6 +14,7 @@ nav:
       - tasks/audit.md
       - tasks/overfitting.md
       - tasks/privacy.md
+      - tasks/fine-tuning.md
       - tasks/labels.md
       - tasks/compare.md
       - tasks/certify.md
