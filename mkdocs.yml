@@ -14,6 +14,7 @@ nav:
       - tasks/audit.md
       - tasks/overfitting.md
       - tasks/privacy.md
+      - tasks/fine-tuning.md
       - tasks/labels.md
       - tasks/compare.md
       - tasks/certify.md
@@ -25,6 +26,7 @@ nav:
       - guide/data.md
       - guide/images.md
       - guide/learners.md
+      - guide/unlabelled.md
       - guide/shipped-models.md
       - guide/encoders.md
       - guide/networks.md
