@@ -82,7 +82,6 @@ class SliceTally:
         self._losses = LossTally(parts.count)
         self._metrics = MetricTally(evidence, parts, positive)
         self._roc = RocTally(parts)
-        self._own_units = evidence.own_units
 
     def add(self, trainings: Trainings) -> None:
         """Add a batch of trainings."""
@@ -130,8 +129,8 @@ class SliceTally:
                 if not np.isnan(loss.mean):  # as it is if some loss is infinite
                     measured[name][part] = loss
             if each.audit.auc is not None and each.audit.standard_error is not None:
-                # A sharp density gives an AUC of 1 with no variance, which one row could change.
-                error = max(each.audit.standard_error, 1 / units if self._own_units else 0)
+                # An AUC of 1 has no variance, although a single row could change it.
+                error = max(each.audit.standard_error, 1 / units)
                 measured["audit"][part] = Measured(each.audit.auc, error, units)
             for name in RATES:
                 heldout = each.metrics[name].heldout if name in each.metrics else None
