@@ -23,6 +23,7 @@ NAMES = (
     "shipped",
     "subgroups",
     "labels",
+    "memorization",
 )
 
 
