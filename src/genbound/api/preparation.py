@@ -223,6 +223,11 @@ def read_inputs(
         dataset = as_dataset(
             X, y, task=task, groups=groups, unpack=unpack, labels_optional=optional
         )
+    if dataset.layout and not is_network(loaded, "the learner"):
+        raise GenboundError(
+            "X is a dictionary, which only a network takes. Give a TorchLearner, or pass X as an "
+            "array or a DataFrame."
+        )
     return Inputs(loaded, given_loss, dataset, unpack, encoder)
 
 

@@ -1,5 +1,6 @@
 """Turn whatever a user passes as X, y and groups into one checked Dataset."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from genbound.cautions import Caution
 from genbound.data.dataset import Dataset, Features, TableKind, TaskKind
+from genbound.data.dictionaries import joined
 from genbound.data.labels import ONE_LABEL_A_ROW, read_labels, refuse_rows
 from genbound.data.wording import counted
 from genbound.errors import GenboundError
@@ -31,7 +33,7 @@ def make_dataset(
     """
     X, _ = in_pandas(X)
     index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
-    features = plain_features(X)
+    features, layout = joined(X) if isinstance(X, Mapping) else (plain_features(X), ())
     rows = features.shape[0]
     has_labels = y is not None and task != "unsupervised"
     if has_labels:
@@ -63,6 +65,7 @@ def make_dataset(
         groups=None if groups is None else _group_codes(one_column(groups, "groups", rows, index)),
         name=name,
         cautions=tuple(cautions),
+        layout=layout,
         y_is_column=has_labels and np.ndim(y) == 2,
         no_labels=None if has_labels else MISSING_LABELS,
     )

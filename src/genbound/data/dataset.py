@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from genbound.cautions import Caution
+from genbound.data.dictionaries import Layout
 from genbound.data.wording import find_column
 from genbound.errors import Correction
 
@@ -85,6 +86,7 @@ class Dataset:
         reread: a function that reads the file of X again, as pandas would.
         table_kind: the kind of table that X was, if it was a Polars or an Arrow table.
         y_is_column: whether the user's y had the shape (rows, 1).
+        layout: if the user gave a dictionary of tensors, how its entries lie in a row of X.
         no_labels: None if the rows have labels, and otherwise a message that says how to give them.
     """
 
@@ -103,6 +105,7 @@ class Dataset:
     reread: Callable[[], Rereading | None] | None = field(default=None, repr=False)
     table_kind: TableKind | None = None
     y_is_column: bool = False
+    layout: Layout = ()
     no_labels: str | None = None
 
     @property

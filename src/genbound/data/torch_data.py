@@ -5,6 +5,7 @@ This module never imports PyTorch. A user who passes such a data set has already
 
 import math
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ from genbound.cautions import about_data
 from genbound.data import pixels
 from genbound.data.build import make_dataset
 from genbound.data.dataset import CHANNEL_COUNTS, Dataset, TaskKind
+from genbound.data.dictionaries import as_array
 from genbound.data.files import Remarks, require_memory
 from genbound.data.wording import counted
 from genbound.errors import GenboundError
@@ -38,8 +40,9 @@ def from_torch_dataset(dataset: Any, *, task: TaskKind | None = None) -> Dataset
     """
     _require_fixed_rows(dataset)
     remarks = Remarks()
-    read = _read_images if isinstance(_item(dataset, 0)[0], Image.Image) else _read_arrays
-    X, labels = read(dataset, remarks)
+    first = _item(dataset, 0)[0]
+    read = _read_images if isinstance(first, Image.Image) else _read_arrays
+    X, labels = (_read_dictionaries if isinstance(first, dict) else read)(dataset, remarks)
     if _has_random_transform(dataset):
         remarks.cautions.append(about_data.RandomTransform())
     return remarks.attach(make_dataset(X, labels, task=task, name=type(dataset).__name__))
@@ -66,23 +69,35 @@ def _item(dataset: Any, row: int) -> tuple[Any, Any]:
         raise GenboundError(
             f"Reading item {row} of the data set raised {error!r}. Mend or remove that item."
         ) from error
+    if isinstance(item, Mapping) and "labels" in item:  # as Hugging Face's Trainer takes them
+        item = {name: item[name] for name in item if name != "labels"}, item["labels"]
     if not isinstance(item, tuple | list) or len(item) != 2:
         length = f" of {len(item)}" if isinstance(item, tuple | list) else ""
         raise GenboundError(
             f"Item {row} of the data set is a {type(item).__name__}{length}. "
             "Make each item a pair (input, label)."
         )
-    label = _as_array(item[1])
-    return item[0], label.item() if label.size == 1 else label.tolist()
+    inputs, label = item[0], as_array(item[1])
+    if isinstance(inputs, Mapping):
+        inputs = {name: as_array(inputs[name]) for name in inputs}
+    return inputs, label.item() if label.size == 1 else label.tolist()
 
 
-def _as_array(value: Any) -> NDArray[Any]:
-    """Return a tensor on any device, or any other value, as a NumPy array."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu().to_dense()
-        if value.is_floating_point() and value.element_size() < 4:  # NumPy has no bfloat16.
-            value = value.float()
-    return np.asarray(value)
+def _read_dictionaries(dataset: Any, remarks: Remarks) -> tuple[dict[str, Any], list[Any]]:
+    """Return the stacked inputs and the labels of a data set whose inputs are dictionaries."""
+
+    def entries(inputs: Any) -> str:
+        """Describe an item's input, in words that are the same for all inputs of one form."""
+        if not isinstance(inputs, dict):
+            return f"a {type(inputs).__name__}"
+        return ", ".join(f"{name} {inputs[name].shape}" for name in sorted(inputs))
+
+    inputs, labels = zip(*(_item(dataset, row) for row in range(len(dataset))), strict=True)
+    for row, each in enumerate(inputs):
+        if entries(each) != entries(inputs[0]):
+            raise _unlike_first(row, entries(each), entries(inputs[0]))
+    remarks.others.append(f"Read {counted(len(inputs), 'item')} as {entries(inputs[0])}.")
+    return {name: np.stack([each[name] for each in inputs]) for name in inputs[0]}, list(labels)
 
 
 def _read_images(dataset: Any, remarks: Remarks) -> tuple[NDArray[Any], list[Any]]:
@@ -130,7 +145,7 @@ def _input_array(value: Any, row: int) -> NDArray[Any]:
     if isinstance(value, str):
         return np.array(value, dtype=object)
     with suppress(ValueError, RuntimeError):  # parts of several shapes
-        array = _as_array(value)
+        array = as_array(value)
         if array.dtype.kind in "biuf":
             return array.astype(np.float32) if array.dtype.kind == "f" else array
     raise GenboundError(
@@ -161,7 +176,9 @@ def _has_random_transform(dataset: Any) -> bool:
     """Return whether two reads of one item differ, for any of a few evenly spaced items."""
 
     def content(row: int) -> list[Any]:
-        arrays = map(_as_array, _item(dataset, row))
+        inputs, label = _item(dataset, row)
+        parts = inputs.values() if isinstance(inputs, dict) else [inputs]
+        arrays = map(as_array, [*parts, label])
         return [array.tolist() if array.dtype.hasobject else array.tobytes() for array in arrays]
 
     rows = np.linspace(0, len(dataset) - 1, _SECOND_READS, dtype=int).tolist()

@@ -19,6 +19,7 @@ from sklearn.pipeline import Pipeline
 from genbound.cautions import Caution
 from genbound.data.dataset import Dataset, TaskKind, class_labels
 from genbound.errors import Correction, GenboundError
+from genbound.learners import finetune
 from genbound.learners.estimators import adapt_estimator, reads_cells_itself
 from genbound.learners.inspection import (
     estimator_task,
@@ -56,11 +57,13 @@ class ResolvedLearner:
 
 
 def load_learner(learner: object) -> object:
-    """Return the object that "file.py:object" names. Any other learner is returned as it is."""
+    """Return what "file.py:object" or "finetune:MODEL" names. Any other learner is kept as is."""
     if isinstance(learner, os.PathLike):
         learner = os.fspath(learner)
     if not isinstance(learner, str) or learner in PRESETS:
         return learner
+    if learner.startswith(finetune.PREFIX):
+        return finetune.FineTune.from_text(learner)
     if ":" in learner or learner.endswith(".py"):
         return load_object(learner)
     if learner in _network_presets():
@@ -157,6 +160,9 @@ def resolve_learner(
         options |= {"pretrained_elsewhere": pretrained_elsewhere}
         learner, cautions = bind(value, dataset, device=device, **options)
         corrections = learner.corrections
+    elif isinstance(value, finetune.FineTune):
+        learner, cautions = value.bind(dataset, device=device, **options)
+        corrections = learner.corrections
     else:
         learner, cautions = _adapt(value, name, dataset, pretrained_elsewhere)
         corrections = (*learner.corrections, *seeding_corrections(value))
@@ -171,7 +177,7 @@ def resolve_learner(
         # The user's name replaces only the description of their code. A network's options, such as
         # --epochs, still belong in the fingerprint.
         fingerprint = {"learner_id": learner_id}
-        # Every trainer but a network's is sequential.
+        # Every trainer but a network's and a fine-tuning's is sequential.
         if not isinstance(learner, SequentialTrainer):
             fingerprint |= learner.settings()
         return ResolvedLearner(learner, name, fingerprint, cautions, corrections)
@@ -226,8 +232,9 @@ def _forms_of_learner() -> str:
     advice = "" if networks else ' Networks need PyTorch. Install it with: pip install ".[torch]"'
     return (
         f"Give a preset ({', '.join(PRESETS + networks)}), an instance of a scikit-learn "
-        "estimator, a TorchLearner, a function fit(X, y, seed) that returns a model, an object "
-        f"with describe() and fit(X, y, *, seed), or file.py:object for any of these.{advice}"
+        "estimator, a TorchLearner, a FineTune or finetune:MODEL, a function fit(X, y, seed) that "
+        "returns a model, an object with describe() and fit(X, y, *, seed), or file.py:object for "
+        f"any of these.{advice}"
     )
 
 
@@ -265,6 +272,8 @@ def _name_of(value: Any) -> str:
     """Return what reports call a learner, such as "forest" or "Pipeline(Ridge)"."""
     if isinstance(value, str):
         return value
+    if isinstance(value, finetune.FineTune):
+        return value.name
     if _is_torch_learner(value) and not callable(value.build):  # a built-in network
         return str(value.build.name)
     if isinstance(value, Pipeline) and value.steps:
