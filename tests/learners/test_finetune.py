@@ -1,4 +1,4 @@
-"""FineTune, on tiny models with random weights. transformers' own code gives the expected values."""
+"""Fine-tuning, on tiny models with random weights. Nothing is downloaded."""
 
 import json
 import math

@@ -79,7 +79,7 @@ def test_labels_that_look_missing_are_labels(cli):
 @pytest.mark.parametrize("data", [blobs, line])
 def test_a_constant_learner_has_exactly_no_information(coins, data):
     result = summary(lambda X, y, seed: lambda rows: np.ones(len(rows)), *data(), coins=coins)
-    assert len(result.bounds) == 9
+    assert len(result.bounds) == 11
     for bound in result.bounds.values():
         assert (bound.nats, bound.gap, bound.noise_floor, bound.std) == (0, 0, 0, 0)
     assert "no_better_than_baseline" in warned(result)

@@ -298,8 +298,8 @@ def test_carried_state_marks_every_figure(cli, made):
     compared = " ".join(cli("report", "run", made.root / "plain").out.split())
     for text in (compared, words(Path("comparison.html"))):
         assert "run cannot be trusted" in text
-        assert f"run ({CARRIED}): f-CMI bound" in text
-        assert "plain: f-CMI bound" in text
+        assert f"run ({CARRIED}): pooled f-CMI bound" in text
+        assert "plain: plug-in f-CMI bound" in text
 
 
 def test_a_grouped_run_shows_the_loss_on_rows_too(made, tmp_path):

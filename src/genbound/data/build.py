@@ -33,7 +33,8 @@ def make_dataset(
     """
     X, _ = in_pandas(X)
     index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
-    features, layout = joined(X) if isinstance(X, Mapping) else (plain_features(X), ())
+    is_dictionary = isinstance(X, Mapping) and not sparse.issparse(X)  # as SciPy's dok_array is
+    features, layout = joined(X) if is_dictionary else (plain_features(X), ())
     rows = features.shape[0]
     has_labels = y is not None and task != "unsupervised"
     if has_labels:

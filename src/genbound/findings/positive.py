@@ -27,7 +27,9 @@ def positive_class(
     if classes is None or len(classes) != 2 or targets is None:
         if named is None:
             return None
-        found = "this task has none" if classes is None else f"there are {len(classes):,}"
+        found = "this is regression, or has no labels"
+        if classes is not None:
+            found = f"there are {len(classes):,}"
         raise GenboundError(
             f"A positive class is one of two classes, and {found}. Leave out --positive or "
             "positive=."

@@ -83,7 +83,7 @@ class RunScope(ScopeRecord):
             odd = "group" if self.groups else "row"
             sentence += f" One {odd} is left without a partner, and so has no figures of its own."
         if self.supersamples < RunSpec.supersamples and self.coins != "all":
-            sentence += " To judge single rows more surely, raise --supersamples."
+            sentence += " More --supersamples judge rows more surely."
         return sentence
 
 

@@ -220,8 +220,8 @@ def _curves(runs: list[NamedRun]) -> list[b.Block]:
     if BoundRecord not in runs[0].results:
         return _loss_curves(runs)
     series = curves.over_sizes([run.results for run in runs])
-    note = bounds.note([run.results[BoundRecord] for run in runs])
-    return [*series.blocks(), note, *_scaling_note(runs)]
+    notes = bounds.notes([run.results[BoundRecord] for run in runs])
+    return [*series.blocks(), *notes, *_scaling_note(runs)]
 
 
 def _loss_curves(runs: list[NamedRun]) -> list[b.Block]:
@@ -251,7 +251,7 @@ def _bounds(runs: list[NamedRun]) -> list[b.Block]:
         if name in run.results[BoundRecord].bounds
     ]
     chart = b.Bars("The bounds of each run", "gap", bars, bounds.legend(records))
-    return [chart, bounds.note(records), *_scaling_note(runs)]
+    return [chart, *bounds.notes(records), *_scaling_note(runs)]
 
 
 def _overview(runs: list[NamedRun], *, charts: bool) -> Iterator[b.Block]:

@@ -26,6 +26,23 @@ _WORDS = {
     "vc": "VC bound",
     "gradient": "gradient bound",
 }
+# The notes under the headline bounds. The terminal shows only one of the first two.
+_EXACT = (
+    "These bound the gap averaged over all splits, and are exact for these supersamples and seeds. "
+    "They have no confidence level: they are not guarantees."
+)
+_ESTIMATES = (
+    "These are estimates of bounds on the expected gap, not guarantees. Go by the pooled ones, "
+    "which fit all rows at once. Noise lifts the published plug-in ones: a floor is what chance "
+    "gives."
+)
+_BASIS = "The bounds rest on how much the models give away of which rows they trained on."
+_ESTIMATORS = (
+    f"{_BASIS} Their estimates have no confidence level. A plug-in estimate takes each pair of "
+    "rows alone, and so is too high for a noisy learner. A pooled estimate fits one model to all "
+    "the rows. It is usually far closer to the true bound, but can fall below it. The noise floor "
+    "is what coins with no effect would give."
+)
 # The note that explains the gradient bound, where a run has one.
 _GRADIENT = (
     "The gradient bound is an estimate too. It rests on how far a pair's coin moves each step of "
@@ -42,7 +59,7 @@ def section(results: Results, *, all_bounds: bool) -> Iterator[b.Block]:
     """
     record, scope = results[BoundRecord], results[RunScope]
     yield chart(results)
-    yield note([record])
+    yield from notes([record])
     if "gradient" in record.bounds:
         yield b.Note(_GRADIENT)
     elif record.not_applicable["gradient"] != NO_SGLD:
@@ -94,27 +111,14 @@ def legend(records: Sequence[BoundRecord]) -> list[tuple[b.Tone, str]]:
     return keys
 
 
-def note(records: Sequence[BoundRecord]) -> b.Note:
+def notes(records: Sequence[BoundRecord]) -> list[b.Block]:
     """Say what these runs' headline bounds are, and that they are no guarantees."""
-    text = "The bounds rest on how much the models give away of which rows they trained on. "
-    if _all_exact(records):
-        text += (
-            "These bound the gap averaged over all splits, and are exact for these supersamples "
-            "and seeds. They have no confidence level: they are not guarantees."
-        )
-    else:
-        text += (
-            "These are estimates of bounds on the expected gap, with no confidence level: not "
-            "guarantees. The noise floor is what coins with no effect would give. A plug-in "
-            "estimate, as published, takes each pair of rows alone, and noise pushes it up. A "
-            "pooled estimate fits one model to all the rows: it is far closer to the true bound, "
-            "but can fall below it."
-        )
-        if not all(record.losses_tell_predictions for record in records):
-            text += " The loss-pair bound is the f-CMI bound only if the losses tell the outputs."
+    text, details = (_EXACT, _BASIS) if _all_exact(records) else (_ESTIMATES, _ESTIMATORS)
+    if any("pooled" in each.bounds and not each.losses_tell_predictions for each in records):
+        text += " The loss-pair bound is at most the f-CMI bound, as it reads only the losses."
     if any(each.gap >= 1 for each in _headline_bounds(records)):
         text += " A bound of 1 or more is vacuous: no gap can exceed 1."
-    return b.Note(text)
+    return [b.Note(text), b.PageOnly([b.Note(details)])]
 
 
 def _all_exact(records: Sequence[BoundRecord]) -> bool:
