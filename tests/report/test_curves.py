@@ -20,7 +20,7 @@ def test_a_sweep_draws_each_figure_with_its_bar(runs):
     ax = genbound.compare(*reversed(runs)).plot(ax=Figure().subplots())
     drawn = {
         line.get_label(): (line.get_xydata(), np.array(bars.get_segments())[..., 1])
-        for line, bars in zip(ax.lines, ax.collections, strict=True)
+        for line, bars in zip(ax.get_legend_handles_labels()[0], ax.collections, strict=True)
     }
     summaries = [run.summary() for run in runs]
     points, bars = drawn["measured gap"]

@@ -43,7 +43,7 @@ def test_a_large_table_says_what_was_chosen_and_that_an_odd_row_is_left_out(tmp_
     assert summary.rows["heldout_loss"].isna().sum() == 1
     text = " ".join(str(summary).split())
     assert "1 supersample × 2 splits. One row is left without a partner" in text
-    assert "More --supersamples" in text
+    assert "raise --supersamples" in text
     genbound.export_plan(X, y, out=tmp_path, splits=2)
     assert RunFolder(tmp_path).spec.supersamples == 1
 

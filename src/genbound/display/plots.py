@@ -3,6 +3,8 @@
 import textwrap
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from genbound.display.blocks import COLOURS, Bars, Curves
 from genbound.display.text import percent, printable
 
@@ -69,8 +71,9 @@ def _draw_curves(chart: Curves, ax: "Axes") -> None:
         x = curve.x or chart.x
         ax.plot(x, curve.values, style, color=COLOURS[curve.tone], label=curve.label)
         if curve.bars:
-            lows, highs = zip(*curve.bars, strict=True)
-            ax.vlines(x, lows, highs, color=COLOURS[curve.tone], linewidth=1)
+            lengths = np.abs(np.transpose(curve.bars) - curve.values)
+            colour = COLOURS[curve.tone]
+            ax.errorbar(x, curve.values, lengths, fmt="none", color=colour, linewidth=1, capsize=4)
     if chart.logarithmic:
         ax.set(xscale="log", yscale="log" if chart.upward else "linear")
     # `upward` names the vertical axis. Both axes then show shares, with the same ticks.

@@ -9,6 +9,7 @@ from genbound.cautions import Caution, about_learner, about_run
 from genbound.data.wording import counted
 from genbound.evidence import Trainings
 from genbound.findings.question import PAIRS, Question, Record, Results
+from genbound.runs.default_plan import default_supersamples
 from genbound.runs.evidence import RunEvidence
 from genbound.runs.spec import RunSpec
 from genbound.runs.stored import StoredEvidence
@@ -82,8 +83,11 @@ class RunScope(ScopeRecord):
         if self.supersamples == 1 and total == 2 * self.n + 1:
             odd = "group" if self.groups else "row"
             sentence += f" One {odd} is left without a partner, and so has no figures of its own."
-        if self.supersamples < RunSpec.supersamples and self.coins != "all":
-            sentence += " More --supersamples judge rows more surely."
+        # These are the plans that are small by default: for a large table, or a costly learner.
+        by_default = default_supersamples(self.n, rows=self.rows, units=total)
+        is_small = self.supersamples in (1, by_default) and self.supersamples < RunSpec.supersamples
+        if is_small and self.coins != "all":
+            sentence += " To judge single rows more surely, raise --supersamples."
         return sentence
 
 

@@ -74,9 +74,9 @@ class Series:
         )
 
     def _table(self) -> b.Table:
-        """Return a line of figures for each point. The terminal leaves out the last columns."""
+        """Return a line of figures for each point. A bound's heading is its key in the JSON."""
         plug_in = [name for name in self.titles if name in PLUG_IN]
-        headings = [self.axis, "training loss", "held-out loss", "gap", *self.titles.values()]
+        headings = [self.axis, "training loss", "held-out loss", "gap", *self.titles]
         shown = len(headings)
         headings += [f"noise floor of {name}" for name in plug_in]
         lines = []

@@ -67,7 +67,9 @@ class BoundTally:
         for entry in self._usable(estimate.terms):
             so_far, term = self._so_far[entry.name], estimate.terms[entry.term]
             so_far.values.append(self._value(entry, estimate))
-            so_far.nats.append(float(term.mean()))
+            # Like its bound, the pooled information is at most the plug-in estimate.
+            most = estimate.terms[entry.plug_in or entry.term].mean()
+            so_far.nats.append(float(min(term.mean(), most)))
             if floor and entry.term in floor.terms:
                 so_far.floors.append(self._value(entry, floor))
             # Gradients are kept for only a sample of the pairs, which adds a sampling error.
