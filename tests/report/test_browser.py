@@ -125,7 +125,7 @@ def test_bars_are_drawn_to_scale(tab, made):
     tab.goto((made.root / "plain/report.html").as_uri())
     bars = tab.locator("figure", has_text="The gap and its bounds").locator(".gb-track i").all()
     widths = [bar.bounding_box()["width"] for bar in bars]
-    bounds = [summary.bounds[name] for name in ("pooled_psi", "pooled", "difference_psi", "fcmi")]
+    bounds = [summary.bounds[name] for name in ("pooled_psi", "pooled", "fcmi")]
     values = [summary.gap.mean, *(x for each in bounds for x in (each.gap, each.noise_floor))]
     assert widths == pytest.approx([widths[0] * value / values[0] for value in values], abs=1)
 

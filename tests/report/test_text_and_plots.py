@@ -64,7 +64,7 @@ def test_the_default_plot_shows_the_gap_the_bounds_and_their_floors(made):
     pyplot.switch_backend("agg")
     ax = summary.plot()
     pyplot.close(ax.figure)
-    bounds = [summary.bounds[name] for name in ("pooled_psi", "pooled", "difference_psi", "fcmi")]
+    bounds = [summary.bounds[name] for name in ("pooled_psi", "pooled", "fcmi")]
     values, floors = ([bar.get_width() for bar in bars] for bars in ax.containers)
     assert values == [summary.gap.mean, *(each.gap for each in bounds)]
     assert floors == [0, *(each.noise_floor for each in bounds)]

@@ -184,6 +184,7 @@ CATALOGUE = (
     Entry("vc_squared", "vc", _SQUARED, _H + "Theorem 4.1"),
     Entry("subgaussian", "rows", _ROOT, _H + "Theorems 2.2 and 2.3"),
 )
-# The bounds that every report shows: the tightest and the f-CMI paper's, by each estimator.
-HEADLINE = ("pooled_psi", "pooled", "difference_psi", "fcmi")
-BY_EPOCH = (*HEADLINE, "gradient")  # the bounds that are also reported at each checkpoint
+# The two main bounds, by each estimator: the tightest bound, and that of the f-CMI paper.
+POOLED = ("pooled_psi", "pooled")
+PLUG_IN = ("difference_psi", "fcmi")
+BY_EPOCH = (*POOLED, *PLUG_IN, "gradient")  # the bounds that are also reported at each checkpoint

@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from genbound.bounds.catalogue import HEADLINE
 from genbound.cautions import Caution
 from genbound.cautions.withholding import false_loss_names
 from genbound.data.wording import counted
@@ -246,9 +245,8 @@ def _bounds(runs: list[NamedRun]) -> list[b.Block]:
     records = [run.results[BoundRecord] for run in runs]
     bars = [
         bounds.bar(run.results[BoundRecord], name, prefix=f"{run.name}: ")
-        for name in HEADLINE
         for run in runs
-        if name in run.results[BoundRecord].bounds
+        for name in bounds.headline(run.results[BoundRecord])
     ]
     chart = b.Bars("The bounds of each run", "gap", bars, bounds.legend(records))
     return [chart, *bounds.notes(records), *_scaling_note(runs)]

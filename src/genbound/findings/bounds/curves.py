@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from genbound.bounds.catalogue import BY_EPOCH
+from genbound.bounds.catalogue import PLUG_IN
 from genbound.display import blocks as b
 from genbound.display.text import bound, number
 from genbound.findings.bounds.records import BoundRecord, CurvePoint
-from genbound.findings.bounds.section import PLUG_IN, title
+from genbound.findings.bounds.section import headline, title
 from genbound.findings.losses import LossRecord, as_scaled
 from genbound.findings.question import Results
 from genbound.findings.scope import ScopeRecord
@@ -101,7 +101,11 @@ def loss_chart(axis: str, x: list[int], points: Sequence[Losses]) -> b.Curves:
 
 def _titles(points: Sequence[CurvePoint], record: BoundRecord) -> dict[str, str]:
     """Return the title of each bound that has a curve, because every point has that bound."""
-    names = [name for name in BY_EPOCH if all(name in point.bounds for point in points)]
+    names = [
+        name
+        for name in (*headline(record), "gradient")
+        if all(name in point.bounds for point in points)
+    ]
     return {name: title(name, record) for name in names}
 
 

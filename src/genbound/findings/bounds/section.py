@@ -7,7 +7,7 @@ its estimate would have from sampling noise alone.
 
 from collections.abc import Iterator, Sequence
 
-from genbound.bounds.catalogue import HEADLINE
+from genbound.bounds.catalogue import PLUG_IN, POOLED
 from genbound.display import blocks as b
 from genbound.display.text import bound, figure, number, reasons
 from genbound.findings.bounds.reasons import NO_SGLD
@@ -16,7 +16,6 @@ from genbound.findings.losses import LossRecord
 from genbound.findings.question import Results
 from genbound.findings.scope import RunScope
 
-PLUG_IN = ("difference_psi", "fcmi")  # the headline bounds that are not pooled
 # What a report calls each bound, keyed by the bound's name in the JSON.
 _WORDS = {
     "pooled_psi": "pooled loss-difference bound",
@@ -33,7 +32,7 @@ _EXACT = (
 )
 _ESTIMATES = (
     "These are estimates of bounds on the expected gap, not guarantees. Go by the pooled ones, "
-    "which fit all rows at once. Noise lifts the published plug-in ones: a floor is what chance "
+    "which fit all rows at once. Noise lifts the published plug-in one: a floor is what chance "
     "gives."
 )
 _BASIS = "The bounds rest on how much the models give away of which rows they trained on."
@@ -76,7 +75,9 @@ def chart(results: Results) -> b.Bars:
     """Chart the measured gap beside its headline bounds."""
     record, gap = results[BoundRecord], results[LossRecord].gap
     measured = b.Bar("measured gap", gap.mean, figure(gap), interval=gap.interval)
-    bars = [bar(record, name) for name in (*HEADLINE, "gradient", "vc") if name in record.bounds]
+    bars = [
+        bar(record, name) for name in (*headline(record), "gradient", "vc") if name in record.bounds
+    ]
     return b.Bars("The gap and its bounds", "gap", [measured, *bars], legend([record]))
 
 
@@ -97,9 +98,14 @@ def title(name: str, record: BoundRecord) -> str:
     return _WORDS[name]
 
 
+def headline(record: BoundRecord) -> tuple[str, ...]:
+    """Return the names of the bounds that lead a run's report. An exact run has no pooled ones."""
+    return (*POOLED, "fcmi") if "pooled" in record.bounds else PLUG_IN
+
+
 def _headline_bounds(records: Sequence[BoundRecord]) -> list[Bound]:
-    """Return the headline bounds of all these runs. An exact run lacks the pooled ones."""
-    return [each.bounds[name] for each in records for name in HEADLINE if name in each.bounds]
+    """Return the headline bounds of all these runs."""
+    return [record.bounds[name] for record in records for name in headline(record)]
 
 
 def legend(records: Sequence[BoundRecord]) -> list[tuple[b.Tone, str]]:
