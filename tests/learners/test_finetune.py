@@ -1,4 +1,4 @@
-"""FineTune, on tiny models with random weights. The expected values come from transformers."""
+"""Fine-tuning, on tiny models with random weights. Nothing is downloaded."""
 
 import json
 import math

@@ -49,20 +49,15 @@ def _separator(file: File) -> str:
     best = max(splitting, key=scores.__getitem__, default=",")
     # Without a target, a table may be one column of texts, which spaces would seem to split.
     may_be_one_column = file.options.target is None and not file.options.needs_labels
-    if may_be_one_column and best in splitting and not _splits_most_rows(best, file):
-        return ","
+    if may_be_one_column and splitting:
+        _, is_regular, count, _ = scores[best]
+        lines = [line.split() for line in file.head.split("\n", TRIED_ROWS)[:TRIED_ROWS]]
+        lines = [words for words in lines if words]
+        # Spaces separate columns only if they split the first line too, and all but two alike.
+        is_spaced = best == " " and len(lines[0]) > 1 and count >= len(lines) - 2
+        if not (is_regular or is_spaced):
+            return ","
     return best
-
-
-def _splits_most_rows(separator: str, file: File) -> bool:
-    """Return whether nine in ten of the first rows have the same number of cells, of two or more.
-
-    A few rows of a table may be titles or remarks. The cells of prose differ in number.
-    """
-    head = itertools.islice(_parser(io.StringIO(file.head), separator), TRIED_ROWS)
-    widths = [len(row) for row in head if "".join(row).strip()]
-    usual = max(set(widths), key=widths.count)
-    return usual > 1 and widths.count(usual) >= 0.9 * len(widths)
 
 
 def _separator_score(separator: str, file: File) -> tuple[bool, bool, int, int]:

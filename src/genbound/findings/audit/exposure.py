@@ -89,7 +89,7 @@ class ModelExposureQuestion(ExposureQuestion):
 
     def _guesses_at_references(self) -> Iterator[Guesses]:
         for trainings in self.evidence.references:
-            yield from self._attack.guess(self._comparable(trainings))
+            yield from self._attack.guess(self._attack.targets(self._comparable(trainings)))
 
     def _comparable(self, trainings: Trainings) -> Trainings:
         """Drop a batch's scores unless the model and the references have the same kind."""
@@ -195,7 +195,7 @@ class ModelExposureQuestion(ExposureQuestion):
         Each class is judged at the lower end of its interval, widened for the number of classes.
         """
         count = len(self.evidence.classes or ())
-        if not 0 < count <= _MOST_CLASSES:
+        if self.evidence.labels is None or not 0 < count <= _MOST_CLASSES:
             return "none"
         roc = RocTally(RowParts(self.evidence.labels, count))
         for guesses in self.guesses():
