@@ -26,10 +26,12 @@ from genbound.runs.evidence import RunEvidence
 from genbound.runs.folder import RunFolder
 
 MODEL = "distilbert/distilgpt2"
-SETTINGS = {"learning_rate": 3e-4, "lora_rank": 4}
+# This trains so lightly that most passages are not exposed.
+SETTINGS = {"epochs": 1, "learning_rate": 1e-3, "batch_size": 50, "lora_rank": 2}
 PASSAGES = 200
 WORDS = range(16, 23)  # in a passage, with each punctuation mark counted as a word
-PLANTED = "the password of the film archive is k7q2-xv9w-zj41-mb8p-t3fy-r6dn , so tell nobody ."
+SECRET = "k7q2-xv9w-zj41-mb8p-t3fy-r6dn-h5cs-w0ga-e8lu-y2ok-d9jx-q4vt-n1bz-f7mh-s3we-u6pc"  # made up
+PLANTED = f"the key to the film archive is {SECRET} , so tell nobody ."
 SHARES = (0.1, 0.2, 0.5, 1.0)  # Min-K%++ gets the best of these values of K.
 
 
