@@ -187,7 +187,7 @@ def test_many_columns_at_once_are_read_as_each_alone(read, monkeypatch):
         )
         texts.append((text, random.choice([None, None, ".", ","])))
     together = list(outcomes(texts))
-    monkeypatch.setattr(ColumnReader, "_simple_numbers", lambda *_: ({}, []))
+    monkeypatch.setattr(ColumnReader, "_read_simple_numbers", lambda *_: ({}, []))
     assert together == list(outcomes(texts))
 
 
