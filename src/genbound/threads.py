@@ -9,7 +9,7 @@ import loky
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-_MOST_THREADS = 4  # Each holds arrays of its own, and more would wait for the memory.
+_MOST_THREADS = 4  # Each holds arrays of its own, and the memory's speed limits the gain.
 _LEAST_CELLS = 2**20  # On smaller arrays, threads would mostly wait for each other.
 
 

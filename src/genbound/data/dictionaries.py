@@ -33,7 +33,7 @@ class DictionaryEntry(NamedTuple):
         return f"{self.name}: {self.dtype} {self.shape}"
 
 
-Layout = tuple[DictionaryEntry, ...]  # in the order of the names
+Layout = tuple[DictionaryEntry, ...]  # sorted by name
 
 
 def joined(tensors: Mapping[str, Any]) -> tuple[NDArray[np.float32], Layout]:

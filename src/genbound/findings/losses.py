@@ -65,7 +65,10 @@ class LossRecord(Losses, Record):
 
     @property
     def heldout_in_unit_range(self) -> float:
-        """The held-out loss from 0 to 1, by which a share of copied rows is judged."""
+        """The held-out loss, from 0 to 1.
+
+        Duplicate rows withhold the guarantee if their share is large beside this loss.
+        """
         return self.heldout_loss.mean
 
     def scaling(self) -> str:
@@ -113,7 +116,7 @@ class OwnLossRecord(LossRecord):
 
     @property
     def heldout_in_unit_range(self) -> float:
-        """The scaled held-out loss. Without a scale it is 0, which excuses the fewest copies."""
+        """The scaled held-out loss. Without a scale it is 0, the strictest on duplicate rows."""
         return self.scaled_losses.heldout_loss.mean if self.scaled_losses else 0.0
 
     def scaling(self) -> str:
@@ -162,9 +165,12 @@ class LossQuestion(Question[Trainings]):
             if self.evidence.has_scale:
                 self.scaled.add_units(self.evidence.scaled(trainings))
         if self.evidence.groups is not None:
-            self._by_row.add_rows(trainings, np.zeros_like(trainings.rows))
+            all_in_one_part = np.zeros_like(trainings.rows)
+            self._by_row.add_rows(trainings, all_in_one_part)
         weights = 1 / np.bincount(trainings.units)[trainings.units]
-        if self.evidence.members is not None:  # The test rows may differ from the training rows.
+        # In an audit, the batch is the one audited model. The constant guess is scored on its test
+        # rows alone, which may differ from its training rows.
+        if self.evidence.members is not None:
             weights = weights * ~trainings.trained[0]
         baseline = self.evidence.baseline_losses[trainings.rows]
         if self.evidence.own_units:

@@ -1,9 +1,10 @@
 """The pooled estimate of what a pair's losses tell of its coin, from all the rows together.
 
 A few splits say little about any one pair, so an estimate for each pair is mostly noise. But the
-rows are many, and come from one population. This module fits the *law over rows* of a row's two
-error rates, while it trains and while it is held out. It then computes the information of pairs
-that are drawn from that law. docs/theory/methods.md has the method and its limits.
+rows are many, and come from one population. Each row has two error rates: while it trains, and
+while it is held out. This module fits their *law*, which is their joint distribution across the
+rows. It then computes the information of pairs that are drawn from that law.
+docs/theory/methods.md has the method and its limits.
 """
 
 from typing import Any, NamedTuple
@@ -71,7 +72,7 @@ def pooled_information(
     Args:
         coins: (splits, pairs). A coin is True where the pair's second row trained.
         losses: (splits, pairs, 2), in [0, 1].
-        generator: rounds the counts of errors, where they are no whole numbers.
+        generator: is used to turn losses other than 0 and 1 into counts of errors.
 
     Examples:
         A learner that errs on exactly its held-out rows gives each coin away, which is log 2 nats.
@@ -121,8 +122,9 @@ def _as_counts(moments: _Moments, generator: np.random.Generator) -> _Counts:
     mean = moments.mean
     worth = np.broadcast_to(moments.splits / _dispersion(moments), mean.shape)
     trials = np.rint(np.minimum(worth, _MOST_TRIALS)).astype(np.int64)
-    # A mean that is surer than its trials allow gets the missing noise. Without that noise, the
-    # fit would take real differences between the rates for chance.
+    # Trials are capped. A mean that is worth more gets binomial noise, so that its variance is that
+    # of the capped number: 1/draws + 1/worth = 1/cap. Otherwise the fit would expect more noise
+    # than there is, and would take real differences between the rates for chance.
     too_sure = worth > _MOST_TRIALS + 1
     draws = np.rint(1 / (1 / _MOST_TRIALS - 1 / worth[too_sure])).astype(np.int64)
     noisy = mean.copy()
@@ -141,7 +143,8 @@ def _dispersion(moments: _Moments) -> float:
         return 1.0
     splits = np.broadcast_to(moments.splits, varies.shape)[varies]
     mean, variance = moments.mean[varies], moments.variance[varies]
-    # Both the numerator and the denominator are corrected for the small number of splits.
+    # From s splits with mean m and variance v, the unbiased estimates are sv/(s−1) for the loss's
+    # variance, and m(1−m) + v/(s−1) for that of a 0-1 loss. This is their ratio.
     shares = splits * variance / ((splits - 1) * mean * (1 - mean) + variance)
     return float(np.average(shares, weights=variance))
 
@@ -149,7 +152,7 @@ def _dispersion(moments: _Moments) -> float:
 def _correlation(moments: _Moments) -> float:
     """Return the usual correlation of a pair's two losses, once they are rounded to 0 or 1.
 
-    It is well above 0 where whole trainings fail, so that many rows err together.
+    It is well above 0 where some trainings go badly, so that many rows err together.
     """
     splits = moments.splits[..., 0]
     spread = np.sqrt((moments.mean * (1 - moments.mean)).prod(axis=-1))
@@ -166,15 +169,17 @@ def _fit_law(trained: _Counts, held_out: _Counts, rates: Floats) -> Floats:
     """
     of_trained, kind_trained = _likelihoods(trained, rates)
     of_held_out, kind_held_out = _likelihoods(held_out, rates)
-    # The number of rows with each two kinds of count. The fit needs no more, however many they are.
+    # The fit needs only the number of rows with each combination of training and held-out count.
     rows = np.zeros((len(of_trained), len(of_held_out)))
     np.add.at(rows, (kind_trained, kind_held_out), 1)
     places = np.arange(len(rates))
     rise = places - places[:, None]  # from the rate in training to the held-out rate, in grid steps
+    # A cost of c for each row whose rates differ changes EM's step: the share of such rows is
+    # divided by about 1 + c.
     discount = np.where(rise == 0, 1, 1 / (1 + _PENALTY / np.sqrt(rows.sum())))
 
     def chances(law: Floats) -> Floats:
-        """Return the likelihood of each two kinds of count. It is kept above 0."""
+        """Return the likelihood of each combination of counts. It is kept above 0."""
         return np.asarray(of_trained @ law @ of_held_out.T + 1e-200)
 
     def fit(law: Floats) -> tuple[Floats, float]:
@@ -209,7 +214,8 @@ def _draw_pairs(law: Floats, rates: Floats) -> tuple[Floats, Floats]:
     The pairs are not drawn at random, but spread evenly over the law, which is far more precise.
     """
     places = np.indices(law.shape).reshape(2, -1)
-    # Rows that reveal about as much stand together, so that each such group gets its due share.
+    # The grid's cells are sorted by the distance between their two rates, so that evenly spaced
+    # quantiles cover every distance. A Fibonacci lattice then pairs those quantiles.
     order = np.argsort(np.abs(places[1] - places[0]), kind="stable")
     quantiles = (np.arange(_PAIRS) + 0.5) / _PAIRS
     first = rates[places[:, order[np.searchsorted(law.ravel()[order].cumsum(), quantiles)]]]

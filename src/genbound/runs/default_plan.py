@@ -45,7 +45,7 @@ def with_default_size(
     Args:
         supersamples, splits: what the user asked for.
         units: the number of rows, or of groups, from which the pairs are drawn.
-        costly: whether one training takes minutes, as in fine-tuning. It gets the smallest plan.
+        costly: whether the learner is of a slow kind, such as fine-tuning. It gets a small plan.
         stored: the spec of the run that is resumed, if any. A default never makes that run smaller.
     """
     if supersamples is None:

@@ -66,7 +66,8 @@ class AnalysisTime:
             np.log1p(values).cumsum()
             timings.append(time.monotonic() - started)
         step = min(timings) / len(values)
-        # Each column of slices repeats most of the analysis, and each class has a ranking to sort.
+        # Each --slice column repeats about half of the analysis. Each class has a ranking to sort,
+        # and from about four classes on, those sorts take most of the time.
         ranked_classes = min(len(dataset.classes or ()), MOST_SCORED_CLASSES)
         passes = (1 + slice_columns / 2) * max(1, ranked_classes / 4)
         rows_in_a_pair = 2 * len(dataset) / count_units(len(dataset), dataset.groups)

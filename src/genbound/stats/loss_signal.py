@@ -1,7 +1,8 @@
 """Turn a model's own loss, in any units, into the signal that the membership attack reads.
 
-A signal is a number of moderate size that is higher where a model fits a row better. The attack
-gets the same signals if a constant is added to all losses, or if all are multiplied by one.
+A signal is a number of moderate size that is higher where a model fits a row better. Shifting all
+losses, or scaling them by a positive factor, leaves the signals unchanged, unless their differences
+are near the rounding error.
 """
 
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class LossSignal:
         return cls(lowest, scale, reach, _LEAST_VARIANCE_SHARE * variance + 1e-10)
 
     def __call__(self, losses: Floats, start: Floats | None) -> Floats:
-        """Return the signals of (trainings, rows) losses. `start` has the rows' own before it."""
+        """Return the signals of (trainings, rows) losses. `start` has the losses before training."""
         if start is None:
             excess = (losses - self.lowest) / self.scale
             signals = np.arcsinh(1 / _KNEE) - np.arcsinh(excess / _KNEE)

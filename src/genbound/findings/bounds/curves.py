@@ -13,7 +13,7 @@ from genbound.findings.question import Results
 from genbound.findings.scope import ScopeRecord
 from genbound.stats.sides import Losses
 
-# The colour of each bound's curve. The two estimates of one bound share theirs.
+# The colour of each bound's curve. A pooled estimate shares it with the nearest plug-in one.
 _TONES: dict[str, b.Tone] = {
     "pooled_psi": "estimate",
     "difference_psi": "estimate",

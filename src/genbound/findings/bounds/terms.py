@@ -60,8 +60,8 @@ def estimate_terms(
 ) -> tuple[PairTerms, PairTerms | None]:
     """Return each pair's information, and the same with shuffled coins, where the truth is 0.
 
-    The second is the noise floor. An exact run has no noise, and so neither a floor nor pooled
-    terms.
+    The second is the noise floor. An exact run, which trains on every possible split, has no noise,
+    and so neither a floor nor pooled terms.
     """
     codes = None
     if has_label_pairs(trainings):
@@ -77,7 +77,7 @@ def estimate_terms(
         return PairTerms(terms, trainings.train_losses(coins).mean(axis=0))
 
     real = estimate(trainings.coins)
-    if trainings.gradients is not None:  # The mean over splits stays inside the root.
+    if trainings.gradients is not None:  # Average before the bound takes its square root.
         real.terms["gradients"] = trainings.gradients.mean(axis=0)
     if exact:
         return real, None

@@ -46,7 +46,8 @@ class FineTune:
         max_length: the number of tokens after which a text is cut. The default is 512, or the
             model's own limit if that is lower.
         lora_rank: freeze the pretrained weights, and train a LoRA adapter of this rank on each of
-            their linear layers. By default all the weights train.
+            the body's linear layers. A classifier's new layers train in full. By default all the
+            weights train.
 
     Examples:
         >>> learner = FineTune("distilbert/distilgpt2", epochs=3, lora_rank=8)

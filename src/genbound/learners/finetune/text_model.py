@@ -136,8 +136,8 @@ class TextModel(Fitted):
     def for_each_text(self, X: Features, compute: Callable[[list[Tokens]], Tensor]) -> Tensor:
         """Return what `compute` gives for each row, in float64 on the CPU and in the rows' order.
 
-        `compute` gets texts of one length, and returns a line for each. Without padding, no model
-        can let a text's neighbours change more than the rounding of its result.
+        `compute` gets texts of one length, and returns a line for each. Without padding, the
+        other texts of a batch affect a text's result only through rounding.
         """
         texts = self.tokens(X)
         groups = list(passes(texts, padding=False))
