@@ -54,7 +54,7 @@ class LossSignal:
         return cls(lowest, scale, reach, _LEAST_VARIANCE_SHARE * variance + 1e-10)
 
     def __call__(self, losses: Floats, start: Floats | None) -> Floats:
-        """Return the signals of (trainings, rows) losses. `start` has the losses before training."""
+        """Return the signals of (trainings, rows) losses. `start` has those before training."""
         if start is None:
             excess = (losses - self.lowest) / self.scale
             signals = np.arcsinh(1 / _KNEE) - np.arcsinh(excess / _KNEE)
