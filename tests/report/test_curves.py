@@ -46,3 +46,4 @@ def test_only_two_classes_make_the_pooled_bound_the_f_cmi_bound(runs):
         text = str(genbound.measure("knn", data, loss=loss, n=30, **SMALL).summary())
         assert "pooled loss-pair bound (pooled)" in text
         assert "pooled f-CMI" not in text
+        assert ("plug-in f-CMI bound" in text) == (data == "wine")

@@ -350,7 +350,6 @@ def _with_size(
         manifest.spec,
         supersamples=supersamples,
         splits=splits,
-        rows=len(dataset),
         units=count_units(len(dataset), dataset.groups),
         costly=costly,
         stored=earlier.spec if earlier else None,

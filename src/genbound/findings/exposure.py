@@ -12,7 +12,8 @@ copy must not reveal any single row of the data, so it lists no rows and hides c
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,7 +21,12 @@ from genbound.display import blocks as b
 from genbound.display.text import count, percent, with_interval
 from genbound.evidence import Evidence, Trainings
 from genbound.findings.question import AnalysisOptions, Question, Record, Results
-from genbound.information.memorization import FALSE_DISCOVERY_RATE, CoinTest, discoveries
+from genbound.information.memorization import (
+    FALSE_DISCOVERY_RATE,
+    CoinTest,
+    discoveries,
+    has_likely_discoveries,
+)
 from genbound.stats.arrays import Floats, Mask, ratio
 from genbound.stats.attack import Attack, Guesses, Targets
 from genbound.stats.influence import RowParts
@@ -46,9 +52,14 @@ _KEPT_SIGNALS = 2**25
 
 @dataclass(frozen=True)
 class ExposureRecord(Record):
-    """The attack's figures over all rows."""
+    """The attack's figures over all rows.
 
+    `may_expose` is True if some rows look exposed, whether or not the trainings suffice to be sure.
+    """
+
+    INTERNAL: ClassVar[tuple[str, ...]] = ("may_expose",)
     audit: Audit
+    may_expose: bool = field(default=False, kw_only=True)
 
 
 class ExposureQuestion(Question[Trainings]):
@@ -111,6 +122,7 @@ class ExposureQuestion(Question[Trainings]):
             wins_and_contests[:, guesses.rows] += guesses.wins()
         self.exposure = ratio(*wins_and_contests)
         self.exposed = self.exposure >= LEAST_EXPOSURE
+        may_expose = False
         if self.exposed.any() and not evidence.exact:
             # The test uses the models' outputs, and not the attack's guesses. Each block's guesses
             # depend on the other blocks' splits, so the distribution of a row's exposure under pure
@@ -118,9 +130,10 @@ class ExposureQuestion(Question[Trainings]):
             p_values, scored = np.ones(rows), ~np.isnan(self.exposure)
             p_values[self.exposed] = self._test.p_values(np.flatnonzero(self.exposed))
             self.exposed[scored] = discoveries(p_values[scored])
+            may_expose = has_likely_discoveries(p_values[scored])
         results.rows = results.rows.assign(exposure=self.exposure, exposed=self.exposed)
         audit = roc.audit(self.blank_audit(), self.exposure, self.exposed)
-        return ExposureRecord(replace(audit, notes=self._notes()))
+        return ExposureRecord(replace(audit, notes=self._notes()), may_expose=may_expose)
 
     def _notes(self) -> list[str]:
         """Return what a reader should know of the attack's limits."""

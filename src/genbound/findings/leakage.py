@@ -31,7 +31,13 @@ def finding(results: Results) -> Finding:
     if audit.exposed:
         level = worst([level, "notable"])
     statement = _statement(audit, subgroups, level, count(audit.exposed, shared=results.is_shared))
-    return Finding("leakage", level, statement, audit.auc, audit.interval, _next_step(audit, level))
+    next_step = _next_step(audit, level)
+    if level == "none" and results[ExposureRecord].may_expose:
+        level, next_step = "unknown", "Raise --supersamples, which keeps the trainings so far."
+        statement = (
+            f"A few rows look exposed, but the trainings are too few to be sure. {statement}"
+        )
+    return Finding("leakage", level, statement, audit.auc, audit.interval, next_step)
 
 
 def level_of(audit: Audit) -> Level:

@@ -10,6 +10,7 @@ from genbound.evidence import Evidence, Trainings
 from genbound.findings.question import AnalysisOptions, Question, Record, Results
 from genbound.stats.intervals import Spread
 from genbound.stats.sides import Losses, LossTally
+from genbound.stats.tails import tail_step, widened_towards_tail
 
 _MUCH_CLIPPED = 0.1  # The user is warned if this share of the held-out losses was cut down to 1.
 _INFINITE = "Some losses are infinite, so a mean that includes them has no value."
@@ -155,12 +156,14 @@ class LossQuestion(Question[Trainings]):
         if evidence.own_units:
             self.scaled, self.standardized = LossTally(), LossTally()
         self._baselines: list[float] = []
+        self._tail_steps: list[tuple[float, float]] = []  # in training and held out
         self._clipped_shares: list[tuple[float, float]] = []  # of all losses, and of held-out ones
 
     def add(self, trainings: Trainings) -> None:
         """Add a batch's losses, the loss of a constant guess, and the share that was clipped."""
         self._tally.add_units(trainings)
         if self.evidence.own_units:
+            self._tail_steps.append(_tail_steps(trainings))
             self.standardized.add_units(self.evidence.standardized(trainings))
             if self.evidence.has_scale:
                 self.scaled.add_units(self.evidence.scaled(trainings))
@@ -213,8 +216,29 @@ class LossQuestion(Question[Trainings]):
             spread=evidence.yardstick.spread,
             reason=_INFINITE if is_infinite else None,
         )
+        # A loss without an upper limit can be too skewed for a symmetric interval.
+        train_step, heldout_step = np.mean(self._tail_steps, axis=0).tolist()
+        record = replace(
+            record,
+            train_loss=widened_towards_tail(record.train_loss, train_step),
+            heldout_loss=widened_towards_tail(record.heldout_loss, heldout_step),
+            gap=widened_towards_tail(record.gap, heldout_step - train_step),
+        )
         return OwnLossRecord(
             **vars(replace(record, loss=figures)),
             scaled_losses=self.scaled.losses() if evidence.has_scale else None,
             standardized_gap=self.standardized.losses().gap,
         )
+
+
+def _tail_steps(trainings: Trainings) -> tuple[float, float]:
+    """Return how far an outlying unit moves one training's mean loss, in training and held out."""
+    units = trainings.by_unit()
+    if not np.isfinite(units.losses).all():
+        return 0.0, 0.0
+    steps = [
+        [tail_step(losses[side]) if side.any() else 0.0 for side in (trained, ~trained)]
+        for losses, trained in zip(units.losses, units.trained, strict=True)
+    ]
+    train, heldout = np.mean(steps, axis=0).tolist()
+    return train, heldout

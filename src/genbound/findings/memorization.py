@@ -140,11 +140,13 @@ def section(results: Results, thumbnails: Thumbnails, by_class: b.Bars | str) ->
     charts = [chart(results)] if (memorization > 0).any() else []
     yield b.Beside(charts if isinstance(by_class, str) else [*charts, by_class])
     test = "" if results.evidence.exact else ", and beyond chance"
+    reaching = count((memorization >= figures.threshold).sum(), shared=shared)
     yield b.Note(
         f"Flagged as memorized: {count(figures.flagged, shared=shared)} of the "
         f"{figures.scored:,} rows scored ({figures.scored_share:.1%} of all). A row is flagged if "
-        f"its memorization is {figures.threshold:g} or more{test}. Rows with a memorization of "
-        f"0 or less: {count((memorization <= 0).sum(), shared=shared)}."
+        f"its memorization is {figures.threshold:g} or more{test}. Rows with that much, by chance "
+        f"or not: {reaching}. Rows with 0 or less: "
+        f"{count((memorization <= 0).sum(), shared=shared)}."
     )
     if not shared:
         yield from listed(results.rows, thumbnails)

@@ -70,10 +70,11 @@ class RunScope(ScopeRecord):
         """Say what size of training the figures are for, and how many splits they rest on."""
         total = self.groups or self.rows
         share = "half" if self.n == total // 2 else "out"
+        part = "" if self.finished else "a part of "
         splits = f"all {self.splits:,}" if self.coins == "all" else self.splits
         sentence = (
             f"Every figure is for training on n = {self.n:,} {self.unit}, {share} of the "
-            f"{total:,}, over {counted(self.supersamples, 'supersample')} × {splits} splits"
+            f"{total:,}, over {part}{counted(self.supersamples, 'supersample')} × {splits} splits"
         )
         if self.flips:
             sentence += f", and {self.flips} flips each"
@@ -84,7 +85,7 @@ class RunScope(ScopeRecord):
             odd = "group" if self.groups else "row"
             sentence += f" One {odd} is left without a partner, and so has no figures of its own."
         # These are the plans that are small by default: for a large table, or a costly learner.
-        by_default = default_supersamples(self.n, rows=self.rows, units=total)
+        by_default = default_supersamples(self.n, units=total)
         is_small = self.supersamples in (1, by_default) and self.supersamples < RunSpec.supersamples
         if is_small and self.coins != "all":
             sentence += " To judge single rows more surely, raise --supersamples."

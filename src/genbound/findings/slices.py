@@ -194,7 +194,7 @@ def section(results: Results) -> Iterator[b.Block]:
             "chance from the rest of the column: ↑ marks a higher figure, and ↓ a lower one. The "
             "test allows for the number of comparisons."
         )
-    elif any(each.differences for each in all_slices):
+    elif any("heldout_loss" in each.differences for each in all_slices):
         yield b.Note("No subgroup differs beyond chance from the rest of its column.")
 
 

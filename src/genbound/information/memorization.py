@@ -73,6 +73,14 @@ def discoveries(p: Floats) -> NDArray[np.bool_]:
     return np.asarray(false_discovery_control(p, method="by") <= FALSE_DISCOVERY_RATE)
 
 
+def has_likely_discoveries(p: Floats) -> bool:
+    """Return whether some p-value would be significant if the rows were independent of each other.
+
+    That is Benjamini and Hochberg's rule, which asks about ten times less than `discoveries`.
+    """
+    return bool((false_discovery_control(p, method="bh") <= FALSE_DISCOVERY_RATE).any())
+
+
 def block_counts(
     heldout: NDArray[np.bool_], losses: NDArray[Any], blocks: Sequence[int]
 ) -> NDArray[np.signedinteger[Any]]:

@@ -110,6 +110,13 @@ def _verdict(comparison: ComparedRuns, runs: Mapping[str, NamedRun]) -> b.Answer
     if not pairs:
         why = " ".join(dict.fromkeys(each["reason"] for each in comparison.unpaired))
         return b.Answer("Verdict", f"It takes two runs on the same splits. {why}".strip(), "none")
+    infinite = [name for name, run in runs.items() if math.isnan(run.results[LossRecord].gap.mean)]
+    pairs = [pair for pair in pairs if pair.first not in infinite and pair.second not in infinite]
+    no_mean = (
+        f"Some losses are infinite in {' and '.join(infinite)}, so there is no mean to compare."
+    )
+    if not pairs:
+        return b.Answer("Verdict", no_mean, "none")
     beats: dict[str, list[str]] = {}
     for pair in pairs:
         if pair.verdict == "lower":
@@ -125,6 +132,8 @@ def _verdict(comparison: ComparedRuns, runs: Mapping[str, NamedRun]) -> b.Answer
         sentences.append("These rows cannot tell which run has the lower held-out loss.")
     elif undecided:
         sentences.append(f"For {counted(undecided, 'other pair')}, these rows cannot tell.")
+    if infinite:
+        sentences.append(no_mean)
     if len(pairs) == 1:
         (pair,) = pairs
         difference = figure(pair.heldout_loss, runs[pair.first].results.loss_format)

@@ -66,7 +66,10 @@ def shareable_results(results: Results) -> Results:
     audit = results[ExposureRecord].audit
     shared = results.with_records(
         SliceRecord(slices, slices),
-        ExposureRecord(replace(audit, roc=_coarse_curve(audit, results.evidence))),
+        ExposureRecord(
+            replace(audit, roc=_coarse_curve(audit, results.evidence)),
+            may_expose=results[ExposureRecord].may_expose,
+        ),
     )
     if LabelRecord in results:
         # These are the shown classes whose labels the models were too poor to judge.

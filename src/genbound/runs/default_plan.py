@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from genbound.runs.spec import RunSpec
 
-_ROWS_IN_ALL = 30_000  # A table gets as many supersamples as hold this many rows together.
+_UNITS_IN_ALL = 30_000  # A table gets as many supersamples as hold this many rows, or groups.
 _COSTLY_SPLITS = 20  # two blocks, which is the least that the attack needs
 
 
-def default_supersamples(n: int, *, rows: int, units: int) -> int:
+def default_supersamples(n: int, *, units: int) -> int:
     """Return the number of supersamples for a table: five if it is small, and down to one.
 
     The figures of a large table are steady after one supersample, which holds all its rows. But
@@ -22,12 +22,12 @@ def default_supersamples(n: int, *, rows: int, units: int) -> int:
         units: the number of rows, or of groups, from which the pairs are drawn.
 
     Examples:
-        >>> [default_supersamples(rows // 2, rows=rows, units=rows) for rows in (6000, 9000, 16000)]
+        >>> [default_supersamples(rows // 2, units=rows) for rows in (6000, 9000, 16000)]
         [5, 3, 1]
     """
     if n < units // 2:
         return RunSpec.supersamples
-    return max(1, min(RunSpec.supersamples, _ROWS_IN_ALL // rows))
+    return max(1, min(RunSpec.supersamples, _UNITS_IN_ALL // units))
 
 
 def with_default_size(
@@ -35,7 +35,6 @@ def with_default_size(
     *,
     supersamples: int | None,
     splits: int | None,
-    rows: int,
     units: int,
     costly: bool,
     stored: RunSpec | None,
@@ -49,7 +48,7 @@ def with_default_size(
         stored: the spec of the run that is resumed, if any. A default never makes that run smaller.
     """
     if supersamples is None:
-        supersamples = 1 if costly else default_supersamples(spec.n, rows=rows, units=units)
+        supersamples = 1 if costly else default_supersamples(spec.n, units=units)
         if stored:
             supersamples = max(supersamples, stored.supersamples)
     if splits is None:

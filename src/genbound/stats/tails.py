@@ -5,12 +5,13 @@ standard error. docs/theory/methods.md explains the remedies.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from genbound.stats.intervals import Z
+from genbound.stats.intervals import Spread, Z
 
 HEAVY_TAIL = 0.7  # above this index a sample's mean is unreliable (Vehtari et al. 2024)
 _FEWEST_VALUES = 16  # from which a tail is estimated
@@ -43,3 +44,27 @@ def margin_towards_tail(error: float, step: float) -> float:
     of counts. Such a value would move the mean by `step`, and add to its standard `error`.
     """
     return step + Z * math.hypot(error, step)
+
+
+def tail_step(values: NDArray[Any]) -> float:
+    """Return how far one of the most outlying values moves their mean, with its sign.
+
+    That is the mean of the values' influences, each weighted by its share of the variance. It is
+    near 0 unless the values are skewed.
+    """
+    deviations = values - values.mean()
+    size = np.abs(deviations).max()
+    if not size:
+        return 0.0
+    deviations = deviations / size  # This keeps the cubes from overflowing.
+    return float(size * np.sum(deviations**3) / np.sum(deviations**2) / len(values))
+
+
+def widened_towards_tail(figure: Spread, step: float) -> Spread:
+    """Return a figure whose symmetric interval now allows for one more outlying value."""
+    if figure.interval is None:
+        return figure
+    error = figure.margins()[1] / Z
+    low = figure.mean - margin_towards_tail(error, max(-step, 0))
+    high = figure.mean + margin_towards_tail(error, max(step, 0))
+    return replace(figure, interval=[low, high])

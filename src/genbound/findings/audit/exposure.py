@@ -59,7 +59,7 @@ class ModelExposureRecord(ExposureRecord):
         level_of_references: the level when the references are attacked.
     """
 
-    INTERNAL = ("level_in_a_class", "level_of_references")
+    INTERNAL = (*ExposureRecord.INTERNAL, "level_in_a_class", "level_of_references")
     audit: ModelAudit
     level_in_a_class: Level
     level_of_references: Level

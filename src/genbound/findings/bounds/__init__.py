@@ -103,6 +103,7 @@ class BoundQuestion(Question[PairedTrainings]):
         has_two_labels = self._has_label_pairs and len(self.evidence.classes or ()) == 2
         return BoundRecord(
             **vars(tables[-1]),
+            counts_predictions=self._has_label_pairs,
             losses_tell_predictions=has_two_labels and self.evidence.loss.formula == "0-1 loss",
             stability=None if squares is None else flips.stability_constants(squares, replicates),
             exact=flips.exact_figures(self._enumerations) if self._enumerations else None,

@@ -79,11 +79,13 @@ class BoundTables:
 class BoundRecord(BoundTables, Record):
     """The final models' bounds. `stability` needs flips, and `exact` needs an exact run.
 
-    `losses_tell_predictions` is True for two classes with the 0-1 loss. The bound on a pair's
-    losses is then the f-CMI bound.
+    `counts_predictions` is False if the predictions are no class labels, so that `fcmi` reads the
+    rounded losses in their place. `losses_tell_predictions` is True for two classes with the 0-1
+    loss. The bound on a pair's losses is then the f-CMI bound.
     """
 
-    INTERNAL = ("losses_tell_predictions",)
+    INTERNAL = ("counts_predictions", "losses_tell_predictions")
+    counts_predictions: bool
     losses_tell_predictions: bool
     stability: dict[str, dict[str, float | None]] | None
     exact: dict[str, Any] | None

@@ -93,9 +93,8 @@ def title(name: str, record: BoundRecord) -> str:
     """Return what a report on this run calls a bound."""
     if name == "pooled" and record.losses_tell_predictions:
         return "pooled f-CMI bound"
-    if name in PLUG_IN and "pooled" in record.bounds:
-        return f"plug-in {_WORDS[name]}"
-    return _WORDS[name]
+    words = "loss-pair bound" if name == "fcmi" and not record.counts_predictions else _WORDS[name]
+    return f"plug-in {words}" if name in PLUG_IN and "pooled" in record.bounds else words
 
 
 def headline(record: BoundRecord) -> tuple[str, ...]:
