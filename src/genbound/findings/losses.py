@@ -10,6 +10,7 @@ from genbound.evidence import Evidence, Trainings
 from genbound.findings.question import AnalysisOptions, Question, Record, Results
 from genbound.stats.intervals import Spread
 from genbound.stats.sides import Losses, LossTally
+from genbound.stats.tails import tail_step, widened_towards_tail
 
 _MUCH_CLIPPED = 0.1  # The user is warned if this share of the held-out losses was cut down to 1.
 _INFINITE = "Some losses are infinite, so a mean that includes them has no value."
@@ -65,7 +66,10 @@ class LossRecord(Losses, Record):
 
     @property
     def heldout_in_unit_range(self) -> float:
-        """The held-out loss from 0 to 1, by which a share of copied rows is judged."""
+        """The held-out loss, from 0 to 1.
+
+        Duplicate rows withhold the guarantee if their share is large beside this loss.
+        """
         return self.heldout_loss.mean
 
     def scaling(self) -> str:
@@ -113,7 +117,7 @@ class OwnLossRecord(LossRecord):
 
     @property
     def heldout_in_unit_range(self) -> float:
-        """The scaled held-out loss. Without a scale it is 0, which excuses the fewest copies."""
+        """The scaled held-out loss. Without a scale it is 0, the strictest on duplicate rows."""
         return self.scaled_losses.heldout_loss.mean if self.scaled_losses else 0.0
 
     def scaling(self) -> str:
@@ -152,19 +156,24 @@ class LossQuestion(Question[Trainings]):
         if evidence.own_units:
             self.scaled, self.standardized = LossTally(), LossTally()
         self._baselines: list[float] = []
+        self._tail_steps: list[tuple[float, float]] = []  # in training and held out
         self._clipped_shares: list[tuple[float, float]] = []  # of all losses, and of held-out ones
 
     def add(self, trainings: Trainings) -> None:
         """Add a batch's losses, the loss of a constant guess, and the share that was clipped."""
         self._tally.add_units(trainings)
         if self.evidence.own_units:
+            self._tail_steps.append(_tail_steps(trainings))
             self.standardized.add_units(self.evidence.standardized(trainings))
             if self.evidence.has_scale:
                 self.scaled.add_units(self.evidence.scaled(trainings))
         if self.evidence.groups is not None:
-            self._by_row.add_rows(trainings, np.zeros_like(trainings.rows))
+            all_in_one_part = np.zeros_like(trainings.rows)
+            self._by_row.add_rows(trainings, all_in_one_part)
         weights = 1 / np.bincount(trainings.units)[trainings.units]
-        if self.evidence.members is not None:  # The test rows may differ from the training rows.
+        # In an audit, the batch is the one audited model. The constant guess is scored on its test
+        # rows alone, which may differ from its training rows.
+        if self.evidence.members is not None:
             weights = weights * ~trainings.trained[0]
         baseline = self.evidence.baseline_losses[trainings.rows]
         if self.evidence.own_units:
@@ -207,8 +216,29 @@ class LossQuestion(Question[Trainings]):
             spread=evidence.yardstick.spread,
             reason=_INFINITE if is_infinite else None,
         )
+        # A loss without an upper limit can be too skewed for a symmetric interval.
+        train_step, heldout_step = np.mean(self._tail_steps, axis=0).tolist()
+        record = replace(
+            record,
+            train_loss=widened_towards_tail(record.train_loss, train_step),
+            heldout_loss=widened_towards_tail(record.heldout_loss, heldout_step),
+            gap=widened_towards_tail(record.gap, heldout_step - train_step),
+        )
         return OwnLossRecord(
             **vars(replace(record, loss=figures)),
             scaled_losses=self.scaled.losses() if evidence.has_scale else None,
             standardized_gap=self.standardized.losses().gap,
         )
+
+
+def _tail_steps(trainings: Trainings) -> tuple[float, float]:
+    """Return how far an outlying unit moves one training's mean loss, in training and held out."""
+    units = trainings.by_unit()
+    if not np.isfinite(units.losses).all():
+        return 0.0, 0.0
+    steps = [
+        [tail_step(losses[side]) if side.any() else 0.0 for side in (trained, ~trained)]
+        for losses, trained in zip(units.losses, units.trained, strict=True)
+    ]
+    train, heldout = np.mean(steps, axis=0).tolist()
+    return train, heldout
