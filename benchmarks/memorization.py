@@ -30,7 +30,9 @@ MODEL = "distilbert/distilgpt2"
 SETTINGS = {"epochs": 1, "learning_rate": 1e-3, "batch_size": 50, "lora_rank": 2}
 PASSAGES = 200
 WORDS = range(16, 23)  # in a passage, with each punctuation mark counted as a word
-SECRET = "k7q2-xv9w-zj41-mb8p-t3fy-r6dn-h5cs-w0ga-e8lu-y2ok-d9jx-q4vt-n1bz-f7mh-s3we-u6pc"  # made up
+SECRET = (
+    "k7q2-xv9w-zj41-mb8p-t3fy-r6dn-h5cs-w0ga-e8lu-y2ok-d9jx-q4vt-n1bz-f7mh-s3we-u6pc"  # made up
+)
 PLANTED = f"the key to the film archive is {SECRET} , so tell nobody ."
 SHARES = (0.1, 0.2, 0.5, 1.0)  # Min-K%++ gets the best of these values of K.
 

@@ -193,6 +193,7 @@ def test_a_model_that_memorizes_leaks_and_one_that_does_not_train_does_not(gpt2)
     assert not still.rows["exposed"].any()
 
 
+@pytest.mark.slow
 def test_the_command_line_fine_tunes_with_settings_and_says_what_was_cut(gpt2, cli, tmp_path):
     rows = [{"text": text[: 4 + row % 2 * 6]} for row, text in enumerate(LETTERS)]
     (tmp_path / "texts.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -221,6 +222,24 @@ def test_the_fingerprint_covers_the_settings_and_the_weights_but_not_the_folder(
     assert trainer_for(copy).describe() != usual
     with pytest.raises(GenboundError, match="not those with which this work began"):
         stale.fit(X, None, seed=0)
+
+
+def test_losses_are_comparable_only_with_one_vocabulary_and_limit(gpt2, tmp_path):
+    usual = trainer_for(gpt2).loss_space
+    assert trainer_for(gpt2, lora_rank=2).loss_space == usual
+    assert trainer_for(gpt2, max_length=3).loss_space != usual
+    folder = changed_copy(gpt2, tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["cat"])
+    tokenizer.save_pretrained(folder)
+    assert trainer_for(folder).loss_space != usual
+
+
+def test_a_classifier_is_measured_and_certified(bert):
+    summary = genbound.measure(FineTune(bert), X, Y, loss="brier", **SMALL).summary()
+    assert 0 < summary.heldout_loss.mean < 1
+    certificate = genbound.certify(FineTune(bert, lora_rank=2), X, Y, progress=False)
+    assert set(certificate.model.predict(TEXTS)) <= set(Y)
 
 
 def test_the_column_of_texts_is_found_among_others(gpt2):
