@@ -127,6 +127,8 @@ def test_the_holdout_method_certifies_a_model_that_takes_dictionaries():
     learner = TorchLearner(ByKeyword, epochs=2)
     certificate = genbound.certify(learner, X, Y, method="holdout", progress=False)
     assert certificate.model.predict(X).shape == (ROWS,)
+    with pytest.raises(GenboundError, match="Use the holdout method"):
+        genbound.certify(learner, X, Y, progress=False)
 
 
 def test_a_run_does_not_resume_with_renamed_tensors(tmp_path):

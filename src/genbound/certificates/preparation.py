@@ -173,6 +173,11 @@ def _require_suitable(request: Request, setup: Setup, method: str, *, has_noise:
             f"{setup.preset} has batch norm, but the bound covers only learned parameters. "
             f"Certify {_SUITABLE_PRESETS} or your own network, or use the holdout method."
         )
+    if setup.layout:  # The certificate's folder could not rebuild such a network.
+        raise GenboundError(
+            f"X is a dictionary of tensors, which the {method} method does not take. Use the "
+            "holdout method."
+        )
     if request.dataset.groups is not None:
         raise GenboundError(
             f"These rows come in groups, and the {method} method needs independent rows. "

@@ -14,7 +14,7 @@ from genbound.cli.report import output_for
 # The help text of --learner.
 _LEARNERS = (
     "linear, forest, boosting, knn, mlp; the networks cnn, cnn-wide, lenet, fcnn, tabular-net, "
-    "scattering, resnet50, resnet50-frozen; or file.py:object."
+    "scattering, resnet50, resnet50-frozen; finetune:MODEL; or file.py:object."
 )
 
 

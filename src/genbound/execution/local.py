@@ -29,6 +29,8 @@ _WORKER_ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "VECLIB_MAXIMUM_THREADS": "1",
     "LOKY_MAX_CPU_COUNT": "1",
+    # loky restarts a worker that has grown by 300 MB, which a fine-tuning does without any leak.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**32),
     "PYTHONUNBUFFERED": "1",  # Workers are ended by a kill, which would lose buffered prints.
     # With these, glibc keeps freed memory for reuse. Otherwise a neural network would have to get
     # its memory from the system again at every training step.

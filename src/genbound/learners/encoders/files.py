@@ -43,7 +43,7 @@ def find_folder(model: str, revision: str | None) -> Path:
             _snapshot(model, folder.name, _text_files(folder))
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise GenboundError(
-            f"The encoder {model} lacks config.json or model.safetensors. Give a model's name on "
+            f"The model {model} lacks config.json or model.safetensors. Give a model's name on "
             "Hugging Face, or a folder that save_pretrained wrote."
         )
     return folder
