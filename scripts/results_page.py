@@ -22,6 +22,8 @@ ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 PAGE = ROOT / "docs" / "results.md"
 CLOSE = 0.1  # the largest relative difference from a published figure that counts as close
+# The flags that made a certificate in results/tightest/, beside those that its JSON names.
+FURTHER_FLAGS = {"fashion-mnist-self": " --epochs 80"}
 
 Outcomes = dict[str, Outcome]  # by the stem of the result's file, such as "mnist-4v9.full"
 TableRow = tuple[str, ...]
@@ -152,9 +154,10 @@ def tightest() -> Iterator[TableRow]:
     for path in sorted((RESULTS / "tightest").glob("*.json"), reverse=True):
         certificate = json.loads(path.read_bytes())
         assert (certificate["delta"], certificate["doubts"]) == (0.05, [])
+        command = "genbound certify {data} --model {model} --method {method}".format(**certificate)
         choices = max(line["choices"] for line in certificate["ledger"])
         yield (
-            "`genbound certify {data} --model {model} --method {method}`".format(**certificate),
+            f"`{command}{FURTHER_FLAGS.get(path.stem, '')}`",
             f"**{rounded_up(certificate['risk_bound'])}**",
             certificate["kind"],
             f"{certificate['train_loss']:.4f}",
