@@ -85,6 +85,15 @@ class TimeOrder(_Dependence, _InColumns, frozen=True):
         )
 
 
+class TimeColumn(_InColumns, frozen=True):
+    """A learner without labels models a time, though the rows show no dependence along it."""
+
+    text = """A date or time seems to be among the features, in {self.where}. Rows that are near in
+        time are not alike, but the learner models the time too, so later rows may get a far higher
+        loss than held-out ones. Unless you mean to model it, remove it from X (--ignore), or give
+        it to measure --time (time=)."""
+
+
 class IdColumn(_Dependence, _InColumns, frozen=True):
     """Rows whose IDs are near each other are alike."""
 

@@ -20,6 +20,11 @@ _REMEDIES = (
         "before the model, or use a preset, which does so itself.",
     ),
     (
+        r"datetime64dtype|not '(timestamp|period|datetime\.date(time)?)'",
+        "X has dates, and the learner takes only numbers: remove that column from X (--ignore), "
+        "give it to measure --time (time=), or turn it into numbers, such as an age in days.",
+    ),
+    (
         r"'groups' parameter should not be none",
         "The learner's own folds need groups: name them with groups= / --groups.",
     ),

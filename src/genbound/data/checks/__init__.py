@@ -1,9 +1,10 @@
 """Look for signs that the rows are not independent draws, or that a feature gives the label away.
 
-`check_rows` is the entry. It gathers the results of three searches:
+`check_rows` is the entry. It gathers the results of four searches:
 
 - `answers` finds features from which the label can be read off.
 - `copies` finds rows that repeat an earlier row.
+- `texts` finds texts that are near-copies of each other.
 - `columns` finds columns that look like a time or an ID, and `dependence` tests whether the rows
   that such a column puts together are alike. It compares rows by a few numbers for each row,
   their *sketch*, which `features` computes.
@@ -22,8 +23,11 @@ from genbound.data.checks.columns import TellingColumn, telling_columns
 from genbound.data.checks.copies import unexplained_copies
 from genbound.data.checks.dependence import SketchedRows
 from genbound.data.checks.features import Rows, feature_sketch, label_sketch, text_sketch
-from genbound.data.dataset import Dataset
+from genbound.data.checks.texts import have_near_copied_texts
+from genbound.data.dataset import Dataset, take_rows
 from genbound.data.wording import listing
+
+_MOST_SINGLE_FEATURES = 1000  # Without labels, up to this many features are each tested alone.
 
 
 def check_rows(dataset: Dataset) -> list[Caution]:
@@ -75,6 +79,9 @@ def _dependence_cautions(
         label_sketch(dataset)[rows],
         dataset.targets[rows],
         classifies=dataset.classes is not None,
+        all_features=lambda some: feature_sketch(
+            take_rows(dataset.X, rows[some]), without=keys, most=_MOST_SINGLE_FEATURES
+        ),
         has_labels=not dataset.no_labels,
     )
     confirmed = [each for each in columns if _shows_dependence(each, rows, sketched)]
@@ -84,11 +91,14 @@ def _dependence_cautions(
 
     groups = confirmed_names("group_id") or confirmed_names("repeating")
     id_features = [each.name for each in columns if each.role == "row_id" and each.is_feature]
+    time_features = [each.name for each in columns if each.role == "time" and each.is_feature]
     cautions: list[Caution] = []
     if groups:
         cautions.append(about_rows.PossibleGroups(groups))
     if times := confirmed_names("time"):
         cautions.append(about_rows.TimeOrder(times))
+    elif time_features and dataset.no_labels:  # With labels, a date is an ordinary predictor.
+        cautions.append(about_rows.TimeColumn(_storable_names(time_features)))
     if row_ids := confirmed_names("row_id"):
         cautions.append(about_rows.IdColumn(row_ids))
     elif id_features:
@@ -97,7 +107,7 @@ def _dependence_cautions(
         # The rows are taken in the order of the lines, where only a strong likeness counts.
         if sketched.depend_along(np.arange(len(rows)), strict=False):
             cautions.append(about_rows.LineOrder())
-        elif sketched.have_near_copies():
+        elif sketched.have_near_copies() or have_near_copied_texts(dataset.X, rows, keys):
             cautions.append(about_rows.NearCopies())
     return cautions
 

@@ -88,6 +88,9 @@ def _code_of_each_class(column: pd.Series, targets: NDArray[Any]) -> NDArray[np.
 
     The values are returned as codes 0, 1, …, which are equal where the values are.
     """
+    head = slice(_SAMPLED_ROWS)  # Most columns vary within a class in their first rows already.
+    if len(column) > head.stop and _code_of_each_class(column.iloc[head], targets[head]) is None:
+        return None
     try:
         codes = pd.factorize(column, use_na_sentinel=False)[0]
     except TypeError:  # lists and the like, which cannot be compared as single values

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from genbound.data.checks.features import feature_columns, sift_columns
+from genbound.data.checks.texts import UNSPACED
 from genbound.data.dataset import Dataset, Features
 
 Role = Literal["time", "row_id", "group_id", "repeating"]
@@ -272,14 +273,17 @@ def _is_row_id(name: Any, column: pd.Series) -> bool:
     head, text = column.iloc[:_HEAD], _head_text(column)
     if _is_number(column) and _rises_evenly(head.to_numpy(np.float64, na_value=np.nan)):
         return True
+    is_prose = text is not None and text.str.contains(rf"[\s{UNSPACED}]").any()
+    if is_prose and not is_named_as_id(name):  # Prose is distinct too, but is not an ID.
+        return False
     if (text is None and not _is_whole(head)) or not head.is_unique or not column.is_unique:
         return False
     if is_named_as_id(name):
         return True
     if len(column) < _FEWEST_ROWS:
         return False
-    if text is not None:  # Text with spaces is prose, which is distinct too but is not an ID.
-        return not text.str.contains(r"\s").any()
+    if text is not None:
+        return True
     # Whole numbers such as prices are distinct too, but neither sorted nor close together.
     is_dense = float(column.max()) - float(column.min()) < 1.5 * len(column)
     return _is_whole(column) and (is_dense or _is_sorted(column))

@@ -5,7 +5,7 @@ Rows are compared by a 64-bit hash of their features.
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,14 @@ from pandas.util import hash_array
 from scipy import sparse
 
 from genbound.data.checks.features import Rows, as_table, feature_columns
+from genbound.data.checks.texts import SHORT_TEXT, WORD
 from genbound.data.dataset import Dataset, Features
 from genbound.data.fingerprint import canonical_column, canonical_csr, canonical_numbers, row_chunks
 
 _COMMON = 20  # A row that occurs this often is a common value, and not a copied record.
-_SHORT_TEXT = 25  # characters. Many people may write "ok" or "no comment".
+# A table was multiplied if nearly all its rows recur, and most are copies of ten or more records.
+_NEARLY_ALL, _FEWEST_RECORDS = 0.9, 10
+_PROSE = 4  # words. A text with fewer may be the name of a category.
 _MOST_COLUMNS = 200  # Chance explains a repeat of a wider row only if that row is common.
 _MOST_ONE_HOT_COLUMNS = 20_000  # Wider tables are not searched for one-hot codes.
 # `_could_repeat_by_chance` estimates in two ways how many repeats of a row chance would give.
@@ -94,6 +97,8 @@ def _could_repeat_by_chance(X: Features) -> NDArray[np.bool_]:
 
     - The chances of its values are multiplied, as if the columns were independent.
     - Its near misses are counted, which are the rows that differ from it in only one column.
+
+    None of this excuses the records of a table that consists of little but their copies.
     """
     _, first_rows, distinct_row, counts = np.unique(
         feature_hashes(X), return_index=True, return_inverse=True, return_counts=True
@@ -102,8 +107,9 @@ def _could_repeat_by_chance(X: Features) -> NDArray[np.bool_]:
     # occurs. `distinct_row` leads from the rows of X to those entries.
     explained = counts >= _COMMON
     columns = [canonical_column(column) for column in _narrowed_columns(X, first_rows)]
+    multiplied = _multiplied_records(columns, counts)
     if not columns:
-        return np.asarray(explained[distinct_row])
+        return np.asarray((explained & ~multiplied)[distinct_row])
 
     codes = [pd.factorize(values, use_na_sentinel=False)[0] for _, values, _ in columns]
     # A row's hash is the sum of its cells' hashes, so a subtraction leaves one column out.
@@ -119,7 +125,41 @@ def _could_repeat_by_chance(X: Features) -> NDArray[np.bool_]:
         near_misses = _other_rows_with(pd.factorize(row_hashes - cell_hash)[0], counts)
         explained |= near_misses * chance >= _BY_NEAR_MISSES
     explained |= expected_repeats >= _BY_INDEPENDENT_COLUMNS
-    return np.asarray(explained[distinct_row])
+    return np.asarray((explained & ~multiplied)[distinct_row])
+
+
+def _multiplied_records(
+    columns: list[tuple[str, NDArray[Any], list[str]]], counts: NDArray[Any]
+) -> NDArray[np.bool_]:
+    """Mark the distinct rows that are records, if the table consists of little but their copies.
+
+    A *record*, unlike a combination of categories, has something that no other distinct row has:
+    a text of four or more words, or two continuous measurements. A very wide row is a record too.
+
+    Args:
+        columns: `canonical_column` of each column of the distinct rows, or none if they are wide.
+        counts: how often each distinct row occurs.
+    """
+    recurs = counts > 1
+    if counts[recurs].sum() < _NEARLY_ALL * counts.sum():
+        return np.zeros_like(recurs)
+    is_record = np.full(len(counts), not columns)
+    measurements = np.zeros(len(counts), dtype=int)
+    for kind, values, texts in columns:
+        is_own = ~pd.Series(values).duplicated(keep=False).to_numpy()
+        if kind == "text":
+            for row in np.flatnonzero(is_own & (values >= 0)):
+                is_record[row] |= _is_prose(texts[values[row]])
+        elif kind == "number" and is_own.any() and _chance_on_grid(values) == 0:
+            measurements += is_own
+    copied = recurs & (is_record | (measurements >= 2))
+    is_multiplied = copied.sum() >= _FEWEST_RECORDS and counts[copied].sum() > counts.sum() / 2
+    return np.asarray(copied & is_multiplied)
+
+
+def _is_prose(text: str) -> bool:
+    """Return whether a text has four or more words. The rest of a long text is not read."""
+    return len(list(islice(WORD.finditer(text), _PROSE))) == _PROSE
 
 
 def _narrowed_columns(X: Features, rows: Rows) -> list[pd.Series]:
@@ -169,7 +209,7 @@ def _least_chance(kind: str, values: NDArray[Any], texts: list[str]) -> NDArray[
     if kind == "text":
         # Only short texts recur by chance. A missing value has the code -1, and so picks the last
         # item, which is True.
-        is_short = np.array([*(len(text) < _SHORT_TEXT for text in texts), True])
+        is_short = np.array([*(len(text) < SHORT_TEXT for text in texts), True])
         return np.asarray(is_short[values] / len(is_short))
     return 0.0
 

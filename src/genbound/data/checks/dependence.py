@@ -10,9 +10,11 @@ These words are used throughout:
 - The *likeness* is the correlation between two rows of the same bunch.
 - A row's *sketch* is a few standardized numbers that stand for its features or its label.
 - A *residual* is the part of a label that a linear model of the features does not explain.
+- A value's *spread* is its distance from the mean of its column.
 - A *stratum* is a stretch of rows with like labels, in a table that is sorted by its label.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +29,9 @@ Bunches = NDArray[np.intp]  # This gives, for each row, the number of the bunch 
 
 _SHUFFLES, _SHUFFLES_AT_ONCE = 2000, 20
 _NEIGHBOURS = 20  # how many of a row's nearest rows are searched for near-copies
+# Larger clusters are sought too, up to this many rows, if each is so small a share of the table
+# that they cannot be the few components of a mixture.
+_LARGEST_CLUSTER, _CLUSTER_SHARE = 100, 1 / 15
 _LARGEST_ANGLE = 2e-4  # in radians, between two directions that count as one straight line
 _STRETCHES, _STRETCH_ROWS = 40, 100  # the sample of a large table
 _FEWEST_ROWS = 12
@@ -39,6 +44,7 @@ _SORTED_STRATUM = 30  # rows of nearly the same label, in a table sorted by a nu
 # and show a little likeness that does no harm, so the order of the lines must show more.
 # BY_COLUMN is for bunches that an ID or a time gives, and BY_LINE for the order of the lines.
 _FEATURES = 0.45
+_ONE_FEATURE = 0.05
 _LABELS_BY_COLUMN = 0.005
 _LABELS_BY_LINE = 0.35
 _RESIDUALS_BY_LINE = 0.2
@@ -58,6 +64,7 @@ class SketchedRows:
         labels: (rows, columns), numbers that are close where the labels are alike.
         targets: (rows,) positions among the classes, or the numbers to predict.
         classifies: whether the targets are classes.
+        all_features: returns the standardized features of some rows, also those not in the sketch.
         has_labels: if False, `labels` and `targets` are constant. The features are then what a
             model's loss is about, so they are held to the stricter limits of labels.
     """
@@ -66,6 +73,7 @@ class SketchedRows:
     labels: Values
     targets: NDArray[np.number]
     classifies: bool
+    all_features: Callable[[Rows], Values]
     has_labels: bool = True
 
     def depend_within(self, ids: Rows) -> bool:
@@ -75,6 +83,8 @@ class SketchedRows:
             return False
         if self._are_alike(rows, self.features[rows], [ids[rows]], strict=True):
             return True
+        if not self.has_labels:
+            return _one_column_is_alike(self.all_features(rows), [ids[rows]])
         return self._slopes_differ(rows, [ids[rows]], least=_SLOPES_BY_COLUMN)
 
     def depend_by_value(self, values: Rows) -> bool:
@@ -116,10 +126,7 @@ class SketchedRows:
         rows = _in_order(ranks)
         if len(rows) < _FEWEST_ROWS:
             return False
-        # A feature that only rises or falls in this order, as age does with birth date, is ignored.
-        steps = np.diff(self.features[rows], axis=0)
-        follows_order = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
-        features = self.features[rows][:, ~follows_order]
+        features = _without_sorted(self.features[rows])
         # Rows are bunched in four ways: in pairs, in pairs shifted by one row, by the quarter of
         # the order in which they lie, and by the twentieth.
         places = np.arange(len(rows))
@@ -131,8 +138,11 @@ class SketchedRows:
             features = _centred_within(features, strata)
             return any(are_alike(features, bunches, least=_FEATURES) for bunches in adjacent)
         quarters, twentieths = (places * count // len(rows) for count in (4, 20))
-        if self._are_alike(rows, features, [*adjacent, quarters, twentieths], strict=strict):
+        ways = [*adjacent, quarters, twentieths]
+        if self._are_alike(rows, features, ways, strict=strict):
             return True
+        if not self.has_labels:
+            return strict and _one_column_is_alike(_without_sorted(self.all_features(rows)), ways)
         # The remaining tests look for drift: the residuals shift along the order, or the slopes of
         # a linear model change.
         if are_alike(self._residuals(rows), quarters, least=_RESIDUALS_BY_QUARTER):
@@ -158,12 +168,15 @@ class SketchedRows:
             return False
         # `offsets` leads from each sampled row, or query, to its nearest rows. Small changes leave
         # rows in tight clusters, and interpolation leaves them on straight lines.
-        offsets = measured[_nearest_rows(measured, queries)] - measured[queries, None]
+        reach = int(np.clip(_CLUSTER_SHARE * len(measured), _NEIGHBOURS, _LARGEST_CLUSTER))
+        offsets = measured[_nearest_rows(measured, queries, reach)] - measured[queries, None]
+        shares = [_in_tight_cluster(offsets).mean()]
+        offsets = offsets[:, : _NEIGHBOURS + 1]
         clustered = _in_tight_cluster(offsets)
         # Oversampling copies only one class, so each class with a quarter of the queries is also
         # judged on its own.
         classes = np.flatnonzero(np.bincount(codes[queries]) >= _QUERIES / 4)
-        shares = [clustered.mean(), *(clustered[codes[queries] == each].mean() for each in classes)]
+        shares += [clustered[codes[queries] == each].mean() for each in classes]
         continuous = distinct[distinct >= 20] > len(queries) / 2
         interpolated = _on_a_line(offsets[..., continuous])
         return bool(max(shares) > _NEAR_COPIES or interpolated.mean() > _ON_LINES)
@@ -179,11 +192,16 @@ class SketchedRows:
         """
         # Each test pairs the values to compare with the least likeness that counts for them.
         least_of_residuals = _LABELS_BY_COLUMN if strict else _RESIDUALS_BY_LINE
+        least_of_features = _FEATURES if self.has_labels else least_of_residuals
+        residuals = self._residuals(rows)
         tests = [
             (_centred(self.labels[rows]), _LABELS_BY_COLUMN if strict else _LABELS_BY_LINE),
-            (self._residuals(rows), least_of_residuals),
-            (_centred(features), _FEATURES if self.has_labels else least_of_residuals),
+            (residuals, least_of_residuals),
+            (_centred(features), least_of_features),
+            (_spreads(features), least_of_features),
         ]
+        if not self.classifies:
+            tests.append((_spreads(residuals), least_of_residuals))
         return any(
             are_alike(values, bunches, least=least) for values, least in tests for bunches in ways
         )
@@ -227,6 +245,39 @@ def _few_of_each_value(values: Rows) -> Rows:
     return np.asarray(rows[np.arange(len(rows)) - np.searchsorted(ordered, ordered) < most])
 
 
+def _without_sorted(features: Values) -> Values:
+    """Return the features without those that only rise or fall, as age does with birth date."""
+    steps = np.diff(features, axis=0)
+    return features[:, ~((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))]
+
+
+def _one_column_is_alike(features: Values, ways: list[Bunches]) -> bool:
+    """Return whether a single feature, or its spread, is alike in any way of bunching the rows.
+
+    An average over many features would hide that one. It is chosen on every other bunch and tested
+    on the rest, so that many features raise no more false alarms than one does.
+    """
+    if not features.size:
+        return False
+    values = np.hstack([features, _spreads(features)])
+    for bunches in ways:
+        chooses = np.r_[0, np.cumsum(np.diff(bunches) != 0)] % 2 == 0
+        if chooses.all():
+            continue
+        column = _most_alike_column(_centred(values[chooses]), bunches[chooses])
+        tested = _centred(values[~chooses, column][:, None])
+        if are_alike(tested, bunches[~chooses], least=_ONE_FEATURE):
+            return True
+    return False
+
+
+def _most_alike_column(values: Values, bunches: Bunches) -> int:
+    """Return the place of the column with the highest likeness. Arguments are as for `likeness`."""
+    sums = np.add.reduceat(values, np.flatnonzero(np.r_[True, np.diff(bunches) != 0]))
+    squares = np.square(values).sum(axis=0)
+    return int(np.argmax(np.square(sums).sum(axis=0) / (squares + 1e-12)))
+
+
 def _without_most_alike(features: Values, bunches: Bunches) -> Values:
     """Return the features without the most alike, which may be the column that made the bunches."""
     ranking = np.argsort([likeness(column[:, None], bunches) for column in features.T])
@@ -262,6 +313,11 @@ def _in_order(ranks: Rows) -> Rows:
 def _centred(values: Values) -> Values:
     """Return the values less the mean of their column."""
     return np.asarray(values - values.mean(axis=0, dtype=np.float64))
+
+
+def _spreads(values: Values) -> Values:
+    """Return how far each value is from the mean of its column, less the mean of that distance."""
+    return _centred(np.abs(_centred(values)))
 
 
 def _centred_within(values: Values, strata: Bunches) -> Values:
@@ -346,12 +402,12 @@ def _slope_gradients(features: Values, label: Values) -> Values:
     return _centred(gradients)
 
 
-def _nearest_rows(features: Values, queries: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Return (queries, 21): each query row itself, and its 20 nearest rows, nearest first.
+def _nearest_rows(features: Values, queries: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+    """Return (queries, count + 1): each query row itself, and its nearest rows, nearest first.
 
     For so few queries in so many columns, a search tree is slower than comparing all rows.
     """
-    search = NearestNeighbors(n_neighbors=_NEIGHBOURS + 1, algorithm="brute").fit(features)
+    search = NearestNeighbors(n_neighbors=count + 1, algorithm="brute").fit(features)
     rows = search.kneighbors(features[queries], return_distance=False)
     # The search's quick formula loses digits, so near-copies are put in order by true distances.
     distances = np.linalg.norm(features[rows] - features[queries, None], axis=2)
@@ -362,8 +418,9 @@ def _in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:
     """Return, for each row, whether it has a few near-copies and no other row nearly as close.
 
     A row counts if one of its neighbours lies three times as far away as the one before, or twice
-    as far from the fifth neighbour on. For independent rows that is rare, unless they vary in only
-    one direction, where half count. Exact copies are ignored.
+    as far from the fifth neighbour on, or eight times as far after the twentieth. For independent
+    rows that is rare, unless they vary in only one direction, where half count. Exact copies are
+    ignored.
 
     Args:
         offsets: (rows, neighbours, columns), from each row to its neighbours, nearest first.
@@ -371,7 +428,8 @@ def _in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:
     distances = np.linalg.norm(offsets, axis=2)
     inner, outer = distances[:, :-1], distances[:, 1:]
     # This is the factor by which the distance must grow, from each neighbour to the next.
-    least_jumps = np.where(np.arange(inner.shape[1]) < 4, 3, 2)
+    places = np.arange(inner.shape[1])
+    least_jumps = np.select([places < 4, places < _NEIGHBOURS], [3, 2], default=8)
     return np.asarray(((inner > 0) & (outer > least_jumps * inner)).any(axis=1))
 
 

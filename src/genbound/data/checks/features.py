@@ -79,15 +79,18 @@ def sift_columns(
     return passed
 
 
-def feature_sketch(X: Features, without: Collection[Any] = ()) -> NDArray[np.float32]:
-    """Return (rows, at most 32) standardized numbers that are close where the rows are alike.
+def feature_sketch(
+    X: Features, without: Collection[Any] = (), most: int = _WIDTH
+) -> NDArray[np.float32]:
+    """Return (rows, columns) standardized numbers that are close where the rows are alike.
 
     Dense features are represented by columns picked at random. A sparse column is mostly zeros, so
-    all sparse columns are summed into 32. Constant columns are dropped.
+    all sparse columns are summed into a few. Constant columns are dropped.
 
     Args:
         X: the features.
         without: the names, or places, of columns to leave out.
+        most: the largest number of columns to return.
     """
     generator = np.random.default_rng(0)
     width = math.prod(X.shape[1:])
@@ -97,10 +100,10 @@ def feature_sketch(X: Features, without: Collection[Any] = ()) -> NDArray[np.flo
         # Each column is added to one column of the sketch, with a random sign.
         signs = np.where(is_kept, generator.choice([-1.0, 1.0], width), 0)
         places = np.arange(width)
-        folding = sparse.csr_array((signs, (places, places % _WIDTH)), (width, _WIDTH))
+        folding = sparse.csr_array((signs, (places, places % most)), (width, most))
         columns = feature_columns(X @ folding)
     else:
-        columns = feature_columns(X, generator.permutation(np.flatnonzero(is_kept))[:_WIDTH])
+        columns = feature_columns(X, generator.permutation(np.flatnonzero(is_kept))[:most])
     numbers = [_as_numbers(column, generator) for column in columns]
     varying = [_standardized(column) for column in numbers if np.ptp(column) > 0]
     return np.array(varying, dtype=np.float32).reshape(len(varying), X.shape[0]).T
