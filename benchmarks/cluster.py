@@ -82,12 +82,15 @@ def _scheduling(client) -> Ratio:
         return clocks() - before
 
     sleepers(0.5, 2 * MANY)  # every worker's first imports
-    wall = sleepers(SLEEP, ROUNDS * MANY)[0]
+    # A run of one round shows what any run costs: sending the job, and the few trainings that
+    # check the learner at the end.
+    fixed = sleepers(SLEEP, MANY)[0]
+    wall = sleepers(SLEEP, (1 + ROUNDS) * MANY)[0] - fixed
     added = 1000 * (wall / ROUNDS - SLEEP)
     flood, scheduler, main = sleepers(0, FLOOD) / FLOOD * 1000
     detail = (
-        f"{ROUNDS * MANY} trainings of {SLEEP:g} s took {wall:.1f} s, against {ROUNDS * SLEEP:g} s "
-        f"with no cost, sending the data included. {FLOOD} that take no time passed at "
+        f"{MANY} trainings of {SLEEP:g} s took {fixed:.1f} s, and {ROUNDS * MANY} more added "
+        f"{wall:.1f} s, against {ROUNDS * SLEEP:g} s with no cost. {FLOOD} of no time passed at "
         f"{1000 / flood:.0f} a second, with all processes on {os.cpu_count()} cores; each cost "
         f"{scheduler:.1f} ms of the scheduler's processor time and {main:.1f} ms of the main "
         f"process's, which caps any cluster at about {1000 / max(scheduler, main):.0f} a second"
