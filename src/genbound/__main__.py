@@ -7,10 +7,11 @@ import gc
 import os
 import signal
 import sys
+import time
 import warnings
 
 from genbound.cli import main
-from genbound.execution.lifetime import IS_COMMAND
+from genbound.execution.lifetime import COMMAND_START, IS_COMMAND
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Python's own default is 700 or 2,000.
 
@@ -21,6 +22,7 @@ def command() -> None:
     No training can then swallow a signal, choose the exit status, or print into the result.
     """
     IS_COMMAND.set(True)
+    COMMAND_START.set(time.monotonic())
     for number in signal.Signals:  # Windows has no SIGHUP, and nohup has it ignored.
         if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)  # These now act like Ctrl-C.

@@ -10,6 +10,7 @@ from support import blobs, run, summary, table, warned
 import genbound
 from genbound import GenboundError, bounds
 from genbound.report.progress import RunProgress
+from genbound.runs.timing import AnalysisTime
 
 DATA = blobs(3200, shift=1)
 FULL = {"supersamples": 5, "splits": 30}
@@ -155,3 +156,16 @@ def test_ctrl_c_says_what_is_known(cli, monkeypatch, after):
 def test_a_long_run_in_this_process_says_so_once(capsys):
     run(Costly(lambda n: 100), *blobs(), progress=True)
     assert capsys.readouterr().err.count("over five minutes") == 1
+
+
+@pytest.mark.parametrize(
+    ("fixed", "per_pair", "ends"), [(0, 0, 54), (20, 0, 34), (100, 0, 9), (0, 0.0025, 27)]
+)
+def test_training_stops_in_time_for_the_analysis(monkeypatch, fixed, per_pair, ends):
+    """Each training takes a quarter of a second. With `per_pair`, its analysis takes another."""
+    monkeypatch.setattr(AnalysisTime, "of", lambda *_: AnalysisTime(fixed, per_pair))
+    monkeypatch.setattr("genbound.runs.timing._GRACE", 0)
+    learner = Costly(lambda n: 0.25)
+    found = summary(learner, *DATA, n=100, time_limit=60, supersamples=10, splits=30)
+    stored = found._run._folder.store.count() - 2  # Two trainings check the learner.
+    assert stored * 0.25 == pytest.approx(ends, abs=0.3)

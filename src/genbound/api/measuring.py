@@ -195,6 +195,8 @@ def measure(
     folder = RunFolder(destination.path, destination.protection)
     observer = RunProgress(shown=progress, said=destination.warned)
     with open_executor(jobs, cluster, observer.note) as executor:
+        if limit:
+            executor.prepare()  # The workers start while the table is read.
         inputs = read_inputs(
             learner,
             X,
@@ -244,7 +246,7 @@ def measure(
         fitter = inputs.fitter(resolved, manifest.loss, weights, **storing)
         if limit:
             slice_count = 0 if sliced_by is None else sliced_by.shape[1]
-            limit = replace(limit, analysis=AnalysisTime.of(dataset, slice_count))
+            limit = limit.leaving_time_for(AnalysisTime.of(dataset, slice_count))
             manifest = limit.fit_run(manifest, folder, fitter, executor)
             if manifest.spec.n < spec.n:
                 observer.note(f"To fit the time limit, n is {manifest.spec.n:,}, not {spec.n:,}.")

@@ -95,6 +95,9 @@ class ClusterExecutor:
         with self._explaining_errors():
             return max(1, len(self._client.nthreads()))
 
+    def prepare(self) -> None:
+        """Do nothing, since a cluster's workers are always running."""
+
     def reserve(self, needs: Needs, folder: Path) -> None:
         """Refuse work that would not fit on this machine, or on the smallest worker."""
         sending = needs.job if needs.tasks else 0

@@ -18,6 +18,8 @@ import psutil
 
 # Whether this process is the `genbound` command, which never trains in its main process.
 IS_COMMAND = ContextVar("is_command", default=False)
+# When that command began, by `time.monotonic`. Its first time limit counts from then.
+COMMAND_START: ContextVar[float | None] = ContextVar("command_start", default=None)
 _LONGEST_HALT_SECONDS = 5
 
 

@@ -7,11 +7,12 @@ one training, that one call of the job computes. The library loky manages the wo
 import functools
 import mmap
 import os
+import sys
 import tempfile
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import loky
@@ -37,6 +38,7 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
 }
+_IDLE_WORKER_BYTES = 2**30  # generously, what a worker takes before it has a job
 # When a worker dies, all the tasks under way are lost. A task that was lost twice is run alone,
 # which shows whether it was the cause. If the same task is lost four times, the run stops.
 _CRASHES_BEFORE_RUNNING_ALONE = 2
@@ -63,6 +65,14 @@ class LocalExecutor:
         self.workers: int = jobs if jobs and self._user_chose_jobs else loky.cpu_count()
         self._note = note
         self._pool: _WorkerPool | None = None
+
+    def prepare(self) -> None:
+        """Start the workers if they surely fit in memory, or free the running ones for any job."""
+        if self._pool:
+            self._pool.job = None
+        elif self.workers > 1 and self.workers * _IDLE_WORKER_BYTES < capacity.free_memory():
+            self._pool = _WorkerPool(self.workers)
+            self._pool.import_libraries()
 
     def reserve(self, needs: Needs, folder: Path) -> None:
         """Refuse work that cannot fit. If the user did not choose `jobs`, use fewer workers.
@@ -94,8 +104,7 @@ class LocalExecutor:
                     results = job(task)
                 yield results
             return
-        # A pool holds one job, and is reused only for that job and if it has enough workers.
-        if self._pool and (self._pool.job is not job or self._pool.workers < workers):
+        if self._pool and not self._pool.can_take(job, workers, most_workers=self.workers):
             self.close()
         try:
             yield from self._run_in_workers(job, deque(tasks), workers)
@@ -129,7 +138,8 @@ class LocalExecutor:
             return len(running) < 2 * workers  # so that results cannot pile up in memory
 
         while waiting or running:
-            self._pool = self._pool or _WorkerPool(job, workers)
+            self._pool = self._pool or _WorkerPool(workers)
+            self._pool.load(job)
             try:
                 while waiting and may_start(waiting[0]):
                     future = self._pool.submit(waiting[0])
@@ -161,23 +171,19 @@ class _WorkerPool:
     The copy is a file in a temporary folder, which only its owner can read.
 
     Attributes:
+        job: the job that the workers have, or None if they are free to take any.
         close: a function that kills the workers, and then removes the folder.
     """
 
-    def __init__(self, job: Job, workers: int) -> None:
-        self.job = job
-        self.workers = workers
+    def __init__(self, workers: int) -> None:
+        self.job: Job | None = None
+        self._workers = workers
+        self._inherited = _what_workers_inherit()
+        self._jobs_so_far = 0
         with ExitStack() as cleanup:
-            try:
+            with _writing_copy():
                 folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="genbound-"))
-                self._path = Path(folder, "job")
-                with self._path.open("wb") as file:
-                    pack(job, file)
-            except OSError as error:
-                raise GenboundError(
-                    f"Cannot write the workers' copy of the data to {tempfile.gettempdir()}: "
-                    f"{error.strerror}. Free some space, or point TMPDIR elsewhere."
-                ) from error
+            self._path = Path(folder, "job")
             self._processes = loky.ProcessPoolExecutor(
                 workers,
                 initializer=start_worker,
@@ -190,10 +196,46 @@ class _WorkerPool:
             cleanup.callback(suspend_workers, folder)
             self.close = cleanup.pop_all().close
 
+    def import_libraries(self) -> None:
+        """Have the workers start, and import this module with all that it needs. Do not wait."""
+        for _ in range(self._workers):
+            self._processes.submit(_what_workers_inherit)
+
+    def can_take(self, job: Job, workers: int, *, most_workers: int) -> bool:
+        """Return whether the pool is as good for a job as a new one with this many workers."""
+        is_free = self.job is None and self._inherited == _what_workers_inherit()
+        return (is_free or self.job is job) and workers <= self._workers <= most_workers
+
+    def load(self, job: Job) -> None:
+        """Write the workers' copy of a job, unless they have it."""
+        if job is not self.job:
+            self._jobs_so_far += 1  # A new name tells the workers that this is a new job.
+            self._path = self._path.with_name(f"job{self._jobs_so_far}")
+            with _writing_copy(), self._path.open("wb") as file:
+                pack(job, file)
+            self.job = job
+
     def submit(self, task: Task) -> Future[TaskResults]:
         """Queue a task for the next free worker."""
         future: Future[TaskResults] = self._processes.submit(_run_task, self._path, task)
         return future
+
+
+def _what_workers_inherit() -> tuple[object, ...]:
+    """Return the settings that a new worker copies from this process, and a learner may change."""
+    return list(sys.path), dict(os.environ), Path.cwd()
+
+
+@contextmanager
+def _writing_copy() -> Iterator[None]:
+    """Turn a failure to write in the temporary folder into an error with a remedy."""
+    try:
+        yield
+    except OSError as error:
+        raise GenboundError(
+            f"Cannot write the workers' copy of the data to {tempfile.gettempdir()}: "
+            f"{error.strerror}. Free some space, or point TMPDIR elsewhere."
+        ) from error
 
 
 def _run_task(path: Path, task: Task) -> TaskResults:
@@ -201,7 +243,7 @@ def _run_task(path: Path, task: Task) -> TaskResults:
     return _load_job(path)(task)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1)
 def _load_job(path: Path) -> Job:
     """Map a packed job into memory. Workers share its pages, until one of them writes to a page."""
     with path.open("rb") as file:

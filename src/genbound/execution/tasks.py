@@ -39,6 +39,9 @@ class Executor(Protocol):
     def workers(self) -> int:
         """The number of tasks that can run at a time."""
 
+    def prepare(self) -> None:
+        """Have workers ready for the next job: start them now, or keep those of the last job."""
+
     def reserve(self, needs: Needs, folder: Path) -> None:
         """Refuse work that would not fit in memory, or on the disk that holds `folder`."""
 

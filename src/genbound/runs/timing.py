@@ -19,6 +19,7 @@ import numpy as np
 from genbound.data.dataset import Dataset
 from genbound.errors import GenboundError
 from genbound.execution.files import Store
+from genbound.execution.lifetime import COMMAND_START
 from genbound.execution.tasks import Executor, Task, TaskResults, run_one
 from genbound.runs.folder import RunFolder, RunManifest
 from genbound.runs.jobs import TrainingJob
@@ -32,15 +33,16 @@ _SMALLEST_N = 25  # The ladder ends near this n.
 # The share of the time limit that goes to training and to the analysis. The rest is for the checks
 # of the learner, and for what the estimates miss.
 _FOR_TRAINING = 0.9
+_LEAST_FOR_TRAINING = 0.15  # the share that trainings get, however long the rest takes
 _GRACE = 1.05  # how far the limit stretches to finish the two blocks
 # Only this share of the time left is planned with. A pilot has the machine to itself, and its time
-# leaves out the workers' start.
+# leaves out the start of any new workers.
 _MARGIN = 0.75
 _REACH = 4  # rungs of the ladder over which a pilot's time is extrapolated: a factor of 4 in n
 # What the analysis costs, in units of the time for one logarithm and one addition in NumPy. The
 # benchmark `waiting` shows how well a time limit is kept with these.
-_STEPS_FOR_A_ROW = 1200  # of the table
-_STEPS_FOR_A_LOSS = 100  # of one row in one training
+_STEPS_FOR_A_ROW = 200  # of the table
+_STEPS_FOR_A_LOSS = 25  # of one row in one training
 
 _Timing = tuple[int, float]  # n, and the seconds that one task took
 
@@ -81,9 +83,16 @@ class AnalysisTime:
         return self.fixed + self.per_pair * n * trainings
 
 
+def _start_of_work() -> float:
+    """Return the present time, or for a command's first run, when the command began."""
+    started = COMMAND_START.get()
+    COMMAND_START.set(None)
+    return time.monotonic() if started is None else started
+
+
 @dataclass(frozen=True)
 class TimeLimit:
-    """Holds the time that a run may take, counted from when this object is made.
+    """Holds the time that a run may take, counted from when its work began.
 
     Attributes:
         chooses_n: whether n may be lowered to fit. If so, the first block always finishes.
@@ -93,7 +102,17 @@ class TimeLimit:
     seconds: float
     chooses_n: bool
     analysis: AnalysisTime = field(default_factory=AnalysisTime)
-    started: float = field(default_factory=lambda: time.monotonic())
+    started: float = field(default_factory=_start_of_work)
+
+    def leaving_time_for(self, analysis: AnalysisTime) -> "TimeLimit":
+        """Return the limit with time kept free for the analysis.
+
+        The reading and the reports of a large table may use up the whole limit. The limit is then
+        put off, so that the trainings still get a small share of it.
+        """
+        latest_use = (_FOR_TRAINING - _LEAST_FOR_TRAINING) * self.seconds - analysis.fixed
+        started = max(self.started, time.monotonic() - latest_use)
+        return replace(self, analysis=analysis, started=started)
 
     def seconds_left(self, share: float = _FOR_TRAINING) -> float:
         """Return the seconds until this share of the limit has passed."""
@@ -114,6 +133,9 @@ class TimeLimit:
             rungs = 1 + max(0, int(2 * math.log2(n / _SMALLEST_N)))
             ladder = [math.ceil(n / 2 ** (rung / 2)) for rung in range(rungs)]
             rung = self._choose_rung(ladder, asked.spec, fitter, executor)
+            # A user's own code might remember the pilots' rows, and so gets new workers.
+            if not fitter.trainer.has_own_code:
+                executor.prepare()
             n = ladder[rung]
             share = 1 / ((rung + 1) * (rung + 2))  # These sum to 1 over all rungs.
         return msgspec.structs.replace(asked, spec=replace(asked.spec, n=n), n_share=share)
