@@ -159,7 +159,7 @@ def test_a_long_run_in_this_process_says_so_once(capsys):
 
 
 @pytest.mark.parametrize(
-    ("fixed", "per_pair", "ends"), [(0, 0, 54), (20, 0, 34), (100, 0, 9), (0, 0.0025, 27)]
+    ("fixed", "per_pair", "ends"), [(0, 0, 54), (20, 0, 34), (100, 0, 6), (0, 0.0025, 27)]
 )
 def test_training_stops_in_time_for_the_analysis(monkeypatch, fixed, per_pair, ends):
     """Each training takes a quarter of a second. With `per_pair`, its analysis takes another."""

@@ -246,8 +246,9 @@ def measure(
         fitter = inputs.fitter(resolved, manifest.loss, weights, **storing)
         if limit:
             slice_count = 0 if sliced_by is None else sliced_by.shape[1]
-            limit = limit.leaving_time_for(AnalysisTime.of(dataset, slice_count))
+            limit = replace(limit, analysis=AnalysisTime.of(dataset, slice_count))
             manifest = limit.fit_run(manifest, folder, fitter, executor)
+            limit = limit.renewed()
             if manifest.spec.n < spec.n:
                 observer.note(f"To fit the time limit, n is {manifest.spec.n:,}, not {spec.n:,}.")
         manifest = _with_training_settings(manifest, fitter)

@@ -33,7 +33,7 @@ _SMALLEST_N = 25  # The ladder ends near this n.
 # The share of the time limit that goes to training and to the analysis. The rest is for the checks
 # of the learner, and for what the estimates miss.
 _FOR_TRAINING = 0.9
-_LEAST_FOR_TRAINING = 0.15  # the share that trainings get, however long the rest takes
+_LEAST_FOR_TRAINING = 0.1  # the share that trainings get, however long the rest takes
 _GRACE = 1.05  # how far the limit stretches to finish the two blocks
 # Only this share of the time left is planned with. A pilot has the machine to itself, and its time
 # leaves out the start of any new workers.
@@ -104,15 +104,14 @@ class TimeLimit:
     analysis: AnalysisTime = field(default_factory=AnalysisTime)
     started: float = field(default_factory=_start_of_work)
 
-    def leaving_time_for(self, analysis: AnalysisTime) -> "TimeLimit":
-        """Return the limit with time kept free for the analysis.
+    def renewed(self) -> "TimeLimit":
+        """Return the limit as it stands from now on.
 
         The reading and the reports of a large table may use up the whole limit. The limit is then
         put off, so that the trainings still get a small share of it.
         """
-        latest_use = (_FOR_TRAINING - _LEAST_FOR_TRAINING) * self.seconds - analysis.fixed
-        started = max(self.started, time.monotonic() - latest_use)
-        return replace(self, analysis=analysis, started=started)
+        shortfall = _LEAST_FOR_TRAINING * self.seconds + self.analysis.fixed - self.seconds_left()
+        return replace(self, started=self.started + max(0, shortfall))
 
     def seconds_left(self, share: float = _FOR_TRAINING) -> float:
         """Return the seconds until this share of the limit has passed."""
@@ -175,11 +174,12 @@ class TimeLimit:
                 if probed == 0:
                     break
                 continue
-            if not is_warm and seconds < self.seconds_left() / 20:
+            if not is_warm and seconds < _LEAST_FOR_TRAINING * self.seconds:
                 is_warm = True  # The first fit loads libraries, so a cheap one is timed again.
                 continue
             timings.append((ladder[probed], seconds))
-            fitting = [at for at in range(probed) if seconds_for(ladder[at]) <= self.seconds_left()]
+            allowed = self.renewed().seconds_left()
+            fitting = [at for at in range(probed) if seconds_for(ladder[at]) <= allowed]
             best = min(fitting, default=probed)
             if best == probed or (len(timings) > 1 and best >= probed - _REACH):
                 break
