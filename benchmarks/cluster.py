@@ -78,19 +78,18 @@ def _scheduling(client) -> Ratio:
         X, y = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 2
         before = clocks()
         options = {"supersamples": 1, "splits": trainings, "progress": False}
-        genbound.measure(sleeper, X, y, cluster=client, **options)
+        # This leaves out a third check, which version 0.1 lacks.
+        genbound.measure(sleeper, X, y, cluster=client, pretrained_elsewhere=True, **options)
         return clocks() - before
 
     sleepers(0.5, 2 * MANY)  # every worker's first imports
-    # A run of one round shows what any run costs: sending the job, and the few trainings that
-    # check the learner at the end.
-    fixed = sleepers(SLEEP, MANY)[0]
-    wall = sleepers(SLEEP, (1 + ROUNDS) * MANY)[0] - fixed
+    # A run ends with two trainings in a row that check the learner, which are no scheduling.
+    wall = sleepers(SLEEP, ROUNDS * MANY)[0] - 2 * SLEEP
     added = 1000 * (wall / ROUNDS - SLEEP)
     flood, scheduler, main = sleepers(0, FLOOD) / FLOOD * 1000
     detail = (
-        f"{MANY} trainings of {SLEEP:g} s took {fixed:.1f} s, and {ROUNDS * MANY} more added "
-        f"{wall:.1f} s, against {ROUNDS * SLEEP:g} s with no cost. {FLOOD} of no time passed at "
+        f"{ROUNDS * MANY} trainings of {SLEEP:g} s took {wall:.1f} s, against {ROUNDS * SLEEP:g} s "
+        f"with no cost, sending the data included. {FLOOD} that take no time passed at "
         f"{1000 / flood:.0f} a second, with all processes on {os.cpu_count()} cores; each cost "
         f"{scheduler:.1f} ms of the scheduler's processor time and {main:.1f} ms of the main "
         f"process's, which caps any cluster at about {1000 / max(scheduler, main):.0f} a second"
