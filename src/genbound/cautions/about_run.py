@@ -104,9 +104,9 @@ class MostlyNoiseFloor(ShareableCaution, frozen=True):
 
     bound: str  # rounded up, as it is printed
     noise_floor: float
-    text = """The plug-in estimates of the bounds are mostly noise. The tightest is {self.bound},
-        and a learner that ignored its rows would get about {self.noise_floor:.3f}. Go by the pooled
-        estimates, or lower this noise floor with more splits."""
+    text = """The plug-in estimates of the bounds are mostly noise floor. The tightest is
+        {self.bound}, and a learner that ignored its rows would get about {self.noise_floor:.3f}. Go
+        by the pooled estimates, or lower this floor with more splits."""
 
 
 class VcContradicted(ShareableCaution, frozen=True):
