@@ -74,7 +74,7 @@ def test_another_process_needs_no_file_and_finds_the_same_fingerprint(tmp_path):
 import json, pickle, sys
 from genbound.learners.resolve import resolve_learner
 *learners, data = pickle.load(sys.stdin.buffer)
-answers = [learner.fit(None, None, seed=0).predict(None) for learner in learners]
+answers = [learner.fit(None, data.y, seed=0).predict(None) for learner in learners]
 print(json.dumps([answers, resolve_learner(sys.argv[1], data).fingerprint]))
 """
     output = subprocess.check_output(

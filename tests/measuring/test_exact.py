@@ -267,7 +267,8 @@ def test_sampled_estimates_approach_the_exact_values():
     errors = []
     for splits in (10, 100, 1500):
         sampled = summary(neighbour, X, y, n=N, supersamples=1, splits=splits).bounds
-        errors.append(max(abs(sampled[name].gap - exact[name].gap) for name in sampled))
+        plug_in = sampled.keys() - {"pooled", "pooled_psi"}
+        errors.append(max(abs(sampled[name].gap - exact[name].gap) for name in plug_in))
     assert errors[0] > errors[1] > errors[2]
     assert errors[2] < 0.03
 

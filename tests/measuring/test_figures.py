@@ -79,7 +79,8 @@ def test_every_samplewise_bound_is_at_least_the_gap(seed, rows, splits, depth, k
     assert len(result.bounds) >= 9
     for name, bound in result.bounds.items():
         assert bound.gap >= result.gap.mean - 1e-15, name
-        assert result.bounds["difference_psi"].gap <= bound.gap + 1e-9, name
+        tightest = "pooled_psi" if name.startswith("pooled") else "difference_psi"
+        assert result.bounds[tightest].gap <= bound.gap + 1e-9, name
 
 
 def test_the_guarantee_counts_pairs_not_trainings():

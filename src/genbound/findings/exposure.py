@@ -147,7 +147,7 @@ class ExposureQuestion(Question[Trainings]):
             # Benjamini and Yekutieli's rule passes k rows if their p-values are k times this.
             step = FALSE_DISCOVERY_RATE / (len(tested) * np.sum(1 / np.arange(1, len(tested) + 1)))
             if (fewest := math.ceil(np.median(tested) / step)) > 1:
-                notes.append(_ONLY_TOGETHER.format(fewest))
+                notes.insert(1, _ONLY_TOGETHER.format(fewest))
         return notes
 
 
