@@ -140,14 +140,14 @@ class ExposureQuestion(Question[Trainings]):
         notes = [_NEVER_PRIVACY]
         if self._attack.signal == "labels":
             notes.append(f"{_LABELS_ONLY} {self.evidence.no_scores or ''}".rstrip())
-        if self.evidence.groups is not None:
-            notes.append(_ROW_BY_ROW)
         tested = self._least_p_values[self._least_p_values < 1]
         if len(tested):
             # Benjamini and Yekutieli's rule passes k rows if their p-values are k times this.
             step = FALSE_DISCOVERY_RATE / (len(tested) * np.sum(1 / np.arange(1, len(tested) + 1)))
             if (fewest := math.ceil(np.median(tested) / step)) > 1:
-                notes.insert(1, _ONLY_TOGETHER.format(fewest))
+                notes.append(_ONLY_TOGETHER.format(fewest))
+        if self.evidence.groups is not None:
+            notes.append(_ROW_BY_ROW)
         return notes
 
 
