@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtrit
 
 LEVEL = 0.05  # the chance that an interval misses the truth, or that a test errs
 Z = float(ndtri(1 - LEVEL / 2))  # 1.96, the standard errors on each side of a 95% interval
@@ -55,6 +55,14 @@ def standard_error(variances: ArrayLike, figures: ArrayLike) -> float:
     count = np.size(figures)
     between = np.var(np.asarray(figures), ddof=1) / count if count > 1 else 0.0
     return float(np.sqrt(np.mean(np.asarray(variances)) + between))
+
+
+def student_widening(units: float) -> float:
+    """Return how much wider Student's 95% interval is than the normal one, for so many units.
+
+    Multiply a standard error by this where that error was itself estimated from few units.
+    """
+    return float(stdtrit(max(units - 1, 1), 1 - LEVEL / 2)) / Z
 
 
 def interval(mean: float, error: float, units: float = 0) -> list[float]:

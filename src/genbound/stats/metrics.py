@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv
 
 from genbound.evidence import Evidence, Trainings
 from genbound.evidence.paired import PairedTrainings
@@ -20,7 +20,7 @@ from genbound.stats import estimates
 from genbound.stats.arrays import Floats, Mask, ratio
 from genbound.stats.differences import Measured
 from genbound.stats.influence import Estimate, RowParts, Segments, Units
-from genbound.stats.intervals import LEVEL, Spread, Z, gap_between, standard_error
+from genbound.stats.intervals import LEVEL, Spread, Z, gap_between, standard_error, student_widening
 from genbound.stats.sides import HELD_OUT
 from genbound.stats.tails import HEAVY_TAIL, margin_towards_tail, tail_index
 
@@ -291,7 +291,7 @@ class MetricTally:
         if not self._in_pairs:
             # A small side's error is itself uncertain. With pairs, the figure rests on twice as
             # many rows as the error allows for, which more than makes up for that.
-            error *= float(stdtrit(max(self.units[part, side] - 1, 1), 1 - LEVEL / 2)) / Z
+            error *= student_widening(self.units[part, side])
         below = margin_towards_tail(error, max(-step, 0))
         above = margin_towards_tail(error, max(step, 0))
         is_open = not self._classes and self._has_heavy_tail(name, part, side)

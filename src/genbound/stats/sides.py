@@ -9,12 +9,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from genbound.evidence import Trainings
 from genbound.information.indexing import chunks
 from genbound.stats.arrays import Floats, Mask, ratio
-from genbound.stats.intervals import LEVEL, Spread, Z, gap_between, p_value, standard_error
+from genbound.stats.intervals import (
+    Spread,
+    Z,
+    gap_between,
+    p_value,
+    standard_error,
+    student_widening,
+)
 
 TRAINED, HELD_OUT = 0, 1  # the places of the two sides, along an array's axis
 
@@ -118,7 +124,7 @@ class LossTally:
         error, units = self.error(side, part)
         if not self._own_units:
             return Spread.of(means, error, units)
-        return Spread.of(means, error * float(stdtrit(max(units - 1, 1), 1 - LEVEL / 2)) / Z)
+        return Spread.of(means, error * student_widening(units))
 
     def losses(self, part: int = 0) -> Losses:
         """Return a part's training loss, held-out loss and gap, with their intervals."""
