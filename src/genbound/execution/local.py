@@ -222,7 +222,10 @@ class _WorkerPool:
 
 
 def _what_workers_inherit() -> tuple[object, ...]:
-    """Return the settings that a new worker copies from this process, and a learner may change."""
+    """Return the import path, the environment and the folder that a new worker would get.
+
+    Loading a learner's file may change these. Workers that started earlier must then be replaced.
+    """
     return list(sys.path), dict(os.environ), Path.cwd()
 
 

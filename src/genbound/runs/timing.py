@@ -105,10 +105,10 @@ class TimeLimit:
     started: float = field(default_factory=_start_of_work)
 
     def renewed(self) -> "TimeLimit":
-        """Return the limit as it stands from now on.
+        """Return this limit, with a later deadline if no time would be left for training.
 
-        The reading and the reports of a large table may use up the whole limit. The limit is then
-        put off, so that the trainings still get a small share of it.
+        Reading a large table and writing its reports may use up the whole limit. The deadline then
+        moves just far enough that the trainings still get a tenth of the limit.
         """
         shortfall = _LEAST_FOR_TRAINING * self.seconds + self.analysis.fixed - self.seconds_left()
         return replace(self, started=self.started + max(0, shortfall))

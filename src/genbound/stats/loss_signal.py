@@ -29,7 +29,7 @@ class LossSignal:
 
     Attributes:
         lowest: the lowest finite loss.
-        scale: the usual size of that fall, or of that excess.
+        scale: the usual size of a loss's fall in training, or of its excess over the lowest.
         reach: no signal is further from 0, so that an infinite loss spoils no variance.
         least_variance: the variance that a row's signal is taken to have at least.
     """

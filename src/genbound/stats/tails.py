@@ -61,7 +61,11 @@ def tail_step(values: NDArray[Any]) -> float:
 
 
 def widened_towards_tail(figure: Spread, step: float) -> Spread:
-    """Return a figure whose symmetric interval now allows for one more outlying value."""
+    """Return the figure with its interval stretched on the side of the outlying values.
+
+    The given interval must be symmetric. `step` is how far one more outlying value would move the
+    mean, as `tail_step` gives it.
+    """
     if figure.interval is None:
         return figure
     error = figure.margins()[1] / Z

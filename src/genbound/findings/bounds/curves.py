@@ -100,7 +100,7 @@ def loss_chart(axis: str, x: list[int], points: Sequence[Losses]) -> b.Curves:
 
 
 def _titles(points: Sequence[CurvePoint], record: BoundRecord) -> dict[str, str]:
-    """Return the title of each bound that has a curve, because every point has that bound."""
+    """Return the titles of the bounds to draw, by name. A bound is drawn if every point has it."""
     names = [
         name
         for name in (*headline(record), "gradient")
