@@ -278,6 +278,30 @@ def test_rows_that_vary_in_few_directions_are_no_near_copies(directions):
     assert found(X[:, :directions] @ RNG.normal(size=(directions, 5))) == {}
 
 
+def amounts_with_gaps(generator, shape, share, gap=0):
+    amounts = generator.lognormal(size=shape)
+    return np.where(generator.random(shape) < share, gap, amounts)
+
+
+@pytest.mark.parametrize("gap", [0, np.nan])
+@pytest.mark.parametrize("with_total", [False, True])
+def test_columns_that_are_often_zero_or_missing_are_no_near_copies(gap, with_total):
+    generator = np.random.default_rng(0)
+    rows = amounts_with_gaps(generator, (300, 3), 0.42, gap)
+    if with_total:
+        rows = np.c_[rows, rows.sum(axis=1)]
+    assert "near_copies" not in found(rows, generator.integers(2, size=300))
+
+
+def test_rows_interpolated_between_mostly_zero_rows_are_near_copies():
+    generator = np.random.default_rng(0)
+    rows = amounts_with_gaps(generator, (900, 8), 0.7)
+    smote = pytest.importorskip("imblearn.over_sampling").SMOTE(random_state=0)
+    rows, labels = smote.fit_resample(rows, np.arange(900) < 80)
+    order = generator.permutation(len(rows))
+    assert found(rows[order], labels[order])["near_copies"]
+
+
 def test_many_small_categories_are_no_near_copies():
     assert found(np.c_[np.eye(28)[RNG.integers(28, size=ROWS)], X[:, :2]]) == {}
 

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.neighbors import NearestNeighbors
 
 from genbound.data.checks.features import Rows
@@ -177,8 +177,9 @@ class SketchedRows:
         # judged on its own.
         classes = np.flatnonzero(np.bincount(codes[queries]) >= _QUERIES / 4)
         shares += [clustered[codes[queries] == each].mean() for each in classes]
-        continuous = distinct[distinct >= 20] > len(queries) / 2
-        interpolated = _on_a_line(offsets[..., continuous])
+        continuous = [_is_continuous(column) for column in measured[queries].T]
+        to_usual = stats.mode(measured[queries]).mode - measured[queries]
+        interpolated = _on_a_line(offsets[..., continuous], to_usual[:, continuous])
         return bool(max(shares) > _NEAR_COPIES or interpolated.mean() > _ON_LINES)
 
     def _are_alike(self, rows: Rows, features: Values, ways: list[Bunches], strict: bool) -> bool:
@@ -433,19 +434,40 @@ def _in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:
     return np.asarray(((inner > 0) & (outer > least_jumps * inner)).any(axis=1))
 
 
-def _on_a_line(offsets: Values) -> NDArray[np.bool_]:
+def _is_continuous(column: Values) -> bool:
+    """Return whether a column's values seldom repeat, as those of a precise measurement do.
+
+    Either half of all its values are distinct, or nine tenths of those that differ from its most
+    common value. The second case is for a measurement that is often exactly 0, or missing.
+    """
+    _, counts = np.unique(column, return_counts=True)
+    uncommon = len(column) - counts.max()
+    return bool(len(counts) > len(column) / 2 or len(counts) > 0.9 * uncommon)
+
+
+def _on_a_line(offsets: Values, to_usual: Values) -> NDArray[np.bool_]:
     """Return, for each row, whether it lies on a straight line with two of its neighbours.
 
-    Rows that SMOTE has interpolated do, and continuous measurements do not. Where most pairs of
-    neighbours line up, the rows vary in only one direction, and do not count.
+    Rows that SMOTE has interpolated do. Independent rows line up in only two ways, which do not
+    count. If the rows vary in just one direction, most pairs of neighbours line up. And if columns
+    are often 0 or missing, rows line up with the *usual point*, at which every column has its most
+    common value.
 
     Args:
         offsets: (rows, neighbours, columns), from each row to its neighbours.
+        to_usual: (rows, columns), from each row to the usual point.
     """
-    lengths = np.linalg.norm(offsets.astype(np.float64), axis=2, keepdims=True)
-    directions = offsets / np.where(lengths > 0, lengths, np.inf)
     first, second = np.triu_indices(offsets.shape[1], 1)
-    cosines = np.abs(np.sum(directions[:, first] * directions[:, second], axis=2))
+    line_up = _are_parallel(offsets[:, first], offsets[:, second])
     distinct = (offsets[:, first] != offsets[:, second]).any(axis=2)
-    share = ((cosines > np.cos(_LARGEST_ANGLE)) & distinct).mean(axis=1)
-    return np.asarray((share > 0) & (share < 0.5))
+    share = (line_up & distinct).mean(axis=1)
+    towards_usual = _are_parallel(offsets, to_usual[:, None])
+    on_another_line = (line_up & distinct & ~towards_usual[:, first]).any(axis=1)
+    return np.asarray(on_another_line & to_usual.any(axis=1) & (share < 0.5))
+
+
+def _are_parallel(one: Values, other: Values) -> NDArray[np.bool_]:
+    """Return whether vectors along the last axis are parallel. A vector of zeros never is."""
+    one, other = one.astype(np.float64), other.astype(np.float64)
+    lengths = np.linalg.norm(one, axis=-1) * np.linalg.norm(other, axis=-1)
+    return np.asarray(np.abs((one * other).sum(axis=-1)) > np.cos(_LARGEST_ANGLE) * lengths)
