@@ -100,6 +100,19 @@ def test_the_attack_finds_a_forests_rows(result):
     assert not summary.warnings
 
 
+def test_a_pytorch_module_is_audited_as_it_stands():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Linear(5, 2), torch.nn.Dropout(0.5))
+    train, test = ((X.to_numpy("float32"), y) for X, y in (TRAIN, TEST))
+    summary = audit(network, *train, *test, learner=LogisticRegression()).summary()
+    # The module was handed over in training mode, but must be judged without its dropout.
+    for (X, y), loss in (train, summary.train_loss), (test, summary.heldout_loss):
+        predictions = network[0](torch.tensor(X)).argmax(dim=1).numpy()
+        assert loss.mean == pytest.approx((predictions != y).mean())
+    assert network.training
+
+
 def test_the_model_is_not_changed():
     model = forest().fit(*TRAIN)
     before = pickle.dumps(model)

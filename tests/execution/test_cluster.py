@@ -13,6 +13,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 import sklearn
+from sklearn.tree import DecisionTreeClassifier
 from support import blobs, run
 
 import genbound
@@ -114,6 +115,20 @@ def test_the_result_is_a_local_runs_without_the_file(client, bench, undisturbed,
     assert len(sent) == 1
     assert client.status == "running"
     bench.processes.until(lambda: not leftovers(client))
+
+
+def test_an_audit_is_the_same_as_a_local_one(client, sent):
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(240, 3)), generator.integers(2, size=240)
+    tables = X[:160], y[:160], X[160:], y[160:]
+    tree = DecisionTreeClassifier(random_state=0).fit(*tables[:2])
+    here, there = (
+        genbound.audit(tree, *tables, references=20, progress=False, **place).summary()
+        for place in ({"jobs": 1}, {"cluster": client})
+    )
+    assert sent
+    assert there.audit == here.audit
+    assert there.rows.equals(here.rows)
 
 
 def test_a_run_moves_between_here_and_the_cluster(client, bench, undisturbed, cli):
