@@ -53,8 +53,8 @@ The [glossary](theory/glossary.md) explains the general terms. n is the number o
 with `mnist` or `cifar10`. The paper's appendix only plots its values, so the published values here
 come from its authors' repository.
 
-- The **f-CMI bound** is the paper's bound, and **its noise floor** is the value that it would have
-  by chance.
+- The **f-CMI bound** is the paper's bound, by the paper's own estimator. **Its noise floor** is the
+  value that this estimator would give by chance.
 - The **pooled estimate** is [genbound's estimate](theory/methods.md#the-pooled-estimate) of the
   same bound, without most of that noise. Only some results have it.
 - The **Ψ bound** is genbound's tighter bound on the gap, `difference_psi`.

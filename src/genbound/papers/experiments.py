@@ -18,7 +18,7 @@ from genbound.api.certifying import certify
 from genbound.api.measuring import measure
 from genbound.cautions import Caution, about_data, about_run
 from genbound.data.source import ReadOptions, read_dataset
-from genbound.data.wording import suggestion
+from genbound.data.wording import counted, suggestion
 from genbound.errors import GenboundError
 from genbound.execution.files import json_bytes
 from genbound.execution.folder import locked
@@ -288,4 +288,4 @@ def _hardware(placement: dict[str, Any]) -> str:
     with suppress(OSError):
         if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             processor = named[1]
-    return f"{processor}, {loky.cpu_count()} cores"
+    return f"{processor}, {counted(loky.cpu_count(), 'core')}"
