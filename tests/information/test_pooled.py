@@ -10,7 +10,7 @@ from genbound.bounds import psi_bound
 from genbound.evidence.paired import PairedTrainings
 from genbound.findings.bounds.terms import estimate_terms
 from genbound.findings.bounds.values import BoundTally
-from genbound.information.samplewise import shuffle_in_blocks
+from genbound.information.samplewise import loss_information, shuffle_in_blocks
 
 # Each kind of row is its share, its error rate while it trains, and its rate while held out.
 LAWS = {
@@ -88,6 +88,21 @@ def test_a_loss_between_0_and_1_has_the_bound_of_its_rounding(concentration):
     assert bounds_of(coins, losses)["pooled"] == pytest.approx(truth(LAWS["noisy"])[0], abs=0.015)
 
 
+def test_errors_too_rare_for_thirty_splits_lower_only_the_plug_in_estimate():
+    generator, law = np.random.default_rng(0), [(0.93, 0, 0), (0.06, 0, 0.03), (0.01, 0, 0.6)]
+    coins, rates = rates_of(law, 4000, generator)
+    bounds, (root, _) = bounds_of(coins, generator.random(rates.shape) < rates), truth(law)
+    assert bounds["losses"] < 0.8 * root
+    assert root < bounds["pooled"] < 1.2 * root
+
+
+def test_a_very_stable_regression_stays_near_zero():
+    generator = np.random.default_rng(0)
+    coins, _ = rates_of(LAWS["guesses"], 100, generator)
+    losses = generator.normal(generator.uniform(0.1, 0.5, 200), 0.001, (30, 200))
+    assert bounds_of(coins, losses)["pooled"] < 0.002
+
+
 def test_trainings_that_fail_together_do_not_lower_the_estimate():
     generator, law = np.random.default_rng(0), [(0.7, 0.05, 0.05), (0.3, 0.1, 0.5)]
     coins, rates = rates_of(law, 2000, generator)
@@ -103,12 +118,14 @@ def test_a_constant_loss_gives_exactly_zero(loss):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_the_estimate_lies_between_the_gap_and_the_plug_in(seed):
+def test_the_estimate_lies_between_the_gap_and_its_ceiling(seed):
     generator = np.random.default_rng(seed)
     law, n, splits = LAWS["noisy"], (5, 10, 50)[seed % 3], (2, 4)[seed % 2]
     coins, rates = rates_of(law, n, generator, splits)
     losses = generator.random(rates.shape) ** (1 / rates - 1)
     trained = np.stack([~coins, coins], axis=-1).reshape(splits, -1)
     gap, bounds = losses[~trained].mean() - losses[trained].mean(), bounds_of(coins, losses)
-    assert gap - 1e-12 <= bounds["pooled"] <= bounds["losses"]
+    information, _ = loss_information(coins, losses.reshape(splits, n, 2))
+    ceiling = np.sqrt(2 * information.mean())
+    assert gap - 1e-12 <= bounds["pooled"] <= ceiling + 1e-12
     assert gap - 1e-12 <= bounds["pooled_psi"] <= bounds["difference_psi"]

@@ -55,6 +55,17 @@ class Form:
 
 
 @dataclass(frozen=True)
+class Ceiling:
+    """A ceiling is the most that a pooled estimate may be: a form, applied to a plug-in term.
+
+    Noise pushes a plug-in term up, so a pooled estimate above its ceiling is an error of the fit.
+    """
+
+    term: str
+    form: Form
+
+
+@dataclass(frozen=True)
 class Entry:
     """An entry describes one reported bound.
 
@@ -62,15 +73,14 @@ class Entry:
         name: the bound's key in a run's JSON.
         term: the key in `TERMS` of the information that the form takes.
         source: where the bound is proved.
-        plug_in: for a pooled estimate, the term from which the plug-in estimate of the same bound
-            is computed.
+        ceiling: is set only for a pooled estimate.
     """
 
     name: str
     term: str
     form: Form
     source: str
-    plug_in: str | None = None
+    ceiling: Ceiling | None = None
 
 
 Requirement = Literal["splits", "sampled", "flips", "exact", "sgld", "vc_dimension", "closed_form"]
@@ -118,6 +128,7 @@ def _stability_squared_gap(squares: Floats, context: Context) -> Any:
 # In each formula, `i` is the information and `c` the context.
 # These forms take a value for each pair.
 _ROOT = Form("square root", lambda i, c: np.mean(bounds.sqrt_gap_bound(i)))
+_ROOT_OF_MEAN = Form("square root of the mean", lambda i, c: bounds.sqrt_gap_bound(i.mean()))
 _PSI = Form("Ψ", lambda i, c: np.mean(bounds.psi_bound(c.train_loss, i) - c.train_loss))
 _FAST = Form("fast rate", lambda i, c: bounds.fast_rate_bound(c.p, i.mean()) - c.p)
 _ZERO = Form(
@@ -145,9 +156,13 @@ _H = "Harutyunyan et al. (2021), "
 _HD = "Hellström and Durisi (2021), "
 _FROM_PSI = "the Ψ bound"
 
+# The plug-in bound `losses` would be too low a ceiling. It takes each pair's root first, and so
+# gives 0 to a pair whose rare errors no split has shown. The root of the mean has no such bias.
+_LOSSES_CEILING = Ceiling("losses", _ROOT_OF_MEAN)
+
 CATALOGUE = (
-    Entry("pooled", "pooled_losses", _ROOT, "Hellström and Durisi (2022)", plug_in="losses"),
-    Entry("pooled_psi", "pooled_difference", _PSI, _FROM_PSI, plug_in="difference"),
+    Entry("pooled", "pooled_losses", _ROOT, "Hellström and Durisi (2022)", _LOSSES_CEILING),
+    Entry("pooled_psi", "pooled_difference", _PSI, _FROM_PSI, Ceiling("difference", _PSI)),
     Entry("fcmi", "predictions", _ROOT, _H + "Theorem 3.1"),
     Entry("fcmi_fast", "predictions", _FAST, _FROM_PSI),
     Entry("fcmi_interpolating", "predictions", _ZERO, _FROM_PSI),

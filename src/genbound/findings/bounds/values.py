@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from genbound.bounds import sqrt_gap_bound, tail_bound
-from genbound.bounds.catalogue import CATALOGUE, TERMS, Context, Entry
+from genbound.bounds.catalogue import CATALOGUE, TERMS, Ceiling, Context, Entry
 from genbound.findings.bounds.flips import TAIL_WIDTHS
 from genbound.findings.bounds.records import Bound, BoundTables, SquaredGapBound
 from genbound.findings.bounds.terms import PairTerms, Terms
@@ -67,8 +67,8 @@ class BoundTally:
         for entry in self._usable(estimate.terms):
             so_far, term = self._so_far[entry.name], estimate.terms[entry.term]
             so_far.values.append(self._value(entry, estimate))
-            # Like its bound, the pooled information is at most the plug-in estimate.
-            most = estimate.terms[entry.plug_in or entry.term].mean()
+            # The pooled information is at most the plug-in information.
+            most = estimate.terms[(entry.ceiling or entry).term].mean()
             so_far.nats.append(float(min(term.mean(), most)))
             if floor and entry.term in floor.terms:
                 so_far.floors.append(self._value(entry, floor))
@@ -104,18 +104,18 @@ class BoundTally:
         """Return one bound's value for these terms.
 
         A pooled estimate is kept between the measured gap, which no true bound is below on average,
-        and the plug-in estimate of the same bound, which noise pushes up.
+        and its `Ceiling`.
         """
 
-        def evaluate(term: str, train_loss: Floats) -> float:
+        def evaluate(bound: Entry | Ceiling, train_loss: Floats) -> float:
             context = Context(train_loss, self._lipschitz, self._dimension)
-            return float(entry.form.formula(estimate.terms[term], context))
+            return float(bound.form.formula(estimate.terms[bound.term], context))
 
-        if entry.plug_in is None:
-            return evaluate(entry.term, estimate.train_loss)
+        if entry.ceiling is None:
+            return evaluate(entry, estimate.train_loss)
         assert estimate.pooled is not None
-        pooled = max(evaluate(entry.term, estimate.pooled.train_loss), estimate.pooled.gap)
-        return min(pooled, evaluate(entry.plug_in, estimate.train_loss))
+        pooled = max(evaluate(entry, estimate.pooled.train_loss), estimate.pooled.gap)
+        return min(pooled, evaluate(entry.ceiling, estimate.train_loss))
 
     def tables(self, *, exact: bool, label_pairs: bool, reasons: dict[str, str]) -> BoundTables:
         """Return every bound, or the reason why it does not apply.
