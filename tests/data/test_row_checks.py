@@ -293,9 +293,24 @@ def test_columns_that_are_often_zero_or_missing_are_no_near_copies(gap, with_tot
     assert "near_copies" not in found(rows, generator.integers(2, size=300))
 
 
-def test_rows_interpolated_between_mostly_zero_rows_are_near_copies():
+def test_columns_with_both_zeros_and_gaps_are_no_near_copies():
     generator = np.random.default_rng(0)
-    rows = amounts_with_gaps(generator, (900, 8), 0.7)
+    rows = amounts_with_gaps(generator, (600, 3), 0.3)
+    rows[generator.random(rows.shape) < 0.2] = np.nan
+    assert "near_copies" not in found(rows, generator.integers(2, size=600))
+
+
+@pytest.mark.parametrize(("digits", "transform"), [(2, np.asarray), (1, np.exp), (2, np.exp)])
+def test_two_rounded_measurements_are_no_near_copies(digits, transform):
+    generator = np.random.default_rng(0)
+    rows = transform(generator.normal(size=(2000, 2)).round(digits))
+    assert "near_copies" not in found(rows, generator.integers(2, size=2000))
+
+
+@pytest.mark.parametrize("columns", [3, 8])
+def test_rows_interpolated_between_mostly_zero_rows_are_near_copies(columns):
+    generator = np.random.default_rng(0)
+    rows = amounts_with_gaps(generator, (900, columns), 0.7)
     smote = pytest.importorskip("imblearn.over_sampling").SMOTE(random_state=0)
     rows, labels = smote.fit_resample(rows, np.arange(900) < 80)
     order = generator.permutation(len(rows))

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, stats
+from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
 from genbound.data.checks.features import Rows
@@ -38,6 +38,8 @@ _FEWEST_ROWS = 12
 _NEAR_COPIES = 0.65  # Near-copies are reported if a larger share of rows lies in tight clusters,
 _ON_LINES = 0.15  # or if a larger share lies on a straight line with two neighbours.
 _QUERIES = 200  # Near-copies are sought among the neighbours of this many rows.
+_FEWEST_TELLING = 50  # The share on lines is taken of at least this many rows.
+_COMMON = 5  # A value is common if this many of the sampled rows have it.
 _SORTED_STRATUM = 30  # rows of nearly the same label, in a table sorted by a numeric label
 
 # The least likeness that counts. Many tables are listed in the order in which they were gathered,
@@ -178,9 +180,11 @@ class SketchedRows:
         classes = np.flatnonzero(np.bincount(codes[queries]) >= _QUERIES / 4)
         shares += [clustered[codes[queries] == each].mean() for each in classes]
         continuous = [_is_continuous(column) for column in measured[queries].T]
-        to_usual = stats.mode(measured[queries]).mode - measured[queries]
-        interpolated = _on_a_line(offsets[..., continuous], to_usual[:, continuous])
-        return bool(max(shares) > _NEAR_COPIES or interpolated.mean() > _ON_LINES)
+        to_usual = _to_usual_point(measured[queries])[:, continuous]
+        interpolated = _on_a_line(offsets[..., continuous], to_usual)
+        # A row can show interpolation only if two or more of its values are not common ones.
+        telling = max(_FEWEST_TELLING, (np.count_nonzero(to_usual, axis=1) >= 2).sum())
+        return bool(max(shares) > _NEAR_COPIES or interpolated.sum() > _ON_LINES * telling)
 
     def _are_alike(self, rows: Rows, features: Values, ways: list[Bunches], strict: bool) -> bool:
         """Return whether these rows' features or labels are alike, in any way of bunching them.
@@ -435,34 +439,52 @@ def _in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:
 
 
 def _is_continuous(column: Values) -> bool:
-    """Return whether a column's values seldom repeat, as those of a precise measurement do.
+    """Return whether a column is measured so finely that rows do not line up in it by chance.
 
-    Either half of all its values are distinct, or nine tenths of those that differ from its most
-    common value. The second case is for a measurement that is often exactly 0, or missing.
+    Its values must seldom repeat, except for a common one such as 0, and must not be rounded.
     """
-    _, counts = np.unique(column, return_counts=True)
-    uncommon = len(column) - counts.max()
-    return bool(len(counts) > len(column) / 2 or len(counts) > 0.9 * uncommon)
+    values, counts = np.unique(column, return_counts=True)
+    half_are_distinct = len(values) > len(column) / 2
+    uncommon_are_unique = (counts == 1).sum() > 0.9 * counts[counts < _COMMON].sum()
+    # In a rounded column, the smallest gaps are all one step. The first two are passed over, since
+    # what stands for a missing value may lie between two steps.
+    gaps = np.sort(np.diff(values))
+    is_rounded = gaps[4] < 1.01 * gaps[2]
+    return bool((half_are_distinct or uncommon_are_unique) and not is_rounded)
+
+
+def _to_usual_point(sample: Values) -> Values:
+    """Return (rows, columns), the step from each row to its *usual point*.
+
+    That point keeps the row's common values, such as a 0 or what stands for a missing value. In
+    place of each other value, it has the most common value of that column.
+    """
+    steps = []
+    for column in sample.T:
+        values, which, counts = np.unique(column, return_inverse=True, return_counts=True)
+        steps.append(np.where(counts[which] >= _COMMON, 0, values[counts.argmax()] - column))
+    return np.column_stack(steps)
 
 
 def _on_a_line(offsets: Values, to_usual: Values) -> NDArray[np.bool_]:
     """Return, for each row, whether it lies on a straight line with two of its neighbours.
 
-    Rows that SMOTE has interpolated do. Independent rows line up in only two ways, which do not
-    count. If the rows vary in just one direction, most pairs of neighbours line up. And if columns
-    are often 0 or missing, rows line up with the *usual point*, at which every column has its most
-    common value.
+    Rows that SMOTE has interpolated do. Independent rows line up in three ways, which do not count:
+
+    - The rows vary in just one direction, so that most pairs of neighbours line up.
+    - Three rows tie in every column but one.
+    - Columns are often 0 or missing, so that rows line up with their usual point.
 
     Args:
         offsets: (rows, neighbours, columns), from each row to its neighbours.
-        to_usual: (rows, columns), from each row to the usual point.
+        to_usual: (rows, columns), from each row to its usual point, by `_to_usual_point`.
     """
     first, second = np.triu_indices(offsets.shape[1], 1)
-    line_up = _are_parallel(offsets[:, first], offsets[:, second])
-    distinct = (offsets[:, first] != offsets[:, second]).any(axis=2)
-    share = (line_up & distinct).mean(axis=1)
+    differing_columns = (offsets[:, first] != offsets[:, second]).sum(axis=2)
+    line_up = _are_parallel(offsets[:, first], offsets[:, second]) & (differing_columns >= 2)
+    share = line_up.mean(axis=1)
     towards_usual = _are_parallel(offsets, to_usual[:, None])
-    on_another_line = (line_up & distinct & ~towards_usual[:, first]).any(axis=1)
+    on_another_line = (line_up & ~towards_usual[:, first]).any(axis=1)
     return np.asarray(on_another_line & to_usual.any(axis=1) & (share < 0.5))
 
 
