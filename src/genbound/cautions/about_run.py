@@ -105,8 +105,8 @@ class MostlyNoiseFloor(ShareableCaution, frozen=True):
     bound: str  # rounded up, as it is printed
     noise_floor: float
     text = """The plug-in estimates of the bounds are mostly noise floor. The tightest is
-        {self.bound}, and a learner that ignored its rows would get about {self.noise_floor:.3f}. Go
-        by the pooled estimates, or lower this floor with more splits."""
+        {self.bound}, and a learner that ignored its rows would get about {self.noise_floor:#.2g}.
+        Go by the pooled estimates, or lower this floor with more splits."""
 
 
 class VcContradicted(ShareableCaution, frozen=True):

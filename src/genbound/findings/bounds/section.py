@@ -38,9 +38,10 @@ _ESTIMATES = (
 _BASIS = "The bounds rest on how much the models give away of which rows they trained on."
 _ESTIMATORS = (
     f"{_BASIS} Their estimates have no confidence level. A plug-in estimate takes each pair of "
-    "rows alone, and so is too high for a noisy learner. A pooled estimate fits one distribution "
-    "of error rates to all the rows. It is usually far closer to the true bound, but can fall "
-    "below it. The noise floor is what coins with no effect would give."
+    "rows alone, and so is too high for a noisy learner, and can be too low for one that seldom "
+    "errs. A pooled estimate fits one distribution of error rates to all the rows. It is usually "
+    "far closer to the true bound, but can fall below it. The noise floor is what coins with no "
+    "effect would give."
 )
 # The note that explains the gradient bound, where a run has one.
 _GRADIENT = (
