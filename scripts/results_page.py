@@ -45,6 +45,9 @@ genbound reproduce mnist-4v9 --scale full --n 75    # the paper's protocol, at o
 genbound reproduce certificates --scale full --cell fcnn-mnist --splits 3
 ```
 
+The **full** scale follows the paper's protocol, except for the reductions that are named above each
+table. The **quick** scale is much smaller, and can at best [show a trend](#trends-at-quick-scale).
+
 ## How to read the tables
 
 The [glossary](theory/glossary.md) explains the general terms. n is the number of training rows.
@@ -70,14 +73,6 @@ noise added. All the other experiments are theirs.
 - A **cell** is one network on one data set, as in the paper's Table 1. `fcnn` is a fully connected
   network, and `lenet` is LeNet-5.
 """
-COVERAGE = """\
-## What has run
-
-An experiment can run at two scales. The **full** scale follows the paper's protocol, except for the
-reductions that are named. The **quick** scale is much smaller, and can at best
-[show a trend](#trends-at-quick-scale). The last column estimates how long the whole experiment
-would take at full scale.
-"""
 TIGHTEST = """\
 ## The tightest certificates
 
@@ -99,8 +94,8 @@ TRENDS = """\
 ## Trends at quick scale
 
 A quick run is too small to be compared with published values, so it can only show whether a trend
-of the paper appears. A quick run that shows no trend is called a smoke test: it proves that the
-experiment's code runs, and no more.
+of the paper appears. The table leaves out the quick runs that show no trend, which prove only that
+the experiment's code runs.
 
 Our values are listed in the order in which the experiment varies its setting, such as by rising n.
 For Hellström and Durisi, "the bound" is the lesser of the slow and the fast bound. The files in
@@ -126,27 +121,6 @@ def full_scale_stems(experiment: str) -> list[str]:
 def note(stem: str) -> list[str]:
     """Return a list with the text of the note that has this stem, or an empty list."""
     return [path.read_text() for path in RESULTS.glob(f"{stem}.md")]
-
-
-def coverage(results: Outcomes) -> Iterator[TableRow]:
-    """Yield a row for each experiment, which says how much of the experiment has run."""
-    for name, experiment in EXPERIMENTS.items():
-        own = [outcome for outcome in results.values() if outcome.experiment == name]
-        full = " ".join(describe_extent(outcome) for outcome in own if outcome.scale == "full")
-        quick = "shows a trend" if any(map(shows_a_trend, own)) else "smoke test"
-        if full_scale_stems(name):
-            full = full or "**some figures only, with no result file**"
-            yield f"[`{name}`](#{name})", full, quick, experiment.cost
-        else:
-            yield f"`{name}`", "**not run**", quick, experiment.cost
-
-
-def describe_extent(outcome: Outcome) -> str:
-    """Return a sentence on which part of an experiment a result covers, and on its reductions."""
-    part = f"Only {outcome.selection}" if outcome.selection else "Every setting"
-    if outcome.reduced:
-        return f"{part}, and **reduced** ({'; '.join(outcome.reduced)})."
-    return f"{part}, by the paper's protocol."
 
 
 def tightest() -> Iterator[TableRow]:
@@ -282,12 +256,7 @@ def page(results: Outcomes) -> str:
     parts = [
         INTRODUCTION,
         LEGEND + "\n",
-        COVERAGE,
-        grid(
-            ("experiment", "at full scale", "at quick scale", "full cost on two cores"),
-            *coverage(results),
-        ),
-        *note("costs"),
+        *note("not-run"),
         TIGHTEST,
         grid(
             ("command", "risk ≤", "kind", "training loss", "K", "choices", "by held-out rows"),

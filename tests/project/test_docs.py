@@ -25,6 +25,7 @@ import genbound
 from genbound.api import auditing, certifying, measuring
 from genbound.bounds.catalogue import CATALOGUE
 from genbound.cli.app import app
+from genbound.papers.experiments import EXPERIMENTS
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -202,6 +203,12 @@ def test_the_weights_can_say_everything_while_the_predictions_do_not():
     values = {name: float(value) for name, value in map(str.split, printed.decode().splitlines())}
     assert values["gap"] <= values["fcmi"] < 0.5
     assert values["cmi"] > 1
+
+
+def test_each_experiment_has_a_full_result_or_is_listed_as_not_run():
+    not_run = (ROOT / "results" / "not-run.md").read_text()
+    for name in EXPERIMENTS:
+        assert f"`{name}`" in not_run or (ROOT / "results" / f"{name}.full.json").exists()
 
 
 def test_the_results_page_is_what_the_result_files_give():
