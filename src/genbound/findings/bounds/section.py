@@ -32,8 +32,8 @@ _EXACT = (
 )
 _ESTIMATES = (
     "These are estimates of bounds on the expected gap, not guarantees. Go by the pooled ones, "
-    "which fit all rows at once. Noise lifts the published plug-in one: a floor is what chance "
-    "gives."
+    "which fit all rows at once. Noise lifts the published plug-in one, and it misses rare "
+    "errors. A floor is what chance gives."
 )
 _BASIS = "The bounds rest on how much the models give away of which rows they trained on."
 _ESTIMATORS = (
