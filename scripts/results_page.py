@@ -61,6 +61,7 @@ come from its authors' repository.
 - The **pooled estimate** is [genbound's estimate](theory/methods.md#the-pooled-estimate) of the
   same bound, without most of that noise. Only some results have it.
 - The **Ψ bound** is genbound's tighter bound on the gap, `difference_psi`.
+- The **gradient bound** comes from the gradients of SGLD, which is gradient descent with noise.
 
 **Hellström and Durisi (2021)** bound the held-out loss of a network whose weights have Gaussian
 noise added. All the other experiments are theirs.

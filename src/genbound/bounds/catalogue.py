@@ -56,9 +56,10 @@ class Form:
 
 @dataclass(frozen=True)
 class Ceiling:
-    """A ceiling is the most that a pooled estimate may be: a form, applied to a plug-in term.
+    """A ceiling is the most that a pooled estimate may be: a formula of the plug-in information.
 
-    Noise pushes a plug-in term up, so a pooled estimate above its ceiling is an error of the fit.
+    Noise pushes the mean of that information up, so an estimate above its ceiling is an error of
+    the fit.
     """
 
     term: str

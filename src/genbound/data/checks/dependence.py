@@ -38,7 +38,7 @@ _FEWEST_ROWS = 12
 _NEAR_COPIES = 0.65  # Near-copies are reported if a larger share of rows lies in tight clusters,
 _ON_LINES = 0.15  # or if a larger share lies on a straight line with two neighbours.
 _QUERIES = 200  # Near-copies are sought among the neighbours of this many rows.
-_FEWEST_TELLING = 50  # The share on lines is taken of at least this many rows.
+_FEWEST_ELIGIBLE = 50  # The share on lines is taken of at least this many rows.
 _COMMON = 5  # A value is common if this many of the sampled rows have it.
 _SORTED_STRATUM = 30  # rows of nearly the same label, in a table sorted by a numeric label
 
@@ -183,8 +183,8 @@ class SketchedRows:
         to_usual = _to_usual_point(measured[queries])[:, continuous]
         interpolated = _on_a_line(offsets[..., continuous], to_usual)
         # A row can show interpolation only if two or more of its values are not common ones.
-        telling = max(_FEWEST_TELLING, (np.count_nonzero(to_usual, axis=1) >= 2).sum())
-        return bool(max(shares) > _NEAR_COPIES or interpolated.sum() > _ON_LINES * telling)
+        eligible = max(_FEWEST_ELIGIBLE, (np.count_nonzero(to_usual, axis=1) >= 2).sum())
+        return bool(max(shares) > _NEAR_COPIES or interpolated.sum() > _ON_LINES * eligible)
 
     def _are_alike(self, rows: Rows, features: Values, ways: list[Bunches], strict: bool) -> bool:
         """Return whether these rows' features or labels are alike, in any way of bunching them.
@@ -441,13 +441,14 @@ def _in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:
 def _is_continuous(column: Values) -> bool:
     """Return whether a column is measured so finely that rows do not line up in it by chance.
 
-    Its values must seldom repeat, except for a common one such as 0, and must not be rounded.
+    Its values must not be rounded. Half of them must be distinct, or else nearly all of those that
+    are not common, as 0 often is. The column must have at least six distinct values.
     """
     values, counts = np.unique(column, return_counts=True)
     half_are_distinct = len(values) > len(column) / 2
     uncommon_are_unique = (counts == 1).sum() > 0.9 * counts[counts < _COMMON].sum()
-    # In a rounded column, the smallest gaps are all one step. The first two are passed over, since
-    # what stands for a missing value may lie between two steps.
+    # In a rounded column, the third to the fifth smallest gaps are equal. The first two are passed
+    # over, since what stands for a missing value may lie between two rounded values.
     gaps = np.sort(np.diff(values))
     is_rounded = gaps[4] < 1.01 * gaps[2]
     return bool((half_are_distinct or uncommon_are_unique) and not is_rounded)
@@ -457,7 +458,8 @@ def _to_usual_point(sample: Values) -> Values:
     """Return (rows, columns), the step from each row to its *usual point*.
 
     That point keeps the row's common values, such as a 0 or what stands for a missing value. In
-    place of each other value, it has the most common value of that column.
+    place of each other value, it has the most common value of that column. If two columns are
+    often 0, the row (0, 3.7) has the usual point (0, 0).
     """
     steps = []
     for column in sample.T:
@@ -485,11 +487,12 @@ def _on_a_line(offsets: Values, to_usual: Values) -> NDArray[np.bool_]:
     share = line_up.mean(axis=1)
     towards_usual = _are_parallel(offsets, to_usual[:, None])
     on_another_line = (line_up & ~towards_usual[:, first]).any(axis=1)
-    return np.asarray(on_another_line & to_usual.any(axis=1) & (share < 0.5))
+    is_usual_point = ~to_usual.any(axis=1)  # Every line through such a row leads to that point.
+    return np.asarray(on_another_line & ~is_usual_point & (share < 0.5))
 
 
 def _are_parallel(one: Values, other: Values) -> NDArray[np.bool_]:
-    """Return whether vectors along the last axis are parallel. A vector of zeros never is."""
+    """Return whether vectors along the last axis are parallel or opposite, and are not 0."""
     one, other = one.astype(np.float64), other.astype(np.float64)
     lengths = np.linalg.norm(one, axis=-1) * np.linalg.norm(other, axis=-1)
     return np.asarray(np.abs((one * other).sum(axis=-1)) > np.cos(_LARGEST_ANGLE) * lengths)
