@@ -87,7 +87,7 @@ def test_a_curve_has_one_colour_in_every_panel():
     for points in (outcome.points[:2], outcome.points[-2:]):
         _draw_panel(axes := Figure().subplots(), points, outcome)
         colours |= {(each.get_label(), each[0].get_color()) for each in axes.containers}
-    assert len(colours) == len(dict(colours)) == len({colour for _, colour in colours}) == 6
+    assert len(colours) == len(dict(colours)) == len({colour for _, colour in colours}) == 7
 
 
 @pytest.mark.parametrize(

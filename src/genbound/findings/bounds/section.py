@@ -31,9 +31,9 @@ _EXACT = (
     "They have no confidence level: they are not guarantees."
 )
 _ESTIMATES = (
-    "These are estimates of bounds on the expected gap, not guarantees. Go by the pooled ones, "
-    "which fit all rows at once. Noise lifts the published plug-in one, and it misses rare "
-    "errors. A floor is what chance gives."
+    "These are estimates of bounds on the expected gap, not guarantees. Go by the pooled ones: the "
+    "published plug-in one is lifted by noise, and misses rare errors. A floor is what chance "
+    "gives."
 )
 _BASIS = "The bounds rest on how much the models give away of which rows they trained on."
 _ESTIMATORS = (
