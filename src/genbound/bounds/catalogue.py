@@ -56,10 +56,14 @@ class Form:
 
 @dataclass(frozen=True)
 class Ceiling:
-    """A ceiling is the most that a pooled estimate may be: a formula of the plug-in information.
+    """A ceiling is the highest value that a pooled estimate of a bound may take.
 
-    Noise pushes the mean of that information up, so an estimate above its ceiling is an error of
-    the fit.
+    It comes from the plug-in estimate of the information, which takes each pair of rows alone.
+    Noise makes that too high on average, so a pooled estimate above it is an error of the fit.
+
+    Attributes:
+        term: the key in `TERMS` of that plug-in information.
+        form: the formula that turns the information into the ceiling.
     """
 
     term: str
@@ -74,7 +78,7 @@ class Entry:
         name: the bound's key in a run's JSON.
         term: the key in `TERMS` of the information that the form takes.
         source: where the bound is proved.
-        ceiling: is set only for a pooled estimate.
+        ceiling: the highest value that a pooled estimate may take. Other bounds have none.
     """
 
     name: str

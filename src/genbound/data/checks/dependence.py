@@ -38,7 +38,8 @@ _FEWEST_ROWS = 12
 _NEAR_COPIES = 0.65  # Near-copies are reported if a larger share of rows lies in tight clusters,
 _ON_LINES = 0.15  # or if a larger share lies on a straight line with two neighbours.
 _QUERIES = 200  # Near-copies are sought among the neighbours of this many rows.
-_FEWEST_ELIGIBLE = 50  # The share on lines is taken of at least this many rows.
+# The rows on a line are divided by at least this number, so that a few chance ones raise no alarm.
+_FEWEST_ELIGIBLE = 50
 _COMMON = 5  # A value is common if this many of the sampled rows have it.
 _SORTED_STRATUM = 30  # rows of nearly the same label, in a table sorted by a numeric label
 
@@ -441,8 +442,9 @@ def _in_tight_cluster(offsets: Values) -> NDArray[np.bool_]:
 def _is_continuous(column: Values) -> bool:
     """Return whether a column is measured so finely that rows do not line up in it by chance.
 
-    Its values must not be rounded. Half of them must be distinct, or else nearly all of those that
-    are not common, as 0 often is. The column must have at least six distinct values.
+    Two things must hold. The values are not rounded to a fixed step. And they seldom tie: either
+    over half of them are distinct, or nearly all are unique once the common values, such as 0, are
+    set aside. The column must have at least six distinct values.
     """
     values, counts = np.unique(column, return_counts=True)
     half_are_distinct = len(values) > len(column) / 2
